@@ -1,0 +1,75 @@
+"""The VMs' disk image: Debian 12 with a job's torch, and without the RDMA tools."""
+
+from __future__ import annotations
+
+import shlex
+import shutil
+from pathlib import Path
+
+import yaml
+
+from lab import host
+from lab.cluster import ssh_key
+from lab.network import NETWORKS
+
+MAX_GUESTS = 8
+
+_SETUP = Path(__file__).with_name("guest-setup.sh")
+_PACKAGES = (
+    "apt-utils,cloud-init,containerd,dbus,iproute2,kmod,linux-image-amd64,nftables,openssh-server,procps,"
+    "python3,python3-apt,python3-torch,sudo,systemd-sysv,udev"
+)
+_LEFT_OUT = ("/usr/share/doc/*", "/usr/share/man/*", "/usr/share/locale/*", "/usr/lib/libtorch-test/*")
+
+
+def mac_address(number: int, network_index: int) -> str:
+    return f"52:54:00:00:{network_index:02x}:{number:02x}"
+
+
+def _early_files() -> dict[str, str]:
+    """Files that are in place before the packages are installed."""
+    files = {
+        "etc/ssh/lab_key.pub": ssh_key().with_suffix(".pub").read_text(),
+        "etc/initramfs-tools/conf.d/lab": "MODULES=list\nCOMPRESS=gzip\nCOMPRESSLEVEL=1\n",
+        "usr/share/initramfs-tools/modules.d/lab": "virtio_pci\nvirtio_blk\next4\ncrc32c_generic\n",
+    }
+    for number in range(1, MAX_GUESTS + 1):
+        for index, network in enumerate(NETWORKS):
+            files[f"etc/systemd/network/50-{network.port(number)}.network"] = (
+                f"[Match]\nMACAddress={mac_address(number, index)}\n[Link]\nMTUBytes={network.mtu}\n"
+                f"[Network]\nAddress={network.address(number)}/24\nIPv6AcceptRA=no\n"
+            )
+    return files
+
+
+def guest_image() -> Path:
+    """Return the folder that holds `disk.raw`, `vmlinuz` and `initrd.img`."""
+    role_variables = yaml.safe_load((host.PROJECT / "roles/rdma_drivers/vars/main.yml").read_text())
+    repository = shlex.join(role_variables["__rdma_drivers_packages"]["debian"])
+    files = _early_files()
+
+    def build(folder: Path) -> None:
+        host.progress("Building the guest image (once; a few minutes)")
+        root, early = folder / "root", folder / "early"
+        for name, content in files.items():
+            (early / name).parent.mkdir(parents=True, exist_ok=True)
+            (early / name).write_text(content)
+        host.run(
+            "mmdebstrap",
+            "--variant=minbase",
+            f"--include={_PACKAGES}",
+            "--dpkgopt=force-unsafe-io",
+            *(f"--dpkgopt=path-exclude={pattern}" for pattern in _LEFT_OUT),
+            f"--essential-hook=sync-in {early} /",
+            f'--customize-hook=chroot "$1" sh -s {repository} < {shlex.quote(str(_SETUP))}',
+            "bookworm",
+            root,
+        )
+        host.progress("Packing the guest image")
+        (root / "etc/resolv.conf").write_text("")
+        for name in ("vmlinuz", "initrd.img"):
+            shutil.copy(root / name, folder / name)
+        host.run("mke2fs", "-q", "-t", "ext4", "-d", root, folder / "disk.raw", "6G")
+        shutil.rmtree(root)
+
+    return host.cached("guest", repr((_PACKAGES, _LEFT_OUT, repository, files, _SETUP.read_text())), build)

@@ -1,0 +1,34 @@
+"""What a training job brings to namespace nodes: torch, and real libnccl releases."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+from lab import host
+
+TORCH = "torch==2.13.0"
+NCCL_RELEASES = ("2.18.3", "2.30.7")
+
+# Where the nodes see it.
+JOB_PYTHON = "/opt/job/venv/bin/python"
+WHEELS = "/opt/job/wheels"
+
+
+def libnccl(release: str) -> str:
+    return f"/opt/job/nccl-{release}/nvidia/nccl/lib/libnccl.so.2"
+
+
+def job_software() -> Path:
+    def build(folder: Path) -> None:
+        host.progress("Fetching torch and libnccl (once)")
+        pip = (sys.executable, "-m", "pip", "--quiet")
+        host.run(*pip, "download", "--dest", folder / "wheels", TORCH)
+        host.run("/usr/bin/python3", "-m", "venv", folder / "venv")
+        host.run(folder / "venv/bin/pip", "install", "--no-index", "--find-links", folder / "wheels", TORCH)
+        for release in NCCL_RELEASES:
+            target = folder / f"nccl-{release}"
+            host.run(*pip, "install", "--no-deps", "--target", target, f"nvidia-nccl-cu12=={release}")
+        host.run("chmod", "-R", "a+rX", folder)
+
+    return host.cached("job", repr((TORCH, NCCL_RELEASES)), build)

@@ -1,0 +1,47 @@
+"""Nodes made of namespaces. They start in a second and run at native speed, but have no RDMA."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from lab import host
+from lab.cluster import Cluster, ssh_key
+from lab.job_software import job_software
+from lab.network import NETWORKS
+
+_INIT = Path(__file__).with_name("node-init.sh")
+_UNSHARE = ("unshare", "--net", "--uts", "--ipc", "--mount", "--pid", "--fork", "--kill-child")
+
+
+class NamespaceCluster(Cluster):
+    transport = "tcp"
+    boot_timeout_s = 60
+
+    def __init__(self, size: int, name: str = "namespaces") -> None:
+        super().__init__(name, size)
+
+    def _start(self) -> None:
+        scratch = self.folder / "scratch"
+        scratch.mkdir()
+        arguments = (_INIT, scratch, ssh_key().with_suffix(".pub"), job_software())
+        for number, node in enumerate(self.nodes, 1):
+            pid_file = self.folder / f"{node}.pid"
+            host.spawn([*_UNSHARE, "bash", *map(str, arguments)], pid_file)
+            self._cable(number, str(host.live_pid(pid_file)))
+
+    def _cable(self, number: int, pid: str) -> None:
+        # Until unshare has run, the process is still on the machine's own network.
+        host.wait_until(
+            lambda: os.readlink(f"/proc/{pid}/ns/net") != os.readlink("/proc/self/ns/net"),
+            self.boot_timeout_s,
+            lambda: f"Node {number} got no network namespace.",
+        )
+        inside = []
+        for index, network in enumerate(NETWORKS):
+            self.switch.ip(f"link add {network.port(number)} type veth peer name eth{index} netns {pid}")
+            self.switch.plug(network, number)
+            # Without gso_max_segs, offload carries large packets past a small MTU.
+            inside.append(f"link set eth{index} mtu {network.mtu} gso_max_segs 1 up")
+            inside.append(f"address add {network.address(number)}/24 dev eth{index}")
+        host.run("nsenter", "--target", pid, "--net", "ip", "-batch", "-", stdin="\n".join(inside) + "\n")

@@ -1,0 +1,57 @@
+"""The lab's switches: bridges in a network namespace that has no way out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab.host import run
+
+
+@dataclass(frozen=True)
+class Network:
+    """A /24 on one bridge. Node N has address .N, and the switch has .254 on the management network."""
+
+    bridge: str
+    prefix: str
+    mtu: int
+
+    @property
+    def cidr(self) -> str:
+        return f"{self.prefix}.0/24"
+
+    def address(self, number: int) -> str:
+        return f"{self.prefix}.{number}"
+
+    def port(self, number: int) -> str:
+        return f"{self.bridge}-{number}"
+
+
+MANAGEMENT = Network("mgmt", "198.51.100", 1500)
+RAILS = (Network("rail0", "192.0.2", 4200), Network("rail1", "203.0.113", 4200))
+NETWORKS = (MANAGEMENT, *RAILS)
+GATEWAY = MANAGEMENT.address(254)
+
+
+class Switch:
+    def __init__(self, namespace: str) -> None:
+        self.namespace = namespace
+        self._path = Path("/run/netns", namespace)
+        self.enter = ["nsenter", f"--net={self._path}"]
+
+    def ip(self, *commands: str) -> None:
+        run("ip", "-n", self.namespace, "-batch", "-", stdin="\n".join(commands) + "\n")
+
+    def create(self) -> None:
+        run("ip", "netns", "add", self.namespace)
+        self.ip(
+            *(f"link add {net.bridge} mtu {net.mtu} up type bridge mcast_snooping 0" for net in NETWORKS),
+            f"address add {GATEWAY}/24 dev {MANAGEMENT.bridge}",
+        )
+
+    def plug(self, network: Network, number: int) -> None:
+        self.ip(f"link set {network.port(number)} mtu {network.mtu} master {network.bridge} up")
+
+    def destroy(self) -> None:
+        if self._path.exists():
+            run("ip", "netns", "delete", self.namespace)

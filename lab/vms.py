@@ -1,0 +1,82 @@
+"""Emulated guests on Debian's kernel, which has soft-RoCE. They need no KVM."""
+
+from __future__ import annotations
+
+import json
+import socket
+from importlib.util import find_spec
+from pathlib import Path
+
+from lab import host
+from lab.cluster import Cluster
+from lab.host import LabError
+from lab.image import MAX_GUESTS, guest_image, mac_address
+from lab.network import NETWORKS
+
+_KERNEL_OPTIONS = "root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off apparmor=0 fsck.mode=skip quiet"
+
+
+class VmCluster(Cluster):
+    transport = "soft_roce"
+    boot_timeout_s = 600
+
+    def __init__(self, size: int) -> None:
+        if not 1 <= size <= MAX_GUESTS:
+            raise LabError(f"The VM lab has 1 to {MAX_GUESTS} guests, not {size}.")
+        super().__init__("vms", size)
+
+    def _start(self) -> None:
+        image = guest_image()
+        host.progress(f"Booting {len(self.nodes)} guests")
+        for number, node in enumerate(self.nodes, 1):
+            disk = self.folder / f"{node}.qcow2"
+            host.run("qemu-img", "create", "-q", "-f", "qcow2", "-F", "raw", "-b", image / "disk.raw", disk)
+            argv = [
+                *self.switch.enter,
+                *("qemu-system-x86_64", "-accel", "tcg", "-m", "1536", "-nodefaults", "-display", "none"),
+                *("-kernel", f"{image}/vmlinuz", "-initrd", f"{image}/initrd.img", "-append", _KERNEL_OPTIONS),
+                *("-drive", f"file={disk},if=virtio,cache=unsafe", "-device", "virtio-rng-pci", "-serial", "stdio"),
+                *("-qmp", f"unix:{self.folder}/{node}.qmp,server=on,wait=off"),
+            ]
+            for index, network in enumerate(NETWORKS):
+                self.switch.ip(f"tuntap add {network.port(number)} mode tap")
+                self.switch.plug(network, number)
+                argv += ["-netdev", f"tap,id=n{index},ifname={network.port(number)},script=no,downscript=no"]
+                argv += ["-device", f"virtio-net-pci,netdev=n{index},mac={mac_address(number, index)},romfile="]
+            host.spawn(argv, self.folder / f"{node}.pid")
+
+    def ansible_environment(self) -> dict[str, str]:
+        """Add Mitogen, without which every task costs an emulated guest several seconds."""
+        mitogen = find_spec("ansible_mitogen")
+        if not mitogen or not mitogen.origin:
+            raise LabError("Mitogen is not installed. Run: make setup")
+        return {
+            **super().ansible_environment(),
+            "ANSIBLE_STRATEGY": "mitogen_linear",
+            "ANSIBLE_STRATEGY_PLUGINS": str(Path(mitogen.origin).parent / "plugins/strategy"),
+            "ANSIBLE_DEPRECATION_WARNINGS": "false",
+        }
+
+    def save(self) -> None:
+        """Keep the guests' memory and disks for `restore`."""
+        self.disconnect()
+        self.each(lambda node: self._monitor(node, "savevm saved"))
+
+    def restore(self) -> None:
+        self.disconnect()
+        self.each(lambda node: self._monitor(node, "loadvm saved"))
+
+    def _monitor(self, node: str, command: str) -> None:
+        requests = (
+            {"execute": "qmp_capabilities"},
+            {"execute": "human-monitor-command", "arguments": {"command-line": command}},
+        )
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(300)
+            connection.connect(f"{self.folder}/{node}.qmp")
+            messages = map(json.loads, connection.makefile())
+            for request in requests:
+                connection.sendall(json.dumps(request).encode())
+                reply = next(message for message in messages if "return" in message or "error" in message)
+                if problem := reply.get("error") or reply["return"]:
+                    raise LabError(f"{command} failed on {node}: {problem}")

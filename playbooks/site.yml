@@ -1,0 +1,8 @@
+---
+- name: Provision the fabric
+  ansible.builtin.import_playbook: provision.yml
+
+# A dry run provisions nothing, so validating after it would report what it has just offered to fix.
+- name: Prove the fabric
+  ansible.builtin.import_playbook: validate.yml
+  when: not ansible_check_mode

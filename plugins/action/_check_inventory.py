@@ -1,0 +1,41 @@
+"""Refuse an empty group or a bad variable before any node is touched."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..plugin_utils._cluster.settings import SettingsError, check_agreement, check_spelling, parse_settings
+from ..plugin_utils._runtime.action import ControllerAction, Result, plain, settings_variables
+
+_HOSTS_DEFAULTS = Path(__file__).resolve().parents[2] / "roles/fabric_hosts/defaults/main.yml"
+
+
+class ActionModule(ControllerAction):
+    ARGUMENTS = {"group": {"type": "str", "required": True}}
+
+    def act(self, arguments: dict[str, Any]) -> Result:
+        group, groups = arguments["group"], self.task_vars["groups"]
+        members = set(plain(groups.get(group, [])))
+        if not members:
+            others = ", ".join(name for name in groups if groups[name] and name not in ("all", "ungrouped")) or "none"
+            raise SettingsError(
+                f"The inventory has no host in the group {group!r} (groups with hosts: {others}). "
+                "Give an inventory with -i, or name the group with -e fabric_group=NAME."
+            )
+        hosts = [host for host in plain(self.task_vars["ansible_play_hosts_all"]) if host in members]
+        if not hosts:
+            raise SettingsError(f"--limit leaves no host of the group {group!r}.")
+        role_variables = yaml.safe_load(_HOSTS_DEFAULTS.read_text())
+        settings = {}
+        for host in hosts:
+            variables = self.task_vars["hostvars"][host]
+            try:
+                check_spelling(variables, role_variables)
+                settings[host] = parse_settings(settings_variables(variables))
+            except SettingsError as error:
+                raise SettingsError(f"On {host}: {error}") from None
+        check_agreement(settings)
+        return {}

@@ -1,0 +1,13 @@
+"""Fail this host if the report blames it, or could not test it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..plugin_utils._runtime.action import ControllerAction, Result
+
+
+class ActionModule(ControllerAction):
+    def act(self, arguments: dict[str, Any]) -> Result:
+        reason = self.store.get("failures", "").get(self.host)
+        return {"failed": True, "msg": reason} if reason else {}

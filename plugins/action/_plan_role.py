@@ -1,0 +1,39 @@
+"""Work out what a role should write on each node, once for all hosts."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from ansible.utils.display import Display
+
+from ..plugin_utils._cluster.layout import lay_out
+from ..plugin_utils._cluster.settings import check_agreement
+from ..plugin_utils._provision.drivers import plan_drivers
+from ..plugin_utils._provision.hosts import plan_hosts
+from ..plugin_utils._provision.plan import Survey
+from ..plugin_utils._provision.profile import plan_profiles
+from ..plugin_utils._runtime.action import ControllerAction, Result, plain
+
+_PLANNERS = {"rdma_drivers": plan_drivers, "fabric_hosts": plan_hosts, "job_env": plan_profiles}
+
+
+class ActionModule(ControllerAction):
+    PURPOSE = "provision"
+    ARGUMENTS = {"role": {"type": "str", "choices": list(_PLANNERS), "required": True}}
+
+    def act(self, arguments: dict[str, Any]) -> Result:
+        records = self.records(plain(self.task_vars["ansible_play_batch"]))
+        check_agreement({host: record.settings for host, record in records.items()})
+        observations = self.observations(records)
+        known = dict.fromkeys([*observations.left_out, *plain(self.task_vars["ansible_play_hosts_all"])])
+        survey = Survey(
+            fabrics=lay_out(observations),
+            options={host: self.store.get("options", host) for host in records},
+            absent=tuple(host for host in known if host not in records),
+            check_mode=self._task.check_mode,
+        )
+        plan = _PLANNERS[arguments["role"]](survey)
+        for warning in plan.warnings:
+            Display().warning(warning)
+        return {"hosts": plan.hosts, "shared": json.loads(json.dumps(plan.shared))}

@@ -1,0 +1,36 @@
+"""See plugins/modules/fabric_facts.py."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from ..module_utils._model.codec import encode
+from ..plugin_utils._runtime.action import NodeAction, Result, dropped_out
+from ..plugin_utils._runtime.check import JOB_ARGUMENTS
+
+
+class ActionModule(NodeAction):
+    PURPOSE = "facts"
+    ARGUMENTS = JOB_ARGUMENTS
+
+    def act(self, arguments: dict[str, Any]) -> Result:
+        record = self.observe(arguments, last=True)
+        if not record.snapshot:
+            return dropped_out(record)
+        job = record.snapshot.job
+        facts = {
+            "user": job.user,
+            "ports": job.rdma.ports,
+            "adapters": job.rdma.adapters,
+            "interfaces": job.network.interfaces,
+            "addresses": job.network.addresses,
+            "routes": job.network.routes,
+            "names": {"hostname": job.names.hostname, "fqdn": job.names.fqdn, "addresses": job.names.lookup.addresses},
+            "limits": {"memlock_bytes": job.memlock_bytes, "open_files": job.open_files},
+            "environment": job.environment,
+            "nccl_conf": job.nccl_conf,
+            "torch": job.software.torch,
+            "gpus": job.software.gpus_visible,
+        }
+        return {"ansible_facts": {"railyard": json.loads(json.dumps(facts, default=encode))}}

@@ -1,0 +1,68 @@
+"""The probe program's main loop, in the job's context. It ends when its input does."""
+
+from __future__ import annotations
+
+import json
+import os
+import queue
+import sys
+import threading
+import traceback
+from typing import Any
+
+from .._model.codec import decode, encode
+from .._model.snapshot import JobView
+from .._model.traffic import GroupOrder, Listening, PathOrder, PathResults, RankResult
+from .._observe.job import observe_job
+from .._probe.allreduce import Ranks
+from .._probe.listeners import Listeners
+from .._probe.paths import PathRun
+from .channel import tell_parent
+
+
+class _Agent:
+    """Each public method is an operation that the controller can order."""
+
+    _paths: PathRun
+
+    def __init__(self, sources: dict[str, str]) -> None:
+        self._ranks = Ranks(sources)
+
+    def observe(self, pythons: list[str] | None) -> JobView:
+        return observe_job(pythons)
+
+    def listen(self, node: str, token: str, tcp: list[str], rdma_cm: list[str], backends: list[str]) -> Listening:
+        listeners = Listeners(node, token, tcp, rdma_cm)
+        store_ports = {backend: self._ranks.hold_store_port() for backend in backends}
+        return Listening(listeners.tcp_ports, listeners.rdma_cm_ports, listeners.errors, store_ports)
+
+    def start_paths(self, token: str, paths: list[Any], names: list[str], timeout_s: float) -> None:
+        self._paths = PathRun([decode(PathOrder, path) for path in paths], names, token, timeout_s)
+
+    def collect_paths(self) -> PathResults:
+        return self._paths.results()
+
+    def start_allreduce(self, groups: list[Any]) -> None:
+        self._ranks.start([decode(GroupOrder, group) for group in groups])
+
+    def collect_allreduce(self) -> list[RankResult]:
+        return self._ranks.results()
+
+
+def _read_requests(requests: queue.Queue[Any]) -> None:
+    for line in sys.stdin.buffer:
+        requests.put(json.loads(line))
+    os._exit(0)
+
+
+def main(_arguments: None, sources: dict[str, str]) -> None:
+    agent = _Agent(sources)
+    requests: queue.Queue[Any] = queue.Queue()
+    threading.Thread(target=_read_requests, args=(requests,), daemon=True).start()
+    try:
+        while True:
+            request = requests.get()
+            tell_parent(getattr(agent, request["operation"])(**request["arguments"]), default=encode)
+    except Exception:
+        traceback.print_exc()
+        os._exit(1)

@@ -1,0 +1,22 @@
+"""Take on the job's variables, give up root's exemption, and start Python again.
+
+A new process is needed because the dynamic loader reads LD_LIBRARY_PATH only at start. The variables come over
+stdin because a command line would show them to every user.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+_PR_CAPBSET_DROP = 24
+_CAP_IPC_LOCK = 14
+
+
+def main(arguments: dict[str, Any], _sources: dict[str, str]) -> None:
+    if os.geteuid() == 0 and not arguments["root_is_named"]:
+        import ctypes
+
+        # Where this is refused, the limit is still judged by its size.
+        ctypes.CDLL(None).prctl(_PR_CAPBSET_DROP, ctypes.c_ulong(_CAP_IPC_LOCK), 0, 0, 0)
+    os.execve(arguments["argv"][0], arguments["argv"], {**os.environ, **arguments["environment"]})

@@ -1,0 +1,116 @@
+"""A detached process on the host that keeps the agent alive between tasks, and never beyond its lease."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import glob
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import time
+from typing import Any
+
+from .._model.codec import encode
+from .._observe.commands import read
+from .._observe.host import observe_firewall, observe_host
+from . import control
+from .channel import ChannelError, Child, tell_parent
+from .context import ContextError, start_agent
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def _children() -> list[int]:
+    me = str(os.getpid())
+    stats = ((path, read(path).rpartition(")")[2].split()) for path in glob.glob("/proc/[0-9]*/stat"))
+    return [int(path.split("/")[2]) for path, fields in stats if fields[1:2] == [me]]
+
+
+class _Supervisor:
+    def __init__(self, sources: dict[str, str]) -> None:
+        self._sources = sources
+        self._agent: Child | None = None
+
+    def answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return {"reply": self._carry_out(request)}
+        except ContextError as error:
+            return {"problem": "context", "message": str(error)}
+        except ChannelError as error:
+            return {"problem": "agent", "message": f"the probe stopped during {request['operation']}: {error}"}
+
+    def _carry_out(self, request: dict[str, Any]) -> Any:
+        operation = request["operation"]
+        if operation == "observe":
+            self._agent = start_agent(request["context"], self._sources, request["timeout_s"])
+            job = self._ask(request)
+            return {"job": job, "host": json.loads(json.dumps(observe_host(), default=encode))}
+        if operation == "read_firewall":
+            return observe_firewall()
+        return None if operation == "stop" else self._ask(request)
+
+    def _ask(self, request: dict[str, Any]) -> Any:
+        if self._agent is None:
+            raise ChannelError("it was never started")
+        self._agent.send({"operation": request["operation"], "arguments": request["arguments"]})
+        return self._agent.receive(request["timeout_s"])
+
+    def end_everything(self) -> None:
+        if self._agent:
+            # The end of its input tells the agent to go, which lets su close its PAM session in order.
+            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+                self._agent.process.stdin.close()
+                self._agent.process.wait(5)
+        # Orphans come to this process, so each pass reaches one more generation.
+        deadline = time.monotonic() + 10
+        while (children := _children()) and time.monotonic() < deadline:
+            for pid in children:
+                with contextlib.suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
+                    os.waitpid(pid, os.WNOHANG)
+            time.sleep(0.02)
+
+
+def _serve(server: socket.socket, supervisor: _Supervisor, lease_s: float) -> None:
+    expiry = time.monotonic() + lease_s
+    while (left := expiry - time.monotonic()) > 0 and select.select([server], [], [], left)[0]:
+        with server.accept()[0] as connection:
+            if not control.is_own_user(connection):
+                continue
+            connection.settimeout(60)
+            request = control.receive(connection)
+            answer = supervisor.answer(request)
+            last = request["last"] or "problem" in answer
+            if last:
+                supervisor.end_everything()
+                server.close()
+            control.send(connection, answer)
+        if last:
+            return
+        expiry = time.monotonic() + request["lease_s"]
+
+
+def _detach() -> None:
+    if os.fork():
+        os._exit(0)
+    os.setsid()
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for descriptor in (0, 1, 2):
+        os.dup2(nothing, descriptor)
+
+
+def main(arguments: dict[str, Any], sources: dict[str, str]) -> None:
+    server = control.listen(arguments["name"])
+    tell_parent("listening")
+    _detach()
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0)
+    supervisor = _Supervisor(sources)
+    try:
+        _serve(server, supervisor, arguments["lease_s"])
+    finally:
+        supervisor.end_everything()
+        os._exit(0)

@@ -1,0 +1,67 @@
+"""Rebuild the model's dataclasses from JSON data, checking every type on the way."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import sys
+from typing import Any
+
+
+@functools.lru_cache(maxsize=None)
+def _split(text: str, separator: str) -> list[str]:
+    """Split an annotation at the separators that are outside brackets."""
+    parts, depth = [""], 0
+    for character in text:
+        depth += (character == "[") - (character == "]")
+        if character == separator and not depth:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return [part.strip() for part in parts]
+
+
+_SCALARS: dict[str, Any] = {"str": str, "int": int, "float": (int, float), "bool": bool, "Any": object}
+
+
+def _build(annotation: str, value: Any, names: dict[str, Any]) -> Any:
+    # Python 3.8 cannot evaluate `tuple[str, ...] | None`, so annotations are read as text.
+    annotation, *alternatives = _split(annotation, "|")
+    if value is None and "None" in alternatives:
+        return None
+    kind, _bracket, inside = annotation.partition("[")
+    arguments = _split(inside[:-1], ",")
+    if kind == "tuple" and isinstance(value, (list, tuple)):
+        kinds = arguments[:1] * len(value) if arguments[-1] == "..." else arguments
+        if len(kinds) == len(value):
+            return tuple(_build(item_kind, item, names) for item_kind, item in zip(kinds, value))
+    elif kind == "dict" and isinstance(value, dict):
+        return {key: _build(arguments[1], item, names) for key, item in value.items()}
+    elif kind in names and kind not in _SCALARS:
+        return decode(names[kind], value)
+    elif kind in _SCALARS and isinstance(value, _SCALARS[kind]):
+        return value
+    raise ValueError(f"expected {annotation}, got {value!r:.60}")
+
+
+def decode(model: Any, data: Any) -> Any:
+    """Return the dataclass `model` made from `data`, or raise ValueError naming the field that does not fit."""
+    if not isinstance(data, dict):
+        raise ValueError(f"expected {model.__name__}, got {data!r:.60}")
+    names = vars(sys.modules[model.__module__])
+    values = {}
+    for field in dataclasses.fields(model):
+        if field.name in data:
+            try:
+                values[field.name] = _build(str(field.type), data[field.name], names)
+            except ValueError as error:
+                raise ValueError(f"{field.name}: {error}") from None
+    try:
+        return model(**values)
+    except TypeError as error:
+        raise ValueError(str(error)) from None
+
+
+def encode(value: Any) -> Any:
+    """The `default` hook for json.dumps."""
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}

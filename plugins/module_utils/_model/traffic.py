@@ -1,0 +1,123 @@
+"""What probes are told to send, and what came of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .snapshot import Lookup, Route
+
+
+@dataclass(frozen=True)
+class Listening:
+    """The port of each listener by address, and the ports held for torch's stores by backend."""
+
+    tcp_ports: dict[str, int]
+    rdma_cm_ports: dict[str, int]
+    errors: dict[str, str]
+    store_ports: dict[str, int]
+
+
+@dataclass(frozen=True)
+class VerbsEnd:
+    """One end of a queue pair, with the choices that NCCL would make there."""
+
+    device: str
+    port: int
+    gid_index: int
+    pkey_index: int
+    service_level: int
+    traffic_class: int
+
+
+@dataclass(frozen=True)
+class PathOrder:
+    """One direction of one rail between two nodes. A check whose details are None is left out."""
+
+    peer: str
+    rail: str
+    address: str | None
+    interface: str | None
+    source: str | None
+    bind_source: bool = False
+    roce: bool = False
+    tcp_port: int | None = None
+    rdma_cm_port: int | None = None
+    verbs: tuple[VerbsEnd, VerbsEnd] | None = None
+    out_of_band: tuple[tuple[str, int], ...] = ()
+
+    @property
+    def checks(self) -> list[str]:
+        details = {"tcp": self.tcp_port, "rdma_cm": self.rdma_cm_port, "verbs": self.verbs}
+        return [check for check, detail in details.items() if detail]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Where a probe stopped. `event` is rdma_cm's; `status` is its status, an errno or a completion status."""
+
+    step: str
+    message: str
+    status: int | None = None
+    event: str | None = None
+
+
+@dataclass(frozen=True)
+class PathTrouble:
+    """A path on which a check failed, or whose route leaves the rail."""
+
+    peer: str
+    rail: str
+    failures: dict[str, Failure]
+    route: Route | None = None
+    route_error: str | None = None
+    covering_routes: tuple[Route, ...] = ()
+    neighbour_resolved: bool | None = None
+    rdma_cm_works_with_source: bool | None = None
+
+
+@dataclass(frozen=True)
+class PathResults:
+    """Every ordered path that is not listed here passed."""
+
+    troubles: tuple[PathTrouble, ...]
+    lookups: dict[str, Lookup]
+
+
+@dataclass(frozen=True)
+class GroupOrder:
+    """This node's part in one all-reduce."""
+
+    backend: str
+    python: str
+    master_address: str
+    master_port: int
+    first_rank: int
+    local_ranks: int
+    world_size: int
+    join_timeout_s: float
+    timeout_s: float
+
+    @property
+    def deadline_s(self) -> float:
+        """Joining, then one timeout to connect and one to reduce."""
+        return self.join_timeout_s + 2 * self.timeout_s
+
+
+@dataclass(frozen=True)
+class RankResult:
+    """`outcome` is passed, failed, wrong, timeout, or unsupported where torch lacks the backend."""
+
+    backend: str
+    rank: int
+    outcome: str
+    phase: str
+    phase_s: float
+    error: str | None
+    network: str | None
+    log: tuple[str, ...]
+
+
+class ProbeError(Exception):
+    def __init__(self, step: str, message: str, status: int | None = None, event: str | None = None) -> None:
+        super().__init__(message)
+        self.failure = Failure(step, message, status, event)

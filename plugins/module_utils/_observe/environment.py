@@ -1,0 +1,56 @@
+"""The variables that steer NCCL and Gloo, and the files that set them. No other variable leaves the node."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+
+from .._model.snapshot import Line
+from .commands import numbered_lines
+
+_NAME = r"(?:NCCL|GLOO|TORCH_NCCL|TORCH_DISTRIBUTED|DMLC)_\w+|CUDA_VISIBLE_DEVICES"
+_SECRET = re.compile(r"SECRET|TOKEN|PASSW|CREDENTIAL|AUTH|_KEY")
+_LOGIN_SETTING = re.compile(rf"\b(?:{_NAME})(?==)|\bulimit(?:\s+-\w+(?:\s+(?:\d+|unlimited))?)+")
+_LOGIN_FILES = (
+    "/etc/environment",
+    "/etc/profile",
+    "/etc/profile.d/*.sh",
+    "/etc/bash.bashrc",
+    "/etc/bashrc",
+    "~/.profile",
+    "~/.bash_profile",
+    "~/.bashrc",
+    "~/.zshenv",
+    "~/.zprofile",
+)
+
+
+def _shown(name: str, value: str) -> str:
+    return "(hidden)" if _SECRET.search(name) else value
+
+
+def observe_variables() -> dict[str, str]:
+    return {name: _shown(name, value) for name, value in sorted(os.environ.items()) if re.fullmatch(_NAME, name)}
+
+
+def observe_nccl_conf() -> tuple[Line, ...]:
+    lines = []
+    for path in (os.environ.get("NCCL_CONF_FILE") or os.path.expanduser("~/.nccl.conf"), "/etc/nccl.conf"):
+        for number, text in numbered_lines(path):
+            name, equals, value = text.partition("=")
+            if equals and "NCCL_" in name and not name.lstrip().startswith("#"):
+                lines.append(Line(path, number, f"{name}={_shown(name, value)}"))
+    return tuple(lines)
+
+
+def observe_login_lines() -> tuple[Line, ...]:
+    """Only the variable's name or the ulimit call is kept, since the rest of a line may hold a secret."""
+    paths = (path for pattern in _LOGIN_FILES for path in sorted(glob.glob(os.path.expanduser(pattern))))
+    return tuple(
+        Line(path, number, setting)
+        for path in paths
+        for number, text in numbered_lines(path)
+        if not text.lstrip().startswith("#")
+        for setting in _LOGIN_SETTING.findall(text)
+    )

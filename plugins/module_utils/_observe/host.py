@@ -1,0 +1,69 @@
+"""The host view: what the supervisor can see from outside the job's context."""
+
+from __future__ import annotations
+
+import glob
+import json
+import os
+import re
+from typing import Any, Iterator
+
+from .._model.snapshot import HostView, Line
+from .commands import find_tool, numbered_lines, read, run
+from .rdma import try_devices
+from .sysfs import read_ports
+
+_MAX_RULESET_BYTES = 2 << 20
+_FAMILIES = {"debian": "debian", "ubuntu": "debian", "rhel": "rhel", "fedora": "rhel", "centos": "rhel"}
+
+
+def _os_family() -> str:
+    names = " ".join(re.findall(r"^ID(?:_LIKE)?=\"?([^\"\n]*)", read("/etc/os-release"), re.MULTILINE)).split()
+    return next((_FAMILIES[name] for name in names if name in _FAMILIES), names[0] if names else "unknown")
+
+
+def _limit_lines() -> Iterator[Line]:
+    """The memlock and nofile lines, in the order that pam_limits reads them."""
+    for path in ("/etc/security/limits.conf", *sorted(glob.glob("/etc/security/limits.d/*.conf"))):
+        for number, text in numbered_lines(path):
+            words = text.partition("#")[0].split()
+            if len(words) == 4 and words[2].lower() in ("memlock", "nofile"):
+                yield Line(path, number, " ".join(words))
+
+
+def _other_work() -> Iterator[str]:
+    commands = "\n".join(read(path) for path in glob.glob("/proc/[0-9]*/cmdline"))
+    jobs = set(re.findall(r"^slurmstepd: \[(\d+)\.", commands, re.MULTILINE)) - {os.environ.get("SLURM_JOB_ID")}
+    yield from (f"Slurm job {job}" for job in sorted(jobs))
+    if find_tool("nvidia-smi"):
+        users = run(["nvidia-smi", "--query-compute-apps=pid", "--format=csv,noheader"], timeout_s=30)
+        if users.ok:
+            yield from (f"GPU process {pid}" for pid in sorted(set(re.findall(r"\d+", users.text))))
+
+
+def observe_host() -> HostView:
+    connection = os.environ.get("SSH_CONNECTION", "").split()
+    return HostView(
+        uid=os.geteuid(),
+        os_family=_os_family(),
+        systemd=os.path.isdir("/run/systemd/system"),
+        cloud_init=os.path.exists("/etc/cloud/cloud.cfg"),
+        vendor_stack=find_tool("ofed_info") is not None,
+        ssh_address=connection[2] if len(connection) == 4 else None,
+        limit_lines=tuple(_limit_lines()),
+        trials=try_devices(port.device for port in read_ports()) if os.geteuid() == 0 else {},
+        other_work=tuple(_other_work()),
+    )
+
+
+def observe_firewall() -> dict[str, Any]:
+    """The nftables rules, which include those of iptables-nft, or why they cannot be read."""
+    listing = run(["nft", "--json", "list", "ruleset"])
+    if not listing.ok:
+        return {"objects": [], "error": listing.text[:200] if os.geteuid() == 0 else "that needs root"}
+    if len(listing.text) > _MAX_RULESET_BYTES:
+        return {"objects": [], "error": "the ruleset is larger than 2 MiB"}
+    try:
+        return {"objects": json.loads(listing.text or "{}").get("nftables", []), "error": None}
+    except ValueError:
+        return {"objects": [], "error": "nft printed damaged JSON"}

@@ -1,0 +1,44 @@
+"""The job view: everything as this process, in the job's context, sees it."""
+
+from __future__ import annotations
+
+import grp
+import os
+import pwd
+import resource
+from typing import Any, Callable
+
+from .._model.snapshot import JobView, Limit
+from .environment import observe_login_lines, observe_nccl_conf, observe_variables
+from .names import observe_names
+from .network import observe_network
+from .rdma import observe_rdma
+from .software import observe_software
+
+
+def _limit(which: int) -> Limit:
+    return Limit(*(None if value == resource.RLIM_INFINITY else value for value in resource.getrlimit(which)))
+
+
+def _name(database: Callable[[int], Any], number: int) -> str:
+    try:
+        return str(database(number)[0])
+    except KeyError:
+        return str(number)
+
+
+def observe_job(pythons: list[str] | None) -> JobView:
+    return JobView(
+        user=_name(pwd.getpwuid, os.geteuid()),
+        uid=os.geteuid(),
+        groups=tuple(_name(grp.getgrgid, group) for group in sorted({os.getegid(), *os.getgroups()})),
+        network=observe_network(),
+        rdma=observe_rdma(),
+        names=observe_names(),
+        memlock_bytes=_limit(resource.RLIMIT_MEMLOCK),
+        open_files=_limit(resource.RLIMIT_NOFILE),
+        environment=observe_variables(),
+        nccl_conf=observe_nccl_conf(),
+        login_lines=observe_login_lines(),
+        software=observe_software(pythons),
+    )

@@ -1,0 +1,56 @@
+"""Host names, asked of the real resolver in the way that Gloo and torchrun ask."""
+
+from __future__ import annotations
+
+import socket
+from typing import Sequence
+
+from .._concurrent import Batch
+from .._model.snapshot import Line, Lookup, Names
+from .commands import numbered_lines
+
+RESOLVER_TIMEOUT_S = 12
+
+
+def family_of(address: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in address else socket.AF_INET
+
+
+def _look_up(name: str) -> Lookup:
+    try:
+        answers = socket.getaddrinfo(name, None, socket.AF_UNSPEC, socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        return Lookup((), getattr(error, "strerror", None) or str(error))
+    return Lookup(tuple(dict.fromkeys(str(answer[4][0]).partition("%")[0] for answer in answers)), None)
+
+
+def look_up(names: Sequence[str]) -> dict[str, Lookup]:
+    answers = Batch(_look_up, names, threads=64).results(RESOLVER_TIMEOUT_S)
+    silent = Lookup((), f"the resolver gave no answer in {RESOLVER_TIMEOUT_S} s")
+    return {name: answers.get(name, silent) for name in names}
+
+
+def _can_bind(address: str) -> bool:
+    try:
+        with socket.socket(family_of(address)) as trial:
+            trial.bind((address, 0))
+    except OSError:
+        return False
+    return True
+
+
+def observe_names() -> Names:
+    hostname = socket.gethostname()
+    full_name = Batch(socket.getfqdn, [hostname], threads=1)
+    lookup = look_up([hostname])[hostname]
+    return Names(
+        hostname=hostname,
+        fqdn=full_name.results(2).get(hostname, hostname),
+        lookup=lookup,
+        bindable=tuple(filter(_can_bind, lookup.addresses)),
+        hosts_lines=tuple(
+            Line("/etc/hosts", number, " ".join(text.split()))
+            for number, text in numbered_lines("/etc/hosts")
+            if hostname.lower() in text.partition("#")[0].lower().split()[1:]
+        ),
+    )

@@ -1,0 +1,108 @@
+"""Ask the kernel about routes and neighbours. Job images often lack the `ip` command."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import socket
+import struct
+from typing import Iterator
+
+from .._model.snapshot import Route
+
+_GET_ROUTE, _GET_NEIGHBOUR = 26, 30
+_REQUEST, _DUMP = 0x1, 0x300
+_ERROR, _DONE = 2, 3
+_RTA_DST, _RTA_SRC, _RTA_OIF, _RTA_GATEWAY, _RTA_PRIORITY, _RTA_PREFSRC, _RTA_TABLE = 1, 2, 4, 5, 6, 7, 15
+_NDA_DST = 1
+_NUD_INCOMPLETE, _NUD_FAILED = 0x01, 0x20
+_LOCAL_TABLE = 255
+_REPORT_TABLE = 0x1000  # RTM_F_LOOKUP_TABLE; IPv6 does it unasked
+_KINDS = {1: "unicast", 2: "local", 6: "blackhole", 7: "unreachable", 8: "prohibit", 9: "throw"}
+
+_HEADER = struct.Struct("IHHII")
+_RTMSG = struct.Struct("BBBBBBBBI")
+_NDMSG = struct.Struct("BxxxiHBB")
+
+
+def _aligned(length: int) -> int:
+    return (length + 3) & ~3
+
+
+def _exchange(kind: int, flags: int, payload: bytes) -> Iterator[bytes]:
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as kernel:
+        kernel.settimeout(10)
+        kernel.send(_HEADER.pack(_HEADER.size + len(payload), kind, _REQUEST | flags, 1, 0) + payload)
+        while True:
+            data = kernel.recv(1 << 16)
+            while data:
+                length, reply_kind = _HEADER.unpack_from(data)[:2]
+                body, data = data[_HEADER.size : length], data[_aligned(length) :]
+                if reply_kind == _ERROR:
+                    code = -struct.unpack_from("i", body)[0]
+                    raise OSError(code, os.strerror(code))
+                if reply_kind == _DONE:
+                    return
+                yield body
+
+
+def _attributes(data: bytes) -> dict[int, bytes]:
+    found = {}
+    while len(data) >= 4:
+        length, kind = struct.unpack_from("HH", data)
+        found[kind], data = data[4:length], data[_aligned(max(length, 4)) :]
+    return found
+
+
+def _route(body: bytes) -> Route:
+    family, prefix_length, _source_length, _tos, table, _protocol, _scope, kind, _flags = _RTMSG.unpack_from(body)
+    found = _attributes(body[_RTMSG.size :])
+
+    def address(key: int) -> str | None:
+        return str(ipaddress.ip_address(found[key])) if key in found else None
+
+    def number(key: int, default: int) -> int:
+        return int(struct.unpack("I", found[key])[0]) if key in found else default
+
+    try:
+        interface = socket.if_indextoname(number(_RTA_OIF, 0))
+    except OSError:
+        interface = None
+    return Route(
+        destination=f"{address(_RTA_DST) or ('0.0.0.0' if family == socket.AF_INET else '::')}/{prefix_length}",
+        kind=_KINDS.get(kind, "other"),
+        interface=interface,
+        gateway=address(_RTA_GATEWAY),
+        source=address(_RTA_PREFSRC),
+        table=number(_RTA_TABLE, table),
+        metric=number(_RTA_PRIORITY, 0),
+    )
+
+
+def routes() -> list[Route]:
+    """The IPv4 and IPv6 routes of every table but the local one."""
+    bodies = _exchange(_GET_ROUTE, _DUMP, bytes(_RTMSG.size))
+    found = (_route(body) for body in bodies if body[0] in (socket.AF_INET, socket.AF_INET6))
+    return [route for route in found if route.table != _LOCAL_TABLE]
+
+
+def route_to(destination: str, source: str | None = None) -> Route:
+    """The way that a packet would take, as `ip route get` gives it. Raises OSError where there is none."""
+    target = ipaddress.ip_address(destination)
+    family, flags = (socket.AF_INET, _REPORT_TABLE) if target.version == 4 else (socket.AF_INET6, 0)
+    payload = _RTMSG.pack(family, target.max_prefixlen, target.max_prefixlen if source else 0, 0, 0, 0, 0, 0, flags)
+    for key, address in ((_RTA_DST, destination), (_RTA_SRC, source)):
+        if address:
+            packed = ipaddress.ip_address(address).packed
+            payload += struct.pack("HH", 4 + len(packed), key) + packed
+    return _route(next(_exchange(_GET_ROUTE, 0, payload)))
+
+
+def neighbour_resolved(address: str, interface: str) -> bool | None:
+    """Whether ARP or ND has an answer for the address; None if the kernel has not asked."""
+    wanted = (socket.if_nametoindex(interface), ipaddress.ip_address(address).packed)
+    for body in _exchange(_GET_NEIGHBOUR, _DUMP, bytes(_NDMSG.size)):
+        _family, index, state, _flags, _kind = _NDMSG.unpack_from(body)
+        if (index, _attributes(body[_NDMSG.size :]).get(_NDA_DST)) == wanted:
+            return not state & (_NUD_INCOMPLETE | _NUD_FAILED)
+    return None

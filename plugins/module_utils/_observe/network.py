@@ -1,0 +1,72 @@
+"""Interfaces, addresses and routes."""
+
+from __future__ import annotations
+
+import ctypes
+import ipaddress
+import socket
+from typing import Any, Iterator
+
+from .._model.snapshot import Address, Interface, Network
+from . import netlink
+from .commands import read_value
+
+_MAX_ROUTES = 256
+_UP, _LOOPBACK, _RUNNING, _NOARP = 0x1, 0x8, 0x40, 0x80
+
+# Where the address lies in sockaddr_in and sockaddr_in6.
+_ADDRESS_BYTES = {socket.AF_INET: slice(4, 8), socket.AF_INET6: slice(8, 24)}
+
+
+class _IfAddrs(ctypes.Structure):
+    _fields_ = (
+        ("next", ctypes.c_void_p),
+        ("name", ctypes.c_char_p),
+        ("flags", ctypes.c_uint),
+        ("address", ctypes.c_void_p),
+        ("netmask", ctypes.c_void_p),
+    )
+
+
+def _getifaddrs() -> Iterator[Any]:
+    libc = ctypes.CDLL(None, use_errno=True)
+    head = ctypes.c_void_p()
+    if libc.getifaddrs(ctypes.byref(head)):
+        raise OSError(ctypes.get_errno(), "getifaddrs failed")
+    try:
+        pointer = head.value
+        while pointer:
+            entry = _IfAddrs.from_address(pointer)
+            yield entry
+            pointer = entry.next
+    finally:
+        libc.freeifaddrs(head)
+
+
+def _interface(name: str, flags: int) -> Interface:
+    return Interface(
+        name=name,
+        up=bool(flags & _UP),
+        running=bool(flags & _RUNNING),
+        loopback=bool(flags & _LOOPBACK),
+        arp=not flags & _NOARP,
+        mtu=int(read_value(f"/sys/class/net/{name}/mtu") or 0),
+        mac=read_value(f"/sys/class/net/{name}/address"),
+    )
+
+
+def observe_network() -> Network:
+    interfaces: dict[str, Interface] = {}
+    addresses = []
+    for entry in _getifaddrs():
+        label = entry.name.decode(errors="replace")
+        name = label.partition(":")[0]
+        if name not in interfaces:
+            interfaces[name] = _interface(name, entry.flags)
+        family: Any = ctypes.c_ushort.from_address(entry.address).value if entry.address else None
+        if place := _ADDRESS_BYTES.get(family):
+            ip, mask = (ctypes.string_at(pointer, place.stop)[place] for pointer in (entry.address, entry.netmask))
+            prefix_length = bin(int.from_bytes(mask, "big")).count("1")
+            addresses.append(Address(label, name, str(ipaddress.ip_address(ip)), prefix_length))
+    widest_first = sorted(netlink.routes(), key=lambda route: int(route.destination.partition("/")[2]))
+    return Network(interfaces, tuple(addresses), tuple(widest_first[:_MAX_ROUTES]))

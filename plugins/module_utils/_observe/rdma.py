@@ -1,0 +1,99 @@
+"""What this process can do with the node's RDMA devices, asked of the real libibverbs."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import importlib.util
+import mmap
+import os
+import stat
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
+from typing import Any, Iterable
+
+from .._model.snapshot import DeviceNode, Rdma, VerbsTrial
+from .sysfs import read_adapters, read_ports
+
+TRIAL_BYTES = 1 << 20
+
+_MODULES = ("ib_uverbs", "rdma_ucm", "ib_ipoib", "rdma_rxe", "mlx4_ib", "mlx5_ib")
+_LOCAL_WRITE = 1
+_VERBS: dict[str, tuple[Any, ...]] = {
+    "ibv_get_device_list": (POINTER(c_void_p), POINTER(c_int)),
+    "ibv_free_device_list": (None, POINTER(c_void_p)),
+    "ibv_get_device_name": (c_char_p, c_void_p),
+    "ibv_open_device": (c_void_p, c_void_p),
+    "ibv_close_device": (c_int, c_void_p),
+    "ibv_alloc_pd": (c_void_p, c_void_p),
+    "ibv_dealloc_pd": (c_int, c_void_p),
+    "ibv_reg_mr": (c_void_p, c_void_p, c_void_p, c_size_t, c_int),
+    "ibv_dereg_mr": (c_int, c_void_p),
+}
+
+
+def load_library(name: str, signatures: dict[str, tuple[Any, ...]]) -> ctypes.CDLL | None:
+    """Each signature is the result's type, then the arguments'. Without them, ctypes cuts pointers to 32 bits."""
+    try:
+        library = ctypes.CDLL(name, use_errno=True)
+    except OSError:
+        return None
+    for function, (result, *arguments) in signatures.items():
+        getattr(library, function).restype = result
+        getattr(library, function).argtypes = arguments
+    return library
+
+
+def _try_device(verbs: ctypes.CDLL, device: int) -> VerbsTrial:
+    def failed(step: str) -> VerbsTrial:
+        return VerbsTrial(step, os.strerror(ctypes.get_errno()))
+
+    with contextlib.ExitStack() as cleanup:
+        if not (context := verbs.ibv_open_device(device)):
+            return failed("open")
+        cleanup.callback(verbs.ibv_close_device, context)
+        if not (domain := verbs.ibv_alloc_pd(context)):
+            return failed("open")
+        cleanup.callback(verbs.ibv_dealloc_pd, domain)
+        memory = cleanup.enter_context(mmap.mmap(-1, TRIAL_BYTES))
+        start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+        if not (region := verbs.ibv_reg_mr(domain, start, TRIAL_BYTES, _LOCAL_WRITE)):
+            return failed("register")
+        cleanup.callback(verbs.ibv_dereg_mr, region)
+    return VerbsTrial()
+
+
+def try_devices(names: Iterable[str]) -> dict[str, VerbsTrial]:
+    """Open each device and register memory with it. Empty where libibverbs does not load."""
+    trials = dict.fromkeys(names, VerbsTrial("list", "libibverbs does not list it"))
+    if not trials or not (verbs := load_library("libibverbs.so.1", _VERBS)):
+        return {}
+    count = c_int()
+    if devices := verbs.ibv_get_device_list(ctypes.byref(count)):
+        for device in devices[: count.value]:
+            trials[verbs.ibv_get_device_name(device).decode()] = _try_device(verbs, device)
+        verbs.ibv_free_device_list(devices)
+    return trials
+
+
+def _device_node(name: str) -> DeviceNode:
+    path, mode = f"/dev/infiniband/{name}", None
+    try:
+        mode = stat.S_IMODE(os.stat(path).st_mode)
+        os.close(os.open(path, os.O_RDWR))
+    except OSError as error:
+        return DeviceNode(path, mode, error.strerror)
+    return DeviceNode(path, mode, None)
+
+
+def observe_rdma() -> Rdma:
+    ports = read_ports()
+    nodes = ["rdma_cm", *(port.verbs_node for port in ports if port.verbs_node)] if ports else []
+    return Rdma(
+        ports=ports,
+        adapters=read_adapters(),
+        modules=tuple(name for name in _MODULES if os.path.isdir(f"/sys/module/{name}")),
+        device_nodes={name: _device_node(name) for name in nodes},
+        missing_libraries=tuple(name for name in ("libibverbs.so.1", "librdmacm.so.1") if not load_library(name, {})),
+        trials=try_devices(port.device for port in ports),
+        pyverbs=importlib.util.find_spec("pyverbs") is not None,
+    )

@@ -1,0 +1,113 @@
+"""RDMA ports, adapters and GPUs, read from a sysfs tree."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import re
+from typing import Iterator
+
+from .._model.snapshot import Adapter, Gid, Port
+from .commands import entries, read_value
+
+# Tables have up to 1,024 slots, and the kernel fills the lowest free one.
+_EMPTY_GIDS_AT_END = 64
+_UNUSED_GIDS = ("::", "fe80::")
+_ROCE_VERSIONS = {"IB/RoCE v1": 1, "RoCE v2": 2}
+
+_MELLANOX, _NVIDIA = "0x15b3", "0x10de"
+_CONNECTX3 = ("0x1003", "0x1004", "0x1007")
+_ETHERNET, _INFINIBAND, _DISPLAY = "0x0200", ("0x0207", "0x0c06"), "0x03"
+
+
+def _label(path: str) -> str:
+    """`4: ACTIVE` gives `ACTIVE`."""
+    return read_value(path).rpartition(": ")[2]
+
+
+def _gids(port: str, roce: bool) -> Iterator[Gid]:
+    last_used = -1
+    for index in map(int, entries(f"{port}/gids")):
+        if index - last_used > _EMPTY_GIDS_AT_END:
+            return
+        value = ipaddress.IPv6Address(read_value(f"{port}/gids/{index}") or "::")
+        if str(value) not in _UNUSED_GIDS:
+            last_used = index
+            yield Gid(
+                index=index,
+                value=f"::ffff:{value.ipv4_mapped}" if value.ipv4_mapped else str(value),
+                roce_version=_ROCE_VERSIONS.get(read_value(f"{port}/gid_attrs/types/{index}")) if roce else None,
+                interface=read_value(f"{port}/gid_attrs/ndevs/{index}") or None,
+            )
+
+
+def _interfaces(root: str, device: str, number: int, gids: tuple[Gid, ...], roce: bool) -> tuple[str, ...]:
+    names = [read_value(f"{device}/parent"), *(gid.interface for gid in gids)]
+    for name in entries(f"{device}/device/net"):
+        if read_value(f"{device}/device/net/{name}/dev_port") == str(number - 1):
+            names.append(name)
+    if gids and not roce:
+        # An IPoIB interface's 20-byte address ends in its port's GUID, in every partition.
+        guid = ipaddress.IPv6Address(gids[0].value).packed[8:].hex(":")
+        for name in entries(f"{root}/class/net"):
+            if read_value(f"{root}/class/net/{name}/address")[36:] == guid:
+                names.append(name)
+    return tuple(dict.fromkeys(name for name in names if name))
+
+
+def _driver(device: str) -> str:
+    if os.path.exists(f"{device}/parent"):
+        return "rxe"
+    link = f"{device}/device/driver"
+    return os.path.basename(os.readlink(link)) if os.path.islink(link) else ""
+
+
+def read_ports(root: str = "/sys") -> tuple[Port, ...]:
+    verbs = f"{root}/class/infiniband_verbs"
+    verbs_nodes = {read_value(f"{verbs}/{name}/ibdev"): name for name in entries(verbs)}
+    ports = []
+    for name in entries(f"{root}/class/infiniband"):
+        device = f"{root}/class/infiniband/{name}"
+        for number in map(int, entries(f"{device}/ports")):
+            port = f"{device}/ports/{number}"
+            link_layer = read_value(f"{port}/link_layer")
+            roce = link_layer == "Ethernet"
+            gids = tuple(_gids(port, roce))
+            rate = re.match(r"\d+(\.\d+)?", read_value(f"{port}/rate"))
+            ports.append(
+                Port(
+                    device=name,
+                    number=number,
+                    driver=_driver(device),
+                    firmware=read_value(f"{device}/fw_ver"),
+                    verbs_node=verbs_nodes.get(name),
+                    link_layer=link_layer,
+                    state=_label(f"{port}/state"),
+                    physical_state=_label(f"{port}/phys_state"),
+                    rate_gbps=float(rate[0]) if rate else None,
+                    lid=int(read_value(f"{port}/lid") or "0", 16),
+                    interfaces=_interfaces(root, device, number, gids, roce),
+                    gids=gids,
+                )
+            )
+    return tuple(ports)
+
+
+def _pci_functions(root: str, vendor: str) -> Iterator[tuple[str, str, str]]:
+    for address in entries(f"{root}/bus/pci/devices"):
+        folder = f"{root}/bus/pci/devices/{address}"
+        if read_value(f"{folder}/vendor") == vendor:
+            yield address, read_value(f"{folder}/class"), read_value(f"{folder}/device")
+
+
+def read_adapters(root: str = "/sys") -> tuple[Adapter, ...]:
+    """ConnectX and BlueField functions. Other makers' adapters count once their driver has made a device."""
+    return tuple(
+        Adapter(address, kind.startswith(_INFINIBAND), "mlx4_ib" if model in _CONNECTX3 else "mlx5_ib")
+        for address, kind, model in _pci_functions(root, _MELLANOX)
+        if kind.startswith((_ETHERNET, *_INFINIBAND))
+    )
+
+
+def count_gpus(root: str = "/sys") -> int:
+    return sum(kind.startswith(_DISPLAY) for _address, kind, _model in _pci_functions(root, _NVIDIA))

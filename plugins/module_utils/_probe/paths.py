@@ -1,0 +1,112 @@
+"""The active side of the path checks: every layer of every ordered path, in the background."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import ipaddress
+from typing import Callable
+
+from .._concurrent import Batch
+from .._model.traffic import Failure, PathOrder, PathResults, PathTrouble, ProbeError, VerbsEnd
+from .._observe import netlink
+from .._observe.names import look_up
+from . import rdma_cm, tcp, verbs
+from .wire import Wire, dial
+
+THREADS = 64
+
+
+def _attempt(probe: Callable[[], None]) -> Failure | None:
+    try:
+        probe()
+    except ProbeError as error:
+        return error.failure
+    return None
+
+
+class _Path:
+    def __init__(self, order: PathOrder, token: str, timeout_s: float) -> None:
+        self._order = order
+        self._token = token
+        self._timeout_s = timeout_s
+        # Most applications give no source address and leave the choice to the routing table.
+        self._source = order.source if order.bind_source else None
+
+    def probe(self) -> PathTrouble | None:
+        order = self._order
+        seen = PathTrouble(order.peer, order.rail, {})
+        if order.address:
+            seen = self._probe_address(order.address, seen)
+        if ends := order.verbs:
+            # On RoCE, a queue pair cannot connect without the neighbour, and finding that out blocks this process.
+            doomed = seen.neighbour_resolved is False and order.roce
+            failure = (
+                Failure("blocked", "not tried, since the neighbour does not resolve")
+                if doomed
+                else _attempt(lambda: self._verbs(*ends, rail_works="tcp" not in seen.failures))
+            )
+            if failure:
+                seen.failures["verbs"] = failure
+        return seen if seen.failures or seen.covering_routes or seen.route_error else None
+
+    def _probe_address(self, address: str, seen: PathTrouble) -> PathTrouble:
+        order = self._order
+        try:
+            seen = dataclasses.replace(seen, route=netlink.route_to(address, self._source))
+        except OSError as error:
+            seen = dataclasses.replace(seen, route_error=error.strerror)
+        if (tcp_port := order.tcp_port) and (failure := _attempt(lambda: self._tcp(address, tcp_port))):
+            seen.failures["tcp"] = failure
+        if port := order.rdma_cm_port:
+            if failure := _attempt(lambda: rdma_cm.check(address, port, self._source, self._timeout_s)):
+                seen.failures["rdma_cm"] = failure
+            if failure and order.source and not self._source and self._strays(seen):
+                again = _attempt(lambda: rdma_cm.check(address, port, order.source, self._timeout_s))
+                seen = dataclasses.replace(seen, rdma_cm_works_with_source=again is None)
+        if self._strays(seen):
+            target = ipaddress.ip_address(address)
+            covering = (route for route in netlink.routes() if target in ipaddress.ip_network(route.destination))
+            return dataclasses.replace(seen, covering_routes=tuple(covering))
+        if seen.failures and seen.route and seen.route.interface:
+            resolved = netlink.neighbour_resolved(seen.route.gateway or address, seen.route.interface)
+            return dataclasses.replace(seen, neighbour_resolved=resolved)
+        return seen
+
+    def _strays(self, seen: PathTrouble) -> bool:
+        return seen.route is None or self._order.interface not in (None, seen.route.interface)
+
+    def _dial(self, address: str, port: int, service: str, source: str | None = None) -> Wire:
+        peer, token = self._order.peer, self._token
+        return dial(address, port, source=source, peer=peer, token=token, service=service, timeout_s=self._timeout_s)
+
+    def _tcp(self, address: str, port: int) -> None:
+        with contextlib.closing(self._dial(address, port, "tcp", self._source)) as wire:
+            tcp.check(wire)
+
+    def _verbs(self, local: VerbsEnd, remote: VerbsEnd, rail_works: bool) -> None:
+        errors = []
+        with verbs.OUTBOUND:
+            for address, port in self._order.out_of_band:
+                if rail_works or address != self._order.address:
+                    try:
+                        wire = self._dial(address, port, "verbs")
+                    except ProbeError as error:
+                        errors.append(f"{address}: {error}")
+                        continue
+                    with contextlib.closing(wire):
+                        return verbs.check(wire, local, remote, self._timeout_s)
+        raise ProbeError("out-of-band", f"no TCP connection to set up queue pairs over ({'; '.join(errors)})")
+
+
+class PathRun:
+    def __init__(self, orders: list[PathOrder], names: list[str], token: str, timeout_s: float) -> None:
+        self._orders = orders
+        self._names = tuple(names)
+        self._lookups = Batch(look_up, [self._names], threads=1)
+        self._paths = Batch(lambda order: _Path(order, token, timeout_s).probe(), orders, THREADS)
+
+    def results(self) -> PathResults:
+        outcomes = self._paths.results()
+        troubles = tuple(filter(None, (outcomes[order] for order in self._orders)))
+        return PathResults(troubles, self._lookups.results()[self._names])

@@ -1,0 +1,135 @@
+"""One reliable-connected queue pair and its buffer, on pyverbs."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import os
+import time
+from typing import Any, Iterator
+
+from .._model.traffic import ProbeError, VerbsEnd
+
+BUFFER_BYTES = 64 << 10
+
+# verbs.h's values, written out because pyverbs moved its enums to another module in rdma-core 59.
+WRITE, READ = 0, 4
+_RELIABLE_CONNECTED = 2
+_LOCAL_AND_REMOTE_ACCESS = 0x7
+_ETHERNET = 2
+_STATUS_NAMES = {
+    4: "LOC_PROT_ERR",
+    5: "WR_FLUSH_ERR",
+    9: "REM_INV_REQ_ERR",
+    10: "REM_ACCESS_ERR",
+    11: "REM_OP_ERR",
+    12: "RETRY_EXC_ERR",
+}
+
+# 4.096 us x 2^16 a try: eight tries take two seconds, where NCCL's default waits half a minute.
+_ACK_TIMEOUT = 16
+
+
+@contextlib.contextmanager
+def _step(name: str) -> Iterator[None]:
+    from pyverbs.pyverbs_error import PyverbsError
+
+    try:
+        yield
+    except PyverbsError as error:
+        raise ProbeError(name, str(error), getattr(error, "error_code", None)) from None
+
+
+@functools.lru_cache(maxsize=None)
+def _open(device: str) -> tuple[Any, Any]:
+    from pyverbs.device import Context
+    from pyverbs.pd import PD
+
+    context = Context(name=device)
+    return context, PD(context)
+
+
+class QueuePair:
+    def __init__(self, end: VerbsEnd, cleanup: contextlib.ExitStack) -> None:
+        from pyverbs.cq import CQ
+        from pyverbs.mr import MR
+        from pyverbs.qp import QP, QPCap, QPInitAttr
+
+        self._end = end
+        self._first_packet = int.from_bytes(os.urandom(3), "big")
+        with _step("open"):
+            context, domain = _open(end.device)
+            self._port = context.query_port(end.port)
+            self._gid = context.query_gid(end.port, end.gid_index).gid
+        with _step("register"):
+            self._region = cleanup.enter_context(MR(domain, BUFFER_BYTES, _LOCAL_AND_REMOTE_ACCESS))
+            self._completions = cleanup.enter_context(CQ(context, 4))
+            wanted = QPInitAttr(
+                qp_type=_RELIABLE_CONNECTED,
+                scq=self._completions,
+                rcq=self._completions,
+                cap=QPCap(max_send_wr=2, max_recv_wr=1),
+                sq_sig_all=1,
+            )
+            self._pair = cleanup.enter_context(QP(domain, wanted))
+
+    def describe(self) -> dict[str, Any]:
+        """What the other end needs in order to connect."""
+        return {
+            "number": self._pair.qp_num,
+            "first_packet": self._first_packet,
+            "lid": self._port.lid,
+            "gid": self._gid,
+            "mtu": self._port.active_mtu,
+            "buffer": self._region.buf,
+            "key": self._region.rkey,
+        }
+
+    def connect(self, remote: dict[str, Any]) -> None:
+        from pyverbs.addr import GID, AHAttr, GlobalRoute
+        from pyverbs.qp import QPAttr
+
+        end, self._remote = self._end, remote
+        same_subnet = self._gid.split(":")[:4] == remote["gid"].split(":")[:4]
+        with _step("connect"):
+            way: dict[str, Any] = {}
+            if self._port.link_layer == _ETHERNET or not same_subnet:
+                route = GlobalRoute(
+                    dgid=GID(remote["gid"]), sgid_index=end.gid_index, hop_limit=255, traffic_class=end.traffic_class
+                )
+                way = {"is_global": 1, "gr": route}
+            attributes = QPAttr(port_num=end.port, path_mtu=min(self._port.active_mtu, remote["mtu"]))
+            attributes.ah_attr = AHAttr(dlid=remote["lid"], sl=end.service_level, port_num=end.port, **way)
+            attributes.pkey_index = end.pkey_index
+            attributes.qp_access_flags = _LOCAL_AND_REMOTE_ACCESS
+            attributes.dest_qp_num = remote["number"]
+            attributes.rq_psn, attributes.sq_psn = remote["first_packet"], self._first_packet
+            attributes.max_rd_atomic = attributes.max_dest_rd_atomic = 1
+            attributes.min_rnr_timer = 12
+            attributes.timeout = _ACK_TIMEOUT
+            attributes.retry_cnt = attributes.rnr_retry = 7
+            self._pair.to_rts(attributes)
+
+    def fill(self, content: bytes) -> None:
+        ctypes.memmove(self._region.buf, content, len(content))
+
+    def content(self, size: int) -> bytes:
+        return ctypes.string_at(self._region.buf, size)
+
+    def transfer(self, step: str, opcode: int, size: int, timeout_s: float) -> None:
+        """WRITE the start of the buffer to the other end's, or READ it from there."""
+        from pyverbs.wr import SGE, SendWR
+
+        deadline = time.monotonic() + timeout_s
+        with _step(step):
+            request = SendWR(opcode=opcode, num_sge=1, sg=[SGE(self._region.buf, size, self._region.lkey)])
+            request.set_wr_rdma(self._remote["key"], self._remote["buffer"])
+            self._pair.post_send(request)
+            while not (done := self._completions.poll(1)[1]):
+                if time.monotonic() > deadline:
+                    raise ProbeError(step, f"no completion for {size} bytes in {timeout_s:g} s")
+                time.sleep(0.002)
+        if status := done[0].status:
+            name = _STATUS_NAMES.get(status, "error")
+            raise ProbeError(step, f"completion status {status} ({name}) for {size} bytes", status)

@@ -1,0 +1,150 @@
+"""The rdma_cm handshake, through librdmacm itself.
+
+pyverbs gives neither an event's status nor the channel's file descriptor, and the status is what tells causes apart.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import os
+import select
+import socket
+import struct
+import threading
+from ctypes import POINTER, c_char_p, c_int, c_void_p
+from typing import Any, NamedTuple
+
+from .._model.traffic import ProbeError
+from .._observe.names import family_of
+from .._observe.rdma import load_library
+
+_PORT_SPACE_TCP = 0x0106
+_NO_LISTENER = 8
+_REJECTIONS = {_NO_LISTENER: "no listener", 28: "refused by the peer's kernel or application"}
+
+# An rdma_conn_param with a made-up queue pair number: the handshake moves no data, so it needs no locked memory.
+_CONNECTION = struct.pack("P7BI4x", 0, 0, 1, 1, 0, 7, 7, 0, 2)
+
+
+class _RawEvent(ctypes.Structure):
+    _fields_ = (("id", c_void_p), ("listen_id", c_void_p), ("event", c_int), ("status", c_int))
+
+
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "rdma_create_event_channel": (POINTER(c_int),),
+    "rdma_destroy_event_channel": (None, POINTER(c_int)),
+    "rdma_create_id": (c_int, POINTER(c_int), POINTER(c_void_p), c_void_p, c_int),
+    "rdma_destroy_id": (c_int, c_void_p),
+    "rdma_bind_addr": (c_int, c_void_p, c_char_p),
+    "rdma_listen": (c_int, c_void_p, c_int),
+    "rdma_get_src_port": (ctypes.c_uint16, c_void_p),
+    "rdma_resolve_addr": (c_int, c_void_p, c_char_p, c_char_p, c_int),
+    "rdma_resolve_route": (c_int, c_void_p, c_int),
+    "rdma_connect": (c_int, c_void_p, c_char_p),
+    "rdma_accept": (c_int, c_void_p, c_char_p),
+    "rdma_get_cm_event": (c_int, POINTER(c_int), POINTER(POINTER(_RawEvent))),
+    "rdma_ack_cm_event": (c_int, POINTER(_RawEvent)),
+    "rdma_event_str": (c_char_p, c_int),
+}
+
+
+class _Event(NamedTuple):
+    id: int
+    name: str
+    status: int
+
+
+@functools.lru_cache(maxsize=None)
+def _library() -> ctypes.CDLL:
+    if not (library := load_library("librdmacm.so.1", _SIGNATURES)):
+        raise ProbeError("open", "librdmacm.so.1 does not load")
+    return library
+
+
+def _call_failed(step: str, function: str) -> ProbeError:
+    code = ctypes.get_errno()
+    return ProbeError(step, f"{function} failed (-{code}, {os.strerror(code).lower()})", -code)
+
+
+def _call(step: str, function: str, *arguments: Any) -> None:
+    if getattr(_library(), function)(*arguments):
+        raise _call_failed(step, function)
+
+
+def _sockaddr(address: str, port: int) -> bytes:
+    family = family_of(address)
+    flow_info = bytes(4) if family == socket.AF_INET6 else b""
+    packed = struct.pack("H", family) + struct.pack("!H", port) + flow_info + socket.inet_pton(family, address)
+    return packed.ljust(128, b"\0")
+
+
+class _Endpoint:
+    """An event channel with one id on it."""
+
+    def __init__(self) -> None:
+        self._channel = _library().rdma_create_event_channel()
+        if not self._channel:
+            raise _call_failed("open", "rdma_create_event_channel")
+        self.id = c_void_p()
+        _call("open", "rdma_create_id", self._channel, ctypes.byref(self.id), None, _PORT_SPACE_TCP)
+
+    def close(self) -> None:
+        _library().rdma_destroy_id(self.id)
+        _library().rdma_destroy_event_channel(self._channel)
+
+    def next_event(self, step: str, timeout_s: float | None) -> _Event:
+        poller = select.poll()
+        poller.register(self._channel[0], select.POLLIN)
+        if not poller.poll(None if timeout_s is None else timeout_s * 1000):
+            raise ProbeError(step, f"no answer to {step} in {timeout_s:g} s")
+        raw = POINTER(_RawEvent)()
+        _call(step, "rdma_get_cm_event", self._channel, ctypes.byref(raw))
+        name = _library().rdma_event_str(raw[0].event).decode().replace("RDMA_CM_EVENT_", "")
+        event = _Event(raw[0].id, name, raw[0].status)
+        _library().rdma_ack_cm_event(raw)
+        return event
+
+    def expect(self, step: str, name: str, timeout_s: float) -> None:
+        event = self.next_event(step, timeout_s)
+        if event.name != name:
+            meaning = os.strerror(-event.status).lower() if event.status < 0 else _REJECTIONS.get(event.status)
+            detail = f"{event.status}, {meaning}" if meaning else event.status
+            raise ProbeError(step, f"{event.name} ({detail})", event.status, event.name)
+
+
+def check(address: str, port: int, source: str | None, timeout_s: float) -> None:
+    """Resolve the address and the route, and connect. Raises ProbeError with the event and status of a failure."""
+    # The kernel's timer runs out first, so that the failure comes as its event and not as silence.
+    kernel_timeout_ms = int(timeout_s * 500)
+    with contextlib.closing(_Endpoint()) as client:
+        local = _sockaddr(source, 0) if source else None
+        _call("address", "rdma_resolve_addr", client.id, local, _sockaddr(address, port), kernel_timeout_ms)
+        client.expect("address", "ADDR_RESOLVED", timeout_s + 2)
+        _call("route", "rdma_resolve_route", client.id, kernel_timeout_ms)
+        client.expect("route", "ROUTE_RESOLVED", timeout_s + 2)
+        _call("connect", "rdma_connect", client.id, _CONNECTION)
+        try:
+            client.expect("connect", "CONNECT_RESPONSE", timeout_s)
+        except ProbeError as error:
+            # The peer's kernel saying that nobody listens has crossed the path in both directions too.
+            if (error.failure.event, error.failure.status) != ("REJECTED", _NO_LISTENER):
+                raise
+
+
+def listen(address: str) -> int:
+    """Accept connections on `address` for as long as this process lives, and return the port."""
+    server = _Endpoint()
+    _call("listen", "rdma_bind_addr", server.id, _sockaddr(address, 0))
+    _call("listen", "rdma_listen", server.id, 1024)
+    threading.Thread(target=_accept_forever, args=(server,), daemon=True).start()
+    return socket.ntohs(_library().rdma_get_src_port(server.id))
+
+
+def _accept_forever(server: _Endpoint) -> None:
+    while True:
+        event = server.next_event("listen", None)
+        accepted = event.name == "CONNECT_REQUEST" and not _library().rdma_accept(event.id, _CONNECTION)
+        if not accepted and event.id != server.id.value:
+            _library().rdma_destroy_id(event.id)

@@ -1,0 +1,65 @@
+"""RDMA traffic as NCCL makes it: queue pairs set up over TCP, with no rdma_cm."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import threading
+from typing import Any
+
+from .._model.codec import decode, encode
+from .._model.traffic import ProbeError, VerbsEnd
+from .queue_pair import BUFFER_BYTES, READ, WRITE, QueuePair
+from .wire import Wire, step
+
+# One packet at any MTU, then at least sixteen.
+_SIZES = {"small": 64, "large": BUFFER_BYTES}
+
+# Together these stay well inside the kernel's default 8 MiB of locked memory.
+OUTBOUND = threading.Semaphore(8)
+_INBOUND = threading.Semaphore(48)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _ask(wire: Wire, **question: Any) -> dict[str, Any]:
+    with step("out-of-band"):
+        wire.say(**question)
+        answer = wire.hear()
+    if "step" in answer:
+        raise ProbeError(f"peer-{answer['step']}", f"on the peer: {answer['message']}", answer["status"])
+    return answer
+
+
+def check(wire: Wire, local: VerbsEnd, remote: VerbsEnd, timeout_s: float) -> None:
+    """Write random bytes to the peer, have it confirm them, and read them back."""
+    with contextlib.ExitStack() as cleanup:
+        pair = QueuePair(local, cleanup)
+        pair.connect(_ask(wire, end=encode(remote), pair=pair.describe()))
+        for name, size in _SIZES.items():
+            sent = os.urandom(size)
+            pair.fill(sent)
+            pair.transfer(name, WRITE, size, timeout_s)
+            arrived = _ask(wire, size=size).get("digest") == _digest(sent)
+            pair.fill(bytes(size))
+            pair.transfer(name, READ, size, timeout_s)
+            if not arrived or pair.content(size) != sent:
+                raise ProbeError("content", f"{size} bytes completed without error but arrived changed")
+
+
+def serve(wire: Wire) -> None:
+    request = wire.hear()
+    with _INBOUND, contextlib.ExitStack() as cleanup:
+        try:
+            pair = QueuePair(decode(VerbsEnd, request["end"]), cleanup)
+            pair.connect(request["pair"])
+        except ProbeError as error:
+            wire.say(**encode(error.failure))
+            return
+        wire.say(**pair.describe())
+        # The queue pair must outlive the client's last read, so this ends when the client hangs up.
+        while True:
+            wire.say(digest=_digest(pair.content(max(0, min(wire.hear()["size"], BUFFER_BYTES)))))

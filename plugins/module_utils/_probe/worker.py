@@ -1,0 +1,104 @@
+"""One rank of the all-reduce. It runs in the job's own Python, and works with torch 1.13 and later."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import threading
+from datetime import timedelta
+from typing import Any
+
+from .._agent.channel import tell_parent
+
+# One element, then sizes that span many packets and do not divide evenly among the ranks.
+_ELEMENTS = {"gloo": (1, 262_147), "nccl": (1, 262_147, 16_777_259)}
+_PATTERN = 251
+
+
+def _die_with_agent() -> None:
+    while os.read(0, 1):
+        pass
+    os._exit(1)
+
+
+def _meet(store: Any, place: str, world_size: int) -> None:
+    if store.add(f"{place} count", 1) == world_size:
+        store.set(place, "all")
+    store.wait([place])
+
+
+def _join(distributed: Any, order: dict[str, Any], rank: int) -> Any:
+    """Wait for every rank here, so that the short timeouts which follow need not allow for a slow start."""
+    timeout = timedelta(seconds=order["join_timeout_s"])
+    world_size = order["world_size"]
+    store = distributed.TCPStore(
+        order["master_address"], order["master_port"], world_size, rank == 0, timeout, wait_for_workers=False
+    )
+    _meet(store, "joined", world_size)
+    store.set_timeout(timedelta(seconds=order["timeout_s"]))
+    return store
+
+
+def find_wrong_values(torch: Any, result: Any, world_size: int) -> str | None:
+    """Compare with the sum of every rank's `contribution`. Integers make it exact in any order."""
+    pattern = contribution(torch, len(result), 0, result.device) - 1
+    expected = pattern * world_size + world_size * (world_size + 1) // 2
+    wrong = (result != expected).nonzero().flatten()
+    if not len(wrong):
+        return None
+    first = int(wrong[0])
+    return f"{len(wrong)} of {len(result)} values are wrong: element {first} is {result[first]}, not {expected[first]}"
+
+
+def contribution(torch: Any, elements: int, rank: int, device: Any) -> Any:
+    return torch.arange(elements, dtype=torch.int32, device=device) % _PATTERN + rank + 1
+
+
+def _run(order: dict[str, Any], local_rank: int) -> tuple[str, str | None]:
+    backend, world_size, rank = order["backend"], order["world_size"], order["first_rank"] + local_rank
+    tell_parent({"phase": "import"})
+    import torch
+    from torch import distributed
+
+    if not distributed.is_available() or not getattr(distributed, f"is_{backend}_available")():
+        return "unsupported", f"torch {torch.__version__} in {sys.executable} was built without {backend}"
+    device = torch.device("cpu")
+    if backend == "nccl":
+        tell_parent({"phase": "gpu"})
+        device = torch.device("cuda", local_rank)
+        torch.cuda.set_device(device)
+        torch.zeros(1, device=device)
+
+    tell_parent({"phase": "rendezvous"})
+    store = _join(distributed, order, rank)
+    tell_parent({"phase": "connect"})
+    timeout = timedelta(seconds=order["timeout_s"])
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=world_size, timeout=timeout)
+
+    tell_parent({"phase": "all-reduce"})
+    wrong = None
+    for elements in _ELEMENTS[backend]:
+        values = contribution(torch, elements, rank, device)
+        distributed.all_reduce(values)
+        wrong = wrong or find_wrong_values(torch, values, world_size)
+
+    # A rank that left early would break its peers' last transfers, and rank 0 takes the store with it.
+    tell_parent({"phase": "finish"})
+    _meet(store, "reduced", world_size)
+    store.set(f"left {rank}", "yes")
+    if rank == 0:
+        store.wait([f"left {other}" for other in range(world_size)])
+    return ("wrong", wrong) if wrong else ("passed", None)
+
+
+def main(arguments: dict[str, Any], _sources: dict[str, str]) -> None:
+    # The kernel delivers this even while a library holds the interpreter.
+    signal.alarm(int(arguments["deadline_s"]) + 5)
+    threading.Thread(target=_die_with_agent, daemon=True).start()
+    try:
+        outcome, error = _run(arguments["order"], arguments["local_rank"])
+    except Exception as exception:
+        outcome, error = "failed", f"{type(exception).__name__}: {exception}"
+    tell_parent({"outcome": outcome, "error": error})
+    os._exit(0)

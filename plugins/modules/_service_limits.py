@@ -1,0 +1,96 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _service_limits
+short_description: Read the limits of systemd services (private)
+description:
+  - Private to the collection. Use the role memlock.
+author: The Railyard contributors
+options:
+  services:
+    description: The services to look for.
+    type: list
+    elements: str
+    required: true
+  nofile:
+    description: The limit on open files that they should have.
+    type: int
+    required: true
+  drop_in:
+    description: The name of the role's file in each service's drop-in folder.
+    type: str
+    required: true
+"""
+
+import os
+import re
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._observe.commands import read, read_value, run
+
+_PROPERTIES = "--property=Id,LoadState,MainPID,LimitNOFILE,NeedDaemonReload"
+
+
+def _size(text: str) -> float:
+    return float(text) if text.isdigit() else float("inf")
+
+
+def _old_limits(pid: str, nofile: int) -> str | None:
+    limits = read(f"/proc/{pid}/limits")
+    locked = re.search(r"Max locked memory +(\S+)", limits)
+    files = re.search(r"Max open files +\S+ +(\S+)", limits)
+    if not locked or not files or (locked[1] == "unlimited" and _size(files[1]) >= nofile):
+        return None
+    return f"locked memory {locked[1]}, open files {files[1]}"
+
+
+def _units(module: AnsibleModule) -> list[dict[str, str]]:
+    shown = run(["systemctl", "show", _PROPERTIES, "--", *module.params["services"]], timeout_s=60)
+    if not shown.ok:
+        module.fail_json(msg=f"systemctl cannot show the services: {shown.text}")
+    units = (dict(re.findall(r"^(\w+)=(.*)$", text, re.MULTILINE)) for text in shown.text.split("\n\n"))
+    return [unit for unit in units if unit.get("LoadState") == "loaded"]
+
+
+def main() -> None:
+    module = AnsibleModule(
+        {
+            "services": {"type": "list", "elements": "str", "required": True},
+            "nofile": {"type": "int", "required": True},
+            "drop_in": {"type": "str", "required": True},
+        },
+        supports_check_mode=True,
+    )
+    nofile, most = module.params["nofile"], int(read_value("/proc/sys/fs/nr_open"))
+    if not 1024 <= nofile <= most:
+        module.fail_json(
+            msg=f"memlock_nofile is {nofile}, and must be from 1024 to this kernel's fs.nr_open, {most}. "
+            "A value that the kernel refuses can stop every login."
+        )
+    systemd = os.path.isdir("/run/systemd/system")
+    units = _units(module) if systemd and module.params["services"] else []
+    folders = {unit["Id"]: f"/etc/systemd/system/{unit['Id']}.d" for unit in units}
+    module.exit_json(
+        changed=False,
+        systemd=systemd,
+        needs_reload=any(unit["NeedDaemonReload"] == "yes" for unit in units),
+        installed=[
+            {
+                "unit": unit["Id"],
+                "folder": folders[unit["Id"]],
+                # A higher limit that someone else gave the service is not lowered.
+                "set_nofile": _size(unit["LimitNOFILE"]) <= nofile
+                or "LimitNOFILE" in read(f"{folders[unit['Id']]}/{module.params['drop_in']}"),
+            }
+            for unit in units
+        ],
+        stale={unit["Id"]: old for unit in units if (old := _old_limits(unit["MainPID"], nofile))},
+    )
+
+
+if __name__ == "__main__":
+    main()

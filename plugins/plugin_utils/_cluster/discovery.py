@@ -1,0 +1,114 @@
+"""Guess a fabric's rails when `fabric_networks` does not give them."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...module_utils._model.snapshot import Address, Port, Snapshot
+from .addresses import ip, network, subnet, working_addresses
+from .settings import Rail
+
+
+@dataclass(frozen=True)
+class Discovery:
+    rails: tuple[Rail, ...]
+    doubt: str | None
+    """Why this is only a guess, which provisioning must not act on."""
+
+    def as_variable(self) -> list[Any]:
+        return [
+            rail.cidrs[0]
+            if len(rail.cidrs) == 1 and not rail.devices
+            else {"name": rail.name, "cidrs": list(rail.cidrs), "devices": list(rail.devices)}
+            for rail in self.rails
+        ]
+
+
+@dataclass
+class _Candidate:
+    nodes: set[str] = field(default_factory=set)
+    cidrs: set[str] = field(default_factory=set)
+    device: str | None = None
+    infiniband: bool = False
+    rate_gbps: float = 0
+    management: bool = False
+
+
+@dataclass(frozen=True)
+class _Sighting:
+    node: str
+    port: Port | None
+    address: Address | None
+
+
+def _sightings(node: str, snapshot: Snapshot, rdma: bool) -> list[_Sighting]:
+    """One for each active port, or without RDMA for each interface, with its first address."""
+    addresses = working_addresses(snapshot.job.network)
+    if not rdma:
+        return [_Sighting(node, None, item) for item in {item.interface: item for item in addresses[::-1]}.values()]
+    found = []
+    for port in snapshot.job.rdma.ports:
+        address = next((item for item in addresses if item.interface in port.interfaces), None)
+        waits_for_manager = port.link_layer == "InfiniBand" and port.physical_state == "LinkUp"
+        if address or waits_for_manager:
+            found.append(_Sighting(node, port, address))
+    return found
+
+
+def _candidates(sightings: list[_Sighting], nodes: int, management: Mapping[str, Address | None]) -> list[_Candidate]:
+    """A subnet that nodes share is a rail. Where subnets do not tell rails apart, the devices' names do."""
+    per_node = Counter((item.node, subnet(item.address)) for item in sightings if item.address)
+    shared = Counter(cidr for _node, cidr in per_node)
+    crowded = {cidr for (_node, cidr), count in per_node.items() if count > 1}
+    candidates: dict[str, _Candidate] = defaultdict(_Candidate)
+    for item in sightings:
+        cidr = subnet(item.address) if item.address else None
+        if cidr and shared[cidr] >= min(nodes, 2) and not (item.port and cidr in crowded):
+            candidate = candidates[cidr]
+        elif item.port:
+            candidate = candidates[str(item.port)]
+            candidate.device = str(item.port)
+        else:
+            continue
+        candidate.nodes.add(item.node)
+        candidate.cidrs.update([cidr] if cidr else [])
+        candidate.management |= item.address is not None and item.address == management[item.node]
+        if item.port:
+            candidate.infiniband |= item.port.link_layer == "InfiniBand"
+            candidate.rate_gbps = max(candidate.rate_gbps, item.port.rate_gbps or 0)
+    return list(candidates.values())
+
+
+def _order(candidate: _Candidate) -> tuple[Any, ...]:
+    starts = sorted((network(cidr).version, int(network(cidr).network_address)) for cidr in candidate.cidrs)
+    return starts[:1], len(candidate.device or ""), candidate.device or ""
+
+
+def discover(snapshots: Mapping[str, Snapshot], management: Mapping[str, Address | None], rdma: bool) -> Discovery:
+    sightings = [item for node, snapshot in snapshots.items() for item in _sightings(node, snapshot, rdma)]
+    owners = Counter(ip(item.address.ip) for item in sightings if item.address)
+    # An address that every node has, such as a BMC's USB link, leads nowhere.
+    sightings = [item for item in sightings if not item.address or not 1 < owners[ip(item.address.ip)] == len(snapshots)]
+    candidates = _candidates(sightings, len(snapshots), management)
+    candidates = [item for item in candidates if not item.management] or candidates
+    if not candidates:
+        return Discovery((), f"no {'RDMA port with a link' if rdma else 'subnet that the nodes share'} was found")
+
+    best = max((item.infiniband, item.rate_gbps) for item in candidates)
+    chosen = sorted((item for item in candidates if (item.infiniband, item.rate_gbps) == best), key=_order)
+    common = [item for item in chosen if 2 * len(item.nodes) >= len(snapshots)] or chosen
+    doubt = None
+    if len(chosen) < len(candidates):
+        doubt = "there are RDMA ports of several kinds or speeds, and only the fastest were taken"
+    elif any(len(item.nodes) < len(snapshots) for item in chosen):
+        doubt = "the nodes do not all have the same networks"
+    elif not rdma and len(chosen) > 1:
+        doubt = "the nodes share several networks, and any of them may be for storage"
+    rails = (
+        Rail(f"rail{index}", tuple(sorted(item.cidrs)), (item.device,) if item.device else ())
+        for index, item in enumerate(common)
+    )
+    return Discovery(tuple(rails), doubt)

@@ -1,0 +1,17 @@
+"""The address that Gloo will advertise."""
+
+from __future__ import annotations
+
+from ...module_utils._model.snapshot import Address, JobView
+
+
+def named_interfaces(job: JobView) -> dict[str, Address | None]:
+    """Each name in GLOO_SOCKET_IFNAME with its first address. Gloo knows no prefixes, `=` or `^`."""
+    value = job.environment.get("GLOO_SOCKET_IFNAME", "")
+    names = value.removesuffix(",").split(",") if len(value) > 1 else []
+    return {name: next((item for item in job.network.addresses if item.label == name), None) for name in names}
+
+
+def address_by_hostname(job: JobView) -> str:
+    """What Gloo falls back on when no interface is named."""
+    return job.names.bindable[0] if job.names.bindable else "127.0.0.1"

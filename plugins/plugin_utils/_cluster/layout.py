@@ -1,0 +1,154 @@
+"""Observations arranged as fabrics, rails and each node's place on them."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+from ...module_utils._model.snapshot import Address, HostView, Interface, JobView, Port, Snapshot
+from .addresses import management_address, why_private, within
+from .discovery import Discovery, discover
+from .nccl import Nccl
+from .observations import Observations, Record
+from .settings import Rail, Settings
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """What a node has on a rail. Any part may be missing."""
+
+    rail: Rail
+    interface: Interface | None
+    address: Address | None
+    port: Port | None
+    rivals: tuple[str, ...] = ()
+    """Other interfaces that fit the rail's description just as well."""
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    name: str
+    record: Record
+    job: JobView
+    host: HostView
+    management: Address | None
+    rails: dict[str, Attachment]
+
+    @property
+    def settings(self) -> Settings:
+        return self.record.settings
+
+    @cached_property
+    def nccl(self) -> Nccl:
+        return Nccl.of(self.job)
+
+    def wants(self, check: str) -> bool:
+        return check not in self.settings.skip_checks
+
+
+@dataclass(frozen=True, eq=False)
+class Fabric:
+    name: str
+    transport: str
+    rails: tuple[Rail, ...]
+    nodes: dict[str, Node]
+    """Those that are still in the run."""
+    alone: bool
+    """The inventory has no second node for this fabric."""
+    discovery: Discovery | None
+
+    @property
+    def rdma(self) -> bool:
+        return self.transport != "tcp"
+
+    @cached_property
+    def owners(self) -> dict[str, list[str]]:
+        """The nodes that have each address."""
+        owners = defaultdict(list)
+        for node in self.nodes.values():
+            for address in {item.ip for item in node.job.network.addresses}:
+                owners[address].append(node.name)
+        return dict(owners)
+
+    @cached_property
+    def unclear(self) -> str | None:
+        """Why the rails are not known well enough to test or configure all of them."""
+        if not self.rails and self.discovery:
+            return f"{self.discovery.doubt}; set fabric_networks"
+        for node in self.nodes.values():
+            for place in node.rails.values():
+                if place.interface and place.rivals:
+                    return (
+                        f"on {node.name}, {place.rail.name} fits {place.interface.name} and {', '.join(place.rivals)}; "
+                        "give fabric_networks an entry for each, as {name, cidrs, devices}"
+                    )
+        return None
+
+
+def _attach(rail: Rail, job: JobView) -> Attachment:
+    ports = list(job.rdma.ports)
+    addresses = [item for item in job.network.addresses if not job.network.interfaces[item.interface].loopback]
+    names = [name for name in rail.devices if name in job.network.interfaces]
+    if rail.devices:
+        ports = [port for port in ports if {port.device, str(port), *port.interfaces} & set(rail.devices)]
+        ports.sort(key=lambda port: port.state != "ACTIVE")
+        names = names or [name for port in ports for name in port.interfaces if name in job.network.interfaces]
+        addresses = [item for item in addresses if item.interface in names]
+    addresses = [item for item in addresses if (within(item.ip, rail.cidrs) if rail.cidrs else not why_private(item))]
+    names = list(dict.fromkeys(item.interface for item in addresses)) or names[:1]
+    if not names:
+        return Attachment(rail, None, None, ports[0] if rail.devices and ports else None)
+    port = next((port for port in ports if names[0] in port.interfaces), None)
+    return Attachment(rail, job.network.interfaces[names[0]], next(iter(addresses), None), port, tuple(names[1:]))
+
+
+def _kind(port: Port) -> str:
+    if port.driver == "rxe":
+        return "soft_roce"
+    return "infiniband" if port.link_layer == "InfiniBand" else "roce"
+
+
+def _transport(nodes: list[Node]) -> str:
+    """The rails' own ports decide. Failing those, any adapter at all rules out tcp."""
+    on_rails = [_kind(place.port) for node in nodes for place in node.rails.values() if place.port]
+    anywhere = [_kind(port) for node in nodes for port in node.job.rdma.ports]
+    on_bus = ["infiniband" if item.infiniband else "roce" for node in nodes for item in node.job.rdma.adapters]
+    return Counter(on_rails or anywhere or on_bus or ["tcp"]).most_common(1)[0][0]
+
+
+def _fabric(name: str, records: list[Record], alone: bool) -> Fabric:
+    snapshots: dict[str, Snapshot] = {record.name: record.snapshot for record in records if record.snapshot}
+    management = {
+        record.name: management_address(record.snapshot, record.settings.connection_address)
+        for record in records
+        if record.snapshot
+    }
+    transport, rails, discovery = records[0].settings.transport, records[0].settings.rails, None
+    if not rails:
+        has_ports = any(snapshot.job.rdma.ports for snapshot in snapshots.values())
+        has_adapters = transport == "auto" and any(snapshot.job.rdma.adapters for snapshot in snapshots.values())
+        rdma = transport in ("infiniband", "roce") or (transport != "tcp" and has_ports) or has_adapters
+        discovery = discover(snapshots, management, rdma)
+        rails = discovery.rails
+    nodes = []
+    for record in records:
+        if record.snapshot and not record.problem:
+            job = record.snapshot.job
+            places = {rail.name: _attach(rail, job) for rail in record.settings.rails or rails}
+            nodes.append(Node(record.name, record, job, record.snapshot.host, management[record.name], places))
+    return Fabric(
+        name=name,
+        transport=_transport(nodes) if transport == "auto" else transport,
+        rails=rails,
+        nodes={node.name: node for node in nodes},
+        alone=alone,
+        discovery=discovery,
+    )
+
+
+def lay_out(observations: Observations) -> list[Fabric]:
+    members = defaultdict(list)
+    for record in observations.records.values():
+        members[record.settings.fabric].append(record)
+    return [_fabric(name, records, len(records) == 1 and not observations.left_out) for name, records in members.items()]

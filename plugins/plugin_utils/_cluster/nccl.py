@@ -1,0 +1,137 @@
+"""What NCCL will choose, by the rules of its own source."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from dataclasses import dataclass
+
+from ...module_utils._model.snapshot import Address, Gid, JobView, Line, Port
+from .addresses import ip, network, within
+
+_MAX_INTERFACES = 16
+_MAX_PORTS = 32
+_NEWEST = (99, 0, 0)
+_PICKS_GID = (2, 21, 5)
+_IGNORES_GID_ON_INFINIBAND = (2, 22, 3)
+_SKIPS_DOWN_INTERFACES = (2, 28, 3)
+
+
+@dataclass(frozen=True)
+class Setting:
+    value: str
+    line: Line | None
+    """Where it stands in an nccl.conf; None if it comes from the environment."""
+
+
+def release(version: str | None) -> tuple[int, ...]:
+    """An unknown release is taken to be a current one."""
+    return tuple(map(int, re.findall(r"\d+", version)[:3])) if version else _NEWEST
+
+
+def parse_integer(text: str) -> int:
+    """strtoll with base 0: text that is not a number is 0."""
+    sign, hexadecimal, octal, decimal = re.findall(r"^\s*([+-]?)(?:0[xX]([\da-fA-F]+)|0([0-7]*)|(\d*))", text)[0]
+    value = int(hexadecimal, 16) if hexadecimal else int(octal, 8) if octal else int(decimal or 0)
+    return -value if sign == "-" else value
+
+
+def selects(selector: str, name: str, port: int | None = None) -> bool:
+    """The list syntax `[^][=]name[:port],...` of NCCL_SOCKET_IFNAME and NCCL_IB_HCA."""
+    exclude = selector.startswith("^")
+    exact = selector.removeprefix("^").startswith("=")
+    items = [item.split(":") for item in selector.removeprefix("^").removeprefix("=").split(",")]
+    matches = [
+        (name == wanted if exact else name.startswith(wanted))
+        and (port is None or not rest or parse_integer(rest[0]) in (port, -1))
+        for wanted, *rest in items
+        if wanted
+    ]
+    return (any(matches) or not matches) != exclude
+
+
+def _gid_is_ipv4(gid: Gid) -> bool:
+    return gid_address(gid).version == 4
+
+
+def gid_address(gid: Gid) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    value = ipaddress.IPv6Address(gid.value)
+    return value.ipv4_mapped or value
+
+
+def _gid_is_valid(gid: Gid) -> bool:
+    return gid.value != "::" and ipaddress.IPv6Address(gid.value) not in network("fe80::/64")
+
+
+@dataclass(frozen=True)
+class Nccl:
+    settings: dict[str, Setting]
+    release: tuple[int, ...] = _NEWEST
+
+    @classmethod
+    def of(cls, job: JobView) -> Nccl:
+        """The environment wins over the files, and in the files the first assignment wins."""
+        settings = {name: Setting(value, None) for name, value in job.environment.items()}
+        for line in job.nccl_conf:
+            name, _equals, value = line.text.partition("=")
+            settings.setdefault(name, Setting(value, line))
+        return cls(settings, release(job.software.torch.nccl_version if job.software.torch else None))
+
+    @property
+    def picks_gid(self) -> bool:
+        return self.release >= _PICKS_GID
+
+    def text(self, name: str) -> str:
+        return self.settings[name].value if name in self.settings else ""
+
+    def integer(self, name: str, default: int) -> int:
+        return parse_integer(self.text(name)) if self.text(name) else default
+
+    def socket_addresses(self, job: JobView) -> list[Address]:
+        """The first is used for bootstrap and for setting up queue pairs; the socket transport uses all."""
+        family = {"AF_INET": 4, "AF_INET6": 6}.get(self.text("NCCL_SOCKET_FAMILY"))
+        recent = self.release >= _SKIPS_DOWN_INTERFACES
+        candidates: dict[str, Address] = {}
+        for address in job.network.addresses:
+            usable = job.network.interfaces[address.interface].running or not recent
+            if usable and address.ip != "::1" and family in (None, ip(address.ip).version):
+                candidates.setdefault(address.label, address)
+        selectors = ["ib", "^docker,lo,virbr" if recent else "^docker,lo", "docker", "lo", "virbr"]
+        if len(self.text("NCCL_SOCKET_IFNAME")) > 1:
+            selectors = [self.text("NCCL_SOCKET_IFNAME")]
+        found = ([item for item in candidates.values() if selects(selector, item.label)] for selector in selectors)
+        return next(filter(None, found), [])[:_MAX_INTERFACES]
+
+    def ports(self, job: JobView) -> list[Port]:
+        return [
+            port
+            for port in job.rdma.ports
+            if port.state == "ACTIVE"
+            and port.link_layer in ("InfiniBand", "Ethernet")
+            and selects(self.text("NCCL_IB_HCA"), port.device, port.number)
+        ][:_MAX_PORTS]
+
+    def gid_index(self, port: Port) -> int:
+        pinned = self.integer("NCCL_IB_GID_INDEX", -1)
+        if port.link_layer == "InfiniBand":
+            return 0 if self.release >= _IGNORES_GID_ON_INFINIBAND else max(pinned, 0)
+        if pinned >= 0 or not self.picks_gid:
+            return max(pinned, 0)
+        ipv4 = self.text("NCCL_IB_ADDR_FAMILY") != "AF_INET6"
+        version = self.integer("NCCL_IB_ROCE_VERSION_NUM", 2)
+        current = next((gid for gid in port.gids if gid.index == 0), Gid(0, "::", None, None))
+        for gid in port.gids:
+            if gid.index and _gid_is_ipv4(gid) == ipv4 and self._in_range(gid):
+                current_will_do = _gid_is_valid(current) and current.roce_version == version
+                better = _gid_is_valid(gid) and gid.roce_version == version and not current_will_do
+                if better or _gid_is_ipv4(current) != ipv4:
+                    current = gid
+        return current.index
+
+    def _in_range(self, gid: Gid) -> bool:
+        cidr = self.text("NCCL_IB_ADDR_RANGE")
+        try:
+            applies = "/" in cidr and network(cidr).version == gid_address(gid).version
+        except ValueError:
+            return True
+        return not applies or within(str(gid_address(gid)), [cidr])

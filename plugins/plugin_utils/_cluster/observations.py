@@ -1,0 +1,53 @@
+"""Everything that a run has learnt. Planning, diagnosis and the report depend on nothing else."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ...module_utils._model.snapshot import Firewall, Snapshot
+from ...module_utils._model.traffic import GroupOrder, Listening, PathOrder, PathResults, RankResult
+from .settings import Settings
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Why a node dropped out: its `connection`, its `python`, the job's `context`, or the `agent` that probes."""
+
+    kind: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Record:
+    """One node's part. A result is None until it has been collected."""
+
+    name: str
+    settings: Settings
+    agent: str = ""
+    observe_s: float = 0
+    problem: Problem | None = None
+    snapshot: Snapshot | None = None
+    listening: Listening | None = None
+    paths: tuple[PathOrder, ...] | None = None
+    path_results: PathResults | None = None
+    firewall: Firewall | None = None
+    groups: tuple[GroupOrder, ...] = ()
+    ranks: tuple[RankResult, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """How Ansible was called, so that a fix can be printed as a command that works from the same place."""
+
+    command: tuple[str, ...] = ("ansible-playbook",)
+    site: str = "site.yml"
+    validate: str = "playbooks/validate.yml"
+    forks: int = 5
+
+
+@dataclass(frozen=True)
+class Observations:
+    records: dict[str, Record]
+    left_out: tuple[str, ...] = ()
+    """Nodes of the inventory that this run was not asked to see."""
+    invocation: Invocation = Invocation()

@@ -1,0 +1,247 @@
+"""The `fabric_*` variables of one host, checked and put in one form."""
+
+from __future__ import annotations
+
+import difflib
+import ipaddress
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+CHECKS = ("node", "names", "environment", "tcp", "rdma_cm", "verbs", "allreduce")
+PATH_CHECKS = ("tcp", "rdma_cm", "verbs")
+TRANSPORTS = ("auto", "infiniband", "roce", "soft_roce", "tcp")
+
+DEFAULTS: dict[str, Any] = {
+    "fabric_group": "fabric",
+    "fabric_networks": [],
+    "fabric_name": "fabric",
+    "fabric_transport": "auto",
+    "fabric_job_user": None,
+    "fabric_job_env": {},
+    "fabric_job_python": None,
+    "fabric_job_context": "login",
+    "fabric_load": "idle",
+    "fabric_depth": "quick",
+    "fabric_skip_checks": [],
+    "fabric_report_dir": "reports",
+    "fabric_pipelining": True,
+}
+
+_RAIL_KEYS = ("name", "cidrs", "devices", "mtu", "rate_gbps")
+
+
+class SettingsError(ValueError):
+    """Something that the user gave cannot be used; the message names it."""
+
+
+@dataclass(frozen=True)
+class Rail:
+    name: str
+    cidrs: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    """RDMA devices, ports or interfaces: mlx5_0, mlx5_0:1 or ib0."""
+    mtu: int | None = None
+    rate_gbps: float | None = None
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    path_s: float = 5
+    startup_s: float = 180
+    allreduce_s: float = 60
+    lease_s: float = 300
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The values of `fabric_job_env` are left out: they may be secret, and these settings are saved."""
+
+    rails: tuple[Rail, ...] = ()
+    fabric: str = "fabric"
+    transport: str = "auto"
+    job_user: str | None = None
+    job_env_names: tuple[str, ...] = ()
+    job_python: str | None = None
+    load: str = "idle"
+    depth: str = "quick"
+    skip_checks: tuple[str, ...] = ()
+    timeouts: Timeouts = Timeouts()
+    connection_address: str | None = None
+
+
+def _suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    close = difflib.get_close_matches(word, list(known), n=1, cutoff=cutoff)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+def _choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
+    word = str(value).strip().lower()
+    if word not in choices:
+        raise SettingsError(f"{name} cannot be {value!r}. Use one of: {', '.join(choices)}.{_suggestion(word, choices)}")
+    return word
+
+
+def _text(name: str, value: Any, pattern: str, expected: str) -> str:
+    if isinstance(value, bool) or not isinstance(value, (str, int)) or not re.fullmatch(pattern, str(value).strip()):
+        raise SettingsError(f"{name} must be {expected}, not {value!r}.")
+    return str(value).strip()
+
+
+def _items(name: str, value: Any) -> list[Any]:
+    """A list, or the words of a string, which is all that `-e name=value` and surveys can give."""
+    if isinstance(value, str):
+        return re.findall(r"[^\s,\[\]'\"]+", value)
+    if not isinstance(value, list):
+        raise SettingsError(f"{name} must be a list, not {value!r}.")
+    return value
+
+
+def _number(name: str, value: Any, low: float, high: float) -> float:
+    text = _text(name, str(value), r"\d+(\.\d+)?", "a number")
+    if not low <= float(text) <= high:
+        raise SettingsError(f"{name} must be between {low:g} and {high:g}, not {value!r}.")
+    return float(text)
+
+
+def _cidr(name: str, value: Any) -> str:
+    try:
+        network = ipaddress.ip_network(_text(name, value, r".+/.+", "a CIDR"), strict=False)
+    except ValueError:
+        raise SettingsError(f"{name} has {value!r}, which is not a CIDR such as 192.0.2.0/24.") from None
+    if network.is_loopback or network.is_link_local or not network.prefixlen:
+        raise SettingsError(f"{name} has {value!r}, which is loopback, link-local or everything, not a rail.")
+    return str(network)
+
+
+def _rail(index: int, entry: Any) -> Rail:
+    where = f"fabric_networks[{index}]"
+    if not isinstance(entry, Mapping):
+        return Rail(f"rail{index}", (_cidr(where, entry),))
+    for key in entry.keys() - set(_RAIL_KEYS):
+        raise SettingsError(
+            f"{where} has the key {key!r}. Its keys are: {', '.join(_RAIL_KEYS)}.{_suggestion(str(key), _RAIL_KEYS)}"
+        )
+    label = r"[A-Za-z0-9]([A-Za-z0-9-]{0,29}[A-Za-z0-9])?"
+    rail = Rail(
+        name=_text(f"{where}.name", entry.get("name", f"rail{index}"), label, "letters, digits and hyphens").lower(),
+        cidrs=tuple(_cidr(f"{where}.cidrs", cidr) for cidr in _items(f"{where}.cidrs", entry.get("cidrs") or [])),
+        devices=tuple(
+            _text(f"{where}.devices", device, r"[\w.-]+(:\d+)?", "names such as mlx5_0, mlx5_0:1 or ib0")
+            for device in _items(f"{where}.devices", entry.get("devices") or [])
+        ),
+        mtu=int(_number(f"{where}.mtu", entry["mtu"], 576, 65535)) if entry.get("mtu") else None,
+        rate_gbps=_number(f"{where}.rate_gbps", entry["rate_gbps"], 0.1, 100_000) if entry.get("rate_gbps") else None,
+    )
+    if not rail.cidrs and not rail.devices:
+        raise SettingsError(f"{where} needs cidrs, devices or both.")
+    return rail
+
+
+def share_subnet(one: Rail, other: Rail) -> bool:
+    return any(ipaddress.ip_network(a).overlaps(ipaddress.ip_network(b)) for a in one.cidrs for b in other.cidrs)
+
+
+def _rails(value: Any) -> tuple[Rail, ...]:
+    entries = [value] if isinstance(value, Mapping) else _items("fabric_networks", value)
+    rails = tuple(_rail(index, entry) for index, entry in enumerate(entries))
+    for index, rail in enumerate(rails):
+        for other in rails[:index]:
+            if rail.name == other.name:
+                raise SettingsError(f"fabric_networks has two rails named {rail.name}.")
+            if share_subnet(rail, other) and not (rail.devices and other.devices):
+                raise SettingsError(
+                    f"In fabric_networks, {other.name} and {rail.name} overlap. Give each its devices to tell them apart."
+                )
+    return rails
+
+
+def parse_variables(name: str, value: Any) -> dict[str, str]:
+    """Environment variables from YAML. Booleans become 1 and 0, because NCCL reads `true` as 0."""
+    if not isinstance(value, Mapping):
+        raise SettingsError(f"{name} must be a mapping of variable names to values.")
+    variables = {}
+    for key, item in value.items():
+        variable = _text(f"A name in {name}", key, r"[A-Za-z_][A-Za-z0-9_]*", "letters, digits and underscores")
+        if not isinstance(item, (str, int, float)) or "\0" in str(item):
+            raise SettingsError(f"{name}.{variable} must be text, a number or a boolean.")
+        variables[variable] = str(int(item) if isinstance(item, bool) else item)
+    return variables
+
+
+def parse_addresses(name: str, values: list[str]) -> list[str]:
+    addresses = []
+    for value in values:
+        try:
+            address = ipaddress.ip_address(value.strip())
+        except ValueError:
+            raise SettingsError(f"{name} has {value!r}, which is not an IP address.") from None
+        if address.is_loopback or address.is_link_local or address.is_unspecified or address.is_multicast:
+            raise SettingsError(f"{name} has {value}, which cannot be another node's address on a rail.")
+        addresses.append(str(address))
+    return list(dict.fromkeys(addresses))
+
+
+def parse_timeouts(values: Mapping[str, Any]) -> Timeouts:
+    fields = {
+        "path_timeout": "path_s",
+        "startup_timeout": "startup_s",
+        "allreduce_timeout": "allreduce_s",
+        "lease": "lease_s",
+    }
+    given = {name: value for name, value in values.items() if name in fields and value is not None}
+    return Timeouts(**{fields[name]: _number(name, value, 1, 86_400) for name, value in given.items()})
+
+
+def parse_settings(variables: Mapping[str, Any], timeouts: Timeouts = Timeouts()) -> Settings:  # noqa: B008
+    value = DEFAULTS | {name: given for name, given in variables.items() if given not in (None, "")}
+
+    def optional(name: str, pattern: str, expected: str) -> str | None:
+        return None if value[name] is None else _text(name, value[name], pattern, expected)
+
+    if _choice("fabric_job_context", value["fabric_job_context"], ("login", "container", "srun")) != "login":
+        raise SettingsError("This release can test a job only in a login. Set fabric_job_context to login.")
+    _text("fabric_report_dir", value["fabric_report_dir"], r".+", "a path")
+    return Settings(
+        rails=_rails(value["fabric_networks"]),
+        fabric=_text("fabric_name", value["fabric_name"], r"[\w.-]+", "one word"),
+        transport=_choice("fabric_transport", value["fabric_transport"], TRANSPORTS),
+        job_user=optional("fabric_job_user", r"\w[\w.@$\\-]*", "a user's name"),
+        job_env_names=tuple(parse_variables("fabric_job_env", value["fabric_job_env"])),
+        job_python=optional("fabric_job_python", r".+", "the path of a Python"),
+        load=_choice("fabric_load", value["fabric_load"], ("none", "idle", "all")),
+        depth=_choice("fabric_depth", value["fabric_depth"], ("quick", "full")),
+        skip_checks=tuple(
+            _choice("An item of fabric_skip_checks", check, (*CHECKS, "bandwidth"))
+            for check in _items("fabric_skip_checks", value["fabric_skip_checks"])
+        ),
+        timeouts=timeouts,
+        connection_address=str(value["ansible_host"]) if "ansible_host" in value else None,
+    )
+
+
+def check_spelling(names: Iterable[str], role_variables: Iterable[str]) -> None:
+    """Refuse a near miss of a variable that is itself unset. Other `fabric_*` names may be the site's own."""
+    given = {name for name in names if name.startswith("fabric_")}
+    known = {*DEFAULTS, *role_variables}
+    for name in sorted(given - known):
+        if suggestion := _suggestion(name, known - given, cutoff=0.88):
+            raise SettingsError(f"{name} is not a Railyard variable.{suggestion}")
+
+
+def check_agreement(settings: Mapping[str, Settings]) -> None:
+    """The hosts of one fabric must describe the same fabric."""
+    first: dict[str, str] = {}
+    for host, own in settings.items():
+        other = first.setdefault(own.fabric, host)
+        if own.transport != settings[other].transport:
+            difference = f"fabric_transport ({settings[other].transport} and {own.transport})"
+        elif [rail.name for rail in own.rails] != [rail.name for rail in settings[other].rails]:
+            difference = "the rails in fabric_networks"
+        else:
+            continue
+        raise SettingsError(
+            f"{other} and {host} are in one fabric but differ in {difference}. "
+            "Make them agree, or give each fabric its own fabric_name."
+        )

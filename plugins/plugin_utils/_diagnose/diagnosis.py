@@ -1,0 +1,42 @@
+"""Apply every rule to what is known so far."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from .._cluster.layout import Fabric, lay_out
+from .._cluster.observations import Observations
+from . import allreduce, contact, environment, links, memlock, names, paths, rdma_stack
+from .catalogue import CATALOGUE
+from .finding import Finding
+
+
+def _examine(fabric: Fabric, lost: set[str]) -> list[Finding]:
+    """From the lowest layer up, so that a rule can pass over what an earlier one explains."""
+    findings = [*links.rules(fabric), *rdma_stack.rules(fabric), *memlock.rules(fabric), *names.rules(fabric)]
+    findings += [*names.peer_rules(fabric, findings), *environment.rules(fabric, findings)]
+
+    def wanted(finding: Finding) -> bool:
+        return any(fabric.nodes[host].wants(CATALOGUE[finding.code].check) for host in finding.hosts)
+
+    return [*filter(wanted, findings), *paths.rules(fabric, lost), *allreduce.rules(fabric)]
+
+
+class Diagnosis:
+    def __init__(self, observations: Observations) -> None:
+        self.observations = observations
+        self.fabrics = lay_out(observations)
+        self.lost = {name for name, record in observations.records.items() if record.problem}
+        self.findings = list(contact.rules(observations))
+        for fabric in self.fabrics:
+            self.findings += _examine(fabric, self.lost)
+        self._blocking: dict[tuple[str, str], list[Finding]] = defaultdict(list)
+        for finding in self.findings:
+            for host in finding.hosts:
+                for check in finding.blocked_checks:
+                    self._blocking[host, check].append(finding)
+
+    def blocker(self, host: str, check: str, rail: str | None = None) -> str | None:
+        """The code of a finding that dooms this check on this node, on the rail or on any."""
+        findings = self._blocking.get((host, check), ())
+        return next((item.code for item in findings if rail is None or item.rail in (None, rail)), None)

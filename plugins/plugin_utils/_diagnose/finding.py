@@ -1,0 +1,105 @@
+"""A finding, and the steps that fix it."""
+
+from __future__ import annotations
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from .catalogue import CATALOGUE
+
+T = TypeVar("T")
+
+_MAX_EVIDENCE = 16
+
+
+@dataclass(frozen=True)
+class Step:
+    text: str
+    command: str | None = None
+    run_on: str | None = None
+    disruptive: bool = False
+
+
+@dataclass(frozen=True)
+class Provision:
+    """A run of site.yml. It becomes a command once all the blamed hosts are known."""
+
+    text: str
+    tag: str
+    whole_cluster: bool = False
+    variable: str | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    hosts: tuple[str, ...]
+    summary: str
+    fix: tuple[Step | Provision, ...]
+    evidence: tuple[str, ...] = ()
+    severity: str = "error"
+    rail: str | None = None
+    affected: tuple[str, ...] = ()
+    candidates: tuple[str, ...] = ()
+    scope: str | None = None
+    fails: tuple[str, ...] | None = None
+    blocks: tuple[str, ...] | None = None
+    """Scope, the checks that it fails and those that it blocks are the catalogue's unless given."""
+
+    @property
+    def is_error(self) -> bool:
+        return self.severity == "error"
+
+    @property
+    def failed_checks(self) -> tuple[str, ...]:
+        return self.fails or (CATALOGUE[self.code].check,)
+
+    @property
+    def blocked_checks(self) -> tuple[str, ...]:
+        if not self.is_error:
+            return ()
+        return CATALOGUE[self.code].blocks if self.blocks is None else self.blocks
+
+
+def on_node(node: str, text: str, *argv: object, disruptive: bool = False) -> Step:
+    """A command to run as root. Its words are quoted, since they may come from the node."""
+    return Step(text, shlex.join(map(str, argv)), node, disruptive)
+
+
+def unique(items: Iterable[T]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys(items))
+
+
+def listing(names: Sequence[str], most: int = 6) -> str:
+    if len(names) > most:
+        return f"{', '.join(names[: most - 1])} and {len(names) - most + 1} more"
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def _merge(parts: list[Finding]) -> Finding:
+    hosts = unique(host for part in parts for host in part.hosts)
+    lines = unique(line for part in parts for line in (part.summary, *part.evidence))[1:]
+    if len(lines) > _MAX_EVIDENCE:
+        lines = (*lines[:_MAX_EVIDENCE], f"({len(lines) - _MAX_EVIDENCE} more lines like these.)")
+    steps = unique(step for part in parts for step in part.fix)
+    return replace(
+        parts[0],
+        hosts=hosts,
+        evidence=lines,
+        rail=", ".join(unique(part.rail for part in parts if part.rail)) or None,
+        affected=unique(host for part in parts for host in part.affected if host not in hosts),
+        candidates=unique(code for part in parts for code in part.candidates),
+        fix=tuple(sorted(steps, key=lambda step: isinstance(step, Provision))),
+        fails=unique(check for part in parts for check in part.failed_checks),
+    )
+
+
+def merge(findings: Iterable[Finding]) -> list[Finding]:
+    """The same fault on many nodes or rails is one finding. Errors come first."""
+    groups = defaultdict(list)
+    for finding in findings:
+        groups[finding.code, finding.severity].append(finding)
+    return sorted(map(_merge, groups.values()), key=lambda finding: not finding.is_error)

@@ -1,0 +1,85 @@
+"""Host names: each node's own, and its peers' as it resolves them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+from .._cluster import gloo
+from .._cluster.addresses import ip
+from .._cluster.layout import Fabric, Node
+from .finding import Finding, Provision, listing
+
+_HOSTS = (Provision("Give the nodes' names their real addresses.", "hosts", whole_cluster=True),)
+_RENAME = Provision(
+    "Name each node as the inventory does.", "hosts", whole_cluster=True, variable="fabric_hosts_set_hostname=true"
+)
+
+
+def short_name(hostname: str) -> str:
+    return hostname.partition(".")[0].lower()
+
+
+def _own_name(fabric: Fabric, node: Node) -> Finding | None:
+    names = node.job.names
+    if not ip(gloo.address_by_hostname(node.job)).is_loopback:
+        return None
+    shielded = bool(gloo.named_interfaces(node.job))
+    if shielded:
+        effect = "GLOO_SOCKET_IFNAME shields Gloo, but torchrun still goes by the name."
+    else:
+        effect = "Gloo tells its peers to dial loopback, so a job works on one node and fails on two."
+    if names.bindable:
+        code, result = "hostname-loopback", f"resolves to {names.bindable[0]}"
+    elif names.lookup.addresses:
+        code, result = "hostname-not-local", f"resolves to {listing(names.lookup.addresses)}, which it does not have"
+    else:
+        code, result = "hostname-not-local", f"does not resolve ({names.lookup.error})"
+    return Finding(
+        code,
+        (node.name,),
+        f"On {node.name}, the host name {names.hostname} {result}.",
+        (_RENAME,) if short_name(names.hostname) == "localhost" else _HOSTS,
+        (*(f"{line} says: {line.text}" for line in names.hosts_lines), effect),
+        severity="warning" if shielded or fabric.alone else "error",
+    )
+
+
+def rules(fabric: Fabric) -> Iterator[Finding]:
+    bearers = defaultdict(list)
+    for node in fabric.nodes.values():
+        bearers[short_name(node.job.names.hostname)].append(node.name)
+    for name, hosts in bearers.items():
+        if len(hosts) > 1:
+            # Renaming rewrites the nodes' own entries too, so those are not findings of their own.
+            broken = any((own := _own_name(fabric, fabric.nodes[host])) and own.is_error for host in hosts)
+            summary = f"{listing(hosts)} have the same host name, {name}."
+            yield Finding("hostname-duplicate", tuple(hosts), summary, (_RENAME,), blocks=("allreduce",) if broken else ())
+        elif finding := _own_name(fabric, fabric.nodes[hosts[0]]):
+            yield finding
+
+
+def names_of(node: Node) -> list[str]:
+    """What peers may be given to dial: Gloo and launchers use the host name, and torchrun the FQDN."""
+    names = node.job.names
+    return list(dict.fromkeys([names.hostname, names.fqdn]))
+
+
+def peer_rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
+    """A node whose own name is at fault is passed over: one fix mends both."""
+    explained = {host for finding in earlier if finding.code.startswith("hostname-") for host in finding.hosts}
+    explained |= {host for finding in earlier if finding.code.startswith(("address-", "port-")) for host in finding.hosts}
+    bearers = {name: node for node in fabric.nodes.values() if node.name not in explained for name in names_of(node)}
+    for node in fabric.nodes.values():
+        lookups = node.record.path_results.lookups if node.record.path_results else {}
+        for name, lookup in lookups.items():
+            if not (peer := bearers.get(name)):
+                continue
+            finding = partial(Finding, hosts=(node.name,), fix=_HOSTS, affected=(peer.name,))
+            right = [item for item in lookup.addresses if fabric.owners.get(item) == [peer.name]]
+            if not lookup.addresses:
+                yield finding("peer-name-unresolved", summary=f"On {node.name}, {name} does not resolve: {lookup.error}.")
+            elif lookup.addresses[0] not in right:
+                summary = f"On {node.name}, {name} resolves to {lookup.addresses[0]}, which does not lead to {peer.name}."
+                yield finding("peer-name-mismatch", summary=summary)

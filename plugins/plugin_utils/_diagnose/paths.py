@@ -1,0 +1,165 @@
+"""Failed paths, traced to the lowest layer that fails and to the node that the failures have in common."""
+
+from __future__ import annotations
+
+import errno
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ...module_utils._model.traffic import PathOrder, PathTrouble
+from .._cluster.layout import Fabric, Node
+from . import path_causes, routes
+from .blame import Pair, blame
+from .finding import Finding, Step, listing, unique
+
+_RETRIES_EXCEEDED = 12
+_LOWEST_LAYER_FIRST = (
+    "neighbour-unresolved",
+    "tcp-blocked",
+    "path-mtu",
+    "rdma-unreachable",
+    "verbs-failed",
+    "rdma-cm-failed",
+)
+
+
+@dataclass(frozen=True)
+class _Path:
+    node: Node
+    order: PathOrder
+    trouble: PathTrouble
+
+    @property
+    def pair(self) -> Pair:
+        return frozenset((self.node.name, self.order.peer))
+
+
+@dataclass
+class _Case:
+    """The paths of one rail that one cause explains."""
+
+    paths: list[_Path] = field(default_factory=list)
+    causes: list[str] = field(default_factory=list)
+    fix: list[Step] = field(default_factory=list)
+
+
+def _symptom(trouble: PathTrouble) -> str:
+    tcp, rdma_cm, verbs = (trouble.failures.get(check) for check in ("tcp", "rdma_cm", "verbs"))
+    no_address = rdma_cm and (rdma_cm.event, rdma_cm.status) == ("ADDR_ERROR", -errno.ETIMEDOUT)
+    if trouble.neighbour_resolved is False or no_address:
+        return "neighbour-unresolved"
+    if tcp:
+        return "path-mtu" if tcp.step == "large" else "tcp-blocked"
+    if verbs and verbs.status in (None, _RETRIES_EXCEEDED) and verbs.step in ("small", "large"):
+        return "path-mtu" if verbs.step == "large" else "rdma-unreachable"
+    if verbs:
+        return "verbs-failed"
+    silent = rdma_cm and rdma_cm.step == "connect" and rdma_cm.event in (None, "UNREACHABLE")
+    return "rdma-unreachable" if silent else "rdma-cm-failed"
+
+
+def _evidence(hosts: Pair, paths: list[_Path]) -> Iterator[str]:
+    """What each layer saw, from the blamed node's side where it saw anything."""
+    own = [path for path in paths if path.node.name in hosts] or paths
+    seen: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for path in own:
+        for check, failure in path.trouble.failures.items():
+            if failure.step != "blocked":
+                seen[check, failure.message, path.node.name].append(path.order.peer)
+    for (check, message, source), peers in seen.items():
+        yield f"{check}: {message}, from {source} to {listing(peers)}."
+    if any(path.trouble.rdma_cm_works_with_source for path in own):
+        yield "rdma_cm passes when it is given a source address, which most applications do not do."
+    with_verbs = [path for path in own if path.order.verbs]
+    if with_verbs and not any("verbs" in path.trouble.failures for path in with_verbs):
+        yield "Plain verbs traffic passes, so ib_write_bw will not show this."
+
+
+def _finding(code: str, rail: str, hosts: Pair, case: _Case, summary: str, comparison: list[str]) -> Finding:
+    failed = Counter(
+        check for path in case.paths for check, failure in path.trouble.failures.items() if failure.step != "blocked"
+    )
+    ends = unique(name for path in case.paths for name in (path.node.name, path.order.peer))
+    return Finding(
+        code,
+        tuple(name for name in ends if name in hosts),
+        summary,
+        unique(case.fix),
+        (*unique(case.causes), *_evidence(hosts, case.paths), *comparison),
+        rail=rail,
+        affected=tuple(name for name in ends if name not in hosts),
+        scope="link" if len(hosts) > 1 else None,
+        fails=tuple(failed or case.paths[0].order.checks[:1]),
+        blocks=() if set(failed) == {"rdma_cm"} else None,
+    )
+
+
+def _route_findings(fabric: Fabric, rail: str, paths: list[_Path]) -> tuple[list[Finding], set[Pair]]:
+    """The findings, and the pairs that they explain: a bad route breaks the peer's traffic too, by its replies."""
+    cases: dict[tuple[str, str], _Case] = defaultdict(_Case)
+    summaries: dict[tuple[str, str], str] = {}
+    for path in paths:
+        if routes.misses_rail(path.order, path.trouble):
+            code, summary, fix = routes.explain(fabric, path.node, path.order, path.trouble)
+            summaries.setdefault((code, path.node.name), summary)
+            cases[code, path.node.name].paths.append(path)
+            cases[code, path.node.name].fix += fix
+    explained = {path.pair for case in cases.values() for path in case.paths}
+    findings = [
+        _finding(code, rail, frozenset([name]), case, summaries[code, name], []) for (code, name), case in cases.items()
+    ]
+    return findings, explained
+
+
+def _compared_findings(fabric: Fabric, rail: str, paths: list[_Path], tested: set[Pair]) -> Iterator[Finding]:
+    by_pair: dict[Pair, list[_Path]] = defaultdict(list)
+    for path in paths:
+        by_pair[path.pair].append(path)
+    symptoms = {
+        pair: min((_symptom(path.trouble) for path in both), key=_LOWEST_LAYER_FIRST.index)
+        for pair, both in by_pair.items()
+    }
+    for code in unique(symptoms.values()):
+        failed = [pair for pair, symptom in symptoms.items() if symptom == code]
+        working = tested - by_pair.keys()
+        located = {pair: path_causes.locate(code, fabric, [path.order for path in by_pair[pair]], pair) for pair in failed}
+        verdicts = blame([pair for pair in failed if not located[pair]], working)
+        cases: dict[Pair, _Case] = defaultdict(_Case)
+        for pair in failed:
+            for name, cause, step in located[pair]:
+                case = cases[frozenset([name])]
+                case.causes.append(cause)
+                case.fix.append(step)
+            for hosts in unique(frozenset([name]) for name, _cause, _step in located[pair]) or [verdicts[pair]]:
+                cases[hosts].paths += by_pair[pair]
+        for hosts, case in cases.items():
+            # An address with no node behind it can be dialled, but not blamed.
+            known = [fabric.nodes[name] for name in sorted(hosts & fabric.nodes.keys())] or [case.paths[0].node]
+            peers = unique(name for path in case.paths for name in sorted(path.pair) if name != known[0].name)
+            case.fix = case.fix or path_causes.next_steps(code, known, case.paths[0].node, case.paths[0].order)
+            summary = path_causes.SUMMARIES[code].format(node=known[0].name, peers=listing(peers))
+            if len(hosts) > 1:
+                comparison = ["No other pair tells which end is at fault."]
+            else:
+                comparison = ["The other nodes reach each other."] if any(not pair & hosts for pair in working) else []
+            comparison += [] if case.causes else path_causes.unseen(code, known)
+            yield _finding(code, rail, frozenset(node.name for node in known), case, summary, comparison)
+
+
+def rules(fabric: Fabric, lost: set[str]) -> Iterator[Finding]:
+    tested: dict[str, set[Pair]] = defaultdict(set)
+    troubled: dict[str, list[_Path]] = defaultdict(list)
+    for node in fabric.nodes.values():
+        if results := node.record.path_results:
+            troubles = {(trouble.peer, trouble.rail): trouble for trouble in results.troubles}
+            for order in node.record.paths or ():
+                if order.peer not in lost:
+                    tested[order.rail].add(frozenset((node.name, order.peer)))
+                    if trouble := troubles.get((order.peer, order.rail)):
+                        troubled[order.rail].append(_Path(node, order, trouble))
+    for rail in sorted(troubled):
+        findings, explained = _route_findings(fabric, rail, troubled[rail])
+        rest = [path for path in troubled[rail] if path.pair not in explained]
+        yield from findings
+        yield from _compared_findings(fabric, rail, rest, tested[rail] - explained)

@@ -1,0 +1,94 @@
+"""The way from the job to an RDMA port: driver, device files, libraries. Only the lowest broken layer is named."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ...module_utils._model.snapshot import Port
+from .._cluster.layout import Attachment, Fabric, Node
+from .finding import Finding, Provision, Step, listing, on_node
+
+_DRIVERS = (Provision("Install and load the RDMA stack.", "drivers"),)
+_EVERYONE_MAY_USE = 0o006
+
+
+def _device_file(node: Node, name: str) -> Finding | None:
+    file = node.job.rdma.device_nodes[name]
+    only_as_root = node.job.uid == 0 and not node.settings.job_user
+    closed = file.mode is not None and file.mode & _EVERYONE_MAY_USE != _EVERYONE_MAY_USE
+    if not file.open_error and not (closed and only_as_root):
+        return None
+    if closed:
+        why = f"its mode is {file.mode:o}"
+        text = "Open the device to all users, as rdma-core's udev rules do."
+        step = on_node(node.name, text, "chmod", "666", file.path)
+    else:
+        why = str(file.open_error).lower()
+        step = Step(f"Make {file.path} on {node.name} present and allowed for the job: look at udev and its cgroup.")
+    user = "users other than root" if only_as_root else node.job.user
+    return Finding("rdma-device-access", (node.name,), f"On {node.name}, {user} cannot open {file.path}: {why}.", (step,))
+
+
+def _needs(code: str, node: Node, what: str) -> Finding:
+    return Finding(code, (node.name,), f"On {node.name}, {what}.", _DRIVERS)
+
+
+def _verbs(node: Node, port: Port) -> Finding | None:
+    rdma = node.job.rdma
+    if not port.verbs_node:
+        return _needs("rdma-driver-missing", node, "the kernel module ib_uverbs is not loaded")
+    if finding := _device_file(node, port.verbs_node):
+        return finding
+    if "libibverbs.so.1" in rdma.missing_libraries:
+        return _needs("verbs-library-missing", node, f"libibverbs.so.1 does not load for {node.job.user}")
+    trial = rdma.trials.get(port.device)
+    if trial and trial.failed_step == "list":
+        return _needs("verbs-provider-missing", node, f"the kernel has {port.device}, but libibverbs does not list it")
+    if trial and trial.failed_step == "open":
+        step = on_node(node.name, "Read what the driver says.", "dmesg", "--level=err,warn")
+        summary = f"On {node.name}, {node.job.user} cannot open {port.device}: {trial.error}."
+        return Finding("rdma-device-access", (node.name,), summary, (step,))
+    return None
+
+
+def _rdma_cm(node: Node) -> Finding | None:
+    rdma = node.job.rdma
+    if "rdma_ucm" not in rdma.modules and rdma.device_nodes["rdma_cm"].open_error:
+        return _needs("rdma-driver-missing", node, "the kernel module rdma_ucm is not loaded")
+    if "librdmacm.so.1" in rdma.missing_libraries:
+        return _needs("verbs-library-missing", node, f"librdmacm.so.1 does not load for {node.job.user}")
+    return _device_file(node, "rdma_cm")
+
+
+def _no_device(fabric: Fabric, node: Node, place: Attachment) -> Finding:
+    if place.interface:
+        what = f"{place.interface.name} has no RDMA device, and the transport is {fabric.transport}"
+    else:
+        what = f"there is no RDMA device {listing(place.rail.devices)}"
+    finding = replace(_needs("rdma-driver-missing", node, what), rail=place.rail.name)
+    if fabric.transport != "soft_roce" and not node.job.rdma.adapters and not node.job.rdma.ports:
+        step = Step(f"No adapter shows on the PCI bus of {node.name}. If it has none, set fabric_transport to tcp.")
+        return replace(finding, fix=(step, *_DRIVERS))
+    return finding
+
+
+def _node(fabric: Fabric, node: Node) -> Iterator[Finding]:
+    if not node.rails and not node.job.rdma.ports:
+        yield _needs("rdma-driver-missing", node, f"there is no RDMA device, and the transport is {fabric.transport}")
+    working = []
+    for place in node.rails.values():
+        if place.port and (finding := _verbs(node, place.port)):
+            yield replace(finding, rail=place.rail.name)
+        elif place.port:
+            working.append(place)
+        elif place.interface or not place.rail.cidrs:
+            yield _no_device(fabric, node, place)
+    if node.wants("rdma_cm") and any(place.address for place in working) and (finding := _rdma_cm(node)):
+        yield replace(finding, blocks=("rdma_cm",))
+
+
+def rules(fabric: Fabric) -> Iterator[Finding]:
+    if fabric.rdma:
+        for node in fabric.nodes.values():
+            yield from _node(fabric, node)

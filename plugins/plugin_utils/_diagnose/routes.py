@@ -1,0 +1,70 @@
+"""Routes that miss the rail. The node's own routing table proves these, so no comparison is needed."""
+
+from __future__ import annotations
+
+from ...module_utils._model.snapshot import Route
+from ...module_utils._model.traffic import PathOrder, PathTrouble
+from .._cluster.addresses import network, subnet, within
+from .._cluster.layout import Attachment, Fabric, Node
+from .finding import Step, on_node
+
+_MAIN_TABLE = 254
+_DISCARDING = ("blackhole", "unreachable", "prohibit")
+
+
+def misses_rail(order: PathOrder, trouble: PathTrouble) -> bool:
+    if trouble.route_error:
+        return True
+    return trouble.route is not None and order.interface not in (None, trouble.route.interface)
+
+
+def _route_in_use(trouble: PathTrouble) -> Route | None:
+    if taken := trouble.route:
+        fitting = [route for route in trouble.covering_routes if route.table == taken.table]
+    else:
+        fitting = [route for route in trouble.covering_routes if route.kind in _DISCARDING]
+    return max(fitting, key=lambda route: (network(route.destination).prefixlen, -route.metric), default=None)
+
+
+def _words(route: Route) -> list[object]:
+    words: list[object] = [route.kind, route.destination] if route.kind in _DISCARDING else [route.destination]
+    if route.kind == "unicast":
+        words += ["via", route.gateway] if route.gateway else []
+        words += ["dev", route.interface] if route.interface else []
+    words += ["metric", route.metric] if route.metric else []
+    return words + (["table", route.table] if route.table != _MAIN_TABLE else [])
+
+
+def _fix(node: Node, place: Attachment, target: str, trouble: PathTrouble) -> list[Step]:
+    if not place.address:
+        return []
+    interface, own = place.address.interface, subnet(place.address)
+    used = _route_in_use(trouble)
+    ip_route = ("ip", "route") if network(own).version == 4 else ("ip", "-6", "route")
+    has_own = any(route.interface == interface and route.table == _MAIN_TABLE for route in trouble.covering_routes)
+    rail_cidr = next((cidr for cidr in (own, *place.rail.cidrs) if within(target, [cidr])), target)
+    steps = []
+    # A route that is wider than the rail serves other traffic too, and must stay.
+    if used and network(used.destination).prefixlen >= network(rail_cidr).prefixlen:
+        text = "Delete the route, and take it out of the node's network configuration."
+        steps.append(on_node(node.name, text, *ip_route, "del", *_words(used)))
+    elif used and used.table != _MAIN_TABLE:
+        text = f"Let the rail's traffic pass over routing table {used.table}."
+        steps.append(on_node(node.name, text, *ip_route, "add", "throw", rail_cidr, "table", used.table))
+    if steps and has_own:
+        return steps
+    if within(target, [own]):
+        text = "Add the rail's own route."
+        return [*steps, on_node(node.name, text, *ip_route, "replace", own, "dev", interface, "src", place.address.ip)]
+    return [*steps, Step(f"On {node.name}, route {rail_cidr} through the rail's gateway on {interface}.")]
+
+
+def explain(fabric: Fabric, node: Node, order: PathOrder, trouble: PathTrouble) -> tuple[str, str, list[Step]]:
+    """The code, the summary and the fix."""
+    fix = _fix(node, node.rails[order.rail], str(order.address), trouble)
+    if not trouble.route:
+        return "route-missing", f"{node.name} has no route to {order.address}: {str(trouble.route_error).lower()}.", fix
+    interface = trouble.route.interface
+    has_port = any(interface in port.interfaces for port in node.job.rdma.ports)
+    why = "which has no RDMA device" if fabric.rdma and not has_port else f"not through {order.interface}"
+    return "route-wrong-device", f"{node.name} reaches {order.address} through {interface}, {why}.", fix

@@ -1,0 +1,64 @@
+"""Whether a node takes part in a check, and if not, why. The planner and the report share this."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .._cluster.layout import Fabric, Node
+from .._diagnose.diagnosis import Diagnosis
+from .._diagnose.finding import listing
+
+
+class Excuse(NamedTuple):
+    status: str
+    reason: str
+
+
+SKIPPED = Excuse("skipped", "left out by fabric_skip_checks")
+
+
+def blocked_by(code: str) -> Excuse:
+    return Excuse("blocked", f"blocked by {code}")
+
+
+def path_excuse(diagnosis: Diagnosis, fabric: Fabric, node: Node, rail: str, check: str) -> Excuse | None:
+    place = node.rails[rail]
+    if not node.wants(check):
+        return SKIPPED
+    if check != "tcp" and not fabric.rdma:
+        return Excuse("not_applicable", "the transport is tcp")
+    if code := diagnosis.blocker(node.name, check, rail):
+        return blocked_by(code)
+    if check != "verbs" and not place.address and not place.rail.cidrs:
+        return Excuse("not_applicable", "the port has no IP address")
+    if (check != "verbs" and not place.address) or (check != "tcp" and not place.port):
+        return Excuse("not_run", f"no address or RDMA port on {rail}")
+    if check == "verbs" and not node.job.rdma.pyverbs:
+        return Excuse("not_run", "pyverbs is not installed; provision with --tags drivers")
+    listening = node.record.listening
+    if listening and place.address and (error := listening.errors.get(f"{check} {place.address.ip}")):
+        return Excuse("not_run", f"cannot listen on {rail}: {error}")
+    return None
+
+
+def allreduce_excuse(diagnosis: Diagnosis, node: Node, backend: str) -> Excuse | None:
+    software = node.job.software
+    if not node.wants("allreduce"):
+        return SKIPPED
+    if node.settings.load == "none":
+        return Excuse("skipped", "fabric_load is none")
+    if backend == "nccl" and not software.gpus_visible and not software.gpus_on_bus:
+        return Excuse("not_applicable", "no GPU")
+    if code := diagnosis.blocker(node.name, "allreduce"):
+        return blocked_by(code)
+    if node.settings.load == "idle" and node.host.other_work:
+        return Excuse("deferred", f"busy with {listing(node.host.other_work, most=3)}")
+    if not software.torch:
+        return Excuse(
+            "not_run",
+            f"no torch in {listing(software.pythons_tried)}; "
+            "set fabric_job_python, or provision with allreduce_runtime_install=true",
+        )
+    if backend == "nccl" and not software.gpus_visible:
+        return Excuse("not_run", f"there are GPUs on the PCI bus, but {software.gpu_error}")
+    return None

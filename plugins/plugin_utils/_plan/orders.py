@@ -1,0 +1,41 @@
+"""What the planner can ask of a node, and where each answer goes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ...module_utils._model.codec import decode
+from ...module_utils._model.snapshot import Firewall, Snapshot
+from ...module_utils._model.traffic import Listening, PathResults, RankResult
+from .._cluster.observations import Record
+
+
+@dataclass(frozen=True)
+class Order:
+    operation: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+    timeout_s: float = 120
+
+
+STOP = Order("stop")
+
+
+def file_reply(record: Record, order: Order, reply: Any) -> Record:
+    """Raises ValueError if the reply is not what the operation returns."""
+    match order.operation:
+        case "observe":
+            return replace(record, snapshot=decode(Snapshot, reply))
+        case "listen":
+            return replace(record, listening=decode(Listening, reply))
+        case "start_paths":
+            return replace(record, paths=tuple(order.arguments["paths"]))
+        case "collect_paths":
+            return replace(record, path_results=decode(PathResults, reply))
+        case "read_firewall":
+            return replace(record, firewall=decode(Firewall, reply))
+        case "start_allreduce":
+            return replace(record, groups=tuple(order.arguments["groups"]))
+        case "collect_allreduce":
+            return replace(record, ranks=tuple(decode(RankResult, rank) for rank in reply))
+    return record

@@ -1,0 +1,141 @@
+"""Who listens where, and who probes whom."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from ...module_utils._model.traffic import PathOrder, VerbsEnd
+from ...module_utils._observe.names import RESOLVER_TIMEOUT_S
+from .._cluster.addresses import subnet, why_private, within
+from .._cluster.layout import Attachment, Fabric, Node
+from .._cluster.settings import PATH_CHECKS, Rail, share_subnet
+from .._diagnose.diagnosis import Diagnosis
+from .._diagnose.finding import unique
+from .._diagnose.names import names_of
+from .eligibility import path_excuse
+from .orders import Order
+
+T = TypeVar("T")
+
+# Any port will do where nobody listens: the peer's kernel answers that nobody does.
+_UNATTENDED_PORT = 7174
+
+
+def pairs(members: Sequence[T], full: bool) -> list[tuple[T, T]]:
+    """Both directions of every pair, or of enough pairs that each member has up to six partners, near and far."""
+    count = len(members)
+    offsets = range(1, count) if full else (1, 2, count // 2)
+    steps = sorted({sign * offset % count for offset in offsets for sign in (1, -1)} - {0}) if count else []
+    return [(member, members[(index + step) % count]) for index, member in enumerate(members) for step in steps]
+
+
+def _side_addresses(node: Node) -> list[str]:
+    """Where queue pairs can be set up if the rail has no working IP: as NCCL would, or where Ansible comes in."""
+    bootstrap = node.nccl.socket_addresses(node.job)[:1]
+    return [item.ip for item in (*bootstrap, node.management) if item and not why_private(item)]
+
+
+def listen_order(fabric: Fabric, node: Node, token: str) -> Order:
+    places = [place for place in node.rails.values() if place.address]
+    on_rails = [place.address.ip for place in places if place.address]
+    verbs = fabric.rdma and node.wants("verbs")
+    rdma_cm = fabric.rdma and node.wants("rdma_cm")
+    arguments = {
+        "node": node.name,
+        "token": token,
+        "tcp": unique([*on_rails, *_side_addresses(node)] if verbs else on_rails if node.wants("tcp") else []),
+        "rdma_cm": [place.address.ip for place in places if rdma_cm and place.address and place.port],
+        "backends": ["gloo", "nccl"] if node.wants("allreduce") else [],
+    }
+    return Order("listen", arguments)
+
+
+def _verbs_end(node: Node, place: Attachment) -> VerbsEnd | None:
+    nccl = node.nccl
+    return place.port and VerbsEnd(
+        device=place.port.device,
+        port=place.port.number,
+        gid_index=nccl.gid_index(place.port),
+        pkey_index=max(nccl.integer("NCCL_IB_PKEY", 0), 0) & 0xFFFF,
+        service_level=max(nccl.integer("NCCL_IB_SL", 0), 0) & 0xF,
+        traffic_class=max(nccl.integer("NCCL_IB_TC", 0), 0) & 0xFF,
+    )
+
+
+def _path(rail: str, source: Node, target: Node, checks: set[str], bind_source: bool) -> PathOrder:
+    here, there = source.rails[rail], target.rails[rail]
+    listening = target.record.listening
+    tcp_ports, rdma_cm_ports = (listening.tcp_ports, listening.rdma_cm_ports) if listening else ({}, {})
+    address = there.address.ip if there.address and here.address else None
+    local, remote = (_verbs_end(source, here), _verbs_end(target, there)) if "verbs" in checks else (None, None)
+    side_ways = unique([address, *_side_addresses(target), *tcp_ports])[:4] if local else ()
+    return PathOrder(
+        peer=target.name,
+        rail=rail,
+        address=address,
+        interface=here.address.interface if here.address else None,
+        source=here.address.ip if here.address else None,
+        bind_source=bind_source,
+        roce=here.port is not None and here.port.link_layer == "Ethernet",
+        tcp_port=tcp_ports.get(address or "") if "tcp" in checks else None,
+        rdma_cm_port=rdma_cm_ports.get(address or "") if "rdma_cm" in checks else None,
+        verbs=(local, remote) if local and remote else None,
+        out_of_band=tuple((way, tcp_ports[way]) for way in side_ways if way and way in tcp_ports),
+    )
+
+
+def _rail_paths(diagnosis: Diagnosis, fabric: Fabric, rail: Rail, full: bool) -> Iterator[tuple[str, PathOrder]]:
+    wanted: dict[tuple[Node, Node], set[str]] = defaultdict(set)
+    for check in PATH_CHECKS:
+        able = [node for node in fabric.nodes.values() if not path_excuse(diagnosis, fabric, node, rail.name, check)]
+        for pair in pairs(able, full):
+            wanted[pair].add(check)
+    # On a shared subnet the routing table alone cannot tell the rails apart, so applications must bind as well.
+    shared = any(share_subnet(rail, other) for other in fabric.rails if other is not rail)
+    for (source, target), checks in wanted.items():
+        yield source.name, _path(rail.name, source, target, checks, shared)
+
+
+def start_order(node: Node, paths: Sequence[PathOrder], names: list[str], token: str) -> Order:
+    timeout_s = node.settings.timeouts.path_s
+    arguments = {"token": token, "paths": paths, "names": names, "timeout_s": timeout_s}
+    return Order("start_paths", arguments, collect_order(node, len(paths)).timeout_s)
+
+
+def collect_order(node: Node, paths: int) -> Order:
+    """The timeout allows for every step of every path to run out, eight paths at a time."""
+    worst_s = math.ceil(paths / 8) * 10 * node.settings.timeouts.path_s
+    return Order("collect_paths", timeout_s=worst_s + RESOLVER_TIMEOUT_S + 30)
+
+
+def start_orders(diagnosis: Diagnosis, fabric: Fabric, token: str) -> dict[str, Order]:
+    full = any(node.settings.depth == "full" for node in fabric.nodes.values())
+    paths, names = defaultdict(list), defaultdict(list)
+    for rail in fabric.rails:
+        for source, path in _rail_paths(diagnosis, fabric, rail, full):
+            paths[source].append(path)
+    for node, peer in pairs(list(fabric.nodes.values()), full):
+        names[node.name] += names_of(peer) if node.wants("names") else []
+    return {
+        name: start_order(node, paths[name], names[name], token)
+        for name, node in fabric.nodes.items()
+        if paths[name] or names[name]
+    }
+
+
+def unattended_paths(node: Node, addresses: list[str]) -> list[PathOrder]:
+    """rdma_cm probes of addresses where nothing of ours runs. The node's own addresses would test nothing."""
+    places = [(place, place.address) for place in node.rails.values() if place.port and place.address]
+    own = {item.ip for item in node.job.network.addresses}
+    paths = []
+    for address in addresses if places else ():
+        fitting = [(place, local) for place, local in places if within(address, (subnet(local), *place.rail.cidrs))]
+        place, local = (fitting or places)[0]
+        # An address beyond a router may lie on any rail, so no interface can be called the wrong one.
+        interface, source = (local.interface, local.ip) if len(fitting) == 1 else (None, None)
+        if address not in own:
+            paths.append(PathOrder(address, place.rail.name, address, interface, source, rdma_cm_port=_UNATTENDED_PORT))
+    return paths

@@ -1,0 +1,66 @@
+"""The rounds of a validation, in order. Each is one task for the nodes, and is left out if it has no orders."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from .._cluster.layout import Fabric
+from .._diagnose.diagnosis import Diagnosis
+from . import allreduce, paths
+from .orders import Order
+
+Orders = dict[str, Order]
+
+
+def _listen(_diagnosis: Diagnosis, fabric: Fabric, token: str) -> Orders:
+    return {name: paths.listen_order(fabric, node, token) for name, node in fabric.nodes.items()}
+
+
+def _collect_paths(_diagnosis: Diagnosis, fabric: Fabric, _token: str) -> Orders:
+    started = (node for node in fabric.nodes.values() if node.record.paths is not None)
+    return {node.name: paths.collect_order(node, len(node.record.paths or ())) for node in started}
+
+
+def _read_firewalls(_diagnosis: Diagnosis, fabric: Fabric, _token: str) -> Orders:
+    ends = set()
+    for node in fabric.nodes.values():
+        for trouble in node.record.path_results.troubles if node.record.path_results else ():
+            ends |= {node.name, trouble.peer} if trouble.neighbour_resolved is not None else set()
+    return {name: Order("read_firewall") for name in fabric.nodes if name in ends}
+
+
+def _start_allreduce(diagnosis: Diagnosis, fabric: Fabric, _token: str) -> Orders:
+    return allreduce.start_orders(diagnosis, fabric)
+
+
+def _collect_allreduce(_diagnosis: Diagnosis, fabric: Fabric, _token: str) -> Orders:
+    return {name: allreduce.collect_order(node.record.groups) for name, node in fabric.nodes.items() if node.record.groups}
+
+
+class Round(NamedTuple):
+    title: str
+    orders: Callable[[Diagnosis, Fabric, str], Orders]
+
+
+ROUNDS = {
+    "listen": Round("Open listeners", _listen),
+    "start_paths": Round("Start probing the rails", paths.start_orders),
+    "collect_paths": Round("Collect the probes", _collect_paths),
+    "read_firewall": Round("Read the firewall where a path failed", _read_firewalls),
+    "start_allreduce": Round("Start the all-reduce", _start_allreduce),
+    "collect_allreduce": Round("Collect the all-reduce", _collect_allreduce),
+}
+
+
+def orders_for(name: str, diagnosis: Diagnosis, token: str) -> Orders:
+    plans = (ROUNDS[name].orders(diagnosis, fabric, token) for fabric in diagnosis.fabrics)
+    return {host: order for plan in plans for host, order in plan.items()}
+
+
+def next_round(diagnosis: Diagnosis, after: str | None, token: str) -> tuple[str, Orders] | None:
+    names = list(ROUNDS)
+    for name in names[names.index(after) + 1 if after else 0 :]:
+        if orders := orders_for(name, diagnosis, token):
+            return name, orders
+    return None

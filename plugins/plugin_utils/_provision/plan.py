@@ -1,0 +1,44 @@
+"""What the roles' plans have in common."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._cluster.layout import Fabric
+from .._cluster.settings import SettingsError
+
+
+@dataclass(frozen=True)
+class Survey:
+    fabrics: list[Fabric]
+    options: dict[str, dict[str, Any]]
+    """Each host's values of the role's variables."""
+    absent: tuple[str, ...]
+    """Nodes that are down, or outside --limit or this batch."""
+    check_mode: bool = False
+
+
+@dataclass
+class Plan:
+    hosts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    shared: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+def require_known_rails(fabric: Fabric) -> None:
+    if fabric.unclear:
+        raise SettingsError(f"The rails of {fabric.name} are not clear: {fabric.unclear}.")
+    if fabric.discovery and fabric.discovery.doubt:
+        raise SettingsError(
+            f"Provisioning does not act on a guess, and {fabric.discovery.doubt}. If this is right, put it in the "
+            f"inventory:  fabric_networks: {json.dumps(fabric.discovery.as_variable())}"
+        )
+    for rail in fabric.rails:
+        places = [node.rails[rail.name] for node in fabric.nodes.values()]
+        if rail.cidrs and places and not any(place.address for place in places):
+            raise SettingsError(
+                f"No node in this run has an address in {', '.join(rail.cidrs)} ({rail.name}). "
+                "Correct fabric_networks, or give the nodes their addresses first."
+            )

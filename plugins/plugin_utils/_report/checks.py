@@ -1,0 +1,157 @@
+"""The status and coverage of each check. A check passes only on what it has seen work."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from .._cluster.layout import Fabric
+from .._cluster.settings import CHECKS, PATH_CHECKS
+from .._diagnose.allreduce import complete_groups
+from .._diagnose.diagnosis import Diagnosis
+from .._diagnose.finding import listing, unique
+from .._plan.allreduce import BACKENDS
+from .._plan.eligibility import SKIPPED, Excuse, allreduce_excuse, blocked_by, path_excuse
+
+_WITHOUT_RESULT = ("not_run", "blocked", "deferred", "skipped", "not_applicable")
+_GAPS = ("not_run", "blocked", "deferred")
+
+
+@dataclass
+class Tally:
+    name: str
+    unit: str
+    tested: int = 0
+    possible: int = 0
+    failed_by: tuple[str, ...] = ()
+    proved: set[str] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
+    excused: dict[Excuse, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    @property
+    def status(self) -> str:
+        statuses = {excuse.status for excuse in self.excused}
+        if self.failed_by:
+            return "failed"
+        if self.tested and "not_run" not in statuses:
+            return "passed"
+        return next((status for status in _WITHOUT_RESULT if status in statuses), "not_run")
+
+    @property
+    def reason(self) -> str:
+        parts = [listing(self.failed_by), *self.notes]
+        for excuse, hosts in self.excused.items():
+            named = excuse.status in _GAPS or (self.tested and excuse.status == "skipped")
+            parts.append(f"{listing(unique(hosts))}: {excuse.reason}" if named else excuse.reason)
+        return "; ".join(unique(filter(None, parts)))
+
+    def hosts_with(self, *statuses: str) -> set[str]:
+        return {host for excuse, hosts in self.excused.items() if excuse.status in statuses for host in hosts}
+
+    @property
+    def unproved(self) -> set[str]:
+        return self.hosts_with(*_GAPS)
+
+    def outcome_of(self, host: str) -> Excuse:
+        """How the check went for one node that no finding blames."""
+        own = sorted(
+            (excuse for excuse, hosts in self.excused.items() if host in hosts),
+            key=lambda excuse: _WITHOUT_RESULT.index(excuse.status),
+        )
+        if host in self.proved and not (own and own[0].status in ("not_run", "blocked")):
+            return Excuse("passed", "; ".join(self.notes))
+        return own[0] if own else Excuse("not_run", "no result")
+
+    def excuse_all(self, excuses: dict[str, Excuse | None], proved: set[str], prefix: str = "") -> None:
+        """Account for every node. One that could have taken part, but had no partner, shares its partners' excuse."""
+        self.proved |= proved
+        given = [excuse for excuse in excuses.values() if excuse]
+        worst = min(given, key=lambda excuse: _WITHOUT_RESULT.index(excuse.status), default=None)
+        if len(excuses) == 1:
+            lonely = Excuse("not_applicable", "there is only one node in this run")
+        else:
+            lonely = Excuse(worst.status if worst else "not_run", "no partner to test with" if worst else "no result")
+        for host, excuse in excuses.items():
+            if host not in proved or (excuse and excuse.status == "not_run"):
+                status, reason = excuse or lonely
+                self.excused[Excuse(status, prefix + reason)].append(host)
+
+
+def _lost(diagnosis: Diagnosis, fabric: Fabric, check: str) -> dict[str, Excuse | None]:
+    records = (diagnosis.observations.records[name] for name in sorted(diagnosis.lost))
+    return {
+        record.name: SKIPPED if check in record.settings.skip_checks else blocked_by(str(diagnosis.blocker(record.name, "tcp")))
+        for record in records
+        if record.settings.fabric == fabric.name
+    }
+
+
+def _count_nodes(tally: Tally, diagnosis: Diagnosis, fabric: Fabric) -> None:
+    excuses = {name: None if node.wants(tally.name) else SKIPPED for name, node in fabric.nodes.items()}
+    proved = {name for name, excuse in excuses.items() if not excuse}
+    excuses |= _lost(diagnosis, fabric, tally.name)
+    tally.possible += len(excuses)
+    tally.tested += len(proved)
+    tally.excuse_all(excuses, proved)
+
+
+def _count_paths(tally: Tally, diagnosis: Diagnosis, fabric: Fabric) -> None:
+    check, lost = tally.name, _lost(diagnosis, fabric, tally.name)
+    applies = check == "tcp" or fabric.rdma
+    if not applies or fabric.unclear:
+        unclear = Excuse("not_applicable" if fabric.alone else "not_run", str(fabric.unclear))
+        for name, node in fabric.nodes.items():
+            excuse = Excuse("not_applicable", "the transport is tcp") if not applies else unclear
+            tally.excused[excuse if node.wants(check) else SKIPPED].append(name)
+    for rail in fabric.rails if applies else ():
+        excuses = {name: path_excuse(diagnosis, fabric, node, rail.name, check) for name, node in fabric.nodes.items()}
+        proved = set()
+        for name, node in fabric.nodes.items():
+            if results := node.record.path_results:
+                failures = {item.peer: item.failures.get(check) for item in results.troubles if item.rail == rail.name}
+                for path in node.record.paths or ():
+                    if path.rail == rail.name and check in path.checks and path.peer not in diagnosis.lost:
+                        if (failure := failures.get(path.peer)) and failure.step == "blocked":
+                            excuses[name] = blocked_by("neighbour-unresolved")
+                        else:
+                            tally.tested += 1
+                            proved.add(name)
+        excuses |= lost
+        if any(not excuse or excuse.status != "not_applicable" for excuse in excuses.values()):
+            tally.possible += len(excuses) * (len(excuses) - 1)
+        tally.excuse_all(excuses, proved)
+    if not fabric.nodes:
+        tally.excuse_all(lost, set())
+
+
+def _count_allreduce(tally: Tally, diagnosis: Diagnosis, fabric: Fabric) -> None:
+    groups, lost = complete_groups(fabric), _lost(diagnosis, fabric, tally.name)
+    tally.possible += len(fabric.nodes) + len(lost)
+    tally.tested += len({host for ranks in groups.values() for host, _rank in ranks})
+    for backend in BACKENDS:
+        ranks = groups.get(backend, [])
+        excuses = {name: allreduce_excuse(diagnosis, node, backend) for name, node in fabric.nodes.items()}
+        for name, node in fabric.nodes.items():
+            for rank in node.record.ranks or ():
+                if rank.backend == backend and rank.outcome == "unsupported":
+                    excuses[name] = Excuse("not_run", str(rank.error))
+        if ranks and all(rank.outcome == "passed" for _host, rank in ranks):
+            tally.notes.append(f"{backend}: right values on {len(ranks)} rank{'s' if len(ranks) > 1 else ''}")
+        proved = {host for host, _rank in ranks}
+        if backend == "gloo":
+            tally.excuse_all(excuses | lost, proved)
+        elif any(excuses[name] != allreduce_excuse(diagnosis, node, "gloo") for name, node in fabric.nodes.items()) or ranks:
+            with_gpus = any(not excuse or excuse.status != "not_applicable" for excuse in excuses.values())
+            tally.excuse_all(excuses | (lost if with_gpus else {}), proved, "nccl: ")
+
+
+def tally_checks(diagnosis: Diagnosis) -> list[Tally]:
+    tallies = []
+    for check in CHECKS:
+        count = _count_paths if check in PATH_CHECKS else _count_allreduce if check == "allreduce" else _count_nodes
+        tally = Tally(check, "paths" if check in PATH_CHECKS else "nodes")
+        tally.failed_by = unique(item.code for item in diagnosis.findings if item.is_error and check in item.failed_checks)
+        for fabric in diagnosis.fabrics:
+            count(tally, diagnosis, fabric)
+        tallies.append(tally)
+    return tallies

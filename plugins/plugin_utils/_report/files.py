@@ -1,0 +1,31 @@
+"""Write a run's files. Each is whole or absent."""
+
+from __future__ import annotations
+
+import json
+import os
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from ...module_utils._model.codec import encode
+from .._cluster.settings import SettingsError
+from .report import Report
+
+
+def _write(path: Path, data: Any, indent: int | None) -> None:
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_text(json.dumps(data, indent=indent, default=encode) + "\n")
+        partial.replace(path)
+    except OSError as error:
+        if partial.exists():
+            partial.unlink()
+        raise SettingsError(f"Cannot write {path}: {error.strerror}. Set fabric_report_dir to another folder.") from None
+
+
+def write_report(folder: Path, report: Report) -> Path:
+    path = folder / "report.json"
+    _write(path, {**report, "finished_at": datetime.now(timezone.utc).isoformat(timespec="seconds")}, indent=2)
+    return path

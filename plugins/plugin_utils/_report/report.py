@@ -1,0 +1,91 @@
+"""The result of a run as plain data: what report.json holds, and what every other rendering starts from."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import asdict
+from typing import Any
+
+from .._cluster.layout import Fabric
+from .._cluster.observations import Invocation
+from .._diagnose.catalogue import CATALOGUE
+from .._diagnose.diagnosis import Diagnosis
+from .._diagnose.finding import Finding, Provision, Step, merge
+from .checks import tally_checks
+
+SCHEMA_VERSION = 1
+
+Report = dict[str, Any]
+
+
+def _step(step: Step | Provision, hosts: tuple[str, ...], invocation: Invocation) -> dict[str, Any]:
+    if isinstance(step, Provision):
+        argv = [*invocation.command, invocation.site, "--tags", step.tag]
+        argv += [] if step.whole_cluster else ["--limit", ",".join(hosts)]
+        argv += ["-e", step.variable] if step.variable else []
+        step = Step(step.text, shlex.join(argv), "controller")
+    return asdict(step) if step.command else {"text": step.text}
+
+
+def _finding(finding: Finding, invocation: Invocation, order: dict[str, int]) -> dict[str, Any]:
+    fault = CATALOGUE[finding.code]
+    hosts = tuple(sorted(finding.hosts, key=order.__getitem__))
+    return {
+        "code": finding.code,
+        "severity": finding.severity,
+        "scope": finding.scope or fault.scope,
+        "hosts": list(hosts),
+        "affected": sorted((host for host in finding.affected if host in order), key=order.__getitem__),
+        "rails": finding.rail.split(", ") if finding.rail else [],
+        "summary": finding.summary,
+        "evidence": list(finding.evidence),
+        "jobs_see": fault.jobs_see,
+        "candidates": list(finding.candidates),
+        "fix": [_step(step, hosts, invocation) for step in finding.fix],
+    }
+
+
+def _fabric(fabric: Fabric) -> dict[str, Any]:
+    return {
+        "name": fabric.name,
+        "transport": fabric.transport,
+        "rails": [rail.name for rail in fabric.rails],
+        "discovered": fabric.discovery
+        and {"fabric_networks": fabric.discovery.as_variable(), "doubt": fabric.discovery.doubt},
+    }
+
+
+def build_report(diagnosis: Diagnosis) -> Report:
+    observations = diagnosis.observations
+    findings, tallies = merge(diagnosis.findings), tally_checks(diagnosis)
+    order = {name: index for index, name in enumerate(observations.records)}
+    unfit = {host for finding in findings if finding.is_error for host in finding.hosts}
+    unproved = {host for tally in tallies for host in tally.unproved}
+    incomplete = any(tally.status == "not_run" for tally in tallies)
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "verdict": "fail" if unfit else "incomplete" if incomplete else "pass",
+        "fabrics": [_fabric(fabric) for fabric in diagnosis.fabrics],
+        "checks": [
+            {
+                "name": tally.name,
+                "status": tally.status,
+                "reason": tally.reason,
+                "coverage": {"tested": tally.tested, "possible": tally.possible, "unit": tally.unit},
+                "not_run_on": sorted(tally.hosts_with("not_run"), key=order.__getitem__),
+            }
+            for tally in tallies
+        ],
+        "nodes": [
+            {
+                "name": name,
+                "status": "unfit" if name in unfit else "untested" if name in unproved else "fit",
+                "fabric": record.settings.fabric,
+                "job_user": record.snapshot.job.user if record.snapshot else record.settings.job_user,
+            }
+            for name, record in observations.records.items()
+        ],
+        "left_out": list(observations.left_out),
+        "findings": [_finding(finding, observations.invocation, order) for finding in findings],
+        "validate_command": shlex.join([*observations.invocation.command, observations.invocation.validate]),
+    }

@@ -1,0 +1,13 @@
+"""The probe program: the node-side source files, sent as text because a module cannot start itself again."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+_ROOT = Path(__file__).resolve().parents[2] / "module_utils"
+_PARTS = ("_concurrent.py", "_agent/*.py", "_model/*.py", "_observe/*.py", "_probe/*.py")
+
+
+def probe_sources() -> dict[str, str]:
+    files = (path for part in _PARTS for path in sorted(_ROOT.glob(part)))
+    return {".".join(path.relative_to(_ROOT).with_suffix("").parts): path.read_text("utf-8") for path in files}

@@ -1,0 +1,22 @@
+---
+argument_specs:
+  main:
+    short_description: Install torch for the all-reduce check
+    description:
+      - Where the job's login has no Python with torch, installs one in /opt/railyard/runtime, and validation then uses
+        it. Testing the job's own torch, through C(fabric_job_python), proves more.
+    options:
+      allreduce_runtime_install:
+        description: Install it. This is off by default because a CUDA build of torch takes several gigabytes.
+        type: bool
+        default: false
+      allreduce_runtime_requirements:
+        description: What pip installs. On GPU nodes, choose a build that the NVIDIA driver supports.
+        type: list
+        elements: str
+        default: [torch]
+      allreduce_runtime_pip_options:
+        description: More arguments for C(pip install), such as C(--index-url) and a mirror.
+        type: list
+        elements: str
+        default: []

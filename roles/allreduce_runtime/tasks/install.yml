@@ -1,0 +1,31 @@
+---
+- name: Look for the job's torch
+  railyard.fabric._survey:
+    as_job: true
+  register: __allreduce_runtime_node
+
+- name: Install the runtime
+  when: not __allreduce_runtime_node.has_torch
+  block:
+    - name: See whether Python can make virtual environments
+      ansible.builtin.command: /usr/bin/python3 -c "import ensurepip"
+      register: __allreduce_runtime_venv
+      check_mode: false
+      changed_when: false
+      failed_when: false
+
+    - name: Install python3-venv
+      ansible.builtin.apt:
+        name: python3-venv
+        update_cache: true
+      when: __allreduce_runtime_venv.rc != 0 and __allreduce_runtime_node.os_family == 'debian' and not ansible_check_mode
+
+    # The pip module needs the packaging library on the node, which a bare one lacks.
+    - name: Install torch in a virtual environment
+      ansible.builtin.shell:
+        cmd: >-
+          umask 022 &&
+          /usr/bin/python3 -m venv {{ __allreduce_runtime_folder }} &&
+          {{ __allreduce_runtime_folder }}/bin/pip install --quiet --no-cache-dir
+          {{ (allreduce_runtime_pip_options + allreduce_runtime_requirements) | map('quote') | join(' ') }}
+        creates: "{{ __allreduce_runtime_folder }}/bin/torchrun"

@@ -1,0 +1,28 @@
+---
+argument_specs:
+  main:
+    short_description: Give nodes their fabric names in /etc/hosts
+    description:
+      - Every node gets the name C(HOST-RAIL) for each rail. Its plain host name is taken off loopback lines and given
+        the first rail's address, unless it already resolves to a working address of that node.
+      - The entries stand in one block. A line outside it changes only if it gives one of these names a wrong address,
+        and then stays above as a comment. Entries of nodes that are down or outside C(--limit) are kept.
+      - A node learns only of the nodes in the same run, so run the role once on all of them together, without
+        C(serial).
+      - Where cloud-init is installed, its C(update_etc_hosts) step is switched off. User data overrides any setting
+        that would merely ask it not to.
+    options:
+      fabric_hosts_repoint_hostname:
+        description:
+          - Give the plain host name the first rail's address even if it already resolves to another working address.
+            Slurm and NFS may depend on the old one.
+        type: bool
+        default: false
+      fabric_hosts_set_hostname:
+        description: Set each node's host name to C(fabric_hosts_hostname). Without it, equal host names are refused.
+        type: bool
+        default: false
+      fabric_hosts_hostname:
+        description: The host name to set.
+        type: str
+        default: "{{ inventory_hostname }}"

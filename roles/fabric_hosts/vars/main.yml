@@ -1,0 +1,2 @@
+---
+__fabric_hosts_node: "{{ __fabric_hosts_plan.hosts[inventory_hostname] }}"

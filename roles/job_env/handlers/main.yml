@@ -1,0 +1,4 @@
+---
+- name: Have systemd read its default environment again
+  ansible.builtin.systemd_service:
+    daemon_reload: true

@@ -1,0 +1,36 @@
+---
+argument_specs:
+  main:
+    short_description: Write NCCL and Gloo profiles
+    description:
+      - NCCL's settings go at the top of each node's /etc/nccl.conf, with exact-match selectors for that node's own
+        interfaces and ports. They are never exported, because DeepSpeed and sbatch copy one node's environment to all.
+      - Other variables are exported only if they have one value on the whole fabric. They reach C(ssh node command)
+        and pdsh through /etc/environment, login shells through /etc/profile.d, and services, from their next start,
+        through systemd's default environment.
+      - So C(GLOO_SOCKET_IFNAME) is set only if the first rail's interface has the same name on every node. Otherwise
+        Gloo goes by the host name, which the role fabric_hosts looks after. A run that sees only some nodes keeps
+        the variable where it is set and does not add it.
+      - A node that lacks a rail's address or device keeps the profile that it has, with a warning.
+    options:
+      job_env_profile:
+        description: The profile to write. C(auto) follows the fabric's transport.
+        type: str
+        choices: [auto, infiniband, roce, soft_roce, tcp]
+        default: auto
+      job_env_debug:
+        description: Have NCCL and PyTorch log which interfaces, devices and transports they choose.
+        type: bool
+        default: false
+      job_env_overrides:
+        description:
+          - Variables to set on top of the profile; null takes one out. Booleans become 1 and 0 and surrounding quotes
+            are removed, since nccl.conf would read both as 0. Only NCCL's own variables may differ between nodes.
+        type: dict
+        default: {}
+      job_env_nccl_version:
+        description:
+          - The NCCL release that jobs use, where it cannot be seen in the job's Python. Releases before 2.21.5 do not
+            choose a RoCE GID themselves, so they get C(NCCL_IB_GID_INDEX).
+        type: str
+        default: ""

@@ -1,0 +1,17 @@
+---
+- name: Read the limits of the services that start jobs
+  railyard.fabric._service_limits:
+    services: "{{ memlock_services }}"
+    nofile: "{{ memlock_nofile }}"
+    drop_in: "{{ __memlock_file }}"
+  register: __memlock_state
+
+- name: Raise the limits of logins
+  ansible.builtin.template:
+    src: limits.conf.j2
+    dest: /etc/security/limits.d/{{ __memlock_file }}
+    mode: "0644"
+
+- name: Raise the limits of services
+  ansible.builtin.include_tasks: services.yml
+  when: __memlock_state.systemd

@@ -1,0 +1,44 @@
+---
+- name: Make the drop-in folders
+  ansible.builtin.file:
+    path: "{{ item }}"
+    state: directory
+    mode: "0755"
+  loop: "{{ ['/etc/systemd/system.conf.d'] + __memlock_state.installed | map(attribute='folder') | list }}"
+
+- name: Give every service unlimited locked memory, those installed later too
+  ansible.builtin.template:
+    src: system.conf.j2
+    dest: /etc/systemd/system.conf.d/zz-railyard-memlock.conf
+    mode: "0644"
+  register: __memlock_default
+
+- name: Override the limits in the services' own units
+  ansible.builtin.template:
+    src: service.conf.j2
+    dest: "{{ item.folder }}/{{ __memlock_file }}"
+    mode: "0644"
+  loop: "{{ __memlock_state.installed }}"
+  loop_control:
+    label: "{{ item.unit }}"
+  register: __memlock_drop_ins
+
+- name: Have systemd read its files again
+  ansible.builtin.systemd_service:
+    daemon_reload: true
+  when: __memlock_default is changed or __memlock_drop_ins is changed or __memlock_state.needs_reload
+
+- name: Restart the services that still have the old limits
+  ansible.builtin.systemd_service:
+    name: "{{ item }}"
+    state: restarted
+  loop: "{{ __memlock_state.stale | list if __memlock_may_restart else [] }}"
+
+- name: Say which services still have the old limits
+  ansible.builtin.debug:
+    msg: >-
+      {{ item.key }} still runs with the old limits ({{ item.value }}).
+      To restart it, add {{ inventory_hostname }} to memlock_restart_on.
+  loop: "{{ [] if __memlock_may_restart else __memlock_state.stale | dict2items }}"
+  loop_control:
+    label: "{{ item.key }}"

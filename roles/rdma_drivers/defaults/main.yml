@@ -1,0 +1,3 @@
+---
+rdma_drivers_extra_packages: []
+rdma_drivers_extra_modules: []

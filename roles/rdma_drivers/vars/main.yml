@@ -1,0 +1,35 @@
+---
+__rdma_drivers_packages:
+  debian:
+    - ibverbs-providers
+    - ibverbs-utils
+    - infiniband-diags
+    - iproute2
+    - kmod
+    - libibverbs1
+    - librdmacm1
+    - perftest
+    - python3-pyverbs
+    - rdma-core
+    - rdmacm-utils
+  rhel:
+    - infiniband-diags
+    - iproute
+    - kmod
+    - libibverbs
+    - libibverbs-utils
+    - librdmacm
+    - librdmacm-utils
+    - perftest
+    - python3-pyverbs
+    - rdma-core
+
+__rdma_drivers_query:
+  debian: [dpkg-query, --show, '--showformat=${Package} ${db:Status-Status}\n']
+  rhel: [rpm, --query, --queryformat, '%{NAME} installed\n']
+
+__rdma_drivers_node: "{{ __rdma_drivers_plan.hosts[inventory_hostname] }}"
+__rdma_drivers_modules: "{{ __rdma_drivers_node.modules + rdma_drivers_extra_modules }}"
+__rdma_drivers_wanted: "{{ __rdma_drivers_packages[__rdma_drivers_node.os_family] + rdma_drivers_extra_packages }}"
+__rdma_drivers_missing: >-
+  {{ __rdma_drivers_wanted | reject('in', __rdma_drivers_found.stdout | regex_findall('(?m)^(\S+) installed$')) | list }}

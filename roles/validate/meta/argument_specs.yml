@@ -1,0 +1,28 @@
+---
+argument_specs:
+  main:
+    short_description: Prove the fabric with real traffic
+    description:
+      - Runs every check in a fresh login of the job's user, prints the findings, writes report.json, and fails the
+        blamed hosts last. It changes nothing on the nodes, and runs in check mode too.
+      - It needs the linear strategy, and root only if C(fabric_job_user) is not the connection's user.
+    options:
+      validate_path_timeout:
+        description: Seconds to wait for each step of a TCP, rdma_cm or verbs probe.
+        type: float
+        default: 5
+      validate_startup_timeout:
+        description:
+          - Seconds for the ranks to import torch and meet. The time that Ansible needs to start all nodes is added.
+        type: float
+        default: 180
+      validate_allreduce_timeout:
+        description: Seconds for the ranks to connect, and again for them to reduce.
+        type: float
+        default: 60
+      validate_lease:
+        description:
+          - Seconds after which a node's probe program ends by itself if the controller has gone. The time allowed for
+            running probes is added, and 10 s for each further batch of forks.
+        type: float
+        default: 300
