@@ -41,7 +41,7 @@ def ssh_key() -> Path:
 class Cluster(ABC):
     """Nodes named node1, node2 and so on, each with eth0 for management and eth1 and eth2 as rails."""
 
-    transport: ClassVar[str]
+    variables: ClassVar[dict[str, Any]]
     boot_timeout_s: ClassVar[int]
 
     def __init__(self, name: str, size: int) -> None:
@@ -49,6 +49,7 @@ class Cluster(ABC):
         self.folder = STATE / name
         self.ssh_config = self.folder / "ssh_config"
         self.inventory = self.folder / "inventory.json"
+        self.reports = self.folder / "reports"
         self.switch = Switch(f"railyard-{name}")
 
     @abstractmethod
@@ -101,15 +102,23 @@ class Cluster(ABC):
             "  StrictHostKeyChecking no\n  UserKnownHostsFile /dev/null\n  LogLevel ERROR\n"
             "  KexAlgorithms curve25519-sha256\n"
         )
-        variables = {
+        self.write_inventory()
+
+    def write_inventory(self, hosts: dict[str, dict[str, Any]] | None = None, **variables: Any) -> None:
+        """`hosts` gives variables of single hosts, and `variables` those of the group. None takes one out."""
+        group = {
             "ansible_user": "root",
             "ansible_python_interpreter": "/usr/bin/python3",
             "ansible_ssh_common_args": f"-F {self.ssh_config}",
             "fabric_networks": [rail.cidr for rail in RAILS],
-            "fabric_transport": self.transport,
             "fabric_job_user": JOB_USER,
+            "fabric_report_dir": str(self.reports),
+            **self.variables,
+            **variables,
         }
-        self.inventory.write_text(json.dumps({"fabric": {"hosts": dict.fromkeys(self.nodes), "vars": variables}}))
+        members = {**dict.fromkeys(self.nodes), **(hosts or {})}
+        given = {name: value for name, value in group.items() if value is not None}
+        self.inventory.write_text(json.dumps({"fabric": {"hosts": members, "vars": given}}))
 
     def _wait_for_ssh(self, node: str) -> None:
         def answers() -> bool:
@@ -146,6 +155,7 @@ class Cluster(ABC):
             "ANSIBLE_SSH_CONTROL_PATH_DIR": str(self.folder / "control"),
             "ANSIBLE_HOST_KEY_CHECKING": "false",
             "ANSIBLE_TIMEOUT": "60",
+            "PYTHONWARNINGS": "ignore:DSA is deprecated",
         }
 
     def run_ansible(
@@ -159,7 +169,7 @@ class Cluster(ABC):
             stdout=None if show else subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            timeout=1800,
+            timeout=3000,
             check=False,
         )
 

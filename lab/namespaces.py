@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import Any, ClassVar
 
 from lab import host
 from lab.cluster import Cluster, ssh_key
-from lab.job_software import job_software
+from lab.job_software import JOB_PYTHON, job_software
 from lab.network import NETWORKS
 
 _INIT = Path(__file__).with_name("node-init.sh")
@@ -15,7 +16,7 @@ _UNSHARE = ("unshare", "--net", "--uts", "--ipc", "--mount", "--pid", "--fork", 
 
 
 class NamespaceCluster(Cluster):
-    transport = "tcp"
+    variables: ClassVar[dict[str, Any]] = {"fabric_job_python": JOB_PYTHON}
     boot_timeout_s = 60
 
     def __init__(self, size: int, name: str = "namespaces") -> None:

@@ -52,6 +52,16 @@ class Switch:
     def plug(self, network: Network, number: int) -> None:
         self.ip(f"link set {network.port(number)} mtu {network.mtu} master {network.bridge} up")
 
+    def sh(self, script: str) -> str:
+        return run(*self.enter, "sh", "-ec", script)
+
+    def reset(self, nodes: int) -> None:
+        """Undo what a test did to the switch."""
+        self.sh("nft flush ruleset")
+        for number in range(1, nodes + 1):
+            for network in NETWORKS:
+                self.plug(network, number)
+
     def destroy(self) -> None:
         if self._path.exists():
             run("ip", "netns", "delete", self.namespace)

@@ -6,6 +6,7 @@ import json
 import socket
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any, ClassVar
 
 from lab import host
 from lab.cluster import Cluster
@@ -17,7 +18,7 @@ _KERNEL_OPTIONS = "root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off 
 
 
 class VmCluster(Cluster):
-    transport = "soft_roce"
+    variables: ClassVar[dict[str, Any]] = {"fabric_transport": "soft_roce"}
     boot_timeout_s = 600
 
     def __init__(self, size: int) -> None:
@@ -64,7 +65,9 @@ class VmCluster(Cluster):
 
     def restore(self) -> None:
         self.disconnect()
+        self.switch.reset(len(self.nodes))
         self.each(lambda node: self._monitor(node, "loadvm saved"))
+        self.write_inventory()
 
     def _monitor(self, node: str, command: str) -> None:
         requests = (

@@ -19,4 +19,7 @@ class ActionModule(NodeAction):
         if not record.snapshot:
             return dropped_out(record)
         self.store.put("options", self.host, arguments["options"])
-        return {"has_torch": record.snapshot.job.software.torch is not None, "os_family": record.snapshot.host.os_family}
+        return {
+            "has_torch": record.snapshot.job.software.torch is not None,
+            "os_family": record.snapshot.host.os_family,
+        }

@@ -147,9 +147,7 @@ def edit(
     leads_to.update(_listed(before + after))
     plain = {name.lower(): node for node in nodes for name in node.names}
     leads_to.update(resolve([name for name, node in plain.items() if name not in leads_to and not node.repoint]))
-    taken = {
-        name for name, node in plain.items() if node.repoint or not set(leads_to[name]) & set(node.own_addresses)
-    }
+    taken = {name for name, node in plain.items() if node.repoint or not set(leads_to[name]) & set(node.own_addresses)}
     old_by_place = {(entry.node, entry.rail): entry for entry in old}
     new = [entry for node in nodes for entry in _entries(node, taken, old_by_place)]
     entries = sorted(new + _keep_unseen(old, new, {node.node for node in nodes}, absent), key=lambda entry: entry.node)

@@ -38,8 +38,11 @@ def _replace(module: AnsibleModule, path: str, content: bytes) -> None:
             file.write(content)
             file.truncate()
         return
-    with tempfile.NamedTemporaryFile(dir=module.tmpdir, delete=False) as draft:
+    with tempfile.NamedTemporaryFile(dir=os.path.dirname(path), prefix=".railyard-", delete=False) as draft:
+        module.add_cleanup_file(draft.name)
         draft.write(content)
+        draft.flush()
+        os.fsync(draft.fileno())
     module.atomic_move(draft.name, path)
 
 

@@ -47,7 +47,10 @@ def _wait_for_device_files() -> None:
 
 def main() -> None:
     module = AnsibleModule(
-        {"modules": {"type": "list", "elements": "str", "required": True}, "soft_roce": {"type": "dict", "required": True}},
+        {
+            "modules": {"type": "list", "elements": "str", "required": True},
+            "soft_roce": {"type": "dict", "required": True},
+        },
         supports_check_mode=True,
     )
     served = {interface for port in read_ports() for interface in port.interfaces}
@@ -60,7 +63,9 @@ def main() -> None:
     if commands and not module.check_mode:
         for command in commands:
             if not (done := run(command, timeout_s=300)).ok:
-                hint = " Does this kernel's package of extra modules need installing?" if "not found" in done.text else ""
+                hint = (
+                    " Does this kernel's package of extra modules need installing?" if "not found" in done.text else ""
+                )
                 module.fail_json(msg=f"`{' '.join(command)}` failed: {done.text}.{hint}")
         _wait_for_device_files()
     module.exit_json(changed=bool(commands), diff={"prepared": "\n".join(map(" ".join, commands))})

@@ -58,7 +58,9 @@ def start_agent(context: dict[str, Any], sources: dict[str, str], timeout_s: flo
     try:
         child = _login(_account(context["user"]), argv) if context["login"] else Child(argv)
         entry = {"argv": argv, "environment": context["environment"], "root_is_named": context["user"] is not None}
-        child.load({name: sources[name] for name in ("_agent.loader", "_agent.enter")}, "_agent.enter", entry, timeout_s)
+        child.load(
+            {name: sources[name] for name in ("_agent.loader", "_agent.enter")}, "_agent.enter", entry, timeout_s
+        )
         child.load(sources, "_agent.agent", None, timeout_s)
     except (OSError, ChannelError) as error:
         raise ContextError(f"the login did not start Python: {error}") from None

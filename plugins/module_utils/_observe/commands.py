@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ import subprocess
 from typing import NamedTuple
 
 _MAX_FILE_BYTES = 8 << 20
+_PIECE_BYTES = 16 << 10
 _ADMIN_PATH = "/usr/local/sbin:/usr/sbin:/sbin"
 
 
@@ -21,8 +23,10 @@ class Output(NamedTuple):
 def read(path: str) -> str:
     """The file's text, or nothing: sysfs answers many reads with EINVAL."""
     try:
-        with open(path, "rb") as file:
-            return file.read(_MAX_FILE_BYTES).decode(errors="replace")
+        with open(path, "rb", buffering=0) as file:
+            # In pieces, because /proc/sys refuses a large read.
+            pieces = itertools.islice(iter(lambda: file.read(_PIECE_BYTES), b""), _MAX_FILE_BYTES // _PIECE_BYTES)
+            return b"".join(pieces).decode(errors="replace")
     except OSError:
         return ""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import ipaddress
 from typing import Callable
 
@@ -56,7 +57,7 @@ class _Path:
             seen = dataclasses.replace(seen, route=netlink.route_to(address, self._source))
         except OSError as error:
             seen = dataclasses.replace(seen, route_error=error.strerror)
-        if (tcp_port := order.tcp_port) and (failure := _attempt(lambda: self._tcp(address, tcp_port))):
+        if order.tcp_port and (failure := _attempt(functools.partial(self._tcp, address, order.tcp_port))):
             seen.failures["tcp"] = failure
         if port := order.rdma_cm_port:
             if failure := _attempt(lambda: rdma_cm.check(address, port, self._source, self._timeout_s)):

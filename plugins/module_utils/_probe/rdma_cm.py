@@ -22,14 +22,20 @@ from .._observe.rdma import load_library
 
 _PORT_SPACE_TCP = 0x0106
 _NO_LISTENER = 8
-_REJECTIONS = {_NO_LISTENER: "no listener", 28: "refused by the peer's kernel or application"}
+_REJECTIONS = {_NO_LISTENER: "no listener", 10: "stale connection", 28: "refused by the peer's kernel or application"}
 
-# An rdma_conn_param with a made-up queue pair number: the handshake moves no data, so it needs no locked memory.
-_CONNECTION = struct.pack("P7BI4x", 0, 0, 1, 1, 0, 7, 7, 0, 2)
+# An rdma_conn_param, and the ibv_qp_init_attr of the smallest reliable-connected queue pair. The handshake would go
+# through with a made-up queue pair number, but the peer's kernel ends any live connection that has the same one.
+_CONNECTION = struct.pack("P7BI4x", 0, 0, 1, 1, 0, 7, 7, 0, 0)
+_QUEUE_PAIR = struct.pack("4P5Iii4x", 0, 0, 0, 0, 1, 1, 1, 1, 0, 2, 0)
 
 
 class _RawEvent(ctypes.Structure):
     _fields_ = (("id", c_void_p), ("listen_id", c_void_p), ("event", c_int), ("status", c_int))
+
+
+class _RawId(ctypes.Structure):
+    _fields_ = (("verbs", c_void_p), ("channel", c_void_p), ("context", c_void_p), ("queue_pair", c_void_p))
 
 
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
@@ -42,6 +48,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "rdma_get_src_port": (ctypes.c_uint16, c_void_p),
     "rdma_resolve_addr": (c_int, c_void_p, c_char_p, c_char_p, c_int),
     "rdma_resolve_route": (c_int, c_void_p, c_int),
+    "rdma_create_qp": (c_int, c_void_p, c_void_p, c_char_p),
+    "rdma_destroy_qp": (None, c_void_p),
     "rdma_connect": (c_int, c_void_p, c_char_p),
     "rdma_accept": (c_int, c_void_p, c_char_p),
     "rdma_get_cm_event": (c_int, POINTER(c_int), POINTER(POINTER(_RawEvent))),
@@ -80,6 +88,16 @@ def _sockaddr(address: str, port: int) -> bytes:
     return packed.ljust(128, b"\0")
 
 
+def _create_queue_pair(step: str, cm_id: int | c_void_p) -> None:
+    _call(step, "rdma_create_qp", cm_id, None, ctypes.create_string_buffer(_QUEUE_PAIR))
+
+
+def _destroy(cm_id: int) -> None:
+    if _RawId.from_address(cm_id).queue_pair:
+        _library().rdma_destroy_qp(cm_id)
+    _library().rdma_destroy_id(cm_id)
+
+
 class _Endpoint:
     """An event channel with one id on it."""
 
@@ -91,7 +109,7 @@ class _Endpoint:
         _call("open", "rdma_create_id", self._channel, ctypes.byref(self.id), None, _PORT_SPACE_TCP)
 
     def close(self) -> None:
-        _library().rdma_destroy_id(self.id)
+        _destroy(self.id.value or 0)
         _library().rdma_destroy_event_channel(self._channel)
 
     def next_event(self, step: str, timeout_s: float | None) -> _Event:
@@ -124,9 +142,10 @@ def check(address: str, port: int, source: str | None, timeout_s: float) -> None
         client.expect("address", "ADDR_RESOLVED", timeout_s + 2)
         _call("route", "rdma_resolve_route", client.id, kernel_timeout_ms)
         client.expect("route", "ROUTE_RESOLVED", timeout_s + 2)
+        _create_queue_pair("connect", client.id)
         _call("connect", "rdma_connect", client.id, _CONNECTION)
         try:
-            client.expect("connect", "CONNECT_RESPONSE", timeout_s)
+            client.expect("connect", "ESTABLISHED", timeout_s)
         except ProbeError as error:
             # The peer's kernel saying that nobody listens has crossed the path in both directions too.
             if (error.failure.event, error.failure.status) != ("REJECTED", _NO_LISTENER):
@@ -145,6 +164,11 @@ def listen(address: str) -> int:
 def _accept_forever(server: _Endpoint) -> None:
     while True:
         event = server.next_event("listen", None)
-        accepted = event.name == "CONNECT_REQUEST" and not _library().rdma_accept(event.id, _CONNECTION)
-        if not accepted and event.id != server.id.value:
-            _library().rdma_destroy_id(event.id)
+        if event.name == "CONNECT_REQUEST":
+            with contextlib.suppress(ProbeError):
+                _create_queue_pair("listen", event.id)
+                _call("listen", "rdma_accept", event.id, _CONNECTION)
+                continue
+        # Any later event ends that connection's work, and destroying a request rejects it.
+        if event.id != server.id.value:
+            _destroy(event.id)

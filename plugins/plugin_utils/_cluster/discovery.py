@@ -91,7 +91,9 @@ def discover(snapshots: Mapping[str, Snapshot], management: Mapping[str, Address
     sightings = [item for node, snapshot in snapshots.items() for item in _sightings(node, snapshot, rdma)]
     owners = Counter(ip(item.address.ip) for item in sightings if item.address)
     # An address that every node has, such as a BMC's USB link, leads nowhere.
-    sightings = [item for item in sightings if not item.address or not 1 < owners[ip(item.address.ip)] == len(snapshots)]
+    sightings = [
+        item for item in sightings if not item.address or not 1 < owners[ip(item.address.ip)] == len(snapshots)
+    ]
     candidates = _candidates(sightings, len(snapshots), management)
     candidates = [item for item in candidates if not item.management] or candidates
     if not candidates:

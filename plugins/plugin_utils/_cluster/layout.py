@@ -151,4 +151,6 @@ def lay_out(observations: Observations) -> list[Fabric]:
     members = defaultdict(list)
     for record in observations.records.values():
         members[record.settings.fabric].append(record)
-    return [_fabric(name, records, len(records) == 1 and not observations.left_out) for name, records in members.items()]
+    return [
+        _fabric(name, records, len(records) == 1 and not observations.left_out) for name, records in members.items()
+    ]

@@ -79,7 +79,9 @@ def _suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
 def _choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
     word = str(value).strip().lower()
     if word not in choices:
-        raise SettingsError(f"{name} cannot be {value!r}. Use one of: {', '.join(choices)}.{_suggestion(word, choices)}")
+        raise SettingsError(
+            f"{name} cannot be {value!r}. Use one of: {', '.join(choices)}.{_suggestion(word, choices)}"
+        )
     return word
 
 
@@ -151,9 +153,7 @@ def _rails(value: Any) -> tuple[Rail, ...]:
             if rail.name == other.name:
                 raise SettingsError(f"fabric_networks has two rails named {rail.name}.")
             if share_subnet(rail, other) and not (rail.devices and other.devices):
-                raise SettingsError(
-                    f"In fabric_networks, {other.name} and {rail.name} overlap. Give each its devices to tell them apart."
-                )
+                raise SettingsError(f"In fabric_networks, {other.name} and {rail.name} overlap. Give each its devices.")
     return rails
 
 
@@ -194,7 +194,7 @@ def parse_timeouts(values: Mapping[str, Any]) -> Timeouts:
     return Timeouts(**{fields[name]: _number(name, value, 1, 86_400) for name, value in given.items()})
 
 
-def parse_settings(variables: Mapping[str, Any], timeouts: Timeouts = Timeouts()) -> Settings:  # noqa: B008
+def parse_settings(variables: Mapping[str, Any], timeouts: Timeouts = Timeouts()) -> Settings:
     value = DEFAULTS | {name: given for name, given in variables.items() if given not in (None, "")}
 
     def optional(name: str, pattern: str, expected: str) -> str | None:

@@ -70,7 +70,9 @@ def rules(fabric: Fabric) -> Iterator[Finding]:
             hosts = unique(host for host, _rank in wrong)
             step = Step(f"Keep jobs off {listing(hosts)}, and validate half of them at a time to find the bad one.")
             evidence = tuple(f"Rank {rank.rank} on {host}: {rank.error}." for host, rank in wrong)
-            yield Finding("allreduce-wrong-result", hosts, f"The {backend} all-reduce gave wrong values.", (step,), evidence)
+            yield Finding(
+                "allreduce-wrong-result", hosts, f"The {backend} all-reduce gave wrong values.", (step,), evidence
+            )
         if fabric.rdma and not fabric.alone:
             for host in unique(host for host, rank in ranks if rank.network == "Socket"):
                 names = ("NCCL_IB_DISABLE", "NCCL_NET")

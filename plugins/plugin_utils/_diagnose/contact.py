@@ -17,7 +17,9 @@ def rules(observations: Observations) -> Iterator[Finding]:
             user = record.settings.job_user
             text = "Mend the login, or name another user in fabric_job_user. This shows what a login does."
             step = on_node(name, text, "su", "-l", user, "-c", "id") if user else Step(text)
-            summary = f"On {name}, a login of {user or 'the connection user'} cannot be tested: {record.problem.message}."
+            summary = (
+                f"On {name}, a login of {user or 'the connection user'} cannot be tested: {record.problem.message}."
+            )
             yield Finding("job-login-failed", (name,), summary, (step,))
         else:
             ping = ("ansible", *observations.invocation.command[1:], "-m", "ping", name)

@@ -22,7 +22,9 @@ def _origin(node: Node, name: str) -> tuple[str, list[Step]]:
         return "fabric_job_env", [Step(f"Take {name} out of fabric_job_env, and out of the job that sets it.")]
     lines = [setting.line] if setting.line else [line for line in node.job.login_lines if line.text == name]
     if not lines:
-        return "the login", [Step(f"Find what sets {name} when {node.job.user} logs in to {node.name}, and take it out.")]
+        return "the login", [
+            Step(f"Find what sets {name} when {node.job.user} logs in to {node.name}, and take it out.")
+        ]
     # Renaming is safe in any kind of file, and keeps the old value in sight.
     text = f"Switch {name} off there, and in job_env_overrides if it comes from that."
     steps = [on_node(node.name, text, "sed", "-i", f"{line.number}s/{name}=/OFF_&/", line.path) for line in lines]
@@ -43,7 +45,9 @@ def setting_finding(code: str, node: Node, names: tuple[str, ...], summary: str,
     )
 
 
-def _interfaces(fabric: Fabric, node: Node, library: str, names: tuple[str, ...], used: list[Address]) -> Iterator[Finding]:
+def _interfaces(
+    fabric: Fabric, node: Node, library: str, names: tuple[str, ...], used: list[Address]
+) -> Iterator[Finding]:
     if fabric.alone:
         return
     on_rails = {place.interface.name for place in node.rails.values() if place.interface}
@@ -71,7 +75,9 @@ def _sockets(fabric: Fabric, node: Node) -> Iterator[Finding]:
         return
     by_name = gloo.address_by_hostname(node.job)
     fallback = [item for item in node.job.network.addresses if item.ip == by_name and why_private(item) != "loopback"]
-    yield from _interfaces(fabric, node, "Gloo", ("GLOO_SOCKET_IFNAME",), list(filter(None, named.values())) or fallback)
+    yield from _interfaces(
+        fabric, node, "Gloo", ("GLOO_SOCKET_IFNAME",), list(filter(None, named.values())) or fallback
+    )
 
 
 def _hca(node: Node, on_rails: list[Port]) -> Iterator[Finding]:

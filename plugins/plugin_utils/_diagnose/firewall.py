@@ -55,7 +55,9 @@ class Drop:
             "udp": ("udp", "dport", ROCE_PORT),
         }[packet.protocol]
         direction = "iifname" if packet.inbound else "oifname"
-        text = f"Let {packet.protocol.upper()} pass on {packet.interface}, and keep that in the firewall's configuration."
+        text = (
+            f"Let {packet.protocol.upper()} pass on {packet.interface}, and keep that in the firewall's configuration."
+        )
         rule = (self.family, self.table, self.base_chain, direction, f'"{packet.interface}"', *match, "accept")
         return on_node(node, text, "nft", "insert", "rule", *rule)
 
@@ -113,7 +115,8 @@ def _matches(packet: Packet, match: dict[str, Any], sets: dict[str, Any]) -> boo
         return _contains(match["right"], value, sets) != (match["op"] == "!=")
     if not isinstance(value, int) or not isinstance(limit := match["right"], int):
         return False
-    return {"<": value < limit, "<=": value <= limit, ">": value > limit, ">=": value >= limit}.get(match["op"], False)
+    holds = {"<": value < limit, "<=": value <= limit, ">": value > limit, ">=": value >= limit}
+    return holds.get(match["op"], False)
 
 
 class _Table:

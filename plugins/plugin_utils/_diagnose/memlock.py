@@ -56,7 +56,10 @@ def _causes(node: Node) -> Iterator[tuple[str, Step | Provision]]:
     for line in unique(filter(None, deciding)):
         if _is_low(line.text.split()[3]):
             edit = rf"{line.number}s/(memlock\s+)[0-9]+/\1unlimited/I"
-            yield f"{line} says: {line.text}", on_node(node.name, "Lift the limit there.", "sed", "-Ei", edit, line.path)
+            yield (
+                f"{line} says: {line.text}",
+                on_node(node.name, "Lift the limit there.", "sed", "-Ei", edit, line.path),
+            )
     if not all(deciding):
         step = Provision("Give logins and services unlimited locked memory.", "memlock")
         yield f"No line of /etc/security/limits.conf or limits.d on {node.name} raises it.", step
@@ -87,7 +90,7 @@ def _finding(node: Node) -> Finding | None:
         f"On {node.name}, {job.user} may lock only {_size(limit)} of memory, and RDMA jobs pin gigabytes.",
         tuple(step for _cause, step in causes),
         (*evidence, *(cause for cause, _step in causes)),
-        blocks=("verbs", "allreduce") if refused or limit < 8 << 20 else None,
+        blocks=("rdma_cm", "verbs", "allreduce") if refused or limit < 8 << 20 else None,
     )
 
 

@@ -55,7 +55,9 @@ def rules(fabric: Fabric) -> Iterator[Finding]:
             # Renaming rewrites the nodes' own entries too, so those are not findings of their own.
             broken = any((own := _own_name(fabric, fabric.nodes[host])) and own.is_error for host in hosts)
             summary = f"{listing(hosts)} have the same host name, {name}."
-            yield Finding("hostname-duplicate", tuple(hosts), summary, (_RENAME,), blocks=("allreduce",) if broken else ())
+            yield Finding(
+                "hostname-duplicate", tuple(hosts), summary, (_RENAME,), blocks=("allreduce",) if broken else ()
+            )
         elif finding := _own_name(fabric, fabric.nodes[hosts[0]]):
             yield finding
 
@@ -69,7 +71,9 @@ def names_of(node: Node) -> list[str]:
 def peer_rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
     """A node whose own name is at fault is passed over: one fix mends both."""
     explained = {host for finding in earlier if finding.code.startswith("hostname-") for host in finding.hosts}
-    explained |= {host for finding in earlier if finding.code.startswith(("address-", "port-")) for host in finding.hosts}
+    explained |= {
+        host for finding in earlier if finding.code.startswith(("address-", "port-")) for host in finding.hosts
+    }
     bearers = {name: node for node in fabric.nodes.values() if node.name not in explained for name in names_of(node)}
     for node in fabric.nodes.values():
         lookups = node.record.path_results.lookups if node.record.path_results else {}
@@ -79,7 +83,11 @@ def peer_rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
             finding = partial(Finding, hosts=(node.name,), fix=_HOSTS, affected=(peer.name,))
             right = [item for item in lookup.addresses if fabric.owners.get(item) == [peer.name]]
             if not lookup.addresses:
-                yield finding("peer-name-unresolved", summary=f"On {node.name}, {name} does not resolve: {lookup.error}.")
+                yield finding(
+                    "peer-name-unresolved", summary=f"On {node.name}, {name} does not resolve: {lookup.error}."
+                )
             elif lookup.addresses[0] not in right:
-                summary = f"On {node.name}, {name} resolves to {lookup.addresses[0]}, which does not lead to {peer.name}."
+                summary = (
+                    f"On {node.name}, {name} resolves to {lookup.addresses[0]}, which does not lead to {peer.name}."
+                )
                 yield finding("peer-name-mismatch", summary=summary)

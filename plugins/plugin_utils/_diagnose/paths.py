@@ -123,7 +123,9 @@ def _compared_findings(fabric: Fabric, rail: str, paths: list[_Path], tested: se
     for code in unique(symptoms.values()):
         failed = [pair for pair, symptom in symptoms.items() if symptom == code]
         working = tested - by_pair.keys()
-        located = {pair: path_causes.locate(code, fabric, [path.order for path in by_pair[pair]], pair) for pair in failed}
+        located = {
+            pair: path_causes.locate(code, fabric, [path.order for path in by_pair[pair]], pair) for pair in failed
+        }
         verdicts = blame([pair for pair in failed if not located[pair]], working)
         cases: dict[Pair, _Case] = defaultdict(_Case)
         for pair in failed:

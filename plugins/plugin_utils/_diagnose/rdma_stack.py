@@ -27,7 +27,9 @@ def _device_file(node: Node, name: str) -> Finding | None:
         why = str(file.open_error).lower()
         step = Step(f"Make {file.path} on {node.name} present and allowed for the job: look at udev and its cgroup.")
     user = "users other than root" if only_as_root else node.job.user
-    return Finding("rdma-device-access", (node.name,), f"On {node.name}, {user} cannot open {file.path}: {why}.", (step,))
+    return Finding(
+        "rdma-device-access", (node.name,), f"On {node.name}, {user} cannot open {file.path}: {why}.", (step,)
+    )
 
 
 def _needs(code: str, node: Node, what: str) -> Finding:

@@ -59,4 +59,6 @@ def start_orders(diagnosis: Diagnosis, fabric: Fabric) -> dict[str, Order]:
     for backend in BACKENDS:
         for name, group in _group(diagnosis, fabric, backend):
             groups[name].append(group)
-    return {name: Order("start_allreduce", {"groups": own}, collect_order(own).timeout_s) for name, own in groups.items()}
+    return {
+        name: Order("start_allreduce", {"groups": own}, collect_order(own).timeout_s) for name, own in groups.items()
+    }

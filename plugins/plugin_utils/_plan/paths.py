@@ -55,7 +55,9 @@ def listen_order(fabric: Fabric, node: Node, token: str) -> Order:
 
 def _verbs_end(node: Node, place: Attachment) -> VerbsEnd | None:
     nccl = node.nccl
-    return place.port and VerbsEnd(
+    if not place.port:
+        return None
+    return VerbsEnd(
         device=place.port.device,
         port=place.port.number,
         gid_index=nccl.gid_index(place.port),
@@ -113,7 +115,8 @@ def collect_order(node: Node, paths: int) -> Order:
 
 def start_orders(diagnosis: Diagnosis, fabric: Fabric, token: str) -> dict[str, Order]:
     full = any(node.settings.depth == "full" for node in fabric.nodes.values())
-    paths, names = defaultdict(list), defaultdict(list)
+    paths = defaultdict(list)
+    names: dict[str, list[str]] = defaultdict(list)
     for rail in fabric.rails:
         for source, path in _rail_paths(diagnosis, fabric, rail, full):
             paths[source].append(path)

@@ -35,7 +35,9 @@ def _start_allreduce(diagnosis: Diagnosis, fabric: Fabric, _token: str) -> Order
 
 
 def _collect_allreduce(_diagnosis: Diagnosis, fabric: Fabric, _token: str) -> Orders:
-    return {name: allreduce.collect_order(node.record.groups) for name, node in fabric.nodes.items() if node.record.groups}
+    return {
+        name: allreduce.collect_order(node.record.groups) for name, node in fabric.nodes.items() if node.record.groups
+    }
 
 
 class Round(NamedTuple):

@@ -29,7 +29,9 @@ def _current_address(node: Node, own: tuple[str, ...]) -> str | None:
     """The working address that the host name has without Railyard's help."""
     names = node.job.names
     foreign = [line.text.split()[0] for line in names.hosts_lines if TAG not in line.text]
-    return next((address for address in (foreign if names.hosts_lines else names.lookup.addresses) if address in own), None)
+    return next(
+        (address for address in (foreign if names.hosts_lines else names.lookup.addresses) if address in own), None
+    )
 
 
 def _node_names(fabric: Fabric, node: Node, hostname: str, repoint: bool) -> NodeNames:

@@ -56,7 +56,9 @@ def _in_file(name: str) -> bool:
 def parse_overrides(overrides: dict[str, Any]) -> dict[str, str | None]:
     """None takes a variable out of the profile."""
     parsed: dict[str, str | None] = {name: None for name, value in overrides.items() if value is None}
-    given = parse_variables("job_env_overrides", {name: value for name, value in overrides.items() if value is not None})
+    given = parse_variables(
+        "job_env_overrides", {name: value for name, value in overrides.items() if value is not None}
+    )
     for name, text in given.items():
         # nccl.conf keeps quotes and spaces as part of the value, and reads the word `true` as 0.
         value = re.sub(r"""^(["'])(.*)\1$""", r"\2", text.strip())
@@ -110,7 +112,9 @@ def _pinned_gid(places: list[Attachment]) -> Variables:
 
 def _gid_steering(node: Node, version: str | None) -> Variables:
     """The least that makes NCCL take each rail's own GID. An index comes last, since it moves when addresses do."""
-    places = [place for place in node.rails.values() if place.address and place.port and place.port.link_layer == "Ethernet"]
+    places = [
+        place for place in node.rails.values() if place.address and place.port and place.port.link_layer == "Ethernet"
+    ]
     if not places:
         return {}
     nccl_release = release(version) if version else node.nccl.release

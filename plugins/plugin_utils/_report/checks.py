@@ -80,7 +80,9 @@ class Tally:
 def _lost(diagnosis: Diagnosis, fabric: Fabric, check: str) -> dict[str, Excuse | None]:
     records = (diagnosis.observations.records[name] for name in sorted(diagnosis.lost))
     return {
-        record.name: SKIPPED if check in record.settings.skip_checks else blocked_by(str(diagnosis.blocker(record.name, "tcp")))
+        record.name: SKIPPED
+        if check in record.settings.skip_checks
+        else blocked_by(str(diagnosis.blocker(record.name, "tcp")))
         for record in records
         if record.settings.fabric == fabric.name
     }
@@ -140,7 +142,10 @@ def _count_allreduce(tally: Tally, diagnosis: Diagnosis, fabric: Fabric) -> None
         proved = {host for host, _rank in ranks}
         if backend == "gloo":
             tally.excuse_all(excuses | lost, proved)
-        elif any(excuses[name] != allreduce_excuse(diagnosis, node, "gloo") for name, node in fabric.nodes.items()) or ranks:
+        elif (
+            any(excuses[name] != allreduce_excuse(diagnosis, node, "gloo") for name, node in fabric.nodes.items())
+            or ranks
+        ):
             with_gpus = any(not excuse or excuse.status != "not_applicable" for excuse in excuses.values())
             tally.excuse_all(excuses | (lost if with_gpus else {}), proved, "nccl: ")
 
@@ -150,7 +155,9 @@ def tally_checks(diagnosis: Diagnosis) -> list[Tally]:
     for check in CHECKS:
         count = _count_paths if check in PATH_CHECKS else _count_allreduce if check == "allreduce" else _count_nodes
         tally = Tally(check, "paths" if check in PATH_CHECKS else "nodes")
-        tally.failed_by = unique(item.code for item in diagnosis.findings if item.is_error and check in item.failed_checks)
+        tally.failed_by = unique(
+            item.code for item in diagnosis.findings if item.is_error and check in item.failed_checks
+        )
         for fabric in diagnosis.fabrics:
             count(tally, diagnosis, fabric)
         tallies.append(tally)

@@ -22,7 +22,9 @@ def _write(path: Path, data: Any, indent: int | None) -> None:
     except OSError as error:
         if partial.exists():
             partial.unlink()
-        raise SettingsError(f"Cannot write {path}: {error.strerror}. Set fabric_report_dir to another folder.") from None
+        raise SettingsError(
+            f"Cannot write {path}: {error.strerror}. Set fabric_report_dir to another folder."
+        ) from None
 
 
 def write_report(folder: Path, report: Report) -> Path:

@@ -26,7 +26,10 @@ def _steps(finding: dict[str, Any], validate_command: str | None) -> Iterator[st
             rows.append(("Fix:", step["text"]))
             continue
         where = "Fix:" if step["run_on"] == "controller" else f"Fix, on {step['run_on']}:"
-        rows += [(where, step["command"]), ("", step["text"] + (" It may drop the link." if step["disruptive"] else ""))]
+        rows += [
+            (where, step["command"]),
+            ("", step["text"] + (" It may drop the link." if step["disruptive"] else "")),
+        ]
     if len(finding["fix"]) > _MAX_STEPS:
         rows.append(("", f"{len(finding['fix']) - _MAX_STEPS} more steps are in report.json."))
     if validate_command:
@@ -74,10 +77,14 @@ def failure_lines(report: Report) -> dict[str, str]:
         for host in finding["hosts"] if finding["severity"] == "error" else ():
             own = re.compile(rf"(?<![\w.-]){re.escape(host)}(?![\w-])")
             cause = next(filter(own.search, [finding["summary"], *finding["evidence"]]), finding["summary"])
-            steps = [step for step in finding["fix"] if step.get("run_on") in (host, "controller", None)] or finding["fix"]
+            steps = [step for step in finding["fix"] if step.get("run_on") in (host, "controller", None)] or finding[
+                "fix"
+            ]
             fix = " && ".join(step["command"] for step in steps if "command" in step) or steps[0]["text"]
             reasons.setdefault(host, []).append(f"{finding['code']}: {cause} Fix: {fix}")
     for check in report["checks"] if report["verdict"] == "incomplete" else ():
         for host in check["not_run_on"]:
-            reasons.setdefault(host, []).append(f"incomplete: the {check['name']} check did not run ({check['reason']}).")
+            reasons.setdefault(host, []).append(
+                f"incomplete: the {check['name']} check did not run ({check['reason']})."
+            )
     return {host: _printable([" | ".join(lines)]) for host, lines in reasons.items()}

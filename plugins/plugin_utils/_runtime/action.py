@@ -87,11 +87,15 @@ class ControllerAction(ActionBase):  # type: ignore[misc]
     def play_observations(self) -> Observations:
         """What is known of the play's hosts, among them those that Ansible dropped before they could be observed."""
         batch, active = set(self.task_vars["ansible_play_batch"]), set(self.task_vars["ansible_play_hosts"])
-        hosts = [host for host in plain(self.task_vars["ansible_play_hosts_all"]) if host in batch or host not in active]
+        hosts = [
+            host for host in plain(self.task_vars["ansible_play_hosts_all"]) if host in batch or host not in active
+        ]
         known = self.records([host for host in hosts if host in active])
         dropped = Problem("connection", "It was unreachable or failed in an earlier task; Ansible's error is above.")
         for host in set(hosts) - known.keys():
-            known[host] = Record(host, parse_settings(settings_variables(self.task_vars["hostvars"][host])), problem=dropped)
+            known[host] = Record(
+                host, parse_settings(settings_variables(self.task_vars["hostvars"][host])), problem=dropped
+            )
         return self.observations({host: known[host] for host in hosts})
 
 
@@ -161,7 +165,7 @@ class NodeAction(ControllerAction):
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Result:
         # Passing on the interpreter that Ansible discovered saves discovering it in every round.
-        self.discovered: dict[str, Any] = {}
+        self.discovered = {}
         result = super().run(tmp, task_vars)
         return {**result, "ansible_facts": {**self.discovered, **result.get("ansible_facts", {})}}
 

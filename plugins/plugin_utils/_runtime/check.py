@@ -49,7 +49,9 @@ class CheckAction(NodeAction):
             record = self.take_part(record, ("listen",), Observations({self.host: record}))
             return dropped_out(record) if record.problem else {}
         if not (record := self.store.get("record", self.host)):
-            raise SettingsError(f"Run this module with state=prepared earlier in the play, before {arguments['state']}.")
+            raise SettingsError(
+                f"Run this module with state=prepared earlier in the play, before {arguments['state']}."
+            )
         if arguments["state"] == "started":
             # Hosts get here at different times, and must all come to the same plan.
             self.take_part(record, self.STARTING, self._peers(with_results=False))

@@ -1,0 +1,54 @@
+# Needs Debian 12. The lab needs root, so other users are asked for sudo.
+BIN := .venv/bin
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env)
+APT_PACKAGES := $(shell cat lab/apt-packages.txt)
+
+export PATH := $(CURDIR)/$(BIN):$(PATH):/usr/sbin:/sbin
+export LC_ALL := C.UTF-8
+export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/collections
+
+.PHONY: demo lab-up lab-down test lint test-unit test-nodes test-vm docs setup system-packages
+
+demo: setup
+	$(SUDO) $(BIN)/python -m lab demo
+
+lab-up: setup
+	$(SUDO) $(BIN)/python -m lab up
+
+lab-down: setup
+	$(SUDO) $(BIN)/python -m lab down
+
+test: lint test-unit test-nodes
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/ansible-lint --offline < /dev/null
+
+test-unit: setup
+	$(BIN)/pytest tests/unit
+
+test-nodes: setup
+	$(SUDO) $(BIN)/pytest tests/nodes
+
+test-vm: setup
+	$(SUDO) $(BIN)/python -m lab molecule test
+	$(SUDO) $(BIN)/pytest tests/vms
+
+docs: setup
+	PYTHONPATH=collections $(BIN)/python -m tools.generate_docs
+
+setup: .venv/installed
+
+system-packages:
+	@if [ "$$(dpkg-query -W -f '$${db:Status-Status}\n' $(APT_PACKAGES) 2>&1 | sort -u)" != installed ]; then \
+	    echo "Installing system packages"; \
+	    $(SUDO) apt-get -qq update; \
+	    $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends $(APT_PACKAGES); \
+	fi
+
+.venv/installed: requirements-dev.txt | system-packages
+	/usr/bin/python3 -m venv .venv
+	$(BIN)/pip install --quiet --requirement requirements-dev.txt
+	touch $@

@@ -1,0 +1,54 @@
+"""python -m lab: the VM lab from the command line."""
+
+from __future__ import annotations
+
+import argparse
+import signal
+import sys
+
+from lab.demo import demo
+from lab.host import PROJECT, LabError, progress
+from lab.vms import VmCluster
+
+_GUESTS = 2
+
+
+def _play(cluster: VmCluster, arguments: list[str]) -> int:
+    return cluster.run_ansible(["ansible-playbook", "-i", "inventories/lab", *arguments], show=True).returncode
+
+
+def _molecule(cluster: VmCluster, arguments: list[str]) -> int:
+    # With a galaxy.yml beside it, molecule would look under extensions/ instead.
+    scenarios = {"MOLECULE_GLOB": f"{PROJECT}/molecule/*/molecule.yml"}
+    return cluster.run_ansible(["molecule", *arguments], show=True, environment=scenarios).returncode
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m lab", description="Two soft-RoCE VMs to try Railyard on.")
+    parser.add_argument("command", choices=("up", "down", "demo", "play", "molecule"))
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="for ansible-playbook (play) or molecule")
+    given = parser.parse_args()
+    cluster = VmCluster(_GUESTS)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        if given.command == "up":
+            cluster.up()
+            progress("The lab is up, and its nodes are bare. As root:")
+            print("  .venv/bin/python -m lab play site.yml    # ansible-playbook -i inventories/lab, with Mitogen")
+            print(f"  ssh -F {cluster.ssh_config} node1\n  make lab-down")
+        elif given.command == "down":
+            cluster.down()
+        elif given.command == "demo":
+            demo(cluster)
+        else:
+            return {"play": _play, "molecule": _molecule}[given.command](cluster, given.arguments)
+    except LabError as error:
+        print(error, file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

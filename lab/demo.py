@@ -1,0 +1,40 @@
+"""Bare VMs to a proved fabric, then one fault and its diagnosis."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from lab.host import PROJECT, LabError, progress
+from lab.network import MANAGEMENT, RAILS
+from lab.vms import VmCluster
+
+_QUIET = {"ANSIBLE_DISPLAY_SKIPPED_HOSTS": "false"}
+
+
+def _run(cluster: VmCluster, playbook: str, *options: str) -> Any:
+    argv = ["ansible-playbook", "-i", "inventories/lab", playbook, *options]
+    report = PROJECT / "reports/report.json"
+    report.unlink(missing_ok=True)
+    progress(" ".join(argv))
+    cluster.run_ansible(argv, show=True, environment=_QUIET)
+    if not report.exists():
+        raise LabError(f"{playbook} stopped before its report.")
+    return json.loads(report.read_text())
+
+
+def demo(cluster: VmCluster) -> None:
+    with cluster:
+        progress("The nodes are bare: no RDMA device, host names on loopback, 8 MiB of locked memory")
+        if _run(cluster, "site.yml")["verdict"] != "pass":
+            raise LabError("site.yml did not bring the lab to a pass.")
+
+        fault = f"ip route add {RAILS[1].address(0)}/25 via {MANAGEMENT.address(1)} dev eth0"
+        progress(f"All green. Now a stray route on node2: {fault}")
+        cluster.sh("node2", fault)
+        findings = _run(cluster, "playbooks/validate.yml")["findings"]
+        if [(finding["code"], finding["hosts"]) for finding in findings] != [("route-wrong-device", ["node2"])]:
+            raise LabError("The diagnosis did not name the stray route on node2.")
+        progress(f"That failure was the point. Cause: {findings[0]['summary']}")
+        progress(f"Fix, on node2: {findings[0]['fix'][0]['command']}")
+    progress("The lab is gone. To keep one to play with: make lab-up")

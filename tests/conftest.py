@@ -1,0 +1,16 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-faults", action="store_true", help="run the whole fault table live, not its fixed subset")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    def is_left_out(item):
+        case = getattr(item, "callspec", None) and item.callspec.params.get("live_case")
+        return case and not case.ci and not config.getoption("--all-faults")
+
+    items[:] = [item for item in items if not is_left_out(item)]

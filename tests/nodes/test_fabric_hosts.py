@@ -1,0 +1,65 @@
+"""The role fabric_hosts, judged by the real resolver."""
+
+from tests.support.runs import play, provision
+
+
+def hosts_role(cluster, *options, **variables):
+    return provision(cluster, "--tags", "hosts", *options, **variables)
+
+
+def resolve(cluster, node, name):
+    return cluster.sh(node, f"getent ahostsv4 {name} | awk '/STREAM/ {{print $1}}'").split()
+
+
+def test_names_on_a_bind_mount_with_other_lines(bare):
+    theirs = "# storage\n198.51.100.77\tnfs nfs.lab.example  # do not remove\n"
+    bare.sh(
+        "node1", "cat - > /run/hosts; mount --bind /run/hosts /etc/hosts", stdin=f"127.0.0.1 localhost node1\n{theirs}"
+    )
+    bare.sh("node2", "sed -i 's/node2$/node2.lab.example node2/' /etc/hosts")
+    hosts_role(bare)
+
+    assert theirs in bare.sh("node1", "cat /run/hosts")
+    assert resolve(bare, "node1", "localhost") == ["127.0.0.1"]
+    for node in ("node1", "node2"):
+        assert resolve(bare, node, "node1") == ["192.0.2.1"]
+        assert resolve(bare, node, "node2.lab.example") == ["192.0.2.2"]
+        assert resolve(bare, node, "node3-rail1") == ["203.0.113.3"]
+    assert bare.sh("node2", "hostname --fqdn") == "node2.lab.example\n"
+    assert not hosts_role(bare).recap("changed")
+
+
+def test_a_working_name_stays_unless_repointed(bare):
+    bare.sh("node2", "sed -i 's/^127.0.1.1/198.51.100.2/' /etc/hosts")
+    hosts_role(bare)
+    assert bare.each(lambda node: resolve(bare, node, "node2")) == [["198.51.100.2"]] * 3
+    assert not hosts_role(bare).recap("changed")
+
+    hosts_role(bare, fabric_hosts_repoint_hostname=True)
+    assert bare.each(lambda node: resolve(bare, node, "node2")) == [["192.0.2.2"]] * 3
+    assert not hosts_role(bare).recap("changed")
+
+
+def test_a_partial_run_drops_nothing(cluster):
+    assert not provision(cluster, "--limit", "node1").recap("changed")
+
+    cluster.switch.ip("link set mgmt-1 down")
+    cluster.disconnect()
+    cluster.sh("node3", "ip address flush dev eth2")
+    run = play(cluster, "site.yml", "--tags", "hosts,env")
+    assert run.recap("unreachable") == {"node1"}
+    assert not run.recap("changed") | run.recap("failed")
+    assert resolve(cluster, "node2", "node1-rail0") == ["192.0.2.1"]
+    assert resolve(cluster, "node2", "node3-rail1") == ["203.0.113.3"]
+
+
+def test_equal_host_names_are_refused_or_made_unique(bare):
+    bare.each(lambda node: bare.sh(node, f"hostname debian; sed -i s/{node}/debian/ /etc/hosts /etc/hostname"))
+    refused = play(bare, "site.yml")
+    assert not refused.ok
+    assert "node1, node2 and node3 have the same host name, debian. Set fabric_hosts_set_hostname" in refused.output
+    assert not refused.recap("changed")
+
+    hosts_role(bare, "-e", "fabric_hosts_set_hostname=true")
+    assert bare.sh("node3", "hostname; cat /etc/hostname; hostname -i").split() == ["node3", "node3", "192.0.2.3"]
+    assert not hosts_role(bare, "-e", "fabric_hosts_set_hostname=true").recap("changed")

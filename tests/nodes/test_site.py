@@ -1,0 +1,126 @@
+"""site.yml from bare nodes, judged by real Gloo and real libnccl."""
+
+import pytest
+
+from lab.cluster import ADMIN_USER, JOB_USER
+from lab.job_software import JOB_PYTHON, NCCL_RELEASES, WHEELS, libnccl
+from tests.support.runs import GLOO_SCRIPT, blamed, play, provision, statuses, validate
+
+ASK_NCCL = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).ncclGetUniqueId(ctypes.create_string_buffer(128))"
+
+
+def run_gloo(cluster, timeout_s):
+    def rank(node):
+        command = f"timeout {3 * timeout_s} {JOB_PYTHON} - {cluster.nodes.index(node)} {len(cluster.nodes)} {timeout_s}"
+        done = cluster.ssh(node, command, user=JOB_USER, stdin=GLOO_SCRIPT)
+        return done.stdout + done.stderr
+
+    return cluster.each(rank)
+
+
+def etc_digest(cluster):
+    return cluster.each(lambda node: cluster.sh(node, "find /etc -type f -printf '%p %T@ %m\n' | sort | sha256sum"))
+
+
+def test_site_cures_gloo_dialling_loopback(bare):
+    assert any("Connection refused" in output and "127.0.1.1" in output for output in run_gloo(bare, 8))
+    before = validate(bare)
+    assert blamed(before.report, "error") == {"hostname-loopback": "node1 node2 node3"}
+    assert statuses(before.report)["allreduce"] == "blocked"
+    assert "FAIL  hostname-loopback  node1, node2 and node3" in before.output
+
+    after = play(bare, "site.yml")
+    assert after.ok
+    assert after.report["findings"] == []
+    assert statuses(after.report) == {
+        **dict.fromkeys(("node", "names", "environment", "tcp", "allreduce"), "passed"),
+        **dict.fromkeys(("rdma_cm", "verbs"), "not_applicable"),
+    }
+    assert all("sum 6" in output for output in run_gloo(bare, 60))
+
+
+def test_check_mode_is_true_and_a_second_run_changes_nothing(bare):
+    bare.write_inventory(ansible_user=ADMIN_USER)
+    untouched = etc_digest(bare)
+    dry = play(bare, "site.yml", "--check", "--diff")
+    assert dry.ok
+    assert etc_digest(bare) == untouched
+
+    real = provision(bare, "--diff")
+
+    def changes(run):
+        return sorted(
+            line for line in run.output.splitlines() if line[:1] in "+-" and line[:3] not in ("+++", "---", "")
+        )
+
+    assert "+NCCL_SOCKET_IFNAME==eth1,eth2" in changes(real)
+    assert changes(dry) == changes(real)
+    assert not provision(bare).recap("changed")
+
+
+def test_profile_reaches_libnccl_and_every_kind_of_shell(cluster):
+    cluster.sh("node1", "echo NCCL_SOCKET_IFNAME=eth0 >> /etc/nccl.conf")
+    provision(
+        cluster, "--tags", "env", job_env_debug=True, job_env_overrides={"NCCL_CROSS_NIC": True, "UCX_TLS": "a b"}
+    )
+    assert cluster.sh("node1", "tail -n 1 /etc/nccl.conf") == "NCCL_SOCKET_IFNAME=eth0\n"
+    assert "\nNCCL_CROSS_NIC=1\n" in cluster.sh("node1", "cat /etc/nccl.conf")
+    for release in NCCL_RELEASES:
+        log = cluster.sh("node1", f"python3 -c '{ASK_NCCL}' {libnccl(release)}", user=JOB_USER)
+        assert "Using eth1:192.0.2.1<0>" in log
+
+    pdsh = f"PDSH_SSH_ARGS_APPEND='-F {cluster.ssh_config}' pdsh -N -R ssh -l {JOB_USER} -w node2 env"
+    for environment in (
+        cluster.sh("node2", "env", user=JOB_USER),
+        cluster.sh("node2", "env -i bash -lc env", user=JOB_USER),
+        cluster.run_ansible(["sh", "-c", pdsh]).stdout,
+    ):
+        assert {"GLOO_SOCKET_IFNAME=eth1", "UCX_TLS=a b"} <= set(environment.splitlines())
+        assert "NCCL_" not in environment
+
+
+def test_an_interface_name_that_differs_between_nodes_is_not_exported(cluster):
+    cluster.sh("node2", "ip link set eth1 down; ip link set eth1 name fab0; ip link set fab0 up")
+    run = play(cluster, "site.yml")
+    assert run.ok
+    assert run.report["findings"] == []
+    assert "NCCL_SOCKET_IFNAME==fab0,eth2\n" in cluster.sh("node2", "cat /etc/nccl.conf")
+    assert not any("GLOO" in output for output in cluster.each(lambda node: cluster.sh(node, "bash -lc env")))
+
+
+def test_runtime_is_installed_where_there_is_no_torch(cluster):
+    cluster.write_inventory(fabric_job_python=None)
+    without = validate(cluster, "--limit", "node1")
+    assert without.report["verdict"] == "incomplete"
+    assert statuses(without.report)["allreduce"] == "not_run"
+    assert "allreduce_runtime_install=true" in without.output
+
+    options = {
+        "allreduce_runtime_install": True,
+        "allreduce_runtime_pip_options": ["--no-index", "--no-compile", "-f", WHEELS],
+    }
+    assert provision(cluster, "--tags", "runtime", "--limit", "node1", **options).recap("changed") == {"node1"}
+    assert not provision(cluster, "--tags", "runtime", "--limit", "node1", **options).recap("changed")
+    assert statuses(validate(cluster, "--limit", "node1").report)["allreduce"] == "passed"
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"fabric_networks": None}, 'fabric_networks: [\\"192.0.2.0/24\\", \\"203.0.113.0/24\\"]'),
+        ({"fabric_networks": ["198.18.0.0/24"]}, "No node in this run has an address in 198.18.0.0/24"),
+    ],
+)
+def test_provisioning_refuses_unknown_rails_before_changing_anything(bare, variables, message):
+    bare.write_inventory(**variables)
+    run = play(bare, "site.yml")
+    assert not run.ok
+    assert message in run.output
+    assert not run.recap("changed")
+
+
+def test_a_file_limit_that_would_stop_logins_is_refused(bare):
+    run = play(bare, "site.yml", "--tags", "memlock", memlock_nofile=2**31)
+    assert "fs.nr_open" in run.output
+    assert run.recap("failed") == set(bare.nodes)
+    assert not run.recap("changed")

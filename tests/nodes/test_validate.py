@@ -1,0 +1,130 @@
+"""How validation runs: who it tests as, what it leaves behind, and how it ends when things go wrong."""
+
+import base64
+import json
+import os
+import re
+import signal
+import subprocess
+
+from lab.cluster import ADMIN_USER, JOB_USER
+from lab.host import PROJECT, wait_until
+from tests.support.runs import blamed, in_three_states, play, play_tasks, probe_processes, statuses, validate
+
+NO_LOAD = {"fabric_skip_checks": ["allreduce"]}
+NEW_FILES = "find /tmp /var/tmp /dev/shm /etc /home /root -type f -newer /run/mark"
+
+
+def fake_gpus(cluster, node, users=""):
+    """GPUs cannot be had here. This nvidia-smi lists two, and `users` as the processes on them."""
+    script = f'#!/bin/sh\ncase "$1" in --query-gpu=*) echo GPU-a; echo GPU-b;; *) echo {users};; esac\n'
+    cluster.sh(node, "cat > /usr/local/bin/nvidia-smi; chmod 755 /usr/local/bin/nvidia-smi", stdin=script)
+
+
+def test_without_root_with_one_fork_and_nothing_left_behind(cluster):
+    cluster.write_inventory(
+        ansible_user=JOB_USER, fabric_job_user=None, fabric_networks=None, ansible_python_interpreter=None
+    )
+    noisy = "echo Welcome; echo oops >&2; printf 'no newline'\n"
+    cluster.each(lambda node: cluster.sh(node, "cat > /etc/profile.d/noise.sh; touch /run/mark", stdin=noisy))
+    run = validate(cluster, "--forks", "1", fabric_job_env={"API_TOKEN": "s3cr3t", "NCCL_X_TOKEN": "s3cr3t"})
+    assert run.ok
+    assert statuses(run.report)["allreduce"] == "passed"
+    assert {node["job_user"] for node in run.report["nodes"]} == {JOB_USER}
+    assert 'fabric_networks: ["192.0.2.0/24", "203.0.113.0/24"]' in run.output
+    assert "s3cr3t" not in run.output + "".join(path.read_text() for path in cluster.reports.iterdir())
+    for node in cluster.nodes:
+        assert probe_processes(cluster, node) == ""
+        assert cluster.sh(node, NEW_FILES) == ""
+
+
+def test_become_does_not_make_root_the_jobs_user(cluster):
+    cluster.write_inventory(
+        {"node2": {"fabric_job_user": JOB_USER}, "node3": {"ansible_become": True}},
+        ansible_user=ADMIN_USER,
+        fabric_job_user=None,
+    )
+    run = validate(cluster, **NO_LOAD)
+    assert [node["job_user"] for node in run.report["nodes"]] == [ADMIN_USER, JOB_USER, ADMIN_USER]
+
+
+def test_an_unreachable_first_node_does_not_stop_the_others(cluster):
+    cluster.switch.ip("link set mgmt-1 down")
+    cluster.disconnect()
+    for playbook in ("playbooks/validate.yml", "site.yml"):
+        run = play(cluster, playbook)
+        assert blamed(run.report) == {"node-unreachable": "node1"}
+        assert [node["status"] for node in run.report["nodes"]] == ["unfit", "fit", "fit"]
+        assert statuses(run.report)["allreduce"] == "passed"
+
+
+def test_a_rank_that_hangs_is_named_at_the_deadline(cluster):
+    cluster.sh("node3", "mkdir -p /srv/stuck/torch; echo 'import time; time.sleep(600)' > /srv/stuck/torch/__init__.py")
+    cluster.write_inventory({"node3": {"fabric_job_env": {"PYTHONPATH": "/srv/stuck"}}})
+    run = validate(cluster, validate_startup_timeout=10, validate_allreduce_timeout=1)
+    assert blamed(run.report) == {"allreduce-failed": "node3"}
+    assert "stopped in its import phase, first at rank 2 on node3" in run.output
+    assert probe_processes(cluster, "node3") == ""
+
+
+def test_wrong_values_are_caught(cluster):
+    flip = (
+        "import torch.distributed as d\nreal = d.all_reduce\n"
+        "def flipped(t):\n    real(t)\n    t[-1] ^= 4\nd.all_reduce = flipped\n"
+    )
+    wrapper = "import sys\nif 'railyard' in ' '.join(sys.orig_argv) and not sys.flags.isolated:\n    import flip\n"
+    cluster.sh("node2", "mkdir /srv/bad; cat > /srv/bad/flip.py", stdin=flip)
+    cluster.sh("node2", "cat > /srv/bad/sitecustomize.py", stdin=wrapper)
+    cluster.write_inventory({"node2": {"fabric_job_env": {"PYTHONPATH": "/srv/bad"}}})
+    run = validate(cluster)
+    assert blamed(run.report) == {"allreduce-wrong-result": "node2"}
+    assert "element 0 is 2, not 6" in run.output
+
+
+def test_gpus_that_nccl_did_not_prove_are_not_a_pass_and_busy_ones_are_left_alone(cluster):
+    fake_gpus(cluster, "node1")
+    fake_gpus(cluster, "node2")
+    fake_gpus(cluster, "node3", users="4242")
+    run = validate(cluster)
+    assert run.report["verdict"] == "incomplete"
+    assert run.recap("failed") == {"node1", "node2"}
+    reason = run.report["checks"][-1]["reason"]
+    assert "gloo: right values on 2 ranks" in reason
+    assert "was built without nccl" in reason
+    assert "node3: busy with GPU process 4242" in reason
+
+
+def test_probes_expire_when_the_controller_dies(cluster):
+    argv = ["ansible-playbook", "-i", cluster.inventory, "playbooks/validate.yml", "-e", "validate_lease=4"]
+    environment = {**os.environ, **cluster.ansible_environment()}
+    with subprocess.Popen(
+        argv, cwd=PROJECT, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, start_new_session=True
+    ) as controller:
+        next(line for line in controller.stdout if b"Plan the next round" in line)
+        os.killpg(controller.pid, signal.SIGKILL)
+    assert probe_processes(cluster, "node3") != ""
+    wait_until(lambda: not any(probe_processes(cluster, node) for node in cluster.nodes), 60, lambda: "Probes remain.")
+
+
+def test_modules_in_someone_elses_playbook(cluster):
+    cluster.sh("node3", "hostname nowhere; sed -i /GLOO/d /etc/environment /etc/profile.d/railyard.sh")
+    show = {"debug": {"msg": "{{ ansible_facts.railyard | to_json | b64encode }}"}, "run_once": True}
+    proved = {"assert": {"that": "result.status == 'passed' and result is not changed"}}
+    tasks = [{"railyard.fabric.fabric_facts": {}}, show, *in_three_states("allreduce_check"), proved]
+    run = play_tasks(cluster, tasks, "--forks", "1")
+    assert run.recap("failed") == {"node3"}
+    assert not run.recap("changed")
+    assert "hostname-not-local" in run.output
+    assert "site.yml --tags hosts" in run.output
+
+    facts = json.loads(base64.b64decode(re.search(r'"msg": "(\S+)"', run.output)[1]))
+    assert facts["user"] == JOB_USER
+    assert facts["names"] == {"hostname": "node1", "fqdn": "node1", "addresses": ["192.0.2.1"]}
+    assert facts["interfaces"]["eth2"]["mtu"] == 4200
+    assert {"label": "eth2", "interface": "eth2", "ip": "203.0.113.1", "prefix_length": 24} in facts["addresses"]
+    assert ("192.0.2.0/24", "eth1") in [(route["destination"], route["interface"]) for route in facts["routes"]]
+    assert facts["environment"] == {"GLOO_SOCKET_IFNAME": "eth1"}
+    assert (
+        facts["limits"]["memlock_bytes"]["soft"] == int(cluster.sh("node1", f"su -l {JOB_USER} -c 'ulimit -l'")) << 10
+    )
+    assert facts["torch"]["version"].startswith("2.13.0")

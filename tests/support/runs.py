@@ -1,0 +1,113 @@
+"""Playbook runs on a lab cluster, and what every one of them must satisfy."""
+
+import json
+import re
+import subprocess
+from dataclasses import dataclass
+
+import jsonschema
+
+from lab.host import PROJECT
+
+SCHEMA = json.loads((PROJECT / "docs/report.schema.json").read_text())
+
+GLOO_SCRIPT = """
+import datetime, sys, torch, torch.distributed as dist
+rank, size = int(sys.argv[1]), int(sys.argv[2])
+timeout = datetime.timedelta(seconds=int(sys.argv[3]))
+dist.init_process_group("gloo", init_method="tcp://192.0.2.1:29500", rank=rank, world_size=size, timeout=timeout)
+total = torch.tensor([rank + 1])
+dist.all_reduce(total)
+print("sum", int(total))
+dist.barrier()
+dist.destroy_process_group()
+"""
+
+
+def blamed(report, severity=None):
+    """Each finding's hosts by its code, which is marked with `?` for a warning."""
+    return {
+        finding["code"] + ("?" if finding["severity"] == "warning" else ""): " ".join(finding["hosts"])
+        for finding in report["findings"]
+        if severity in (None, finding["severity"])
+    }
+
+
+def statuses(report):
+    return {check["name"]: check["status"] for check in report["checks"]}
+
+
+@dataclass
+class Run:
+    process: subprocess.CompletedProcess
+    report: dict | None
+
+    @property
+    def output(self):
+        return self.process.stdout
+
+    @property
+    def ok(self):
+        return self.process.returncode == 0
+
+    def recap(self, column):
+        """The hosts whose count in that column of the play recap is not 0."""
+        return set(re.findall(rf"^(\S+) +: ok=.*\b{column}=[1-9]", self.output, re.MULTILINE))
+
+    def __repr__(self):
+        return self.output[-6000:]
+
+
+def play(cluster, playbook, *options, **variables):
+    path = cluster.reports / "report.json"
+    path.unlink(missing_ok=True)
+    process = cluster.play(playbook, *options, **variables)
+    print(process.stdout)
+    report = json.loads(path.read_text()) if path.exists() else None
+    if report:
+        jsonschema.validate(report, SCHEMA)
+        assert (process.returncode == 0) == (report["verdict"] == "pass")
+    return Run(process, report)
+
+
+def provision(cluster, *options, **variables):
+    run = play(cluster, "playbooks/provision.yml", *options, **variables)
+    assert run.ok
+    return run
+
+
+def validate(cluster, *options, **variables):
+    run = play(cluster, "playbooks/validate.yml", *options, **variables)
+    assert run.report
+    assert not run.recap("changed")
+    if run.report["verdict"] == "fail":
+        assert run.recap("failed") == {node["name"] for node in run.report["nodes"] if node["status"] == "unfit"}
+    return run
+
+
+def play_tasks(cluster, tasks, *options, **keywords):
+    """Run tasks as they would stand in someone else's playbook."""
+    path = cluster.folder / "theirs.yml"
+    path.write_text(json.dumps([{"hosts": "fabric", "gather_facts": False, "tasks": tasks, **keywords}]))
+    return play(cluster, path, *options)
+
+
+def in_three_states(module, **options):
+    steps = ({"state": "prepared", **options}, {"state": "started"}, {"state": "finished"})
+    return [{f"railyard.fabric.{module}": arguments, "register": "result"} for arguments in steps]
+
+
+def apply_fixes(cluster, report):
+    """Run every command of every fix as it was printed. Returns how many there were."""
+    steps = [step for finding in report["findings"] for step in finding["fix"] if "command" in step]
+    for step in steps:
+        if step["run_on"] == "controller":
+            done = cluster.run_ansible(["sh", "-c", step["command"]])
+            assert done.returncode == 0, done.stdout
+        else:
+            cluster.sh(step["run_on"], step["command"])
+    return len(steps)
+
+
+def probe_processes(cluster, node):
+    return cluster.ssh(node, "pgrep --list-full --full 'railyard[:]'").stdout

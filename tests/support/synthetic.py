@@ -1,0 +1,137 @@
+"""Synthetic nodes with hardware that the lab lacks. Nothing here was captured from a real machine."""
+
+from dataclasses import replace
+
+from ansible_collections.railyard.fabric.plugins.module_utils._model import snapshot as model
+from ansible_collections.railyard.fabric.plugins.module_utils._model.codec import encode
+from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import Listening, PathResults, RankResult
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations, Record
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import parse_settings
+from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.diagnosis import Diagnosis
+from ansible_collections.railyard.fabric.plugins.plugin_utils._plan.orders import file_reply
+from ansible_collections.railyard.fabric.plugins.plugin_utils._plan.rounds import next_round
+from ansible_collections.railyard.fabric.plugins.plugin_utils._report.report import build_report
+
+RAILS = ("192.0.2", "203.0.113")
+NETWORKS = [f"{prefix}.0/24" for prefix in RAILS]
+
+
+def change(value, path, new):
+    """A copy of nested dataclasses, tuples and dicts with the item at the dotted path replaced, or mapped by `new`."""
+    if not path:
+        return new(value) if callable(new) else new
+    step, _, rest = path.partition(".")
+    if isinstance(value, tuple):
+        return tuple(change(item, rest, new) if step in ("*", str(at)) else item for at, item in enumerate(value))
+    if isinstance(value, dict):
+        return {**value, **{key: change(value.get(key), rest, new) for key in (value if step == "*" else [step])}}
+    return replace(value, **{step: change(getattr(value, step), rest, new)})
+
+
+def roce_gids(interface, *addresses):
+    """An mlx5 table: each address once as RoCE v1 and once as v2, the link-local one first."""
+    values = ["fe80::1", *(address if ":" in address else f"::ffff:{address}" for address in addresses)]
+    return tuple(
+        model.Gid(2 * at + version - 1, value, version, interface)
+        for at, value in enumerate(values)
+        for version in (1, 2)
+    )
+
+
+def port(index, number, kind, interface, address):
+    infiniband = kind == "infiniband"
+    return model.Port(
+        device=f"mlx5_{index}",
+        number=1,
+        driver="mlx5_core",
+        firmware="28.41.1000",
+        verbs_node=f"uverbs{index}",
+        link_layer="InfiniBand" if infiniband else "Ethernet",
+        state="ACTIVE",
+        physical_state="LinkUp",
+        rate_gbps=400,
+        lid=number * 8 + index if infiniband else 0,
+        interfaces=(interface,),
+        gids=(model.Gid(0, f"fe80::{number:x}:{index}", None, None),) if infiniband else roce_gids(interface, address),
+    )
+
+
+def node(number, kind="roce", gpus=2, rails=RAILS, **variables):
+    name = f"gpu{number}"
+    on_rails = {f"{'ib' if kind == 'infiniband' else 'ens'}{at}": f"{rail}.{number}" for at, rail in enumerate(rails)}
+    addresses = {"lo": "127.0.0.1", "eno1": f"198.51.100.{number}", **on_rails, "docker0": "172.17.0.1"}
+    ports = tuple(port(at, number, kind, *item) for at, item in enumerate(on_rails.items()) if kind != "tcp")
+    files = ["rdma_cm", *(item.verbs_node for item in ports)]
+    own = addresses["eno1"]
+    job = model.JobView(
+        user="trainer",
+        uid=1000,
+        groups=("trainer",),
+        network=model.Network(
+            {key: model.Interface(key, True, True, key == "lo", True, 4200, "02:00:00:00:00:01") for key in addresses},
+            tuple(model.Address(key, key, address, 24) for key, address in addresses.items()),
+            (model.Route("0.0.0.0/0", "unicast", "eno1", "198.51.100.254", None, 254, 0),),
+        ),
+        rdma=model.Rdma(
+            ports=ports,
+            adapters=tuple(
+                model.Adapter(f"0000:1{at}:00.0", kind == "infiniband", "mlx5_ib") for at in range(len(ports))
+            ),
+            modules=("ib_uverbs", "rdma_ucm", "mlx5_ib"),
+            device_nodes={file: model.DeviceNode(f"/dev/infiniband/{file}", 0o666, None) for file in files},
+            missing_libraries=(),
+            trials={item.device: model.VerbsTrial() for item in ports},
+            pyverbs=True,
+        ),
+        names=model.Names(name, name, model.Lookup((own,), None), (own,), ()),
+        memlock_bytes=model.Limit(None, None),
+        open_files=model.Limit(1048576, 1048576),
+        environment={},
+        nccl_conf=(),
+        login_lines=(),
+        software=model.Software(
+            model.Torch("/opt/bin/python", "2.9.0", "2.27.5"), ("/opt/bin/python",), gpus, gpus, None
+        ),
+    )
+    host = model.HostView(0, "debian", True, False, False, own, (), {}, ())
+    settings = parse_settings({"fabric_networks": [f"{rail}.0/24" for rail in rails], **variables})
+    return Record(name, settings, snapshot=model.Snapshot(job, host))
+
+
+def cluster(size=4, kind="roce", **options):
+    return {record.name: record for record in (node(number, kind, **options) for number in range(1, size + 1))}
+
+
+def _healthy_reply(record, order):
+    arguments = order.arguments
+    if order.operation == "listen":
+        ports = (dict.fromkeys(arguments[kind], 40000) for kind in ("tcp", "rdma_cm"))
+        return encode(Listening(*ports, {}, dict.fromkeys(arguments["backends"], 41000)))
+    if order.operation == "collect_paths":
+        return encode(PathResults((), {}))
+    if order.operation == "collect_allreduce":
+        network = "IB" if record.snapshot.job.rdma.ports else "Socket"
+        return [
+            encode(
+                RankResult(
+                    group.backend, rank, "passed", "finish", 0, None, network if group.backend == "nccl" else None, ()
+                )
+            )
+            for group in record.groups
+            for rank in range(group.first_rank, group.first_rank + group.local_ranks)
+        ]
+    return None
+
+
+def probed(records):
+    """Run the real planner over the records, with every probe that it orders passing."""
+    records, after = dict(records), None
+    while planned := next_round(Diagnosis(Observations(records)), after, "token"):
+        after, orders = planned
+        for name, order in orders.items():
+            records[name] = file_reply(records[name], order, _healthy_reply(records[name], order))
+    return records
+
+
+def report_of(records):
+    return build_report(Diagnosis(Observations(records)))

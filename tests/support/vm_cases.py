@@ -1,0 +1,137 @@
+"""The rows of the fault table that need kernel RDMA. They run on three provisioned soft-RoCE VMs."""
+
+from tests.support.cases import Case
+
+
+def drop(family, hook, rule):
+    """A firewall with one rule."""
+    chain = f"{{ type filter hook {hook} priority 0; }}"
+    return f"nft 'add table {family} site; add chain {family} site c {chain}; add rule {family} site c {rule}'"
+
+
+def perftest_passes(gid):
+    """Between node1 and node3 on the first rail, set up over the management network."""
+    tool = f"timeout 60 ib_write_bw -d rxe0 -x {gid} -n 20 -s 4096 -F"
+    listening = "until ss -ltn | grep -q :18515; do sleep 0.2; done"
+    return (
+        ("node1", f"setsid -f {tool} > /dev/null 2>&1 < /dev/null; {listening}; echo serving", "serving"),
+        ("node3", f"{tool} 198.51.100.1 && echo perftest passed", "perftest passed"),
+    )
+
+
+RPING = "timeout 30 rping -c -C 1 -a 192.0.2.1"
+FORGET = "ip neighbour flush all"
+
+VM_CASES = (
+    Case(
+        "healthy-roce",
+        {},
+        {},
+        checks=dict.fromkeys(("node", "names", "environment", "tcp", "rdma_cm", "verbs", "allreduce"), "passed"),
+        variables={"fabric_networks": None, "fabric_transport": None},
+        allreduce=True,
+        ci=True,
+    ),
+    Case(
+        "arp-filtered-on-node",
+        {"node3": drop("arp", "input", "iifname eth1 drop"), "all": FORGET},
+        {"neighbour-unresolved": "node3"},
+        says=("ADDR_ERROR (-110, connection timed out)", "in chain c of nftables table arp site"),
+        shows=(*perftest_passes(0), ("node3", RPING, "RDMA_CM_EVENT_ADDR_ERROR, error -110")),
+        checks={"rdma_cm": "failed"},
+        ci=True,
+    ),
+    Case(
+        "arp-filtered-on-switch",
+        {"switch": drop("bridge", "forward", "iifname rail0-3 ether type arp drop"), "all": FORGET},
+        {"neighbour-unresolved": "node3"},
+        says=("The other nodes reach each other.", "switch port of eth1 of node3 (MAC 52:54:00:00:01:03)"),
+        repair={"switch": "nft flush ruleset"},
+        ci=True,
+    ),
+    Case(
+        "route-through-management",
+        {"node3": "ip route add 192.0.2.0/25 via 198.51.100.1 dev eth0"},
+        {"route-wrong-device": "node3"},
+        says=(
+            "through eth0, which has no RDMA device",
+            "ADDR_ERROR (-19, no such device)",
+            "Plain verbs traffic passes",
+            "ip route del 192.0.2.0/25 via 198.51.100.1 dev eth0",
+        ),
+        shows=(*perftest_passes(1), ("node3", RPING, "RDMA_CM_EVENT_ADDR_ERROR, error -19")),
+        checks={"rdma_cm": "failed", "verbs": "passed"},
+        ci=True,
+    ),
+    Case(
+        "memlock-of-the-user",
+        {"node2": "echo 'trainer - memlock 64' > /etc/security/limits.d/10-site.conf"},
+        {"memlock-low": "node2"},
+        says=("Cannot allocate memory", "Root can register it", "/etc/security/limits.d/10-site.conf:1"),
+        ci=True,
+    ),
+    Case(
+        "memlock-in-profile-without-root",
+        {"node2": "echo 'ulimit -S -l 64' > /etc/profile.d/site.sh"},
+        {"memlock-low": "node2"},
+        says=("/etc/profile.d/site.sh:1 runs: ulimit -S -l 64",),
+        variables={"ansible_user": "trainer", "fabric_job_user": None},
+    ),
+    Case(
+        "memlock-with-root-as-connection",
+        {"node1": "printf '* - memlock 64\nroot - memlock 64\n' > /etc/security/limits.d/zzz.conf"},
+        {"memlock-low": "node1"},
+        says=("Cannot allocate memory", "zzz.conf:2"),
+        variables={"fabric_job_user": None},
+        ci=True,
+    ),
+    Case(
+        "memlock-never-raised",
+        {"node3": "rm /etc/security/limits.d/zz-railyard.conf; sed -i 's/^Default.*//' /etc/systemd/system.conf.d/*"},
+        {"memlock-low": "node3"},
+        says=("--tags memlock --limit node3",),
+    ),
+    Case(
+        "roce-port-filtered",
+        {"node2": drop("inet", "input", "udp dport 4791 drop")},
+        {"rdma-unreachable": "node2"},
+        says=("completion status 12",),
+        checks={"tcp": "passed", "verbs": "failed"},
+        ci=True,
+    ),
+    Case(
+        "switch-port-mtu",
+        {"switch": "ip link set rail1-2 mtu 1500"},
+        {"path-mtu": "node2"},
+        checks={"rdma_cm": "passed", "verbs": "failed"},
+        repair={"switch": "ip link set rail1-2 mtu 4200"},
+        ci=True,
+    ),
+    Case("device-missing", {"node2": "rdma link delete rxe1"}, {"rdma-driver-missing": "node2"}, ci=True),
+    Case(
+        "rdma-ucm-unloaded", {"node1": "rmmod rdma_ucm"}, {"rdma-driver-missing": "node1"}, checks={"verbs": "passed"}
+    ),
+    Case(
+        "provider-missing",
+        {"node3": "dpkg --purge --force-depends ibverbs-providers; rm -f /usr/lib/*/libibverbs/*"},
+        {"verbs-provider-missing": "node3"},
+    ),
+    Case("library-missing", {"node3": "dpkg --purge --force-depends libibverbs1"}, {"verbs-library-missing": "node3"}),
+    Case(
+        "device-file-closed", {"node1": "chmod 600 /dev/infiniband/uverbs1"}, {"rdma-device-access": "node1"}, ci=True
+    ),
+    Case("rail-interface-down", {"node2": "ip link set eth2 down"}, {"port-down": "node2"}),
+    Case(
+        "gid-pinned-to-link-local",
+        {"node1": "echo NCCL_IB_GID_INDEX=0 > /home/trainer/.nccl.conf"},
+        {"gid-invalid": "node1"},
+        says=("/home/trainer/.nccl.conf:1", "link-local"),
+        ci=True,
+    ),
+    Case(
+        "hca-prefix-takes-another-port",
+        {"node2": "rdma link add rxe10 type rxe netdev eth0; echo NCCL_IB_HCA=rxe0,rxe1 >> /etc/environment"},
+        {"hca-selection": "node2"},
+        says=("NCCL selects rxe10:1",),
+    ),
+)

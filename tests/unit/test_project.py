@@ -1,0 +1,61 @@
+"""The collection's parts agree with each other."""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from lab.host import PROJECT
+from tools.generate_docs import pages
+
+ROLES = sorted(path.name for path in (PROJECT / "roles").iterdir())
+MODULES = sorted(path.stem for path in (PROJECT / "plugins/modules").glob("[a-z]*.py"))
+
+
+def ansible(tool, *arguments):
+    environment = {**os.environ, "LC_ALL": "C.UTF-8"}
+    argv = [Path(sys.executable).with_name(tool), *arguments]
+    done = subprocess.run(argv, cwd=PROJECT, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_links_make_the_clone_a_collection():
+    inside = PROJECT / "collections/ansible_collections/railyard/fabric"
+    links = {path.name: os.readlink(path) for path in inside.iterdir() if path.name != "__pycache__"}
+    assert links == {name: f"../../../../{name}" for name in ("galaxy.yml", "meta", "plugins", "roles")}
+    assert os.readlink(PROJECT / "playbooks/collections") == "../collections"
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_defaults_agree_with_the_argument_spec(role):
+    spec = yaml.safe_load((PROJECT / f"roles/{role}/meta/argument_specs.yml").read_text())
+    options = spec["argument_specs"]["main"]["options"]
+    defaults = yaml.safe_load((PROJECT / f"roles/{role}/defaults/main.yml").read_text())
+    assert {name: option["default"] for name, option in options.items()} == defaults
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_ansible_doc_shows_the_options_that_the_module_takes(module):
+    name = f"railyard.fabric.{module}"
+    documented = json.loads(ansible("ansible-doc", "--json", name))[name]["doc"]["options"]
+    action = importlib.import_module(f"ansible_collections.railyard.fabric.plugins.action.{module}").ActionModule
+
+    def shape(options):
+        return {key: (option["type"], option.get("required", False)) for key, option in options.items()}
+
+    assert shape(documented) == shape(action.ARGUMENTS)
+
+
+@pytest.mark.parametrize("inventory", sorted(path.name for path in (PROJECT / "inventories").iterdir()))
+def test_example_inventories_are_accepted(inventory):
+    assert "ok=1" in ansible("ansible-playbook", "-i", f"inventories/{inventory}", "playbooks/_check_inventory.yml")
+
+
+def test_generated_pages_are_current():
+    assert [path for path, text in pages().items() if not path.exists() or path.read_text() != text] == []

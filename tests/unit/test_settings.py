@@ -1,0 +1,68 @@
+import pytest
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import (
+    Rail,
+    SettingsError,
+    check_agreement,
+    check_spelling,
+    parse_settings,
+    parse_variables,
+)
+
+TWO_RAILS = (Rail("rail0", ("192.0.2.0/24",)), Rail("rail1", ("2001:db8::/64",)))
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        ["192.0.2.0/24", "2001:db8::/64"],
+        "192.0.2.7/24, 2001:DB8::1/64",
+        "['192.0.2.0/24', '2001:db8::/64']",
+        [{"cidrs": "192.0.2.0/255.255.255.0"}, {"name": "RAIL1", "cidrs": ["2001:db8::/64"]}],
+    ],
+)
+def test_networks_as_people_type_them(typed):
+    assert parse_settings({"fabric_networks": typed}).rails == TWO_RAILS
+
+
+def test_words_in_any_case_and_lists_as_text():
+    settings = parse_settings({"fabric_transport": " RoCE", "fabric_skip_checks": "Verbs,tcp", "fabric_job_user": ""})
+    assert (settings.transport, settings.skip_checks, settings.job_user) == ("roce", ("verbs", "tcp"), None)
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"fabric_networks": ["192.0.2.1"]}, r"fabric_networks\[0\] has '192.0.2.1', which is not a CIDR"),
+        ({"fabric_networks": ["127.0.0.0/8"]}, "loopback"),
+        ({"fabric_networks": [{"cidr": "192.0.2.0/24"}]}, "Did you mean cidrs"),
+        ({"fabric_networks": [{"name": "a"}]}, "needs cidrs, devices or both"),
+        ({"fabric_networks": [{"name": "a b", "devices": "ib0"}]}, "letters, digits and hyphens"),
+        ({"fabric_networks": [{"devices": "ib0", "mtu": 9}]}, "mtu must be between"),
+        ({"fabric_networks": ["192.0.2.0/24", "192.0.2.128/25"]}, "rail0 and rail1 overlap"),
+        ({"fabric_networks": 5}, "must be a list"),
+        ({"fabric_skip_checks": ["rdmacm"]}, "Did you mean rdma_cm"),
+        ({"fabric_job_user": "-c id"}, "a user's name"),
+        ({"fabric_job_env": ["A=1"]}, "must be a mapping"),
+        ({"fabric_job_context": "srun"}, "only in a login"),
+    ],
+)
+def test_refusals_name_the_cause(variables, message):
+    with pytest.raises(SettingsError, match=message):
+        parse_settings(variables)
+
+
+def test_booleans_become_numbers():
+    assert parse_variables("x", {"A": True, "B": False, "C": 3}) == {"A": "1", "B": "0", "C": "3"}
+
+
+def test_only_a_near_miss_of_an_unset_variable_is_refused():
+    check_spelling(["fabric_rack", "fabric_names", "fabric_name"], [])
+    with pytest.raises(SettingsError, match="Did you mean fabric_transport"):
+        check_spelling(["fabric_transprot"], [])
+
+
+def test_one_fabric_has_one_transport():
+    roce, infiniband = ({"fabric_transport": name} for name in ("roce", "infiniband"))
+    check_agreement({"a": parse_settings(roce), "b": parse_settings({**infiniband, "fabric_name": "other"})})
+    with pytest.raises(SettingsError, match="a and b are in one fabric but differ in fabric_transport"):
+        check_agreement({"a": parse_settings(roce), "b": parse_settings(infiniband)})
