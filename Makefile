@@ -1,6 +1,6 @@
 # Needs Debian 12. The lab needs root, so other users are asked for sudo.
 BIN := .venv/bin
-SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env)
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env --set-home PYTHONDONTWRITEBYTECODE=1)
 APT_PACKAGES := $(shell cat lab/apt-packages.txt)
 
 export PATH := $(CURDIR)/$(BIN):$(PATH):/usr/sbin:/sbin

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import signal
 import sys
 
@@ -21,6 +22,13 @@ def _molecule(cluster: VmCluster, arguments: list[str]) -> int:
     # With a galaxy.yml beside it, molecule would look under extensions/ instead.
     scenarios = {"MOLECULE_GLOB": f"{PROJECT}/molecule/*/molecule.yml"}
     return cluster.run_ansible(["molecule", *arguments], show=True, environment=scenarios).returncode
+
+
+def _return_reports() -> None:
+    """What a run under sudo wrote into the clone belongs to the user."""
+    if "SUDO_UID" in os.environ:
+        for path in (*PROJECT.glob("reports"), *PROJECT.glob("reports/*.json")):
+            os.lchown(path, int(os.environ["SUDO_UID"]), int(os.environ["SUDO_GID"]))
 
 
 def main() -> int:
@@ -47,6 +55,8 @@ def main() -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+    finally:
+        _return_reports()
     return 0
 
 

@@ -34,7 +34,7 @@ class VmCluster(Cluster):
             host.run("qemu-img", "create", "-q", "-f", "qcow2", "-F", "raw", "-b", image / "disk.raw", disk)
             argv = [
                 *self.switch.enter,
-                *("qemu-system-x86_64", "-accel", "tcg", "-m", "1536", "-nodefaults", "-display", "none"),
+                *("qemu-system-x86_64", "-accel", "tcg", "-m", "2304", "-nodefaults", "-display", "none"),
                 *("-kernel", f"{image}/vmlinuz", "-initrd", f"{image}/initrd.img", "-append", _KERNEL_OPTIONS),
                 *("-drive", f"file={disk},if=virtio,cache=unsafe", "-device", "virtio-rng-pci", "-serial", "stdio"),
                 *("-qmp", f"unix:{self.folder}/{node}.qmp,server=on,wait=off"),

@@ -8,24 +8,28 @@ from typing import Any
 import yaml
 
 from ..plugin_utils._cluster.settings import SettingsError, check_agreement, check_spelling, parse_settings
+from ..plugin_utils._report.files import report_folder, set_aside_report
 from ..plugin_utils._runtime.action import ControllerAction, Result, plain, settings_variables
 
 _HOSTS_DEFAULTS = Path(__file__).resolve().parents[2] / "roles/fabric_hosts/defaults/main.yml"
 
 
 class ActionModule(ControllerAction):
-    ARGUMENTS = {"group": {"type": "str", "required": True}}
+    ARGUMENTS = {"group": {"type": "str", "required": True}, "will_report": {"type": "bool", "default": False}}
 
     def act(self, arguments: dict[str, Any]) -> Result:
         group, groups = arguments["group"], self.task_vars["groups"]
         members = set(plain(groups.get(group, [])))
+        hosts = [host for host in plain(self.task_vars["ansible_play_hosts_all"]) if host in members]
+        if arguments["will_report"]:
+            variables = self.variables() | (settings_variables(self.task_vars["hostvars"][hosts[0]]) if hosts else {})
+            set_aside_report(report_folder(variables))
         if not members:
             others = ", ".join(name for name in groups if groups[name] and name not in ("all", "ungrouped")) or "none"
             raise SettingsError(
                 f"The inventory has no host in the group {group!r} (groups with hosts: {others}). "
                 "Give an inventory with -i, or name the group with -e fabric_group=NAME."
             )
-        hosts = [host for host in plain(self.task_vars["ansible_play_hosts_all"]) if host in members]
         if not hosts:
             raise SettingsError(f"--limit leaves no host of the group {group!r}.")
         role_variables = yaml.safe_load(_HOSTS_DEFAULTS.read_text())

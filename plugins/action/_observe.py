@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..module_utils._agent.context import NEEDS_ROOT
 from ..plugin_utils._cluster.settings import SettingsError
 from ..plugin_utils._runtime.action import NodeAction, Result
 
 
 class ActionModule(NodeAction):
-    ARGUMENTS = {name: {"type": "raw"} for name in ("path_timeout", "startup_timeout", "allreduce_timeout", "lease")}
+    ARGUMENTS = {"timeouts": {"type": "dict", "required": True}}
 
     def act(self, arguments: dict[str, Any]) -> Result:
         if not (strategy := str(self._task.get_play().strategy)).endswith("linear"):
             raise SettingsError(f"Validation keeps its nodes in step, so it needs the linear strategy, not {strategy}.")
-        self.observe(arguments)
-        return {}
+        problem = self.observe(arguments["timeouts"]).problem
+        return {"needs_root": problem is not None and NEEDS_ROOT in problem.message and not self._task.become}

@@ -31,6 +31,7 @@ class ActionModule(NodeAction):
             "environment": job.environment,
             "nccl_conf": job.nccl_conf,
             "torch": job.software.torch,
+            "libnccl": job.software.libnccl,
             "gpus": job.software.gpus_visible,
         }
         return {"ansible_facts": {"railyard": json.loads(json.dumps(facts, default=encode))}}

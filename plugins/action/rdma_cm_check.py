@@ -39,7 +39,7 @@ class ActionModule(CheckAction):
             record = self.carry_out(record, start_order(node, paths, [], self.store.token()))
             record = self.take_part(record, ("collect_paths", "read_firewall"), alone)
             findings = self.diagnose(record, alone)[1]
-        self.carry_out(record, STOP, last=True)
+        self.carry_out(record, STOP)
         if paths:
             return outcome(self.PURPOSE, "passed", f"tested {', '.join(path.peer for path in paths)}", findings)
         reason = "peers has no address of another node, or this node has no RDMA port with an address"

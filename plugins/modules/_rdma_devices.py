@@ -33,7 +33,8 @@ _UDEV_TIMEOUT_S = 60
 
 
 def _is_loaded(name: str) -> bool:
-    built_in = read(f"/lib/modules/{os.uname().release}/modules.builtin")
+    name = name.replace("-", "_")
+    built_in = read(f"/lib/modules/{os.uname().release}/modules.builtin").replace("-", "_")
     return os.path.isdir(f"/sys/module/{name}") or f"/{name}.ko" in built_in
 
 

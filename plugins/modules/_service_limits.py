@@ -31,6 +31,7 @@ import re
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._observe.commands import read, read_value, run
+from ..module_utils._observe.host import read_limit_lines
 
 _PROPERTIES = "--property=Id,LoadState,MainPID,LimitNOFILE,NeedDaemonReload"
 
@@ -46,6 +47,11 @@ def _old_limits(pid: str, nofile: int) -> str | None:
     if not locked or not files or (locked[1] == "unlimited" and _size(files[1]) >= nofile):
         return None
     return f"locked memory {locked[1]}, open files {files[1]}"
+
+
+def _other_login_limits(own_file: str) -> list[float]:
+    lines = (line.text.split() for line in read_limit_lines() if os.path.basename(line.path) != own_file)
+    return [_size(value) for domain, _kind, item, value in lines if domain in ("*", "root") and item == "nofile"]
 
 
 def _units(module: AnsibleModule) -> list[dict[str, str]]:
@@ -77,6 +83,7 @@ def main() -> None:
     module.exit_json(
         changed=False,
         systemd=systemd,
+        login_nofile=int(min(max([nofile, *_other_login_limits(module.params["drop_in"])]), most)),
         needs_reload=any(unit["NeedDaemonReload"] == "yes" for unit in units),
         installed=[
             {

@@ -42,7 +42,7 @@ ansible_facts:
         ports:
           description:
             - Each RDMA port's C(device), C(number), C(driver), C(firmware), C(verbs_node), C(link_layer), C(state),
-              C(physical_state), C(rate_gbps), C(lid) and C(interfaces).
+              C(physical_state), C(rate_gbps), C(lid), C(interfaces), C(model), C(node_guid), C(pkeys) and C(pci).
             - Its C(gids) are the slots in use, each with C(index), C(value), C(roce_version) and C(interface).
           type: list
           elements: dict
@@ -77,7 +77,10 @@ ansible_facts:
           type: list
           elements: dict
         torch:
-          description: The C(python) that has torch, torch's C(version) and its C(nccl_version). Null without torch.
+          description: The C(python) that has torch, and torch's C(version). Null without torch.
+          type: dict
+        libnccl:
+          description: The job's NCCL, with its C(path), C(version), and the C(interface) and C(address) that it picks.
           type: dict
         gpus:
           description: How many GPUs the job can see.

@@ -18,7 +18,7 @@ options:
   state:
     required: true
 requirements:
-  - pyverbs on the node, which the role rdma_drivers installs
+  - pyverbs on the node, which the role rdma_drivers installs; or perftest, with which the content is not compared
 extends_documentation_fragment:
   - railyard.fabric._check
   - railyard.fabric._check.check

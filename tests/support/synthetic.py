@@ -89,9 +89,7 @@ def node(number, kind="roce", gpus=2, rails=RAILS, **variables):
         environment={},
         nccl_conf=(),
         login_lines=(),
-        software=model.Software(
-            model.Torch("/opt/bin/python", "2.9.0", "2.27.5"), ("/opt/bin/python",), gpus, gpus, None
-        ),
+        software=model.Software(model.Torch("/opt/bin/python", "2.9.0", True), ("/opt/bin/python",), gpus, None),
     )
     host = model.HostView(0, "debian", True, False, False, own, (), {}, ())
     settings = parse_settings({"fabric_networks": [f"{rail}.0/24" for rail in rails], **variables})

@@ -13,6 +13,8 @@ from typing import Any
 from .._observe.commands import run
 from .channel import STUB, ChannelError, Child
 
+NEEDS_ROOT = "needs root, and this connection is not root"
+
 _SYSTEM_PYTHON = "/usr/bin/python3"
 _SUITABLE = "import sys, pyverbs; sys.exit(sys.version_info < (3, 8))"
 
@@ -45,7 +47,7 @@ def _login(account: pwd.struct_passwd, argv: list[str]) -> Child:
         # su -l applies PAM's limits and environment, which sudo does not.
         return Child([shutil.which("su") or "/bin/su", "-l", account.pw_name, "-c", command])
     if account.pw_uid != os.geteuid():
-        raise ContextError(f"logging in as {account.pw_name} needs root, and this connection is not root")
+        raise ContextError(f"logging in as {account.pw_name} {NEEDS_ROOT}")
     # Only root can open a PAM session, so this one has the limits of Ansible's own, fresh connection.
     shell = account.pw_shell or "/bin/sh"
     home = account.pw_dir if os.path.isdir(account.pw_dir) else "/"

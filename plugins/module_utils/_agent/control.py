@@ -12,6 +12,7 @@ import struct
 import sys
 from typing import Any
 
+from .._model.codec import encode
 from .channel import MAX_MESSAGE_BYTES, STUB, ChannelError, Child
 
 _START_TIMEOUT_S = 60
@@ -34,7 +35,7 @@ def is_own_user(connection: socket.socket) -> bool:
 
 
 def send(connection: socket.socket, message: Any) -> None:
-    connection.sendall(json.dumps(message).encode() + b"\n")
+    connection.sendall(json.dumps(message, default=encode).encode() + b"\n")
 
 
 def receive(connection: socket.socket) -> Any:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import glob
-import json
 import os
 import select
 import signal
@@ -14,9 +13,9 @@ import subprocess
 import time
 from typing import Any
 
-from .._model.codec import encode
 from .._observe.commands import read
 from .._observe.host import observe_firewall, observe_host
+from .._observe.sysfs import read_counters
 from . import control
 from .channel import ChannelError, Child, tell_parent
 from .context import ContextError, start_agent
@@ -47,11 +46,10 @@ class _Supervisor:
         operation = request["operation"]
         if operation == "observe":
             self._agent = start_agent(request["context"], self._sources, request["timeout_s"])
-            job = self._ask(request)
-            return {"job": job, "host": json.loads(json.dumps(observe_host(), default=encode))}
+            return {"job": self._ask(request), "host": observe_host()}
         if operation == "read_firewall":
             return observe_firewall()
-        return None if operation == "stop" else self._ask(request)
+        return read_counters() if operation == "stop" else self._ask(request)
 
     def _ask(self, request: dict[str, Any]) -> Any:
         if self._agent is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -27,6 +27,8 @@ class Interface:
     arp: bool
     mtu: int
     mac: str
+    answers_for_others: bool = True
+    """It answers ARP for the addresses of other interfaces too, as Linux does by default."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Address:
     interface: str
     ip: str
     prefix_length: int
+    leaves_by: str | None = None
+    """Where its packets to its own subnet go out. Asked only if several interfaces are in that subnet."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,15 @@ class Gid:
 
 
 @dataclass(frozen=True)
+class PciLink:
+    address: str
+    speed_gts: float
+    width: int
+    max_speed_gts: float
+    max_width: int
+
+
+@dataclass(frozen=True)
 class Port:
     device: str
     number: int
@@ -81,6 +94,11 @@ class Port:
     interfaces: tuple[str, ...]
     gids: tuple[Gid, ...]
     """The slots that are in use."""
+    model: str = ""
+    node_guid: str = ""
+    pkeys: dict[str, int] = field(default_factory=dict)
+    """By index, the slots that are in use."""
+    pci: PciLink | None = None
 
     def __str__(self) -> str:
         return f"{self.device}:{self.number}"
@@ -121,12 +139,15 @@ class Rdma:
     missing_libraries: tuple[str, ...]
     trials: dict[str, VerbsTrial]
     pyverbs: bool
+    perftest: bool = False
 
 
 @dataclass(frozen=True)
 class Lookup:
     addresses: tuple[str, ...]
     error: str | None
+    temporary: bool = False
+    """The resolver could not be asked, so the name may well exist."""
 
 
 @dataclass(frozen=True)
@@ -137,6 +158,8 @@ class Names:
     bindable: tuple[str, ...]
     hosts_lines: tuple[Line, ...]
     """The lines of /etc/hosts that hold the host name."""
+    provisioned: dict[str, str] = field(default_factory=dict)
+    """By rail, the address that provisioning wrote down for this node in /etc/hosts."""
 
 
 @dataclass(frozen=True)
@@ -151,16 +174,32 @@ class Limit:
 class Torch:
     python: str
     version: str
-    nccl_version: str | None
+    cuda: bool = False
+
+
+@dataclass(frozen=True)
+class Libnccl:
+    """What the job's own NCCL says. Its bootstrap address is None if it found no interface."""
+
+    path: str
+    version: str
+    interface: str | None
+    address: str | None
 
 
 @dataclass(frozen=True)
 class Software:
     torch: Torch | None
     pythons_tried: tuple[str, ...]
-    gpus_on_bus: int
     gpus_visible: int
     gpu_error: str | None
+    libnccl: Libnccl | None = None
+
+
+@dataclass(frozen=True)
+class SharedMemory:
+    size_bytes: int
+    writable: bool
 
 
 @dataclass(frozen=True)
@@ -181,6 +220,34 @@ class JobView:
     login_lines: tuple[Line, ...]
     """Lines of login files that set one of the variables above, or call ulimit."""
     software: Software
+    shared_memory: SharedMemory
+
+
+@dataclass(frozen=True)
+class Gpus:
+    on_bus: tuple[str, ...] = ()
+    model: str = ""
+    with_driver: tuple[str, ...] = ()
+    driver_version: str = ""
+    peermem: bool = False
+    dma_buf: bool = False
+    needs_fabric_manager: bool = False
+    redirecting_bridges: tuple[str, ...] | None = ()
+    """PCIe switch ports between a GPU and an adapter that have ACS redirection on; None if that cannot be read."""
+
+
+@dataclass(frozen=True)
+class Qos:
+    lossless_priorities: tuple[int, ...]
+    dscp_priorities: dict[str, int]
+    """Empty where the interface trusts VLAN priorities and not DSCP."""
+
+
+@dataclass(frozen=True)
+class Counters:
+    """Error counters by name, for each port (mlx5_0:1) and interface."""
+
+    of: dict[str, dict[str, int]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -197,6 +264,12 @@ class HostView:
     trials: dict[str, VerbsTrial]
     """Made only as root."""
     other_work: tuple[str, ...]
+    rdma_driver_version: str = ""
+    neighbour_limits: dict[str, int] = field(default_factory=dict)
+    """gc_thresh3 of ipv4 and ipv6. A network namespace cannot see them."""
+    gpus: Gpus = Gpus()
+    qos: dict[str, Qos] = field(default_factory=dict)
+    counters: Counters = field(default_factory=Counters)
 
 
 @dataclass(frozen=True)

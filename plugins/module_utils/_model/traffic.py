@@ -42,7 +42,10 @@ class PathOrder:
     roce: bool = False
     tcp_port: int | None = None
     rdma_cm_port: int | None = None
+    attended: bool = True
+    """The peer is a node of this run, with listeners."""
     verbs: tuple[VerbsEnd, VerbsEnd] | None = None
+    by_perftest: bool = False
     out_of_band: tuple[tuple[str, int], ...] = ()
 
     @property

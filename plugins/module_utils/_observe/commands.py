@@ -18,6 +18,7 @@ _ADMIN_PATH = "/usr/local/sbin:/usr/sbin:/sbin"
 class Output(NamedTuple):
     ok: bool
     text: str
+    timed_out: bool = False
 
 
 def read(path: str) -> str:
@@ -52,7 +53,7 @@ def find_tool(name: str) -> str | None:
     return shutil.which(name, path=f"{os.environ.get('PATH', os.defpath)}:{_ADMIN_PATH}")
 
 
-def run(argv: list[str], timeout_s: float = 20) -> Output:
+def run(argv: list[str], timeout_s: float = 20, **variables: str) -> Output:
     """The tool's standard output, or why there is none."""
     try:
         process = subprocess.Popen(
@@ -60,7 +61,7 @@ def run(argv: list[str], timeout_s: float = 20) -> Output:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env={**os.environ, "LC_ALL": "C"},
+            env={**os.environ, "LC_ALL": "C", **variables},
         )
     except OSError as error:
         return Output(False, f"{argv[0]}: {error.strerror}")
@@ -71,6 +72,6 @@ def run(argv: list[str], timeout_s: float = 20) -> Output:
         process.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(1)
-        return Output(False, f"{argv[0]} gave no answer in {timeout_s:.0f} s")
+        return Output(False, f"{argv[0]} gave no answer in {timeout_s:.0f} s", timed_out=True)
     ok = process.returncode == 0
     return Output(ok, (stdout if ok else stderr or stdout).decode(errors="replace").strip())

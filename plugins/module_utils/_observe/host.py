@@ -9,9 +9,11 @@ import re
 from typing import Any, Iterator
 
 from .._model.snapshot import HostView, Line
-from .commands import find_tool, numbered_lines, read, run
+from .commands import find_tool, numbered_lines, read, read_value, run
+from .gpus import observe_gpus
+from .qos import observe_qos
 from .rdma import try_devices
-from .sysfs import read_ports
+from .sysfs import read_counters, read_ports
 
 _MAX_RULESET_BYTES = 2 << 20
 _FAMILIES = {"debian": "debian", "ubuntu": "debian", "rhel": "rhel", "fedora": "rhel", "centos": "rhel"}
@@ -22,7 +24,7 @@ def _os_family() -> str:
     return next((_FAMILIES[name] for name in names if name in _FAMILIES), names[0] if names else "unknown")
 
 
-def _limit_lines() -> Iterator[Line]:
+def read_limit_lines() -> Iterator[Line]:
     """The memlock and nofile lines, in the order that pam_limits reads them."""
     for path in ("/etc/security/limits.conf", *sorted(glob.glob("/etc/security/limits.d/*.conf"))):
         for number, text in numbered_lines(path):
@@ -31,8 +33,7 @@ def _limit_lines() -> Iterator[Line]:
                 yield Line(path, number, " ".join(words))
 
 
-def _other_work() -> Iterator[str]:
-    commands = "\n".join(read(path) for path in glob.glob("/proc/[0-9]*/cmdline"))
+def _other_work(commands: str) -> Iterator[str]:
     jobs = set(re.findall(r"^slurmstepd: \[(\d+)\.", commands, re.MULTILINE)) - {os.environ.get("SLURM_JOB_ID")}
     yield from (f"Slurm job {job}" for job in sorted(jobs))
     if find_tool("nvidia-smi"):
@@ -43,6 +44,9 @@ def _other_work() -> Iterator[str]:
 
 def observe_host() -> HostView:
     connection = os.environ.get("SSH_CONNECTION", "").split()
+    commands = "\n".join(read(path) for path in glob.glob("/proc/[0-9]*/cmdline"))
+    ports = read_ports()
+    limits = {family: read_value(f"/proc/sys/net/{family}/neigh/default/gc_thresh3") for family in ("ipv4", "ipv6")}
     return HostView(
         uid=os.geteuid(),
         os_family=_os_family(),
@@ -50,9 +54,14 @@ def observe_host() -> HostView:
         cloud_init=os.path.exists("/etc/cloud/cloud.cfg"),
         vendor_stack=find_tool("ofed_info") is not None,
         ssh_address=connection[2] if len(connection) == 4 else None,
-        limit_lines=tuple(_limit_lines()),
-        trials=try_devices(port.device for port in read_ports()) if os.geteuid() == 0 else {},
-        other_work=tuple(_other_work()),
+        limit_lines=tuple(read_limit_lines()),
+        trials=try_devices(port.device for port in ports) if os.geteuid() == 0 else {},
+        other_work=tuple(_other_work(commands)),
+        rdma_driver_version=read_value("/sys/module/mlx5_core/version") or os.uname().release,
+        neighbour_limits={family: int(limit) for family, limit in limits.items() if limit},
+        gpus=observe_gpus(commands),
+        qos=observe_qos(ports),
+        counters=read_counters(),
     )
 
 

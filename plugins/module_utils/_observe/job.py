@@ -8,7 +8,7 @@ import pwd
 import resource
 from typing import Any, Callable
 
-from .._model.snapshot import JobView, Limit
+from .._model.snapshot import JobView, Limit, SharedMemory
 from .environment import observe_login_lines, observe_nccl_conf, observe_variables
 from .names import observe_names
 from .network import observe_network
@@ -27,6 +27,14 @@ def _name(database: Callable[[int], Any], number: int) -> str:
         return str(number)
 
 
+def _shared_memory() -> SharedMemory:
+    try:
+        space = os.statvfs("/dev/shm")
+    except OSError:
+        return SharedMemory(0, False)
+    return SharedMemory(space.f_blocks * space.f_frsize, os.access("/dev/shm", os.W_OK))
+
+
 def observe_job(pythons: list[str] | None) -> JobView:
     return JobView(
         user=_name(pwd.getpwuid, os.geteuid()),
@@ -41,4 +49,5 @@ def observe_job(pythons: list[str] | None) -> JobView:
         nccl_conf=observe_nccl_conf(),
         login_lines=observe_login_lines(),
         software=observe_software(pythons),
+        shared_memory=_shared_memory(),
     )

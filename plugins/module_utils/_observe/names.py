@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 import socket
 from typing import Sequence
 
 from .._concurrent import Batch
 from .._model.snapshot import Line, Lookup, Names
-from .commands import numbered_lines
+from .commands import numbered_lines, read
 
 RESOLVER_TIMEOUT_S = 12
 
@@ -20,13 +21,15 @@ def _look_up(name: str) -> Lookup:
     try:
         answers = socket.getaddrinfo(name, None, socket.AF_UNSPEC, socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
-        return Lookup((), getattr(error, "strerror", None) or str(error))
+        return Lookup(
+            (), getattr(error, "strerror", None) or str(error), getattr(error, "errno", None) == socket.EAI_AGAIN
+        )
     return Lookup(tuple(dict.fromkeys(str(answer[4][0]).partition("%")[0] for answer in answers)), None)
 
 
 def look_up(names: Sequence[str]) -> dict[str, Lookup]:
     answers = Batch(_look_up, names, threads=64).results(RESOLVER_TIMEOUT_S)
-    silent = Lookup((), f"the resolver gave no answer in {RESOLVER_TIMEOUT_S} s")
+    silent = Lookup((), f"the resolver gave no answer in {RESOLVER_TIMEOUT_S} s", temporary=True)
     return {name: answers.get(name, silent) for name in names}
 
 
@@ -43,6 +46,7 @@ def observe_names() -> Names:
     hostname = socket.gethostname()
     full_name = Batch(socket.getfqdn, [hostname], threads=1)
     lookup = look_up([hostname])[hostname]
+    own_rail = rf"^(\S+) {re.escape(hostname.partition('.')[0])}-(\S+) # railyard node=\S+ rail=\2$"
     return Names(
         hostname=hostname,
         fqdn=full_name.results(2).get(hostname, hostname),
@@ -53,4 +57,5 @@ def observe_names() -> Names:
             for number, text in numbered_lines("/etc/hosts")
             if hostname.lower() in text.partition("#")[0].lower().split()[1:]
         ),
+        provisioned={rail: address for address, rail in re.findall(own_rail, read("/etc/hosts"), re.MULTILINE)},
     )

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import ctypes
+import dataclasses
 import ipaddress
 import socket
 from typing import Any, Iterator
@@ -52,7 +55,28 @@ def _interface(name: str, flags: int) -> Interface:
         arp=not flags & _NOARP,
         mtu=int(read_value(f"/sys/class/net/{name}/mtu") or 0),
         mac=read_value(f"/sys/class/net/{name}/address"),
+        answers_for_others=all(
+            read_value(f"/proc/sys/net/ipv4/conf/{scope}/{setting}") in ("0", "")
+            for scope in ("all", name)
+            for setting in ("arp_ignore", "arp_filter")
+        ),
     )
+
+
+def _with_ways_out(addresses: list[Address]) -> Iterator[Address]:
+    subnets = [ipaddress.ip_network(f"{item.ip}/{item.prefix_length}", strict=False) for item in addresses]
+    interfaces = collections.defaultdict(set)
+    for item, subnet in zip(addresses, subnets):
+        interfaces[subnet].add(item.interface)
+    own = {item.ip for item in addresses}
+    for item, subnet in zip(addresses, subnets):
+        way = None
+        if len(interfaces[subnet]) > 1 and not subnet.is_link_local:
+            # The kernel is only asked about this address; nothing is sent to it.
+            other = next((str(host) for host in subnet.hosts() if str(host) not in own), item.ip)
+            with contextlib.suppress(OSError):
+                way = netlink.route_to(other, item.ip).interface
+        yield dataclasses.replace(item, leaves_by=way)
 
 
 def observe_network() -> Network:
@@ -69,4 +93,4 @@ def observe_network() -> Network:
             prefix_length = bin(int.from_bytes(mask, "big")).count("1")
             addresses.append(Address(label, name, str(ipaddress.ip_address(ip)), prefix_length))
     widest_first = sorted(netlink.routes(), key=lambda route: int(route.destination.partition("/")[2]))
-    return Network(interfaces, tuple(addresses), tuple(widest_first[:_MAX_ROUTES]))
+    return Network(interfaces, tuple(_with_ways_out(addresses)), tuple(widest_first[:_MAX_ROUTES]))

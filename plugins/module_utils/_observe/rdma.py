@@ -12,9 +12,12 @@ from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any, Iterable
 
 from .._model.snapshot import DeviceNode, Rdma, VerbsTrial
-from .sysfs import read_adapters, read_ports
+from .commands import find_tool
+from .pci import read_adapters
+from .sysfs import read_ports
 
 TRIAL_BYTES = 1 << 20
+PERFTEST = "ib_write_bw"
 
 _MODULES = ("ib_uverbs", "rdma_ucm", "ib_ipoib", "rdma_rxe", "mlx4_ib", "mlx5_ib")
 _LOCAL_WRITE = 1
@@ -96,4 +99,5 @@ def observe_rdma() -> Rdma:
         missing_libraries=tuple(name for name in ("libibverbs.so.1", "librdmacm.so.1") if not load_library(name, {})),
         trials=try_devices(port.device for port in ports),
         pyverbs=importlib.util.find_spec("pyverbs") is not None,
+        perftest=find_tool(PERFTEST) is not None,
     )

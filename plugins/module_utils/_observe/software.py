@@ -1,4 +1,4 @@
-"""The job's torch and GPUs, found without importing torch or touching a GPU."""
+"""The job's torch, NCCL and GPUs, found without importing torch or touching a GPU."""
 
 from __future__ import annotations
 
@@ -7,22 +7,37 @@ import re
 import shutil
 
 from .._model.snapshot import Software, Torch
-from .commands import entries, find_tool, read, run
-from .sysfs import count_gpus
+from .commands import find_tool, read, run
+from .libnccl import ask_libnccl
 
 RUNTIME_PYTHON = "/opt/railyard/runtime/bin/python"
 
 _FIND_TORCH = "import importlib.util as u; print(u.find_spec('torch').origin)"
 
 
-def _torch_of(python: str) -> Torch | None:
+def _torch_folder(python: str) -> str | None:
     found = run([python, "-B", "-c", _FIND_TORCH])
-    if not found.ok or not found.text.endswith("__init__.py"):
-        return None
-    package = os.path.dirname(found.text.splitlines()[-1])
-    version = re.search(r"__version__ = ['\"](.+)['\"]", read(f"{package}/version.py"))
-    nccl = re.search(r"nvidia_nccl_cu\d+-(\d+\.\d+\.\d+)", " ".join(entries(os.path.dirname(package))))
-    return Torch(python, version[1] if version else "unknown", nccl[1] if nccl else None)
+    return os.path.dirname(found.text.splitlines()[-1]) if found.ok and found.text.endswith("__init__.py") else None
+
+
+def _has_cuda(folder: str) -> bool:
+    return os.path.exists(f"{folder}/lib/libtorch_cuda.so")
+
+
+def _torch(python: str, folder: str) -> Torch:
+    version = re.search(r"__version__ = ['\"](.+)['\"]", read(f"{folder}/version.py"))
+    return Torch(python, version[1] if version else "unknown", _has_cuda(folder))
+
+
+def _nccl_library(torch_folder: str | None) -> str | None:
+    """The library that the job would load, unless its torch has NCCL built in."""
+    if torch_folder:
+        wheel = f"{os.path.dirname(torch_folder)}/nvidia/nccl/lib/libnccl.so.2"
+        if os.path.exists(wheel):
+            return wheel
+        if _has_cuda(torch_folder):
+            return None
+    return "libnccl.so.2"
 
 
 def _visible_gpus() -> tuple[int, str | None]:
@@ -43,11 +58,14 @@ def observe_software(pythons: list[str] | None) -> Software:
     on_path = (shutil.which("python3"), shutil.which("python"))
     usual = [path for path in (*on_path, RUNTIME_PYTHON, "/usr/bin/python3") if path and os.path.exists(path)]
     candidates = tuple(dict.fromkeys(usual if pythons is None else map(os.path.expanduser, pythons)))
+    folders = ((python, _torch_folder(python)) for python in candidates)
+    python, folder = next((found for found in folders if found[1]), ("", None))
+    library = _nccl_library(folder) if candidates else None
     gpus, gpu_error = _visible_gpus()
     return Software(
-        torch=next(filter(None, map(_torch_of, candidates)), None),
+        torch=_torch(python, folder) if folder else None,
         pythons_tried=candidates,
-        gpus_on_bus=count_gpus(),
         gpus_visible=gpus,
         gpu_error=gpu_error,
+        libnccl=ask_libnccl(library) if library else None,
     )

@@ -1,4 +1,4 @@
-"""RDMA ports, adapters and GPUs, read from a sysfs tree."""
+"""RDMA ports and error counters, read from a sysfs tree."""
 
 from __future__ import annotations
 
@@ -7,17 +7,25 @@ import os
 import re
 from typing import Iterator
 
-from .._model.snapshot import Adapter, Gid, Port
+from .._model.snapshot import Counters, Gid, Port
 from .commands import entries, read_value
+from .pci import read_link
 
 # Tables have up to 1,024 slots, and the kernel fills the lowest free one.
 _EMPTY_GIDS_AT_END = 64
 _UNUSED_GIDS = ("::", "fe80::")
 _ROCE_VERSIONS = {"IB/RoCE v1": 1, "RoCE v2": 2}
 
-_MELLANOX, _NVIDIA = "0x15b3", "0x10de"
-_CONNECTX3 = ("0x1003", "0x1004", "0x1007")
-_ETHERNET, _INFINIBAND, _DISPLAY = "0x0200", ("0x0207", "0x0c06"), "0x03"
+_ERROR_COUNTERS = (
+    "counters/symbol_error",
+    "counters/link_error_recovery",
+    "counters/link_downed",
+    "counters/port_rcv_errors",
+    "counters/local_link_integrity_errors",
+    "counters/excessive_buffer_overrun_errors",
+    "hw_counters/rx_icrc_encapsulated",
+)
+_INTERFACE_COUNTERS = ("carrier_down_count", "statistics/rx_crc_errors")
 
 
 def _label(path: str) -> str:
@@ -55,6 +63,11 @@ def _interfaces(root: str, device: str, number: int, gids: tuple[Gid, ...], roce
     return tuple(dict.fromkeys(name for name in names if name))
 
 
+def _pkeys(port: str) -> dict[str, int]:
+    values = {index: int(read_value(f"{port}/pkeys/{index}") or "0", 16) for index in entries(f"{port}/pkeys")}
+    return {index: value for index, value in values.items() if value & 0x7FFF}
+
+
 def _driver(device: str) -> str:
     if os.path.exists(f"{device}/parent"):
         return "rxe"
@@ -88,26 +101,24 @@ def read_ports(root: str = "/sys") -> tuple[Port, ...]:
                     lid=int(read_value(f"{port}/lid") or "0", 16),
                     interfaces=_interfaces(root, device, number, gids, roce),
                     gids=gids,
+                    model=read_value(f"{device}/board_id"),
+                    node_guid=read_value(f"{device}/node_guid"),
+                    pkeys={} if roce else _pkeys(port),
+                    pci=read_link(f"{device}/device"),
                 )
             )
     return tuple(ports)
 
 
-def _pci_functions(root: str, vendor: str) -> Iterator[tuple[str, str, str]]:
-    for address in entries(f"{root}/bus/pci/devices"):
-        folder = f"{root}/bus/pci/devices/{address}"
-        if read_value(f"{folder}/vendor") == vendor:
-            yield address, read_value(f"{folder}/class"), read_value(f"{folder}/device")
+def _numbers(folder: str, files: tuple[str, ...]) -> dict[str, int]:
+    """Some drivers give text such as `N/A (no PMA)` for a counter."""
+    values = {os.path.basename(name): read_value(f"{folder}/{name}") for name in files}
+    return {name: int(value) for name, value in values.items() if value.isdigit()}
 
 
-def read_adapters(root: str = "/sys") -> tuple[Adapter, ...]:
-    """ConnectX and BlueField functions. Other makers' adapters count once their driver has made a device."""
-    return tuple(
-        Adapter(address, kind.startswith(_INFINIBAND), "mlx4_ib" if model in _CONNECTX3 else "mlx5_ib")
-        for address, kind, model in _pci_functions(root, _MELLANOX)
-        if kind.startswith((_ETHERNET, *_INFINIBAND))
-    )
-
-
-def count_gpus(root: str = "/sys") -> int:
-    return sum(kind.startswith(_DISPLAY) for _address, kind, _model in _pci_functions(root, _NVIDIA))
+def read_counters(root: str = "/sys") -> Counters:
+    found = {name: _numbers(f"{root}/class/net/{name}", _INTERFACE_COUNTERS) for name in entries(f"{root}/class/net")}
+    for name in entries(f"{root}/class/infiniband"):
+        ports = f"{root}/class/infiniband/{name}/ports"
+        found.update({f"{name}:{number}": _numbers(f"{ports}/{number}", _ERROR_COUNTERS) for number in entries(ports)})
+    return Counters({name: values for name, values in found.items() if values})

@@ -11,11 +11,9 @@ from .._agent.channel import STUB, ChannelError, ChannelTimeoutError, Child
 from .._concurrent import Batch
 from .._model.codec import encode
 from .._model.traffic import GroupOrder, RankResult
+from .._observe.libnccl import NCCL_LOGGING
 
 _WORKER_MODULES = ("_agent.loader", "_agent.channel", "_probe.worker")
-
-# NCCL says which transport it took only in its log. Nothing here changes what it chooses.
-_NCCL_LOGGING = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,BOOTSTRAP,ENV,NET", "NCCL_DEBUG_FILE": ""}
 
 
 class _Rank:
@@ -44,8 +42,9 @@ class _Rank:
         return message["outcome"], message["error"]
 
     def run(self) -> RankResult:
-        environment = {**os.environ, **(_NCCL_LOGGING if self._order.backend == "nccl" else {})}
-        child = Child([self._order.python, "-B", "-c", STUB], self._read_log, env=environment)
+        environment = {**os.environ, **(NCCL_LOGGING if self._order.backend == "nccl" else {})}
+        # Without -u, NCCL's log stays in C's buffer and is lost with the process.
+        child = Child([self._order.python, "-B", "-u", "-c", STUB], self._read_log, env=environment)
         outcome, error = self._follow(child)
         child.process.kill()
         return RankResult(

@@ -12,7 +12,7 @@ from .._concurrent import Batch
 from .._model.traffic import Failure, PathOrder, PathResults, PathTrouble, ProbeError, VerbsEnd
 from .._observe import netlink
 from .._observe.names import look_up
-from . import rdma_cm, tcp, verbs
+from . import perftest, rdma_cm, tcp, verbs
 from .wire import Wire, dial
 
 THREADS = 64
@@ -60,10 +60,13 @@ class _Path:
         if order.tcp_port and (failure := _attempt(functools.partial(self._tcp, address, order.tcp_port))):
             seen.failures["tcp"] = failure
         if port := order.rdma_cm_port:
-            if failure := _attempt(lambda: rdma_cm.check(address, port, self._source, self._timeout_s)):
+            handshake = functools.partial(
+                rdma_cm.check, address, port, timeout_s=self._timeout_s, attended=order.attended
+            )
+            if failure := _attempt(lambda: handshake(self._source)):
                 seen.failures["rdma_cm"] = failure
             if failure and order.source and not self._source and self._strays(seen):
-                again = _attempt(lambda: rdma_cm.check(address, port, order.source, self._timeout_s))
+                again = _attempt(lambda: handshake(order.source))
                 seen = dataclasses.replace(seen, rdma_cm_works_with_source=again is None)
         if self._strays(seen):
             target = ipaddress.ip_address(address)
@@ -87,16 +90,17 @@ class _Path:
 
     def _verbs(self, local: VerbsEnd, remote: VerbsEnd, rail_works: bool) -> None:
         errors = []
+        service, check = ("perftest", perftest.check) if self._order.by_perftest else ("verbs", verbs.check)
         with verbs.OUTBOUND:
             for address, port in self._order.out_of_band:
                 if rail_works or address != self._order.address:
                     try:
-                        wire = self._dial(address, port, "verbs")
+                        wire = self._dial(address, port, service)
                     except ProbeError as error:
                         errors.append(f"{address}: {error}")
                         continue
                     with contextlib.closing(wire):
-                        return verbs.check(wire, local, remote, self._timeout_s)
+                        return check(wire, local, remote, self._timeout_s)
         raise ProbeError("out-of-band", f"no TCP connection to set up queue pairs over ({'; '.join(errors)})")
 
 

@@ -27,8 +27,9 @@ _STATUS_NAMES = {
     12: "RETRY_EXC_ERR",
 }
 
-# 4.096 us x 2^16 a try: eight tries take two seconds, where NCCL's default waits half a minute.
-_ACK_TIMEOUT = 16
+# 4.096 us x 2^16 a try: seven tries take two seconds, where NCCL's default waits half a minute.
+ACK_TIMEOUT = 16
+_RETRIES = 6  # Soft-RoCE takes 7 to mean for ever.
 
 
 @contextlib.contextmanager
@@ -107,8 +108,8 @@ class QueuePair:
             attributes.rq_psn, attributes.sq_psn = remote["first_packet"], self._first_packet
             attributes.max_rd_atomic = attributes.max_dest_rd_atomic = 1
             attributes.min_rnr_timer = 12
-            attributes.timeout = _ACK_TIMEOUT
-            attributes.retry_cnt = attributes.rnr_retry = 7
+            attributes.timeout = ACK_TIMEOUT
+            attributes.retry_cnt = attributes.rnr_retry = _RETRIES
             self._pair.to_rts(attributes)
 
     def fill(self, content: bytes) -> None:

@@ -132,7 +132,7 @@ class _Endpoint:
             raise ProbeError(step, f"{event.name} ({detail})", event.status, event.name)
 
 
-def check(address: str, port: int, source: str | None, timeout_s: float) -> None:
+def check(address: str, port: int, source: str | None, timeout_s: float, attended: bool) -> None:
     """Resolve the address and the route, and connect. Raises ProbeError with the event and status of a failure."""
     # The kernel's timer runs out first, so that the failure comes as its event and not as silence.
     kernel_timeout_ms = int(timeout_s * 500)
@@ -148,7 +148,7 @@ def check(address: str, port: int, source: str | None, timeout_s: float) -> None
             client.expect("connect", "ESTABLISHED", timeout_s)
         except ProbeError as error:
             # The peer's kernel saying that nobody listens has crossed the path in both directions too.
-            if (error.failure.event, error.failure.status) != ("REJECTED", _NO_LISTENER):
+            if attended or (error.failure.event, error.failure.status) != ("REJECTED", _NO_LISTENER):
                 raise
 
 

@@ -14,7 +14,7 @@ from .queue_pair import BUFFER_BYTES, READ, WRITE, QueuePair
 from .wire import Wire, step
 
 # One packet at any MTU, then at least sixteen.
-_SIZES = {"small": 64, "large": BUFFER_BYTES}
+SIZES = {"small": 64, "large": BUFFER_BYTES}
 
 # Together these stay well inside the kernel's default 8 MiB of locked memory.
 OUTBOUND = threading.Semaphore(8)
@@ -25,7 +25,7 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _ask(wire: Wire, **question: Any) -> dict[str, Any]:
+def ask(wire: Wire, **question: Any) -> dict[str, Any]:
     with step("out-of-band"):
         wire.say(**question)
         answer = wire.hear()
@@ -38,12 +38,12 @@ def check(wire: Wire, local: VerbsEnd, remote: VerbsEnd, timeout_s: float) -> No
     """Write random bytes to the peer, have it confirm them, and read them back."""
     with contextlib.ExitStack() as cleanup:
         pair = QueuePair(local, cleanup)
-        pair.connect(_ask(wire, end=encode(remote), pair=pair.describe()))
-        for name, size in _SIZES.items():
+        pair.connect(ask(wire, end=encode(remote), pair=pair.describe()))
+        for name, size in SIZES.items():
             sent = os.urandom(size)
             pair.fill(sent)
             pair.transfer(name, WRITE, size, timeout_s)
-            arrived = _ask(wire, size=size).get("digest") == _digest(sent)
+            arrived = ask(wire, size=size).get("digest") == _digest(sent)
             pair.fill(bytes(size))
             pair.transfer(name, READ, size, timeout_s)
             if not arrived or pair.content(size) != sent:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import ipaddress
+import re
 from collections.abc import Iterable
 
 from ...module_utils._model.snapshot import Address, Network, Snapshot
 
-_CONTAINER_INTERFACES = ("docker", "br-", "virbr", "cni", "podman", "veth", "lxcbr", "lxdbr", "kube-", "nodelocaldns")
+_CONTAINER_INTERFACES = re.compile(r"docker|br-[\da-f]{12}$|virbr|cni|podman|veth|lx[cd]br|kube-|nodelocaldns")
 
 ip = functools.cache(ipaddress.ip_address)
 
@@ -32,7 +33,7 @@ def why_private(address: Address) -> str | None:
         return "loopback"
     if ip(address.ip).is_link_local:
         return "link-local"
-    if address.interface.startswith(_CONTAINER_INTERFACES):
+    if _CONTAINER_INTERFACES.match(address.interface):
         return "a container bridge"
     return None
 

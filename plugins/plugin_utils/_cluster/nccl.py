@@ -6,7 +6,7 @@ import ipaddress
 import re
 from dataclasses import dataclass
 
-from ...module_utils._model.snapshot import Address, Gid, JobView, Line, Port
+from ...module_utils._model.snapshot import Address, Gid, JobView, Line, Port, Software
 from .addresses import ip, network, within
 
 _MAX_INTERFACES = 16
@@ -27,6 +27,14 @@ class Setting:
 def release(version: str | None) -> tuple[int, ...]:
     """An unknown release is taken to be a current one."""
     return tuple(map(int, re.findall(r"\d+", version)[:3])) if version else _NEWEST
+
+
+def _release_of(software: Software) -> tuple[int, ...]:
+    if software.libnccl:
+        return release(software.libnccl.version)
+    # NCCL that is built into torch cannot be asked. Until 2.5, torch came with 2.20.5 or older.
+    old_torch = software.torch and software.torch.cuda and release(software.torch.version) < (2, 5)
+    return (2, 20, 5) if old_torch else _NEWEST
 
 
 def parse_integer(text: str) -> int:
@@ -75,7 +83,7 @@ class Nccl:
         for line in job.nccl_conf:
             name, _equals, value = line.text.partition("=")
             settings.setdefault(name, Setting(value, line))
-        return cls(settings, release(job.software.torch.nccl_version if job.software.torch else None))
+        return cls(settings, _release_of(job.software))
 
     @property
     def picks_gid(self) -> bool:
@@ -87,8 +95,14 @@ class Nccl:
     def integer(self, name: str, default: int) -> int:
         return parse_integer(self.text(name)) if self.text(name) else default
 
+    def bootstrap(self, job: JobView) -> list[Address]:
+        """The address on which ranks find each other, or none. The job's own libnccl has the last word."""
+        if not (answer := job.software.libnccl):
+            return self.socket_addresses(job)[:1]
+        return [item for item in job.network.addresses if (item.label, item.ip) == (answer.interface, answer.address)]
+
     def socket_addresses(self, job: JobView) -> list[Address]:
-        """The first is used for bootstrap and for setting up queue pairs; the socket transport uses all."""
+        """The prediction. Bootstrap takes the first, and the socket transport all."""
         family = {"AF_INET": 4, "AF_INET6": 6}.get(self.text("NCCL_SOCKET_FAMILY"))
         recent = self.release >= _SKIPS_DOWN_INTERFACES
         candidates: dict[str, Address] = {}

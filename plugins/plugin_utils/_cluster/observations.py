@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...module_utils._model.snapshot import Firewall, Snapshot
+from ...module_utils._model.snapshot import Counters, Firewall, Snapshot
 from ...module_utils._model.traffic import GroupOrder, Listening, PathOrder, PathResults, RankResult
 from .settings import Settings
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Why a node dropped out: its `connection`, its `python`, the job's `context`, or the `agent` that probes."""
+    """Why a node dropped out. It is `connection`, `python`, the job's `context`, the `agent`, an `earlier` task."""
 
     kind: str
     message: str
@@ -28,11 +28,14 @@ class Record:
     problem: Problem | None = None
     snapshot: Snapshot | None = None
     listening: Listening | None = None
-    paths: tuple[PathOrder, ...] | None = None
+    paths: tuple[PathOrder, ...] = ()
+    probing: bool = False
     path_results: PathResults | None = None
     firewall: Firewall | None = None
     groups: tuple[GroupOrder, ...] = ()
     ranks: tuple[RankResult, ...] | None = None
+    counters: Counters | None = None
+    """As they stood at the end of the run."""
 
 
 @dataclass(frozen=True)

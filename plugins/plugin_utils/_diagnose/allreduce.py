@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from ...module_utils._model.traffic import RankResult
 from .._cluster.layout import Fabric
-from .environment import setting_finding
 from .finding import Finding, Step, listing, on_node, unique
+from .setting_sources import setting_finding
 
 _PHASES = ("start", "import", "gpu", "rendezvous", "connect", "all-reduce", "finish")
 _ECHO = re.compile(r"closed by|reset by|broken pipe|timed? ?out|remote process exited|failed to recv", re.IGNORECASE)
@@ -73,7 +73,7 @@ def rules(fabric: Fabric) -> Iterator[Finding]:
             yield Finding(
                 "allreduce-wrong-result", hosts, f"The {backend} all-reduce gave wrong values.", (step,), evidence
             )
-        if fabric.rdma and not fabric.alone:
+        if fabric.rdma and len({host for host, _rank in ranks}) > 1:
             for host in unique(host for host, rank in ranks if rank.network == "Socket"):
                 names = ("NCCL_IB_DISABLE", "NCCL_NET")
                 summary = f"NCCL used TCP sockets, and the transport is {fabric.transport}"

@@ -21,6 +21,10 @@ def rules(observations: Observations) -> Iterator[Finding]:
                 f"On {name}, a login of {user or 'the connection user'} cannot be tested: {record.problem.message}."
             )
             yield Finding("job-login-failed", (name,), summary, (step,))
+        elif record.problem.kind == "earlier":
+            step = Step(f"Mend the error that Ansible printed for {name} further up.")
+            summary = f"{name} left the play before validation."
+            yield Finding("node-unreachable", (name,), summary, (step,), (record.problem.message,))
         else:
             ping = ("ansible", *observations.invocation.command[1:], "-m", "ping", name)
             step = Step(f"Bring {name} back, so that this answers.", shlex.join(ping), "controller")

@@ -6,20 +6,39 @@ from collections import defaultdict
 
 from .._cluster.layout import Fabric, lay_out
 from .._cluster.observations import Observations
-from . import allreduce, contact, environment, links, memlock, names, paths, rdma_stack
-from .catalogue import CATALOGUE
+from . import (
+    allreduce,
+    contact,
+    counters,
+    environment,
+    gpus,
+    ip_settings,
+    links,
+    names,
+    paths,
+    ports,
+    qos,
+    rdma_stack,
+    resources,
+    suspects,
+    variables,
+    versions,
+)
 from .finding import Finding
 
 
 def _examine(fabric: Fabric, lost: set[str]) -> list[Finding]:
     """From the lowest layer up, so that a rule can pass over what an earlier one explains."""
-    findings = [*links.rules(fabric), *rdma_stack.rules(fabric), *memlock.rules(fabric), *names.rules(fabric)]
-    findings += [*names.peer_rules(fabric, findings), *environment.rules(fabric, findings)]
+    findings = [*links.rules(fabric), *rdma_stack.rules(fabric)]
+    for subject in (resources, gpus, versions, qos, counters, names):
+        findings += subject.rules(fabric)
+    for later_rules in (ports.rules, ip_settings.rules, names.peer_rules, environment.rules, variables.rules):
+        findings += list(later_rules(fabric, findings))
 
     def wanted(finding: Finding) -> bool:
-        return any(fabric.nodes[host].wants(CATALOGUE[finding.code].check) for host in finding.hosts)
+        return any(fabric.nodes[host].wants(finding.failed_checks[0]) for host in finding.hosts)
 
-    return [*filter(wanted, findings), *paths.rules(fabric, lost), *allreduce.rules(fabric)]
+    return suspects.promote([*filter(wanted, findings), *paths.rules(fabric, lost), *allreduce.rules(fabric)])
 
 
 class Diagnosis:

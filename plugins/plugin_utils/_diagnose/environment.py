@@ -9,40 +9,10 @@ from .._cluster import gloo
 from .._cluster.addresses import why_private, within
 from .._cluster.layout import Attachment, Fabric, Node
 from .._cluster.nccl import Nccl, gid_address
-from .finding import Finding, Provision, Step, listing, on_node
+from .finding import Finding, listing, unique
+from .setting_sources import setting_finding
 
-_PROFILE = Provision("Write each node's own NCCL and Gloo settings.", "env", whole_cluster=True)
 _GID_VARIABLES = ("NCCL_IB_GID_INDEX", "NCCL_IB_ADDR_FAMILY", "NCCL_IB_ADDR_RANGE", "NCCL_IB_ROCE_VERSION_NUM")
-
-
-def _origin(node: Node, name: str) -> tuple[str, list[Step]]:
-    """Where a variable gets its value, and the steps that take it out there."""
-    setting = node.nccl.settings[name]
-    if name in node.settings.job_env_names:
-        return "fabric_job_env", [Step(f"Take {name} out of fabric_job_env, and out of the job that sets it.")]
-    lines = [setting.line] if setting.line else [line for line in node.job.login_lines if line.text == name]
-    if not lines:
-        return "the login", [
-            Step(f"Find what sets {name} when {node.job.user} logs in to {node.name}, and take it out.")
-        ]
-    # Renaming is safe in any kind of file, and keeps the old value in sight.
-    text = f"Switch {name} off there, and in job_env_overrides if it comes from that."
-    steps = [on_node(node.name, text, "sed", "-i", f"{line.number}s/{name}=/OFF_&/", line.path) for line in lines]
-    return listing([str(line) for line in lines]), steps
-
-
-def setting_finding(code: str, node: Node, names: tuple[str, ...], summary: str, **details: str) -> Finding:
-    origins = {name: _origin(node, name) for name in names if name in node.nccl.settings}
-    evidence = [f"{name}={node.nccl.text(name)} comes from {where}." for name, (where, _steps) in origins.items()]
-    return Finding(
-        code,
-        (node.name,),
-        f"On {node.name}, {summary}.",
-        (*(step for _where, steps in origins.values() for step in steps), _PROFILE),
-        tuple(evidence or [f"{names[0]} is not set."]),
-        severity=details.get("severity", "error"),
-        rail=details.get("rail"),
-    )
 
 
 def _interfaces(
@@ -63,8 +33,9 @@ def _interfaces(
 def _sockets(fabric: Fabric, node: Node) -> Iterator[Finding]:
     present = listing(list(dict.fromkeys(item.label for item in node.job.network.addresses)), most=12)
     names = ("NCCL_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY")
-    if used := node.nccl.socket_addresses(node.job):
-        yield from _interfaces(fabric, node, "NCCL", names, used[:1] if fabric.rdma else used)
+    if used := node.nccl.bootstrap(node.job):
+        used += [] if fabric.rdma else node.nccl.socket_addresses(node.job)
+        yield from _interfaces(fabric, node, "NCCL", names, list(unique(used)))
     else:
         yield setting_finding("ifname-invalid", node, names, f"NCCL selects none of the interfaces {present}")
 
@@ -81,14 +52,16 @@ def _sockets(fabric: Fabric, node: Node) -> Iterator[Finding]:
 
 
 def _hca(node: Node, on_rails: list[Port]) -> Iterator[Finding]:
-    if not node.nccl.text("NCCL_IB_HCA"):
-        return
     selected = node.nccl.ports(node.job)
-    wanted = f"the rails are on {listing(list(map(str, on_rails)), most=16)}"
-    if strays := [str(port) for port in selected if port not in on_rails]:
-        yield setting_finding("hca-selection", node, ("NCCL_IB_HCA",), f"NCCL selects {listing(strays)}, but {wanted}")
-    elif not selected:
-        yield setting_finding("hca-selection", node, ("NCCL_IB_HCA",), f"NCCL selects no RDMA port, though {wanted}")
+    strays = [str(port) for port in selected if port not in on_rails]
+    if strays or len(selected) < len(on_rails):
+        # Left to itself NCCL prefers the ports nearest to each GPU, and a job may mean to use only some rails.
+        harmful = not selected or (strays and node.nccl.text("NCCL_IB_HCA"))
+        chosen = listing(strays) or (f"only {listing(list(map(str, selected)))}" if selected else "no RDMA port")
+        summary = f"NCCL selects {chosen}, and the rails are on {listing(list(map(str, on_rails)), most=16)}"
+        yield setting_finding(
+            "hca-selection", node, ("NCCL_IB_HCA",), summary, severity="error" if harmful else "warning"
+        )
 
 
 def gid_problem(nccl: Nccl, place: Attachment) -> str | None:
@@ -119,7 +92,14 @@ def _rdma(node: Node, places: list[Attachment]) -> Iterator[Finding]:
 
 def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
     """A node with a broken rail is passed over: a selector that finds nothing there is only a consequence."""
-    lower = ("port-down", "subnet-manager-missing", "address-missing", "rdma-driver-missing")
+    lower = (
+        "port-down",
+        "subnet-manager-missing",
+        "address-missing",
+        "rail-missing",
+        "rdma-driver-missing",
+        "link-layer-mixed",
+    )
     broken = {host for finding in earlier if finding.code in lower for host in finding.hosts}
     for node in fabric.nodes.values():
         if node.name not in broken:

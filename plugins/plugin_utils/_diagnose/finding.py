@@ -44,6 +44,8 @@ class Finding:
     rail: str | None = None
     affected: tuple[str, ...] = ()
     candidates: tuple[str, ...] = ()
+    located: bool = False
+    """A node's own configuration shows the cause of this failure of traffic."""
     scope: str | None = None
     fails: tuple[str, ...] | None = None
     blocks: tuple[str, ...] | None = None

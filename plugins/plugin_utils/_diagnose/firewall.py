@@ -115,7 +115,7 @@ def _matches(packet: Packet, match: dict[str, Any], sets: dict[str, Any]) -> boo
         return _contains(match["right"], value, sets) != (match["op"] == "!=")
     if not isinstance(value, int) or not isinstance(limit := match["right"], int):
         return False
-    holds = {"<": value < limit, "<=": value <= limit, ">": value > limit, ">=": value >= limit}
+    holds: dict[str, bool] = {"<": value < limit, "<=": value <= limit, ">": value > limit, ">=": value >= limit}
     return holds.get(match["op"], False)
 
 

@@ -1,13 +1,33 @@
-"""Each node's link, address and MTU on each rail."""
+"""Whether each node has each rail at all, with a link and an address of its own."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 
+from ...module_utils._model.snapshot import Interface
+from .._cluster.addresses import network, why_private, within
 from .._cluster.layout import Attachment, Fabric, Node
-from .._cluster.settings import Rail
 from .finding import Finding, Step, listing, on_node
+from .usual import usual
+
+_KEEP = "and keep that in the node's network configuration"
+
+
+def _likely_interface(node: Node, place: Attachment, peers: list[Attachment]) -> Interface | None:
+    """Without its address, a rail's interface is the one that the peers' is named like, or the only one left over."""
+    view = node.job.network
+    names = {index: peer.interface.name for index, peer in enumerate(peers) if peer.interface}
+    if place.interface or not names or not place.rail.cidrs:
+        return place.interface
+    taken = {other.interface.name for other in node.rails.values() if other.interface}
+    if (name := usual(names)[0]) in view.interfaces and name not in taken:
+        return view.interfaces[name]
+    addressed = {item.interface for item in view.addresses if not why_private(item)}
+    mtus = {peer.interface.mtu for peer in peers if peer.interface}
+    spare = [
+        item for item in view.interfaces.values() if item.name not in addressed and item.mtu in mtus and item.running
+    ]
+    return spare[0] if len(spare) == 1 else None
 
 
 def _port_down(node: Node, place: Attachment, name: str, state: str, step: Step | None = None) -> Finding:
@@ -15,73 +35,79 @@ def _port_down(node: Node, place: Attachment, name: str, state: str, step: Step 
     return Finding("port-down", (node.name,), f"{name} on {node.name} is {state}.", (step,), rail=place.rail.name)
 
 
-def _link(node: Node, place: Attachment, usual_name: str | None) -> Finding | None:
-    # A network manager takes the address away with the link, and then only the peers say which interface it was.
-    interface = place.interface or node.job.network.interfaces.get(usual_name or "")
+def _link(node: Node, place: Attachment, interface: Interface | None) -> Finding | None:
     port = place.port
-    if port and port.link_layer == "InfiniBand" and port.state != "ACTIVE":
-        if port.physical_state != "LinkUp":
-            return _port_down(node, place, str(port), f"{port.state}, {port.physical_state}")
+    if port and port.link_layer == "InfiniBand" and port.state != "ACTIVE" and port.physical_state == "LinkUp":
         summary = f"{port} on {node.name} has a link, but is {port.state} and not ACTIVE."
         step = Step("Start a subnet manager: turn it on in one switch, or run opensm on one node.")
         return Finding("subnet-manager-missing", (node.name,), summary, (step,), rail=place.rail.name)
-    if interface and (place.address or place.rail.cidrs):
-        if not interface.up:
-            step = on_node(node.name, "Bring the interface up.", "ip", "link", "set", interface.name, "up")
-            return _port_down(node, place, interface.name, "switched off", step)
-        if not interface.running:
-            return _port_down(node, place, interface.name, "up, but has no carrier")
+    # An InfiniBand port works for NCCL whatever the state of its IPoIB interface.
+    needed = interface if place.address or place.rail.cidrs or not port or port.link_layer != "InfiniBand" else None
+    if needed and not needed.up:
+        step = on_node(node.name, "Bring the interface up.", "ip", "link", "set", needed.name, "up")
+        return _port_down(node, place, needed.name, "switched off", step)
     if port and port.state != "ACTIVE":
         return _port_down(node, place, str(port), f"{port.state}, {port.physical_state}")
+    if needed and not needed.running:
+        return _port_down(node, place, needed.name, "up, but has no carrier")
     return None
 
 
-def _address(fabric: Fabric, node: Node, place: Attachment, usual_name: str | None) -> Finding | None:
-    rail = place.rail
-    if place.address:
-        owners = fabric.owners[place.address.ip]
-        if len(owners) == 1:
-            return None
-        step = Step(f"Give all but one of {listing(owners)} another address than {place.address.ip}.")
-        summary = f"{listing(owners)} have the same address, {place.address.ip}."
-        return Finding("address-duplicate", tuple(owners), summary, (step,), rail=rail.name)
-    if not rail.cidrs and place.port and place.port.link_layer == "InfiniBand":
+def _restore_address(node: Node, place: Attachment, interface: str, peers: list[Attachment]) -> list[Step]:
+    """The command that gives back the address that provisioning saw, if it saw one."""
+    address = node.job.names.provisioned.get(place.rail.name)
+    lengths = {peer.address.prefix_length for peer in peers if peer.address}
+    if not address or len(lengths) != 1 or not within(address, place.rail.cidrs or [str(network(address))]):
+        return []
+    text = f"Give it back the address that /etc/hosts has for it, {_KEEP}."
+    return [on_node(node.name, text, "ip", "address", "add", f"{address}/{lengths.pop()}", "dev", interface)]
+
+
+def _duplicate(fabric: Fabric, node: Node, place: Attachment, peers: list[Attachment]) -> Finding | None:
+    if not (address := place.address) or len(owners := fabric.owners[address.ip]) == 1:
         return None
-    if not rail.cidrs and not place.interface and fabric.rdma:
-        return None  # The device itself is missing, which the rules about drivers report.
+    rail, summary = place.rail.name, f"{listing(owners)} have the same address, {address.ip}."
+    rightful = [name for name in owners if fabric.nodes[name].job.names.provisioned.get(rail) == address.ip]
+    if rightful == [node.name]:
+        return None
+    if len(rightful) == 1 and (restore := _restore_address(node, place, address.interface, peers)):
+        taken = (f"{address.ip}/{address.prefix_length}", "dev", address.interface)
+        drop = on_node(node.name, f"Take {rightful[0]}'s address off.", "ip", "address", "del", *taken, disruptive=True)
+        return Finding(
+            "address-duplicate", (node.name,), summary, (drop, *restore), rail=rail, affected=tuple(rightful)
+        )
+    step = Step(f"Give all but one of {listing(owners)} another address than {address.ip}.")
+    return Finding("address-duplicate", tuple(owners), summary, (step,), rail=rail)
+
+
+def _absent(
+    fabric: Fabric, node: Node, place: Attachment, interface: Interface | None, peers: list[Attachment]
+) -> Finding | None:
+    rail = place.rail
+    if place.address or (not rail.cidrs and place.port and place.port.link_layer == "InfiniBand"):
+        return None
     where = listing(rail.cidrs) or listing(rail.devices)
-    interface = place.interface.name if place.interface else usual_name or "the rail's interface"
-    step = Step(f"Give {interface} on {node.name} an address for {where}, in its network configuration.")
-    return Finding("address-missing", (node.name,), f"{node.name} has no address for {where}.", (step,), rail=rail.name)
-
-
-def _mtu(rail: Rail, nodes: list[Node]) -> Iterator[Finding]:
-    interfaces = {node.name: place.interface for node in nodes if (place := node.rails[rail.name]).address}
-    counts = Counter(interface.mtu for interface in interfaces.values() if interface)
-    # In a tie the larger wins: a node falls back to the default MTU more often than it gains a raised one.
-    wanted = rail.mtu or max(counts, key=lambda mtu: (counts[mtu], mtu), default=0)
-    for name, interface in interfaces.items():
-        if interface and interface.mtu != wanted:
-            others = "fabric_networks says" if rail.mtu else f"{counts[wanted]} of {len(interfaces)} nodes have"
-            text = "Set the MTU, and keep it in the node's network configuration."
-            yield Finding(
-                "mtu-mismatch",
-                (name,),
-                f"{interface.name} on {name} has MTU {interface.mtu}, where {others} {wanted}.",
-                (on_node(name, text, "ip", "link", "set", interface.name, "mtu", wanted, disruptive=True),),
-                rail=rail.name,
-            )
+    if not interface and not place.port and fabric.rdma and rail.devices and not node.job.rdma.ports:
+        return None  # With no RDMA device at all, it is the driver that is missing.
+    having = sum(bool(peer.interface or peer.port) for peer in peers)
+    if not interface and not place.port and having:
+        summary = f"{node.name} has nothing on {where}, which {having} of {len(peers)} nodes have."
+        step = Step(f"Find {node.name}'s adapter for {rail.name}: look for it in lspci, and for its errors in dmesg.")
+        return Finding("rail-missing", (node.name,), summary, (step,), rail=rail.name)
+    name = interface.name if interface else "the rail's interface"
+    steps = _restore_address(node, place, name, peers) if interface else []
+    steps = steps or [Step(f"Give {name} on {node.name} an address for {where}, or correct fabric_networks.")]
+    return Finding(
+        "address-missing", (node.name,), f"{node.name} has no address for {where}.", tuple(steps), rail=rail.name
+    )
 
 
 def rules(fabric: Fabric) -> Iterator[Finding]:
     for rail in fabric.rails:
-        places = {node: node.rails[rail.name] for node in fabric.nodes.values()}
-        names = Counter(place.interface.name for place in places.values() if place.interface)
-        usual_name = max(names, key=names.__getitem__, default=None)
-        sound = []
-        for node, place in places.items():
-            if finding := _link(node, place, usual_name) or _address(fabric, node, place, usual_name):
+        peers = [node.rails[rail.name] for node in fabric.nodes.values()]
+        for node in fabric.nodes.values():
+            place = node.rails[rail.name]
+            interface = place.interface or _likely_interface(node, place, peers)
+            absent = _link(node, place, interface) or _absent(fabric, node, place, interface, peers)
+            if finding := absent or _duplicate(fabric, node, place, peers):
                 yield finding
-            else:
-                sound.append(node)
-        yield from _mtu(rail, sound)

@@ -17,6 +17,13 @@ _RENAME = Provision(
 )
 
 
+_WITHOUT_DNS = Provision(
+    "If the resolver is meant to work, mend that instead. If there is no DNS, this gives the name the rail's address.",
+    "hosts",
+    variable="fabric_hosts_repoint_hostname=true",
+)
+
+
 def short_name(hostname: str) -> str:
     return hostname.partition(".")[0].lower()
 
@@ -36,11 +43,12 @@ def _own_name(fabric: Fabric, node: Node) -> Finding | None:
         code, result = "hostname-not-local", f"resolves to {listing(names.lookup.addresses)}, which it does not have"
     else:
         code, result = "hostname-not-local", f"does not resolve ({names.lookup.error})"
+    fix = (_WITHOUT_DNS, *_HOSTS) if names.lookup.temporary else _HOSTS
     return Finding(
         code,
         (node.name,),
         f"On {node.name}, the host name {names.hostname} {result}.",
-        (_RENAME,) if short_name(names.hostname) == "localhost" else _HOSTS,
+        (_RENAME,) if short_name(names.hostname) == "localhost" else fix,
         (*(f"{line} says: {line.text}" for line in names.hosts_lines), effect),
         severity="warning" if shielded or fabric.alone else "error",
     )
@@ -72,7 +80,7 @@ def peer_rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
     """A node whose own name is at fault is passed over: one fix mends both."""
     explained = {host for finding in earlier if finding.code.startswith("hostname-") for host in finding.hosts}
     explained |= {
-        host for finding in earlier if finding.code.startswith(("address-", "port-")) for host in finding.hosts
+        host for finding in earlier if finding.code.startswith(("address-", "port-", "rail-")) for host in finding.hosts
     }
     bearers = {name: node for node in fabric.nodes.values() if node.name not in explained for name in names_of(node)}
     for node in fabric.nodes.values():

@@ -22,6 +22,7 @@ _LOWEST_LAYER_FIRST = (
     "verbs-failed",
     "rdma-cm-failed",
 )
+_ALSO_POSSIBLE = {"rdma-unreachable": ("pkey-mismatch", "gid-invalid")}
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,8 @@ def _finding(code: str, rail: str, hosts: Pair, case: _Case, summary: str, compa
         (*unique(case.causes), *_evidence(hosts, case.paths), *comparison),
         rail=rail,
         affected=tuple(name for name in ends if name not in hosts),
+        located=bool(case.causes),
+        candidates=() if case.causes else _ALSO_POSSIBLE.get(code, ()),
         scope="link" if len(hosts) > 1 else None,
         fails=tuple(failed or case.paths[0].order.checks[:1]),
         blocks=() if set(failed) == {"rdma_cm"} else None,
@@ -140,7 +143,7 @@ def _compared_findings(fabric: Fabric, rail: str, paths: list[_Path], tested: se
             known = [fabric.nodes[name] for name in sorted(hosts & fabric.nodes.keys())] or [case.paths[0].node]
             peers = unique(name for path in case.paths for name in sorted(path.pair) if name != known[0].name)
             case.fix = case.fix or path_causes.next_steps(code, known, case.paths[0].node, case.paths[0].order)
-            summary = path_causes.SUMMARIES[code].format(node=known[0].name, peers=listing(peers))
+            summary = path_causes.SUMMARIES[code].format(node=known[0].name, peers=("each of " if peers[1:] else "") + listing(peers))
             if len(hosts) > 1:
                 comparison = ["No other pair tells which end is at fault."]
             else:
@@ -155,7 +158,7 @@ def rules(fabric: Fabric, lost: set[str]) -> Iterator[Finding]:
     for node in fabric.nodes.values():
         if results := node.record.path_results:
             troubles = {(trouble.peer, trouble.rail): trouble for trouble in results.troubles}
-            for order in node.record.paths or ():
+            for order in node.record.paths:
                 if order.peer not in lost:
                     tested[order.rail].add(frozenset((node.name, order.peer)))
                     if trouble := troubles.get((order.peer, order.rail)):

@@ -84,7 +84,7 @@ def _node(fabric: Fabric, node: Node) -> Iterator[Finding]:
             yield replace(finding, rail=place.rail.name)
         elif place.port:
             working.append(place)
-        elif place.interface or not place.rail.cidrs:
+        elif place.interface or (place.rail.devices and not node.job.rdma.ports):
             yield _no_device(fabric, node, place)
     if node.wants("rdma_cm") and any(place.address for place in working) and (finding := _rdma_cm(node)):
         yield replace(finding, blocks=("rdma_cm",))

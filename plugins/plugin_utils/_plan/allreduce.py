@@ -17,14 +17,17 @@ BACKENDS = ("gloo", "nccl")
 
 def _master_address(master: Node, alone: bool) -> str:
     on_rails = [place.address for place in master.rails.values()]
-    choices = (*on_rails, *master.nccl.socket_addresses(master.job)[:1], *working_addresses(master.job.network))
+    choices = (*on_rails, *master.nccl.bootstrap(master.job), *working_addresses(master.job.network))
     return "127.0.0.1" if alone else next((address.ip for address in choices if address), "127.0.0.1")
 
 
 def _group(diagnosis: Diagnosis, fabric: Fabric, backend: str) -> Iterator[tuple[str, GroupOrder]]:
-    able = [node for node in fabric.nodes.values() if not allreduce_excuse(diagnosis, node, backend)]
+    excuses = {node: allreduce_excuse(diagnosis, node, backend) for node in fabric.nodes.values()}
+    able = [node for node, excuse in excuses.items() if not excuse]
+    concerned = [node for node, excuse in excuses.items() if not excuse or excuse.status != "not_applicable"]
+    lost = any(diagnosis.observations.records[name].settings.fabric == fabric.name for name in diagnosis.lost)
     # A node left over from many would prove nothing about the fabric by reducing with itself.
-    if len(able) < min(2, len(fabric.nodes)) or not able or not (listening := able[0].record.listening):
+    if len(able) < min(2, len(concerned) + lost) or not able or not (listening := able[0].record.listening):
         return
     sizes = [node.job.software.gpus_visible if backend == "nccl" else 1 for node in able]
     # Ansible starts the nodes a few at a time, and the first must wait for the last.

@@ -33,8 +33,8 @@ def path_excuse(diagnosis: Diagnosis, fabric: Fabric, node: Node, rail: str, che
         return Excuse("not_applicable", "the port has no IP address")
     if (check != "verbs" and not place.address) or (check != "tcp" and not place.port):
         return Excuse("not_run", f"no address or RDMA port on {rail}")
-    if check == "verbs" and not node.job.rdma.pyverbs:
-        return Excuse("not_run", "pyverbs is not installed; provision with --tags drivers")
+    if check == "verbs" and not node.job.rdma.pyverbs and not node.job.rdma.perftest:
+        return Excuse("not_run", "neither pyverbs nor perftest is installed; provision with --tags drivers")
     listening = node.record.listening
     if listening and place.address and (error := listening.errors.get(f"{check} {place.address.ip}")):
         return Excuse("not_run", f"cannot listen on {rail}: {error}")
@@ -47,7 +47,7 @@ def allreduce_excuse(diagnosis: Diagnosis, node: Node, backend: str) -> Excuse |
         return SKIPPED
     if node.settings.load == "none":
         return Excuse("skipped", "fabric_load is none")
-    if backend == "nccl" and not software.gpus_visible and not software.gpus_on_bus:
+    if backend == "nccl" and not software.gpus_visible and not node.host.gpus.on_bus:
         return Excuse("not_applicable", "no GPU")
     if code := diagnosis.blocker(node.name, "allreduce"):
         return blocked_by(code)
@@ -61,4 +61,7 @@ def allreduce_excuse(diagnosis: Diagnosis, node: Node, backend: str) -> Excuse |
         )
     if backend == "nccl" and not software.gpus_visible:
         return Excuse("not_run", f"there are GPUs on the PCI bus, but {software.gpu_error}")
+    driven = len(node.host.gpus.with_driver)
+    if backend == "nccl" and software.gpus_visible < driven and "CUDA_VISIBLE_DEVICES" not in node.job.environment:
+        return Excuse("not_run", f"the job sees only {software.gpus_visible} of the {driven} GPUs")
     return None

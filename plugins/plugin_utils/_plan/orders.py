@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...module_utils._model.codec import decode
-from ...module_utils._model.snapshot import Firewall, Snapshot
+from ...module_utils._model.snapshot import Counters, Firewall, Snapshot
 from ...module_utils._model.traffic import Listening, PathResults, RankResult
 from .._cluster.observations import Record
 
@@ -29,13 +29,17 @@ def file_reply(record: Record, order: Order, reply: Any) -> Record:
         case "listen":
             return replace(record, listening=decode(Listening, reply))
         case "start_paths":
-            return replace(record, paths=tuple(order.arguments["paths"]))
+            return replace(record, paths=(*record.paths, *order.arguments["paths"]), probing=True)
         case "collect_paths":
-            return replace(record, path_results=decode(PathResults, reply))
+            old, new = record.path_results or PathResults((), {}), decode(PathResults, reply)
+            results = PathResults(old.troubles + new.troubles, old.lookups | new.lookups)
+            return replace(record, path_results=results, probing=False)
         case "read_firewall":
             return replace(record, firewall=decode(Firewall, reply))
         case "start_allreduce":
             return replace(record, groups=tuple(order.arguments["groups"]))
         case "collect_allreduce":
             return replace(record, ranks=tuple(decode(RankResult, rank) for rank in reply))
+        case "stop":
+            return replace(record, counters=decode(Counters, reply))
     return record

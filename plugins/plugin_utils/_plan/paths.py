@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TypeVar
 
 from ...module_utils._model.traffic import PathOrder, VerbsEnd
@@ -19,6 +20,7 @@ from .eligibility import path_excuse
 from .orders import Order
 
 T = TypeVar("T")
+Pairing = Callable[[list[Node]], list[tuple[Node, Node]]]
 
 # Any port will do where nobody listens: the peer's kernel answers that nobody does.
 _UNATTENDED_PORT = 7174
@@ -34,7 +36,7 @@ def pairs(members: Sequence[T], full: bool) -> list[tuple[T, T]]:
 
 def _side_addresses(node: Node) -> list[str]:
     """Where queue pairs can be set up if the rail has no working IP: as NCCL would, or where Ansible comes in."""
-    bootstrap = node.nccl.socket_addresses(node.job)[:1]
+    bootstrap = node.nccl.bootstrap(node.job)
     return [item.ip for item in (*bootstrap, node.management) if item and not why_private(item)]
 
 
@@ -85,18 +87,19 @@ def _path(rail: str, source: Node, target: Node, checks: set[str], bind_source: 
         tcp_port=tcp_ports.get(address or "") if "tcp" in checks else None,
         rdma_cm_port=rdma_cm_ports.get(address or "") if "rdma_cm" in checks else None,
         verbs=(local, remote) if local and remote else None,
+        by_perftest=not (source.job.rdma.pyverbs and target.job.rdma.pyverbs),
         out_of_band=tuple((way, tcp_ports[way]) for way in side_ways if way and way in tcp_ports),
     )
 
 
-def _rail_paths(diagnosis: Diagnosis, fabric: Fabric, rail: Rail, full: bool) -> Iterator[tuple[str, PathOrder]]:
+def _rail_paths(diagnosis: Diagnosis, fabric: Fabric, rail: Rail, pairing: Pairing) -> Iterator[tuple[str, PathOrder]]:
+    # On a shared subnet the routing table alone cannot tell the rails apart, so applications must bind as well.
+    shared = any(share_subnet(rail, other) for other in fabric.rails if other is not rail)
     wanted: dict[tuple[Node, Node], set[str]] = defaultdict(set)
     for check in PATH_CHECKS:
         able = [node for node in fabric.nodes.values() if not path_excuse(diagnosis, fabric, node, rail.name, check)]
-        for pair in pairs(able, full):
+        for pair in pairing(able):
             wanted[pair].add(check)
-    # On a shared subnet the routing table alone cannot tell the rails apart, so applications must bind as well.
-    shared = any(share_subnet(rail, other) for other in fabric.rails if other is not rail)
     for (source, target), checks in wanted.items():
         yield source.name, _path(rail.name, source, target, checks, shared)
 
@@ -109,7 +112,7 @@ def start_order(node: Node, paths: Sequence[PathOrder], names: list[str], token:
 
 def collect_order(node: Node, paths: int) -> Order:
     """The timeout allows for every step of every path to run out, eight paths at a time."""
-    worst_s = math.ceil(paths / 8) * 10 * node.settings.timeouts.path_s
+    worst_s = math.ceil(paths / 8) * (10 * node.settings.timeouts.path_s + 60)
     return Order("collect_paths", timeout_s=worst_s + RESOLVER_TIMEOUT_S + 30)
 
 
@@ -118,7 +121,7 @@ def start_orders(diagnosis: Diagnosis, fabric: Fabric, token: str) -> dict[str, 
     paths = defaultdict(list)
     names: dict[str, list[str]] = defaultdict(list)
     for rail in fabric.rails:
-        for source, path in _rail_paths(diagnosis, fabric, rail, full):
+        for source, path in _rail_paths(diagnosis, fabric, rail, partial(pairs, full=full)):
             paths[source].append(path)
     for node, peer in pairs(list(fabric.nodes.values()), full):
         names[node.name] += names_of(peer) if node.wants("names") else []
@@ -127,6 +130,32 @@ def start_orders(diagnosis: Diagnosis, fabric: Fabric, token: str) -> dict[str, 
         for name, node in fabric.nodes.items()
         if paths[name] or names[name]
     }
+
+
+def _second_opinions(fabric: Fabric, rail: str, able: list[Node]) -> list[tuple[Node, Node]]:
+    """Pair each node that has worked with nobody with two that have, in case it was its partners who were at fault."""
+    tested, failed = set(), set()
+    for node in fabric.nodes.values():
+        troubles = node.record.path_results.troubles if node.record.path_results else ()
+        tested |= {frozenset((node.name, path.peer)) for path in node.record.paths if path.rail == rail}
+        failed |= {frozenset((node.name, item.peer)) for item in troubles if item.rail == rail}
+    working = {name for pair in tested - failed for name in pair}
+    doubted = {name for pair in failed if not pair & working for name in pair}
+    proven = [node for node in able if node.name in working]
+    chosen = []
+    for index, node in enumerate(node for node in able if node.name in doubted):
+        fresh = [peer for peer in proven if frozenset((node.name, peer.name)) not in tested]
+        chosen += [(node, fresh[(2 * index + step) % len(fresh)]) for step in range(min(2, len(fresh)))]
+    return chosen + [(peer, node) for node, peer in chosen]
+
+
+def retest_orders(diagnosis: Diagnosis, fabric: Fabric, token: str) -> dict[str, Order]:
+    paths = defaultdict(list)
+    for rail in fabric.rails:
+        if any(item.rail == rail.name and item.scope == "link" for item in diagnosis.findings):
+            for source, path in _rail_paths(diagnosis, fabric, rail, partial(_second_opinions, fabric, rail.name)):
+                paths[source].append(path)
+    return {name: start_order(fabric.nodes[name], own, [], token) for name, own in paths.items()}
 
 
 def unattended_paths(node: Node, addresses: list[str]) -> list[PathOrder]:
@@ -140,5 +169,9 @@ def unattended_paths(node: Node, addresses: list[str]) -> list[PathOrder]:
         # An address beyond a router may lie on any rail, so no interface can be called the wrong one.
         interface, source = (local.interface, local.ip) if len(fitting) == 1 else (None, None)
         if address not in own:
-            paths.append(PathOrder(address, place.rail.name, address, interface, source, rdma_cm_port=_UNATTENDED_PORT))
+            paths.append(
+                PathOrder(
+                    address, place.rail.name, address, interface, source, rdma_cm_port=_UNATTENDED_PORT, attended=False
+                )
+            )
     return paths

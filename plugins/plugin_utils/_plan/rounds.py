@@ -18,8 +18,8 @@ def _listen(_diagnosis: Diagnosis, fabric: Fabric, token: str) -> Orders:
 
 
 def _collect_paths(_diagnosis: Diagnosis, fabric: Fabric, _token: str) -> Orders:
-    started = (node for node in fabric.nodes.values() if node.record.paths is not None)
-    return {node.name: paths.collect_order(node, len(node.record.paths or ())) for node in started}
+    started = (node for node in fabric.nodes.values() if node.record.probing)
+    return {node.name: paths.collect_order(node, len(node.record.paths)) for node in started}
 
 
 def _read_firewalls(_diagnosis: Diagnosis, fabric: Fabric, _token: str) -> Orders:
@@ -49,6 +49,8 @@ ROUNDS = {
     "listen": Round("Open listeners", _listen),
     "start_paths": Round("Start probing the rails", paths.start_orders),
     "collect_paths": Round("Collect the probes", _collect_paths),
+    "start_retest": Round("Start probing the doubtful nodes against proven ones", paths.retest_orders),
+    "collect_retest": Round("Collect those probes", _collect_paths),
     "read_firewall": Round("Read the firewall where a path failed", _read_firewalls),
     "start_allreduce": Round("Start the all-reduce", _start_allreduce),
     "collect_allreduce": Round("Collect the all-reduce", _collect_allreduce),

@@ -35,7 +35,10 @@ def _node(fabric: Fabric, node: Node) -> dict[str, object]:
     }
     return {
         "os_family": node.host.os_family,
-        "modules": [*hardware, *_USER_SPACE, *_MODULES[fabric.transport]],
+        "vendor_stack": node.host.vendor_stack,
+        "modules": list(_USER_SPACE)
+        if node.host.vendor_stack
+        else [*hardware, *_USER_SPACE, *_MODULES[fabric.transport]],
         "soft_roce": devices,
         # With a rail's interface unknown just now, the file that makes its device at boot must not lose it.
         "all_rails_found": all(place.interface for place in node.rails.values()),
@@ -48,8 +51,5 @@ def plan_drivers(survey: Survey) -> Plan:
         if fabric.transport == "soft_roce":
             require_known_rails(fabric)
         for node in fabric.nodes.values() if fabric.rdma else ():
-            if node.host.vendor_stack:
-                plan.warnings.append(f"{node.name} has NVIDIA's OFED stack, which is left as it is.")
-            else:
-                plan.hosts[node.name] = _node(fabric, node)
+            plan.hosts[node.name] = _node(fabric, node)
     return plan

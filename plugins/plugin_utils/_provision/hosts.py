@@ -41,7 +41,8 @@ def _node_names(fabric: Fabric, node: Node, hostname: str, repoint: bool) -> Nod
     own = unique([*working, *filter(None, on_rails.values())])
     home = next(iter(on_rails.values()), node.management.ip if node.management else None)
     if not repoint and hostname == node.job.names.hostname:
-        home = _current_address(node, own) or home
+        # While the resolver is down, nobody can tell that the name does not work.
+        home = None if node.job.names.lookup.temporary else _current_address(node, own) or home
     return NodeNames(node.name, _names(node, hostname), home, own, on_rails, repoint)
 
 
@@ -62,6 +63,11 @@ def plan_hosts(survey: Survey) -> Plan:
                 "systemd": node.host.systemd,
                 "cloud_init": node.host.cloud_init,
             }
+            if node.job.names.lookup.temporary and not nodes[-1].home:
+                plan.warnings.append(
+                    f"The resolver of {node.name} does not answer, so its plain host name is left as it is. "
+                    "If there is no DNS, set fabric_hosts_repoint_hostname for that node."
+                )
             if missing := [rail for rail, address in nodes[-1].rails.items() if not address]:
                 plan.warnings.append(f"{node.name} has no address on {listing(missing)}; its old entries stay.")
     for name, hosts in bearers.items():

@@ -62,13 +62,15 @@ class Tally:
             return Excuse("passed", "; ".join(self.notes))
         return own[0] if own else Excuse("not_run", "no result")
 
-    def excuse_all(self, excuses: dict[str, Excuse | None], proved: set[str], prefix: str = "") -> None:
+    def excuse_all(self, excuses: dict[str, Excuse | None], proved: set[str], alone: bool, prefix: str = "") -> None:
         """Account for every node. One that could have taken part, but had no partner, shares its partners' excuse."""
         self.proved |= proved
         given = [excuse for excuse in excuses.values() if excuse]
         worst = min(given, key=lambda excuse: _WITHOUT_RESULT.index(excuse.status), default=None)
-        if len(excuses) == 1:
-            lonely = Excuse("not_applicable", "there is only one node in this run")
+        if alone and self.name in PATH_CHECKS:
+            lonely = Excuse("not_applicable", "the fabric has only one node")
+        elif len(excuses) == 1 and self.name in PATH_CHECKS:
+            lonely = Excuse("not_run", "this run has no second node to test with; add one to --limit")
         else:
             lonely = Excuse(worst.status if worst else "not_run", "no partner to test with" if worst else "no result")
         for host, excuse in excuses.items():
@@ -94,7 +96,10 @@ def _count_nodes(tally: Tally, diagnosis: Diagnosis, fabric: Fabric) -> None:
     excuses |= _lost(diagnosis, fabric, tally.name)
     tally.possible += len(excuses)
     tally.tested += len(proved)
-    tally.excuse_all(excuses, proved)
+    tally.excuse_all(excuses, proved, fabric.alone)
+    blind = [name for name in sorted(proved) if fabric.nodes[name].host.gpus.redirecting_bridges is None]
+    if blind and tally.name == "node":
+        tally.notes.append(f"{listing(blind)}: PCIe ACS could not be read without root")
 
 
 def _count_paths(tally: Tally, diagnosis: Diagnosis, fabric: Fabric) -> None:
@@ -111,7 +116,7 @@ def _count_paths(tally: Tally, diagnosis: Diagnosis, fabric: Fabric) -> None:
         for name, node in fabric.nodes.items():
             if results := node.record.path_results:
                 failures = {item.peer: item.failures.get(check) for item in results.troubles if item.rail == rail.name}
-                for path in node.record.paths or ():
+                for path in node.record.paths:
                     if path.rail == rail.name and check in path.checks and path.peer not in diagnosis.lost:
                         if (failure := failures.get(path.peer)) and failure.step == "blocked":
                             excuses[name] = blocked_by("neighbour-unresolved")
@@ -121,9 +126,14 @@ def _count_paths(tally: Tally, diagnosis: Diagnosis, fabric: Fabric) -> None:
         excuses |= lost
         if any(not excuse or excuse.status != "not_applicable" for excuse in excuses.values()):
             tally.possible += len(excuses) * (len(excuses) - 1)
-        tally.excuse_all(excuses, proved)
+        tally.excuse_all(excuses, proved, fabric.alone)
+    plain = [name for name, node in fabric.nodes.items() if not node.job.rdma.pyverbs and name in tally.proved]
+    if plain and check == "verbs":
+        tally.notes.append(
+            f"{listing(plain)}: no pyverbs, so perftest sent the traffic and its content was not compared"
+        )
     if not fabric.nodes:
-        tally.excuse_all(lost, set())
+        tally.excuse_all(lost, set(), fabric.alone)
 
 
 def _count_allreduce(tally: Tally, diagnosis: Diagnosis, fabric: Fabric) -> None:
@@ -137,17 +147,21 @@ def _count_allreduce(tally: Tally, diagnosis: Diagnosis, fabric: Fabric) -> None
             for rank in node.record.ranks or ():
                 if rank.backend == backend and rank.outcome == "unsupported":
                     excuses[name] = Excuse("not_run", str(rank.error))
+        spans_rdma = backend == "nccl" and fabric.rdma and len({host for host, _rank in ranks}) > 1
+        for host, rank in ranks:
+            if spans_rdma and rank.outcome == "passed" and not rank.network:
+                excuses[host] = Excuse("not_run", "NCCL's log does not say whether it used RDMA")
         if ranks and all(rank.outcome == "passed" for _host, rank in ranks):
             tally.notes.append(f"{backend}: right values on {len(ranks)} rank{'s' if len(ranks) > 1 else ''}")
         proved = {host for host, _rank in ranks}
         if backend == "gloo":
-            tally.excuse_all(excuses | lost, proved)
+            tally.excuse_all(excuses | lost, proved, fabric.alone)
         elif (
             any(excuses[name] != allreduce_excuse(diagnosis, node, "gloo") for name, node in fabric.nodes.items())
             or ranks
         ):
             with_gpus = any(not excuse or excuse.status != "not_applicable" for excuse in excuses.values())
-            tally.excuse_all(excuses | (lost if with_gpus else {}), proved, "nccl: ")
+            tally.excuse_all(excuses | (lost if with_gpus else {}), proved, fabric.alone, "nccl: ")
 
 
 def tally_checks(diagnosis: Diagnosis) -> list[Tally]:

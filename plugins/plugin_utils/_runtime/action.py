@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import math
+import re
 import secrets
 import time
 import zlib
@@ -19,7 +20,7 @@ from ansible.plugins.action import ActionBase
 from ...module_utils._model.codec import encode
 from .._cluster.observations import Observations, Problem, Record
 from .._cluster.settings import DEFAULTS, Settings, SettingsError, parse_settings, parse_timeouts, parse_variables
-from .._plan.orders import Order, file_reply
+from .._plan.orders import STOP, Order, file_reply
 from .bundle import probe_sources
 from .invocation import invocation
 from .store import Store
@@ -91,7 +92,7 @@ class ControllerAction(ActionBase):  # type: ignore[misc]
             host for host in plain(self.task_vars["ansible_play_hosts_all"]) if host in batch or host not in active
         ]
         known = self.records([host for host in hosts if host in active])
-        dropped = Problem("connection", "It was unreachable or failed in an earlier task; Ansible's error is above.")
+        dropped = Problem("earlier", "It was unreachable or failed in an earlier task.")
         for host in set(hosts) - known.keys():
             known[host] = Record(
                 host, parse_settings(settings_variables(self.task_vars["hostvars"][host])), problem=dropped
@@ -124,17 +125,21 @@ class NodeAction(ControllerAction):
         record = self._exchange(record, order, last=last, context=context, sources=probe_sources())
         return self._keep(replace(record, observe_s=round(time.monotonic() - started, 2)))
 
-    def carry_out(self, record: Record, order: Order | None, *, last: bool = False) -> Record:
+    def carry_out(self, record: Record, order: Order | None) -> Record:
         """A node that has dropped out is not contacted again."""
         if record.problem or not order:
             return record
-        answered = self._exchange(record, order, last=last)
+        answered = self._exchange(record, order, last=order == STOP)
         # An agent that had no orders for long has expired, which is all that stopping asks.
-        return record if order.operation == "stop" else self._keep(answered)
+        return record if answered.problem and order == STOP else self._keep(answered)
 
     def _keep(self, record: Record) -> Record:
         self.store.put("record", self.host, record)
         return record
+
+    def _problem(self, kind: str, message: str) -> Problem:
+        refused = self._task.become and re.search(r"sudo|become|privilege escalation", message, re.IGNORECASE)
+        return Problem("context" if refused else kind, " ".join(message.split())[:500])
 
     def _renew_login(self) -> None:
         """Without root the job's limits are the connection's, and a kept connection has those of when it opened."""
@@ -150,10 +155,10 @@ class NodeAction(ControllerAction):
         try:
             result = self._execute_module("railyard.fabric._agent", {"request": packed}, task_vars=self.task_vars)
         except AnsibleError as error:
-            return replace(record, problem=Problem("connection", " ".join(plain(error).split())[:500]))
+            return replace(record, problem=self._problem("connection", plain(error)))
         if "answer" not in result:
             said = (result.get(key) or "" for key in ("msg", "module_stderr", "module_stdout"))
-            return replace(record, problem=Problem("python", " ".join(" ".join(map(plain, said)).split())[:500]))
+            return replace(record, problem=self._problem("python", " ".join(map(plain, said))))
         self.discovered = result.get("ansible_facts", {})
         answer = json.loads(plain(result["answer"]))
         if "problem" in answer:

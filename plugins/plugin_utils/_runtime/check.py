@@ -57,7 +57,7 @@ class CheckAction(NodeAction):
             self.take_part(record, self.STARTING, self._peers(with_results=False))
             return {}
         record = self.take_part(record, self.FINISHING, self._peers(with_results=False))
-        self.carry_out(record, STOP, last=True)
+        self.carry_out(record, STOP)
         return self.verdict(record, self._peers(with_results=not self.FINISHING))
 
     def prepare(self, arguments: dict[str, Any]) -> Record:

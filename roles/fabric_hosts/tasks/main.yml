@@ -19,9 +19,15 @@
 - name: Set the host name
   ansible.builtin.hostname:
     name: "{{ __fabric_hosts_node.rename_to }}"
-    # Alpine's way is /etc/hostname and the hostname command, which works anywhere.
+    # Alpine's way writes /etc/hostname, which works anywhere.
     use: "{{ 'systemd' if __fabric_hosts_node.systemd else 'alpine' }}"
   when: __fabric_hosts_node.rename_to is string
+
+- name: Tell the kernel the new name, where systemd does not
+  ansible.builtin.command:
+    argv: [hostname, "{{ __fabric_hosts_node.rename_to }}"]
+  changed_when: true
+  when: __fabric_hosts_node.rename_to is string and not __fabric_hosts_node.systemd
 
 - name: Keep cloud-init from undoing it
   ansible.builtin.replace:

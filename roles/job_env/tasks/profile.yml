@@ -7,7 +7,7 @@
     marker: "{{ __job_env_marker }}"
     insertbefore: BOF
     create: true
-    mode: "0644"
+    mode: a+r
 
 - name: Export variables to ssh commands and pdsh
   ansible.builtin.blockinfile:
@@ -15,7 +15,8 @@
     block: "{{ lookup('ansible.builtin.template', 'environment.j2') | default('', true) }}"
     marker: "{{ __job_env_marker }}"
     create: true
-    mode: "0644"
+    # PAM reads this file as root, and it may hold secrets, so no one else gains access.
+    mode: u+rw
 
 - name: Export variables to login shells
   ansible.builtin.template:

@@ -10,7 +10,7 @@ argument_specs:
         C(PropagateResourceLimitsExcept=MEMLOCK). This role does not edit slurm.conf.
     options:
       memlock_nofile:
-        description: The limit on open files. A service that already has a higher one keeps it.
+        description: The limit on open files. Logins and services that already have a higher one keep it.
         type: int
         default: 1048576
       memlock_services:

@@ -5,8 +5,8 @@ argument_specs:
     description:
       - Installs rdma-core with its providers and tools, pyverbs and perftest, and loads the kernel modules now and at
         boot. With C(fabric_transport=soft_roce) it makes a device on each rail, now and whenever the interface appears.
-      - It never unloads a module or upgrades a package. It does nothing on a C(tcp) fabric, or on a node that has
-        NVIDIA's OFED stack.
+      - It never unloads a module, and installs only the packages that are missing. It does nothing on a C(tcp) fabric.
+        On a node with NVIDIA's OFED stack it installs nothing, and only loads C(ib_uverbs) and C(rdma_ucm).
       - rdma-core renames devices at the next boot. Where this role installs it, devices keep the kernel's names, so
         that the job profile stays right.
     options:

@@ -9,7 +9,7 @@
 
 - name: Install what is missing
   ansible.builtin.include_tasks: packages.yml
-  when: __rdma_drivers_missing | length > 0
+  when: __rdma_drivers_missing | length > 0 and not __rdma_drivers_node.vendor_stack
 
 - name: Load the modules at boot
   ansible.builtin.template:

@@ -1,8 +1,4 @@
 ---
-- name: Stop the probes
-  railyard.fabric._probe:
-    stop: true
-
 - name: Report
   railyard.fabric._report:
   run_once: true # noqa: run-once[task]

@@ -1,10 +1,16 @@
 ---
+# Root is needed only to log in as someone else. Where ssh's own configuration names the user, only the node can tell.
 - name: Observe the node as its job would see it
   railyard.fabric._observe:
-    path_timeout: "{{ validate_path_timeout }}"
-    startup_timeout: "{{ validate_startup_timeout }}"
-    allreduce_timeout: "{{ validate_allreduce_timeout }}"
-    lease: "{{ validate_lease }}"
+    timeouts: "{{ __validate_timeouts }}"
+  become: "{{ true if __validate_as_other_user else omit }}"
+  register: __validate_observed
+
+- name: Observe it again where that needs root
+  railyard.fabric._observe:
+    timeouts: "{{ __validate_timeouts }}"
+  become: true
+  when: __validate_observed.needs_root
 
 - name: Probe in rounds, then report
-  ansible.builtin.import_tasks: plan.yml
+  ansible.builtin.import_tasks: round.yml

@@ -1,0 +1,42 @@
+"""The host's GPUs, and what lets them use RDMA."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from .._model.snapshot import Gpus
+from . import pci
+from .commands import entries, read, read_value, run
+
+_DISPLAY, _NVSWITCH = "0x03", "0x0680"
+_PEERMEM = ("kernel/mm/memory_peers/nv_mem", "kernel/mm/memory_peers/nv_mem_nc", "module/nvidia_peermem")
+_KERNEL_WITH_DMA_BUF = (5, 12)
+
+
+def _fabric_manager_runs(commands: str) -> bool:
+    return "nv-fabricmanager" in commands or run(["systemctl", "is-active", "nvidia-fabricmanager"]).ok
+
+
+def observe_gpus(commands: str, sys: str = "/sys", proc: str = "/proc") -> Gpus:
+    """`commands` are the command lines of the host's processes."""
+    found = list(pci.functions(pci.NVIDIA, sys))
+    gpus = [function for function in found if function.kind.startswith(_DISPLAY)]
+    if not gpus:
+        return Gpus()
+    addresses = tuple(function.address for function in gpus)
+    kernel = tuple(map(int, re.findall(r"\d+", read_value(f"{proc}/sys/kernel/osrelease"))[:2]))
+    # A virtual machine must keep ACS on.
+    virtual = re.search(r"^flags.* hypervisor\b", read(f"{proc}/cpuinfo"), re.MULTILINE)
+    adapters = [adapter.pci_address for adapter in pci.read_adapters(sys)]
+    return Gpus(
+        on_bus=addresses,
+        model=gpus[-1].model,
+        with_driver=tuple(entries(f"{proc}/driver/nvidia/gpus")),
+        driver_version=read_value(f"{sys}/module/nvidia/version"),
+        peermem=any(os.path.exists(f"{sys}/{folder}/version") for folder in _PEERMEM),
+        dma_buf="Open Kernel Module" in read(f"{proc}/driver/nvidia/version") and kernel >= _KERNEL_WITH_DMA_BUF,
+        needs_fabric_manager=any(item.kind.startswith(_NVSWITCH) for item in found)
+        and not _fabric_manager_runs(commands),
+        redirecting_bridges=() if virtual else pci.redirecting_bridges(addresses, adapters, sys),
+    )

@@ -1,0 +1,41 @@
+"""Ask the job's own NCCL for its release and its bootstrap interface. It answers without a GPU."""
+
+from __future__ import annotations
+
+import re
+import sys
+
+from .._model.snapshot import Libnccl
+from .commands import run
+
+# NCCL says what it chose only in its log. Nothing here changes the choice.
+NCCL_LOGGING = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,BOOTSTRAP,ENV,NET", "NCCL_DEBUG_FILE": ""}
+
+# In a process of its own, because NCCL reads its settings once and leaves a listener running.
+_ASK = """
+import ctypes, os, sys
+nccl, code = ctypes.CDLL(sys.argv[1]), ctypes.c_int()
+nccl.ncclGetVersion(ctypes.byref(code))
+print("release", code.value, flush=True)
+nccl.ncclGetUniqueId(ctypes.create_string_buffer(128))
+ctypes.CDLL(None).fflush(None)
+os._exit(0)
+"""
+_USING = re.compile(r"Bootstrap ?: Using (?:\[0\])?(\S+?):([\da-f.:]+)(?:%\S+?)?<")
+_NONE = re.compile(r"no socket interface found|No usable listening interface")
+
+
+def parse_answer(path: str, output: str) -> Libnccl | None:
+    """None if the log does not say, so that the prediction is used and nothing is made up."""
+    code, using = re.search(r"^release (\d+)$", output, re.MULTILINE), _USING.search(output)
+    if not code or not (using or _NONE.search(output)):
+        return None
+    major, rest = divmod(int(code[1]), 10_000 if int(code[1]) >= 10_000 else 1000)
+    return Libnccl(
+        path, f"{major}.{rest // 100}.{rest % 100}", using[1] if using else None, using[2] if using else None
+    )
+
+
+def ask_libnccl(path: str) -> Libnccl | None:
+    answer = run([sys.executable, "-I", "-S", "-c", _ASK, path], 30, **NCCL_LOGGING)
+    return parse_answer(path, answer.text) if answer.ok else None

@@ -1,0 +1,87 @@
+"""The PCI bus, read from a sysfs tree."""
+
+from __future__ import annotations
+
+import os
+import re
+import struct
+from typing import Iterable, Iterator, NamedTuple
+
+from .._model.snapshot import Adapter, PciLink
+from .commands import entries, read_value
+
+MELLANOX, NVIDIA = "0x15b3", "0x10de"
+
+_CONNECTX3 = ("0x1003", "0x1004", "0x1007")
+_ETHERNET, _INFINIBAND = "0x0200", ("0x0207", "0x0c06")
+_ADDRESS = r"[\da-f]{4,}:[\da-f]{2}:[\da-f]{2}\.\d"
+_FIRST_EXTENDED_CAPABILITY, _ACS, _ACS_REDIRECTS = 0x100, 0x000D, 0x0C
+
+
+class Function(NamedTuple):
+    address: str
+    kind: str
+    model: str
+
+
+def functions(vendor: str, root: str = "/sys") -> Iterator[Function]:
+    for address in entries(f"{root}/bus/pci/devices"):
+        folder = f"{root}/bus/pci/devices/{address}"
+        if read_value(f"{folder}/vendor") == vendor:
+            yield Function(address, read_value(f"{folder}/class"), read_value(f"{folder}/device"))
+
+
+def read_adapters(root: str = "/sys") -> tuple[Adapter, ...]:
+    """ConnectX and BlueField functions. Other makers' adapters count once their driver has made a device."""
+    return tuple(
+        Adapter(address, kind.startswith(_INFINIBAND), "mlx4_ib" if model in _CONNECTX3 else "mlx5_ib")
+        for address, kind, model in functions(MELLANOX, root)
+        if kind.startswith((_ETHERNET, *_INFINIBAND))
+    )
+
+
+def read_link(folder: str) -> PciLink | None:
+    """None where there is no link to read, as for a virtual function."""
+    names = ("current_link_speed", "current_link_width", "max_link_speed", "max_link_width")
+    found = [re.match(r"[1-9][\d.]*", read_value(f"{folder}/{name}")) for name in names]
+    if not all(found):
+        return None
+    speed, width, max_speed, max_width = (float(match[0]) for match in found if match)
+    return PciLink(os.path.basename(os.path.realpath(folder)), speed, int(width), max_speed, int(max_width))
+
+
+def _redirects(folder: str) -> bool | None:
+    """Whether ACS sends peer-to-peer traffic up to the CPU. Only root can read that far into the config space."""
+    try:
+        with open(f"{folder}/config", "rb") as file:
+            config = file.read(4096)
+    except OSError:
+        return None
+    if len(config) < _FIRST_EXTENDED_CAPABILITY:
+        return None
+    offset, seen = _FIRST_EXTENDED_CAPABILITY, set()
+    while offset and offset not in seen and offset + 8 <= len(config):
+        seen.add(offset)
+        header, _abilities, control = struct.unpack_from("<IHH", config, offset)
+        if header & 0xFFFF == _ACS:
+            return bool(control & _ACS_REDIRECTS)
+        offset = header >> 20 & 0xFFC
+    return False
+
+
+def redirecting_bridges(gpus: Iterable[str], adapters: Iterable[str], root: str = "/sys") -> tuple[str, ...] | None:
+    """Of the bridges between a GPU and an adapter on one PCIe switch, those that redirect; None if unreadable."""
+
+    def above(address: str) -> list[str]:
+        return re.findall(_ADDRESS, os.path.realpath(f"{root}/bus/pci/devices/{address}"))[:-1]
+
+    ways = [above(address) for address in adapters]
+    between = {
+        bridge
+        for gpu in map(above, gpus)
+        for adapter in ways
+        if gpu[:1] == adapter[:1]
+        for bridge in set(gpu) ^ set(adapter)
+    }
+    states = {bridge: _redirects(f"{root}/bus/pci/devices/{bridge}") for bridge in sorted(between)}
+    return None if None in states.values() else tuple(bridge for bridge, state in states.items() if state)

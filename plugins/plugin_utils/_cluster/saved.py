@@ -1,0 +1,43 @@
+"""Observations as a file, so that the diagnosis can be run again without the cluster."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from ...module_utils._model.codec import decode
+from .observations import Observations
+from .settings import SettingsError
+
+FORMAT_VERSION = 1
+
+_MARK = "railyard_observations"
+_MAX_BYTES = 1 << 30
+
+
+def as_document(observations: Observations) -> dict[str, Any]:
+    return {_MARK: FORMAT_VERSION, "observations": observations}
+
+
+def load(path: Path) -> Observations:
+    path = path / "observations.json" if path.is_dir() else path
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise SettingsError(f"{path} is larger than 1 GiB.")
+        document = json.loads(path.read_bytes())
+    except OSError as error:
+        raise SettingsError(f"Cannot read {path}: {error.strerror}.") from None
+    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
+        raise SettingsError(f"{path} is not whole JSON: {error}.") from None
+    if not isinstance(document, dict) or _MARK not in document:
+        raise SettingsError(f"{path} does not hold saved observations. A run writes them beside report.json.")
+    if document[_MARK] != FORMAT_VERSION:
+        raise SettingsError(f"{path} has format {document[_MARK]!r}, and this release reads format {FORMAT_VERSION}.")
+    try:
+        observations: Observations = decode(Observations, document.get("observations"))
+    except ValueError as error:
+        raise SettingsError(f"{path} is damaged, at {error}.") from None
+    if not observations.records:
+        raise SettingsError(f"{path} holds no node.")
+    return observations

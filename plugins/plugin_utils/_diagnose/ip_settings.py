@@ -1,0 +1,98 @@
+"""The kernel's IP settings on rails that are otherwise whole: MTU, shared subnets, and room for neighbours."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from ...module_utils._model.snapshot import Address
+from .._cluster.addresses import ip, subnet
+from .._cluster.layout import Attachment, Fabric, Node
+from .finding import Finding, Step, listing, on_node
+from .usual import sound_places, usual
+
+_FIRST_TABLE = 7400
+
+
+def _mtu(places: dict[Node, Attachment]) -> Iterator[Finding]:
+    interfaces = {node: place.interface for node, place in places.items() if place.interface and place.address}
+    if not interfaces:
+        return
+    rail = next(iter(places.values())).rail
+    mtus = {node: interface.mtu for node, interface in interfaces.items()}
+    wanted, others = (rail.mtu, "fabric_networks says") if rail.mtu else usual(mtus)
+    for node, interface in interfaces.items():
+        if interface.mtu != wanted:
+            text = "Set the MTU, and keep it in the node's network configuration."
+            yield Finding(
+                "mtu-mismatch",
+                (node.name,),
+                f"{interface.name} on {node.name} has MTU {interface.mtu}, where {others} {wanted}.",
+                (on_node(node.name, text, "ip", "link", "set", interface.name, "mtu", wanted, disruptive=True),),
+                rail=rail.name,
+            )
+
+
+def _separate(node: Node, addresses: list[Address]) -> Iterator[Step]:
+    keep = "Keep it in the node's network configuration."
+    for address in addresses:
+        name, version = address.interface, ip(address.ip).version
+        if address.leaves_by != name:
+            table = _FIRST_TABLE + list(node.job.network.interfaces).index(name)
+            route = ("route", "replace", subnet(address), "dev", name, "src", address.ip, "table", table)
+            yield on_node(node.name, f"Give {name} a routing table. {keep}", "ip", f"-{version}", *route)
+            rule = ("rule", "add", "from", address.ip, "lookup", table)
+            yield on_node(node.name, f"Send {address.ip}'s packets by it. {keep}", "ip", f"-{version}", *rule)
+        if version == 4 and node.job.network.interfaces[name].answers_for_others:
+            settings = (f"net/ipv4/conf/{name}/{setting}" for setting in ("arp_ignore=1", "arp_announce=2"))
+            yield on_node(node.name, f"Have {name} speak only for its own address. {keep}", "sysctl", "-w", *settings)
+
+
+def _shared_subnets(node: Node) -> Iterator[Finding]:
+    on_rails = {
+        name for place in node.rails.values() if place.address for name in (place.address.interface, *place.rivals)
+    }
+    by_subnet = defaultdict(list)
+    for address in node.job.network.addresses:
+        if address.leaves_by and address.interface in on_rails:
+            by_subnet[subnet(address)].append(address)
+    for cidr, addresses in by_subnet.items():
+        names = list(dict.fromkeys(address.interface for address in addresses))
+        if len(names) > 1 and (steps := list(_separate(node, addresses))):
+            flush = on_node(
+                node.name, "Forget neighbours learnt by the wrong port.", "ip", "neighbour", "flush", "to", cidr
+            )
+            yield Finding(
+                "rails-share-subnet",
+                (node.name,),
+                f"On {node.name}, {listing(names)} are all in {cidr}, and routing or ARP does not keep them apart.",
+                (*steps, flush),
+                tuple(f"Packets from {item.ip} on {item.interface} leave by {item.leaves_by}." for item in addresses),
+            )
+
+
+def _neighbour_tables(fabric: Fabric) -> Iterator[Finding]:
+    members = {
+        node: [place.address for place in node.rails.values() if place.address] for node in fabric.nodes.values()
+    }
+    in_subnet = Counter(subnet(address) for addresses in members.values() for address in addresses)
+    for node, addresses in members.items():
+        for family, limit in node.host.neighbour_limits.items():
+            own = [address for address in addresses if f"ipv{ip(address.ip).version}" == family]
+            # Peers behind a router need no entry.
+            needed = sum(in_subnet[subnet(address)] - 1 for address in own)
+            if needed > limit:
+                size = max(8192, 4 * needed)
+                sizes = {3: size, 2: size // 2, 1: size // 8}
+                values = (f"net.{family}.neigh.default.gc_thresh{level}={value}" for level, value in sizes.items())
+                step = on_node(node.name, "Enlarge the table, and keep that in /etc/sysctl.d.", "sysctl", "-w", *values)
+                summary = f"{node.name} has {needed} neighbours on its rails, and the kernel keeps at most {limit}."
+                yield Finding("neighbour-table-small", (node.name,), summary, (step,))
+
+
+def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
+    for rail in fabric.rails:
+        yield from _mtu(sound_places(fabric, rail.name, earlier))
+    for node in fabric.nodes.values():
+        yield from _shared_subnets(node)
+    yield from _neighbour_tables(fabric)

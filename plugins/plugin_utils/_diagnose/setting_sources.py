@@ -1,0 +1,42 @@
+"""Findings about a variable: where it gets its value, and how to take it out there."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from ...module_utils._model.snapshot import Line
+from .._cluster.layout import Node
+from .finding import Finding, Provision, Step, listing, on_node
+
+_PROFILE = Provision("Write each node's own NCCL and Gloo settings.", "env", whole_cluster=True)
+
+
+def switch_off(node: Node, name: str, line: Line) -> Step:
+    """Renaming is safe in any kind of file, and keeps the old value in sight."""
+    text = f"Switch {name} off there, and in job_env_overrides if it comes from that."
+    return on_node(node.name, text, "sed", "-i", rf"{line.number}s/\b{name}\b/OFF_&/", line.path)
+
+
+def origin(node: Node, name: str) -> tuple[str, list[Step]]:
+    if name in node.settings.job_env_names:
+        return "fabric_job_env", [Step(f"Take {name} out of fabric_job_env, and out of the job that sets it.")]
+    line = node.nccl.settings[name].line
+    lines = [line] if line else [line for line in node.job.login_lines if line.text == name]
+    if not lines:
+        return "the login", [Step(f"Find what sets {name} when {node.job.user} logs in to {node.name}; take it out.")]
+    word = re.findall(r"\w+", name)[-1]
+    return listing([str(line) for line in lines]), [switch_off(node, word, line) for line in lines]
+
+
+def setting_finding(code: str, node: Node, names: tuple[str, ...], summary: str, **details: Any) -> Finding:
+    origins = {name: origin(node, name) for name in names if name in node.nccl.settings}
+    evidence = [f"{name}={node.nccl.text(name)} comes from {where}." for name, (where, _steps) in origins.items()]
+    return Finding(
+        code,
+        (node.name,),
+        f"On {node.name}, {summary}.",
+        (*(step for _where, steps in origins.values() for step in steps), _PROFILE),
+        tuple(evidence or [f"{names[0]} is not set."]),
+        **details,
+    )

@@ -1,0 +1,105 @@
+"""Variables that do nothing, and nodes whose variables ask for different transports."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import re
+from collections.abc import Callable, Iterator
+
+from .._cluster import gloo
+from .._cluster.addresses import ip
+from .._cluster.layout import Fabric, Node
+from .._cluster.nccl import Setting, release
+from .._cluster.nccl_variables import CURRENT, LAST_READ_BY
+from .finding import Finding
+from .setting_sources import origin, setting_finding
+from .usual import usual
+
+_NEVER_READ = ("NCCL_TIMEOUT", "NCCL_SOCKET_TIMEOUT", "NCCL_PORT", "NCCL_IB_ENABLE")
+_RENAMED_BY_TORCH = ("NCCL_ASYNC_ERROR_HANDLING", "NCCL_BLOCKING_WAIT", "NCCL_DESYNC_DEBUG", "NCCL_ENABLE_TIMING")
+_MEANT_AS_NUMBER = re.compile(r"""true|yes|on|["']0*[1-9]\d*["']""", re.IGNORECASE)
+
+
+@functools.cache
+def _misspelling_of(name: str) -> str | None:
+    """Plugins and forks read names of their own, so only a near miss counts."""
+    close = difflib.get_close_matches(name[5:], [known[5:] for known in sorted(CURRENT)], n=1, cutoff=0.87)
+    return f"NCCL_{close[0]}" if close else None
+
+
+def _why_ineffective(node: Node, name: str, setting: Setting) -> str | None:
+    torch = node.job.software.torch
+    if not re.fullmatch(r"\w+", name):
+        return "nccl.conf takes `export` and spaces as part of the name"
+    if setting.line and (not name.startswith("NCCL_") or name in _RENAMED_BY_TORCH):
+        return "it is not NCCL's, and may be read before nccl.conf is"
+    if name in _RENAMED_BY_TORCH:
+        return f"torch 2.2 renamed it to TORCH_{name}" if torch and release(torch.version) >= (2, 2) else None
+    if name in LAST_READ_BY:
+        return f"NCCL last read it in {LAST_READ_BY[name]}" if node.nccl.release > release(LAST_READ_BY[name]) else None
+    if name in CURRENT:
+        return "NCCL reads that value as 0" if _MEANT_AS_NUMBER.fullmatch(setting.value) else None
+    if name in _NEVER_READ:
+        return "no release of NCCL reads it"
+    known = _misspelling_of(name) if name.startswith("NCCL_") else None
+    return known and f"NCCL does not know it. Did you mean {known}"
+
+
+def _ineffective(node: Node) -> Iterator[Finding]:
+    for name, setting in node.nccl.settings.items():
+        if why := _why_ineffective(node, name, setting):
+            where, steps = origin(node, name)
+            summary = f"On {node.name}, {name}={setting.value} in {where} does not do what it seems to: {why}"
+            ending = "?" if "Did you mean" in why else "."
+            yield Finding("env-ineffective", (node.name,), summary + ending, tuple(steps), severity="warning")
+
+
+def _nccl_network(node: Node) -> str:
+    if node.nccl.integer("NCCL_IB_DISABLE", 0) or node.nccl.text("NCCL_NET").lower() == "socket":
+        return "RDMA off"
+    return f"NCCL_NET={name}" if (name := node.nccl.text("NCCL_NET").lower()) not in ("", "ib") else "RDMA on"
+
+
+def _nccl_family(node: Node) -> str | None:
+    return next((f"IPv{ip(item.ip).version} for NCCL" for item in node.nccl.bootstrap(node.job)), None)
+
+
+def _gloo_family(node: Node) -> str | None:
+    named = [item.ip for item in gloo.named_interfaces(node.job).values() if item]
+    address = ip(named[0] if named else gloo.address_by_hostname(node.job))
+    return None if address.is_loopback else f"IPv{address.version} for Gloo"
+
+
+_MUST_AGREE: dict[tuple[str, ...], Callable[[Node], str | None]] = {
+    ("NCCL_IB_DISABLE", "NCCL_NET"): _nccl_network,
+    ("NCCL_SOCKET_FAMILY", "NCCL_SOCKET_IFNAME"): _nccl_family,
+    ("GLOO_SOCKET_IFNAME",): _gloo_family,
+}
+
+
+def _transports(fabric: Fabric, nodes: list[Node]) -> Iterator[Finding]:
+    fitting = "RDMA on" if fabric.rdma else "RDMA off"
+    for names, choice_of in _MUST_AGREE.items():
+        choices = {node: choice for node in nodes if (choice := choice_of(node))}
+        if not choices:
+            continue
+        wanted, others = usual(choices, lambda choice: (choice == fitting, choice.startswith("IPv4")))
+        if fabric.rdma and wanted == "RDMA off" and fitting in choices.values():
+            wanted, others = fitting, "the fabric needs"
+        for node, choice in choices.items():
+            if choice != wanted:
+                yield setting_finding(
+                    "transport-mismatch", node, names, f"the settings give {choice}, where {others} {wanted}"
+                )
+            elif choice == "RDMA off" and fabric.rdma and not fabric.alone:
+                summary = f"the settings turn RDMA off, and the transport is {fabric.transport}"
+                yield setting_finding("nccl-socket-fallback", node, names, summary, fails=("environment",))
+
+
+def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
+    for node in fabric.nodes.values():
+        yield from _ineffective(node)
+    explained = ("ifname-", "hostname-", "address-", "port-", "rail-")
+    broken = {host for item in earlier if item.is_error and item.code.startswith(explained) for host in item.hosts}
+    yield from _transports(fabric, [node for node in fabric.nodes.values() if node.name not in broken])

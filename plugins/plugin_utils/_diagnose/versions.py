@@ -1,0 +1,42 @@
+"""Releases that differ between nodes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from .._cluster.layout import Fabric, Node
+from .._cluster.nccl import release
+from .finding import Finding, Step
+from .usual import usual
+
+_NCCL = "the job's NCCL"
+
+
+def _versions(fabric: Fabric, node: Node) -> Iterator[tuple[str, str]]:
+    if libnccl := node.job.software.libnccl:
+        yield _NCCL, libnccl.version
+    yield "the NVIDIA driver", node.host.gpus.driver_version
+    for place in node.rails.values():
+        if fabric.rdma and place.port:
+            yield "the RDMA driver", node.host.rdma_driver_version
+            yield f"the firmware of the {place.port.model} adapters", place.port.firmware
+
+
+def rules(fabric: Fabric) -> Iterator[Finding]:
+    found: dict[str, dict[tuple[Node, str], str]] = defaultdict(dict)
+    for node in fabric.nodes.values():
+        for what, version in _versions(fabric, node):
+            if version:
+                found[what][node, version] = version
+    for what, versions in found.items():
+        wanted, others = usual(versions, release)
+        for node, version in versions:
+            if version != wanted:
+                yield Finding(
+                    "version-skew",
+                    (node.name,),
+                    f"On {node.name}, {what} is {version}, where {others} {wanted}.",
+                    (Step(f"Bring {what} on {node.name} to {wanted}."),),
+                    severity="error" if what == _NCCL else "warning",
+                )
