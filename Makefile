@@ -7,7 +7,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH):/usr/sbin:/sbin
 export LC_ALL := C.UTF-8
 export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/collections
 
-.PHONY: demo lab-up lab-down test lint test-unit test-nodes test-vm docs setup system-packages
+.PHONY: demo lab-up lab-down test lint test-unit test-nodes test-vm test-faults docs setup system-packages
 
 demo: setup
 	$(SUDO) $(BIN)/python -m lab demo
@@ -35,6 +35,9 @@ test-nodes: setup
 test-vm: setup
 	$(SUDO) $(BIN)/python -m lab molecule test
 	$(SUDO) $(BIN)/pytest tests/vms
+
+test-faults: setup
+	$(SUDO) $(BIN)/pytest --all-faults tests/nodes/test_faults.py tests/vms/test_faults.py
 
 docs: setup
 	PYTHONPATH=collections $(BIN)/python -m tools.generate_docs

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from lab import host
 from lab.cluster import Cluster, ssh_key
-from lab.job_software import JOB_PYTHON, job_software
+from lab.software import JOB_PYTHON, job_software
 from lab.network import NETWORKS
 
 _INIT = Path(__file__).with_name("node-init.sh")

@@ -1,10 +1,10 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.faults")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all-faults", action="store_true", help="run the whole fault table live, not its fixed subset")
+    parser.addoption("--all-faults", action="store_true", help="run the whole fault table live, and record it")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -33,7 +33,7 @@
         mode: "0644"
 
     - name: Mark the time, to see later that check mode changed nothing
-      ansible.builtin.copy:
-        dest: /run/prepared
-        content: ""
+      ansible.builtin.file:
+        path: /run/prepared
+        state: touch
         mode: "0644"

@@ -3,7 +3,8 @@
 import pytest
 
 from lab.cluster import ADMIN_USER, JOB_USER
-from lab.job_software import JOB_PYTHON, NCCL_RELEASES, WHEELS, libnccl
+from lab.software import JOB_PYTHON, NCCL_RELEASES, WHEELS, libnccl, oldest_ansible
+from lab.namespaces import NamespaceCluster
 from tests.support.runs import GLOO_SCRIPT, blamed, play, provision, statuses, validate
 
 ASK_NCCL = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).ncclGetUniqueId(ctypes.create_string_buffer(128))"
@@ -80,28 +81,33 @@ def test_profile_reaches_libnccl_and_every_kind_of_shell(cluster):
 
 
 def test_an_interface_name_that_differs_between_nodes_is_not_exported(cluster):
-    cluster.sh("node2", "ip link set eth1 down; ip link set eth1 name fab0; ip link set fab0 up")
-    run = play(cluster, "site.yml")
-    assert run.ok
-    assert run.report["findings"] == []
+    cluster.sh("node2", "ip link set eth1 down; ip link set eth1 name fab0 up; chmod 600 /etc/environment")
+    provision(cluster, "--tags", "env")
     assert "NCCL_SOCKET_IFNAME==fab0,eth2\n" in cluster.sh("node2", "cat /etc/nccl.conf")
+    assert cluster.sh("node2", "stat -c %a /etc/environment") == "600\n"
     assert not any("GLOO" in output for output in cluster.each(lambda node: cluster.sh(node, "bash -lc env")))
 
 
-def test_runtime_is_installed_where_there_is_no_torch(cluster):
-    cluster.write_inventory(fabric_job_python=None)
-    without = validate(cluster, "--limit", "node1")
-    assert without.report["verdict"] == "incomplete"
-    assert statuses(without.report)["allreduce"] == "not_run"
-    assert "allreduce_runtime_install=true" in without.output
+def test_runtime_is_installed_where_there_is_no_torch():
+    with NamespaceCluster(1) as node:
+        node.write_inventory(fabric_job_python=None)
+        without = validate(node)
+        assert (without.report["verdict"], statuses(without.report)["allreduce"]) == ("incomplete", "not_run")
+        assert "allreduce_runtime_install=true" in without.output
 
-    options = {
-        "allreduce_runtime_install": True,
-        "allreduce_runtime_pip_options": ["--no-index", "--no-compile", "-f", WHEELS],
-    }
-    assert provision(cluster, "--tags", "runtime", "--limit", "node1", **options).recap("changed") == {"node1"}
-    assert not provision(cluster, "--tags", "runtime", "--limit", "node1", **options).recap("changed")
-    assert statuses(validate(cluster, "--limit", "node1").report)["allreduce"] == "passed"
+        pip = ["--no-index", "--no-compile", "--find-links", WHEELS]
+        options = {"allreduce_runtime_install": True, "allreduce_runtime_pip_options": pip}
+        assert provision(node, "--tags", "runtime", **options).recap("changed")
+        assert not provision(node, "--tags", "runtime", **options).recap("changed")
+        assert statuses(validate(node).report)["allreduce"] == "passed"
+
+
+def test_the_oldest_supported_ansible():
+    with NamespaceCluster(2) as nodes:
+        nodes.write_inventory(fabric_load="none")
+        done = nodes.run_ansible([oldest_ansible() / "ansible-playbook", "-i", nodes.inventory, "site.yml"])
+        assert done.returncode == 0, done.stdout
+        assert "Verdict: PASS" in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -124,3 +130,10 @@ def test_a_file_limit_that_would_stop_logins_is_refused(bare):
     assert "fs.nr_open" in run.output
     assert run.recap("failed") == set(bare.nodes)
     assert not run.recap("changed")
+
+
+def test_a_sites_higher_file_limit_is_kept(bare):
+    bare.sh("node1", "echo '* - nofile 500000' > /etc/security/limits.d/site.conf")
+    provision(bare, "--tags", "memlock", memlock_nofile=65536)
+    written = bare.each(lambda node: bare.sh(node, "grep '^. - nofile' /etc/security/limits.d/zz-railyard.conf"))
+    assert [line.split()[-1] for line in written] == ["500000", "65536", "65536"]

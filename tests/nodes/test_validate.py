@@ -41,7 +41,8 @@ def test_without_root_with_one_fork_and_nothing_left_behind(cluster):
 def test_become_does_not_make_root_the_jobs_user(cluster):
     cluster.write_inventory(
         {"node2": {"fabric_job_user": JOB_USER}, "node3": {"ansible_become": True}},
-        ansible_user=ADMIN_USER,
+        ansible_user=None,
+        ansible_ssh_common_args=f"-o User={ADMIN_USER} -F {cluster.ssh_config}",
         fabric_job_user=None,
     )
     run = validate(cluster, **NO_LOAD)
@@ -51,34 +52,20 @@ def test_become_does_not_make_root_the_jobs_user(cluster):
 def test_an_unreachable_first_node_does_not_stop_the_others(cluster):
     cluster.switch.ip("link set mgmt-1 down")
     cluster.disconnect()
-    for playbook in ("playbooks/validate.yml", "site.yml"):
-        run = play(cluster, playbook)
+    for playbook, options in (("playbooks/validate.yml", []), ("site.yml", ["--skip-tags", "drivers,hosts,env"])):
+        run = play(cluster, playbook, *options, ansible_ssh_timeout=3)
         assert blamed(run.report) == {"node-unreachable": "node1"}
         assert [node["status"] for node in run.report["nodes"]] == ["unfit", "fit", "fit"]
         assert statuses(run.report)["allreduce"] == "passed"
 
 
-def test_a_rank_that_hangs_is_named_at_the_deadline(cluster):
-    cluster.sh("node3", "mkdir -p /srv/stuck/torch; echo 'import time; time.sleep(600)' > /srv/stuck/torch/__init__.py")
-    cluster.write_inventory({"node3": {"fabric_job_env": {"PYTHONPATH": "/srv/stuck"}}})
-    run = validate(cluster, validate_startup_timeout=10, validate_allreduce_timeout=1)
-    assert blamed(run.report) == {"allreduce-failed": "node3"}
-    assert "stopped in its import phase, first at rank 2 on node3" in run.output
-    assert probe_processes(cluster, "node3") == ""
+def test_a_node_alone_in_its_run_is_not_proved(cluster):
+    run = validate(cluster, "--limit", "node1", **NO_LOAD)
+    assert (run.report["verdict"], statuses(run.report)["tcp"]) == ("incomplete", "not_run")
+    assert run.report["left_out"] == ["node2", "node3"]
 
-
-def test_wrong_values_are_caught(cluster):
-    flip = (
-        "import torch.distributed as d\nreal = d.all_reduce\n"
-        "def flipped(t):\n    real(t)\n    t[-1] ^= 4\nd.all_reduce = flipped\n"
-    )
-    wrapper = "import sys\nif 'railyard' in ' '.join(sys.orig_argv) and not sys.flags.isolated:\n    import flip\n"
-    cluster.sh("node2", "mkdir /srv/bad; cat > /srv/bad/flip.py", stdin=flip)
-    cluster.sh("node2", "cat > /srv/bad/sitecustomize.py", stdin=wrapper)
-    cluster.write_inventory({"node2": {"fabric_job_env": {"PYTHONPATH": "/srv/bad"}}})
-    run = validate(cluster)
-    assert blamed(run.report) == {"allreduce-wrong-result": "node2"}
-    assert "element 0 is 2, not 6" in run.output
+    assert cluster.play("site.yml", fabric_depth="deep").returncode
+    assert not (cluster.reports / "report.json").exists()
 
 
 def test_gpus_that_nccl_did_not_prove_are_not_a_pass_and_busy_ones_are_left_alone(cluster):

@@ -53,6 +53,10 @@ def port(index, number, kind, interface, address):
         lid=number * 8 + index if infiniband else 0,
         interfaces=(interface,),
         gids=(model.Gid(0, f"fe80::{number:x}:{index}", None, None),) if infiniband else roce_gids(interface, address),
+        model="MT_0000000838",
+        node_guid=f"0000:0000:{number:04x}:{index:04x}",
+        pkeys={"0": 0xFFFF} if infiniband else {},
+        pci=model.PciLink(f"0000:1{index}:00.0", 32, 16, 32, 16),
     )
 
 
@@ -90,8 +94,16 @@ def node(number, kind="roce", gpus=2, rails=RAILS, **variables):
         nccl_conf=(),
         login_lines=(),
         software=model.Software(model.Torch("/opt/bin/python", "2.9.0", True), ("/opt/bin/python",), gpus, None),
+        shared_memory=model.SharedMemory(512 << 30, True),
     )
-    host = model.HostView(0, "debian", True, False, False, own, (), {}, ())
+    on_bus = tuple(f"0000:2{at}:00.0" for at in range(gpus))
+    host = model.HostView(
+        *(0, "debian", True, False, False, own, (), {}, ()),
+        rdma_driver_version="24.10-1.1.4",
+        neighbour_limits={"ipv4": 1024},
+        gpus=model.Gpus(on_bus, "0x2330", on_bus, "570.124.06", peermem=True),
+        counters=model.Counters({str(item): {"symbol_error": 7, "link_downed": 1} for item in ports}),
+    )
     settings = parse_settings({"fabric_networks": [f"{rail}.0/24" for rail in rails], **variables})
     return Record(name, settings, snapshot=model.Snapshot(job, host))
 
@@ -128,7 +140,7 @@ def probed(records):
         after, orders = planned
         for name, order in orders.items():
             records[name] = file_reply(records[name], order, _healthy_reply(records[name], order))
-    return records
+    return {name: replace(record, counters=record.snapshot.host.counters) for name, record in records.items()}
 
 
 def report_of(records):

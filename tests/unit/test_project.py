@@ -11,18 +11,11 @@ import pytest
 import yaml
 
 from lab.host import PROJECT
+from tests.support.ansible import ansible
 from tools.generate_docs import pages
 
 ROLES = sorted(path.name for path in (PROJECT / "roles").iterdir())
 MODULES = sorted(path.stem for path in (PROJECT / "plugins/modules").glob("[a-z]*.py"))
-
-
-def ansible(tool, *arguments):
-    environment = {**os.environ, "LC_ALL": "C.UTF-8"}
-    argv = [Path(sys.executable).with_name(tool), *arguments]
-    done = subprocess.run(argv, cwd=PROJECT, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def test_the_links_make_the_clone_a_collection():

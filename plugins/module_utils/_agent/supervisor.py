@@ -46,7 +46,7 @@ class _Supervisor:
         operation = request["operation"]
         if operation == "observe":
             self._agent = start_agent(request["context"], self._sources, request["timeout_s"])
-            return {"job": self._ask(request), "host": observe_host()}
+            return {"host": observe_host(), "job": self._ask(request)}
         if operation == "read_firewall":
             return observe_firewall()
         return read_counters() if operation == "stop" else self._ask(request)

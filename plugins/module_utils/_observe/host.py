@@ -57,7 +57,7 @@ def observe_host() -> HostView:
         limit_lines=tuple(read_limit_lines()),
         trials=try_devices(port.device for port in ports) if os.geteuid() == 0 else {},
         other_work=tuple(_other_work(commands)),
-        rdma_driver_version=read_value("/sys/module/mlx5_core/version") or os.uname().release,
+        rdma_driver_version=(read_value("/sys/module/mlx5_core/version") or os.uname().release) if ports else "",
         neighbour_limits={family: int(limit) for family, limit in limits.items() if limit},
         gpus=observe_gpus(commands),
         qos=observe_qos(ports),

@@ -21,7 +21,8 @@ nccl.ncclGetUniqueId(ctypes.create_string_buffer(128))
 ctypes.CDLL(None).fflush(None)
 os._exit(0)
 """
-_USING = re.compile(r"Bootstrap ?: Using (?:\[0\])?(\S+?):([\da-f.:]+)(?:%\S+?)?<")
+# Only an IPv4 address can have a label with a colon in it, such as eth0:1.
+_USING = re.compile(r"Bootstrap ?: Using (?:\[0\])?([^\s:]+(?::[^\s:]+(?=:[\d.]+<))?):([\da-f.:]+)(?:%\S+?)?<")
 _NONE = re.compile(r"no socket interface found|No usable listening interface")
 
 

@@ -15,3 +15,11 @@ def named_interfaces(job: JobView) -> dict[str, Address | None]:
 def address_by_hostname(job: JobView) -> str:
     """What Gloo falls back on when no interface is named."""
     return job.names.bindable[0] if job.names.bindable else "127.0.0.1"
+
+
+def advertised_address(job: JobView) -> str | None:
+    """The first address that peers are told to dial, or None if Gloo cannot start."""
+    named = list(named_interfaces(job).values())
+    if not named:
+        return address_by_hostname(job)
+    return named[0].ip if named[0] and all(named) else None

@@ -54,7 +54,17 @@ def _own_name(fabric: Fabric, node: Node) -> Finding | None:
     )
 
 
-def rules(fabric: Fabric) -> Iterator[Finding]:
+def _lost_a_rail(earlier: list[Finding]) -> set[str]:
+    return {host for item in earlier if item.code.startswith(("address-", "port-", "rail-")) for host in item.hosts}
+
+
+def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
+    # A name that leads to the address of a broken rail will work again with the rail.
+    waiting = {
+        name
+        for name in _lost_a_rail(earlier)
+        if set((names := fabric.nodes[name].job.names).lookup.addresses) & set(names.provisioned.values())
+    }
     bearers = defaultdict(list)
     for node in fabric.nodes.values():
         bearers[short_name(node.job.names.hostname)].append(node.name)
@@ -66,7 +76,7 @@ def rules(fabric: Fabric) -> Iterator[Finding]:
             yield Finding(
                 "hostname-duplicate", tuple(hosts), summary, (_RENAME,), blocks=("allreduce",) if broken else ()
             )
-        elif finding := _own_name(fabric, fabric.nodes[hosts[0]]):
+        elif hosts[0] not in waiting and (finding := _own_name(fabric, fabric.nodes[hosts[0]])):
             yield finding
 
 
@@ -79,9 +89,7 @@ def names_of(node: Node) -> list[str]:
 def peer_rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
     """A node whose own name is at fault is passed over: one fix mends both."""
     explained = {host for finding in earlier if finding.code.startswith("hostname-") for host in finding.hosts}
-    explained |= {
-        host for finding in earlier if finding.code.startswith(("address-", "port-", "rail-")) for host in finding.hosts
-    }
+    explained |= _lost_a_rail(earlier)
     bearers = {name: node for node in fabric.nodes.values() if node.name not in explained for name in names_of(node)}
     for node in fabric.nodes.values():
         lookups = node.record.path_results.lookups if node.record.path_results else {}

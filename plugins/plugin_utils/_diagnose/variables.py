@@ -66,9 +66,8 @@ def _nccl_family(node: Node) -> str | None:
 
 
 def _gloo_family(node: Node) -> str | None:
-    named = [item.ip for item in gloo.named_interfaces(node.job).values() if item]
-    address = ip(named[0] if named else gloo.address_by_hostname(node.job))
-    return None if address.is_loopback else f"IPv{address.version} for Gloo"
+    address = gloo.advertised_address(node.job)
+    return f"IPv{ip(address).version} for Gloo" if address and not ip(address).is_loopback else None
 
 
 _MUST_AGREE: dict[tuple[str, ...], Callable[[Node], str | None]] = {

@@ -1,12 +1,6 @@
 """The rows of the fault table that need kernel RDMA. They run on three provisioned soft-RoCE VMs."""
 
-from tests.support.cases import Case
-
-
-def drop(family, hook, rule):
-    """A firewall with one rule."""
-    chain = f"{{ type filter hook {hook} priority 0; }}"
-    return f"nft 'add table {family} site; add chain {family} site c {chain}; add rule {family} site c {rule}'"
+from tests.faults.case import FORGET, ONE_SUBNET, ONE_SUBNET_RAILS, Case, drop
 
 
 def perftest_passes(gid):
@@ -20,7 +14,6 @@ def perftest_passes(gid):
 
 
 RPING = "timeout 30 rping -c -C 1 -a 192.0.2.1"
-FORGET = "ip neighbour flush all"
 
 VM_CASES = (
     Case(
@@ -133,5 +126,63 @@ VM_CASES = (
         {"node2": "rdma link add rxe10 type rxe netdev eth0; echo NCCL_IB_HCA=rxe0,rxe1 >> /etc/environment"},
         {"hca-selection": "node2"},
         says=("NCCL selects rxe10:1",),
+    ),
+    Case(
+        "rdma-turned-off-on-one-node",
+        {"node3": "echo NCCL_IB_DISABLE=1 >> /etc/environment"},
+        {"transport-mismatch": "node3"},
+    ),
+    Case(
+        "neighbour-table-small",
+        {"node1": "sysctl net.ipv4.neigh.default.gc_thresh3=3"},
+        {"neighbour-table-small": "node1"},
+    ),
+    Case(
+        "roce-rails-share-a-subnet",
+        ONE_SUBNET,
+        {"rails-share-subnet": "node1 node2 node3"},
+        variables={"fabric_networks": ONE_SUBNET_RAILS},
+    ),
+    Case(
+        "double-memlock-and-roce-filtered-on-switch",
+        {
+            "node1": "echo 'trainer - memlock 65536' > /etc/security/limits.d/site.conf",
+            "switch": drop("bridge", "forward", "oifname rail1-3 udp dport 4791 drop"),
+        },
+        {"memlock-low": "node1", "rdma-unreachable": "node3"},
+        repair={"switch": "nft flush ruleset"},
+    ),
+    Case(
+        "healthy-with-a-storage-adapter-and-no-pyverbs",
+        {"all": "rdma link add rxe10 type rxe netdev eth0", "node2": "rm -r /usr/lib/python3/dist-packages/pyverbs"},
+        {},
+        says=("node2: no pyverbs, so perftest sent the traffic",),
+        checks={"verbs": "passed"},
+        ci=True,
+    ),
+    Case(
+        "healthy-on-a-vlan-and-a-bond",
+        {
+            "all": """
+                rm /etc/udev/rules.d/90-railyard-soft-roce.rules; udevadm control --reload
+                systemctl stop systemd-networkd.socket systemd-networkd
+                rdma link delete rxe0; rdma link delete rxe1
+                ip address flush dev eth1; ip address flush dev eth2
+                ip link add link eth1 name eth1.7 up type vlan id 7; ip address add 192.0.2.$N/24 dev eth1.7
+                ip link add fab1 mtu 4200 type bond mode active-backup
+                ip link set eth2 down; ip link set eth2 master fab1; ip link set fab1 up
+                ip address add 203.0.113.$N/24 dev fab1
+            """
+        },
+        {},
+        checks={"rdma_cm": "passed", "verbs": "passed"},
+        provision=True,
+    ),
+    Case(
+        "healthy-with-a-fabric-that-has-no-rdma",
+        {"node3": "rdma link delete rxe0; rdma link delete rxe1; sed -i '/HCA/d' /etc/nccl.conf"},
+        {},
+        checks={"verbs": "passed"},
+        hosts={"node3": {"fabric_name": "login", "fabric_transport": "auto"}},
     ),
 )

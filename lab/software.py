@@ -1,4 +1,4 @@
-"""What a training job brings to namespace nodes: torch, and real libnccl releases."""
+"""Software that the tests fetch: torch and real libnccl for the namespace nodes, and an older Ansible."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from lab import host
 
 TORCH = "torch==2.13.0"
 NCCL_RELEASES = ("2.18.3", "2.30.7")
+_OLDEST_ANSIBLE = "ansible-core==2.16.20"
 
 # Where the nodes see it.
 JOB_PYTHON = "/opt/job/venv/bin/python"
@@ -32,3 +33,13 @@ def job_software() -> Path:
         host.run("chmod", "-R", "a+rX", folder)
 
     return host.cached("job", repr((TORCH, NCCL_RELEASES)), build)
+
+
+def oldest_ansible() -> Path:
+    """The `bin` folder of the oldest ansible-core that the collection supports."""
+
+    def build(folder: Path) -> None:
+        host.run("/usr/bin/python3", "-m", "venv", folder)
+        host.run(folder / "bin/pip", "install", "--quiet", _OLDEST_ANSIBLE)
+
+    return host.cached("oldest-ansible", _OLDEST_ANSIBLE, build) / "bin"

@@ -1,13 +1,26 @@
 """What a row of the fault table is, and how it is run on live nodes."""
 
+import json
+import shutil
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from tests.support.runs import apply_fixes, blamed, provision, statuses, validate
 
 
+FORGET = "ip neighbour flush all"
+
+# Both rails on one switch and in one subnet.
+ONE_SUBNET = {
+    "switch": "for n in 1 2 3; do ip link set rail1-$n master rail0; done",
+    "all": "ip -4 address flush dev eth2; ip address add 192.0.2.10$N/24 dev eth2",
+}
+ONE_SUBNET_RAILS = [{"cidrs": ["192.0.2.0/24"], "devices": [name]} for name in ("eth1", "eth2")]
+
+
 @dataclass(frozen=True)
 class Case:
-    """Scripts are keyed by where they run: a node's name, `all` or `switch`."""
+    """Scripts are keyed by where they run: a node's name, `all` or `switch`. On a node, $N is its number."""
 
     name: str
     inject: dict
@@ -21,10 +34,22 @@ class Case:
     """What a person does where the fix is not a command."""
     variables: dict = field(default_factory=dict)
     hosts: dict = field(default_factory=dict)
+    aliases: dict = field(default_factory=dict)
+    """Inventory names in place of the nodes' own."""
     provision: bool = False
     allreduce: bool = False
     size: int = 3
     ci: bool = False
+
+    @property
+    def recording(self):
+        return Path(__file__).with_name("recorded") / f"{self.name}.json"
+
+
+def drop(family, hook, rule):
+    """A script that sets up a firewall with one rule."""
+    chain = f"{{ type filter hook {hook} priority 0; }}"
+    return f"nft 'add table {family} site; add chain {family} site c {chain}; add rule {family} site c {rule}'"
 
 
 def run_scripts(cluster, scripts):
@@ -44,10 +69,14 @@ def assert_expected(case, report, text):
         assert words in text
 
 
-def run_live(cluster, case):
+def run_live(cluster, case, record):
     """Inject the fault, see its diagnosis, carry out the fix as printed, and see green."""
     skipped = {} if case.allreduce else {"fabric_skip_checks": ["allreduce"]}
     cluster.write_inventory(case.hosts, **skipped, **case.variables)
+    if case.aliases:
+        inventory = json.loads(cluster.inventory.read_text())
+        inventory["fabric"]["hosts"] = {alias: {"ansible_host": node} for alias, node in case.aliases.items()}
+        cluster.inventory.write_text(json.dumps(inventory))
     run_scripts(cluster, case.inject)
     if case.provision:
         provision(cluster)
@@ -57,6 +86,8 @@ def run_live(cluster, case):
 
     run = validate(cluster)
     assert_expected(case, run.report, run.output)
+    if record:
+        shutil.copy(cluster.reports / "observations.json", case.recording)
     if case.expect:
         run_scripts(cluster, case.repair)
         assert apply_fixes(cluster, run.report) or case.repair

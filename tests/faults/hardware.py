@@ -1,0 +1,179 @@
+"""The rows of the fault table that only hardware can cause. They are synthetic, and are replayed from a saved file."""
+
+from dataclasses import dataclass, field
+
+from ansible_collections.railyard.fabric.plugins.module_utils._model.snapshot import Qos
+from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import Failure, PathTrouble
+
+from tests.support.synthetic import change, cluster, node, probed
+
+
+@dataclass(frozen=True)
+class HardwareCase:
+    """`before` changes what four healthy nodes show, and `after` what their probes brought back."""
+
+    name: str
+    before: dict
+    expect: dict
+    says: tuple = ()
+    checks: dict = field(default_factory=dict)
+    after: dict = field(default_factory=dict)
+    kind: str = "infiniband"
+    nodes: dict | None = None
+
+    def records(self):
+        records = self.nodes or cluster(4, self.kind)
+        for path, value in self.before.items():
+            records = change(records, path, value)
+        records = probed(records)
+        for path, value in self.after.items():
+            records = change(records, path, value)
+        return records
+
+
+PORT = "gpu2.snapshot.job.rdma.ports.1"
+GPUS = "gpu2.snapshot.host.gpus"
+LOSSLESS = {port: Qos((3,), {"26": 3}) for port in ("mlx5_0:1", "mlx5_1:1")}
+WITH_QOS = {"*.snapshot.host.qos": LOSSLESS, "*.snapshot.job.environment": {"NCCL_IB_TC": "106"}}
+
+
+def fails_to(peers, check, failure):
+    return tuple(PathTrouble(peer, "rail1", {check: failure}, neighbour_resolved=True) for peer in peers)
+
+
+OTHERS = ("gpu1", "gpu3", "gpu4")
+RETRIES = fails_to(OTHERS, "verbs", Failure("small", "completion status 12", 12))
+SYMBOL_ERRORS = {"gpu2.counters.of.mlx5_1:1.symbol_error": 907}
+
+HARDWARE_CASES = (
+    HardwareCase("healthy-infiniband", {}, {}, says=("nccl: right values on 8 ranks",), checks={"verbs": "passed"}),
+    HardwareCase("healthy-roce-with-qos", WITH_QOS, {}, kind="roce"),
+    HardwareCase(
+        "healthy-infiniband-without-addresses",
+        {"*.snapshot.job.network.addresses": lambda addresses: addresses[:2]},
+        {},
+        checks={"rdma_cm": "not_applicable", "tcp": "not_applicable", "verbs": "passed"},
+        nodes=cluster(3, "infiniband", fabric_networks=[]),
+    ),
+    HardwareCase(
+        "healthy-infiniband-and-roce-in-one-inventory",
+        {},
+        {},
+        nodes={f"gpu{n}": node(n, kind, fabric_name=kind) for n, kind in enumerate(["infiniband", "roce"] * 2, 1)},
+    ),
+    HardwareCase("healthy-new-cards-in-older-slots", {"*.snapshot.job.rdma.ports.*.pci.speed_gts": 16}, {}),
+    HardwareCase("healthy-with-dma-buf", {f"{GPUS}.peermem": False, f"{GPUS}.dma_buf": True}, {}),
+    HardwareCase(
+        "acs-unreadable", {f"{GPUS}.redirecting_bridges": None}, {}, says=("gpu2: PCIe ACS could not be read",)
+    ),
+    HardwareCase("polling", {f"{PORT}.state": "DOWN", f"{PORT}.physical_state": "Polling"}, {"port-down": "gpu2"}),
+    HardwareCase(
+        "no-subnet-manager",
+        {"*.snapshot.job.rdma.ports.1.state": "INIT"},
+        {"subnet-manager-missing": "gpu1 gpu2 gpu3 gpu4"},
+    ),
+    HardwareCase(
+        "one-lane", {f"{PORT}.rate_gbps": 100}, {"link-degraded": "gpu2"}, says=("where 3 of 4 nodes have 400",)
+    ),
+    HardwareCase(
+        "all-below-the-stated-rate",
+        {"*.settings.rails.0.rate_gbps": 800},
+        {"link-degraded": "gpu1 gpu2 gpu3 gpu4"},
+    ),
+    HardwareCase("pcie-narrow", {f"{PORT}.pci.width": 8}, {"pcie-degraded": "gpu2"}, says=("lspci -vv -s 0000:11:00.0",)),
+    HardwareCase("pcie-slow", {f"{PORT}.pci.speed_gts": 8}, {"pcie-degraded": "gpu2"}),
+    HardwareCase("symbol-errors", {}, {"link-errors?": "gpu2"}, says=("symbol_error +900",), after=SYMBOL_ERRORS),
+    HardwareCase(
+        "symbol-errors-break-traffic",
+        {},
+        {"link-errors": "gpu2"},
+        says=("completion status 12",),
+        after={**SYMBOL_ERRORS, "gpu2.path_results.troubles": RETRIES},
+    ),
+    HardwareCase("counters-were-reset", {}, {}, after={"gpu2.counters.of.mlx5_1:1.symbol_error": 0}),
+    HardwareCase("other-partition", {f"{PORT}.pkeys": {"0": 0x8002}}, {"pkey-mismatch": "gpu2"}),
+    HardwareCase(
+        "partition-at-another-index",
+        {f"{PORT}.pkeys": {"0": 0x8002, "1": 0xFFFF}},
+        {"pkey-mismatch": "gpu2"},
+        says=("Set NCCL_IB_PKEY to 1",),
+    ),
+    HardwareCase(
+        "limited-members",
+        {"*.snapshot.job.rdma.ports.0.pkeys": {"0": 0x7FFF}},
+        {"pkey-mismatch": "gpu1 gpu2 gpu3 gpu4"},
+    ),
+    HardwareCase("function-without-guid", {f"{PORT}.node_guid": "0000:0000:0000:0000"}, {"guid-zero": "gpu2"}),
+    HardwareCase("port-in-ethernet-mode", {f"{PORT}.link_layer": "Ethernet"}, {"link-layer-mixed": "gpu2"}),
+    HardwareCase(
+        "adapter-gone",
+        {"gpu2.snapshot.job.rdma.ports": lambda ports: ports[:1]},
+        {"rail-missing": "gpu2"},
+        nodes=cluster(3, "infiniband", fabric_networks=[{"devices": "mlx5_0"}, {"devices": "mlx5_1"}]),
+    ),
+    HardwareCase(
+        "gpu-off-the-bus",
+        {f"{GPUS}.on_bus": lambda gpus: gpus[:1], f"{GPUS}.with_driver": lambda gpus: gpus[:1]},
+        {"gpu-missing": "gpu2"},
+    ),
+    HardwareCase("gpu-without-driver", {f"{GPUS}.with_driver": lambda gpus: gpus[1:]}, {"gpu-missing": "gpu2"}),
+    HardwareCase("no-peermem", {f"{GPUS}.peermem": False}, {"gpudirect-unavailable": "gpu2"}),
+    HardwareCase("no-fabric-manager", {f"{GPUS}.needs_fabric_manager": True}, {"fabric-manager-down": "gpu2"}),
+    HardwareCase(
+        "acs",
+        {f"{GPUS}.redirecting_bridges": ("0000:02:01.0",)},
+        {"acs-enabled?": "gpu2"},
+        says=("setpci -s 0000:02:01.0 ECAP_ACS+0x6.w=0000",),
+    ),
+    HardwareCase(
+        "acs-breaks-the-allreduce",
+        {f"{GPUS}.redirecting_bridges": ("0000:02:01.0",)},
+        {"acs-enabled": "gpu2"},
+        after={"gpu2.ranks.1.outcome": "failed", "gpu2.ranks.1.error": "Got completion with error 4"},
+    ),
+    HardwareCase("old-firmware", {f"{PORT}.firmware": "28.39.1002"}, {"version-skew?": "gpu2"}),
+    HardwareCase(
+        "traffic-class-given-as-dscp",
+        {**WITH_QOS, "gpu2.snapshot.job.environment": {"NCCL_IB_TC": "26"}},
+        {"qos-mismatch?": "gpu2"},
+        says=("NCCL_IB_TC: 106",),
+        kind="roce",
+    ),
+    HardwareCase(
+        "pfc-lost-at-reboot",
+        {**WITH_QOS, "gpu2.snapshot.host.qos.mlx5_1:1": Qos((), {})},
+        {"qos-mismatch?": "gpu2"},
+        says=("dcb pfc set dev ens1 prio-pfc all:off 3:on",),
+        kind="roce",
+    ),
+    HardwareCase(
+        "old-torch-takes-gid-0",
+        {"gpu2.snapshot.job.software.torch.version": "2.1.2"},
+        {"gid-invalid": "gpu2"},
+        kind="roce",
+    ),
+    HardwareCase("nccl-took-sockets", {}, {"nccl-socket-fallback": "gpu2"}, after={"gpu2.ranks.*.network": "Socket"}),
+    HardwareCase(
+        "rdma-off-everywhere",
+        {"*.snapshot.job.environment": {"NCCL_IB_DISABLE": "1"}},
+        {"nccl-socket-fallback": "gpu1 gpu2 gpu3 gpu4"},
+        checks={"environment": "failed"},
+    ),
+    HardwareCase(
+        "no-path-record",
+        {},
+        {"rdma-cm-failed": "gpu2"},
+        checks={"verbs": "passed", "allreduce": "passed"},
+        after={
+            "gpu2.path_results.troubles": fails_to(
+                OTHERS, "rdma_cm", Failure("route", "ROUTE_ERROR (-110)", -110, "ROUTE_ERROR")
+            )
+        },
+    ),
+    HardwareCase(
+        "data-arrives-changed",
+        {},
+        {"verbs-failed": "gpu2"},
+        after={"gpu2.path_results.troubles": fails_to(OTHERS, "verbs", Failure("content", "64 bytes arrived changed"))},
+    ),
+)

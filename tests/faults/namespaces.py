@@ -1,0 +1,329 @@
+"""The rows of the fault table that need no RDMA. They run on provisioned namespace nodes."""
+
+from lab.software import JOB_PYTHON, NCCL_RELEASES, libnccl
+from tests.faults.case import FORGET, ONE_SUBNET, ONE_SUBNET_RAILS, Case, drop
+
+UNSHIELD = "sed -i /GLOO/d /etc/environment /etc/profile.d/railyard.sh"
+
+DENY_BY_DEFAULT = """nft 'table inet f { chain inbound { type filter hook input priority 0; policy drop;
+    ct state established,related accept; tcp dport { 22, 29500 } accept; }; }'"""
+
+# The job's Python runs just after the first look at the links, so this one can flap a link at a known time.
+FLAPPING_PYTHON = f"""
+    echo 'trainer ALL=(ALL) NOPASSWD: /usr/sbin/ip' > /etc/sudoers.d/flap
+    printf '#!/bin/sh\\nsudo ip link set eth2 down; sudo ip link set eth2 up; exec {JOB_PYTHON} "$@"' > /srv/python
+    chmod 755 /srv/python
+"""
+
+HANGING_TORCH = "mkdir -p /srv/odd/torch; echo 'import time; time.sleep(600)' > /srv/odd/torch/__init__.py"
+BIT_FLIPPING_TORCH = """mkdir /srv/odd; cat > /srv/odd/sitecustomize.py <<'END'
+import sys
+if "railyard" in " ".join(sys.orig_argv):
+    import torch.distributed as distributed
+    real = distributed.all_reduce
+    distributed.all_reduce = lambda values: (real(values), values[-1:].bitwise_xor_(4))
+END"""
+ODD_TORCH = {"fabric_job_env": {"PYTHONPATH": "/srv/odd"}}
+
+ROUTED = {
+    "switch": """
+        sysctl net.ipv4.ip_forward=1
+        for n in 1 2 3; do ip link set rail1-$n nomaster; ip address add 203.0.113.$((n * 4 + 2))/30 dev rail1-$n; done
+    """,
+    "all": """
+        ip -4 address flush dev eth2; ip address add 203.0.113.$((N * 4 + 1))/30 dev eth2
+        ip route add 203.0.113.0/24 via 203.0.113.$((N * 4 + 2))
+    """,
+}
+IPV6_ONLY = "for r in 1 2; do ip -4 address flush dev eth$r; ip address add 2001:db8:$r::$N/64 dev eth$r nodad; done"
+IPV6_RAILS = {"fabric_networks": ["2001:db8:1::/64", "2001:db8:2::/64"]}
+DOCKER = "ip link add docker0 up type bridge; ip address add 172.17.0.1/16 dev docker0"
+
+
+def with_nccl(release):
+    return {"fabric_job_env": {"LD_LIBRARY_PATH": libnccl(release).rpartition("/")[0]}}
+
+
+NODE_CASES = (
+    # Nodes
+    Case(
+        "job-user-missing",
+        {"node2": "userdel trainer"},
+        {"job-login-failed": "node2"},
+        says=("there is no user trainer",),
+        repair={"node2": "useradd -s /bin/bash trainer"},
+        ci=True,
+    ),
+    Case(
+        "python-broken",
+        {"node3": "chmod 0 /usr/bin/python3.11"},
+        {"node-unreachable": "node3"},
+        repair={"node3": "chmod 755 /usr/bin/python3.11"},
+    ),
+    Case("interface-down", {"node1": "ip link set eth1 down"}, {"port-down": "node1"}, ci=True),
+    Case(
+        "cable-pulled",
+        {"switch": "ip link set rail1-3 down"},
+        {"port-down": "node3"},
+        says=("has no carrier",),
+        repair={"switch": "ip link set rail1-3 up"},
+    ),
+    Case(
+        "address-missing",
+        {"node2": "ip address flush dev eth1"},
+        {"address-missing": "node2"},
+        says=("ip address add 192.0.2.2/24 dev eth1",),
+    ),
+    Case(
+        "address-duplicate",
+        {"node3": "ip address flush dev eth2; ip address add 203.0.113.2/24 dev eth2"},
+        {"address-duplicate": "node3"},
+    ),
+    Case("mtu-differs", {"node2": "ip link set eth2 mtu 1500"}, {"mtu-mismatch": "node2"}),
+    Case(
+        "rail-missing",
+        {"node3": "ip link set eth2 down; ip address flush dev eth2; ip link set eth2 name away"},
+        {"rail-missing": "node3"},
+        repair={"node3": "ip link set away name eth2 up; ip address add 203.0.113.3/24 dev eth2"},
+    ),
+    Case(
+        "link-flaps",
+        {"node2": FLAPPING_PYTHON},
+        {"link-flapping?": "node2"},
+        hosts={"node2": {"fabric_job_python": "/srv/python"}},
+        repair={"node2": "sed -i 's/sudo[^;]*;//g' /srv/python"},
+    ),
+    Case("shm-of-a-container", {"node1": "mount -o remount,size=64m /dev/shm"}, {"shm-small": "node1"}),
+    Case("shm-modest", {"node1": "mount -o remount,size=512m /dev/shm"}, {"shm-small?": "node1"}),
+    Case("shm-closed", {"node3": "chmod 755 /dev/shm"}, {"shm-small": "node3"}),
+    Case("few-open-files", {"node2": "echo 'ulimit -Sn 256' > /etc/profile.d/site.sh"}, {"nofile-low?": "node2"}),
+    Case(
+        "nccl-releases-differ",
+        {
+            "all": f"mkdir /srv/nccl; ln -s {libnccl(NCCL_RELEASES[1])} /srv/nccl",
+            "node2": f"ln -sf {libnccl(NCCL_RELEASES[0])} /srv/nccl",
+        },
+        {"version-skew": "node2"},
+        says=("the job's NCCL is 2.18.3, where 2 of 3 nodes have 2.30.7",),
+        variables={"fabric_job_env": {"LD_LIBRARY_PATH": "/srv/nccl"}},
+        repair={"node2": f"ln -sf {libnccl(NCCL_RELEASES[1])} /srv/nccl"},
+    ),
+    Case(
+        "rails-share-a-subnet",
+        ONE_SUBNET,
+        {"rails-share-subnet": "node1 node2 node3"},
+        variables={"fabric_networks": ONE_SUBNET_RAILS},
+    ),
+    # Names
+    Case(
+        "hostname-loopback-shielded",
+        {"node2": "sed -i '1i 127.0.1.1 node2' /etc/hosts"},
+        {"hostname-loopback?": "node2"},
+        allreduce=True,
+        checks={"allreduce": "passed"},
+    ),
+    Case(
+        "hostname-on-localhost-line",
+        {"all": UNSHIELD, "node2": "sed -i '1s/$/ node2/' /etc/hosts"},
+        {"hostname-loopback": "node2"},
+    ),
+    Case("hostname-unknown", {"all": UNSHIELD, "node3": "hostname gpu3"}, {"hostname-not-local": "node3"}),
+    Case("hostname-duplicate", {"node3": "hostname node2.other"}, {"hostname-duplicate": "node2 node3"}),
+    Case("peer-name-missing", {"node1": "sed -i /node=node3/d /etc/hosts"}, {"peer-name-unresolved": "node1"}),
+    Case(
+        "peer-name-stale",
+        {"node2": "sed -i '1i 192.0.2.99 node1' /etc/hosts"},
+        {"peer-name-mismatch": "node2"},
+        ci=True,
+    ),
+    # Environment
+    Case(
+        "nccl-ifname-quoted",
+        {"node1": "echo 'NCCL_SOCKET_IFNAME=\"eth1\"' > /home/trainer/.nccl.conf"},
+        {"ifname-invalid": "node1"},
+        says=("/home/trainer/.nccl.conf:1",),
+    ),
+    Case(
+        "gloo-ifname-in-nccl-syntax",
+        {"node3": "echo 'export GLOO_SOCKET_IFNAME=^lo' >> /home/trainer/.profile"},
+        {"ifname-invalid": "node3"},
+        says=("Gloo looks for exactly '^lo'",),
+        ci=True,
+    ),
+    Case(
+        "nccl-exclusion-lets-loopback-win",
+        {"all": "echo 'export NCCL_SOCKET_IFNAME=^docker,eth0' > /etc/profile.d/site.sh"},
+        {"ifname-not-fabric": "node1 node2 node3"},
+    ),
+    Case(
+        "libnccl-finds-no-interface",
+        {"node2": "echo NCCL_SOCKET_IFNAME=ib >> /etc/environment"},
+        {"ifname-invalid": "node2"},
+        variables=with_nccl(NCCL_RELEASES[1]),
+    ),
+    Case(
+        "gloo-on-the-docker-bridge",
+        {"all": DOCKER, "node1": "echo GLOO_SOCKET_IFNAME=docker0 >> /etc/environment"},
+        {"ifname-not-fabric": "node1"},
+    ),
+    Case(
+        "nccl-on-the-management-network",
+        {"node3": "echo NCCL_SOCKET_IFNAME=eth0 > /home/trainer/.nccl.conf"},
+        {"ifname-not-fabric?": "node3"},
+    ),
+    Case(
+        "address-families-differ",
+        {
+            "node2": "for r in 1 2; do ip address add 2001:db8:$r::2/64 dev eth$r nodad; done;"
+            "echo NCCL_SOCKET_FAMILY=AF_INET6 >> /etc/nccl.conf"
+        },
+        {"transport-mismatch": "node2"},
+    ),
+    Case(
+        "variables-that-do-nothing",
+        {
+            "node1": "printf 'export NCCL_DEBUG=INFO\\nNCCL_CROSS_NIC=true\\n' >> /etc/nccl.conf",
+            "node3": "printf 'NCCL_SOCKET_IFNAMES=eth1\\nNCCL_IB_CUDA_SUPPORT=1\\nNCCL_OFI_X=1\\n' >> /etc/environment",
+        },
+        {"env-ineffective?": "node1 node3"},
+        says=("as part of the name", "reads that value as 0", "Did you mean NCCL_SOCKET_IFNAME?", "last read it in 2.3.7"),
+    ),
+    # Paths
+    Case("route-deleted", {"node2": "ip route del 203.0.113.0/24"}, {"route-missing": "node2"}),
+    Case("route-blackholed", {"node1": "ip route add blackhole 192.0.2.3/32"}, {"route-missing": "node1"}),
+    Case(
+        "default-route-takes-over",
+        {"node2": "ip route add default via 198.51.100.254; ip route del 192.0.2.0/24"},
+        {"route-wrong-device": "node2"},
+        says=("ip route replace 192.0.2.0/24 dev eth1 src 192.0.2.2",),
+    ),
+    Case(
+        "policy-route",
+        {"node3": "ip rule add to 192.0.2.0/24 lookup 7; ip route add default via 198.51.100.254 table 7"},
+        {"route-wrong-device": "node3"},
+        says=("throw 192.0.2.0/24 table 7",),
+        ci=True,
+    ),
+    Case("arp-off", {"node1": "ip link set eth2 arp off", "all": FORGET}, {"neighbour-unresolved": "node1"}),
+    Case(
+        "firewall-with-two-nodes",
+        {"node2": drop("inet", "input", "iifname eth1 tcp dport 1024-65535 reject")},
+        {"tcp-blocked": "node2"},
+        size=2,
+    ),
+    Case(
+        "firewall-policy",
+        {"node3": DENY_BY_DEFAULT},
+        {"tcp-blocked": "node3"},
+        says=("the policy of chain inbound of nftables table inet f",),
+        ci=True,
+    ),
+    Case(
+        "small-mtu-on-switch",
+        {"switch": "ip link set rail0-1 mtu 1500"},
+        {"path-mtu": "node1"},
+        repair={"switch": "ip link set rail0-1 mtu 4200"},
+    ),
+    Case(
+        "neighbour-discovery-filtered",
+        {"all": IPV6_ONLY, "node2": drop("inet", "input", "iifname eth2 icmpv6 type nd-neighbor-solicit drop")},
+        {"neighbour-unresolved": "node2"},
+        variables=IPV6_RAILS,
+        provision=True,
+    ),
+    Case(
+        "firewall-without-root",
+        {"node1": drop("ip", "input", "ip saddr 192.0.2.0/24 meta l4proto tcp reject with tcp reset")},
+        {"tcp-blocked": "node1"},
+        says=("The firewall of node1 could not be read: that needs root.",),
+        variables={"ansible_user": "trainer"},
+        repair={"node1": "nft flush ruleset"},
+    ),
+    Case(
+        "one-pair-cannot-talk",
+        {"switch": drop("bridge", "forward", "iifname rail0-1 oifname rail0-3 ether type ip drop")},
+        {"tcp-blocked": "node1 node3"},
+        says=("No other pair tells which end is at fault.",),
+        repair={"switch": "nft flush ruleset"},
+    ),
+    Case(
+        "healthy-node-among-dead-partners",
+        {"switch": "for n in 2 3 6 9 10; do ip link set rail1-$n nomaster; done"},
+        {"neighbour-unresolved": "node2 node3 node6 node9 node10"},
+        repair={"switch": "for n in 2 3 6 9 10; do ip link set rail1-$n master rail1; done", "all": FORGET},
+        size=10,
+    ),
+    # All-reduce
+    Case(
+        "rank-hangs",
+        {"node3": HANGING_TORCH},
+        {"allreduce-failed": "node3"},
+        says=("stopped in its import phase, first at rank 2 on node3",),
+        variables={"validate_startup_timeout": 20, "validate_allreduce_timeout": 2},
+        hosts={"node3": ODD_TORCH},
+        repair={"node3": "rm -r /srv/odd"},
+        allreduce=True,
+        ci=True,
+    ),
+    Case(
+        "wrong-values",
+        {"node2": BIT_FLIPPING_TORCH},
+        {"allreduce-wrong-result": "node2"},
+        says=("element 0 is 2, not 6",),
+        hosts={"node2": ODD_TORCH},
+        repair={"node2": "rm -r /srv/odd"},
+        allreduce=True,
+        ci=True,
+    ),
+    # Two faults
+    Case(
+        "double-route-and-firewall",
+        {
+            "node1": "ip route add 203.0.113.0/25 via 198.51.100.254",
+            "node4": drop("inet", "output", "oifname eth2 tcp dport != 22 reject"),
+        },
+        {"route-wrong-device": "node1", "tcp-blocked": "node4"},
+        checks={"allreduce": "passed"},
+        allreduce=True,
+        size=4,
+    ),
+    Case(
+        "double-name-and-mtu-on-one-node",
+        {"all": UNSHIELD, "node2": "sed -i '1i 127.0.1.1 node2' /etc/hosts; ip link set eth1 mtu 1500"},
+        {"hostname-loopback": "node2", "mtu-mismatch": "node2"},
+    ),
+    # Healthy, though odd
+    Case(
+        "healthy-with-docker-and-spare-ports",
+        {"all": f"{DOCKER}; ip link add spare type veth; ip address add 198.18.0.$N/24 dev spare"},
+        {},
+        variables={"fabric_networks": None, **with_nccl(NCCL_RELEASES[0])},
+        ci=True,
+    ),
+    Case("healthy-with-a-routed-rail", ROUTED, {}, checks={"tcp": "passed"}, provision=True),
+    Case(
+        "healthy-with-ipv6-only",
+        {"all": IPV6_ONLY},
+        {},
+        checks={"tcp": "passed", "allreduce": "passed"},
+        variables={**IPV6_RAILS, **with_nccl(NCCL_RELEASES[1])},
+        provision=True,
+        allreduce=True,
+    ),
+    Case(
+        "healthy-with-other-interface-names",
+        {"all": "ip link set eth1 down; ip link set eth1 name br-fab$N up"},
+        {},
+        checks={"allreduce": "passed"},
+        provision=True,
+        allreduce=True,
+    ),
+    Case("healthy-alone", {}, {}, checks={"tcp": "not_applicable", "allreduce": "passed"}, allreduce=True, size=1),
+    Case(
+        "healthy-with-other-inventory-names",
+        {},
+        {},
+        aliases={"a.example": "node1", "192.0.2.200": "node2", "rack 3": "node3"},
+        provision=True,
+    ),
+)
