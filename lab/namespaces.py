@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 from lab import host
 from lab.cluster import Cluster, ssh_key
-from lab.software import JOB_PYTHON, job_software
 from lab.network import NETWORKS
+from lab.software import JOB_PYTHON, job_software
 
 _INIT = Path(__file__).with_name("node-init.sh")
 _UNSHARE = ("unshare", "--net", "--uts", "--ipc", "--mount", "--pid", "--fork", "--kill-child")

@@ -42,7 +42,9 @@ def _findings_page() -> Iterator[str]:
         yield f"## {fault.code}"
         yield fault.meaning
         facts = [f"Jobs see: `{fault.jobs_see}`"] if fault.jobs_see else []
-        yield "\n".join(f"- {fact}" for fact in [*facts, f"Fix: {fault.fix}", f"Tested: {', '.join(how_tested(fault.code))}."])
+        yield "\n".join(
+            f"- {fact}" for fact in [*facts, f"Fix: {fault.fix}", f"Tested: {', '.join(how_tested(fault.code))}."]
+        )
 
 
 def pages() -> dict[Path, str]:

@@ -33,7 +33,5 @@
         mode: "0644"
 
     - name: Mark the time, to see later that check mode changed nothing
-      ansible.builtin.file:
-        path: /run/prepared
-        state: touch
-        mode: "0644"
+      ansible.builtin.command: touch /run/prepared
+      changed_when: true

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from tests.support.runs import apply_fixes, blamed, provision, statuses, validate
 
-
 FORGET = "ip neighbour flush all"
 
 # Both rails on one switch and in one subnet.

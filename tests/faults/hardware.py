@@ -80,7 +80,9 @@ HARDWARE_CASES = (
         {"*.settings.rails.0.rate_gbps": 800},
         {"link-degraded": "gpu1 gpu2 gpu3 gpu4"},
     ),
-    HardwareCase("pcie-narrow", {f"{PORT}.pci.width": 8}, {"pcie-degraded": "gpu2"}, says=("lspci -vv -s 0000:11:00.0",)),
+    HardwareCase(
+        "pcie-narrow", {f"{PORT}.pci.width": 8}, {"pcie-degraded": "gpu2"}, says=("lspci -vv -s 0000:11:00.0",)
+    ),
     HardwareCase("pcie-slow", {f"{PORT}.pci.speed_gts": 8}, {"pcie-degraded": "gpu2"}),
     HardwareCase("symbol-errors", {}, {"link-errors?": "gpu2"}, says=("symbol_error +900",), after=SYMBOL_ERRORS),
     HardwareCase(

@@ -186,7 +186,12 @@ NODE_CASES = (
             "node3": "printf 'NCCL_SOCKET_IFNAMES=eth1\\nNCCL_IB_CUDA_SUPPORT=1\\nNCCL_OFI_X=1\\n' >> /etc/environment",
         },
         {"env-ineffective?": "node1 node3"},
-        says=("as part of the name", "reads that value as 0", "Did you mean NCCL_SOCKET_IFNAME?", "last read it in 2.3.7"),
+        says=(
+            "as part of the name",
+            "reads that value as 0",
+            "Did you mean NCCL_SOCKET_IFNAME?",
+            "last read it in 2.3.7",
+        ),
     ),
     # Paths
     Case("route-deleted", {"node2": "ip route del 203.0.113.0/24"}, {"route-missing": "node2"}),
@@ -226,7 +231,7 @@ NODE_CASES = (
     ),
     Case(
         "neighbour-discovery-filtered",
-        {"all": IPV6_ONLY, "node2": drop("inet", "input", "iifname eth2 icmpv6 type nd-neighbor-solicit drop")},
+        {"all": IPV6_ONLY, "node2": drop("inet", "input", "iifname eth2 meta l4proto ipv6-icmp drop")},
         {"neighbour-unresolved": "node2"},
         variables=IPV6_RAILS,
         provision=True,

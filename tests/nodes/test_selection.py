@@ -12,7 +12,13 @@ SEEDS = range(120)
 def test_predictions_agree_with_libnccl_and_gloo():
     software = job_software()
     libraries = [f"{software}/nccl-{release}/nvidia/nccl/lib/libnccl.so.2" for release in NCCL_RELEASES]
-    argv = [software / "venv/bin/python", "-B", "-m", "tests.support.selection_oracle", json.dumps([list(SEEDS), libraries])]
+    argv = [
+        software / "venv/bin/python",
+        "-B",
+        "-m",
+        "tests.support.selection_oracle",
+        json.dumps([list(SEEDS), libraries]),
+    ]
     environment = {"PYTHONPATH": f"{PROJECT}:{PROJECT}/collections", "PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
     done = subprocess.run(argv, env=environment, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr

@@ -3,8 +3,8 @@
 import pytest
 
 from lab.cluster import ADMIN_USER, JOB_USER
-from lab.software import JOB_PYTHON, NCCL_RELEASES, WHEELS, libnccl, oldest_ansible
 from lab.namespaces import NamespaceCluster
+from lab.software import JOB_PYTHON, NCCL_RELEASES, WHEELS, libnccl, oldest_ansible
 from tests.support.runs import GLOO_SCRIPT, blamed, play, provision, statuses, validate
 
 ASK_NCCL = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).ncclGetUniqueId(ctypes.create_string_buffer(128))"

@@ -43,13 +43,17 @@ def build(pick):
 
     socket.sethostname("gpu1")
     subprocess.run("mount --make-rprivate / && mount -t tmpfs tmpfs /tmp", shell=True, check=True)
-    Path("/tmp/hosts").write_text("".join(f"{address} gpu1\n" for address in pick.sample(addresses, pick.randint(0, 2))))
+    Path("/tmp/hosts").write_text(
+        "".join(f"{address} gpu1\n" for address in pick.sample(addresses, pick.randint(0, 2)))
+    )
     Path("/tmp/nsswitch.conf").write_text("passwd: files\nhosts: files\n")
     subprocess.run("for f in hosts nsswitch.conf; do mount --bind /tmp/$f /etc/$f; done", shell=True, check=True)
 
 
 def selector(pick):
-    items = pick.sample([*NAMES, "eth", "ib", "lo", "e", "docker", "eth0:1", " eth1", "^eth0", "=eth1", ""], pick.randint(1, 3))
+    items = pick.sample(
+        [*NAMES, "eth", "ib", "lo", "e", "docker", "eth0:1", " eth1", "^eth0", "=eth1", ""], pick.randint(1, 3)
+    )
     return pick.choice(["", "", "=", "^", "^=", "=^"]) + ",".join(items)
 
 
@@ -116,7 +120,11 @@ def compare(seed, libraries):
         chosen = replace(Nccl.of(job), release=release(version)).socket_addresses(job)
         rows.append((version, f"{chosen[0].label} {chosen[0].ip}" if chosen else None, real))
     rows.append(("gloo", gloo.advertised_address(job), in_child(ask_gloo)))
-    case = {"seed": seed, "environment": job.environment, "addresses": [f"{a.label} {a.ip}" for a in job.network.addresses]}
+    case = {
+        "seed": seed,
+        "environment": job.environment,
+        "addresses": [f"{a.label} {a.ip}" for a in job.network.addresses],
+    }
     return [{"library": library, "predicted": predicted, "real": real, **case} for library, predicted, real in rows]
 
 

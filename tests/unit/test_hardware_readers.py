@@ -50,7 +50,13 @@ def tree(tmp_path):
 
 def test_an_infiniband_port(tree):
     (port,) = sysfs.read_ports(str(tree))
-    assert (str(port), port.state, port.physical_state, port.rate_gbps, port.lid) == ("mlx5_0:1", "ACTIVE", "LinkUp", 2.5, 47)
+    assert (str(port), port.state, port.physical_state, port.rate_gbps, port.lid) == (
+        "mlx5_0:1",
+        "ACTIVE",
+        "LinkUp",
+        2.5,
+        47,
+    )
     assert (port.verbs_node, port.interfaces, port.pkeys) == ("uverbs4", ("ibp3s0.8002",), {"0": 0xFFFF, "10": 2})
     assert port.gids == (Gid(0, "fe80::a7f:bc12:45ef:d23b", None, None),)
     assert port.pci == PciLink("0000:03:00.0", 16, 8, 32, 16)
@@ -59,14 +65,20 @@ def test_an_infiniband_port(tree):
 
 def test_a_roce_gid_after_a_gap(tree):
     files = {f"gids/{index}": "0000:" * 7 + "0000" for index in range(12)}
-    files |= {"gids/11": "0000:" * 5 + "ffff:c000:0201", "gid_attrs/types/11": "RoCE v2", "gid_attrs/ndevs/11": "ens1.7"}
+    files |= {
+        "gids/11": "0000:" * 5 + "ffff:c000:0201",
+        "gid_attrs/types/11": "RoCE v2",
+        "gid_attrs/ndevs/11": "ens1.7",
+    }
     write(tree / PORT, {**files, "link_layer": "Ethernet"})
     (port,) = sysfs.read_ports(str(tree))
     assert (port.gids, port.interfaces) == ((Gid(11, "::ffff:192.0.2.1", 2, "ens1.7"),), ("ens1.7",))
 
 
 def test_only_redirection_between_gpu_and_adapter_counts(tree):
-    write(tree, {"proc/sys/kernel/osrelease": "6.8.0-45", "proc/driver/nvidia/version": "NVIDIA UNIX Open Kernel Module"})
+    write(
+        tree, {"proc/sys/kernel/osrelease": "6.8.0-45", "proc/driver/nvidia/version": "NVIDIA UNIX Open Kernel Module"}
+    )
     seen = gpus.observe_gpus("", str(tree), f"{tree}/proc")
     assert (seen.on_bus, seen.redirecting_bridges) == (("0000:04:00.0",), ("0000:02:01.0",))
     assert (seen.dma_buf, seen.peermem, seen.needs_fabric_manager) == (True, False, False)
@@ -78,7 +90,9 @@ def test_config_space_cut_short_is_unknown_and_not_off(tree):
 
 
 def test_dcb():
-    assert qos.parse_qos("prio-pfc 0:off 1:off 2:off 3:on 4:off", "dscp-prio 26:3 48:6") == Qos((3,), {"26": 3, "48": 6})
+    assert qos.parse_qos("prio-pfc 0:off 1:off 2:off 3:on 4:off", "dscp-prio 26:3 48:6") == Qos(
+        (3,), {"26": 3, "48": 6}
+    )
 
 
 @pytest.mark.parametrize(

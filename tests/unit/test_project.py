@@ -3,9 +3,6 @@
 import importlib
 import json
 import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import yaml

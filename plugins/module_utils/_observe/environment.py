@@ -39,7 +39,7 @@ def observe_nccl_conf() -> tuple[Line, ...]:
     for path in (os.environ.get("NCCL_CONF_FILE") or os.path.expanduser("~/.nccl.conf"), "/etc/nccl.conf"):
         for number, text in numbered_lines(path):
             name, equals, value = text.partition("=")
-            if equals and re.search(_NAME, name) and not name.lstrip().startswith("#"):
+            if equals and re.search(rf"\b(?:{_NAME})", name) and not name.lstrip().startswith("#"):
                 lines.append(Line(path, number, f"{name}={_shown(name, value)}"))
     return tuple(lines)
 

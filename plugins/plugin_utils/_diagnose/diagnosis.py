@@ -32,7 +32,14 @@ def _examine(fabric: Fabric, lost: set[str]) -> list[Finding]:
     findings = [*links.rules(fabric), *rdma_stack.rules(fabric)]
     for subject in (resources, gpus, versions, qos, counters):
         findings += subject.rules(fabric)
-    for later_rules in (ports.rules, ip_settings.rules, names.rules, names.peer_rules, environment.rules, variables.rules):
+    for later_rules in (
+        ports.rules,
+        ip_settings.rules,
+        names.rules,
+        names.peer_rules,
+        environment.rules,
+        variables.rules,
+    ):
         findings += list(later_rules(fabric, findings))
 
     def wanted(finding: Finding) -> bool:

@@ -97,13 +97,11 @@ def peer_rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
             if not (peer := bearers.get(name)):
                 continue
             finding = partial(Finding, hosts=(node.name,), fix=_HOSTS, affected=(peer.name,))
-            right = [item for item in lookup.addresses if fabric.owners.get(item) == [peer.name]]
+            wrong = [item for item in lookup.addresses if fabric.owners.get(item) != [peer.name]]
             if not lookup.addresses:
                 yield finding(
                     "peer-name-unresolved", summary=f"On {node.name}, {name} does not resolve: {lookup.error}."
                 )
-            elif lookup.addresses[0] not in right:
-                summary = (
-                    f"On {node.name}, {name} resolves to {lookup.addresses[0]}, which does not lead to {peer.name}."
-                )
+            elif wrong:
+                summary = f"On {node.name}, {name} resolves to {wrong[0]}, which does not lead to {peer.name}."
                 yield finding("peer-name-mismatch", summary=summary)

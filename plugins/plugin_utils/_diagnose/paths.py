@@ -143,7 +143,9 @@ def _compared_findings(fabric: Fabric, rail: str, paths: list[_Path], tested: se
             known = [fabric.nodes[name] for name in sorted(hosts & fabric.nodes.keys())] or [case.paths[0].node]
             peers = unique(name for path in case.paths for name in sorted(path.pair) if name != known[0].name)
             case.fix = case.fix or path_causes.next_steps(code, known, case.paths[0].node, case.paths[0].order)
-            summary = path_causes.SUMMARIES[code].format(node=known[0].name, peers=("each of " if peers[1:] else "") + listing(peers))
+            summary = path_causes.SUMMARIES[code].format(
+                node=known[0].name, peers=("each of " if peers[1:] else "") + listing(peers)
+            )
             if len(hosts) > 1:
                 comparison = ["No other pair tells which end is at fault."]
             else:
