@@ -36,7 +36,7 @@ class ActionModule(CheckAction):
         node = diagnosis.fabrics[0].nodes[self.host]
         paths = [] if findings else unattended_paths(node, peers)
         if paths:
-            record = self.carry_out(record, start_order(node, paths, [], self.store.token()))
+            record = self.carry_out(record, start_order(node, self.store.token(), paths))
             record = self.take_part(record, ("collect_paths", "read_firewall"), alone)
             findings = self.diagnose(record, alone)[1]
         self.carry_out(record, STOP)

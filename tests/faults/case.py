@@ -9,6 +9,9 @@ from tests.support.runs import apply_fixes, blamed, provision, statuses, validat
 
 FORGET = "ip neighbour flush all"
 
+DENY_BY_DEFAULT = """nft 'table inet f { chain inbound { type filter hook input priority 0; policy drop;
+    ct state established,related accept; tcp dport { 22, 29500 } accept; }; }'"""
+
 # Both rails on one switch and in one subnet.
 ONE_SUBNET = {
     "switch": "for n in 1 2 3; do ip link set rail1-$n master rail0; done",

@@ -1,6 +1,6 @@
 """The rows of the fault table that only hardware can cause. They are synthetic, and are replayed from a saved file."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ansible_collections.railyard.fabric.plugins.module_utils._model.snapshot import Qos
 from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import Failure, PathTrouble
@@ -131,7 +131,7 @@ HARDWARE_CASES = (
         "acs-breaks-the-allreduce",
         {f"{GPUS}.redirecting_bridges": ("0000:02:01.0",)},
         {"acs-enabled": "gpu2"},
-        after={"gpu2.ranks.1.outcome": "failed", "gpu2.ranks.1.error": "Got completion with error 4"},
+        after={"gpu2.ranks.1": lambda rank: replace(rank, outcome="failed", phase="all-reduce", error="error 4")},
     ),
     HardwareCase("old-firmware", {f"{PORT}.firmware": "28.39.1002"}, {"version-skew?": "gpu2"}),
     HardwareCase(

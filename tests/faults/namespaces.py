@@ -1,12 +1,9 @@
 """The rows of the fault table that need no RDMA. They run on provisioned namespace nodes."""
 
 from lab.software import JOB_PYTHON, NCCL_RELEASES, libnccl
-from tests.faults.case import FORGET, ONE_SUBNET, ONE_SUBNET_RAILS, Case, drop
+from tests.faults.case import DENY_BY_DEFAULT, FORGET, ONE_SUBNET, ONE_SUBNET_RAILS, Case, drop
 
 UNSHIELD = "sed -i /GLOO/d /etc/environment /etc/profile.d/railyard.sh"
-
-DENY_BY_DEFAULT = """nft 'table inet f { chain inbound { type filter hook input priority 0; policy drop;
-    ct state established,related accept; tcp dport { 22, 29500 } accept; }; }'"""
 
 # The job's Python runs just after the first look at the links, so this one can flap a link at a known time.
 FLAPPING_PYTHON = f"""
@@ -170,6 +167,15 @@ NODE_CASES = (
         "nccl-on-the-management-network",
         {"node3": "echo NCCL_SOCKET_IFNAME=eth0 > /home/trainer/.nccl.conf"},
         {"ifname-not-fabric?": "node3"},
+    ),
+    Case(
+        "nccl-on-a-network-of-its-own",
+        {
+            "node2": "ip link add vpn up type bridge; ip link add v0 master vpn up type veth peer name v1;"
+            "ip link set v1 up; ip address add 198.18.0.2/24 dev vpn; echo NCCL_SOCKET_IFNAME=vpn >> /etc/environment"
+        },
+        {"ifname-not-fabric": "node2"},
+        says=("node1 and node3 cannot reach",),
     ),
     Case(
         "address-families-differ",

@@ -1,6 +1,6 @@
 """The rows of the fault table that need kernel RDMA. They run on three provisioned soft-RoCE VMs."""
 
-from tests.faults.case import FORGET, ONE_SUBNET, ONE_SUBNET_RAILS, Case, drop
+from tests.faults.case import DENY_BY_DEFAULT, FORGET, ONE_SUBNET, ONE_SUBNET_RAILS, Case, drop
 
 
 def perftest_passes(gid):
@@ -151,6 +151,22 @@ VM_CASES = (
         },
         {"memlock-low": "node1", "rdma-unreachable": "node3"},
         repair={"switch": "nft flush ruleset"},
+    ),
+    Case(
+        "firewall-denies-by-default",
+        {"node2": DENY_BY_DEFAULT},
+        {"tcp-blocked": "node2"},
+        says=("udp dport 4791 accept",),
+    ),
+    Case(
+        "rail-routed-only-by-source",
+        {
+            "node1": "ip route add 203.0.113.0/25 via 198.51.100.2; ip rule add from 203.0.113.1 lookup 9;"
+            "ip route add 203.0.113.0/24 dev eth2 table 9"
+        },
+        {"route-wrong-device?": "node1"},
+        checks={"rdma_cm": "passed", "verbs": "passed"},
+        repair={"node1": "ip route del 203.0.113.0/25"},
     ),
     Case(
         "healthy-with-a-storage-adapter-and-no-pyverbs",

@@ -12,7 +12,7 @@ from typing import Any
 
 from .._model.codec import decode, encode
 from .._model.snapshot import JobView
-from .._model.traffic import GroupOrder, Listening, PathOrder, PathResults, RankResult
+from .._model.traffic import Call, GroupOrder, Listening, PathOrder, PathResults, RankResult
 from .._observe.job import observe_job
 from .._probe.allreduce import Ranks
 from .._probe.listeners import Listeners
@@ -36,8 +36,9 @@ class _Agent:
         store_ports = {backend: self._ranks.hold_store_port() for backend in backends}
         return Listening(listeners.tcp_ports, listeners.rdma_cm_ports, listeners.errors, store_ports)
 
-    def start_paths(self, token: str, paths: list[Any], names: list[str], timeout_s: float) -> None:
-        self._paths = PathRun([decode(PathOrder, path) for path in paths], names, token, timeout_s)
+    def start_paths(self, token: str, paths: list[Any], calls: list[Any], names: list[str], timeout_s: float) -> None:
+        orders = [decode(PathOrder, path) for path in paths]
+        self._paths = PathRun(orders, [decode(Call, call) for call in calls], names, token, timeout_s)
 
     def collect_paths(self) -> PathResults:
         return self._paths.results()

@@ -55,6 +55,15 @@ class PathOrder:
 
 
 @dataclass(frozen=True)
+class Call:
+    """A connection to an address off the rails that NCCL or Gloo would tell its peers to dial."""
+
+    peer: str
+    address: str
+    port: int
+
+
+@dataclass(frozen=True)
 class Failure:
     """Where a probe stopped. `event` is rdma_cm's; `status` is its status, an errno or a completion status."""
 
@@ -84,6 +93,10 @@ class PathResults:
 
     troubles: tuple[PathTrouble, ...]
     lookups: dict[str, Lookup]
+    unreachable: tuple[str, ...] = ()
+    """The addresses of the `Call`s that failed."""
+    source_routed: tuple[str, ...] = ()
+    """The rails that only packets with a source address take."""
 
 
 @dataclass(frozen=True)

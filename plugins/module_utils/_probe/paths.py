@@ -9,13 +9,13 @@ import ipaddress
 from typing import Callable
 
 from .._concurrent import Batch
-from .._model.traffic import Failure, PathOrder, PathResults, PathTrouble, ProbeError, VerbsEnd
+from .._model.traffic import Call, Failure, PathOrder, PathResults, PathTrouble, ProbeError, VerbsEnd
 from .._observe import netlink
 from .._observe.names import look_up
 from . import perftest, rdma_cm, tcp, verbs
 from .wire import Wire, dial
 
-THREADS = 64
+_THREADS = 64
 
 
 def _attempt(probe: Callable[[], None]) -> Failure | None:
@@ -33,6 +33,7 @@ class _Path:
         self._timeout_s = timeout_s
         # Most applications give no source address and leave the choice to the routing table.
         self._source = order.source if order.bind_source else None
+        self.source_routed = False
 
     def probe(self) -> PathTrouble | None:
         order = self._order
@@ -53,10 +54,12 @@ class _Path:
 
     def _probe_address(self, address: str, seen: PathTrouble) -> PathTrouble:
         order = self._order
-        try:
-            seen = dataclasses.replace(seen, route=netlink.route_to(address, self._source))
-        except OSError as error:
-            seen = dataclasses.replace(seen, route_error=error.strerror)
+        seen = self._route(address, self._source, seen)
+        # RDMA takes its source from the GID, so a rail that is routed by source address works for NCCL.
+        if self._strays(seen) and order.source and (order.verbs or order.rdma_cm_port):
+            by_source = self._route(address, order.source, PathTrouble(order.peer, order.rail, {}))
+            if not self._strays(by_source):
+                seen, self._source, self.source_routed = by_source, order.source, True
         if order.tcp_port and (failure := _attempt(functools.partial(self._tcp, address, order.tcp_port))):
             seen.failures["tcp"] = failure
         if port := order.rdma_cm_port:
@@ -76,6 +79,12 @@ class _Path:
             resolved = netlink.neighbour_resolved(seen.route.gateway or address, seen.route.interface)
             return dataclasses.replace(seen, neighbour_resolved=resolved)
         return seen
+
+    def _route(self, address: str, source: str | None, seen: PathTrouble) -> PathTrouble:
+        try:
+            return dataclasses.replace(seen, route=netlink.route_to(address, source))
+        except OSError as error:
+            return dataclasses.replace(seen, route_error=error.strerror)
 
     def _strays(self, seen: PathTrouble) -> bool:
         return seen.route is None or self._order.interface not in (None, seen.route.interface)
@@ -104,14 +113,31 @@ class _Path:
         raise ProbeError("out-of-band", f"no TCP connection to set up queue pairs over ({'; '.join(errors)})")
 
 
+def _answers(call: Call, token: str, timeout_s: float) -> bool:
+    try:
+        dial(
+            call.address, call.port, source=None, peer=call.peer, token=token, service="tcp", timeout_s=timeout_s
+        ).close()
+    except ProbeError:
+        return False
+    return True
+
+
 class PathRun:
-    def __init__(self, orders: list[PathOrder], names: list[str], token: str, timeout_s: float) -> None:
-        self._orders = orders
+    def __init__(
+        self, orders: list[PathOrder], calls: list[Call], names: list[str], token: str, timeout_s: float
+    ) -> None:
+        self._paths = {_Path(order, token, timeout_s): order.rail for order in orders}
         self._names = tuple(names)
         self._lookups = Batch(look_up, [self._names], threads=1)
-        self._paths = Batch(lambda order: _Path(order, token, timeout_s).probe(), orders, THREADS)
+        self._calls = Batch(lambda call: _answers(call, token, timeout_s), calls, _THREADS)
+        self._probes = Batch(_Path.probe, list(self._paths), _THREADS)
 
     def results(self) -> PathResults:
-        outcomes = self._paths.results()
-        troubles = tuple(filter(None, (outcomes[order] for order in self._orders)))
-        return PathResults(troubles, self._lookups.results()[self._names])
+        outcomes = self._probes.results()
+        return PathResults(
+            troubles=tuple(filter(None, (outcomes[path] for path in self._paths))),
+            lookups=self._lookups.results()[self._names],
+            unreachable=tuple(sorted(call.address for call, answered in self._calls.results().items() if not answered)),
+            source_routed=tuple(sorted({rail for path, rail in self._paths.items() if path.source_routed})),
+        )

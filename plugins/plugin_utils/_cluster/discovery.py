@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from ...module_utils._model.snapshot import Address, Port, Snapshot
-from .addresses import ip, network, subnet, working_addresses
+from .addresses import ip, network, subnet, why_private, working_addresses
 from .settings import Rail
 
 
@@ -17,6 +17,8 @@ class Discovery:
     rails: tuple[Rail, ...]
     doubt: str | None
     """Why this is only a guess, which provisioning must not act on."""
+    passed_over: tuple[str, ...] = ()
+    """Networks as fast as the rails that too few nodes have. Each may be a rail that is broken on the others."""
 
     def as_variable(self) -> list[Any]:
         return [
@@ -32,6 +34,8 @@ class _Candidate:
     nodes: set[str] = field(default_factory=set)
     cidrs: set[str] = field(default_factory=set)
     device: str | None = None
+    places: set[str] = field(default_factory=set)
+    """The names of the ports or interfaces where it was seen."""
     infiniband: bool = False
     rate_gbps: float = 0
     management: bool = False
@@ -50,10 +54,13 @@ def _sightings(node: str, snapshot: Snapshot, rdma: bool) -> list[_Sighting]:
     if not rdma:
         return [_Sighting(node, None, item) for item in {item.interface: item for item in addresses[::-1]}.values()]
     found = []
+    # A port that is down is still on its rail if it has its address.
+    addresses = [item for item in snapshot.job.network.addresses if not why_private(item)]
+    active = any(port.state == "ACTIVE" and port.link_layer == "InfiniBand" for port in snapshot.job.rdma.ports)
     for port in snapshot.job.rdma.ports:
         address = next((item for item in addresses if item.interface in port.interfaces), None)
-        waits_for_manager = port.link_layer == "InfiniBand" and port.physical_state == "LinkUp"
-        if address or waits_for_manager:
+        in_use = port.state == "ACTIVE" or (port.physical_state == "LinkUp" and not active)
+        if address or (port.link_layer == "InfiniBand" and in_use):
             found.append(_Sighting(node, port, address))
     return found
 
@@ -74,12 +81,27 @@ def _candidates(sightings: list[_Sighting], nodes: int, management: Mapping[str,
         else:
             continue
         candidate.nodes.add(item.node)
+        candidate.places.add(str(item.port or (item.address and item.address.interface)))
         candidate.cidrs.update([cidr] if cidr else [])
         candidate.management |= item.address is not None and item.address == management[item.node]
         if item.port:
             candidate.infiniband |= item.port.link_layer == "InfiniBand"
             candidate.rate_gbps = max(candidate.rate_gbps, item.port.rate_gbps or 0)
-    return list(candidates.values())
+    return _join_routed(candidates.values())
+
+
+def _join_routed(candidates: Iterable[_Candidate]) -> list[_Candidate]:
+    """Subnets that different nodes have on the same port are one routed rail, as with a subnet for each rack."""
+    joined: list[_Candidate] = []
+    for item in candidates:
+        if rail := next((old for old in joined if old.places == item.places and not old.nodes & item.nodes), None):
+            rail.nodes |= item.nodes
+            rail.cidrs |= item.cidrs
+            rail.management |= item.management
+            rail.rate_gbps = max(rail.rate_gbps, item.rate_gbps)
+        else:
+            joined.append(item)
+    return joined
 
 
 def _order(candidate: _Candidate) -> tuple[Any, ...]:
@@ -89,7 +111,7 @@ def _order(candidate: _Candidate) -> tuple[Any, ...]:
 
 def discover(snapshots: Mapping[str, Snapshot], management: Mapping[str, Address | None], rdma: bool) -> Discovery:
     sightings = [item for node, snapshot in snapshots.items() for item in _sightings(node, snapshot, rdma)]
-    owners = Counter(ip(item.address.ip) for item in sightings if item.address)
+    owners = Counter(ip(item.address.ip) for item in sightings if item.address and not item.port)
     # An address that every node has, such as a BMC's USB link, leads nowhere.
     sightings = [
         item for item in sightings if not item.address or not 1 < owners[ip(item.address.ip)] == len(snapshots)
@@ -104,7 +126,8 @@ def discover(snapshots: Mapping[str, Snapshot], management: Mapping[str, Address
     common = [item for item in chosen if 2 * len(item.nodes) >= len(snapshots)] or chosen
     doubt = None
     if len(chosen) < len(candidates):
-        doubt = "there are RDMA ports of several kinds or speeds, and only the fastest were taken"
+        slower = sorted({place for item in candidates if item not in chosen for place in item.places})
+        doubt = f"only the fastest kind of RDMA port was taken, and not {', '.join(slower)}"
     elif any(len(item.nodes) < len(snapshots) for item in chosen):
         doubt = "the nodes do not all have the same networks"
     elif not rdma and len(chosen) > 1:
@@ -113,4 +136,5 @@ def discover(snapshots: Mapping[str, Snapshot], management: Mapping[str, Address
         Rail(f"rail{index}", tuple(sorted(item.cidrs)), (item.device,) if item.device else ())
         for index, item in enumerate(common)
     )
-    return Discovery(tuple(rails), doubt)
+    rare = sorted({place for item in chosen if item not in common and rdma for place in item.places})
+    return Discovery(tuple(rails), doubt, tuple(rare))

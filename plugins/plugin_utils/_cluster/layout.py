@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ...module_utils._model.snapshot import Address, HostView, Interface, JobView, Port, Snapshot
+from . import gloo
 from .addresses import management_address, why_private, within
 from .discovery import Discovery, discover
 from .nccl import Nccl
@@ -43,6 +44,16 @@ class Node:
     def nccl(self) -> Nccl:
         return Nccl.of(self.job)
 
+    @cached_property
+    def advertised_off_rails(self) -> dict[str, str]:
+        """The addresses off the rails that NCCL or Gloo would tell peers to dial, with the library for each."""
+        chosen = {gloo.advertised_address(self.job): "Gloo"} | {
+            item.ip: "NCCL" for item in self.nccl.bootstrap(self.job)
+        }
+        on_rails = {place.address for place in self.rails.values()}
+        addresses = (item for item in self.job.network.addresses if item not in on_rails and not why_private(item))
+        return {item.ip: chosen[item.ip] for item in addresses if item.ip in chosen}
+
     def wants(self, check: str) -> bool:
         return check not in self.settings.skip_checks
 
@@ -76,6 +87,8 @@ class Fabric:
         """Why the rails are not known well enough to test or configure all of them."""
         if not self.rails and self.discovery:
             return f"{self.discovery.doubt}; set fabric_networks"
+        if self.discovery and self.discovery.passed_over:
+            return f"{', '.join(self.discovery.passed_over)} may be a rail that most nodes lack; set fabric_networks"
         for node in self.nodes.values():
             for place in node.rails.values():
                 if place.interface and place.rivals:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import ipaddress
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...module_utils._model.snapshot import Address, Gid, JobView, Line, Port, Software
-from .addresses import ip, network, within
+from .addresses import ip, network, subnet, within
 
 _MAX_INTERFACES = 16
 _MAX_PORTS = 32
@@ -89,6 +90,9 @@ class Nccl:
     def picks_gid(self) -> bool:
         return self.release >= _PICKS_GID
 
+    def without(self, name: str) -> Nccl:
+        return replace(self, settings={key: value for key, value in self.settings.items() if key != name})
+
     def text(self, name: str) -> str:
         return self.settings[name].value if name in self.settings else ""
 
@@ -97,9 +101,13 @@ class Nccl:
 
     def bootstrap(self, job: JobView) -> list[Address]:
         """The address on which ranks find each other, or none. The job's own libnccl has the last word."""
-        if not (answer := job.software.libnccl):
-            return self.socket_addresses(job)[:1]
-        return [item for item in job.network.addresses if (item.label, item.ip) == (answer.interface, answer.address)]
+        addresses = job.network.addresses
+        if answer := job.software.libnccl:
+            return [item for item in addresses if (item.label, item.ip) == (answer.interface, answer.address)]
+        with contextlib.suppress(ValueError):
+            root = str(ip(self.text("NCCL_COMM_ID").rpartition(":")[0].strip("[]")))
+            return [item for item in addresses if within(root, [subnet(item)])][:1]
+        return self.socket_addresses(job)[:1]
 
     def socket_addresses(self, job: JobView) -> list[Address]:
         """The prediction. Bootstrap takes the first, and the socket transport all."""

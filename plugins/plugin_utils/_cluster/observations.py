@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ...module_utils._model.snapshot import Counters, Firewall, Snapshot
-from ...module_utils._model.traffic import GroupOrder, Listening, PathOrder, PathResults, RankResult
+from ...module_utils._model.traffic import Call, GroupOrder, Listening, PathOrder, PathResults, RankResult
 from .settings import Settings
 
 
@@ -29,6 +29,7 @@ class Record:
     snapshot: Snapshot | None = None
     listening: Listening | None = None
     paths: tuple[PathOrder, ...] = ()
+    calls: tuple[Call, ...] = ()
     probing: bool = False
     path_results: PathResults | None = None
     firewall: Firewall | None = None

@@ -22,6 +22,7 @@ DEFAULTS: dict[str, Any] = {
     "fabric_job_env": {},
     "fabric_job_python": None,
     "fabric_job_context": "login",
+    "fabric_gpus": None,
     "fabric_load": "idle",
     "fabric_depth": "quick",
     "fabric_skip_checks": [],
@@ -64,6 +65,7 @@ class Settings:
     job_user: str | None = None
     job_env_names: tuple[str, ...] = ()
     job_python: str | None = None
+    gpus: int | None = None
     load: str = "idle"
     depth: str = "quick"
     skip_checks: tuple[str, ...] = ()
@@ -210,6 +212,7 @@ def parse_settings(variables: Mapping[str, Any], timeouts: Timeouts = Timeouts()
         job_user=optional("fabric_job_user", r"\w[\w.@$\\-]*", "a user's name"),
         job_env_names=tuple(parse_variables("fabric_job_env", value["fabric_job_env"])),
         job_python=optional("fabric_job_python", r".+", "the path of a Python"),
+        gpus=None if value["fabric_gpus"] is None else int(_number("fabric_gpus", value["fabric_gpus"], 0, 1024)),
         load=_choice("fabric_load", value["fabric_load"], ("none", "idle", "all")),
         depth=_choice("fabric_depth", value["fabric_depth"], ("quick", "full")),
         skip_checks=tuple(

@@ -14,6 +14,7 @@ from .setting_sources import setting_finding
 _PHASES = ("start", "import", "gpu", "rendezvous", "connect", "all-reduce", "finish")
 _ECHO = re.compile(r"closed by|reset by|broken pipe|timed? ?out|remote process exited|failed to recv", re.IGNORECASE)
 _LOG_LINES = 6
+_IN_TRAFFIC = {"gloo": ("link-flapping",), "nccl": ("link-flapping", "link-errors", "qos-mismatch", "acs-enabled")}
 
 Ranks = list[tuple[str, RankResult]]
 
@@ -58,6 +59,7 @@ def _failure(fabric: Fabric, backend: str, failed: Ranks, members: tuple[str, ..
         (step,),
         (str(rank.error), *rank.log[-_LOG_LINES:]),
         affected=tuple(member for member in members if member not in hosts),
+        candidates=_IN_TRAFFIC[backend] if phase in ("connect", "all-reduce") else (),
         scope="fabric" if len(hosts) > 1 and len(hosts) == len(members) else None,
     )
 

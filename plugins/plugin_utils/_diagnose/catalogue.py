@@ -97,7 +97,8 @@ _FAULTS = (
     Fault(
         "pcie-degraded",
         "node",
-        "An adapter's PCIe link is slower than its peers', or has too few lanes for the port's rate.",
+        "An adapter's PCIe link is slower than its peers', or has too few lanes for the port's rate. "
+        "A warning while it still carries that rate.",
         "Reseat the adapter, or move it to a full slot.",
         "",
         (),
@@ -164,7 +165,8 @@ _FAULTS = (
     Fault(
         "gpu-missing",
         "node",
-        "The node has fewer GPUs than most nodes with that model, or the driver does not have them all.",
+        "The node has fewer GPUs than `fabric_gpus` or than most nodes of its kind, or the driver lacks some. "
+        "A warning where it has none and `fabric_gpus` is unset.",
         "Read the driver's messages; a GPU that fell off the bus needs a power cycle.",
         "CUDA error: invalid device ordinal",
     ),
@@ -240,7 +242,8 @@ _FAULTS = (
     Fault(
         "rails-share-subnet",
         "node",
-        "Several rails are in one subnet, without the source routing and ARP settings that keep them apart.",
+        "Several rails are in one subnet, without the source routing and ARP settings that keep them apart. "
+        "A warning on InfiniBand, where NCCL does not need them.",
         "Add a routing table and rule for each interface, and set arp_ignore and arp_announce.",
         "NET/IB : Got completion with error 12; RDMA_CM_EVENT_REJECTED, error 28",
         _EVERYTHING,
@@ -295,7 +298,7 @@ _FAULTS = (
     Fault(
         "ifname-invalid",
         "environment",
-        "NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME selects no interface, by that library's own rules.",
+        "NCCL_SOCKET_IFNAME, GLOO_SOCKET_IFNAME or DMLC_INTERFACE selects no interface, by that library's own rules.",
         "Take the setting out where it is made, and provision with the tag `env`.",
         "Bootstrap : no socket interface found; Unable to find address for: NAME",
     ),
@@ -318,7 +321,7 @@ _FAULTS = (
     Fault(
         "gid-invalid",
         "environment",
-        "The GID that NCCL would use on a RoCE rail is empty, link-local, RoCE v1 or of another network.",
+        "The GID that NCCL would use is empty, or on RoCE is link-local, RoCE v1 or of another network.",
         "Take the setting out where it is made, and provision with the tag `env`.",
         "Call to ibv_modify_qp failed with error Invalid argument",
         ("verbs", "allreduce"),
@@ -347,7 +350,8 @@ _FAULTS = (
     Fault(
         "route-wrong-device",
         "tcp",
-        "The route to a peer's rail address leaves by an interface that is not on that rail.",
+        "The route to a peer's rail address leaves by an interface that is not on that rail. "
+        "A warning on an RDMA fabric where a rule routes the rail's own source address rightly.",
         "Delete that route, or add the rail's own.",
         "RDMA_CM_EVENT_ADDR_ERROR",
     ),

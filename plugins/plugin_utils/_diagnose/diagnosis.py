@@ -32,20 +32,16 @@ def _examine(fabric: Fabric, lost: set[str]) -> list[Finding]:
     findings = [*links.rules(fabric), *rdma_stack.rules(fabric)]
     for subject in (resources, gpus, versions, qos, counters):
         findings += subject.rules(fabric)
-    for later_rules in (
-        ports.rules,
-        ip_settings.rules,
-        names.rules,
-        names.peer_rules,
-        environment.rules,
-        variables.rules,
-    ):
+    for later_rules in (ports.rules, ip_settings.rules, names.rules, names.peer_rules):
         findings += list(later_rules(fabric, findings))
+    traffic = list(paths.rules(fabric, lost))
+    findings += list(environment.rules(fabric, findings + traffic))
+    findings += list(variables.rules(fabric, findings))
 
     def wanted(finding: Finding) -> bool:
         return any(fabric.nodes[host].wants(finding.failed_checks[0]) for host in finding.hosts)
 
-    return suspects.promote([*filter(wanted, findings), *paths.rules(fabric, lost), *allreduce.rules(fabric)])
+    return suspects.promote([*filter(wanted, findings), *traffic, *allreduce.rules(fabric)])
 
 
 class Diagnosis:

@@ -2,53 +2,104 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from ...module_utils._model.snapshot import Address, Port
 from .._cluster import gloo
-from .._cluster.addresses import why_private, within
+from .._cluster.addresses import ip, why_private, within
 from .._cluster.layout import Attachment, Fabric, Node
-from .._cluster.nccl import Nccl, gid_address
+from .._cluster.nccl import Nccl, gid_address, selects
 from .finding import Finding, listing, unique
 from .setting_sources import setting_finding
 
+Unreachable = dict[str, list[str]]
+
 _GID_VARIABLES = ("NCCL_IB_GID_INDEX", "NCCL_IB_ADDR_FAMILY", "NCCL_IB_ADDR_RANGE", "NCCL_IB_ROCE_VERSION_NUM")
+_BREAKS_A_RAIL = (
+    "port-down",
+    "subnet-manager-missing",
+    "address-missing",
+    "rail-missing",
+    "rdma-driver-missing",
+    "link-layer-mixed",
+)
+
+
+def _culprits(node: Node, names: tuple[str, ...], cured: Callable[[Nccl], object]) -> tuple[str, ...]:
+    """The one variable without which all is well, so that the fix leaves the others alone; failing that, all."""
+    given = (name for name in names if name in node.nccl.settings)
+    return next(((name,) for name in given if cured(node.nccl.without(name))), names)
+
+
+def _variables(node: Node, library: str) -> tuple[str, ...]:
+    if library == "Gloo":
+        return ("GLOO_SOCKET_IFNAME",)
+    if node.nccl.text("NCCL_COMM_ID"):
+        return ("NCCL_COMM_ID",)
+    return _culprits(node, ("NCCL_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY"), lambda nccl: nccl.socket_addresses(node.job))
 
 
 def _interfaces(
-    fabric: Fabric, node: Node, library: str, names: tuple[str, ...], used: list[Address]
+    fabric: Fabric, node: Node, library: str, used: list[Address], unreachable: Unreachable
 ) -> Iterator[Finding]:
-    if fabric.alone:
-        return
     on_rails = {place.interface.name for place in node.rails.values() if place.interface}
-    for address in used:
+    for address in used if not fabric.alone else ():
+        finding = partial(setting_finding, "ifname-not-fabric", node, _variables(node, library))
         taken = f"{library} will use {address.label} ({address.ip})"
-        shared = len(fabric.owners[address.ip]) > 1 and address.interface not in on_rails
-        if why := why_private(address) or ("an address that other nodes have too" if shared else None):
-            yield setting_finding("ifname-not-fabric", node, names, f"{taken}, which is {why}")
-        elif on_rails and not fabric.rdma and address.interface not in on_rails:
-            yield setting_finding("ifname-not-fabric", node, names, f"{taken}, which is not a rail", severity="warning")
+        if why := why_private(address):
+            yield finding(f"{taken}, which is {why}")
+        elif address.interface in on_rails:
+            continue
+        elif len(fabric.owners[address.ip]) > 1:
+            yield finding(f"{taken}, which other nodes have too")
+        elif callers := unreachable.get(address.ip):
+            yield finding(f"{taken}, which {listing(callers)} cannot reach", affected=tuple(callers))
+        elif on_rails and not fabric.rdma:
+            yield finding(f"{taken}, which is not a rail", severity="warning")
 
 
-def _sockets(fabric: Fabric, node: Node) -> Iterator[Finding]:
-    present = listing(list(dict.fromkeys(item.label for item in node.job.network.addresses)), most=12)
-    names = ("NCCL_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY")
-    if used := node.nccl.bootstrap(node.job):
-        used += [] if fabric.rdma else node.nccl.socket_addresses(node.job)
-        yield from _interfaces(fabric, node, "NCCL", names, list(unique(used)))
-    else:
-        yield setting_finding("ifname-invalid", node, names, f"NCCL selects none of the interfaces {present}")
+def _unreachable(fabric: Fabric, earlier: list[Finding]) -> Unreachable:
+    """The advertised addresses that every caller failed to reach. A node that blocks TCP explains its own."""
+    filtered = {host for finding in earlier if finding.code == "tcp-blocked" for host in finding.hosts}
+    failed, reached = defaultdict(list), set()
+    for node in fabric.nodes.values():
+        for call in node.record.calls if (results := node.record.path_results) else ():
+            if results and call.address not in results.unreachable:
+                reached.add(call.address)
+            elif not filtered & {node.name, call.peer}:
+                failed[call.address].append(node.name)
+    return {address: callers for address, callers in failed.items() if address not in reached}
 
+
+def _invalid(node: Node, lost: set[str]) -> Iterator[Finding]:
+    """A selector that names one of the `lost` interfaces only shows that a rail is broken."""
+    labels = unique(item.label for item in node.job.network.addresses)
+    finding, present = partial(setting_finding, "ifname-invalid", node), listing(labels, most=12)
+    if not node.nccl.bootstrap(node.job) and not any(
+        selects(node.nccl.text("NCCL_SOCKET_IFNAME"), name) for name in lost
+    ):
+        yield finding(_variables(node, "NCCL"), f"NCCL selects none of the interfaces {present}")
     named = gloo.named_interfaces(node.job)
-    if unknown := [repr(name) for name, address in named.items() if not address]:
+    if unknown := [repr(name) for name, address in named.items() if not address and name not in lost]:
         summary = f"Gloo looks for exactly {listing(unknown)}, and the interfaces with an address are {present}"
-        yield setting_finding("ifname-invalid", node, ("GLOO_SOCKET_IFNAME",), summary)
-        return
-    by_name = gloo.address_by_hostname(node.job)
-    fallback = [item for item in node.job.network.addresses if item.ip == by_name and why_private(item) != "loopback"]
-    yield from _interfaces(
-        fabric, node, "Gloo", ("GLOO_SOCKET_IFNAME",), list(filter(None, named.values())) or fallback
-    )
+        yield finding(("GLOO_SOCKET_IFNAME",), summary)
+    with_ipv4 = (item.label for item in node.job.network.addresses if ip(item.ip).version == 4)
+    prefix = node.job.environment.get("DMLC_INTERFACE", "")
+    if prefix and not any(name.startswith(prefix) for name in (*with_ipv4, *lost)):
+        yield finding(("DMLC_INTERFACE",), f"no interface with an IPv4 address starts with {prefix!r}", blocks=())
+
+
+def _sockets(fabric: Fabric, node: Node, unreachable: Unreachable) -> Iterator[Finding]:
+    used = node.nccl.bootstrap(node.job)
+    used += node.nccl.socket_addresses(node.job) if used and not fabric.rdma else []
+    yield from _interfaces(fabric, node, "NCCL", list(unique(used)), unreachable)
+    named = gloo.named_interfaces(node.job)
+    # A host name that leads to loopback is for the rules about names.
+    by_name = [item for item in node.job.network.addresses if item.ip == gloo.address_by_hostname(node.job)]
+    used = list(filter(None, named.values())) if named else [item for item in by_name if not ip(item.ip).is_loopback]
+    yield from _interfaces(fabric, node, "Gloo", used, unreachable)
 
 
 def _hca(node: Node, on_rails: list[Port]) -> Iterator[Finding]:
@@ -65,14 +116,16 @@ def _hca(node: Node, on_rails: list[Port]) -> Iterator[Finding]:
 
 
 def gid_problem(nccl: Nccl, place: Attachment) -> str | None:
-    """What is wrong with the GID that NCCL would use on a RoCE rail."""
-    if not place.port or place.port.link_layer != "Ethernet" or not place.address:
+    """What is wrong with the GID that NCCL would use on a rail."""
+    if not place.port or (place.port.link_layer == "Ethernet" and not place.address):
         return None
     index = nccl.gid_index(place.port)
     gid = next((gid for gid in place.port.gids if gid.index == index), None)
     chosen = f"NCCL will use GID {index} of {place.port}"
     if not gid:
         return f"{chosen}, which is empty"
+    if place.port.link_layer != "Ethernet" or not place.address:
+        return None
     address = gid_address(gid)
     if address.is_link_local:
         return f"{chosen}, which is link-local ({address})"
@@ -83,26 +136,26 @@ def gid_problem(nccl: Nccl, place: Attachment) -> str | None:
     return None
 
 
-def _rdma(node: Node, places: list[Attachment]) -> Iterator[Finding]:
-    yield from _hca(node, [place.port for place in places if place.port])
-    for place in places:
-        if problem := gid_problem(node.nccl, place):
-            yield setting_finding("gid-invalid", node, _GID_VARIABLES, problem, rail=place.rail.name)
+def _gid(node: Node, place: Attachment) -> Iterator[Finding]:
+    if problem := gid_problem(node.nccl, place):
+        names = _culprits(node, _GID_VARIABLES, lambda nccl: not gid_problem(nccl, place))
+        unused = {} if place.port in node.nccl.ports(node.job) else {"severity": "warning", "blocks": ("verbs",)}
+        yield setting_finding("gid-invalid", node, names, problem, rail=place.rail.name, **unused)
 
 
 def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
-    """A node with a broken rail is passed over: a selector that finds nothing there is only a consequence."""
-    lower = (
-        "port-down",
-        "subnet-manager-missing",
-        "address-missing",
-        "rail-missing",
-        "rdma-driver-missing",
-        "link-layer-mixed",
-    )
-    broken = {host for finding in earlier if finding.code in lower for host in finding.hosts}
+    broken = {host for finding in earlier if finding.code in _BREAKS_A_RAIL for host in finding.hosts}
+    unreachable = _unreachable(fabric, earlier)
+    rail_names = {
+        place.interface.name for node in fabric.nodes.values() for place in node.rails.values() if place.interface
+    }
     for node in fabric.nodes.values():
-        if node.name not in broken:
-            yield from _sockets(fabric, node)
-            if fabric.rdma and node.rails:
-                yield from _rdma(node, list(node.rails.values()))
+        if node.name in broken:
+            yield from _invalid(node, rail_names | node.job.network.interfaces.keys())
+            continue
+        yield from _invalid(node, set())
+        yield from _sockets(fabric, node, unreachable)
+        if fabric.rdma and node.rails:
+            yield from _hca(node, [place.port for place in node.rails.values() if place.port])
+            for place in node.rails.values():
+                yield from _gid(node, place)

@@ -61,9 +61,9 @@ class Finding:
 
     @property
     def blocked_checks(self) -> tuple[str, ...]:
-        if not self.is_error:
-            return ()
-        return CATALOGUE[self.code].blocks if self.blocks is None else self.blocks
+        if self.blocks is not None:
+            return self.blocks
+        return CATALOGUE[self.code].blocks if self.is_error else ()
 
 
 def on_node(node: str, text: str, *argv: object, disruptive: bool = False) -> Step:

@@ -1,11 +1,12 @@
 """Find the nftables rule that drops a probe's packet, by walking the chains as the kernel would.
 
-A rule with a condition that is not understood is taken not to match. That can miss a rule, and it can pass over
-an `accept`, so the answer is used only to place a failure that real traffic has shown.
+A rule with a condition that is not understood ends the walk with no answer if it might accept the packet, and is passed
+over otherwise. The answer is used only to place a failure that real traffic has shown.
 """
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,9 @@ ROCE_PORT = 4791
 _MAX_JUMPS = 16
 _HOOKS = {True: ("ingress", "prerouting", "input"), False: ("output", "postrouting", "egress")}
 _NEIGHBOUR_DISCOVERY = ("nd-neighbor-solicit", "nd-neighbor-advert")
+_VERDICTS = ("accept", "drop", "reject", "jump", "goto", "return")
+_XTABLES = {"REJECT": "reject", "comment": "comment"}
+_ORDERINGS: dict[str, Any] = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _UNKNOWN = object()
 
 
@@ -45,7 +49,7 @@ class Drop:
     where: str
     packet: Packet
 
-    def step(self, node: str) -> Step:
+    def step(self, node: str, cidrs: tuple[str, ...]) -> Step:
         """Let just this traffic in ahead of the rule. Deleting the rule could open other networks too."""
         packet = self.packet
         match: tuple[object, ...] = {
@@ -54,6 +58,10 @@ class Drop:
             "tcp": ("meta", "l4proto", "tcp"),
             "udp": ("udp", "dport", ROCE_PORT),
         }[packet.protocol]
+        if packet.protocol in ("tcp", "udp"):
+            peers = [cidr for cidr in cidrs if network(cidr).version == ip(packet.remote).version] or [packet.remote]
+            ends = peers[0] if len(peers) == 1 else f"{{ {', '.join(peers)} }}"
+            match = (packet.ip_family, "saddr" if packet.inbound else "daddr", ends, *match)
         direction = "iifname" if packet.inbound else "oifname"
         text = (
             f"Let {packet.protocol.upper()} pass on {packet.interface}, and keep that in the firewall's configuration."
@@ -107,16 +115,34 @@ def _contains(wanted: Any, value: Any, sets: dict[str, Any]) -> bool:
     return _contains(wanted.get("set", []), value, sets)
 
 
-def _matches(packet: Packet, match: dict[str, Any], sets: dict[str, Any]) -> bool:
+def _matches(packet: Packet, match: dict[str, Any], sets: dict[str, Any]) -> bool | None:
     value = _field(packet, match["left"]) if isinstance(match["left"], dict) else _UNKNOWN
     if value is _UNKNOWN or value is None:
-        return False
-    if match["op"] in ("==", "!=", "in"):
-        return _contains(match["right"], value, sets) != (match["op"] == "!=")
-    if not isinstance(value, int) or not isinstance(limit := match["right"], int):
-        return False
-    holds: dict[str, bool] = {"<": value < limit, "<=": value <= limit, ">": value > limit, ">=": value >= limit}
-    return holds.get(match["op"], False)
+        return None if value else False
+    try:
+        if match["op"] in ("==", "!=", "in"):
+            return _contains(match["right"], value, sets) is not (match["op"] == "!=")
+        return bool(_ORDERINGS[match["op"]](value, match["right"]))
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+def _read_rule(rule: dict[str, Any], packet: Packet, sets: dict[str, Any]) -> tuple[str | None, Any]:
+    """What the rule does with the packet: a verdict and its argument, `unknown`, or None for nothing."""
+    certain = True
+    for statement in rule["expr"]:
+        ((kind, detail),) = statement.items()
+        if kind == "xt":
+            kind = _XTABLES.get(detail["name"], "xt") if detail else "xt"
+        matched = _matches(packet, detail, sets) if kind == "match" else None if kind in ("xt", "limit") else True
+        if matched is False:
+            break
+        certain = certain and matched is True
+        if kind == "vmap" or (kind in ("accept", "jump", "goto", "return") and not certain):
+            return "unknown", None
+        if kind in _VERDICTS and certain:
+            return kind, detail
+    return None, None
 
 
 class _Table:
@@ -128,18 +154,13 @@ class _Table:
     def walk(self, chain: str, packet: Packet, depth: int = 0) -> tuple[str, str] | None:
         """The verdict and the rule that gives it, or None if the packet comes out at the chain's end."""
         for rule in self.rules[chain] if depth < _MAX_JUMPS else ():
-            for statement in rule["expr"]:
-                ((kind, detail),) = statement.items()
-                if kind == "xt" and detail and detail.get("name") == "REJECT":
-                    kind = "reject"
-                if kind in ("xt", "limit", "vmap") or (kind == "match" and not _matches(packet, detail, self.sets)):
-                    break
-                if kind in ("accept", "drop", "reject"):
-                    return kind, f"the rule with handle {rule['handle']} in chain {chain}"
-                if kind in ("jump", "goto") and (verdict := self.walk(detail["target"], packet, depth + 1)):
-                    return verdict
-                if kind in ("return", "goto"):
-                    return None
+            kind, detail = _read_rule(rule, packet, self.sets)
+            if kind in ("accept", "drop", "reject", "unknown"):
+                return kind, f"the rule with handle {rule['handle']} in chain {chain}"
+            if kind in ("jump", "goto") and (verdict := self.walk(detail["target"], packet, depth + 1)):
+                return verdict
+            if kind in ("return", "goto"):
+                return None
         return None
 
 

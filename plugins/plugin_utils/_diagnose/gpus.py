@@ -11,20 +11,28 @@ from .usual import usual
 
 
 def _missing(nodes: list[Node]) -> Iterator[Finding]:
-    """`nodes` have one model of GPU. Where none has a driver, the all-reduce check says that it could not run."""
-    wanted, others = usual({node: len(node.host.gpus.on_bus) for node in nodes})
+    """`nodes` have equally many adapters, and so are taken for one kind of machine unless their GPUs differ."""
+    models = {node: node.host.gpus.model for node in nodes}
+    usual_model = usual(models)[0]
+    counts: dict[str, dict[Node, int]] = defaultdict(dict)
+    for node, model in models.items():
+        counts[model or usual_model][node] = len(node.host.gpus.on_bus)
     any_driver = any(node.host.gpus.with_driver for node in nodes)
-    for node in nodes:
-        gpus = node.host.gpus
-        if len(gpus.on_bus) < wanted:
-            summary = f"{node.name} has {len(gpus.on_bus)} GPUs on its PCI bus, where {others} {wanted}."
-        elif any_driver and (unbound := [address for address in gpus.on_bus if address not in gpus.with_driver]):
-            summary = f"On {node.name}, the NVIDIA driver does not have the GPU at {listing(unbound)}."
-        else:
-            continue
-        text = "Read why the GPU was lost. One that has fallen off the bus needs a power cycle."
-        step = on_node(node.name, text, "journalctl", "--dmesg", "--grep", "NVRM")
-        yield Finding("gpu-missing", (node.name,), summary, (step,))
+    for alike in counts.values():
+        common = usual(alike)
+        for node, count in alike.items():
+            gpus, stated = node.host.gpus, node.settings.gpus
+            wanted, others = common if stated is None else (stated, "fabric_gpus says")
+            if count < wanted:
+                summary = f"{node.name} has {count} GPUs on its PCI bus, where {others} {wanted}."
+            elif any_driver and (unbound := [address for address in gpus.on_bus if address not in gpus.with_driver]):
+                summary = f"On {node.name}, the NVIDIA driver does not have the GPU at {listing(unbound)}."
+            else:
+                continue
+            text = "Read why a GPU was lost; one off the bus needs a power cycle. If none was, set fabric_gpus."
+            step = on_node(node.name, text, "journalctl", "--dmesg", "--grep", "NVRM")
+            severity = "error" if count or stated else "warning"
+            yield Finding("gpu-missing", (node.name,), summary, (step,), severity=severity)
 
 
 def _gpudirect(node: Node) -> Iterator[Finding]:
@@ -49,17 +57,16 @@ def _gpudirect(node: Node) -> Iterator[Finding]:
 
 
 def rules(fabric: Fabric) -> Iterator[Finding]:
-    by_model = defaultdict(list)
+    kinds = defaultdict(list)
     for node in fabric.nodes.values():
-        if node.host.gpus.on_bus:
-            by_model[node.host.gpus.model].append(node)
-    for nodes in by_model.values():
+        kinds[len(node.job.rdma.adapters)].append(node)
+    for nodes in kinds.values():
         yield from _missing(nodes)
-        for node in (node for node in nodes if node.host.gpus.with_driver):
-            if node.host.gpus.needs_fabric_manager:
-                text = "Start it. Its version must be the driver's."
-                step = on_node(node.name, text, "systemctl", "enable", "--now", "nvidia-fabricmanager")
-                summary = f"{node.name} has NVSwitches, and NVIDIA's fabric manager is not running."
-                yield Finding("fabric-manager-down", (node.name,), summary, (step,))
-            if fabric.transport in ("infiniband", "roce") and not fabric.alone:
-                yield from _gpudirect(node)
+    for node in (node for node in fabric.nodes.values() if node.host.gpus.with_driver):
+        if node.host.gpus.needs_fabric_manager:
+            text = "Start it. Its version must be the driver's."
+            step = on_node(node.name, text, "systemctl", "enable", "--now", "nvidia-fabricmanager")
+            summary = f"{node.name} has NVSwitches, and NVIDIA's fabric manager is not running."
+            yield Finding("fabric-manager-down", (node.name,), summary, (step,))
+        if fabric.transport in ("infiniband", "roce") and not fabric.alone:
+            yield from _gpudirect(node)

@@ -14,6 +14,11 @@ from .usual import sound_places, usual
 _FIRST_TABLE = 7400
 
 
+def _is_infiniband(place: Attachment) -> bool:
+    """There, verbs traffic does not depend on the interface's IP settings."""
+    return place.port is not None and place.port.link_layer == "InfiniBand"
+
+
 def _mtu(places: dict[Node, Attachment]) -> Iterator[Finding]:
     interfaces = {node: place.interface for node, place in places.items() if place.interface and place.address}
     if not interfaces:
@@ -30,6 +35,7 @@ def _mtu(places: dict[Node, Attachment]) -> Iterator[Finding]:
                 f"{interface.name} on {node.name} has MTU {interface.mtu}, where {others} {wanted}.",
                 (on_node(node.name, text, "ip", "link", "set", interface.name, "mtu", wanted, disruptive=True),),
                 rail=rail.name,
+                blocks=("tcp", "allreduce") if _is_infiniband(places[node]) else None,
             )
 
 
@@ -52,6 +58,7 @@ def _shared_subnets(node: Node) -> Iterator[Finding]:
     on_rails = {
         name for place in node.rails.values() if place.address for name in (place.address.interface, *place.rivals)
     }
+    infiniband = any(map(_is_infiniband, node.rails.values()))
     by_subnet = defaultdict(list)
     for address in node.job.network.addresses:
         if address.leaves_by and address.interface in on_rails:
@@ -68,6 +75,8 @@ def _shared_subnets(node: Node) -> Iterator[Finding]:
                 f"On {node.name}, {listing(names)} are all in {cidr}, and routing or ARP does not keep them apart.",
                 (*steps, flush),
                 tuple(f"Packets from {item.ip} on {item.interface} leave by {item.leaves_by}." for item in addresses),
+                severity="warning" if infiniband else "error",
+                blocks=("tcp", "rdma_cm") if infiniband else None,
             )
 
 

@@ -8,6 +8,7 @@ from ...module_utils._model.snapshot import Interface
 from .._cluster.addresses import network, why_private, within
 from .._cluster.layout import Attachment, Fabric, Node
 from .finding import Finding, Step, listing, on_node
+from .rdma_stack import missing_driver
 from .usual import usual
 
 _KEEP = "and keep that in the node's network configuration"
@@ -87,8 +88,8 @@ def _absent(
     if place.address or (not rail.cidrs and place.port and place.port.link_layer == "InfiniBand"):
         return None
     where = listing(rail.cidrs) or listing(rail.devices)
-    if not interface and not place.port and fabric.rdma and rail.devices and not node.job.rdma.ports:
-        return None  # With no RDMA device at all, it is the driver that is missing.
+    if not interface and missing_driver(fabric, node, place):
+        return None
     having = sum(bool(peer.interface or peer.port) for peer in peers)
     if not interface and not place.port and having:
         summary = f"{node.name} has nothing on {where}, which {having} of {len(peers)} nodes have."

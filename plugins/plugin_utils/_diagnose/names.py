@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
@@ -25,7 +26,7 @@ _WITHOUT_DNS = Provision(
 
 
 def short_name(hostname: str) -> str:
-    return hostname.partition(".")[0].lower()
+    return hostname if re.fullmatch(r"[\d.]+", hostname) else hostname.partition(".")[0].lower()
 
 
 def _own_name(fabric: Fabric, node: Node) -> Finding | None:
@@ -83,7 +84,7 @@ def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
 def names_of(node: Node) -> list[str]:
     """What peers may be given to dial: Gloo and launchers use the host name, and torchrun the FQDN."""
     names = node.job.names
-    return list(dict.fromkeys([names.hostname, names.fqdn]))
+    return [name for name in dict.fromkeys([names.hostname, names.fqdn]) if "localhost" not in short_name(name)]
 
 
 def peer_rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:

@@ -22,31 +22,33 @@ SUMMARIES = {
 _FILTERED = {"neighbour-unresolved": "arp", "tcp-blocked": "tcp", "rdma-unreachable": "udp"}
 
 
-def _packets(code: str, node: Node, orders: list[PathOrder]) -> Iterator[Packet]:
+def _packets(protocol: str, node: Node, orders: list[PathOrder]) -> Iterator[Packet]:
     """The first packet of each failed probe, as this node's firewall meets it."""
     for order in orders:
-        inbound = order.peer == node.name
+        inbound, place = order.peer == node.name, node.rails[order.rail]
         own, other = (order.address, order.source) if inbound else (order.source, order.address)
-        interface = node.rails[order.rail].interface
-        if code in _FILTERED and own and other and interface:
-            protocol = "icmpv6" if _FILTERED[code] == "arp" and ip(own).version == 6 else _FILTERED[code]
-            port = {"tcp": order.tcp_port, "udp": ROCE_PORT}.get(protocol)
+        # An adapter's RDMA traffic never passes the kernel's firewall; only soft-RoCE's does.
+        bypasses = protocol == "udp" and not (place.port and place.port.driver == "rxe")
+        if own and other and place.interface and not bypasses:
+            kind = "icmpv6" if protocol == "arp" and ip(own).version == 6 else protocol
+            port = {"tcp": order.tcp_port, "udp": ROCE_PORT}.get(kind)
             # Only TCP's replies are let back in by connection tracking.
-            for direction in (inbound,) if protocol == "tcp" else (inbound, not inbound):
-                yield Packet(protocol, direction, interface.name, own, other, port)
+            for direction in (inbound,) if kind == "tcp" else (inbound, not inbound):
+                yield Packet(kind, direction, place.interface.name, own, other, port)
 
 
 def locate(code: str, fabric: Fabric, orders: list[PathOrder], pair: Pair) -> list[tuple[str, str, Step]]:
     """What either end's own configuration shows to cause the symptom: the node, the cause and its fix."""
     found = []
-    for node in (fabric.nodes[name] for name in sorted(pair) if name in fabric.nodes):
-        interface = node.rails[orders[0].rail].interface
-        if code == "neighbour-unresolved" and interface and not interface.arp:
-            step = on_node(node.name, "Turn ARP back on.", "ip", "link", "set", interface.name, "arp", "on")
-            found.append((node.name, f"ARP is switched off on {interface.name} of {node.name}.", step))
-        for packet in _packets(code, node, orders):
+    for node in (fabric.nodes[name] for name in sorted(pair) if name in fabric.nodes and code in _FILTERED):
+        place = node.rails[orders[0].rail]
+        if code == "neighbour-unresolved" and place.interface and not place.interface.arp:
+            step = on_node(node.name, "Turn ARP back on.", "ip", "link", "set", place.interface.name, "arp", "on")
+            found.append((node.name, f"ARP is switched off on {place.interface.name} of {node.name}.", step))
+        for packet in _packets(_FILTERED[code], node, orders):
             if drop := find_drop(node.record.firewall, packet):
-                found.append((node.name, f"On {node.name}, {drop.where} drops it.", drop.step(node.name)))
+                cause = f"On {node.name}, {drop.where} drops it."
+                found.append((node.name, cause, drop.step(node.name, place.rail.cidrs)))
     return found
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ...module_utils._model.traffic import PathOrder, PathTrouble
 from .._cluster.layout import Fabric, Node
@@ -34,6 +34,14 @@ class _Path:
     @property
     def pair(self) -> Pair:
         return frozenset((self.node.name, self.order.peer))
+
+
+@dataclass(frozen=True)
+class _Fault:
+    code: str
+    pair: Pair
+    paths: list[_Path]
+    located: list[tuple[str, str, Step]]
 
 
 @dataclass
@@ -108,6 +116,7 @@ def _route_findings(fabric: Fabric, rail: str, paths: list[_Path]) -> tuple[list
             summaries.setdefault((code, path.node.name), summary)
             cases[code, path.node.name].paths.append(path)
             cases[code, path.node.name].fix += fix
+            cases[code, path.node.name].causes += routes.causes(path.node, path.trouble)
     explained = {path.pair for case in cases.values() for path in case.paths}
     findings = [
         _finding(code, rail, frozenset([name]), case, summaries[code, name], []) for (code, name), case in cases.items()
@@ -115,29 +124,46 @@ def _route_findings(fabric: Fabric, rail: str, paths: list[_Path]) -> tuple[list
     return findings, explained
 
 
+def _without_tcp(path: _Path) -> _Path:
+    failures = {check: failure for check, failure in path.trouble.failures.items() if check != "tcp"}
+    return replace(path, trouble=replace(path.trouble, failures=failures))
+
+
+def _faults(fabric: Fabric, pair: Pair, paths: list[_Path]) -> Iterator[_Fault]:
+    """The pair's lowest failing layer; and its RDMA failure too, if the rule that was found drops only TCP."""
+    code = min((_symptom(path.trouble) for path in paths), key=_LOWEST_LAYER_FIRST.index)
+    orders = [path.order for path in paths]
+    located = path_causes.locate(code, fabric, orders, pair)
+    rdma = [path for path in map(_without_tcp, paths) if path.trouble.failures]
+    if code == "tcp-blocked" and located and rdma:
+        same_firewall = path_causes.locate("rdma-unreachable", fabric, orders, pair)
+        located += same_firewall
+        if not same_firewall and any(_symptom(path.trouble) == "rdma-unreachable" for path in rdma):
+            yield from _faults(fabric, pair, rdma)
+    yield _Fault(code, pair, paths, located)
+
+
+def _cases(faults: list[_Fault], working: set[Pair]) -> dict[Pair, _Case]:
+    """Sort faults of one kind by whom they blame."""
+    verdicts = blame([fault.pair for fault in faults if not fault.located], working)
+    cases: dict[Pair, _Case] = defaultdict(_Case)
+    for fault in faults:
+        for name, cause, step in fault.located:
+            cases[frozenset([name])].causes.append(cause)
+            cases[frozenset([name])].fix.append(step)
+        for hosts in unique(frozenset([name]) for name, _cause, _step in fault.located) or [verdicts[fault.pair]]:
+            cases[hosts].paths += fault.paths
+    return cases
+
+
 def _compared_findings(fabric: Fabric, rail: str, paths: list[_Path], tested: set[Pair]) -> Iterator[Finding]:
     by_pair: dict[Pair, list[_Path]] = defaultdict(list)
     for path in paths:
         by_pair[path.pair].append(path)
-    symptoms = {
-        pair: min((_symptom(path.trouble) for path in both), key=_LOWEST_LAYER_FIRST.index)
-        for pair, both in by_pair.items()
-    }
-    for code in unique(symptoms.values()):
-        failed = [pair for pair, symptom in symptoms.items() if symptom == code]
-        working = tested - by_pair.keys()
-        located = {
-            pair: path_causes.locate(code, fabric, [path.order for path in by_pair[pair]], pair) for pair in failed
-        }
-        verdicts = blame([pair for pair in failed if not located[pair]], working)
-        cases: dict[Pair, _Case] = defaultdict(_Case)
-        for pair in failed:
-            for name, cause, step in located[pair]:
-                case = cases[frozenset([name])]
-                case.causes.append(cause)
-                case.fix.append(step)
-            for hosts in unique(frozenset([name]) for name, _cause, _step in located[pair]) or [verdicts[pair]]:
-                cases[hosts].paths += by_pair[pair]
+    faults = [fault for pair, both in by_pair.items() for fault in _faults(fabric, pair, both)]
+    working = tested - by_pair.keys()
+    for code in unique(fault.code for fault in faults):
+        cases = _cases([fault for fault in faults if fault.code == code], working)
         for hosts, case in cases.items():
             # An address with no node behind it can be dialled, but not blamed.
             known = [fabric.nodes[name] for name in sorted(hosts & fabric.nodes.keys())] or [case.paths[0].node]
@@ -165,6 +191,7 @@ def rules(fabric: Fabric, lost: set[str]) -> Iterator[Finding]:
                     tested[order.rail].add(frozenset((node.name, order.peer)))
                     if trouble := troubles.get((order.peer, order.rail)):
                         troubled[order.rail].append(_Path(node, order, trouble))
+    yield from routes.source_routed(fabric)
     for rail in sorted(troubled):
         findings, explained = _route_findings(fabric, rail, troubled[rail])
         rest = [path for path in troubled[rail] if path.pair not in explained]

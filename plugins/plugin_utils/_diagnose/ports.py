@@ -38,7 +38,9 @@ def _partitions(rail: Rail, ports: Ports) -> Iterator[Finding]:
     keys = {node: ports[node].pkeys.get(str(index), 0) for node, index in indexes.items()}
     if len(keys) < 2:
         return
-    wanted, others = usual({node: key | _FULL_MEMBER for node, key in keys.items()})
+    wanted, others = usual(
+        {node: key | _FULL_MEMBER for node, key in keys.items() if key} or dict.fromkeys(keys, 0xFFFF)
+    )
     limited = [node for node, key in keys.items() if key | _FULL_MEMBER == wanted and not key & _FULL_MEMBER]
     for node, key in keys.items():
         if not key:
@@ -96,6 +98,7 @@ def _pcie(rail: Rail, ports: Ports) -> Iterator[Finding]:
                 f"and can do {link.max_speed_gts:g} GT/s x{link.max_width}.",
                 (on_node(node.name, text, "lspci", "-vv", "-s", link.address),),
                 (f"That is {_gbps(link):g} Gb/s before overhead, where {others} {wanted:g}.",) if not narrow else (),
+                severity="error" if _gbps(link) < (port.rate_gbps or 0) else "warning",
                 rail=rail.name,
             )
 

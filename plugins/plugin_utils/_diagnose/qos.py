@@ -42,9 +42,11 @@ def rules(fabric: Fabric) -> Iterator[Finding]:
         settings = {node: node.host.qos[str(port)] for node, port in ports.items() if str(port) in node.host.qos}
         if not any(qos.lossless_priorities for qos in settings.values()):
             continue
-        wanted, others = usual({node: qos.lossless_priorities for node, qos in settings.items()})
+        wanted, others = usual(
+            {node: qos.lossless_priorities for node, qos in settings.items() if qos.lossless_priorities}
+        )
         for node, qos in settings.items():
-            problem = _class_in_use(node, qos) if wanted and qos.lossless_priorities == wanted else None
+            problem = _class_in_use(node, qos) if qos.lossless_priorities == wanted else None
             if qos.lossless_priorities != wanted and (port := ports[node]):
                 switches = ("all:off", *(f"{priority}:on" for priority in wanted))
                 argv = ("dcb", "pfc", "set", "dev", port.interfaces[0], "prio-pfc", *switches)

@@ -63,11 +63,21 @@ def _rdma_cm(node: Node) -> Finding | None:
     return _device_file(node, "rdma_cm")
 
 
-def _no_device(fabric: Fabric, node: Node, place: Attachment) -> Finding:
+def missing_driver(fabric: Fabric, node: Node, place: Attachment) -> str | None:
+    """What shows that a rail without an RDMA port lacks its driver, and not its adapter."""
+    rdma = node.job.rdma
+    if not fabric.rdma or place.port:
+        return None
     if place.interface:
-        what = f"{place.interface.name} has no RDMA device, and the transport is {fabric.transport}"
-    else:
-        what = f"there is no RDMA device {listing(place.rail.devices)}"
+        return f"{place.interface.name} has no RDMA device, and the transport is {fabric.transport}"
+    if not rdma.ports and (rdma.adapters or place.rail.devices):
+        return f"there is no RDMA device for {listing(place.rail.devices or place.rail.cidrs)}"
+    if fabric.transport == "infiniband" and rdma.ports and place.rail.cidrs and "ib_ipoib" not in rdma.modules:
+        return "the kernel module ib_ipoib is not loaded"
+    return None
+
+
+def _no_device(fabric: Fabric, node: Node, place: Attachment, what: str) -> Finding:
     finding = replace(_needs("rdma-driver-missing", node, what), rail=place.rail.name)
     if fabric.transport != "soft_roce" and not node.job.rdma.adapters and not node.job.rdma.ports:
         step = Step(f"No adapter shows on the PCI bus of {node.name}. If it has none, set fabric_transport to tcp.")
@@ -84,8 +94,8 @@ def _node(fabric: Fabric, node: Node) -> Iterator[Finding]:
             yield replace(finding, rail=place.rail.name)
         elif place.port:
             working.append(place)
-        elif place.interface or (place.rail.devices and not node.job.rdma.ports):
-            yield _no_device(fabric, node, place)
+        elif what := missing_driver(fabric, node, place):
+            yield _no_device(fabric, node, place, what)
     if node.wants("rdma_cm") and any(place.address for place in working) and (finding := _rdma_cm(node)):
         yield replace(finding, blocks=("rdma_cm",))
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from ...module_utils._model.snapshot import Route
 from ...module_utils._model.traffic import PathOrder, PathTrouble
 from .._cluster.addresses import network, subnet, within
 from .._cluster.layout import Attachment, Fabric, Node
-from .finding import Step, on_node
+from .finding import Finding, Step, on_node
 
 _MAIN_TABLE = 254
 _DISCARDING = ("blackhole", "unreachable", "prohibit")
@@ -41,8 +43,11 @@ def _fix(node: Node, place: Attachment, target: str, trouble: PathTrouble) -> li
     interface, own = place.address.interface, subnet(place.address)
     used = _route_in_use(trouble)
     ip_route = ("ip", "route") if network(own).version == 4 else ("ip", "-6", "route")
-    has_own = any(route.interface == interface and route.table == _MAIN_TABLE for route in trouble.covering_routes)
-    rail_cidr = next((cidr for cidr in (own, *place.rail.cidrs) if within(target, [cidr])), target)
+    main = (route for route in trouble.covering_routes if route.table == _MAIN_TABLE)
+    has_own = [
+        route.destination for route in main if route.interface == interface and not route.destination.endswith("/0")
+    ]
+    rail_cidr = next((cidr for cidr in (*has_own, own, *place.rail.cidrs) if within(target, [cidr])), target)
     steps = []
     # A route that is wider than the rail serves other traffic too, and must stay.
     if used and network(used.destination).prefixlen >= network(rail_cidr).prefixlen:
@@ -68,3 +73,22 @@ def explain(fabric: Fabric, node: Node, order: PathOrder, trouble: PathTrouble) 
     has_port = any(interface in port.interfaces for port in node.job.rdma.ports)
     why = "which has no RDMA device" if fabric.rdma and not has_port else f"not through {order.interface}"
     return "route-wrong-device", f"{node.name} reaches {order.address} through {interface}, {why}.", fix
+
+
+def causes(node: Node, trouble: PathTrouble) -> list[str]:
+    used = _route_in_use(trouble)
+    return [f"The route in use on {node.name} is: {' '.join(map(str, _words(used)))}"] if used else []
+
+
+def source_routed(fabric: Fabric) -> Iterator[Finding]:
+    for node in fabric.nodes.values():
+        for rail in node.record.path_results.source_routed if node.record.path_results else ():
+            yield Finding(
+                "route-wrong-device",
+                (node.name,),
+                f"On {node.name}, only packets with {rail}'s source address are routed by that rail.",
+                (Step(f"If jobs use rdma_cm, have them bind a source, or route {rail} in the main table too."),),
+                ("NCCL works, and the probes bound that address. An rdma_cm application that binds none fails.",),
+                severity="warning",
+                rail=rail,
+            )

@@ -9,7 +9,7 @@ from .finding import Finding, unique
 _LOSSES = ("rdma-unreachable", "verbs-failed", "allreduce-failed")
 _CAN_EXPLAIN = {
     "link-flapping": (*_LOSSES, "neighbour-unresolved", "tcp-blocked", "path-mtu", "rdma-cm-failed"),
-    "link-errors": (*_LOSSES, "path-mtu"),
+    "link-errors": _LOSSES,
     "qos-mismatch": ("allreduce-failed",),
     "acs-enabled": ("allreduce-failed",),
 }
@@ -19,6 +19,7 @@ def _explains(warning: Finding, failure: Finding) -> bool:
     return (
         failure.code in _CAN_EXPLAIN.get(warning.code, ())
         and not failure.located
+        and (failure.code != "allreduce-failed" or warning.code in failure.candidates)
         and failure.rail in (None, warning.rail)
         and warning.hosts[0] in failure.hosts
     )

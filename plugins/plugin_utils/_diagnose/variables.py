@@ -77,9 +77,11 @@ _MUST_AGREE: dict[tuple[str, ...], Callable[[Node], str | None]] = {
 }
 
 
-def _transports(fabric: Fabric, nodes: list[Node]) -> Iterator[Finding]:
+def _transports(fabric: Fabric, broken: set[str]) -> Iterator[Finding]:
     fitting = "RDMA on" if fabric.rdma else "RDMA off"
     for names, choice_of in _MUST_AGREE.items():
+        # On a node with a broken rail or selector, the address family follows from that.
+        nodes = (node for node in fabric.nodes.values() if node.name not in broken or choice_of is _nccl_network)
         choices = {node: choice for node in nodes if (choice := choice_of(node))}
         if not choices:
             continue
@@ -101,4 +103,4 @@ def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
         yield from _ineffective(node)
     explained = ("ifname-", "hostname-", "address-", "port-", "rail-")
     broken = {host for item in earlier if item.is_error and item.code.startswith(explained) for host in item.hosts}
-    yield from _transports(fabric, [node for node in fabric.nodes.values() if node.name not in broken])
+    yield from _transports(fabric, broken)

@@ -29,10 +29,12 @@ def file_reply(record: Record, order: Order, reply: Any) -> Record:
         case "listen":
             return replace(record, listening=decode(Listening, reply))
         case "start_paths":
-            return replace(record, paths=(*record.paths, *order.arguments["paths"]), probing=True)
+            paths, calls = (*record.paths, *order.arguments["paths"]), (*record.calls, *order.arguments["calls"])
+            return replace(record, paths=paths, calls=calls, probing=True)
         case "collect_paths":
-            old, new = record.path_results or PathResults((), {}), decode(PathResults, reply)
-            results = PathResults(old.troubles + new.troubles, old.lookups | new.lookups)
+            results = decode(PathResults, reply)
+            if first := record.path_results:
+                results = replace(first, troubles=first.troubles + results.troubles)
             return replace(record, path_results=results, probing=False)
         case "read_firewall":
             return replace(record, firewall=decode(Firewall, reply))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
-from ...module_utils._model.traffic import PathOrder, VerbsEnd
+from ...module_utils._model.traffic import Call, PathOrder, VerbsEnd
 from ...module_utils._observe.names import RESOLVER_TIMEOUT_S
 from .._cluster.addresses import subnet, why_private, within
 from .._cluster.layout import Attachment, Fabric, Node
@@ -45,10 +45,11 @@ def listen_order(fabric: Fabric, node: Node, token: str) -> Order:
     on_rails = [place.address.ip for place in places if place.address]
     verbs = fabric.rdma and node.wants("verbs")
     rdma_cm = fabric.rdma and node.wants("rdma_cm")
+    tcp = [*on_rails, *_side_addresses(node)] if verbs else on_rails if node.wants("tcp") else []
     arguments = {
         "node": node.name,
         "token": token,
-        "tcp": unique([*on_rails, *_side_addresses(node)] if verbs else on_rails if node.wants("tcp") else []),
+        "tcp": unique([*tcp, *(node.advertised_off_rails if node.wants("environment") else ())]),
         "rdma_cm": [place.address.ip for place in places if rdma_cm and place.address and place.port],
         "backends": ["gloo", "nccl"] if node.wants("allreduce") else [],
     }
@@ -104,9 +105,11 @@ def _rail_paths(diagnosis: Diagnosis, fabric: Fabric, rail: Rail, pairing: Pairi
         yield source.name, _path(rail.name, source, target, checks, shared)
 
 
-def start_order(node: Node, paths: Sequence[PathOrder], names: list[str], token: str) -> Order:
+def start_order(
+    node: Node, token: str, paths: Sequence[PathOrder], calls: Sequence[Call] = (), names: Sequence[str] = ()
+) -> Order:
     timeout_s = node.settings.timeouts.path_s
-    arguments = {"token": token, "paths": paths, "names": names, "timeout_s": timeout_s}
+    arguments = {"token": token, "paths": paths, "calls": calls, "names": names, "timeout_s": timeout_s}
     return Order("start_paths", arguments, collect_order(node, len(paths)).timeout_s)
 
 
@@ -120,15 +123,18 @@ def start_orders(diagnosis: Diagnosis, fabric: Fabric, token: str) -> dict[str, 
     full = any(node.settings.depth == "full" for node in fabric.nodes.values())
     paths = defaultdict(list)
     names: dict[str, list[str]] = defaultdict(list)
+    calls: dict[str, list[Call]] = defaultdict(list)
     for rail in fabric.rails:
         for source, path in _rail_paths(diagnosis, fabric, rail, partial(pairs, full=full)):
             paths[source].append(path)
     for node, peer in pairs(list(fabric.nodes.values()), full):
         names[node.name] += names_of(peer) if node.wants("names") else []
+        ports = peer.record.listening.tcp_ports if peer.record.listening and peer.wants("environment") else {}
+        calls[node.name] += [Call(peer.name, item, ports[item]) for item in peer.advertised_off_rails if item in ports]
     return {
-        name: start_order(node, paths[name], names[name], token)
+        name: start_order(node, token, paths[name], calls[name], names[name])
         for name, node in fabric.nodes.items()
-        if paths[name] or names[name]
+        if paths[name] or calls[name] or names[name]
     }
 
 
@@ -155,7 +161,7 @@ def retest_orders(diagnosis: Diagnosis, fabric: Fabric, token: str) -> dict[str,
         if any(item.rail == rail.name and item.scope == "link" for item in diagnosis.findings):
             for source, path in _rail_paths(diagnosis, fabric, rail, partial(_second_opinions, fabric, rail.name)):
                 paths[source].append(path)
-    return {name: start_order(fabric.nodes[name], own, [], token) for name, own in paths.items()}
+    return {name: start_order(fabric.nodes[name], token, own) for name, own in paths.items()}
 
 
 def unattended_paths(node: Node, addresses: list[str]) -> list[PathOrder]:
