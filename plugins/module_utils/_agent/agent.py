@@ -40,8 +40,8 @@ class _Agent:
         orders = [decode(PathOrder, path) for path in paths]
         self._paths = PathRun(orders, [decode(Call, call) for call in calls], names, token, timeout_s)
 
-    def collect_paths(self) -> PathResults:
-        return self._paths.results()
+    def collect_paths(self, wait_s: float) -> PathResults:
+        return self._paths.results(wait_s)
 
     def start_allreduce(self, groups: list[Any]) -> None:
         self._ranks.start([decode(GroupOrder, group) for group in groups])

@@ -34,6 +34,12 @@ class _Path:
         # Most applications give no source address and leave the choice to the routing table.
         self._source = order.source if order.bind_source else None
         self.source_routed = False
+        self._check = (order.checks or ["tcp"])[0]
+
+    def stuck(self) -> PathTrouble:
+        """What to report if `probe` has not returned by the deadline."""
+        failure = Failure("stuck", "a call into the driver had not returned at the deadline")
+        return PathTrouble(self._order.peer, self._order.rail, {self._check: failure})
 
     def probe(self) -> PathTrouble | None:
         order = self._order
@@ -41,6 +47,7 @@ class _Path:
         if order.address:
             seen = self._probe_address(order.address, seen)
         if ends := order.verbs:
+            self._check = "verbs"
             # On RoCE, a queue pair cannot connect without the neighbour, and finding that out blocks this process.
             doomed = seen.neighbour_resolved is False and order.roce
             failure = (
@@ -63,6 +70,7 @@ class _Path:
         if order.tcp_port and (failure := _attempt(functools.partial(self._tcp, address, order.tcp_port))):
             seen.failures["tcp"] = failure
         if port := order.rdma_cm_port:
+            self._check = "rdma_cm"
             handshake = functools.partial(
                 rdma_cm.check, address, port, timeout_s=self._timeout_s, attended=order.attended
             )
@@ -133,10 +141,10 @@ class PathRun:
         self._calls = Batch(lambda call: _answers(call, token, timeout_s), calls, _THREADS)
         self._probes = Batch(_Path.probe, list(self._paths), _THREADS)
 
-    def results(self) -> PathResults:
-        outcomes = self._probes.results()
+    def results(self, wait_s: float) -> PathResults:
+        outcomes = self._probes.results(wait_s)
         return PathResults(
-            troubles=tuple(filter(None, (outcomes[path] for path in self._paths))),
+            troubles=tuple(filter(None, (outcomes.get(path, path.stuck()) for path in self._paths))),
             lookups=self._lookups.results()[self._names],
             unreachable=tuple(sorted(call.address for call, answered in self._calls.results().items() if not answered)),
             source_routed=tuple(sorted({rail for path, rail in self._paths.items() if path.source_routed})),

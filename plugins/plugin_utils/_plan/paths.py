@@ -116,7 +116,7 @@ def start_order(
 def collect_order(node: Node, paths: int) -> Order:
     """The timeout allows for every step of every path to run out, eight paths at a time."""
     worst_s = math.ceil(paths / 8) * (10 * node.settings.timeouts.path_s + 60)
-    return Order("collect_paths", timeout_s=worst_s + RESOLVER_TIMEOUT_S + 30)
+    return Order("collect_paths", {"wait_s": worst_s}, worst_s + RESOLVER_TIMEOUT_S + 30)
 
 
 def start_orders(diagnosis: Diagnosis, fabric: Fabric, token: str) -> dict[str, Order]:
