@@ -9,7 +9,7 @@ from lab.vms import VmCluster
 
 
 def test_each_rail_has_its_device(host):
-    host.check_output("udevadm settle")
+    host.run("udevadm settle; systemctl is-system-running --wait")
     links = json.loads(host.check_output("rdma --json link show"))
     assert {(link["ifname"], link["netdev"], link["state"]) for link in links} == {
         ("rxe0", "eth1", "ACTIVE"),
