@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from ansible_collections.railyard.fabric.plugins.module_utils._model.snapshot import Qos
+from ansible_collections.railyard.fabric.plugins.module_utils._model.snapshot import Firewall, Qos
 from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import Failure, PathTrouble
 
 from tests.support.synthetic import change, cluster, node, probed
@@ -44,6 +44,24 @@ def fails_to(peers, check, failure):
 OTHERS = ("gpu1", "gpu3", "gpu4")
 RETRIES = fails_to(OTHERS, "verbs", Failure("small", "completion status 12", 12))
 SYMBOL_ERRORS = {"gpu2.counters.of.mlx5_1:1.symbol_error": 907}
+
+DISCOVERED = cluster(4, "roce", fabric_networks=[])
+TWO_RACKS = {
+    f"gpu{n}": node(n, rails=(f"198.18.{rack}", f"198.19.{rack}"), fabric_networks=[])
+    for n, rack in enumerate("0011", 1)
+}
+TCP_IS_DROPPED = fails_to(OTHERS, "tcp", Failure("connect", "no answer", 110))
+BOTH = {**TCP_IS_DROPPED[0].failures, **RETRIES[0].failures}
+
+
+def deny_by_default(*rules):
+    place = {"family": "inet", "table": "site"}
+    chain = {"chain": {**place, "name": "in", "type": "filter", "hook": "input", "policy": "drop"}}
+    return Firewall((chain, *({"rule": {**place, "chain": "in", "handle": 2, "expr": rule}} for rule in rules)), None)
+
+
+ALLOW_TCP = [{"match": {"op": "==", "left": {"meta": {"key": "l4proto"}}, "right": "tcp"}}, {"accept": None}]
+ALLOW_IPSET = [{"xt": {"type": "match", "name": "set"}}, {"accept": None}]
 
 HARDWARE_CASES = (
     HardwareCase("healthy-infiniband", {}, {}, says=("nccl: right values on 8 ranks",), checks={"verbs": "passed"}),
@@ -177,5 +195,79 @@ HARDWARE_CASES = (
         {},
         {"verbs-failed": "gpu2"},
         after={"gpu2.path_results.troubles": fails_to(OTHERS, "verbs", Failure("content", "64 bytes arrived changed"))},
+    ),
+    HardwareCase(
+        "an-adapters-traffic-does-not-pass-the-firewall",
+        {},
+        {"rdma-unreachable": "gpu2"},
+        after={"gpu2.path_results.troubles": RETRIES, "*.firewall": deny_by_default(ALLOW_TCP)},
+        kind="roce",
+    ),
+    HardwareCase(
+        "a-rule-that-may-accept-blames-nobody",
+        {},
+        {"tcp-blocked": "gpu2"},
+        after={"gpu2.path_results.troubles": TCP_IS_DROPPED, "*.firewall": deny_by_default(ALLOW_IPSET)},
+    ),
+    HardwareCase(
+        "tcp-filtered-and-rdma-lost",
+        {},
+        {"tcp-blocked": "gpu2", "rdma-unreachable": "gpu2"},
+        after={
+            "gpu1.path_results.troubles": (replace(RETRIES[0], peer="gpu2", failures=BOTH),),
+            "gpu3.path_results.troubles": (replace(RETRIES[0], peer="gpu2", failures=BOTH),),
+            "gpu2.firewall": deny_by_default(),
+        },
+    ),
+    HardwareCase(
+        "acs-does-not-explain-a-broken-import",
+        {f"{GPUS}.redirecting_bridges": ("0000:02:01.0",)},
+        {"acs-enabled?": "gpu2", "allreduce-failed": "gpu2"},
+        after={"gpu2.ranks.0": lambda rank: replace(rank, outcome="failed", phase="import", error="ImportError")},
+    ),
+    HardwareCase("healthy-with-a-subnet-for-each-rack", {}, {}, checks={"verbs": "passed"}, nodes=TWO_RACKS),
+    HardwareCase(
+        "discovered-rail-down-on-most-nodes",
+        {f"{name}.snapshot.job.rdma.ports.1.state": "DOWN" for name in OTHERS},
+        {"port-down": "gpu1 gpu3 gpu4"},
+        nodes=DISCOVERED,
+    ),
+    HardwareCase(
+        "port-down-and-a-bad-selector",
+        {f"{PORT}.state": "DOWN", "gpu2.snapshot.job.environment": {"GLOO_SOCKET_IFNAME": "eth99"}},
+        {"port-down": "gpu2", "ifname-invalid": "gpu2"},
+        kind="roce",
+    ),
+    HardwareCase(
+        "driver-not-loaded",
+        {
+            "gpu2.snapshot.job.rdma.ports": (),
+            "gpu2.snapshot.job.network.addresses": lambda addresses: addresses[:2],
+            "gpu2.snapshot.job.network.interfaces": lambda found: {name: found[name] for name in ("lo", "eno1")},
+        },
+        {"rdma-driver-missing": "gpu2"},
+    ),
+    HardwareCase(
+        "all-gpus-gone",
+        {GPUS: lambda gpus: type(gpus)(), "gpu2.snapshot.job.software.gpus_visible": 0},
+        {"gpu-missing?": "gpu2"},
+    ),
+    HardwareCase("fewer-gpus-than-stated", {"gpu3.settings.gpus": 8}, {"gpu-missing": "gpu3"}),
+    HardwareCase(
+        "pfc-lost-on-most-nodes",
+        {**WITH_QOS, **{f"{name}.snapshot.host.qos.mlx5_1:1": Qos((), {}) for name in OTHERS}},
+        {"qos-mismatch?": "gpu1 gpu3 gpu4"},
+        kind="roce",
+    ),
+    HardwareCase(
+        "no-key-on-most-nodes",
+        {f"{name}.snapshot.job.rdma.ports.0.pkeys": {"1": 0x8002} for name in OTHERS},
+        {"pkey-mismatch": "gpu1 gpu3 gpu4"},
+    ),
+    HardwareCase(
+        "byteps-interface-unknown",
+        {"gpu2.snapshot.job.environment": {"DMLC_INTERFACE": "eth9"}},
+        {"ifname-invalid": "gpu2"},
+        checks={"allreduce": "passed"},
     ),
 )

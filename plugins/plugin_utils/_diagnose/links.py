@@ -23,7 +23,7 @@ def _likely_interface(node: Node, place: Attachment, peers: list[Attachment]) ->
     taken = {other.interface.name for other in node.rails.values() if other.interface}
     if (name := usual(names)[0]) in view.interfaces and name not in taken:
         return view.interfaces[name]
-    addressed = {item.interface for item in view.addresses if not why_private(item)}
+    addressed = {item.interface for item in view.addresses if why_private(item) != "link-local"}
     mtus = {peer.interface.mtu for peer in peers if peer.interface}
     spare = [
         item for item in view.interfaces.values() if item.name not in addressed and item.mtu in mtus and item.running
