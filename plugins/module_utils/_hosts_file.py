@@ -58,6 +58,9 @@ def _fields(line: str) -> tuple[str | None, list[str]]:
 
 def _split(text: str) -> tuple[list[str], list[_Entry], list[str]]:
     """The lines before the block, its entries, and the lines after it."""
+    if bare := re.search(r"\r(?!\r*\n|$)", text):
+        number = text.count("\n", 0, bare.start()) + 1
+        raise HostsFileError(f"Line {number} has a carriage return inside it, which the resolver takes for a space.")
     lines = re.findall(r"[^\n]*\n|[^\n]+", text)
     begins = [index for index, line in enumerate(lines) if line.startswith("# BEGIN railyard fabric_hosts")]
     ends = [index for index, line in enumerate(lines) if line.startswith(_END)]

@@ -73,6 +73,7 @@ def test_someones_line_inside_the_block_survives():
     ("text", "message"),
     [
         (FORMAT_1.replace("# END railyard fabric_hosts\n", ""), "see line 2"),
+        ("# mine\n127.0.0.1 localhost\r127.0.1.1 a\r", "Line 2 has a carriage return"),
         (FORMAT_1 * 2, "see line 2, 7, 9, 14"),
         (FORMAT_1.replace("format 1", "format 12"), "a later release"),
     ],

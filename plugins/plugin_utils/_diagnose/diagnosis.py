@@ -54,7 +54,7 @@ class Diagnosis:
             self.findings += _examine(fabric, self.lost)
         self._blocking: dict[tuple[str, str], list[Finding]] = defaultdict(list)
         for finding in self.findings:
-            for host in finding.hosts:
+            for host in finding.hosts + (finding.affected if finding.blocks_affected else ()):
                 for check in finding.blocked_checks:
                     self._blocking[host, check].append(finding)
 

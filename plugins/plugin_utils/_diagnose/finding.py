@@ -44,6 +44,8 @@ class Finding:
     rail: str | None = None
     affected: tuple[str, ...] = ()
     candidates: tuple[str, ...] = ()
+    blocks_affected: bool = False
+    """Probing those who only noticed would mislead, so it blocks them too."""
     located: bool = False
     """A node's own configuration shows the cause of this failure of traffic."""
     scope: str | None = None

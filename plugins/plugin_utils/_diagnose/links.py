@@ -75,7 +75,13 @@ def _duplicate(fabric: Fabric, node: Node, place: Attachment, peers: list[Attach
         taken = (f"{address.ip}/{address.prefix_length}", "dev", address.interface)
         drop = on_node(node.name, f"Take {rightful[0]}'s address off.", "ip", "address", "del", *taken, disruptive=True)
         return Finding(
-            "address-duplicate", (node.name,), summary, (drop, *restore), rail=rail, affected=tuple(rightful)
+            "address-duplicate",
+            (node.name,),
+            summary,
+            (drop, *restore),
+            rail=rail,
+            affected=tuple(rightful),
+            blocks_affected=True,
         )
     step = Step(f"Give all but one of {listing(owners)} another address than {address.ip}.")
     return Finding("address-duplicate", tuple(owners), summary, (step,), rail=rail)
