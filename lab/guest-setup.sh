@@ -4,7 +4,7 @@
 set -eu
 
 mkdir -p /srv/packages/partial
-apt-get install --yes --download-only --no-install-recommends -o Dir::Cache::archives=/srv/packages "$@"
+apt-get install --yes --reinstall --download-only --no-install-recommends -o Dir::Cache::archives=/srv/packages "$@"
 (cd /srv/packages && apt-ftparchive packages . > Packages)
 rm -f /etc/apt/sources.list.d/*
 echo 'deb [trusted=yes] file:/srv/packages ./' > /etc/apt/sources.list
