@@ -51,10 +51,14 @@ ansible_facts:
           type: list
           elements: dict
         interfaces:
-          description: By name, each interface's C(up), C(running), C(loopback), C(arp), C(mtu) and C(mac).
+          description:
+            - By name, each interface's C(up), C(running), C(loopback), C(arp), C(mtu) and C(mac).
+            - C(answers_for_others) is true if it answers ARP for other interfaces' addresses too.
           type: dict
         addresses:
-          description: Each address's C(ip), C(prefix_length), C(interface) and C(label), in the order that NCCL sees.
+          description:
+            - Each address's C(ip), C(prefix_length), C(interface) and C(label), in the order that NCCL sees.
+            - Where several interfaces share its subnet, C(leaves_by) is the one that its packets take.
           type: list
           elements: dict
         routes:
@@ -77,7 +81,7 @@ ansible_facts:
           type: list
           elements: dict
         torch:
-          description: The C(python) that has torch, and torch's C(version). Null without torch.
+          description: The C(python) that has torch, and its C(version) and C(cuda) support. Null without torch.
           type: dict
         libnccl:
           description: The job's NCCL, with its C(path), C(version), and the C(interface) and C(address) that it picks.

@@ -108,7 +108,8 @@ def test_modules_in_someone_elses_playbook(cluster):
     assert facts["user"] == JOB_USER
     assert facts["names"] == {"hostname": "node1", "fqdn": "node1", "addresses": ["192.0.2.1"]}
     assert facts["interfaces"]["eth2"]["mtu"] == 4200
-    assert {"label": "eth2", "interface": "eth2", "ip": "203.0.113.1", "prefix_length": 24} in facts["addresses"]
+    rail = {"label": "eth2", "interface": "eth2", "ip": "203.0.113.1", "prefix_length": 24, "leaves_by": None}
+    assert rail in facts["addresses"]
     assert ("192.0.2.0/24", "eth1") in [(route["destination"], route["interface"]) for route in facts["routes"]]
     assert facts["environment"] == {"GLOO_SOCKET_IFNAME": "eth1"}
     assert (
