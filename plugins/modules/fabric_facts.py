@@ -52,7 +52,7 @@ ansible_facts:
           elements: dict
         interfaces:
           description:
-            - By name, each interface's C(up), C(running), C(loopback), C(arp), C(mtu) and C(mac).
+            - By name, each interface's C(up), C(running), C(loopback), C(arp), C(mtu), C(mac) and C(vlan_parent).
             - C(answers_for_others) is true if it answers ARP for other interfaces' addresses too.
           type: dict
         addresses:

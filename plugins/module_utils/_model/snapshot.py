@@ -29,6 +29,7 @@ class Interface:
     mac: str
     answers_for_others: bool = True
     """It answers ARP for the addresses of other interfaces too, as Linux does by default."""
+    vlan_parent: str | None = None
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Any, Iterator
 
 from .._model.snapshot import Address, Interface, Network
 from . import netlink
-from .commands import read_value
+from .commands import entries, read_value
 
 _MAX_ROUTES = 256
 _UP, _LOOPBACK, _RUNNING, _NOARP = 0x1, 0x8, 0x40, 0x80
@@ -46,6 +46,12 @@ def _getifaddrs() -> Iterator[Any]:
         libc.freeifaddrs(head)
 
 
+def _vlan_parent(name: str) -> str | None:
+    folder = f"/sys/class/net/{name}"
+    below = (entry[len("lower_") :] for entry in entries(folder) if entry.startswith("lower_"))
+    return next(below, None) if "DEVTYPE=vlan" in read_value(f"{folder}/uevent") else None
+
+
 def _interface(name: str, flags: int) -> Interface:
     return Interface(
         name=name,
@@ -55,6 +61,7 @@ def _interface(name: str, flags: int) -> Interface:
         arp=not flags & _NOARP,
         mtu=int(read_value(f"/sys/class/net/{name}/mtu") or 0),
         mac=read_value(f"/sys/class/net/{name}/address"),
+        vlan_parent=_vlan_parent(name),
         answers_for_others=all(
             read_value(f"/proc/sys/net/ipv4/conf/{scope}/{setting}") in ("0", "")
             for scope in ("all", name)

@@ -28,8 +28,9 @@ def _node(fabric: Fabric, node: Node) -> dict[str, object]:
         raise SettingsError(f"{node.name} runs {node.host.os_family}; rdma_drivers knows the Debian and RHEL families.")
     soft = fabric.transport == "soft_roce"
     hardware = [] if soft else sorted({adapter.module for adapter in node.job.rdma.adapters})
+    # The kernel refuses a device on a VLAN; the one on its parent serves it.
     devices = {
-        device: place.interface.name
+        device: place.interface.vlan_parent or place.interface.name
         for rail, device in soft_roce_devices(node).items()
         if soft and (place := node.rails[rail]).interface and (not place.port or place.port.driver == "rxe")
     }
