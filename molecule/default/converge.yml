@@ -7,7 +7,7 @@
   gather_facts: false
   tasks:
     - name: List what is new since the nodes were prepared
-      ansible.builtin.command: find /etc /var/lib/dpkg/status /dev -newer /run/prepared ( -type f -o -name infiniband )
+      ansible.builtin.command: find /etc /var/lib/dpkg/status /dev -cnewer /run/prepared ( -type f -o -name infiniband )
       register: news
       check_mode: false
       changed_when: false
