@@ -59,5 +59,6 @@ def test_cloud_init_leaves_the_hosts_file_alone(host):
     assert host.file("/etc/hosts").content_string == ours
 
     # The control: the step that provisioning switched off would have rewritten it.
-    host.check_output("cloud-init single --name update_etc_hosts")
-    assert "127.0.1.1" in host.check_output("getent ahostsv4 $(hostname)")
+    host.check_output("cp /etc/hosts /run/hosts && cloud-init single --name update_etc_hosts")
+    rewritten = host.check_output("getent ahostsv4 $(hostname); cp /run/hosts /etc/hosts")
+    assert "127.0.1.1" in rewritten
