@@ -1,4 +1,4 @@
-"""Write the pages that are made from the roles' argument specs and from the catalogue: `make docs`."""
+"""Write the pages that are made from the roles' argument specs and from the rule files' faults: `make docs`."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
 """Every row of the fault table, diagnosed from a saved file with no cluster."""
 
 import json
+import re
 
 import jsonschema
 import pytest
@@ -13,6 +14,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._report.files impo
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.report import build_report
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.text import report_text
 
+from lab.host import PROJECT
 from tests.faults.case import assert_expected
 from tests.faults.table import HARDWARE_CASES, LIVE_CASES, how_tested
 from tests.support.ansible import ansible
@@ -41,6 +43,11 @@ def test_synthetic(case, tmp_path):
 def test_every_code_has_a_row_and_every_recording_too():
     assert [code for code in CATALOGUE if not how_tested(code)] == []
     assert set(STRAY_ROUTE.parent.iterdir()) == {case.recording for case in LIVE_CASES}
+
+
+def test_the_catalogue_has_every_fault_once():
+    sources = (path.read_text() for path in (PROJECT / "plugins").rglob("*.py"))
+    assert sorted(code for text in sources for code in re.findall(r'= Fault\(\s*"(.*?)"', text)) == sorted(CATALOGUE)
 
 
 def test_the_playbook_needs_no_inventory(tmp_path):

@@ -8,7 +8,6 @@ from datetime import date
 from fnmatch import fnmatchcase
 from typing import Any
 
-from .._diagnose.catalogue import CATALOGUE
 from .values import SettingsError, parse_list, parse_text, refuse_unknown_keys, suggest
 
 _KEYS = ("code", "hosts", "reason", "expires")
@@ -43,6 +42,9 @@ def _day(name: str, value: Any) -> str:
 
 
 def _waiver(where: str, entry: Any) -> Waiver:
+    # The rules that define the codes import the settings, and so this file.
+    from .._diagnose.catalogue import CATALOGUE
+
     if not isinstance(entry, Mapping):
         raise SettingsError(f"{where} must be {{{', '.join(_KEYS)}}}, not {entry!r}.")
     refuse_unknown_keys(where, entry, _KEYS)

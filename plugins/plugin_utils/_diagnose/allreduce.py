@@ -12,8 +12,31 @@ from .._cluster.layout import Fabric, Node
 from .._cluster.search import ALONE_PHASES, Search, searches
 from .._logs.causes import first_causes, with_context
 from .._logs.scan import Scan
-from . import nccl_links
-from .finding import Finding, Step, listing, on_node, unique
+from .finding import Fault, Finding, Step, listing, on_node, unique
+
+ALLREDUCE_FAILED = Fault(
+    "allreduce-failed",
+    check="allreduce",
+    meaning="An all-reduce failed or hung, and no known cause explains it.",
+    fix="Go by the phase, the first rank to fail and its log.",
+    blocks=(),
+)
+ALLREDUCE_WRONG_RESULT = Fault(
+    "allreduce-wrong-result",
+    check="allreduce",
+    meaning="An all-reduce finished with wrong values.",
+    fix="Keep jobs off these nodes until their GPUs, memory and adapters have been tested.",
+    jobs_see="a loss that diverges or turns to NaN",
+    blocks=(),
+)
+ALLREDUCE_SLOW = Fault(
+    "allreduce-slow",
+    check="allreduce",
+    meaning="At its large sizes, an all-reduce is below `fabric_min_busbw_gbytes_s` or far below what the rails carry. "
+    "A warning if there is no floor and no node stands out in pairs.",
+    fix="Look at the named nodes' processors, GPUs and switch ports, or if all are named at the spine.",
+    blocks=(),
+)
 
 _PHASES = (*ALONE_PHASES, "launch", "rendezvous", "connect", "all-reduce", "sweep", "finish")
 _ECHO = re.compile(r"closed by|reset by|broken pipe|timed? ?out|remote process exited|failed to recv", re.IGNORECASE)
@@ -66,7 +89,7 @@ def _failure(search: Search, group: Group) -> Finding:
     size = f" at {rank.phase_bytes} bytes" if rank.phase_bytes else ""
     in_traffic = _IN_TRAFFIC[backend] if rank.phase in _TRAFFIC else ()
     return Finding(
-        "allreduce-failed",
+        ALLREDUCE_FAILED,
         unique(host for host, _rank in culprits),
         f"The {backend} all-reduce stopped in its {rank.phase} phase{size}, {place}.",
         (_remedy(fabric.nodes[host], rank.phase),),
@@ -78,7 +101,7 @@ def _failure(search: Search, group: Group) -> Finding:
 def _wrong(group: Group) -> Finding:
     wrong = group.ended("wrong")
     return Finding(
-        "allreduce-wrong-result",
+        ALLREDUCE_WRONG_RESULT,
         unique(host for host, _rank in wrong),
         f"The {group.order.backend} all-reduce gave wrong values.",
         (Step("Keep jobs off the nodes named here until their GPUs, memory and adapters have been tested."),),
@@ -95,7 +118,7 @@ def _slow(search: Search, expected: Expectation) -> Finding:
     else:
         advice = "Look at what the nodes share: the links between switches, flow control, and the library's settings."
     return Finding(
-        "allreduce-slow",
+        ALLREDUCE_SLOW,
         search.first.members,
         f"The {search.backend} all-reduce reached a bus bandwidth of {speed(search.fastest.busbw or 0)}, "
         f"where {expected.source}.",
@@ -157,7 +180,7 @@ def _in_later_rounds(search: Search, found: Container[str]) -> Iterator[Finding]
         yield _among(stopped[0].members, replace(finding, evidence=("That was in a later round.", *finding.evidence)))
 
 
-def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
+def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     for search in searches(fabric):
         if search.never_launched:
             continue
@@ -168,4 +191,3 @@ def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
         for trouble, finding in found.items():
             yield _among(group.members, _narrowed(search, finding) if trouble == search.trouble else finding)
         yield from _in_later_rounds(search, found)
-        yield from nccl_links.rules(fabric, group, earlier)

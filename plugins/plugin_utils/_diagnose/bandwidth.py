@@ -8,7 +8,16 @@ from dataclasses import replace
 from .._cluster.layout import Fabric, Node
 from .._cluster.pair_tests import Pair
 from .._cluster.speeds import Speeds, rate
-from .finding import Finding, Step, listing, on_node, unique
+from .finding import Fault, Finding, Step, listing, on_node, unique
+
+BANDWIDTH_LOW = Fault(
+    "bandwidth-low",
+    check="bandwidth",
+    meaning="A node or a pair is far slower than its peers, its link or the rail's `min_gbps`, in a second test too. "
+    "A warning where traffic stalled at times under load, fell below the node's baseline, or was slow for just one "
+    "TCP or soft-RoCE pair.",
+    fix="Take off the node's traffic shaper, or have the cable and the switch port checked.",
+)
 
 PAIRS_SHOWN = 8
 
@@ -46,7 +55,7 @@ def _finding(speeds: Speeds, names: tuple[str, ...], pairs: list[Pair], advice: 
     ports = listing([port_of(fabric.nodes[name], rail) for name in hosts])
     from_gpus = any(result.memory == "gpu" for result in speeds.tests[fastest])
     return Finding(
-        "bandwidth-low",
+        BANDWIDTH_LOW,
         hosts,
         f"{listing(hosts)} {'reach' if hosts[1:] else 'reaches'} only {rate(speeds.best[fastest])} on {rail}, "
         f"where {speeds.shortfall(fastest)}.",
@@ -93,7 +102,7 @@ def _stalls(speeds: Speeds) -> Iterator[Finding]:
         if any(0 in (result.sent_gbps, result.received_gbps) for result in results) and not speeds.shortfall(pair):
             ports = listing([port_of(speeds.fabric.nodes[name], speeds.rail.name) for name in pair])
             yield Finding(
-                "bandwidth-low",
+                BANDWIDTH_LOW,
                 pair,
                 f"Under load, traffic between {listing(pair)} stalled or ended in a completion error, at times.",
                 (Step(f"Have the way between {ports} checked for lost packets and for flow control."),),
@@ -104,7 +113,7 @@ def _stalls(speeds: Speeds) -> Iterator[Finding]:
             )
 
 
-def rules(fabric: Fabric) -> Iterator[Finding]:
+def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     for rail in fabric.rails:
         speeds = Speeds.of(fabric, rail)
         yield from _rail(speeds)

@@ -10,7 +10,36 @@ from ...module_utils._agent.container import NO_PYTHON
 from ...module_utils._agent.submit import NO_SRUN
 from .._cluster.container import Container
 from .._cluster.observations import Observations
-from .finding import Finding, Step, on_node
+from .finding import ALL_TRAFFIC, Fault, Finding, Step, on_node
+
+NODE_UNREACHABLE = Fault(
+    "node-unreachable",
+    check="node",
+    meaning="Ansible cannot reach the node or run Python on it, or lost it during the run.",
+    fix="Restore ssh and Python 3.8 or later on the node.",
+    blocks=ALL_TRAFFIC,
+)
+JOB_LOGIN_FAILED = Fault(
+    "job-login-failed",
+    check="node",
+    meaning="A login of the job's user cannot be opened, so the node cannot be tested as the job would see it.",
+    fix="Create the user, mend its shell or login scripts, or connect with the right to become root.",
+    blocks=ALL_TRAFFIC,
+)
+JOB_CONTAINER_FAILED = Fault(
+    "job-container-failed",
+    check="node",
+    meaning="The job's container does not start, or has no Python 3.8 or later for the probe.",
+    fix="Fetch the image, correct its options, or name its Python in `fabric_job_python`.",
+    blocks=ALL_TRAFFIC,
+)
+JOB_STEP_FAILED = Fault(
+    "job-step-failed",
+    check="node",
+    meaning="Slurm refuses to start the probe on the node, or ends it early. A busy or drained node is only untested.",
+    fix="Give the partition, account or time that Slurm asks for in `fabric_job_srun_options`.",
+    blocks=ALL_TRAFFIC,
+)
 
 
 def _container(node: str, container: Container, user: str | None, message: str) -> Finding:
@@ -25,7 +54,7 @@ def _container(node: str, container: Container, user: str | None, message: str) 
     else:
         step = Step(f"Correct fabric_job_container, or name a user who may run {container.runtime} in fabric_job_user.")
     summary = f"On {node}, the {container.runtime} container of {container.image} cannot be tested: {message}."
-    return Finding("job-container-failed", (node,), summary, (step,))
+    return Finding(JOB_CONTAINER_FAILED, (node,), summary, (step,))
 
 
 def _step(node: str, message: str) -> Finding:
@@ -37,7 +66,7 @@ def _step(node: str, message: str) -> Finding:
         text = "Validate only the nodes of your own running allocation, with `-i slurm`, or leave the allocation."
     else:
         text = "Go by srun's words. Give the partition, account and GPUs that your jobs use in fabric_job_srun_options."
-    return Finding("job-step-failed", (node,), f"On {node}, a Slurm step cannot be tested: {message}.", (Step(text),))
+    return Finding(JOB_STEP_FAILED, (node,), f"On {node}, a Slurm step cannot be tested: {message}.", (Step(text),))
 
 
 def rules(observations: Observations) -> Iterator[Finding]:
@@ -55,13 +84,13 @@ def rules(observations: Observations) -> Iterator[Finding]:
             summary = (
                 f"On {name}, a login of {user or 'the connection user'} cannot be tested: {record.problem.message}."
             )
-            yield Finding("job-login-failed", (name,), summary, (step,))
+            yield Finding(JOB_LOGIN_FAILED, (name,), summary, (step,))
         elif record.problem.kind == "earlier":
             step = Step(f"Mend the error that Ansible printed for {name} further up.")
             summary = f"{name} left the play before validation."
-            yield Finding("node-unreachable", (name,), summary, (step,), (record.problem.message,))
+            yield Finding(NODE_UNREACHABLE, (name,), summary, (step,), (record.problem.message,))
         else:
             ping = ("ansible", *observations.invocation.command[1:], "-m", "ping", name)
             step = Step(f"Bring {name} back, so that this answers.", shlex.join(ping), "controller")
             summary = f"{name} was lost during the run." if record.snapshot else f"Ansible cannot run Python on {name}."
-            yield Finding("node-unreachable", (name,), summary, (step,), (record.problem.message,))
+            yield Finding(NODE_UNREACHABLE, (name,), summary, (step,), (record.problem.message,))

@@ -6,7 +6,16 @@ from collections.abc import Iterator
 
 from .._cluster.addresses import why_private
 from .._cluster.layout import Fabric, Node
-from .finding import Finding, Step, listing
+from .finding import ALL_TRAFFIC, Fault, Finding, Step, listing
+
+CONTAINER_NETWORK = Fault(
+    "container-network",
+    check="node",
+    meaning="The job's container has a network of its own, such as Docker's bridge, without addresses on the rails.",
+    fix="Run it with `--network host`.",
+    jobs_see="RDMA_CM_EVENT_ADDR_ERROR; socketStartConnect: Connect to 172.17.0.2 failed",
+    blocks=ALL_TRAFFIC,
+)
 
 _INSTALL = {
     "debian": "apt-get update && apt-get install -y libibverbs1 ibverbs-providers librdmacm1",
@@ -37,13 +46,13 @@ def has_own_name(node: Node) -> bool:
     return node.outside is not None and node.job.names.hostname != node.outside.names.hostname
 
 
-def rules(fabric: Fabric) -> Iterator[Finding]:
+def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     for node in fabric.nodes.values():
         if node.isolated and node.record.snapshot:
             addresses = node.record.snapshot.job.network.addresses
             own = listing([f"{item.ip} on {item.label}" for item in addresses if not why_private(item)])
             yield Finding(
-                "container-network",
+                CONTAINER_NETWORK,
                 (node.name,),
                 f"On {node.name}, the container has a network of its own ({own or 'no address'}), without the rails.",
                 (option("Share the node's network, in place of any other --network.", "--network host"),),

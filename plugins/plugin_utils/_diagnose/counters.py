@@ -5,7 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .._cluster.layout import Attachment, Fabric, Node
-from .finding import Finding, Step, listing
+from .finding import Fault, Finding, Step, listing
+
+LINK_ERRORS = Fault(
+    "link-errors",
+    check="node",
+    meaning="A rail's error counters rose in the run, or since the history's last. "
+    "A warning until traffic fails there.",
+    fix="Clean, reseat or replace the cable and the transceivers.",
+    jobs_see="NET/IB : Got completion with error 12",
+)
+LINK_FLAPPING = Fault(
+    "link-flapping",
+    check="node",
+    meaning="A rail's link went down in the run, or since the history's last. A warning until traffic fails there.",
+    fix="Clean, reseat or replace the cable and the transceivers.",
+    jobs_see="NET/IB : Got async event : port error",
+)
 
 FLAPS = ("link_downed", "carrier_down_count")
 
@@ -29,10 +45,10 @@ def cable_finding(node: Node, rail: str, rises: dict[str, int], when: str) -> Fi
     name = devices_of(node.rails[rail])[0]
     # A link that goes down counts errors as it goes.
     flaps = any(counter in rises for counter in FLAPS)
-    code, what = ("link-flapping", "lost its link") if flaps else ("link-errors", "counted errors")
+    fault, what = (LINK_FLAPPING, "lost its link") if flaps else (LINK_ERRORS, "counted errors")
     counts = listing([f"{counter} +{rise}" for counter, rise in rises.items()])
     return Finding(
-        code,
+        fault,
         (node.name,),
         f"{when}, {name} on {node.name} {what}: {counts}.",
         (Step(f"Have the cable and the transceivers of {name} on {node.name} cleaned, reseated or replaced."),),
@@ -41,7 +57,7 @@ def cable_finding(node: Node, rail: str, rises: dict[str, int], when: str) -> Fi
     )
 
 
-def rules(fabric: Fabric) -> Iterator[Finding]:
+def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     for node in fabric.nodes.values():
         for rail, place in node.rails.items():
             if rises := _rises(node, place):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cached_property
+from typing import Protocol
 
 from .._cluster.disturbed import undisturbed
 from .._cluster.layout import Fabric, lay_out
@@ -20,6 +22,7 @@ from . import (
     latency,
     links,
     names,
+    nccl_links,
     paths,
     ports,
     qos,
@@ -32,23 +35,43 @@ from . import (
 from .finding import Finding
 
 
-def _examine(fabric: Fabric, lost: set[str]) -> list[Finding]:
-    """From the lowest layer up, so that a rule can pass over what an earlier one explains."""
-    findings = [*containers.rules(fabric), *links.rules(fabric), *rdma_stack.rules(fabric)]
-    for subject in (resources, gpus, versions, qos, counters):
-        findings += subject.rules(fabric)
-    for later_rules in (ports.rules, ip_settings.rules, names.rules, names.peer_rules):
-        findings += list(later_rules(fabric, findings))
-    traffic = list(paths.rules(fabric, lost))
-    findings += list(environment.rules(fabric, findings + traffic))
-    findings += list(variables.rules(fabric, findings))
+class RuleFile(Protocol):
+    def rules(self, fabric: Fabric, earlier: list[Finding], /) -> Iterator[Finding]: ...
 
+
+# From the lowest layer up, so that a rule can pass over what an earlier one explains.
+NODE_RULES: tuple[RuleFile, ...] = (
+    containers,
+    links,
+    rdma_stack,
+    resources,
+    gpus,
+    versions,
+    qos,
+    counters,
+    ports,
+    ip_settings,
+    names,
+)
+SETTING_RULES: tuple[RuleFile, ...] = (environment, variables)
+LOAD_RULES: tuple[RuleFile, ...] = (bandwidth, latency, allreduce, nccl_links)
+
+
+def _apply(files: tuple[RuleFile, ...], fabric: Fabric, earlier: list[Finding]) -> list[Finding]:
+    found: list[Finding] = []
+    for file in files:
+        found += file.rules(fabric, earlier + found)
+    return found
+
+
+def _examine(fabric: Fabric, lost: set[str]) -> list[Finding]:
     def wanted(finding: Finding) -> bool:
         return any(fabric.nodes[host].wants(finding.failed_checks[0]) for host in finding.hosts)
 
-    load = list(bandwidth.rules(fabric))
-    load += [*latency.rules(fabric, load), *allreduce.rules(fabric, findings)]
-    return suspects.promote([*filter(wanted, findings), *traffic, *load])
+    observed, traffic = _apply(NODE_RULES, fabric, []), list(paths.rules(fabric, lost))
+    observed += _apply(SETTING_RULES, fabric, observed + traffic)
+    load = _apply(LOAD_RULES, fabric, observed + traffic)
+    return suspects.promote([*filter(wanted, observed), *traffic, *load])
 
 
 class Diagnosis:

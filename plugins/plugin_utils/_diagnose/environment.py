@@ -11,8 +11,42 @@ from .._cluster import gloo
 from .._cluster.addresses import ip, network, why_private
 from .._cluster.layout import Attachment, Fabric, Node
 from .._cluster.nccl import Nccl, gid_address, selects
-from .finding import Finding, Step, listing, unique
+from .finding import Fault, Finding, Step, listing, unique
+from .path_causes import TCP_BLOCKED
 from .setting_sources import setting_finding
+
+IFNAME_INVALID = Fault(
+    "ifname-invalid",
+    check="environment",
+    meaning="NCCL_SOCKET_IFNAME, GLOO_SOCKET_IFNAME or DMLC_INTERFACE selects no interface, "
+    "by that library's own rules.",
+    fix="Take the setting out where it is made, and provision with the tag `env`.",
+    jobs_see="Bootstrap : no socket interface found; Unable to find address for: NAME",
+)
+IFNAME_NOT_FABRIC = Fault(
+    "ifname-not-fabric",
+    check="environment",
+    meaning="NCCL or Gloo will use an address that peers cannot reach. "
+    "A warning where a TCP fabric's traffic would only take another network than the rails.",
+    fix="Take the setting out where it is made, and provision with the tag `env`.",
+    jobs_see="socketStartConnect: Connect to ADDRESS failed",
+)
+HCA_SELECTION = Fault(
+    "hca-selection",
+    check="environment",
+    meaning="NCCL_IB_HCA selects no port, or one that is not on a rail. "
+    "A warning where it leaves a rail out, or is unset beside other active ports.",
+    fix="Take the setting out where it is made, and provision with the tag `env`.",
+    jobs_see="NET/IB : No device found.",
+)
+GID_INVALID = Fault(
+    "gid-invalid",
+    check="environment",
+    meaning="The GID that NCCL would use is empty, or on RoCE is link-local, RoCE v1 or of another network.",
+    fix="Take the setting out where it is made, and provision with the tag `env`.",
+    jobs_see="Call to ibv_modify_qp failed with error Invalid argument",
+    blocks=("verbs", "allreduce"),
+)
 
 Unreachable = dict[str, list[str]]
 
@@ -48,7 +82,7 @@ def _interfaces(
     on_rails = {place.interface.name for place in node.rails.values() if place.interface}
     families = {ip(place.address.ip).version for place in node.rails.values() if place.address}
     for address in used if not fabric.alone else ():
-        finding = partial(setting_finding, "ifname-not-fabric", node, _variables(node, library))
+        finding = partial(setting_finding, IFNAME_NOT_FABRIC, node, _variables(node, library))
         taken = f"{library} will use {address.label} ({address.ip})"
         if why := why_private(address):
             yield finding(f"{taken}, which is {why}")
@@ -79,7 +113,7 @@ def _unreachable(fabric: Fabric, earlier: list[Finding]) -> Unreachable:
 def _invalid(node: Node, lost: set[str]) -> Iterator[Finding]:
     """A selector that names one of the `lost` interfaces only shows that a rail is broken."""
     labels = unique(item.label for item in node.job.network.addresses)
-    finding, present = partial(setting_finding, "ifname-invalid", node), listing(labels, most=12)
+    finding, present = partial(setting_finding, IFNAME_INVALID, node), listing(labels, most=12)
     if not node.bootstrap and not any(selects(node.nccl.text("NCCL_SOCKET_IFNAME"), name) for name in lost):
         yield finding(_variables(node, "NCCL"), f"NCCL selects none of the interfaces {present}")
     named = gloo.named_interfaces(node.job)
@@ -113,7 +147,7 @@ def _hca(node: Node, on_rails: list[Port]) -> Iterator[Finding]:
         chosen = listing(strays) or (f"only {listing(list(map(str, selected)))}" if selected else "no RDMA port")
         summary = f"NCCL selects {chosen}, and the rails are on {listing(list(map(str, on_rails)), most=16)}"
         yield setting_finding(
-            "hca-selection", node, ("NCCL_IB_HCA",), summary, severity="error" if harmful else "warning"
+            HCA_SELECTION, node, ("NCCL_IB_HCA",), summary, severity="error" if harmful else "warning"
         )
 
 
@@ -142,7 +176,7 @@ def _gid(node: Node, place: Attachment) -> Iterator[Finding]:
     if problem := gid_problem(node.nccl, place):
         names = _culprits(node, _GID_VARIABLES, lambda nccl: not gid_problem(nccl, place))
         unused = {} if place.port in node.nccl.ports(node.job) else {"severity": "warning", "blocks": ("verbs",)}
-        yield setting_finding("gid-invalid", node, names, problem, rail=place.rail.name, **unused)
+        yield setting_finding(GID_INVALID, node, names, problem, rail=place.rail.name, **unused)
 
 
 def _cut_off(node: Node, unreachable: Unreachable) -> Iterator[Finding]:
@@ -155,7 +189,7 @@ def _cut_off(node: Node, unreachable: Unreachable) -> Iterator[Finding]:
         addresses = listing(unique(call.address for call in calls))
         summary = f"{node.name} cannot connect to {addresses}, which NCCL or Gloo on its peers will tell it to dial."
         step = Step(f"Let {node.name} make TCP connections to those addresses, or keep NCCL and Gloo on the rails.")
-        yield Finding("tcp-blocked", (node.name,), summary, (step,), affected=peers, fails=("environment",))
+        yield Finding(TCP_BLOCKED, (node.name,), summary, (step,), affected=peers, fails=("environment",))
 
 
 def _beside_broken_rails(fabric: Fabric, node: Node, broken: set[str | None]) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""A finding, and the steps that fix it."""
+"""A kind of fault, a finding of it, and the steps that fix it."""
 
 from __future__ import annotations
 
@@ -8,11 +8,27 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from .catalogue import CATALOGUE
-
 T = TypeVar("T")
 
+ALL_TRAFFIC = ("tcp", "rdma_cm", "verbs", "allreduce")
+RDMA_TRAFFIC = ("rdma_cm", "verbs", "allreduce")
+LOAD = ("bandwidth", "allreduce")
+
 _MAX_EVIDENCE = 16
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What a code stands for. Each is a constant of its rule file, from which docs/findings.md is generated."""
+
+    code: str
+    check: str
+    meaning: str
+    fix: str
+    jobs_see: str = ""
+    blocks: tuple[str, ...] = ("allreduce",)
+    """The checks that it dooms on the blamed nodes, as an error. Bandwidth is doomed with the check that carries it."""
+    scope: str = "node"
 
 
 @dataclass(frozen=True)
@@ -45,7 +61,7 @@ class Provision:
 
 @dataclass(frozen=True)
 class Finding:
-    code: str
+    fault: Fault
     hosts: tuple[str, ...]
     summary: str
     fix: tuple[Step | Provision, ...]
@@ -61,7 +77,11 @@ class Finding:
     scope: str | None = None
     fails: tuple[str, ...] | None = None
     blocks: tuple[str, ...] | None = None
-    """Scope, the checks that it fails and those that it blocks are the catalogue's unless given."""
+    """Scope, the checks that it fails and those that it blocks are the fault's unless given."""
+
+    @property
+    def code(self) -> str:
+        return self.fault.code
 
     @property
     def is_error(self) -> bool:
@@ -69,13 +89,13 @@ class Finding:
 
     @property
     def failed_checks(self) -> tuple[str, ...]:
-        return self.fails or (CATALOGUE[self.code].check,)
+        return self.fails or (self.fault.check,)
 
     @property
     def blocked_checks(self) -> tuple[str, ...]:
         if self.blocks is not None:
             return self.blocks
-        return CATALOGUE[self.code].blocks if self.is_error else ()
+        return self.fault.blocks if self.is_error else ()
 
 
 def on_node(node: str, text: str, *argv: object, disruptive: bool = False) -> Step:

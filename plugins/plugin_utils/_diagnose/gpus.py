@@ -6,8 +6,39 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from .._cluster.layout import Fabric, Node
-from .finding import Finding, Provision, listing, on_node
+from .finding import Fault, Finding, Provision, listing, on_node
 from .usual import usual
+
+GPU_MISSING = Fault(
+    "gpu-missing",
+    check="node",
+    meaning="The node has fewer GPUs than `fabric_gpus` or than most nodes of its kind, or the driver lacks some. "
+    "A warning where it has none and `fabric_gpus` is unset.",
+    fix="Read the driver's messages; a GPU that fell off the bus needs a power cycle.",
+    jobs_see="CUDA error: invalid device ordinal",
+)
+GPUDIRECT_UNAVAILABLE = Fault(
+    "gpudirect-unavailable",
+    check="node",
+    meaning="The node has GPUs and RDMA adapters, but neither nvidia_peermem nor DMA-BUF.",
+    fix="Load nvidia_peermem; the role `gpudirect` keeps it loaded.",
+    jobs_see="GPU Direct RDMA Disabled for HCA",
+    blocks=(),
+)
+ACS_ENABLED = Fault(
+    "acs-enabled",
+    check="node",
+    meaning="PCIe ACS redirects traffic between a GPU and an adapter. A warning until GPU traffic suffers there.",
+    fix="Turn ACS off on those bridges; the role `gpudirect` can do so at every boot.",
+    jobs_see="NET/IB : Got completion with error 4, vendor err 81",
+)
+FABRIC_MANAGER_DOWN = Fault(
+    "fabric-manager-down",
+    check="node",
+    meaning="The node has NVSwitches, and NVIDIA's fabric manager is not running.",
+    fix="Start nvidia-fabricmanager; the role `gpudirect` installs the driver's version of it.",
+    jobs_see="Error 802: system not yet initialized",
+)
 
 
 def _missing(nodes: list[Node]) -> Iterator[Finding]:
@@ -32,7 +63,7 @@ def _missing(nodes: list[Node]) -> Iterator[Finding]:
             text = "Read why a GPU was lost; one off the bus needs a power cycle. If none was, set fabric_gpus."
             step = on_node(node.name, text, "journalctl", "--dmesg", "--grep", "NVRM")
             severity = "error" if count or stated else "warning"
-            yield Finding("gpu-missing", (node.name,), summary, (step,), severity=severity)
+            yield Finding(GPU_MISSING, (node.name,), summary, (step,), severity=severity)
 
 
 def _for_good(*variables: str, more: str = "") -> Provision:
@@ -51,12 +82,12 @@ def _gpudirect(node: Node) -> Iterator[Finding]:
         step = on_node(node.name, text, "modprobe", "nvidia_peermem")
         # The role would settle for DMA-BUF, which this job has turned off.
         lasting = _for_good("gpudirect_memory=peermem") if gpus.dma_buf else _for_good()
-        yield Finding("gpudirect-unavailable", (node.name,), summary, (step, lasting))
+        yield Finding(GPUDIRECT_UNAVAILABLE, (node.name,), summary, (step, lasting))
     elif bridges := gpus.redirecting_bridges:
         text = "Turn ACS off there until the next boot. This ends the devices' isolation."
         now = (on_node(node.name, text, "setpci", "-s", bridge, "ECAP_ACS+0x6.w=0000") for bridge in bridges)
         yield Finding(
-            "acs-enabled",
+            ACS_ENABLED,
             (node.name,),
             f"On {node.name}, ACS on {listing(bridges)} sends traffic between GPUs and adapters through the CPU.",
             (
@@ -69,7 +100,7 @@ def _gpudirect(node: Node) -> Iterator[Finding]:
         )
 
 
-def rules(fabric: Fabric) -> Iterator[Finding]:
+def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     kinds = defaultdict(list)
     for node in fabric.nodes.values():
         kinds[len(node.job.rdma.adapters)].append(node)
@@ -84,6 +115,6 @@ def rules(fabric: Fabric) -> Iterator[Finding]:
             text = "Start it. Its version must be the driver's."
             step = on_node(node.name, text, "systemctl", "enable", "--now", "nvidia-fabricmanager")
             summary = f"{node.name} has NVSwitches, and NVIDIA's fabric manager is not running."
-            yield Finding("fabric-manager-down", (node.name,), summary, (step, _for_good()))
+            yield Finding(FABRIC_MANAGER_DOWN, (node.name,), summary, (step, _for_good()))
         if fabric.on_adapters and not fabric.alone:
             yield from _gpudirect(node)

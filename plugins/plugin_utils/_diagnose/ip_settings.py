@@ -9,9 +9,35 @@ from ...module_utils._links.link import MARKS
 from ...module_utils._model.snapshot import Address
 from .._cluster.addresses import ip, subnet
 from .._cluster.layout import Attachment, Fabric, Node
-from .finding import Finding, Step, listing, on_node
+from .finding import ALL_TRAFFIC, Fault, Finding, Step, listing, on_node
 from .links import KEEP_LINKS
 from .usual import sound_places, usual
+
+MTU_MISMATCH = Fault(
+    "mtu-mismatch",
+    check="node",
+    meaning="A rail's MTU differs from the one in `fabric_networks`, or from that of most nodes.",
+    fix="Set the interface's MTU; the role `fabric_links` keeps it.",
+    jobs_see="NET/IB : Got completion with error 12",
+    blocks=ALL_TRAFFIC,
+)
+RAILS_SHARE_SUBNET = Fault(
+    "rails-share-subnet",
+    check="node",
+    meaning="Several rails are in one subnet, without the source routing and ARP settings that keep them apart. "
+    "A warning on InfiniBand, where NCCL does not need them.",
+    fix="Add a routing table and rule for each interface, and set the ARP settings, as the role `fabric_links` does.",
+    jobs_see="NET/IB : Got completion with error 12; RDMA_CM_EVENT_REJECTED, error 28",
+    blocks=ALL_TRAFFIC,
+)
+NEIGHBOUR_TABLE_SMALL = Fault(
+    "neighbour-table-small",
+    check="node",
+    meaning="The rails have more neighbours than the kernel keeps. Nothing is probed, since that would overflow it.",
+    fix="Raise gc_thresh1 to gc_thresh3, as the role `fabric_links` does.",
+    jobs_see="neighbour: arp_cache: neighbor table overflow!",
+    blocks=ALL_TRAFFIC,
+)
 
 # Past the tables of the role fabric_links, which numbers its own by rail.
 _FIRST_TABLE = MARKS.stop
@@ -33,7 +59,7 @@ def _mtu(places: dict[Node, Attachment]) -> Iterator[Finding]:
         if interface.mtu != wanted:
             text = "Set the MTU."
             yield Finding(
-                "mtu-mismatch",
+                MTU_MISMATCH,
                 (node.name,),
                 f"{interface.name} on {node.name} has MTU {interface.mtu}, where {others} {wanted}.",
                 (
@@ -75,7 +101,7 @@ def _shared_subnets(node: Node) -> Iterator[Finding]:
                 node.name, "Forget neighbours learnt by the wrong port.", "ip", "neighbour", "flush", "to", cidr
             )
             yield Finding(
-                "rails-share-subnet",
+                RAILS_SHARE_SUBNET,
                 (node.name,),
                 f"On {node.name}, {listing(names)} are all in {cidr}, and routing or ARP does not keep them apart.",
                 (*steps, flush, KEEP_LINKS),
@@ -101,7 +127,7 @@ def _neighbour_tables(fabric: Fabric) -> Iterator[Finding]:
                 values = (f"net.{family}.neigh.default.gc_thresh{level}={value}" for level, value in sizes.items())
                 step = on_node(node.name, "Enlarge the table.", "sysctl", "-w", *values)
                 summary = f"{node.name} has {needed} neighbours on its rails, and the kernel keeps at most {limit}."
-                yield Finding("neighbour-table-small", (node.name,), summary, (step, KEEP_LINKS))
+                yield Finding(NEIGHBOUR_TABLE_SMALL, (node.name,), summary, (step, KEEP_LINKS))
 
 
 def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:

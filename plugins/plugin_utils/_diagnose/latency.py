@@ -8,14 +8,23 @@ from .._cluster.delays import Delays, delay
 from .._cluster.layout import Fabric
 from .._cluster.pair_tests import Pair
 from .bandwidth import PAIRS_SHOWN, port_of
-from .finding import Finding, Step, listing, unique
+from .finding import Fault, Finding, Step, listing, unique
+
+LATENCY_HIGH = Fault(
+    "latency-high",
+    check="bandwidth",
+    meaning="The quickest small message of a node or a pair takes far longer than its peers', in a second test too. "
+    "A warning, unless it is above the rail's `max_latency_us`.",
+    fix="Have the route and the switch's queues checked, and power saving on the node.",
+    blocks=(),
+)
 
 
 def _finding(delays: Delays, hosts: tuple[str, ...], pairs: list[Pair]) -> Finding:
     rail, quickest = delays.rail, min(pairs, key=delays.best.__getitem__)
     ports = listing([port_of(delays.fabric.nodes[name], rail.name) for name in hosts])
     return Finding(
-        "latency-high",
+        LATENCY_HIGH,
         hosts,
         f"On {rail.name}, a small message takes {listing(hosts)} at least {delay(delays.best[quickest])}, "
         f"where {delays.shortfall(quickest)}.",

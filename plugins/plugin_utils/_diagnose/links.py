@@ -7,9 +7,50 @@ from collections.abc import Iterator
 from ...module_utils._model.snapshot import Interface
 from .._cluster.addresses import network, why_private, within
 from .._cluster.layout import Attachment, Fabric, Node
-from .finding import Finding, Step, listing, on_node
+from .finding import ALL_TRAFFIC, Fault, Finding, Step, listing, on_node
 from .rdma_stack import missing_driver
 from .usual import usual
+
+PORT_DOWN = Fault(
+    "port-down",
+    check="node",
+    meaning="A rail's interface or RDMA port has no link. Ports that are not on a rail are not judged.",
+    fix="Bring the interface up, or check the cable and the switch port.",
+    jobs_see="NET/IB : No device found.",
+    blocks=ALL_TRAFFIC,
+)
+SUBNET_MANAGER_MISSING = Fault(
+    "subnet-manager-missing",
+    check="node",
+    meaning="An InfiniBand port has a link, but no subnet manager has configured it.",
+    fix="Start a subnet manager on a switch, or name a node in `opensm_hosts`.",
+    jobs_see="Port number 1 state is Init",
+    blocks=ALL_TRAFFIC,
+    scope="fabric",
+)
+RAIL_MISSING = Fault(
+    "rail-missing",
+    check="node",
+    meaning="The node has no interface or port for a rail that other nodes have.",
+    fix="Find out why the adapter or interface is gone.",
+    blocks=ALL_TRAFFIC,
+)
+ADDRESS_MISSING = Fault(
+    "address-missing",
+    check="node",
+    meaning="The node has no address on a rail.",
+    fix="Give the rail's interface an address, by hand or with the role `fabric_links`.",
+    jobs_see="RDMA_CM_EVENT_ADDR_ERROR",
+    blocks=ALL_TRAFFIC,
+)
+ADDRESS_DUPLICATE = Fault(
+    "address-duplicate",
+    check="node",
+    meaning="Two nodes have the same address on a rail.",
+    fix="Give one of them another address.",
+    jobs_see="Connection refused",
+    blocks=ALL_TRAFFIC,
+)
 
 KEEP_LINKS = Step(
     "To have that last, put it in the node's network configuration, or let site.yml --tags links do so: "
@@ -36,7 +77,7 @@ def _likely_interface(node: Node, place: Attachment, peers: list[Attachment]) ->
 
 def _port_down(node: Node, place: Attachment, name: str, state: str, step: Step | None = None) -> Finding:
     step = step or Step(f"Have the cable and the switch port of {name} on {node.name} checked.")
-    return Finding("port-down", (node.name,), f"{name} on {node.name} is {state}.", (step,), rail=place.rail.name)
+    return Finding(PORT_DOWN, (node.name,), f"{name} on {node.name} is {state}.", (step,), rail=place.rail.name)
 
 
 def _link(node: Node, place: Attachment, interface: Interface | None) -> Finding | None:
@@ -44,7 +85,7 @@ def _link(node: Node, place: Attachment, interface: Interface | None) -> Finding
     if port and port.link_layer == "InfiniBand" and port.state != "ACTIVE" and port.physical_state == "LinkUp":
         summary = f"{port} on {node.name} has a link, but is {port.state} and not ACTIVE."
         step = Step("Start a subnet manager: in one switch, or with a node in opensm_hosts and --tags drivers.")
-        return Finding("subnet-manager-missing", (node.name,), summary, (step,), rail=place.rail.name)
+        return Finding(SUBNET_MANAGER_MISSING, (node.name,), summary, (step,), rail=place.rail.name)
     # An InfiniBand port works for NCCL whatever the state of its IPoIB interface.
     needed = interface if place.address or place.rail.cidrs or not port or port.link_layer != "InfiniBand" else None
     if needed and not needed.up:
@@ -81,7 +122,7 @@ def _duplicate(fabric: Fabric, node: Node, place: Attachment, peers: list[Attach
         taken = (f"{address.ip}/{address.prefix_length}", "dev", address.interface)
         drop = on_node(node.name, f"Take {rightful[0]}'s address off.", "ip", "address", "del", *taken, disruptive=True)
         return Finding(
-            "address-duplicate",
+            ADDRESS_DUPLICATE,
             (node.name,),
             summary,
             (drop, *restore),
@@ -90,7 +131,7 @@ def _duplicate(fabric: Fabric, node: Node, place: Attachment, peers: list[Attach
             blocks_affected=True,
         )
     step = Step(f"Give all but one of {listing(owners)} another address than {address.ip}.")
-    return Finding("address-duplicate", tuple(owners), summary, (step,), rail=rail)
+    return Finding(ADDRESS_DUPLICATE, tuple(owners), summary, (step,), rail=rail)
 
 
 def _absent(
@@ -106,7 +147,7 @@ def _absent(
     if not interface and not place.port and having:
         summary = f"{node.name} has nothing on {where}, which {having} of {len(peers)} nodes have."
         step = Step(f"Find {node.name}'s adapter for {rail.name}: look for it in lspci, and for its errors in dmesg.")
-        return Finding("rail-missing", (node.name,), summary, (step,), rail=rail.name)
+        return Finding(RAIL_MISSING, (node.name,), summary, (step,), rail=rail.name)
     name = interface.name if interface else "the rail's interface"
     steps = _restore_address(node, place, name, peers) if interface else []
     steps = steps or [
@@ -114,11 +155,11 @@ def _absent(
         KEEP_LINKS,
     ]
     return Finding(
-        "address-missing", (node.name,), f"{node.name} has no address for {where}.", tuple(steps), rail=rail.name
+        ADDRESS_MISSING, (node.name,), f"{node.name} has no address for {where}.", tuple(steps), rail=rail.name
     )
 
 
-def rules(fabric: Fabric) -> Iterator[Finding]:
+def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     for rail in fabric.rails:
         peers = [node.rails[rail.name] for node in fabric.nodes.values()]
         for node in fabric.nodes.values():

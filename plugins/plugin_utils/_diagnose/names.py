@@ -12,7 +12,49 @@ from .._cluster.addresses import ip
 from .._cluster.layout import Fabric, Node
 from . import containers
 from .containers import has_own_name
-from .finding import Finding, Provision, Step, listing
+from .finding import Fault, Finding, Provision, Step, listing
+
+HOSTNAME_LOOPBACK = Fault(
+    "hostname-loopback",
+    check="names",
+    meaning="The node's own name resolves to loopback, which Gloo then gives to its peers. "
+    "A warning where GLOO_SOCKET_IFNAME shields Gloo, since torchrun still uses the name.",
+    fix="Provision with the tag `hosts`.",
+    jobs_see="connect [127.0.1.1]:3210: Connection refused",
+)
+HOSTNAME_NOT_LOCAL = Fault(
+    "hostname-not-local",
+    check="names",
+    meaning="The node's own name resolves to none of its addresses, so Gloo falls back on loopback. "
+    "A warning where GLOO_SOCKET_IFNAME shields Gloo.",
+    fix="Provision with the tag `hosts`.",
+    jobs_see="Unable to resolve hostname to a (local) address. Using the loopback address as fallback.",
+)
+HOSTNAME_DUPLICATE = Fault(
+    "hostname-duplicate",
+    check="names",
+    meaning="Two nodes have the same host name, up to the first dot.",
+    fix="Provision with the tag `hosts` and `fabric_hosts_set_hostname: true`.",
+    jobs_see="The connection to the C10d store has failed.",
+    blocks=(),
+)
+PEER_NAME_UNRESOLVED = Fault(
+    "peer-name-unresolved",
+    check="names",
+    meaning="A peer's host name does not resolve on this node.",
+    fix="Provision with the tag `hosts`.",
+    jobs_see="The IPv6 network addresses of (NAME, PORT) cannot be retrieved "
+    "(gai error: -2 - Name or service not known).",
+    blocks=(),
+)
+PEER_NAME_MISMATCH = Fault(
+    "peer-name-mismatch",
+    check="names",
+    meaning="On this node, a peer's host name resolves to an address that the peer does not have.",
+    fix="Provision with the tag `hosts`.",
+    jobs_see="The client socket has timed out while trying to connect",
+    blocks=(),
+)
 
 _HOSTS = (Provision("Give the nodes' names their real addresses.", "hosts", whole_cluster=True),)
 _RENAME = Provision(
@@ -41,11 +83,11 @@ def _own_name(fabric: Fabric, node: Node) -> Finding | None:
     else:
         effect = "Gloo tells its peers to dial loopback, so a job works on one node and fails on two."
     if names.bindable:
-        code, result = "hostname-loopback", f"resolves to {names.bindable[0]}"
+        fault, result = HOSTNAME_LOOPBACK, f"resolves to {names.bindable[0]}"
     elif names.lookup.addresses:
-        code, result = "hostname-not-local", f"resolves to {listing(names.lookup.addresses)}, which it does not have"
+        fault, result = HOSTNAME_NOT_LOCAL, f"resolves to {listing(names.lookup.addresses)}, which it does not have"
     else:
-        code, result = "hostname-not-local", f"does not resolve ({names.lookup.error})"
+        fault, result = HOSTNAME_NOT_LOCAL, f"does not resolve ({names.lookup.error})"
     fix: tuple[Step | Provision, ...] = (_WITHOUT_DNS, *_HOSTS) if names.lookup.temporary else _HOSTS
     if short_name(names.hostname) == "localhost":
         fix = (_RENAME,)
@@ -53,7 +95,7 @@ def _own_name(fabric: Fabric, node: Node) -> Finding | None:
         result += " in the container, though the node's own name works outside it"
         fix = (containers.HOST_NAME, containers.HOSTS_FILE) if has_own_name(node) else (containers.HOSTS_FILE,)
     return Finding(
-        code,
+        fault,
         (node.name,),
         f"On {node.name}, the host name {names.hostname} {result}.",
         fix,
@@ -67,7 +109,7 @@ def _lost_a_rail(earlier: list[Finding]) -> set[str]:
     return {host for item in earlier if item.code.startswith(causes) for host in item.hosts}
 
 
-def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
+def _own_names(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
     # A name that leads to the address of a broken rail will work again with the rail.
     waiting = {
         name
@@ -83,7 +125,7 @@ def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
             broken = any((own := _own_name(fabric, fabric.nodes[host])) and own.is_error for host in hosts)
             summary = f"{listing(hosts)} have the same host name, {name}."
             fix = containers.HOST_NAME if any(has_own_name(fabric.nodes[host]) for host in hosts) else _RENAME
-            yield Finding("hostname-duplicate", tuple(hosts), summary, (fix,), blocks=("allreduce",) if broken else ())
+            yield Finding(HOSTNAME_DUPLICATE, tuple(hosts), summary, (fix,), blocks=("allreduce",) if broken else ())
         elif hosts[0] not in waiting and (finding := _own_name(fabric, fabric.nodes[hosts[0]])):
             yield finding
 
@@ -94,7 +136,7 @@ def names_of(node: Node) -> list[str]:
     return [name for name in dict.fromkeys([names.hostname, names.fqdn]) if "localhost" not in short_name(name)]
 
 
-def peer_rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
+def _peers_names(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
     """A node whose own name is at fault is passed over: one fix mends both."""
     explained = {host for finding in earlier if finding.code.startswith("hostname-") for host in finding.hosts}
     explained |= _lost_a_rail(earlier)
@@ -114,9 +156,13 @@ def peer_rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
                 finding = partial(finding, fix=(containers.HOSTS_FILE,), evidence=evidence)
             wrong = [item for item in lookup.addresses if fabric.owners.get(item) != [peer.name]]
             if not lookup.addresses:
-                yield finding(
-                    "peer-name-unresolved", summary=f"On {node.name}, {name} does not resolve: {lookup.error}."
-                )
+                yield finding(PEER_NAME_UNRESOLVED, summary=f"On {node.name}, {name} does not resolve: {lookup.error}.")
             elif wrong:
                 summary = f"On {node.name}, {name} resolves to {wrong[0]}, which does not lead to {peer.name}."
-                yield finding("peer-name-mismatch", summary=summary)
+                yield finding(PEER_NAME_MISMATCH, summary=summary)
+
+
+def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
+    own = list(_own_names(fabric, earlier))
+    yield from own
+    yield from _peers_names(fabric, earlier + own)

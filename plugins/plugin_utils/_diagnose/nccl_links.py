@@ -9,13 +9,38 @@ from dataclasses import replace
 from ...module_utils._model.traffic import Link
 from .._cluster.groups import Group
 from .._cluster.layout import Fabric, Node
-from .finding import Finding, Step, listing, on_node, unique
+from .._cluster.search import searches
+from .finding import Fault, Finding, Step, listing, on_node, unique
 from .setting_sources import origin, setting_finding
+
+NCCL_SOCKET_FALLBACK = Fault(
+    "nccl-socket-fallback",
+    check="allreduce",
+    meaning="The fabric has RDMA, but NCCL used TCP sockets for a channel, or every node's settings tell it to.",
+    fix="Take out the setting that turns RDMA off, or read NCCL's log for why it found no device.",
+    jobs_see="NCCL INFO Using network Socket",
+    blocks=(),
+)
+NCCL_RAIL_UNUSED = Fault(
+    "nccl-rail-unused",
+    check="allreduce",
+    meaning="A warning: NCCL's log shows no channel on a rail, though the node has GPUs enough to drive it.",
+    fix="Compare the node's PCIe layout with its peers', or give NCCL the real one in NCCL_TOPO_FILE.",
+    blocks=(),
+)
+GPUDIRECT_UNUSED = Fault(
+    "gpudirect-unused",
+    check="allreduce",
+    meaning="A warning: the node has what GPUDirect needs, and NCCL's log shows an adapter that does without.",
+    fix="Put the adapter on a GPU's PCIe switch, or raise NCCL_NET_GDR_LEVEL.",
+    jobs_see="via NET/IB/0, without /GDRDMA",
+    blocks=(),
+)
 
 
 def _fallback(fabric: Fabric, node: Node, links: list[Link]) -> Finding:
     summary = f"NCCL used TCP sockets, and the transport is {fabric.transport}"
-    finding = setting_finding("nccl-socket-fallback", node, ("NCCL_IB_DISABLE", "NCCL_NET"), summary)
+    finding = setting_finding(NCCL_SOCKET_FALLBACK, node, ("NCCL_IB_DISABLE", "NCCL_NET"), summary)
     if not (sockets := [link for link in links if link.transport == "NET/Socket"]):
         plugins = unique(f"{link.transport} chose a provider that uses TCP; see FI_PROVIDER." for link in links)
         return replace(finding, evidence=(*plugins, *finding.evidence))
@@ -41,7 +66,7 @@ def _unused_rails(node: Node, links: list[Link], ranks: int) -> Iterator[Finding
     idle = [rail for rail, port in ports.items() if not {port.device, str(port)} & used]
     for rail in idle if all(link.devices for link in links) and len(ports) - len(idle) < ranks else ():
         yield Finding(
-            "nccl-rail-unused",
+            NCCL_RAIL_UNUSED,
             (node.name,),
             f"On {node.name}, NCCL sent nothing over {ports[rail]}, and used only {listing(sorted(used), most=16)}.",
             (_topology(node), Step("In a virtual machine, give NCCL the real PCIe layout in NCCL_TOPO_FILE.")),
@@ -58,7 +83,7 @@ def _no_gpudirect(node: Node, links: list[Link]) -> Iterator[Finding]:
         ports = listing([name for devices in copied for name in devices]) or "its adapters"
         text = "If they are further apart, raise NCCL_NET_GDR_LEVEL to that distance, or set it to LOC to do without."
         yield Finding(
-            "gpudirect-unused",
+            GPUDIRECT_UNUSED,
             (node.name,),
             f"On {node.name}, NCCL copied the traffic of {ports} through the host's memory.",
             (_topology(node), Step(text)),
@@ -67,7 +92,7 @@ def _no_gpudirect(node: Node, links: list[Link]) -> Iterator[Finding]:
         )
 
 
-def rules(fabric: Fabric, group: Group, earlier: list[Finding]) -> Iterator[Finding]:
+def _ways(fabric: Fabric, group: Group, earlier: list[Finding]) -> Iterator[Finding]:
     if not fabric.rdma or len(group.orders) < 2:
         return
     between_nodes: dict[str, list[Link]] = defaultdict(list)
@@ -83,3 +108,9 @@ def rules(fabric: Fabric, group: Group, earlier: list[Finding]) -> Iterator[Find
             yield from _unused_rails(node, links, group.orders[host].local_ranks)
         if fabric.on_adapters and node.nccl.wants_gpudirect and ("gpudirect-unavailable", host) not in known:
             yield from _no_gpudirect(node, links)
+
+
+def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
+    for search in searches(fabric):
+        if not search.never_launched:
+            yield from _ways(fabric, search.first, earlier)

@@ -11,18 +11,19 @@ from ...module_utils._model.traffic import PathOrder, PathTrouble
 from .._cluster.layout import Fabric, Node
 from . import path_causes, routes
 from .blame import Pair, blame
-from .finding import Finding, Step, listing, unique
+from .finding import Fault, Finding, Step, listing, unique
+from .path_causes import NEIGHBOUR_UNRESOLVED, PATH_MTU, RDMA_CM_FAILED, RDMA_UNREACHABLE, TCP_BLOCKED, VERBS_FAILED
 
 _RETRIES_EXCEEDED = 12
 _LOWEST_LAYER_FIRST = (
-    "neighbour-unresolved",
-    "tcp-blocked",
-    "path-mtu",
-    "rdma-unreachable",
-    "verbs-failed",
-    "rdma-cm-failed",
+    NEIGHBOUR_UNRESOLVED,
+    TCP_BLOCKED,
+    PATH_MTU,
+    RDMA_UNREACHABLE,
+    VERBS_FAILED,
+    RDMA_CM_FAILED,
 )
-_ALSO_POSSIBLE = {"rdma-unreachable": ("pkey-mismatch", "gid-invalid")}
+_ALSO_POSSIBLE = {RDMA_UNREACHABLE: ("pkey-mismatch", "gid-invalid")}
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,8 @@ class _Path:
 
 
 @dataclass(frozen=True)
-class _Fault:
-    code: str
+class _Failure:
+    fault: Fault
     pair: Pair
     paths: list[_Path]
     located: list[tuple[str, str, Step]]
@@ -53,19 +54,19 @@ class _Case:
     fix: list[Step] = field(default_factory=list)
 
 
-def _symptom(trouble: PathTrouble) -> str:
+def _symptom(trouble: PathTrouble) -> Fault:
     tcp, rdma_cm, verbs = (trouble.failures.get(check) for check in ("tcp", "rdma_cm", "verbs"))
     no_address = rdma_cm and (rdma_cm.event, rdma_cm.status) == ("ADDR_ERROR", -errno.ETIMEDOUT)
     if trouble.neighbour_resolved is False or no_address:
-        return "neighbour-unresolved"
+        return NEIGHBOUR_UNRESOLVED
     if tcp:
-        return "path-mtu" if tcp.step == "large" else "tcp-blocked"
+        return PATH_MTU if tcp.step == "large" else TCP_BLOCKED
     if verbs and verbs.status in (None, _RETRIES_EXCEEDED) and verbs.step in ("small", "large"):
-        return "path-mtu" if verbs.step == "large" else "rdma-unreachable"
+        return PATH_MTU if verbs.step == "large" else RDMA_UNREACHABLE
     if verbs:
-        return "verbs-failed"
+        return VERBS_FAILED
     silent = rdma_cm and rdma_cm.step == "connect" and rdma_cm.event in (None, "UNREACHABLE")
-    return "rdma-unreachable" if silent else "rdma-cm-failed"
+    return RDMA_UNREACHABLE if silent else RDMA_CM_FAILED
 
 
 def _evidence(hosts: Pair, paths: list[_Path]) -> Iterator[str]:
@@ -85,13 +86,13 @@ def _evidence(hosts: Pair, paths: list[_Path]) -> Iterator[str]:
         yield "Plain verbs traffic passes, so ib_write_bw will not show this."
 
 
-def _finding(code: str, rail: str, hosts: Pair, case: _Case, summary: str, comparison: list[str]) -> Finding:
+def _finding(fault: Fault, rail: str, hosts: Pair, case: _Case, summary: str, comparison: list[str]) -> Finding:
     failed = Counter(
         check for path in case.paths for check, failure in path.trouble.failures.items() if failure.step != "blocked"
     )
     ends = unique(name for path in case.paths for name in (path.node.name, path.order.peer))
     return Finding(
-        code,
+        fault,
         tuple(name for name in ends if name in hosts),
         summary,
         unique(case.fix),
@@ -99,7 +100,7 @@ def _finding(code: str, rail: str, hosts: Pair, case: _Case, summary: str, compa
         rail=rail,
         affected=tuple(name for name in ends if name not in hosts),
         located=bool(case.causes),
-        candidates=() if case.causes else _ALSO_POSSIBLE.get(code, ()),
+        candidates=() if case.causes else _ALSO_POSSIBLE.get(fault, ()),
         scope="link" if len(hosts) > 1 else None,
         fails=tuple(failed or case.paths[0].order.checks[:1]),
         blocks=() if set(failed) == {"rdma_cm"} else None,
@@ -108,18 +109,19 @@ def _finding(code: str, rail: str, hosts: Pair, case: _Case, summary: str, compa
 
 def _route_findings(fabric: Fabric, rail: str, paths: list[_Path]) -> tuple[list[Finding], set[Pair]]:
     """The findings, and the pairs that they explain: a bad route breaks the peer's traffic too, by its replies."""
-    cases: dict[tuple[str, str], _Case] = defaultdict(_Case)
-    summaries: dict[tuple[str, str], str] = {}
+    cases: dict[tuple[Fault, str], _Case] = defaultdict(_Case)
+    summaries: dict[tuple[Fault, str], str] = {}
     for path in paths:
         if routes.misses_rail(path.order, path.trouble):
-            code, summary, fix = routes.explain(fabric, path.node, path.order, path.trouble)
-            summaries.setdefault((code, path.node.name), summary)
-            cases[code, path.node.name].paths.append(path)
-            cases[code, path.node.name].fix += fix
-            cases[code, path.node.name].causes += routes.causes(path.node, path.trouble)
+            fault, summary, fix = routes.explain(fabric, path.node, path.order, path.trouble)
+            summaries.setdefault((fault, path.node.name), summary)
+            cases[fault, path.node.name].paths.append(path)
+            cases[fault, path.node.name].fix += fix
+            cases[fault, path.node.name].causes += routes.causes(path.node, path.trouble)
     explained = {path.pair for case in cases.values() for path in case.paths}
     findings = [
-        _finding(code, rail, frozenset([name]), case, summaries[code, name], []) for (code, name), case in cases.items()
+        _finding(fault, rail, frozenset([name]), case, summaries[fault, name], [])
+        for (fault, name), case in cases.items()
     ]
     return findings, explained
 
@@ -129,30 +131,30 @@ def _without_tcp(path: _Path) -> _Path:
     return replace(path, trouble=replace(path.trouble, failures=failures))
 
 
-def _faults(fabric: Fabric, pair: Pair, paths: list[_Path]) -> Iterator[_Fault]:
+def _failures(fabric: Fabric, pair: Pair, paths: list[_Path]) -> Iterator[_Failure]:
     """The pair's lowest failing layer; and its RDMA failure too, if the rule that was found drops only TCP."""
-    code = min((_symptom(path.trouble) for path in paths), key=_LOWEST_LAYER_FIRST.index)
+    fault = min((_symptom(path.trouble) for path in paths), key=_LOWEST_LAYER_FIRST.index)
     orders = [path.order for path in paths]
-    located = path_causes.locate(code, fabric, orders, pair)
+    located = path_causes.locate(fault, fabric, orders, pair)
     rdma = [path for path in map(_without_tcp, paths) if path.trouble.failures]
-    if code == "tcp-blocked" and located and rdma:
-        same_firewall = path_causes.locate("rdma-unreachable", fabric, orders, pair)
+    if fault == TCP_BLOCKED and located and rdma:
+        same_firewall = path_causes.locate(RDMA_UNREACHABLE, fabric, orders, pair)
         located += same_firewall
-        if not same_firewall and any(_symptom(path.trouble) == "rdma-unreachable" for path in rdma):
-            yield from _faults(fabric, pair, rdma)
-    yield _Fault(code, pair, paths, located)
+        if not same_firewall and any(_symptom(path.trouble) == RDMA_UNREACHABLE for path in rdma):
+            yield from _failures(fabric, pair, rdma)
+    yield _Failure(fault, pair, paths, located)
 
 
-def _cases(faults: list[_Fault], working: set[Pair]) -> dict[Pair, _Case]:
-    """Sort faults of one kind by whom they blame."""
-    verdicts = blame([fault.pair for fault in faults if not fault.located], working)
+def _cases(failures: list[_Failure], working: set[Pair]) -> dict[Pair, _Case]:
+    """Sort failures of one kind by whom they blame."""
+    verdicts = blame([failure.pair for failure in failures if not failure.located], working)
     cases: dict[Pair, _Case] = defaultdict(_Case)
-    for fault in faults:
-        for name, cause, step in fault.located:
+    for failure in failures:
+        for name, cause, step in failure.located:
             cases[frozenset([name])].causes.append(cause)
             cases[frozenset([name])].fix.append(step)
-        for hosts in unique(frozenset([name]) for name, _cause, _step in fault.located) or [verdicts[fault.pair]]:
-            cases[hosts].paths += fault.paths
+        for hosts in unique(frozenset([name]) for name, _cause, _step in failure.located) or [verdicts[failure.pair]]:
+            cases[hosts].paths += failure.paths
     return cases
 
 
@@ -160,24 +162,24 @@ def _compared_findings(fabric: Fabric, rail: str, paths: list[_Path], tested: se
     by_pair: dict[Pair, list[_Path]] = defaultdict(list)
     for path in paths:
         by_pair[path.pair].append(path)
-    faults = [fault for pair, both in by_pair.items() for fault in _faults(fabric, pair, both)]
+    failures = [failure for pair, both in by_pair.items() for failure in _failures(fabric, pair, both)]
     working = tested - by_pair.keys()
-    for code in unique(fault.code for fault in faults):
-        cases = _cases([fault for fault in faults if fault.code == code], working)
+    for fault in unique(failure.fault for failure in failures):
+        cases = _cases([failure for failure in failures if failure.fault == fault], working)
         for hosts, case in cases.items():
             # An address with no node behind it can be dialled, but not blamed.
             known = [fabric.nodes[name] for name in sorted(hosts & fabric.nodes.keys())] or [case.paths[0].node]
             peers = unique(name for path in case.paths for name in sorted(path.pair) if name != known[0].name)
-            case.fix = case.fix or path_causes.next_steps(code, known, case.paths[0].node, case.paths[0].order)
-            summary = path_causes.SUMMARIES[code].format(
+            case.fix = case.fix or path_causes.next_steps(fault, known, case.paths[0].node, case.paths[0].order)
+            summary = path_causes.SUMMARIES[fault].format(
                 node=known[0].name, peers=("each of " if peers[1:] else "") + listing(peers)
             )
             if len(hosts) > 1:
                 comparison = ["No other pair tells which end is at fault."]
             else:
                 comparison = ["The other nodes reach each other."] if any(not pair & hosts for pair in working) else []
-            comparison += [] if case.causes else path_causes.unseen(code, known)
-            yield _finding(code, rail, frozenset(node.name for node in known), case, summary, comparison)
+            comparison += [] if case.causes else path_causes.unseen(fault, known)
+            yield _finding(fault, rail, frozenset(node.name for node in known), case, summary, comparison)
 
 
 def rules(fabric: Fabric, lost: set[str]) -> Iterator[Finding]:

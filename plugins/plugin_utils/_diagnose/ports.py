@@ -7,8 +7,48 @@ from collections.abc import Iterator
 from ...module_utils._model.snapshot import PciLink, Port
 from .._cluster.layout import Fabric, Node
 from .._cluster.settings import Rail
-from .finding import Finding, Step, on_node
+from .finding import ALL_TRAFFIC, Fault, Finding, Step, on_node
 from .usual import sound_places, usual
+
+LINK_DEGRADED = Fault(
+    "link-degraded",
+    check="node",
+    meaning="A port's rate is below the one in `fabric_networks`, or below that of most nodes.",
+    fix="Reseat or replace the cable, and check the switch port.",
+    blocks=("bandwidth",),
+)
+PCIE_DEGRADED = Fault(
+    "pcie-degraded",
+    check="node",
+    meaning="An adapter's PCIe link is slower than its peers', or has too few lanes for the port's rate. "
+    "A warning while it still carries that rate.",
+    fix="Reseat the adapter, or move it to a full slot.",
+    blocks=("bandwidth",),
+)
+PKEY_MISMATCH = Fault(
+    "pkey-mismatch",
+    check="node",
+    meaning="The InfiniBand partition key that NCCL would use is absent, is not that of most nodes, or is limited.",
+    fix="Have the subnet manager add the port, or set NCCL_IB_PKEY to the key's index.",
+    jobs_see="NET/IB : Got completion with error 12",
+    blocks=ALL_TRAFFIC,
+)
+GUID_ZERO = Fault(
+    "guid-zero",
+    check="node",
+    meaning="An InfiniBand device has no GUID, as a virtual function has until it is given one.",
+    fix="Give it node and port GUIDs.",
+    jobs_see="RDMA_CM_EVENT_ADDR_ERROR",
+    blocks=ALL_TRAFFIC,
+)
+LINK_LAYER_MIXED = Fault(
+    "link-layer-mixed",
+    check="node",
+    meaning="A rail's port is Ethernet in an InfiniBand fabric, or the other way round.",
+    fix="Change the port's link type, or give the node its own `fabric_name`.",
+    jobs_see="NET/IB : Attempted to merge incompatible devices",
+    blocks=ALL_TRAFFIC,
+)
 
 Ports = dict[Node, Port]
 
@@ -23,12 +63,10 @@ def _identity(fabric: Fabric, node: Node, port: Port, rail: str) -> Finding | No
             f"Switch the port to {wanted} (LINK_TYPE_P{port.number} in mstconfig, then a reboot). "
             "If the node belongs to another fabric, give it that fabric_name."
         )
-        return Finding("link-layer-mixed", (node.name,), summary, (step,), rail=rail)
+        return Finding(LINK_LAYER_MIXED, (node.name,), summary, (step,), rail=rail)
     if wanted == "InfiniBand" and port.node_guid and not port.node_guid.strip("0:"):
         step = Step(f"Give {port.device} node and port GUIDs; for a virtual function, with `ip link set` on its host.")
-        return Finding(
-            "guid-zero", (node.name,), f"{port.device} on {node.name} has a GUID of zero.", (step,), rail=rail
-        )
+        return Finding(GUID_ZERO, (node.name,), f"{port.device} on {node.name} has a GUID of zero.", (step,), rail=rail)
     return None
 
 
@@ -59,7 +97,7 @@ def _partitions(rail: Rail, ports: Ports) -> Iterator[Finding]:
             else f"Have {port} of {node.name} (GUID {port.node_guid}) made a full member of the partition."
         )
         summary = f"At index {indexes[node]}, which NCCL uses, {port} on {node.name} has {what}."
-        yield Finding("pkey-mismatch", (node.name,), summary, (step,), rail=rail.name)
+        yield Finding(PKEY_MISMATCH, (node.name,), summary, (step,), rail=rail.name)
 
 
 def _rates(rail: Rail, ports: Ports) -> Iterator[Finding]:
@@ -73,7 +111,7 @@ def _rates(rail: Rail, ports: Ports) -> Iterator[Finding]:
             step = Step(
                 f"Have the cable of {ports[node]} on {node.name} reseated or replaced, and its switch port checked."
             )
-            yield Finding("link-degraded", (node.name,), summary, (step,), rail=rail.name)
+            yield Finding(LINK_DEGRADED, (node.name,), summary, (step,), rail=rail.name)
 
 
 def _gbps(link: PciLink) -> float:
@@ -92,7 +130,7 @@ def _pcie(rail: Rail, ports: Ports) -> Iterator[Finding]:
         if narrow or _gbps(link) < min(wanted, link.max_speed_gts * link.max_width):
             text = "Reseat the adapter, or move it to a full slot. This shows how the link trained."
             yield Finding(
-                "pcie-degraded",
+                PCIE_DEGRADED,
                 (node.name,),
                 f"{port.device} on {node.name} has a PCIe link of {link.speed_gts:g} GT/s x{link.width}, "
                 f"and can do {link.max_speed_gts:g} GT/s x{link.max_width}.",

@@ -6,8 +6,16 @@ from collections.abc import Iterator
 
 from ...module_utils._model.snapshot import Qos
 from .._cluster.layout import Fabric, Node
-from .finding import Finding, Provision, Step, listing, on_node
+from .finding import Fault, Finding, Provision, Step, listing, on_node
 from .usual import usual
+
+QOS_MISMATCH = Fault(
+    "qos-mismatch",
+    check="node",
+    meaning="Where PFC is set up, NCCL's traffic class does not get it, or nodes differ. A warning until jobs fail.",
+    fix="Set `fabric_roce_dscp` and provision, or set NCCL_IB_TC and PFC by hand.",
+    jobs_see="NET/IB : Got completion with error 12",
+)
 
 _ECN_CAPABLE = 2
 
@@ -57,7 +65,7 @@ def _class_in_use(node: Node, qos: Qos) -> tuple[str, tuple[Step | Provision, ..
     return problem, (Step(text), Provision("Write it to the nodes.", "env", whole_cluster=True))
 
 
-def rules(fabric: Fabric) -> Iterator[Finding]:
+def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     for rail in fabric.rails if fabric.transport == "roce" else ():
         ports = {node: place.port for node in fabric.nodes.values() if (place := node.rails[rail.name]).port}
         settings = {node: node.host.qos[str(port)] for node, port in ports.items() if str(port) in node.host.qos}
@@ -79,4 +87,4 @@ def rules(fabric: Fabric) -> Iterator[Finding]:
                 )
             if problem:
                 summary = f"On {node.name}, {problem[0]}."
-                yield Finding("qos-mismatch", (node.name,), summary, problem[1], severity="warning", rail=rail.name)
+                yield Finding(QOS_MISMATCH, (node.name,), summary, problem[1], severity="warning", rail=rail.name)

@@ -7,8 +7,31 @@ from collections.abc import Iterator
 from ...module_utils._observe.rdma import TRIAL_BYTES
 from .._cluster.layout import Fabric, Node
 from . import containers
-from .finding import Finding, Step, on_node
+from .finding import Fault, Finding, Step, on_node
 from .limit_sources import Resource, explain_limit
+
+MEMLOCK_LOW = Fault(
+    "memlock-low",
+    check="node",
+    meaning="The job's user cannot register memory, or may lock less than 1 GiB.",
+    fix="Change the line that sets the limit, provision with the tag `memlock`, or give the container `--ulimit`. "
+    "Under Slurm, set `PropagateResourceLimitsExcept=MEMLOCK`.",
+    jobs_see="Call to ibv_reg_mr failed with error Cannot allocate memory",
+)
+SHM_SMALL = Fault(
+    "shm-small",
+    check="node",
+    meaning="/dev/shm is not writable, or holds 64 MiB or less. A warning below 1 GB.",
+    fix="Remount it larger, or give the container `--shm-size`.",
+    jobs_see="Error while creating shared memory segment; Error: failed to extend /dev/shm/nccl-",
+)
+NOFILE_LOW = Fault(
+    "nofile-low",
+    check="node",
+    meaning="A warning: the job may open fewer files than 512 and four for each rank of the fabric.",
+    fix="Change the line that sets the limit, or provision with the tag `memlock`.",
+    jobs_see="Too many open files",
+)
 
 _MIB, _GIB = 1 << 20, 1 << 30
 
@@ -38,7 +61,7 @@ def _memlock(node: Node) -> Finding | None:
             evidence.append("Root can register it, so a test run as root will not show this.")
     causes, steps = explain_limit(node, Resource("memlock", "l", _GIB >> 10, "unlimited"))
     return Finding(
-        "memlock-low",
+        MEMLOCK_LOW,
         (node.name,),
         f"On {node.name}, {job.user} may lock only {size(limit)} of memory, and RDMA jobs pin gigabytes.",
         steps,
@@ -55,7 +78,7 @@ def _open_files(node: Node, ranks: int) -> Finding | None:
     summary = (
         f"On {node.name}, {node.job.user} may open {limit} files, and a job of {ranks} ranks needs about {needed}."
     )
-    return Finding("nofile-low", (node.name,), summary, steps, causes, severity="warning")
+    return Finding(NOFILE_LOW, (node.name,), summary, steps, causes, severity="warning")
 
 
 def _shared_memory(node: Node) -> Finding | None:
@@ -64,19 +87,19 @@ def _shared_memory(node: Node) -> Finding | None:
         state = f"holds {size(shm.size_bytes)}; NCCL and data loaders want 1 GB" if shm.writable else "is not writable"
         summary = f"In the container on {node.name}, /dev/shm {state}."
         severity = "error" if shm.size_bytes <= 64 * _MIB or not shm.writable else "warning"
-        return Finding("shm-small", (node.name,), summary, (containers.SHARED_MEMORY,), severity=severity)
+        return Finding(SHM_SMALL, (node.name,), summary, (containers.SHARED_MEMORY,), severity=severity)
     if not shm.writable:
         steps: tuple[Step, ...] = (
             on_node(node.name, "Mount it writable.", "mount", "-o", "remount,rw", "/dev/shm"),
             on_node(node.name, "Open it to all users.", "chmod", "1777", "/dev/shm"),
         )
-        return Finding("shm-small", (node.name,), f"On {node.name}, {node.job.user} cannot write to /dev/shm.", steps)
+        return Finding(SHM_SMALL, (node.name,), f"On {node.name}, {node.job.user} cannot write to /dev/shm.", steps)
     # A tmpfs with no limit reports a size of 0.
     if not 0 < shm.size_bytes < _SHM_BYTES:
         return None
     text = "Let it grow to half of the memory, and keep that in /etc/fstab."
     return Finding(
-        "shm-small",
+        SHM_SMALL,
         (node.name,),
         f"On {node.name}, /dev/shm holds {size(shm.size_bytes)}; NCCL and data loaders want 1 GB or more.",
         (on_node(node.name, text, "mount", "-o", "remount,size=50%", "/dev/shm"),),
@@ -84,7 +107,7 @@ def _shared_memory(node: Node) -> Finding | None:
     )
 
 
-def rules(fabric: Fabric) -> Iterator[Finding]:
+def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     ranks = sum(max(node.job.software.gpus_visible, 1) for node in fabric.nodes.values())
     for node in fabric.nodes.values():
         yield from filter(

@@ -8,7 +8,25 @@ from ...module_utils._model.snapshot import Route
 from ...module_utils._model.traffic import PathOrder, PathTrouble
 from .._cluster.addresses import network, subnet, within
 from .._cluster.layout import Attachment, Fabric, Node
-from .finding import Finding, Step, on_node
+from .finding import LOAD, Fault, Finding, Step, on_node
+
+ROUTE_MISSING = Fault(
+    "route-missing",
+    check="tcp",
+    meaning="The node has no route to its peers' rail addresses.",
+    fix="Add the route, or delete the one that discards the packets.",
+    jobs_see="Network is unreachable",
+    blocks=LOAD,
+)
+ROUTE_WRONG_DEVICE = Fault(
+    "route-wrong-device",
+    check="tcp",
+    meaning="The route to a peer's rail address leaves by an interface that is not on that rail. "
+    "A warning on an RDMA fabric where a rule routes the rail's own source address rightly.",
+    fix="Delete that route, or add the rail's own.",
+    jobs_see="RDMA_CM_EVENT_ADDR_ERROR",
+    blocks=LOAD,
+)
 
 _MAIN_TABLE = 254
 _DISCARDING = ("blackhole", "unreachable", "prohibit")
@@ -64,15 +82,15 @@ def _fix(node: Node, place: Attachment, target: str, trouble: PathTrouble) -> li
     return [*steps, Step(f"On {node.name}, route {rail_cidr} through the rail's gateway on {interface}.")]
 
 
-def explain(fabric: Fabric, node: Node, order: PathOrder, trouble: PathTrouble) -> tuple[str, str, list[Step]]:
-    """The code, the summary and the fix."""
+def explain(fabric: Fabric, node: Node, order: PathOrder, trouble: PathTrouble) -> tuple[Fault, str, list[Step]]:
+    """The fault, the summary and the fix."""
     fix = _fix(node, node.rails[order.rail], str(order.address), trouble)
     if not trouble.route:
-        return "route-missing", f"{node.name} has no route to {order.address}: {str(trouble.route_error).lower()}.", fix
+        return ROUTE_MISSING, f"{node.name} has no route to {order.address}: {str(trouble.route_error).lower()}.", fix
     interface = trouble.route.interface
     has_port = any(interface in port.interfaces for port in node.job.rdma.ports)
     why = "which has no RDMA device" if fabric.rdma and not has_port else f"not through {order.interface}"
-    return "route-wrong-device", f"{node.name} reaches {order.address} through {interface}, {why}.", fix
+    return ROUTE_WRONG_DEVICE, f"{node.name} reaches {order.address} through {interface}, {why}.", fix
 
 
 def causes(node: Node, trouble: PathTrouble) -> list[str]:
@@ -84,7 +102,7 @@ def source_routed(fabric: Fabric) -> Iterator[Finding]:
     for node in fabric.nodes.values():
         for rail in node.record.path_results.source_routed if node.record.path_results else ():
             yield Finding(
-                "route-wrong-device",
+                ROUTE_WRONG_DEVICE,
                 (node.name,),
                 f"On {node.name}, only packets with {rail}'s source address are routed by that rail.",
                 (Step(f"If jobs use rdma_cm, have them bind a source, or route {rail} in the main table too."),),

@@ -8,7 +8,7 @@ from typing import Any
 from ...module_utils._model.snapshot import Line
 from .._cluster.layout import Node
 from . import containers
-from .finding import Finding, Provision, Step, listing, on_node
+from .finding import Fault, Finding, Provision, Step, listing, on_node
 
 _PROFILE = Provision("Write each node's own NCCL and Gloo settings.", "env", whole_cluster=True)
 
@@ -46,11 +46,11 @@ def _profile(node: Node, names: tuple[str, ...]) -> tuple[Step | Provision, ...]
     return (containers.PROFILE,) if node.outside.nccl_conf else (_PROFILE, containers.PROFILE)
 
 
-def setting_finding(code: str, node: Node, names: tuple[str, ...], summary: str, **details: Any) -> Finding:
+def setting_finding(fault: Fault, node: Node, names: tuple[str, ...], summary: str, **details: Any) -> Finding:
     origins = {name: origin(node, name) for name in names if name in node.nccl.settings}
     evidence = [f"{name}={node.nccl.text(name)} comes from {where}." for name, (where, _steps) in origins.items()]
     return Finding(
-        code,
+        fault,
         (node.name,),
         f"On {node.name}, {summary}.",
         (*(step for _where, steps in origins.values() for step in steps), *_profile(node, names)),

@@ -13,9 +13,24 @@ from .._cluster.addresses import ip
 from .._cluster.layout import Fabric, Node
 from .._cluster.nccl import Setting, release
 from .._cluster.nccl_variables import CURRENT, LAST_READ_BY
-from .finding import Finding
+from .finding import Fault, Finding
+from .nccl_links import NCCL_SOCKET_FALLBACK
 from .setting_sources import origin, setting_finding
 from .usual import usual
+
+TRANSPORT_MISMATCH = Fault(
+    "transport-mismatch",
+    check="environment",
+    meaning="Nodes disagree on NCCL_IB_DISABLE, NCCL_NET, or the address family of NCCL or Gloo.",
+    fix="Take the setting out where it is made, and provision with the tag `env`.",
+    jobs_see="ss1.ss_family == ss2.ss_family; a hang in the first collective",
+)
+ENV_INEFFECTIVE = Fault(
+    "env-ineffective",
+    check="environment",
+    meaning="A warning: a variable is misspelt, renamed or no longer read, or NCCL reads its value as 0.",
+    fix="Correct it, or take it out.",
+)
 
 _NEVER_READ = ("NCCL_TIMEOUT", "NCCL_SOCKET_TIMEOUT", "NCCL_PORT", "NCCL_IB_ENABLE")
 _RENAMED_BY_TORCH = ("NCCL_ASYNC_ERROR_HANDLING", "NCCL_BLOCKING_WAIT", "NCCL_DESYNC_DEBUG", "NCCL_ENABLE_TIMING")
@@ -68,7 +83,7 @@ def _ineffective(node: Node) -> Iterator[Finding]:
         if (found := why_ineffective(node, name, setting)) and found.meant not in node.job.environment:
             where, steps = origin(node, name)
             summary = f"On {node.name}, {name}={setting.value} in {where} does not do what it seems to: {found.why}"
-            yield Finding("env-ineffective", (node.name,), summary, tuple(steps), severity="warning")
+            yield Finding(ENV_INEFFECTIVE, (node.name,), summary, tuple(steps), severity="warning")
 
 
 def _nccl_network(node: Node) -> str:
@@ -107,11 +122,11 @@ def _transports(fabric: Fabric, broken: set[str]) -> Iterator[Finding]:
         for node, choice in choices.items():
             if choice != wanted:
                 yield setting_finding(
-                    "transport-mismatch", node, names, f"the settings give {choice}, where {others} {wanted}"
+                    TRANSPORT_MISMATCH, node, names, f"the settings give {choice}, where {others} {wanted}"
                 )
             elif choice == "RDMA off" and fabric.rdma and not fabric.alone:
                 summary = f"the settings turn RDMA off, and the transport is {fabric.transport}"
-                yield setting_finding("nccl-socket-fallback", node, names, summary, fails=("environment",))
+                yield setting_finding(NCCL_SOCKET_FALLBACK, node, names, summary, fails=("environment",))
 
 
 def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:

@@ -7,8 +7,16 @@ from collections.abc import Iterator
 
 from .._cluster.layout import Fabric, Node
 from .._cluster.nccl import release
-from .finding import Finding, Step
+from .finding import Fault, Finding, Step
 from .usual import usual
+
+VERSION_SKEW = Fault(
+    "version-skew",
+    check="node",
+    meaning="The job's NCCL is not the release that most nodes have. A warning for drivers and firmware.",
+    fix="Install the same release on every node.",
+    jobs_see="Mismatched NCCL version detected",
+)
 
 _NCCL = "the job's NCCL"
 
@@ -23,7 +31,7 @@ def _versions(fabric: Fabric, node: Node) -> Iterator[tuple[str, str]]:
             yield f"the firmware of the {place.port.model} adapters", place.port.firmware
 
 
-def rules(fabric: Fabric) -> Iterator[Finding]:
+def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     found: dict[str, dict[tuple[Node, str], str]] = defaultdict(dict)
     for node in fabric.nodes.values():
         for what, version in _versions(fabric, node):
@@ -34,7 +42,7 @@ def rules(fabric: Fabric) -> Iterator[Finding]:
         for node, version in versions:
             if version != wanted:
                 yield Finding(
-                    "version-skew",
+                    VERSION_SKEW,
                     (node.name,),
                     f"On {node.name}, {what} is {version}, where {others} {wanted}.",
                     (Step(f"Bring {what} on {node.name} to {wanted}."),),

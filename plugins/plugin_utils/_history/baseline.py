@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._cluster.speeds import SHARE_OF_PEERS_IN_SOFTWARE, Speeds, rate
+from .._diagnose.bandwidth import BANDWIDTH_LOW
 from .._diagnose.diagnosis import Diagnosis
 from .._diagnose.finding import Finding, Step
 from .model import Baseline
@@ -45,7 +46,7 @@ def findings(name: str, own: Readings, baselines: dict[str, Baseline]) -> Iterat
     for key, reading in own.items():
         if (baseline := baselines.get(key)) and reading.gbps < reading.share * baseline.gbps:
             yield Finding(
-                "bandwidth-low",
+                BANDWIDTH_LOW,
                 (name,),
                 f"{name} reaches {rate(reading.gbps)} with {reading.partner} on {reading.rail}, "
                 f"where its baseline of {baseline.saved_at[:10]} is {rate(baseline.gbps)}.",

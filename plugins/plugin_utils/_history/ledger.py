@@ -6,7 +6,6 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from .._diagnose.catalogue import CATALOGUE
 from .._diagnose.finding import Finding, unique
 from .._report.assessment import Assessment
 from .model import UNKNOWN, History, Known
@@ -19,7 +18,7 @@ Entries = dict[str, dict[str, Known]]
 
 def _known(assessment: Assessment, finding: Finding, host: str) -> Known:
     observations = assessment.diagnosis.observations
-    scope = finding.scope or CATALOGUE[finding.code].scope
+    scope = finding.scope or finding.fault.scope
     others = (*finding.hosts[:_MOST_PARTNERS], *finding.affected[:_MOST_PARTNERS]) if scope != "node" else ()
     return Known(
         since=observations.finished_at,

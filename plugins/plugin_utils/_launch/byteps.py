@@ -8,11 +8,12 @@ from functools import cached_property
 
 from ...module_utils._model.launch import Dial
 from ...module_utils._model.snapshot import Address
-from .._diagnose.finding import Finding, Step, listing
+from .._diagnose.finding import Fault, Finding, Step, listing
 from .._diagnose.resources import size
 from . import byteps_paths
-from .launcher import PORT, RELAUNCH, Endpoint, Launcher
+from .launcher import LAUNCHER_CONFIG, PORT, RANK_LAYOUT, RELAUNCH, Endpoint, Launcher
 from .limits import too_little
+from .master import PORT_IN_USE
 from .process import Process
 
 _ROLES = ("scheduler", "server", "worker")
@@ -85,11 +86,11 @@ class BytePs(Launcher):
         return byteps_paths.dials(self, host)
 
     def correct(
-        self, process: Process, name: str, value: object, summary: str, code: str = "launcher-config"
+        self, process: Process, name: str, value: object, summary: str, fault: Fault = LAUNCHER_CONFIG
     ) -> Finding:
         self.set_variable(process, name, value)
         return Finding(
-            code,
+            fault,
             (process.host,),
             f"For the {self.role(process) or 'process'} on {process.host}, {summary}.",
             (RELAUNCH,),
@@ -101,7 +102,7 @@ class BytePs(Launcher):
                 given = f"DMLC_ROLE={variables['DMLC_ROLE']}" if "DMLC_ROLE" in variables else "no DMLC_ROLE"
                 summary = f"On {process.host}, a process has {given}."
                 yield Finding(
-                    "launcher-config", (process.host,), summary, (Step("Set it to scheduler, server or worker."),)
+                    LAUNCHER_CONFIG, (process.host,), summary, (Step("Set it to scheduler, server or worker."),)
                 )
             elif variables["DMLC_ROLE"] not in _ROLES:
                 yield self.correct(
@@ -117,7 +118,7 @@ class BytePs(Launcher):
                     f"Start {'exactly' if role == 'scheduler' else 'at least'} one process with DMLC_ROLE={role}."
                 )
                 summary = f"The job has {len(processes)} {role}s, so the others wait for ever."
-                yield Finding("launcher-config", hosts, summary, (step,))
+                yield Finding(LAUNCHER_CONFIG, hosts, summary, (step,))
 
     def _variables(self) -> Iterator[Finding]:
         own = byteps_paths.usable_addresses(self, self.store_host) if self.by_role["scheduler"] else []
@@ -133,7 +134,7 @@ class BytePs(Launcher):
                 if (count := len(self.by_role[role])) and int(variables.get(name, -1)) != count:
                     summary = f"{name} is {variables.get(name, 'not set')}, and the job has {count}"
                     yield self.correct(
-                        process, name, count, summary, "rank-layout" if name in variables else "launcher-config"
+                        process, name, count, summary, RANK_LAYOUT if name in variables else LAUNCHER_CONFIG
                     )
             asked = variables.get("DMLC_ENABLE_RDMA", "")
             if _TRANSPORTS.get(asked) != self.transport:
@@ -150,7 +151,7 @@ class BytePs(Launcher):
         for number, process in enumerate(sorted(given, key=lambda process: int(given[process] or len(given)))):
             if given[process] != str(number):
                 summary = f"DMLC_WORKER_ID is {given[process] or 'not set'}, and must be {number}"
-                yield self.correct(process, "DMLC_WORKER_ID", number, summary, "rank-layout")
+                yield self.correct(process, "DMLC_WORKER_ID", number, summary, RANK_LAYOUT)
         ports = defaultdict(list)
         for process in sorted(self.processes, key=lambda process: self.role(process) != "scheduler"):
             name = "DMLC_PS_ROOT_PORT" if self.role(process) == "scheduler" else "DMLC_PORT"
@@ -158,7 +159,7 @@ class BytePs(Launcher):
         for (_host, port), processes in ports.items():
             for process in processes[1:] if port else ():
                 summary = f"DMLC_PORT is {port}, which the {self.role(processes[0])} there has; unset, it finds its own"
-                yield self.correct(process, "DMLC_PORT", None, summary, "port-in-use")
+                yield self.correct(process, "DMLC_PORT", None, summary, PORT_IN_USE)
 
     def _locked_memory(self) -> Iterator[Finding]:
         """A lower bound: each buffer pins a page, and each peer takes an endpoint for each direction."""

@@ -11,8 +11,12 @@ from ...module_utils._model.launch import Dial, Dialled
 from ...module_utils._model.snapshot import Address
 from .._cluster.addresses import ip, why_private
 from .._diagnose.blame import blame
-from .._diagnose.finding import Finding, Step, listing, unique
+from .._diagnose.environment import IFNAME_INVALID, IFNAME_NOT_FABRIC
+from .._diagnose.finding import Fault, Finding, Step, listing, unique
+from .._diagnose.path_causes import NEIGHBOUR_UNRESOLVED, RDMA_CM_FAILED
+from .._diagnose.routes import ROUTE_MISSING, ROUTE_WRONG_DEVICE
 from .launcher import RELAUNCH, Endpoint
+from .master import MASTER_ADDRESS
 from .process import Process
 
 if TYPE_CHECKING:
@@ -104,12 +108,12 @@ def _address(job: BytePs, process: Process) -> Iterator[Finding]:
         return
     setting = f"{name}={given}" if given else f"with no {name} it"
     if address:
-        code, what = (
-            "ifname-not-fabric",
+        fault, what = (
+            IFNAME_NOT_FABRIC,
             f"advertises {address.ip} on {address.label}, {_why_unusable(job, process, address)}",
         )
     else:
-        code, what = "ifname-invalid", "selects none of the node's IPv4 addresses"
+        fault, what = IFNAME_INVALID, "selects none of the node's IPv4 addresses"
     fix = (
         RELAUNCH
         if better
@@ -127,7 +131,7 @@ def _address(job: BytePs, process: Process) -> Iterator[Finding]:
         by_address = name == "DMLC_NODE_HOST" or first != better
         job.set_variable(process, *(("DMLC_NODE_HOST", better.ip) if by_address else (name, better.label)))
     yield Finding(
-        "master-address" if is_root else code,
+        MASTER_ADDRESS if is_root else fault,
         (process.host,),
         f"For the {job.role(process)} on {process.host}, {setting} {what}.",
         (fix,),
@@ -150,15 +154,15 @@ def _roots(job: BytePs) -> Iterator[Finding]:
                     "DMLC_PS_ROOT_URI",
                     right.address,
                     f"the scheduler's address is {endpoint}, and must be {right}",
-                    "master-address",
+                    MASTER_ADDRESS,
                 )
 
 
-def _cause(job: BytePs, host: str, item: Dialled) -> str:
+def _cause(job: BytePs, host: str, item: Dialled) -> Fault:
     if not _has_rdma(job, host, item.interface):
-        return "route-wrong-device" if item.interface else "route-missing"
+        return ROUTE_WRONG_DEVICE if item.interface else ROUTE_MISSING
     silent = item.failure and (item.failure.event, item.failure.status) == ("ADDR_ERROR", -errno.ETIMEDOUT)
-    return "neighbour-unresolved" if silent else "rdma-cm-failed"
+    return NEIGHBOUR_UNRESOLVED if silent else RDMA_CM_FAILED
 
 
 def _connections(job: BytePs) -> Iterator[Finding]:
@@ -168,7 +172,7 @@ def _connections(job: BytePs) -> Iterator[Finding]:
     routed = {
         frozenset((host, item.dial.peer)): (host, item)
         for host, item in failed
-        if _cause(job, host, item).startswith("route-")
+        if _cause(job, host, item) in (ROUTE_MISSING, ROUTE_WRONG_DEVICE)
     }
     pairs = {frozenset((host, item.dial.peer)) for host, item in failed}
     verdicts = blame(pairs, {frozenset((host, item.dial.peer)) for host, item in results} - pairs)
@@ -181,16 +185,16 @@ def _connections(job: BytePs) -> Iterator[Finding]:
             (host, item)
         )
     step = Step("Have the fabric mended; validate.yml gives the exact fix.", for_admin=True)
-    for (code, hosts), own in cases.items():
+    for (fault, hosts), own in cases.items():
         others = unique(name for host, item in own for name in (host, item.dial.peer) if name not in hosts)
         ends = " and ".join(filter(None, (listing(hosts), listing(others))))
         summary = f"BytePS's rdma_cm connections will fail between {ends}."
         routes = unique(
             f"{host} routes {item.dial.address} through {item.interface}, {_NO_DEVICE}."
             for host, item in own
-            if _cause(job, host, item) == "route-wrong-device"
+            if _cause(job, host, item) == ROUTE_WRONG_DEVICE
         )
-        yield Finding(code, hosts, summary, (step,), (*routes, *_seen(own)), affected=others)
+        yield Finding(fault, hosts, summary, (step,), (*routes, *_seen(own)), affected=others)
 
 
 def rules(job: BytePs) -> Iterator[Finding]:

@@ -13,7 +13,7 @@ from typing import Any
 from ...module_utils._model.launch import Launching, Reached, TextFile
 from .._diagnose.finding import Finding, Step, listing, unique
 from . import deepspeed_access, deepspeed_files
-from .launcher import NUMBER, PORT, RELAUNCH, Endpoint, Launcher
+from .launcher import LAUNCHER_CONFIG, NUMBER, PORT, RANK_LAYOUT, RELAUNCH, Endpoint, Launcher
 from .libraries import gloo_trouble
 from .options import Grammar
 from .process import Process
@@ -241,7 +241,7 @@ class DeepSpeed(Launcher):
         return "its options have underscores" if "-" in spelling[2:] else None
 
     def config(self, summary: str, *fix: Step, evidence: tuple[str, ...] = (), severity: str = "error") -> Finding:
-        return Finding("launcher-config", (self.at,), summary, fix, evidence, severity)
+        return Finding(LAUNCHER_CONFIG, (self.at,), summary, fix, evidence, severity)
 
     def _gpus_of(self, entry: str) -> int:
         return self.scene.gpus(self.node_of[entry], {}) if entry in self.node_of else 0
@@ -309,7 +309,7 @@ class DeepSpeed(Launcher):
                     self.set_option(self.processes[0], "num-gpus", min(filter(None, map(self._gpus_of, self.slots))))
                 summary = f"DeepSpeed will use {count} slots on {entry}, which has {gpus} GPUs."
                 yield Finding(
-                    "rank-layout",
+                    RANK_LAYOUT,
                     (self.node_of[entry],),
                     summary,
                     (RELAUNCH,) if "num-gpus" in self.given else self.rewritten_hostfile,
@@ -320,11 +320,11 @@ class DeepSpeed(Launcher):
             if process.host in places and given != str(places[process.host]):
                 self.set_option(process, "node-rank", place := places[process.host])
                 summary = f"On {process.host}, --node_rank is {given}, and must be its place in the hostfile, {place}."
-                yield Finding("rank-layout", (process.host,), summary, (RELAUNCH,))
+                yield Finding(RANK_LAYOUT, (process.host,), summary, (RELAUNCH,))
         if idle := [host for host in places if host and host not in self.hosts]:
             step = Step("With --no_ssh, start it on every host of the hostfile.")
             yield Finding(
-                "rank-layout",
+                RANK_LAYOUT,
                 tuple(idle),
                 f"Nothing is started on {listing(idle)}, and the others wait for that.",
                 (step,),

@@ -7,12 +7,20 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...module_utils._model.launch import Running
-from .._diagnose.finding import Finding, Step, listing, unique
-from .launcher import RELAUNCH, Endpoint, Launcher, Roster
-from .launchers import examine
-from .master import shut_out
-from .running import running_on
+from .._diagnose.finding import Fault, Finding, Step, listing, unique
+from .._diagnose.resources import NOFILE_LOW
+from .launcher import RANK_LAYOUT, RELAUNCH, Endpoint, Launcher, Roster
+from .master import MASTER_ADDRESS, PORT_IN_USE, shut_out
 from .scene import leads_nowhere
+
+RANK_STOPPED = Fault(
+    "rank-stopped",
+    check="log",
+    meaning="A rank of a running job is stopped, by Ctrl-Z, a signal or a debugger, and the others wait for it.",
+    fix="Let it go on with `kill -CONT`.",
+    jobs_see="Watchdog caught collective operation timeout",
+    scope="job",
+)
 
 _STARTING_S = 60
 
@@ -20,7 +28,7 @@ _STARTING_S = 60
 def _family(job: Launcher) -> Iterator[tuple[str, Running, Endpoint | None]]:
     """The job's processes and the workers under them, each with the store that it looks for."""
     for process in job.processes:
-        for item in running_on(job.scene, process.host).values():
+        for item in job.scene.running(process.host).values():
             if item.pid == process.pid:
                 yield process.host, item, job.endpoints.get(process)
             elif item.parent == process.pid and item.environment.get("MASTER_PORT", "").isdigit():
@@ -80,9 +88,9 @@ def _roll_call(job: Launcher, roster: Roster) -> Iterator[Finding]:
         if absent and doubled:
             twice, never = (_numbers(roster.noun, numbers) for numbers in (doubled, absent))
             summary = f"Of {roster.size}, {twice} doubled, and {never} absent."
-            yield Finding("rank-layout", (), summary, (RELAUNCH,))
+            yield Finding(RANK_LAYOUT, (), summary, (RELAUNCH,))
         return
-    running = {process: running_on(job.scene, process.host)[process.pid or 0] for process in roster.places}
+    running = {process: job.scene.running(process.host)[process.pid or 0] for process in roster.places}
     if counts.total() < roster.size:
         idle = tuple(host for host in job.scene.nodes if host not in job.hosts)
         fewest = min(Counter(process.host for process in job.processes).items(), key=lambda item: item[1])[0]
@@ -95,7 +103,7 @@ def _roll_call(job: Launcher, roster: Roster) -> Iterator[Finding]:
         )
         summary = f"The job waits for {roster.size} {roster.noun}s, and has {counts.total()}{which}."
         yield Finding(
-            "rank-layout",
+            RANK_LAYOUT,
             idle or (fewest,),
             summary,
             (step,),
@@ -115,10 +123,10 @@ def _roll_call(job: Launcher, roster: Roster) -> Iterator[Finding]:
         )
         which = _numbers(roster.noun, list(roster.places[process])).capitalize()
         summary = f"{which} doubled: process {item.pid} on {process.host} is the older, at {item.age_s:.0f} s."
-        yield Finding("rank-layout", (process.host,), summary, (step,))
+        yield Finding(RANK_LAYOUT, (process.host,), summary, (step,))
     if not stale:
         summary = f"The job has room for {roster.size} {roster.noun}s, and {counts.total()} run."
-        yield Finding("rank-layout", job.hosts, summary, (Step("End it, and start it with the size that it has."),))
+        yield Finding(RANK_LAYOUT, job.hosts, summary, (Step("End it, and start it with the size that it has."),))
 
 
 def _processes(job: Launcher) -> Iterator[Finding]:
@@ -128,7 +136,7 @@ def _processes(job: Launcher) -> Iterator[Finding]:
         )
         if item.stopped:
             step = Step("Let it go on.", f"kill -CONT {item.pid}", host, user=item.user)
-            yield Finding("rank-stopped", (host,), f"{who} is stopped, by Ctrl-Z, a signal or a debugger.", (step,))
+            yield Finding(RANK_STOPPED, (host,), f"{who} is stopped, by Ctrl-Z, a signal or a debugger.", (step,))
         soft, hard = item.open_files.soft, item.open_files.hard
         if soft and item.files_open >= soft - 4:
             step = (
@@ -141,9 +149,7 @@ def _processes(job: Launcher) -> Iterator[Finding]:
                 if soft != hard
                 else Step(f"Raise the hard limit on {item.user}'s open files on {host}.", for_admin=True)
             )
-            yield Finding(
-                "nofile-low", (host,), f"{who} has {item.files_open} files open, and may open {soft}.", (step,)
-            )
+            yield Finding(NOFILE_LOW, (host,), f"{who} has {item.files_open} files open, and may open {soft}.", (step,))
 
 
 def _store(job: Launcher) -> Iterator[Finding]:
@@ -157,7 +163,7 @@ def _store(job: Launcher) -> Iterator[Finding]:
         if spare := job.scene.opened(host).spare_port:
             job.set_endpoint(Endpoint(store.address, spare))
         yield Finding(
-            "port-in-use",
+            PORT_IN_USE,
             (host,),
             f"On {host}, something that is not of this job listens on port {store.port}.",
             (RELAUNCH,),
@@ -166,7 +172,7 @@ def _store(job: Launcher) -> Iterator[Finding]:
         who = f"process {family[0][0].pid} on {host}"
         summary = f"Nobody listens at {store}: after {age_s:.0f} s, {who} has not opened the store."
         yield Finding(
-            "master-address",
+            MASTER_ADDRESS,
             (host,),
             summary,
             (Step("It is held up before init_process_group; `py-spy dump` shows where."),),
@@ -181,14 +187,20 @@ def _unanswered(job: Launcher) -> Iterator[Finding]:
                 yield shut_out(peer, [host], f"at {end}, where it listens")
 
 
-def why_it_hangs(job: Launcher) -> list[Finding]:
-    findings = [*(_roll_call(job, job.roster) if job.roster else ()), *_processes(job), *examine(job)]
-    for later in (_store, _unanswered):
-        findings += () if any(finding.is_error for finding in findings) else later(job)
+def rules(job: Launcher) -> Iterator[Finding]:
+    yield from _roll_call(job, job.roster) if job.roster else ()
+    yield from _processes(job)
+
+
+def last_rules(job: Launcher) -> list[Finding]:
+    """For a job in which nothing else is wrong."""
+    return list(_store(job)) or list(_unanswered(job))
+
+
+def gaps(job: Launcher) -> Iterator[str]:
     if waiting := unique(
         f"{rank['node']} (process {rank['pid']})"
         for rank in ranks_data(job)
         if any(dial["state"] in ("unconnected", "dialling") for dial in rank["dials"])
     ):
-        job.gaps.append(f"{listing(waiting)} had not connected; if the job has just started, look again")
-    return findings
+        yield f"{listing(waiting)} had not connected; if the job has just started, look again"

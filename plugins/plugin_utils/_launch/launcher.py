@@ -12,11 +12,28 @@ from typing import ClassVar, NamedTuple
 from ...module_utils._model.launch import Dial
 from ...module_utils._model.snapshot import Address
 from .._cluster.values import SettingsError
-from .._diagnose.finding import Finding, Step, unique
+from .._diagnose.finding import Fault, Finding, Step, unique
 from .options import Grammar
 from .process import Process
 from .scene import Scene
 from .words import as_path, known, quoted
+
+RANK_LAYOUT = Fault(
+    "rank-layout",
+    check="log",
+    meaning="Ranks overlap, leave gaps or miss the world size.",
+    fix="Start each node's ranks at the number of GPUs on the nodes before it, and give all ranks one world size.",
+    jobs_see="a hang at the start, or NCCL's `rank 3 of 8 ranks has already checked in`",
+    scope="job",
+)
+LAUNCHER_CONFIG = Fault(
+    "launcher-config",
+    check="log",
+    meaning="The launcher cannot use its hostfile, or lacks a tool or a variable.",
+    fix="Correct what the quoted line names. DeepSpeed's hostfile has `HOST slots=N` on each line.",
+    jobs_see="an error of the launcher, or ranks that never start",
+    scope="job",
+)
 
 RELAUNCH = Step("Start the job with the corrected commands.")
 """It stands for those commands until every rule has had its say."""
@@ -215,4 +232,4 @@ class Launcher(ABC):
                     meant = f"--{given.name.replace('-', self.GRAMMAR.joiner)}"
                     self.corrected[process] = self.GRAMMAR.respelt(self.corrected[process], given.spelling, meant)
                     summary = f"On {process.host}, {self.NAME} will refuse {given.spelling}: {why}. It takes {meant}."
-                    yield Finding("launcher-config", (process.host,), summary, (RELAUNCH,))
+                    yield Finding(LAUNCHER_CONFIG, (process.host,), summary, (RELAUNCH,))

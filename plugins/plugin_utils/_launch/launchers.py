@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._diagnose.finding import Finding
-from . import libraries, limits, master, origins
+from . import hangs, libraries, limits, master, origins
 from .byteps import BytePs
 from .deepspeed import DeepSpeed
 from .launcher import Launcher
@@ -21,3 +21,10 @@ def examine(job: Launcher) -> list[Finding]:
     hosted = not (job.miscounted and roster and all(0 not in numbers for numbers in roster.places.values()))
     own = [*origins.rules(job), *(master.rules(job) if hosted else ()), *job.findings()]
     return [*own, *libraries.rules(job), *limits.rules(job)]
+
+
+def why_it_hangs(job: Launcher) -> list[Finding]:
+    findings = [*hangs.rules(job), *examine(job)]
+    findings += () if any(finding.is_error for finding in findings) else hangs.last_rules(job)
+    job.gaps += hangs.gaps(job)
+    return findings

@@ -11,9 +11,11 @@ from .._cluster import gloo
 from .._cluster.addresses import why_private
 from .._cluster.nccl import Nccl
 from .._diagnose.blame import blame
-from .._diagnose.finding import Finding, Step, listing, unique
-from .._diagnose.variables import why_ineffective
-from .launcher import Launcher
+from .._diagnose.environment import IFNAME_INVALID, IFNAME_NOT_FABRIC
+from .._diagnose.finding import Fault, Finding, Step, listing, unique
+from .._diagnose.names import HOSTNAME_LOOPBACK, HOSTNAME_NOT_LOCAL
+from .._diagnose.variables import ENV_INEFFECTIVE, why_ineffective
+from .launcher import LAUNCHER_CONFIG, Launcher
 from .master import shut_out
 from .process import Process
 from .scene import Scene, leads_nowhere
@@ -22,7 +24,7 @@ _SELECTORS = ("NCCL_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY", "NCCL_COMM_ID")
 
 
 class Trouble(NamedTuple):
-    code: str
+    fault: Fault
     what: str
 
 
@@ -36,23 +38,23 @@ def _why_unusable(scene: Scene, library: str, host: str, address: Address) -> Tr
         why = f"which {listing(callers)} cannot reach"
     else:
         return None
-    return Trouble("ifname-not-fabric", f"{library} will tell its peers to dial {address.ip} on {address.label}, {why}")
+    return Trouble(IFNAME_NOT_FABRIC, f"{library} will tell its peers to dial {address.ip} on {address.label}, {why}")
 
 
 def gloo_trouble(scene: Scene, host: str, view: JobView) -> Trouble | None:
     named, names = gloo.named_interfaces(view), view.names
     if absent := [repr(name) for name, address in named.items() if not address]:
         return Trouble(
-            "ifname-invalid", f"GLOO_SOCKET_IFNAME names {listing(absent)}, and no such interface has an address"
+            IFNAME_INVALID, f"GLOO_SOCKET_IFNAME names {listing(absent)}, and no such interface has an address"
         )
     by_name = gloo.address_by_hostname(view)
     if not named and leads_nowhere(by_name):
-        code, result = (
-            ("hostname-loopback", f"resolves to {by_name}")
+        fault, result = (
+            (HOSTNAME_LOOPBACK, f"resolves to {by_name}")
             if names.bindable
-            else ("hostname-not-local", "leads to none of its addresses")
+            else (HOSTNAME_NOT_LOCAL, "leads to none of its addresses")
         )
-        return Trouble(code, f"the host name {names.hostname} {result}, so Gloo will tell its peers to dial loopback")
+        return Trouble(fault, f"the host name {names.hostname} {result}, so Gloo will tell its peers to dial loopback")
     used = filter(None, named.values()) if named else (item for item in view.network.addresses if item.ip == by_name)
     return next(filter(None, (_why_unusable(scene, "Gloo", host, address) for address in used)), None)
 
@@ -63,7 +65,7 @@ def _nccl_trouble(scene: Scene, host: str, view: JobView) -> Trouble | None:
     if any(nccl.text(name) != login.text(name) for name in _SELECTORS):
         view = replace(view, software=replace(view.software, libnccl=None))
     if not (chosen := nccl.bootstrap(view)):
-        return Trouble("ifname-invalid", f"NCCL_SOCKET_IFNAME={nccl.text('NCCL_SOCKET_IFNAME')} selects no interface")
+        return Trouble(IFNAME_INVALID, f"NCCL_SOCKET_IFNAME={nccl.text('NCCL_SOCKET_IFNAME')} selects no interface")
     return _why_unusable(scene, "NCCL", host, chosen[0])
 
 
@@ -100,12 +102,12 @@ def _interfaces(launcher: Launcher, variable: str, troubles: Mapping[Process, Tr
         if network
         else (Step("The job's nodes have no network in common that works. validate.yml says why.", for_admin=True),)
     )
-    for process, (code, what) in found.items():
+    for process, (fault, what) in found.items():
         why = launcher.why_gloo(process) if not exact else ""
         evidence = "That matters only if the script makes a Gloo group." if why is None else why
         severity = "warning" if why is None else "error"
         yield Finding(
-            code, (process.host,), f"On {process.host}, {what}.", fix, (evidence,) if evidence else (), severity
+            fault, (process.host,), f"On {process.host}, {what}.", fix, (evidence,) if evidence else (), severity
         )
 
 
@@ -116,7 +118,7 @@ def _variables(launcher: Launcher, process: Process, view: JobView) -> Iterator[
     if level.upper() not in ("OFF", "INFO", "DETAIL"):
         summary = f"On {process.host}, torch will refuse TORCH_DISTRIBUTED_DEBUG={level}: it takes OFF, INFO or DETAIL."
         yield Finding(
-            "launcher-config",
+            LAUNCHER_CONFIG,
             (process.host,),
             summary,
             launcher.set_for_ranks("TORCH_DISTRIBUTED_DEBUG", {process: "INFO"}),
@@ -126,7 +128,7 @@ def _variables(launcher: Launcher, process: Process, view: JobView) -> Iterator[
             fix = launcher.set_for_ranks(name, {process: None})
             fix += launcher.set_for_ranks(found.meant, {process: view.environment[name]}) if found.meant else ()
             summary = f"On {process.host}, {name}={view.environment[name]} does not do what it seems to: {found.why}"
-            yield Finding("env-ineffective", (process.host,), summary, unique(fix), severity="warning")
+            yield Finding(ENV_INEFFECTIVE, (process.host,), summary, unique(fix), severity="warning")
 
 
 def rules(launcher: Launcher) -> Iterator[Finding]:

@@ -8,19 +8,17 @@ from dataclasses import replace
 from ...module_utils._model.snapshot import Limit
 from .._diagnose.finding import Finding, Provision, Step
 from .._diagnose.limit_sources import Resource, explain_limit
-from .._diagnose.resources import size
+from .._diagnose.resources import MEMLOCK_LOW, size
 from .launcher import RELAUNCH, Launcher
 from .process import Process
 
 _NCCL_BYTES = 1 << 30
 
 
-def memlock_of(launcher: Launcher, process: Process) -> Limit:
+def _memlock_of(launcher: Launcher, process: Process) -> Limit:
     """The running process's, or the login's after the command's own `ulimit -l`."""
-    processes = launcher.scene.answers(process.host).processes
-    for running in processes.running if processes else ():
-        if running.pid == process.pid:
-            return running.memlock_bytes
+    if process.pid:
+        return launcher.scene.running(process.host)[process.pid].memlock_bytes
     limit = launcher.scene.nodes[process.host].job.memlock_bytes
     for words in process.setup:
         if words[0] == "ulimit" and words[2:] and words[-2].endswith("l"):
@@ -33,7 +31,7 @@ def memlock_of(launcher: Launcher, process: Process) -> Limit:
 def too_little(
     launcher: Launcher, process: Process, needed: int, why: str, severity: str = "error"
 ) -> Iterator[Finding]:
-    node, limit = launcher.scene.nodes[process.host], memlock_of(launcher, process)
+    node, limit = launcher.scene.nodes[process.host], _memlock_of(launcher, process)
     if limit.soft is None or limit.soft >= needed or (node.job.may_lock and node.settings.job_user):
         return
     evidence: tuple[str, ...] = ()
@@ -47,7 +45,7 @@ def too_little(
         evidence, steps = explain_limit(node, Resource("memlock", "l", max(needed, _NCCL_BYTES) >> 10, "unlimited"))
         fix = tuple(replace(step, for_admin=True) if isinstance(step, Step) else step for step in steps)
     summary = f"On {process.host}, the job may lock only {size(limit.soft)} of memory, and {why}."
-    yield Finding("memlock-low", (process.host,), summary, fix, evidence, severity)
+    yield Finding(MEMLOCK_LOW, (process.host,), summary, fix, evidence, severity)
 
 
 def rules(launcher: Launcher) -> Iterator[Finding]:

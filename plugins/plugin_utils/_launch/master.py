@@ -5,9 +5,27 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from .._diagnose.finding import Finding, Step, listing, unique
+from .._diagnose.finding import Fault, Finding, Step, listing, unique
+from .._diagnose.path_causes import TCP_BLOCKED
 from .launcher import RELAUNCH, Endpoint, Launcher
 from .scene import Scene, leads_nowhere
+
+MASTER_ADDRESS = Fault(
+    "master-address",
+    check="log",
+    meaning="The master's address is loopback or out of reach, or nobody hosts the store there.",
+    fix="Give the launcher an address of the first node that all nodes reach.",
+    jobs_see="a hang in init_process_group, then `The client socket has timed out`",
+    scope="job",
+)
+PORT_IN_USE = Fault(
+    "port-in-use",
+    check="log",
+    meaning="Something else listens on the master's port, often an earlier job.",
+    fix="End that process, or give the job another port.",
+    jobs_see="The server socket has failed to listen on any local network address.",
+    scope="job",
+)
 
 
 def _gets_through(scene: Scene, host: str, address: str, port: int | None) -> bool | None:
@@ -64,11 +82,11 @@ def _open_endpoint(launcher: Launcher, addresses: list[str], port: int) -> Endpo
 def shut_out(host: str, callers: list[str], what: str) -> Finding:
     text = f"Let the job's nodes make TCP connections to {host} on all ports; validate.yml, as root, names the rule."
     summary = f"{listing(callers)} cannot connect to {host} {what}."
-    return Finding("tcp-blocked", (host,), summary, (Step(text, for_admin=True),), affected=tuple(callers))
+    return Finding(TCP_BLOCKED, (host,), summary, (Step(text, for_admin=True),), affected=tuple(callers))
 
 
-def _problems(launcher: Launcher, meant: Endpoint, live: list[str]) -> Iterator[tuple[str, str, list[str]]]:
-    """The code, the summary and the nodes that suffer. `live` are the store's addresses as its callers resolve them."""
+def _problems(launcher: Launcher, meant: Endpoint, live: list[str]) -> Iterator[tuple[Fault, str, list[str]]]:
+    """The fault, the summary and the nodes that suffer. `live` are the store's addresses as callers resolve them."""
     scene, host = launcher.scene, launcher.store_host
     astray = defaultdict(list)
     for process, endpoint in launcher.endpoints.items():
@@ -78,11 +96,11 @@ def _problems(launcher: Launcher, meant: Endpoint, live: list[str]) -> Iterator[
             astray[str(endpoint), f"has another port than the store's, {meant.port}"].append(process.host)
     for (address, why), callers in astray.items():
         summary = f"The store will be on {host}. For {listing(unique(callers))}, its address {address} {why}."
-        yield "master-address", summary.replace("will be", "is") if scene.sockets(host) else summary, callers
+        yield MASTER_ADDRESS, summary.replace("will be", "is") if scene.sockets(host) else summary, callers
     if why := scene.opened(host).taken.get(str(meant.port)):
-        yield "port-in-use", f"On {host}, the job cannot listen on port {meant.port}: {why}.", []
+        yield PORT_IN_USE, f"On {host}, the job cannot listen on port {meant.port}: {why}.", []
     elif not astray and (callers := [name for item in live for name in _blocked_on(launcher, item, meant.port)]):
-        yield "tcp-blocked", f"{listing(callers)} can reach {host}, but not its port {meant.port}.", callers
+        yield TCP_BLOCKED, f"{listing(callers)} can reach {host}, but not its port {meant.port}.", callers
 
 
 def rules(launcher: Launcher) -> Iterator[Finding]:
@@ -95,15 +113,15 @@ def rules(launcher: Launcher) -> Iterator[Finding]:
     live = list(unique(address for addresses in resolved for address in addresses if scene.owners(address) == [host]))
     if not (problems := list(_problems(launcher, meant, live))):
         return
-    lost = any(code == "master-address" for code, _summary, _callers in problems)
+    lost = any(fault == MASTER_ADDRESS for fault, _summary, _callers in problems)
     others = [item.ip for item in launcher.store_addresses]
     better = _open_endpoint(launcher, [*live, *others] if launcher.hosts[1:] else ["127.0.0.1"], meant.port)
     if not better:
-        cut_off = unique(name for _code, _summary, names in problems for name in names if name != host)
+        cut_off = unique(name for _fault, _summary, names in problems for name in names if name != host)
         yield shut_out(host, list(cut_off or launcher.hosts), "for the store, on any of its addresses")
         return
     launcher.set_endpoint(better if lost or better.address not in live else Endpoint(meant.address, better.port))
-    for code, summary, callers in problems:
-        evidence = launcher.endpoint_source if code == "master-address" else ()
+    for fault, summary, callers in problems:
+        evidence = launcher.endpoint_source if fault == MASTER_ADDRESS else ()
         evidence += (f"Every node reaches {better}.",) if launcher.hosts[1:] else ()
-        yield Finding(code, (host,), summary, (RELAUNCH,), evidence, affected=unique(callers), scope="job")
+        yield Finding(fault, (host,), summary, (RELAUNCH,), evidence, affected=unique(callers), scope="job")

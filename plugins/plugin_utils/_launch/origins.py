@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ...module_utils._observe.environment import steers
 from .._diagnose.finding import Finding, Step, listing, unique
-from .launcher import Launcher
+from .launcher import LAUNCHER_CONFIG, RANK_LAYOUT, Launcher
 from .words import is_known
 
 
@@ -29,7 +29,7 @@ def rules(job: Launcher) -> Iterator[Finding]:
     if first.origin.in_batch and not first.origin.by_srun and len(unique(item.host for item in job.processes)) > 1:
         summary = f"A batch script runs on its first node only, so {job.NAME} would start on no other."
         step = Step("Start it with `srun --ntasks-per-node=1 bash -c '...'`.")
-        yield Finding("launcher-config", (first.host,), summary, (step,))
+        yield Finding(LAUNCHER_CONFIG, (first.host,), summary, (step,))
     if first.origin.repeated > 1:
         summary = f"srun starts {job.NAME} {first.origin.repeated} times on a node, and each starts all its ranks."
-        yield Finding("rank-layout", job.hosts, summary, (Step("Give srun --ntasks-per-node=1."),))
+        yield Finding(RANK_LAYOUT, job.hosts, summary, (Step("Give srun --ntasks-per-node=1."),))

@@ -11,7 +11,8 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from .._diagnose.finding import Finding, Step, listing, unique
-from .launcher import NUMBER, PORT, RELAUNCH, Endpoint, Launcher, Roster, split_endpoint
+from .._diagnose.gpus import GPU_MISSING
+from .launcher import LAUNCHER_CONFIG, NUMBER, PORT, RANK_LAYOUT, RELAUNCH, Endpoint, Launcher, Roster, split_endpoint
 from .options import Grammar
 from .process import Process
 
@@ -69,7 +70,7 @@ class Numbered(Launcher):
                 if given != right:
                     self.set_number(process, name, right)
                     summary = f"On {process.host}, {name} is {given}, and must be {right}."
-                    yield Finding("rank-layout", (process.host,), summary, (RELAUNCH,), evidence)
+                    yield Finding(RANK_LAYOUT, (process.host,), summary, (RELAUNCH,), evidence)
 
 
 class FromEnvironment(Numbered):
@@ -101,7 +102,7 @@ class FromEnvironment(Numbered):
             wanted = {"RANK": 0, "MASTER_ADDR": endpoint.address, "MASTER_PORT": endpoint.port}
             for name in wanted.keys() - process.environment.keys() - self.corrected[process].added.keys():
                 self.set_variable(process, name, wanted[name])
-                yield Finding("launcher-config", (process.host,), f"On {process.host}, {name} is not set.", (RELAUNCH,))
+                yield Finding(LAUNCHER_CONFIG, (process.host,), f"On {process.host}, {name} is not set.", (RELAUNCH,))
 
 
 class Fairseq(Numbered):
@@ -176,11 +177,11 @@ class Fairseq(Numbered):
                 summary = (
                     f"On {process.host}, each of {self._on_host[process.host]} processes spawns a worker for every GPU."
                 )
-                yield Finding("rank-layout", (process.host,), summary, (RELAUNCH,))
+                yield Finding(RANK_LAYOUT, (process.host,), summary, (RELAUNCH,))
             elif self._spawns(process) and not self.gpus(process) and self.endpoints:
                 step = Step(f"Leave {process.host} out of the job, or have its GPUs mended.", for_admin=True)
                 summary = f"On {process.host}, the job sees no GPU, so fairseq spawns no worker."
-                yield Finding("gpu-missing", (process.host,), summary, (step,))
+                yield Finding(GPU_MISSING, (process.host,), summary, (step,))
         if self.processes[1:] and not self.endpoints:
             self.gaps.append("only a tcp:// init method is checked")
         layout = list(self.layout() if self._numbers_given or not all(map(self._by_slurm, self.processes)) else ())

@@ -10,9 +10,9 @@ from typing import Any
 from .._diagnose import contact
 from .._diagnose.finding import Finding, Provision, Step, listing, merge, unique
 from .._report.report import Report, finding_data, one_check_report
-from .hangs import ranks_data, why_it_hangs
+from .hangs import ranks_data
 from .launcher import RELAUNCH, Launcher
-from .launchers import examine
+from .launchers import examine, why_it_hangs
 from .process import CONTROLLER
 from .rounds import Inquiry
 

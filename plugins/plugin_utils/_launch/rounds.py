@@ -17,7 +17,7 @@ from .deepspeed import DeepSpeed
 from .launcher import Launcher
 from .launchers import LAUNCHERS
 from .process import CONTROLLER, Process
-from .running import running_jobs, running_on
+from .running import running_jobs
 from .scene import Scene, leads_nowhere
 from .words import as_path, is_known
 
@@ -81,7 +81,7 @@ def _open(inquiry: Inquiry) -> Orders:
         for host in job.hosts:
             names[host] += [
                 *job.names(host),
-                *(item.environment.get("MASTER_ADDR") for item in running_on(job.scene, host).values()),
+                *(item.environment.get("MASTER_ADDR") for item in job.scene.running(host).values()),
             ]
             ports[host] += own_ports[:8]
     return {

@@ -57,11 +57,6 @@ class DeepSpeedRanks(FromEnvironment):
         )
 
 
-def running_on(scene: Scene, host: str) -> dict[int, Running]:
-    processes = scene.answers(host).processes
-    return {item.pid: item for item in processes.running} if processes else {}
-
-
 def _as_process(host: str, running: Running) -> Process | None:
     environment = {name: shown(name, value, variable) for name, value in running.environment.items()}
     if not (program := recognise(running.argv, environment)):
@@ -79,10 +74,8 @@ def _as_process(host: str, running: Running) -> Process | None:
 def _started_by_hand(scene: Scene) -> Iterator[Process]:
     """Those that no launcher on their node started, and DeepSpeed's ranks, whose launcher runs on one node only."""
     for host in (*scene.nodes, *{CONTROLLER} - scene.nodes.keys()):
-        processes = {
-            pid: process for pid, item in running_on(scene, host).items() if (process := _as_process(host, item))
-        }
-        for pid, item in running_on(scene, host).items():
+        processes = {pid: process for pid, item in scene.running(host).items() if (process := _as_process(host, item))}
+        for pid, item in scene.running(host).items():
             above = processes.get(item.parent or 0)
             if pid in processes and (not above or above.program.launcher == DeepSpeed.NAME):
                 yield processes[pid]

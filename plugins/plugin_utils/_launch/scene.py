@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from ...module_utils._model.launch import Answers, Dialled, Opened, Socket
+from ...module_utils._model.launch import Answers, Dialled, Opened, Running, Socket
 from ...module_utils._model.snapshot import Address, JobView, Lookup, Torch
 from ...module_utils._observe.environment import steers
 from .._cluster.addresses import ip, subnet, working_addresses
@@ -98,10 +98,13 @@ class Scene:
                 return found
         return {}
 
-    def sockets(self, host: str) -> list[Socket]:
-        """Those of the jobs that run there."""
+    def running(self, host: str) -> dict[int, Running]:
+        """The launchers and ranks there, by process id."""
         processes = self.answers(host).processes
-        return [item for running in processes.running for item in running.sockets] if processes else []
+        return {item.pid: item for item in processes.running} if processes else {}
+
+    def sockets(self, host: str) -> list[Socket]:
+        return [item for running in self.running(host).values() for item in running.sockets]
 
     def listens(self, host: str, address: str, port: int) -> bool:
         processes = self.answers(host).processes

@@ -8,9 +8,11 @@ from functools import cached_property
 
 from .._cluster.nccl import release
 from .._diagnose.finding import Finding, Step, listing, unique
+from .._diagnose.gpus import GPU_MISSING
+from .._diagnose.names import HOSTNAME_NOT_LOCAL, PEER_NAME_MISMATCH, PEER_NAME_UNRESOLVED
 from .._plan.paths import pairs
-from .launcher import NUMBER, PORT, RELAUNCH, Endpoint, Launcher, Roster, split_endpoint
-from .master import why_astray
+from .launcher import LAUNCHER_CONFIG, NUMBER, PORT, RANK_LAYOUT, RELAUNCH, Endpoint, Launcher, Roster, split_endpoint
+from .master import MASTER_ADDRESS, why_astray
 from .options import Grammar
 from .process import Process
 from .scene import leads_nowhere, literal
@@ -140,7 +142,7 @@ class Torchrun(Launcher):
         return "it mixes hyphens and underscores" if "-" in spelling[2:] and "_" in spelling else None
 
     def _layout(self, process: Process, summary: str, *evidence: str) -> Finding:
-        return Finding("rank-layout", (process.host,), f"On {process.host}, {summary}.", (RELAUNCH,), evidence)
+        return Finding(RANK_LAYOUT, (process.host,), f"On {process.host}, {summary}.", (RELAUNCH,), evidence)
 
     def _agreement(self) -> Iterator[Finding]:
         count = len(self.processes)
@@ -162,7 +164,7 @@ class Torchrun(Launcher):
             if self._backend == "static" and ":" not in (given.get("rdzv-endpoint") or ":").rpartition("]")[2]:
                 self.set_option(process, "rdzv-endpoint", self._moved_to or self.endpoints[process])
                 summary = f"On {process.host}, --rdzv-endpoint has no port, which the static rendezvous needs."
-                yield Finding("launcher-config", (process.host,), summary, (RELAUNCH,))
+                yield Finding(LAUNCHER_CONFIG, (process.host,), summary, (RELAUNCH,))
 
     def _node_ranks(self) -> Iterator[Finding]:
         given = {process: int(settings["node-rank"]) for process, settings in self._given.items()}
@@ -188,9 +190,7 @@ class Torchrun(Launcher):
             if not gpus and (with_gpus or workers == "gpu"):
                 why = self.scene.nodes[process.host].job.software.gpu_error or "CUDA_VISIBLE_DEVICES hides them"
                 step = Step(f"Leave {process.host} out of the job, or have its GPUs mended.", for_admin=True)
-                yield Finding(
-                    "gpu-missing", (process.host,), f"On {process.host}, the job sees no GPU: {why}.", (step,)
-                )
+                yield Finding(GPU_MISSING, (process.host,), f"On {process.host}, the job sees no GPU: {why}.", (step,))
             elif gpus and workers.isdigit() and int(workers) > gpus:
                 self.set_option(process, "nproc-per-node", gpus)
                 yield self._layout(process, f"--nproc-per-node is {workers}, and the job sees {gpus} GPUs")
@@ -214,7 +214,7 @@ class Torchrun(Launcher):
                 names = self.scene.nodes[process.host].job.names
                 if hosts is None:
                     summary = f"On {process.host}, torchrun will stop: the host name {names.hostname} does not resolve."
-                    yield Finding("hostname-not-local", (process.host,), summary, (RELAUNCH,))
+                    yield Finding(HOSTNAME_NOT_LOCAL, (process.host,), summary, (RELAUNCH,))
                 elif not self._moved_to:
                     why = (
                         "it has is_host=0"
@@ -222,7 +222,7 @@ class Torchrun(Launcher):
                         else f"torchrun goes by its host name, which resolves to {listing(names.lookup.addresses)}"
                     )
                     summary = f"No node will host the store at {endpoint}. That is {process.host}, but {why}."
-                    yield Finding("master-address", (process.host,), summary, (RELAUNCH,))
+                    yield Finding(MASTER_ADDRESS, (process.host,), summary, (RELAUNCH,))
 
     def _node_names(self) -> Iterator[Finding]:
         first, troubles = min(self.processes, key=self._address), defaultdict(list)
@@ -238,7 +238,7 @@ class Torchrun(Launcher):
         certain = any(peer is first for peer, _why in troubles) or ":" in self._usual("nnodes")
         for (peer, why), hosts in troubles.items():
             yield Finding(
-                "peer-name-unresolved" if why.startswith("does not resolve") else "peer-name-mismatch",
+                PEER_NAME_UNRESOLVED if why.startswith("does not resolve") else PEER_NAME_MISMATCH,
                 tuple(hosts),
                 f"On {listing(hosts)}, {peer.host}'s name {self._address(peer)} {why}.",
                 (fix,),

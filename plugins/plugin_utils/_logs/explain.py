@@ -24,7 +24,7 @@ def _writers(found: Sightings, messages: Iterable[Message]) -> tuple[str, ...]:
 
 
 def _finding(found: Sightings, cause: Cause, validate: Step) -> Finding:
-    code, *others = cause.codes
+    fault, others = CATALOGUE[cause.codes[0]], cause.codes[1:]
     own = [cause.message, *cause.agreeing]
     hosts = _writers(found, own)
     evidence = [f"{found[message].place}: {found[message].quote}" for message in own]
@@ -32,14 +32,14 @@ def _finding(found: Sightings, cause: Cause, validate: Step) -> Finding:
     if cause.message.kind is Kind.SYMPTOM:
         evidence.append("A rank that died of something else gives this too, so look at the other ranks' logs as well.")
     return Finding(
-        code,
+        fault,
         hosts,
         f"The log of {listing(hosts)} says that {cause.message.meaning}.",
-        (validate,) if others else (Step(CATALOGUE[code].fix), *([validate] if CATALOGUE[code].scope != "job" else [])),
+        (validate,) if others else (Step(fault.fix), *([validate] if fault.scope != "job" else [])),
         tuple(evidence),
         severity=cause.severity,
         affected=tuple(writer for writer in _writers(found, cause.echoes) if writer not in hosts),
-        candidates=tuple(others),
+        candidates=others,
     )
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from .._cluster.layout import Fabric
 from .._cluster.observations import Invocation
-from .._diagnose.catalogue import CATALOGUE
 from .._diagnose.diagnosis import Diagnosis
 from .._diagnose.finding import Finding, Provision, Step, merge
 from .assessment import Assessment
@@ -46,18 +45,17 @@ def _step(step: Step | Provision, hosts: tuple[str, ...], invocation: Invocation
 
 
 def finding_data(finding: Finding, invocation: Invocation, order: dict[str, int]) -> dict[str, Any]:
-    fault = CATALOGUE[finding.code]
     hosts = tuple(sorted(finding.hosts, key=order.__getitem__))
     return {
         "code": finding.code,
         "severity": finding.severity,
-        "scope": finding.scope or fault.scope,
+        "scope": finding.scope or finding.fault.scope,
         "hosts": list(hosts),
         "affected": sorted((host for host in finding.affected if host in order), key=order.__getitem__),
         "rails": finding.rail.split(", ") if finding.rail else [],
         "summary": finding.summary,
         "evidence": list(finding.evidence),
-        "jobs_see": fault.jobs_see,
+        "jobs_see": finding.fault.jobs_see,
         "candidates": list(finding.candidates),
         "fix": [_step(step, hosts, invocation) for step in finding.fix],
     }

@@ -37,7 +37,7 @@ class Standing:
 
 def _is_certain(finding: Finding) -> bool:
     """Before findings are merged, one names several nodes only where the evidence does not decide between them."""
-    scope = finding.scope or CATALOGUE[finding.code].scope
+    scope = finding.scope or finding.fault.scope
     own = scope in ("node", "link") and len(finding.hosts) == 1
     return finding.is_error and own and not finding.candidates and finding.code not in _UNTESTED
 
