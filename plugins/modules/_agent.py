@@ -1,7 +1,8 @@
 #!/usr/bin/python
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 
-from __future__ import annotations
+# This is a JSONARGS module: Ansible pipes it to Python as it is. One that used AnsibleModule would take twice as long
+# on every node in every round, and could not run where no temporary folder can be written.
 
 DOCUMENTATION = r"""
 module: _agent
@@ -11,30 +12,28 @@ description:
 author: The Railyard contributors
 options:
   request:
-    description: The request, as compressed JSON. The first one of a run holds the probe program too.
+    description: The request and the program that delivers it, as compressed JSON.
     type: str
     required: true
 """
 
+import sys
+
+# A piped script imports from the working folder first, which under sudo is not root's.
+sys.path[:] = filter(None, sys.path)
+
+import base64
 import json
+import zlib
 
-from ansible.module_utils.basic import AnsibleModule
-
-from ..module_utils._agent import control
-from ..module_utils._agent.channel import ChannelError
-from ..module_utils._packing import unpack
+_ARGUMENTS = r"""<<INCLUDE_ANSIBLE_MODULE_JSON_ARGS>>"""
 
 
 def main() -> None:
-    module = AnsibleModule({"request": {"type": "str", "required": True, "no_log": True}}, supports_check_mode=True)
-    request = unpack(module.params["request"])
-    try:
-        if sources := request.pop("sources", None):
-            control.start_supervisor(request["name"], sources, request["lease_s"])
-        answer = control.call(request["name"], request)
-    except (OSError, ChannelError) as error:
-        answer = {"problem": "agent", "message": f"the probe's supervisor does not answer: {error}"}
-    module.exit_json(changed=False, answer=json.dumps(answer))
+    if sys.version_info < (3, 8):  # noqa: UP036
+        sys.exit(sys.executable + " is older than Python 3.8. Name a newer one in ansible_python_interpreter.")
+    message = json.loads(zlib.decompress(base64.b64decode(json.loads(_ARGUMENTS)["request"])))
+    exec(message["sources"]["_agent.loader"] + "load(message)", {"message": message})
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import sys
 import threading
 from typing import IO, Any, Callable
 
-MAX_MESSAGE_BYTES = 32 << 20
+from .control import MAX_MESSAGE_BYTES
 
 _MARK = "railyard:"
 

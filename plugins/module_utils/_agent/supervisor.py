@@ -12,6 +12,7 @@ import socket
 import time
 from typing import Any
 
+from .._model.codec import encode
 from .._observe.commands import read
 from .._observe.host import observe_firewall, observe_host
 from .._observe.sysfs import read_counters
@@ -110,7 +111,7 @@ def _serve(server: socket.socket, supervisor: _Supervisor, lease_s: float) -> No
             if last:
                 supervisor.end_everything()
                 server.close()
-            control.send(connection, answer)
+            control.send(connection, answer, default=encode)
         if last:
             return
         expiry = time.monotonic() + request["lease_s"]

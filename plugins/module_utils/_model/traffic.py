@@ -54,8 +54,7 @@ class PathOrder:
 
     @property
     def checks(self) -> list[str]:
-        details = {"tcp": self.tcp_port, "rdma_cm": self.rdma_cm_port, "verbs": self.verbs}
-        return [check for check, detail in details.items() if detail]
+        return ["tcp"] * bool(self.tcp_port) + ["rdma_cm"] * bool(self.rdma_cm_port) + ["verbs"] * bool(self.verbs)
 
 
 @dataclass(frozen=True)

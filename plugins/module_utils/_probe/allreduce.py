@@ -17,7 +17,7 @@ from .last_words import LastWords
 from .launchers import Track, run_launcher
 from .nccl_log import NcclLog
 
-_WORKER_MODULES = ("_agent.loader", "_agent.channel", "_probe.worker")
+_WORKER_MODULES = ("_agent.loader", "_agent.control", "_agent.channel", "_probe.worker")
 _BEFORE_MEETING = ("start", "import", "gpu", "rendezvous")
 
 

@@ -16,6 +16,7 @@ _MAX_INTERFACES = 16
 _MAX_PORTS = 32
 _IPV4_MAPPED = bytes(10) + b"\xff\xff"
 _LINK_LOCAL = b"\xfe\x80" + bytes(6)
+_EMPTY_GID = Gid(0, "::", None, None)
 _NEWEST = (99, 0, 0)
 _PICKS_GID = (2, 21, 5)
 _IGNORES_GID_ON_INFINIBAND = (2, 22, 3)
@@ -75,6 +76,14 @@ def gid_address(gid: Gid) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
 
 def _gid_is_valid(gid: Gid) -> bool:
     return gid.value != "::" and not _packed(gid.value).startswith(_LINK_LOCAL)
+
+
+def _in_range(gid: Gid, cidr: str) -> bool:
+    try:
+        applies = network(cidr).version == gid_address(gid).version
+    except ValueError:
+        return True
+    return not applies or within(str(gid_address(gid)), [cidr])
 
 
 @functools.cache
@@ -162,23 +171,13 @@ class Nccl:
             return 0 if self.release >= _IGNORES_GID_ON_INFINIBAND else max(pinned, 0)
         if pinned >= 0 or not self.picks_gid:
             return max(pinned, 0)
-        ipv4 = self.text("NCCL_IB_ADDR_FAMILY") != "AF_INET6"
+        ipv4, cidr = self.text("NCCL_IB_ADDR_FAMILY") != "AF_INET6", self.text("NCCL_IB_ADDR_RANGE")
         version = self.integer("NCCL_IB_ROCE_VERSION_NUM", 2)
-        current = next((gid for gid in port.gids if gid.index == 0), Gid(0, "::", None, None))
+        current = next((gid for gid in port.gids if gid.index == 0), _EMPTY_GID)
         for gid in port.gids:
-            if gid.index and _gid_is_ipv4(gid) == ipv4 and self._in_range(gid):
+            if gid.index and _gid_is_ipv4(gid) == ipv4 and ("/" not in cidr or _in_range(gid, cidr)):
                 current_will_do = _gid_is_valid(current) and current.roce_version == version
                 better = _gid_is_valid(gid) and gid.roce_version == version and not current_will_do
                 if better or _gid_is_ipv4(current) != ipv4:
                     current = gid
         return current.index
-
-    def _in_range(self, gid: Gid) -> bool:
-        cidr = self.text("NCCL_IB_ADDR_RANGE")
-        if "/" not in cidr:
-            return True
-        try:
-            applies = network(cidr).version == gid_address(gid).version
-        except ValueError:
-            return True
-        return not applies or within(str(gid_address(gid)), [cidr])

@@ -133,6 +133,20 @@ def _stand_ins(nodes: list[Node]) -> Iterator[str]:
         yield f"{listing(plain)}: no pyverbs, so perftest sent the traffic and its content was not compared"
 
 
+def _senders(diagnosis: Diagnosis, fabric: Fabric, check: str) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """For each rail, the sender of each path that was tried, and of each that was blocked."""
+    tried: dict[str, list[str]] = defaultdict(list)
+    blocked: dict[str, list[str]] = defaultdict(list)
+    for name, node in fabric.nodes.items():
+        if results := node.record.path_results:
+            failures = {(item.rail, item.peer): item.failures.get(check) for item in results.troubles}
+            for path in node.record.paths:
+                if check in path.checks and path.peer not in diagnosis.lost:
+                    failure = failures.get((path.rail, path.peer))
+                    (blocked if failure and failure.step == "blocked" else tried)[path.rail].append(name)
+    return tried, blocked
+
+
 def _count_paths(tally: Tally, diagnosis: Diagnosis, fabric: Fabric) -> None:
     check, lost = tally.name, _lost(diagnosis, fabric, tally.name)
     applies = check == "tcp" or fabric.rdma
@@ -141,20 +155,13 @@ def _count_paths(tally: Tally, diagnosis: Diagnosis, fabric: Fabric) -> None:
         for name, node in fabric.nodes.items():
             excuse = Excuse("not_applicable", "the transport is tcp") if not applies else unclear
             tally.excused[excuse if node.wants(check) else SKIPPED].append(name)
+    tried, blocked = _senders(diagnosis, fabric, check) if applies else ({}, {})
     for rail in fabric.rails if applies else ():
         excuses = {name: path_excuse(diagnosis, fabric, node, rail.name, check) for name, node in fabric.nodes.items()}
-        proved = set()
-        for name, node in fabric.nodes.items():
-            if results := node.record.path_results:
-                failures = {item.peer: item.failures.get(check) for item in results.troubles if item.rail == rail.name}
-                for path in node.record.paths:
-                    if path.rail == rail.name and check in path.checks and path.peer not in diagnosis.lost:
-                        if (failure := failures.get(path.peer)) and failure.step == "blocked":
-                            excuses[name] = blocked_by("neighbour-unresolved")
-                        else:
-                            tally.tested += 1
-                            proved.add(name)
+        excuses |= dict.fromkeys(blocked[rail.name], blocked_by("neighbour-unresolved"))
         excuses |= lost
+        proved = set(tried[rail.name])
+        tally.tested += len(tried[rail.name])
         if any(not excuse or excuse.status != "not_applicable" for excuse in excuses.values()):
             tally.possible += len(excuses) * (len(excuses) - 1)
         tally.excuse_all(excuses, proved, fabric.alone)

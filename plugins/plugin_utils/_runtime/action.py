@@ -146,7 +146,7 @@ class NodeAction(ControllerAction):
         # Outside the job's login this may be root, which must not run a Python that the job's user can change.
         pythons = [] if not login else [settings.job_python] if settings.job_python else None
         order = Order("observe", {"pythons": pythons})
-        record = self._exchange(record, order, last=last, context=context, sources=probe_sources())
+        record = self._exchange(record, order, last=last, context=context)
         return self._keep(replace(record, observe_s=round(time.monotonic() - started, 2)))
 
     def carry_out(self, record: Record, order: Order | None) -> Record:
@@ -175,7 +175,9 @@ class NodeAction(ControllerAction):
     def _exchange(self, record: Record, order: Order, **details: Any) -> Record:
         hosts, forks = len(self.task_vars["ansible_play_batch"]), self.task_vars.get("ansible_forks", 5)
         lease = lease_s(record.settings.timeouts, order, hosts, forks, self.store.get("slowest_start", ""))
-        packed = pack({"name": record.agent, "lease_s": lease, **encode(order), **details})
+        request = {"name": record.agent, "lease_s": lease, **encode(order), **details}
+        sources = probe_sources(whole=order.operation == "observe")
+        packed = pack({"sources": sources, "entry": "_agent.client", "arguments": request})
         try:
             result = self._execute_module("railyard.fabric._agent", {"request": packed}, task_vars=self.task_vars)
         except AnsibleError as error:

@@ -14,8 +14,10 @@ _PARTS = (
     "_observe/*.py",
     "_probe/*.py",
 )
+_CLIENT = ("_agent/loader.py", "_agent/client.py", "_agent/control.py")
 
 
-def probe_sources() -> dict[str, str]:
-    files = (path for part in _PARTS for path in sorted(_ROOT.glob(part)))
+def probe_sources(whole: bool = True) -> dict[str, str]:
+    """Once the program runs, a task needs only the part that reaches it."""
+    files = (path for part in (_PARTS if whole else _CLIENT) for path in sorted(_ROOT.glob(part)))
     return {".".join(path.relative_to(_ROOT).with_suffix("").parts): path.read_text("utf-8") for path in files}

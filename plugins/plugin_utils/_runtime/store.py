@@ -24,6 +24,7 @@ class Store:
     def __init__(self, play_id: str, purpose: str) -> None:
         self._folder = Path(constants.DEFAULT_LOCAL_TMP, f"railyard-{purpose}-{play_id}")
         self._folder.mkdir(mode=0o700, exist_ok=True)
+        self._starts: dict[str, dict[str, int]] = {}
 
     def _path(self, kind: str, host: str) -> str:
         return f"{self._folder}/{kind}.{quote(host, safe='')}"
@@ -44,6 +45,7 @@ class Store:
                 starts[host] = file.tell()
                 file.write(pickle.dumps(value))
         self.put(f"{kind}-index", "", starts)
+        self._starts[kind] = starts
 
     def _read(self, kind: str, host: str, start: int = 0) -> Any:
         try:
@@ -56,7 +58,9 @@ class Store:
     def get(self, kind: str, host: str) -> Any:
         if (value := self._read(kind, host)) is not None:
             return value
-        start = (self._read(f"{kind}-index", "") or {}).get(host)
+        if not self._starts.get(kind):
+            self._starts[kind] = self._read(f"{kind}-index", "") or {}
+        start = self._starts[kind].get(host)
         return None if start is None else self._read(f"{kind}-all", "", start)
 
     @contextlib.contextmanager

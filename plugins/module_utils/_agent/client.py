@@ -1,0 +1,52 @@
+"""What one Ansible task does on a node: hand its request to the supervisor, and print the answer."""
+
+from __future__ import annotations
+
+import json
+import socket
+import sys
+from typing import Any
+
+from . import control
+
+_START_TIMEOUT_S = 60
+
+
+def _start_supervisor(request: dict[str, Any], sources: dict[str, str]) -> None:
+    # Only the first request brings this module, and the others need not wait for its imports.
+    from .channel import STUB, ChannelError, Child
+
+    child = Child([sys.executable, "-I", "-B", "-c", STUB], cwd="/")
+    try:
+        child.load(sources, "_agent.supervisor", {key: request[key] for key in ("name", "lease_s")}, _START_TIMEOUT_S)
+        child.receive(_START_TIMEOUT_S)
+    except ChannelError as error:
+        child.process.kill()
+        raise OSError(error) from None
+    child.process.stdin.close()
+    child.process.wait()
+
+
+def _call(request: dict[str, Any]) -> Any:
+    with socket.socket(socket.AF_UNIX) as connection:
+        # The supervisor enforces the request's own timeout, and needs some time beyond it to say so.
+        connection.settimeout(3 * request["timeout_s"] + 30)
+        try:
+            connection.connect(control.address(request["name"]))
+            if control.is_own_user(connection):
+                control.send(connection, request)
+                return control.receive(connection)
+        except OSError as error:
+            raise OSError(f"it expired, was killed or its node restarted ({error})") from None
+    raise OSError("its socket belongs to another user")
+
+
+def main(request: dict[str, Any], sources: dict[str, str]) -> None:
+    try:
+        if request["operation"] == "observe":
+            _start_supervisor(request, sources)
+        answer = _call(request)
+    except OSError as error:
+        answer = {"problem": "agent", "message": f"the probe's supervisor does not answer: {error}"}
+    # A login script may have left its last line open.
+    print("\n" + json.dumps({"changed": False, "answer": json.dumps(answer)}))
