@@ -6,6 +6,7 @@ It needs only Python 3.10 and torch, so it uses neither pytest nor Ansible.
 import argparse
 import json
 import os
+import secrets
 import shlex
 import sys
 from pathlib import Path
@@ -55,7 +56,8 @@ def job_python(folder, node, gpus):
 
 
 def reduce(backend, folder, shares):
-    agents, orders = {node: Ranks(probe_sources()) for node in NODES}, {}
+    token = secrets.token_hex(16)
+    agents, orders = {node: Ranks(probe_sources(), token) for node in NODES}, {}
     port, world_size = agents[NODES[0]].hold_store_port(), sum(map(len, shares))
     for node, gpus, first_rank in zip(NODES, shares, (0, len(shares[0])), strict=True):
         place = (job_python(folder, node, gpus), "127.0.0.1", port, first_rank, len(gpus), world_size)

@@ -128,7 +128,7 @@ def test_srun_gets_the_nodes_a_time_limit_and_last_the_sites_options():
 
 
 def launching(launcher):
-    ranks, launch = Ranks(probe_sources()), Launch(str(launcher), (), "all_reduce_perf", (), MEMBERS)
+    ranks, launch = Ranks(probe_sources(), "token"), Launch(str(launcher), (), "all_reduce_perf", (), MEMBERS)
     ranks.start([GroupOrder("nccl", "", "", 0, 0, 1, 2, 180, 60, sizes=(1024,), tool="nccl-tests", launch=launch)])
     return ranks
 
@@ -155,7 +155,7 @@ def test_a_rank_that_torchs_watchdog_aborts_keeps_the_reason(tmp_path):
     (tmp_path / "output").write_text("\n".join(lines + [f"frame #{number}: c10::Error" for number in range(40)]))
     (tmp_path / "python").write_text(f"#!/bin/sh\ncat {tmp_path}/output >&2; exit 134\n")
     (tmp_path / "python").chmod(0o755)
-    ranks = Ranks(probe_sources())
+    ranks = Ranks(probe_sources(), "token")
     ranks.start([GroupOrder("nccl", f"{tmp_path}/python", "127.0.0.1", 0, 0, 1, 2, 180, 60)])
     (rank,) = ranks.results()
     assert (rank.outcome, rank.error, rank.log[-2:]) == ("failed", reason, (lines[-1], warning))

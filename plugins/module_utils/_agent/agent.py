@@ -27,15 +27,17 @@ class _Agent:
     """Each public method is an operation that the controller can order."""
 
     _paths: PathRun
+    _ranks: Ranks
 
     def __init__(self, sources: dict[str, str]) -> None:
-        self._ranks = Ranks(sources)
+        self._sources = sources
 
     def observe(self, pythons: list[str] | None) -> JobView:
         return observe_job(pythons)
 
     def listen(self, node: str, token: str, tcp: list[str], rdma_cm: list[str], backends: list[str]) -> Listening:
         listeners = Listeners(node, token, tcp, rdma_cm)
+        self._ranks = Ranks(self._sources, token)
         store_ports = {backend: self._ranks.hold_store_port() for backend in backends}
         return Listening(listeners.tcp_ports, listeners.rdma_cm_ports, listeners.errors, store_ports)
 

@@ -16,14 +16,16 @@ from .._observe.libnccl import NCCL_LOGGING
 from .last_words import LastWords
 from .launchers import Track, run_launcher
 from .nccl_log import NcclLog
+from .wire import hold_port
 
 _WORKER_MODULES = ("_agent.loader", "_agent.control", "_agent.channel", "_probe.worker")
 _BEFORE_MEETING = ("start", "import", "gpu", "rendezvous")
 
 
 class _Rank:
-    def __init__(self, order: GroupOrder, local_rank: int, sources: dict[str, str]) -> None:
+    def __init__(self, order: GroupOrder, local_rank: int, sources: dict[str, str], token: str) -> None:
         self._order = order
+        self._token = token
         self._local_rank = local_rank
         self._sources = sources
         self._log, self._words = NcclLog(), LastWords()
@@ -44,7 +46,7 @@ class _Rank:
     def _follow(self, child: Child) -> tuple[str, str | None]:
         arguments = {"order": encode(self._order), "local_rank": self._local_rank, "deadline_s": self._order.deadline_s}
         try:
-            child.load(self._sources, "_probe.worker", arguments, self._order.deadline_s)
+            child.load(self._sources, "_probe.worker", {**arguments, "token": self._token}, self._order.deadline_s)
             while "phase" in (message := child.receive(self._patience_s())):
                 self._phase, self._phase_started = message["phase"], time.monotonic()
                 self._bytes, self._timings = message.get("bytes", 0), message.get("timings", [])
@@ -79,7 +81,8 @@ class _Rank:
 
 
 class Ranks:
-    def __init__(self, sources: dict[str, str]) -> None:
+    def __init__(self, sources: dict[str, str], token: str) -> None:
+        self._token = token
         self._sources = {name: sources[name] for name in _WORKER_MODULES}
         self._held: list[socket.socket] = []
         self._endings: list[Callable[[], None]] = []
@@ -87,13 +90,9 @@ class Ranks:
         self._running: Batch[GroupOrder, list[RankResult]] = Batch(self._run, [], threads=1)
 
     def hold_store_port(self) -> int:
-        """Keep a free port from other programs for the stores of every round. This socket never listens."""
-        holder = socket.socket()
-        holder.bind(("", 0))
-        # Set only now, it lets in a store that asks for this very port, and nothing that asks for any.
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self._held.append(holder)
-        return int(holder.getsockname()[1])
+        """For the stores of every round."""
+        self._held.append(hold_port())
+        return int(self._held[-1].getsockname()[1])
 
     def _track(self, end: Callable[[], None]) -> None:
         self._endings.append(end)
@@ -114,7 +113,7 @@ class Ranks:
             return []
         if group.tool != "torch":
             return run_launcher(group, group.launch, self._track) if group.launch else []
-        ranks = [_Rank(group, index, self._sources) for index in range(group.local_ranks)]
+        ranks = [_Rank(group, index, self._sources, self._token) for index in range(group.local_ranks)]
         finished = Batch(lambda rank: rank.run(self._track), ranks, len(ranks)).results()
         return [finished[rank] for rank in ranks]
 

@@ -65,24 +65,23 @@ def _rate(message: dict[str, object]) -> float:
 
 
 def _send(wire: Wire, end: VerbsEnd | None, seconds: float, memory: Sequence[str]) -> float:
-    ready = wire.hear()
+    wire.hear()
     if not end:
         _send_stream(wire, seconds)
         return _rate(wire.hear())
-    gbps = perftest.measure(wire, end, int(ready["port"]), seconds, memory)
+    gbps = perftest.measure(wire, end, seconds, memory)
     wire.say(gbps=gbps)
     wire.hear()
     return gbps
 
 
 def _receive(wire: Wire, end: VerbsEnd | None, seconds: float, memory: Sequence[str]) -> float:
+    wire.say()
     if not end:
-        wire.say()
         gbps = _receive_stream(wire, seconds)
     else:
-        with perftest.bandwidth_server(wire, end, seconds, memory) as port:
-            wire.say(port=port)
-            gbps = _rate(wire.hear())
+        perftest.serve_stream(wire, end, seconds, memory)
+        gbps = _rate(wire.hear())
     wire.say(gbps=gbps)
     return gbps
 

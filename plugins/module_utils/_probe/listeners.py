@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import hmac
+import json
+import resource
+import selectors
 import socket
 import threading
+import time
 
 from .._model.traffic import ProbeError
 from .._observe.names import family_of
@@ -13,45 +17,91 @@ from . import flows, perftest, rdma_cm, tcp, verbs
 from .wire import Wire
 
 _SERVICES = {"tcp": tcp.serve, "verbs": verbs.serve, "perftest": perftest.serve, "flow": flows.serve}
-_GREETING_TIMEOUT_S = 15
 _SESSION_TIMEOUT_S = 120
+_MOST_GREETING_BYTES = 256
+_MOST_STRANGERS = 512
 
 
 class Listeners:
+    """One thread hears all greetings. Whoever has not shown the token holds only a descriptor, and not for long."""
+
     def __init__(
         self, node: str, token: str, tcp_addresses: list[str], rdma_cm_addresses: list[str], port: int = 0
     ) -> None:
         self._node = node
         self._port = port
-        self._token = token.encode()
+        self._token = token
+        self._selector = selectors.DefaultSelector()
+        self._strangers: dict[socket.socket, bytes] = {}
+        self._most_strangers = min(_MOST_STRANGERS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
         self.tcp_ports: dict[str, int] = {}
         self.rdma_cm_ports: dict[str, int] = {}
         self.errors: dict[str, str] = {}
         for kind, addresses, ports, listen in (
             ("tcp", tcp_addresses, self.tcp_ports, self._listen_tcp),
-            ("rdma_cm", rdma_cm_addresses, self.rdma_cm_ports, rdma_cm.listen),
+            ("rdma_cm", rdma_cm_addresses, self.rdma_cm_ports, lambda address: rdma_cm.listen(address, token)),
         ):
             for address in addresses:
                 try:
                     ports[address] = listen(address)
                 except (OSError, ProbeError) as error:
                     self.errors[f"{kind} {address}"] = str(error)
+        threading.Thread(target=self._greet_forever, daemon=True).start()
 
     def _listen_tcp(self, address: str) -> int:
         server = socket.create_server((address, self._port), family=family_of(address), backlog=1024)
-        threading.Thread(target=self._accept_forever, args=(server,), daemon=True).start()
+        server.setblocking(False)
+        self._selector.register(server, selectors.EVENT_READ, self._accept)
         return int(server.getsockname()[1])
 
-    def _accept_forever(self, server: socket.socket) -> None:
+    def _greet_forever(self) -> None:
         while True:
-            with contextlib.suppress(ConnectionError):
-                threading.Thread(target=self._serve, args=(server.accept()[0],), daemon=True).start()
+            for key, _events in self._selector.select():
+                key.data(key.fileobj)
 
-    def _serve(self, connection: socket.socket) -> None:
+    def _accept(self, server: socket.socket) -> None:
+        try:
+            connection = server.accept()[0]
+        except OSError:
+            # Out of descriptors, it waits for a session to end.
+            time.sleep(0.01)
+            return
+        connection.setblocking(False)
+        self._selector.register(connection, selectors.EVENT_READ, self._hear)
+        self._strangers[connection] = b""
+        if len(self._strangers) > self._most_strangers:
+            self._release(next(iter(self._strangers))).close()
+
+    def _release(self, connection: socket.socket) -> socket.socket:
+        del self._strangers[connection]
+        self._selector.unregister(connection)
+        return connection
+
+    def _hear(self, connection: socket.socket) -> None:
+        if connection not in self._strangers:
+            return
+        try:
+            piece = connection.recv(_MOST_GREETING_BYTES)
+        except OSError:
+            piece = b""
+        said = self._strangers[connection] = self._strangers[connection] + piece
+        if piece and b"\n" not in piece and len(said) < _MOST_GREETING_BYTES:
+            return
+        self._release(connection)
+        if service := self._service_asked(said):
+            threading.Thread(target=self._serve, args=(connection, service), daemon=True).start()
+        else:
+            connection.close()
+
+    def _service_asked(self, greeting: bytes) -> str | None:
+        try:
+            asked = json.loads(greeting)
+            return asked["service"] if hmac.compare_digest(asked["token"], self._token) else None
+        except (ValueError, LookupError, TypeError):
+            return None
+
+    def _serve(self, connection: socket.socket, service: str) -> None:
         # The client reports whatever goes wrong in a session.
-        with contextlib.suppress(OSError), contextlib.closing(Wire(connection, _GREETING_TIMEOUT_S)) as wire:
-            greeting = wire.hear()
-            if hmac.compare_digest(str(greeting.get("token")).encode(errors="replace"), self._token):
-                connection.settimeout(_SESSION_TIMEOUT_S)
-                wire.say(node=self._node)
-                _SERVICES[greeting["service"]](wire)
+        with contextlib.suppress(OSError), connection, contextlib.closing(Wire(connection, _SESSION_TIMEOUT_S)) as wire:
+            wire.say(node=self._node)
+            _SERVICES[service](wire)

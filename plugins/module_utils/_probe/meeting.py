@@ -39,7 +39,7 @@ def try_dial(order: Dial, token: str, timeout_s: float) -> Dialled:
         interface = None
     try:
         if order.rdma:
-            rdma_cm.check(order.address, order.port, order.source, timeout_s, attended=False)
+            rdma_cm.check(order.address, order.port, order.source, timeout_s, token=None)
         else:
             dial(
                 order.address, order.port, source=None, peer=order.peer, token=token, service="tcp", timeout_s=timeout_s

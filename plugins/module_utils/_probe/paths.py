@@ -71,9 +71,8 @@ class _Path:
             seen.failures["tcp"] = failure
         if port := order.rdma_cm_port:
             self._check = "rdma_cm"
-            handshake = functools.partial(
-                rdma_cm.check, address, port, timeout_s=self._timeout_s, attended=order.attended
-            )
+            token = self._token if order.attended else None
+            handshake = functools.partial(rdma_cm.check, address, port, timeout_s=self._timeout_s, token=token)
             if failure := _attempt(lambda: handshake(self._source)):
                 seen.failures["rdma_cm"] = failure
             if failure and order.source and not self._source and self._strays(seen):

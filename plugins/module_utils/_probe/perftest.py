@@ -2,33 +2,31 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import math
 import re
-import socket
-import subprocess
-import time
-from typing import ContextManager, Iterator, Sequence
+from typing import Sequence
 
 from .._model.codec import decode, encode
 from .._model.traffic import ProbeError, VerbsEnd
-from .._observe.commands import Output, find_tool, read, run
+from .._observe.commands import Output, find_tool, run
 from .._observe.rdma import PERFTEST
 from .queue_pair import ACK_TIMEOUT
-from .verbs import SIZES, ask
-from .wire import Wire
+from .tunnel import LOOPBACK, run_client, run_server
+from .verbs import SIZES
+from .wire import Wire, step
 
 # It measures the processor's clock before it sends anything.
 START_S = 30
 
-_LISTENING = "0A"
+_BIND = "--bind_source_ip"
 _PING_PONG = ["ib_write_lat", "--size=8", "--iters=100"]
 _FAILED_COMPLETION = re.compile(r"Failed status (\d+)")
 # Before 2024 the label was MB/sec, for the same unit.
 _GBPS_PER_UNIT = {"Gb": 1.0, "MiB": 8e-9 * (1 << 20), "MB": 8e-9 * (1 << 20)}
 
 
-def _command(wire: Wire, end: VerbsEnd, port: int, work: list[str]) -> list[str]:
+def _command(end: VerbsEnd, port: int, work: list[str]) -> list[str]:
     """`work` is the tool and its own options."""
     options = {
         "ib-dev": end.device,
@@ -40,8 +38,8 @@ def _command(wire: Wire, end: VerbsEnd, port: int, work: list[str]) -> list[str]
         "qp-timeout": ACK_TIMEOUT,
         "port": port,
     }
-    flags = ["--CPU-freq", "--ipv6-addr"] if wire.connection.family == socket.AF_INET6 else ["--CPU-freq"]
-    return [find_tool(work[0]) or work[0], *flags, *work[1:], *(f"--{name}={value}" for name, value in options.items())]
+    tool = find_tool(work[0]) or work[0]
+    return [tool, "--CPU-freq", *work[1:], *(f"--{name}={value}" for name, value in options.items())]
 
 
 def _a_few(size: int) -> list[str]:
@@ -53,40 +51,32 @@ def _a_stream(seconds: float, memory: Sequence[str]) -> list[str]:
     return [PERFTEST, "--size=65536", "--qp=2", "--tx-depth=32", duration, "--report_gbits", *memory]
 
 
-def _client(wire: Wire, end: VerbsEnd, port: int, work: list[str], timeout_s: float) -> Output:
-    return run([*_command(wire, end, port, work), wire.connection.getpeername()[0]], timeout_s + START_S)
+def _client(wire: Wire, end: VerbsEnd, work: list[str], timeout_s: float) -> Output:
+    return run_client(wire, lambda port: [*_command(end, port, work), LOOPBACK], timeout_s + START_S)
+
+
+@functools.lru_cache(maxsize=None)
+def _can_bind() -> bool:
+    """Releases before 23.07 listen on all addresses."""
+    return _BIND in run([PERFTEST, "--help"]).text
+
+
+def _server(wire: Wire, end: VerbsEnd, work: list[str], timeout_s: float) -> None:
+    """It outlasts its client, which decides when the time is up."""
+    binding = [f"{_BIND}={LOOPBACK}"] if _can_bind() else []
+    run_server(wire, lambda port: [*_command(end, port, work), *binding], timeout_s + START_S + 5)
 
 
 def _failed(done: Output) -> ProbeError:
     return ProbeError("perftest", f"{PERFTEST} failed: {' '.join(done.text.split())[-300:]}")
 
 
-def _listens(port: int) -> bool:
-    return bool(re.search(rf":{port:04X} \S+ {_LISTENING} ", read("/proc/net/tcp") + read("/proc/net/tcp6")))
-
-
-@contextlib.contextmanager
-def _server(wire: Wire, end: VerbsEnd, work: list[str]) -> Iterator[int]:
-    with socket.socket() as finder:
-        finder.bind(("", 0))
-        port = finder.getsockname()[1]
-    nothing = subprocess.DEVNULL
-    server = subprocess.Popen(_command(wire, end, port, work), stdin=nothing, stdout=nothing, stderr=nothing)
-    try:
-        deadline = time.monotonic() + START_S
-        while server.poll() is None and not _listens(port) and time.monotonic() < deadline:
-            time.sleep(0.1)
-        yield port
-    finally:
-        server.kill()
-        server.wait()
-
-
 def check(wire: Wire, local: VerbsEnd, remote: VerbsEnd, timeout_s: float) -> None:
     """It proves delivery, but does not compare the content."""
-    wire.connection.settimeout(timeout_s + START_S)
     for name, size in SIZES.items():
-        done = _client(wire, local, ask(wire, end=encode(remote), size=size)["port"], _a_few(size), timeout_s)
+        with step("out-of-band"):
+            wire.say(end=encode(remote), size=size, timeout_s=timeout_s)
+            done = _client(wire, local, _a_few(size), timeout_s)
         if status := _FAILED_COMPLETION.search(done.text):
             raise ProbeError(name, f"completion status {status[1]} for {size} bytes, in {PERFTEST}", int(status[1]))
         if done.timed_out:
@@ -96,12 +86,10 @@ def check(wire: Wire, local: VerbsEnd, remote: VerbsEnd, timeout_s: float) -> No
 
 
 def serve(wire: Wire) -> None:
-    request = wire.hear()
     while True:
+        request = wire.hear()
         work = _a_few(min(int(request["size"]), max(SIZES.values())))
-        with _server(wire, decode(VerbsEnd, request["end"]), work) as port:
-            wire.say(port=port)
-            request = wire.hear()
+        _server(wire, decode(VerbsEnd, request["end"]), work, float(request["timeout_s"]))
 
 
 def parse_bandwidth(output: str) -> float | None:
@@ -111,13 +99,13 @@ def parse_bandwidth(output: str) -> float | None:
     return float(rows[-1]) * _GBPS_PER_UNIT[unit[1]] if rows and unit and unit[1] in _GBPS_PER_UNIT else None
 
 
-def bandwidth_server(wire: Wire, end: VerbsEnd, seconds: float, memory: Sequence[str]) -> ContextManager[int]:
-    return _server(wire, end, _a_stream(seconds, memory))
+def serve_stream(wire: Wire, end: VerbsEnd, seconds: float, memory: Sequence[str]) -> None:
+    _server(wire, end, _a_stream(seconds, memory), seconds)
 
 
-def measure(wire: Wire, end: VerbsEnd, port: int, seconds: float, memory: Sequence[str]) -> float:
+def measure(wire: Wire, end: VerbsEnd, seconds: float, memory: Sequence[str]) -> float:
     """Gb/s. Traffic that stalls under load has a rate of 0, while a tool that cannot run has none."""
-    done = _client(wire, end, port, _a_stream(seconds, memory), seconds)
+    done = _client(wire, end, _a_stream(seconds, memory), seconds)
     if done.timed_out or _FAILED_COMPLETION.search(done.text):
         return 0
     if not done.ok or (gbps := parse_bandwidth(done.text)) is None:
@@ -133,15 +121,18 @@ def parse_latency(output: str) -> float | None:
     return float(rows[-1]) if rows else None
 
 
+def _both_can_ping(wire: Wire) -> bool:
+    own = bool(find_tool(_PING_PONG[0]))
+    wire.say(can_ping=own)
+    return bool(wire.hear().get("can_ping")) and own
+
+
 def measure_latency(wire: Wire, end: VerbsEnd) -> float | None:
     """Always from the host's memory, since ib_write_lat polls the buffer. None if it cannot be had."""
-    port = wire.hear().get("port")
-    done = port and _client(wire, end, int(port), _PING_PONG, 0)
-    wire.say()
+    done = _client(wire, end, _PING_PONG, 0) if _both_can_ping(wire) else None
     return parse_latency(done.text) if done and done.ok else None
 
 
 def serve_latency(wire: Wire, end: VerbsEnd) -> None:
-    with _server(wire, end, _PING_PONG) if find_tool(_PING_PONG[0]) else contextlib.nullcontext() as port:
-        wire.say(port=port)
-        wire.hear()
+    if _both_can_ping(wire):
+        _server(wire, end, _PING_PONG, 0)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import hmac
 import os
 import select
 import socket
@@ -24,14 +25,16 @@ _PORT_SPACE_TCP = 0x0106
 _NO_LISTENER = 8
 _REJECTIONS = {_NO_LISTENER: "no listener", 10: "stale connection", 28: "refused by the peer's kernel or application"}
 
-# An rdma_conn_param, and the ibv_qp_init_attr of the smallest reliable-connected queue pair. The handshake would go
-# through with a made-up queue pair number, but the peer's kernel ends any live connection that has the same one.
-_CONNECTION = struct.pack("P7BI4x", 0, 0, 1, 1, 0, 7, 7, 0, 0)
+# The ibv_qp_init_attr of the smallest reliable-connected queue pair. The handshake would go through with a made-up
+# queue pair number, but the peer's kernel ends any live connection that has the same one.
 _QUEUE_PAIR = struct.pack("4P5Iii4x", 0, 0, 0, 0, 1, 1, 1, 1, 0, 2, 0)
 
 
 class _RawEvent(ctypes.Structure):
-    _fields_ = (("id", c_void_p), ("listen_id", c_void_p), ("event", c_int), ("status", c_int))
+    _fields_ = (
+        *(("id", c_void_p), ("listen_id", c_void_p), ("event", c_int), ("status", c_int)),
+        *(("private_data", c_void_p), ("private_data_bytes", ctypes.c_uint8)),
+    )
 
 
 class _RawId(ctypes.Structure):
@@ -62,6 +65,7 @@ class _Event(NamedTuple):
     id: int
     name: str
     status: int
+    private_data: bytes
 
 
 @functools.lru_cache(maxsize=None)
@@ -86,6 +90,12 @@ def _sockaddr(address: str, port: int) -> bytes:
     flow_info = bytes(4) if family == socket.AF_INET6 else b""
     packed = struct.pack("H", family) + struct.pack("!H", port) + flow_info + socket.inet_pton(family, address)
     return packed.ljust(128, b"\0")
+
+
+def _parameters(private_data: ctypes.Array[ctypes.c_char] | None = None) -> bytes:
+    """An rdma_conn_param."""
+    where, size = (ctypes.addressof(private_data), len(private_data)) if private_data else (0, 0)
+    return struct.pack("P7BI4x", where, size, 1, 1, 0, 7, 7, 0, 0)
 
 
 def _create_queue_pair(step: str, cm_id: int | c_void_p) -> None:
@@ -120,7 +130,8 @@ class _Endpoint:
         raw = POINTER(_RawEvent)()
         _call(step, "rdma_get_cm_event", self._channel, ctypes.byref(raw))
         name = _library().rdma_event_str(raw[0].event).decode().replace("RDMA_CM_EVENT_", "")
-        event = _Event(raw[0].id, name, raw[0].status)
+        data = ctypes.string_at(raw[0].private_data, raw[0].private_data_bytes) if raw[0].private_data else b""
+        event = _Event(raw[0].id, name, raw[0].status, data.rstrip(b"\0"))
         _library().rdma_ack_cm_event(raw)
         return event
 
@@ -132,8 +143,11 @@ class _Endpoint:
             raise ProbeError(step, f"{event.name} ({detail})", event.status, event.name)
 
 
-def check(address: str, port: int, source: str | None, timeout_s: float, attended: bool) -> None:
-    """Resolve the address and the route, and connect. Raises ProbeError with the event and status of a failure."""
+def check(address: str, port: int, source: str | None, timeout_s: float, token: str | None) -> None:
+    """Resolve the address and the route, and connect. Raises ProbeError with the event and status of a failure.
+
+    Without a `token`, nothing of this run listens there.
+    """
     # The kernel's timer runs out first, so that the failure comes as its event and not as silence.
     kernel_timeout_ms = int(timeout_s * 500)
     with contextlib.closing(_Endpoint()) as client:
@@ -143,31 +157,32 @@ def check(address: str, port: int, source: str | None, timeout_s: float, attende
         _call("route", "rdma_resolve_route", client.id, kernel_timeout_ms)
         client.expect("route", "ROUTE_RESOLVED", timeout_s + 2)
         _create_queue_pair("connect", client.id)
-        _call("connect", "rdma_connect", client.id, _CONNECTION)
+        private_data = ctypes.create_string_buffer(token.encode()) if token else None
+        _call("connect", "rdma_connect", client.id, _parameters(private_data))
         try:
             client.expect("connect", "ESTABLISHED", timeout_s)
         except ProbeError as error:
             # The peer's kernel saying that nobody listens has crossed the path in both directions too.
-            if attended or (error.failure.event, error.failure.status) != ("REJECTED", _NO_LISTENER):
+            if token or (error.failure.event, error.failure.status) != ("REJECTED", _NO_LISTENER):
                 raise
 
 
-def listen(address: str) -> int:
-    """Accept connections on `address` for as long as this process lives, and return the port."""
+def listen(address: str, token: str) -> int:
+    """Accept connections on `address` that bring the token, for as long as this process lives, and return the port."""
     server = _Endpoint()
     _call("listen", "rdma_bind_addr", server.id, _sockaddr(address, 0))
     _call("listen", "rdma_listen", server.id, 1024)
-    threading.Thread(target=_accept_forever, args=(server,), daemon=True).start()
+    threading.Thread(target=_accept_forever, args=(server, token.encode()), daemon=True).start()
     return socket.ntohs(_library().rdma_get_src_port(server.id))
 
 
-def _accept_forever(server: _Endpoint) -> None:
+def _accept_forever(server: _Endpoint, token: bytes) -> None:
     while True:
         event = server.next_event("listen", None)
-        if event.name == "CONNECT_REQUEST":
+        if event.name == "CONNECT_REQUEST" and hmac.compare_digest(event.private_data, token):
             with contextlib.suppress(ProbeError):
                 _create_queue_pair("listen", event.id)
-                _call("listen", "rdma_accept", event.id, _CONNECTION)
+                _call("listen", "rdma_accept", event.id, _parameters())
                 continue
         # Any later event ends that connection's work, and destroying a request rejects it.
         if event.id != server.id.value:

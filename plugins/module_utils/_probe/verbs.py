@@ -25,7 +25,7 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def ask(wire: Wire, **question: Any) -> dict[str, Any]:
+def _ask(wire: Wire, **question: Any) -> dict[str, Any]:
     with step("out-of-band"):
         wire.say(**question)
         answer = wire.hear()
@@ -38,12 +38,12 @@ def check(wire: Wire, local: VerbsEnd, remote: VerbsEnd, timeout_s: float) -> No
     """Write random bytes to the peer, have it confirm them, and read them back."""
     with contextlib.ExitStack() as cleanup:
         pair = QueuePair(local, cleanup)
-        pair.connect(ask(wire, end=encode(remote), pair=pair.describe()))
+        pair.connect(_ask(wire, end=encode(remote), pair=pair.describe()))
         for name, size in SIZES.items():
             sent = os.urandom(size)
             pair.fill(sent)
             pair.transfer(name, WRITE, size, timeout_s)
-            arrived = ask(wire, size=size).get("digest") == _digest(sent)
+            arrived = _ask(wire, size=size).get("digest") == _digest(sent)
             pair.fill(bytes(size))
             pair.transfer(name, READ, size, timeout_s)
             if not arrived or pair.content(size) != sent:

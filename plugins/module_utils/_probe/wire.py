@@ -69,3 +69,12 @@ def dial(address: str, port: int, *, source: str | None, peer: str, token: str, 
             raise ProbeError("identity", f"{answered} answered instead")
         on_error.pop_all()
     return wire
+
+
+def hold_port() -> socket.socket:
+    """Keep a free port from other programs, for a server that is still to start. This socket never listens."""
+    holder = socket.socket()
+    holder.bind(("", 0))
+    # Set only now, it lets in a server that asks for this very port, and nothing that asks for any.
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    return holder

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
 import os
 import signal
+import socket
 import sys
 import threading
 import time
 from datetime import timedelta
-from typing import Any
+from functools import partial
+from typing import Any, Callable
 
 from .._agent.channel import tell_parent
 
@@ -30,15 +34,29 @@ def _meet(store: Any, place: str, world_size: int) -> None:
     store.wait([place])
 
 
-def _join(distributed: Any, order: dict[str, Any], rank: int) -> Any:
+def _host_store(open_store: Callable[..., Any], address: str, port: int) -> Any:
+    """Left to itself, torch listens on all addresses. Before 2.1 it cannot be given a socket."""
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    with socket.create_server((address, port), family=family) as server:
+        # The first releases with the libuv server take a socket only for the older one.
+        for options in ({}, {"use_libuv": False}):
+            with contextlib.suppress(TypeError, NotImplementedError):
+                store = open_store(master_listen_fd=server.fileno(), **options)
+                server.detach()
+                return store
+    return open_store()
+
+
+def _join(distributed: Any, order: dict[str, Any], rank: int, token: str) -> Any:
     """Wait for every rank here, so that the short timeouts which follow need not allow for a slow start."""
+    address, port, world_size = order["master_address"], order["master_port"], order["world_size"]
     timeout = timedelta(seconds=order["join_timeout_s"])
-    world_size = order["world_size"]
-    store = distributed.TCPStore(
-        order["master_address"], order["master_port"], world_size, rank == 0, timeout, wait_for_workers=False
-    )
+    open_store = partial(distributed.TCPStore, address, port, world_size, rank == 0, timeout, wait_for_workers=False)
+    bare = open_store() if rank else _host_store(open_store, address, port)
+    # The store lets anyone in, so its keys take knowing the token. Errors print them, hence the digest.
+    store = distributed.PrefixStore(hashlib.sha256(f"store {token}".encode()).hexdigest()[:16], bare)
     _meet(store, "joined", world_size)
-    store.set_timeout(timedelta(seconds=order["timeout_s"]))
+    bare.set_timeout(timedelta(seconds=order["timeout_s"]))
     return store
 
 
@@ -88,7 +106,7 @@ def _sweep(torch: Any, store: Any, order: dict[str, Any], rank: int, device: Any
     return timings
 
 
-def _run(order: dict[str, Any], local_rank: int) -> tuple[str, str | None]:
+def _run(order: dict[str, Any], local_rank: int, token: str) -> tuple[str, str | None]:
     backend, world_size, rank = order["backend"], order["world_size"], order["first_rank"] + local_rank
     tell_parent({"phase": "import"})
     import torch
@@ -104,7 +122,7 @@ def _run(order: dict[str, Any], local_rank: int) -> tuple[str, str | None]:
         torch.zeros(1, device=device)
 
     tell_parent({"phase": "rendezvous"})
-    store = _join(distributed, order, rank)
+    store = _join(distributed, order, rank, token)
     tell_parent({"phase": "connect"})
     timeout = timedelta(seconds=order["timeout_s"])
     distributed.init_process_group(backend, store=store, rank=rank, world_size=world_size, timeout=timeout)
@@ -135,7 +153,7 @@ def main(arguments: dict[str, Any], _sources: dict[str, str]) -> None:
     signal.alarm(int(arguments["deadline_s"]) + 5)
     threading.Thread(target=_die_with_agent, daemon=True).start()
     try:
-        outcome, error = _run(arguments["order"], arguments["local_rank"])
+        outcome, error = _run(arguments["order"], arguments["local_rank"], arguments["token"])
     except Exception as exception:
         outcome, error = "failed", f"{type(exception).__name__}: {exception}"
     tell_parent({"outcome": outcome, "error": error})
