@@ -2,10 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
+import glob
 import os
+import time
 from pathlib import Path
 
 from ._cluster.values import SettingsError
+
+_STALE_S = 600
+
+
+def _clear_away(path: Path) -> None:
+    """What killed runs had begun to write."""
+    for partial in path.parent.glob(f".{glob.escape(path.name)}.*"):
+        with contextlib.suppress(OSError):
+            if partial.suffix[1:].isdecimal() and time.time() - partial.stat().st_mtime > _STALE_S:
+                partial.unlink()
 
 
 def write_whole(path: Path, text: str | None, variable: str) -> None:
@@ -16,7 +29,8 @@ def write_whole(path: Path, text: str | None, variable: str) -> None:
             path.unlink()
         else:
             path.parent.mkdir(parents=True, exist_ok=True)
-            partial.write_text(text)
+            _clear_away(path)
+            partial.write_text(text, "utf-8", "backslashreplace")
             partial.replace(path)
     except OSError as error:
         if partial.exists():

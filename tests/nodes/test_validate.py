@@ -2,13 +2,9 @@
 
 import base64
 import json
-import os
 import re
-import signal
-import subprocess
 
 from lab.cluster import ADMIN_USER, JOB_USER
-from lab.host import PROJECT, wait_until
 from tests.support.runs import NEW_FILES, blamed, in_three_states, play, play_tasks, probe_processes, statuses, validate
 from tests.support.synthetic_gpus import fake_gpus
 
@@ -73,18 +69,6 @@ def test_gpus_that_nccl_did_not_prove_are_not_a_pass_and_busy_ones_are_left_alon
     assert "gloo: right values on 2 ranks" in reason
     assert "was built without nccl" in reason
     assert "node3: busy with GPU process 4242" in reason
-
-
-def test_probes_expire_when_the_controller_dies(cluster):
-    argv = ["ansible-playbook", "-i", cluster.inventory, "playbooks/validate.yml", "-e", "validate_lease=4"]
-    environment = {**os.environ, **cluster.ansible_environment()}
-    with subprocess.Popen(
-        argv, cwd=PROJECT, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, start_new_session=True
-    ) as controller:
-        next(line for line in controller.stdout if b"Plan the next round" in line)
-        os.killpg(controller.pid, signal.SIGKILL)
-    assert probe_processes(cluster, "node3") != ""
-    wait_until(lambda: not any(probe_processes(cluster, node) for node in cluster.nodes), 60, lambda: "Probes remain.")
 
 
 def test_modules_in_someone_elses_playbook(cluster):

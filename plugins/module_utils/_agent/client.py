@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import os
+import signal
 import socket
 import sys
+import time
 from typing import Any
 
 from . import control
@@ -33,7 +37,7 @@ def _call(request: dict[str, Any]) -> Any:
         connection.settimeout(3 * request["timeout_s"] + 30)
         try:
             connection.connect(control.address(request["name"]))
-            if control.is_own_user(connection):
+            if control.peer_pid(connection) is not None:
                 control.send(connection, request)
                 return control.receive(connection)
         except OSError as error:
@@ -41,11 +45,33 @@ def _call(request: dict[str, Any]) -> Any:
     raise OSError("its socket belongs to another user")
 
 
+def _end_supervisor(name: str) -> None:
+    """By a signal, since it may be in the middle of a request."""
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(1)
+        connection.connect(control.address(name))
+        if pid := control.peer_pid(connection):
+            os.kill(pid, signal.SIGTERM)
+            deadline = time.monotonic() + _START_TIMEOUT_S
+            while control.listening(name) and time.monotonic() < deadline:
+                time.sleep(0.1)
+
+
+def _begin(request: dict[str, Any], sources: dict[str, str]) -> Any:
+    """If other runs of the same machine have probes here, the controller is first asked which of them have died."""
+    machine, pid, _rest = request["name"].split("-")
+    others = control.listening(f"{machine}-") - control.listening(f"{machine}-{pid}-")
+    if others and "abandoned" not in request:
+        return {"others": sorted(others)}
+    for name in request.get("abandoned", ()):
+        _end_supervisor(name)
+    _start_supervisor(request, sources)
+    return _call(request)
+
+
 def main(request: dict[str, Any], sources: dict[str, str]) -> None:
     try:
-        if request["operation"] == "observe":
-            _start_supervisor(request, sources)
-        answer = _call(request)
+        answer = _begin(request, sources) if request["operation"] == "observe" else _call(request)
     except OSError as error:
         answer = {"problem": "agent", "message": f"the probe's supervisor does not answer: {error}"}
     # A login script may have left its last line open.

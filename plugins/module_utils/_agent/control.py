@@ -13,9 +13,11 @@ from typing import Any, Callable
 
 MAX_MESSAGE_BYTES = 32 << 20
 
+_PREFIX = "railyard-"
+
 
 def address(name: str) -> str:
-    return f"\0railyard-{name}"
+    return f"\0{_PREFIX}{name}"
 
 
 def listen(name: str) -> socket.socket:
@@ -25,9 +27,18 @@ def listen(name: str) -> socket.socket:
     return server
 
 
-def is_own_user(connection: socket.socket) -> bool:
+def peer_pid(connection: socket.socket) -> int | None:
+    """None if the other side is another user."""
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
-    return bool(struct.unpack("iII", credentials)[1] == os.geteuid())
+    pid, uid, _gid = struct.unpack("iII", credentials)
+    return int(pid) if uid == os.geteuid() else None
+
+
+def listening(prefix: str) -> set[str]:
+    """The names in use that begin so."""
+    with open("/proc/net/unix", errors="replace") as table:
+        paths = (line.split()[-1] for line in table if f" @{_PREFIX}{prefix}" in line)
+        return {path[len(_PREFIX) + 1 :] for path in paths}
 
 
 def send(connection: socket.socket, message: Any, default: Callable[[Any], Any] | None = None) -> None:

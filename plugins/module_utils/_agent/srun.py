@@ -10,6 +10,7 @@ import subprocess
 from typing import Any
 
 from .channel import ChannelError, Child
+from .children import family_of
 from .context import ContextError, Login, enter, log_in, stub_command
 
 _QUEUED = re.compile(r"queued and waiting|nodes are busy|node not available|Immediate execution", re.IGNORECASE)
@@ -63,7 +64,10 @@ class Srun(Login):
     def end(self) -> None:
         """An srun that is killed leaves its allocation behind. One that is asked to end gives it back."""
         super().end()
-        if self._agent and self._submitted and self._agent.process.poll() is None:
+        if not (self._agent and self._submitted) or self._agent.process.poll() is not None:
+            return
+        # The job's login has named the process, and this may be root.
+        if self._submitted["pid"] in family_of(self._agent.process.pid):
             with contextlib.suppress(OSError, subprocess.TimeoutExpired):
                 os.kill(self._submitted["pid"], signal.SIGTERM)
                 self._agent.process.wait(_EXIT_S)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import glob
 import os
 import select
 import signal
@@ -13,23 +12,17 @@ import time
 from typing import Any
 
 from .._model.codec import encode
-from .._observe.commands import read
 from .._observe.host import observe_firewall, observe_host
 from .._observe.sysfs import read_counters
 from . import control
 from .channel import ChannelError, tell_parent
+from .children import children_of
 from .container import Container
 from .context import ContextError, Login
 from .guard import LOAD_OPERATIONS, LoadGuard
 from .srun import Srun
 
 _PR_SET_CHILD_SUBREAPER = 36
-
-
-def _children() -> list[int]:
-    me = str(os.getpid())
-    stats = ((path, read(path).rpartition(")")[2].split()) for path in glob.glob("/proc/[0-9]*/stat"))
-    return [int(path.split("/")[2]) for path, fields in stats if fields[1:2] == [me]]
 
 
 class _Supervisor:
@@ -90,7 +83,7 @@ class _Supervisor:
             self._job.end()
         # Orphans come to this process, so each pass reaches one more generation.
         deadline = time.monotonic() + 10
-        while (children := _children()) and time.monotonic() < deadline:
+        while (children := children_of(os.getpid())) and time.monotonic() < deadline:
             for pid in children:
                 with contextlib.suppress(OSError):
                     os.kill(pid, signal.SIGKILL)
@@ -102,7 +95,7 @@ def _serve(server: socket.socket, supervisor: _Supervisor, lease_s: float) -> No
     expiry = time.monotonic() + lease_s
     while (left := expiry - time.monotonic()) > 0 and select.select([server], [], [], left)[0]:
         with server.accept()[0] as connection:
-            if not control.is_own_user(connection):
+            if control.peer_pid(connection) is None:
                 continue
             connection.settimeout(60)
             request = control.receive(connection)
@@ -130,9 +123,18 @@ def main(arguments: dict[str, Any], sources: dict[str, str]) -> None:
     server = control.listen(arguments["name"])
     tell_parent("listening")
     _detach()
+    # Callers are told the id of the process that listened last.
+    server.listen()
     supervisor = _Supervisor(sources)
+
+    def leave(*_signal: object) -> None:
+        try:
+            supervisor.end_everything()
+        finally:
+            os._exit(0)
+
+    signal.signal(signal.SIGTERM, leave)
     try:
         _serve(server, supervisor, arguments["lease_s"])
     finally:
-        supervisor.end_everything()
-        os._exit(0)
+        leave()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 import json
 import re
-import secrets
 import time
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -24,6 +23,7 @@ from .._cluster.settings import DEFAULTS, Settings, SettingsError, parse_setting
 from .._plan.lease import lease_s
 from .._plan.orders import STOP, Order, file_reply
 from .bundle import probe_sources
+from .controller import is_abandoned, new_probe_name
 from .invocation import invocation
 from .store import Store
 from .submitter import allocation, submission
@@ -66,9 +66,9 @@ class ControllerAction(ActionBase):  # type: ignore[misc]
         gc.disable()
         self.task_vars = task_vars or {}
         self.host = plain(self.task_vars["inventory_hostname"])
-        self.store = Store(self._task.get_play()._uuid, self.PURPOSE)
         arguments = plain(self.validate_argument_spec(self.ARGUMENTS)[1])
         try:
+            self.store = Store(self._task.get_play()._uuid, self.PURPOSE)
             return {"changed": False, **self.act(arguments)}
         except SettingsError as error:
             return {"changed": False, "failed": True, "msg": str(error)}
@@ -142,7 +142,7 @@ class NodeAction(ControllerAction):
         started = time.monotonic()
         if login:
             self._renew_login()
-        record = Record(self.host, settings, agent=secrets.token_hex(12))
+        record = Record(self.host, settings, agent=new_probe_name())
         # Outside the job's login this may be root, which must not run a Python that the job's user can change.
         pythons = [] if not login else [settings.job_python] if settings.job_python else None
         order = Order("observe", {"pythons": pythons})
@@ -187,6 +187,8 @@ class NodeAction(ControllerAction):
             return replace(record, problem=self._problem("python", " ".join(map(plain, said))))
         self.discovered = result.get("ansible_facts", {})
         answer = json.loads(plain(result["answer"]))
+        if "others" in answer:
+            return self._exchange(record, order, **details, abandoned=list(filter(is_abandoned, answer["others"])))
         if "problem" in answer:
             return replace(record, problem=Problem(answer["problem"], answer["message"]))
         try:

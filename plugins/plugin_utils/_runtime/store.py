@@ -2,7 +2,7 @@
 
 Action plugins run in forked workers and share no memory. Task results would do, but then every snapshot would pass
 through `hostvars`, the templating engine and the job's output. These files lie in Ansible's own temporary folder on
-the controller, which only this user can read and which Ansible removes at exit.
+the controller, which only this user can read.
 """
 
 from __future__ import annotations
@@ -19,12 +19,40 @@ from urllib.parse import quote
 
 from ansible import constants
 
+from .._cluster.values import SettingsError
+from .controller import remove_when_killed
+
+
+def _refusal(cause: str) -> SettingsError:
+    return SettingsError(
+        f"Cannot write to {Path(constants.DEFAULT_LOCAL_TMP).parent} on the controller: {cause}. "
+        "Make room there, or set ANSIBLE_LOCAL_TEMP to another folder."
+    )
+
 
 class Store:
     def __init__(self, play_id: str, purpose: str) -> None:
-        self._folder = Path(constants.DEFAULT_LOCAL_TMP, f"railyard-{purpose}-{play_id}")
-        self._folder.mkdir(mode=0o700, exist_ok=True)
+        self._all = Path(constants.DEFAULT_LOCAL_TMP, "railyard")
+        self._folder = self._all / f"{purpose}-{play_id}"
         self._starts: dict[str, dict[str, int]] = {}
+        # After one failure no task goes on, or nodes would be blamed for their missing records.
+        if failed := next(self._all.parent.glob("railyard.failed.*"), None):
+            raise _refusal(os.strerror(int(failed.suffix[1:])))
+        with self._writing():
+            with contextlib.suppress(FileExistsError):
+                self._all.mkdir(mode=0o700)
+                remove_when_killed(self._all.parent)
+            self._folder.mkdir(exist_ok=True)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            # Renaming needs no room.
+            with contextlib.suppress(OSError):
+                self._all.rename(f"{self._all}.failed.{error.errno}")
+            raise _refusal(str(error.strerror)) from None
 
     def _path(self, kind: str, host: str) -> str:
         return f"{self._folder}/{kind}.{quote(host, safe='')}"
@@ -35,12 +63,13 @@ class Store:
         return draft
 
     def put(self, kind: str, host: str, value: Any) -> None:
-        self._draft(value).replace(self._path(kind, host))
+        with self._writing():
+            self._draft(value).replace(self._path(kind, host))
 
     def put_each(self, kind: str, values: Mapping[str, Any]) -> None:
         """Every host's value in one indexed file. It is for a kind that `put` is not used for, while nobody reads."""
         starts = {}
-        with open(self._path(f"{kind}-all", ""), "wb") as file:
+        with self._writing(), open(self._path(f"{kind}-all", ""), "wb") as file:
             for host, value in values.items():
                 starts[host] = file.tell()
                 file.write(pickle.dumps(value))
@@ -72,8 +101,9 @@ class Store:
 
     def token(self) -> str:
         """The secret that this play's listeners ask for. The first worker to want it makes it."""
-        draft = self._draft(secrets.token_hex(16))
-        with contextlib.suppress(FileExistsError):
-            os.link(draft, self._path("token", ""))
-        draft.unlink()
+        with self._writing():
+            draft = self._draft(secrets.token_hex(16))
+            with contextlib.suppress(FileExistsError):
+                os.link(draft, self._path("token", ""))
+            draft.unlink()
         return str(self.get("token", ""))
