@@ -9,7 +9,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH):/usr/sbin:/sbin
 export LC_ALL := C.UTF-8
 export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/collections
 
-.PHONY: demo lab-up lab-down test lint test-unit test-nodes test-roles test-vm test-long test-faults test-gpu bench docs setup system-packages
+.PHONY: demo lab-up lab-down test lint test-unit test-nodes test-install test-roles test-vm test-debian13 test-long test-faults test-gpu bench docs setup system-packages
 
 demo: setup
 	$(SUDO) $(BIN)/python -m lab demo
@@ -34,12 +34,18 @@ test-unit: setup
 test-nodes: setup
 	$(SUDO) $(BIN)/pytest tests/nodes -m 'not long'
 
+test-install: setup
+	$(SUDO) $(BIN)/pytest tests/install
+
 test-roles: setup
 	$(SUDO) $(BIN)/pytest tests/roles
 
 test-vm: setup
 	$(SUDO) $(BIN)/python -m lab molecule test
 	$(SUDO) $(BIN)/pytest tests/vms -m 'not long'
+
+test-debian13: setup
+	$(SUDO) $(BIN)/pytest --debian 13 tests/vms/test_faults.py tests/vms/test_hard_conditions.py tests/vms/test_modules.py
 
 test-long: setup
 	$(SUDO) $(BIN)/pytest tests/nodes tests/vms -m long

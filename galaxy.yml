@@ -22,6 +22,7 @@ build_ignore:
   - .ansible
   - .ansible-lint
   - .ci
+  - .github
   - .gitignore
   - .mypy_cache
   - .pytest_cache
@@ -33,7 +34,7 @@ build_ignore:
   - bench
   - collections
   - execution-environment.yml
-  - inventories
+  - inventories/lab
   - lab
   - molecule
   - playbooks/collections

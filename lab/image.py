@@ -1,4 +1,4 @@
-"""The VMs' disk image: Debian 12 with a job's torch, and without the RDMA tools."""
+"""The VMs' disk image: Debian with a job's torch, and without the RDMA tools."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from lab.cluster import ssh_key
 from lab.network import NETWORKS
 
 MAX_GUESTS = 8
+RELEASES = {12: "bookworm", 13: "trixie"}
 
 _SETUP = Path(__file__).with_name("guest-setup.sh")
 _PACKAGES = (
@@ -43,7 +44,7 @@ def _early_files() -> dict[str, str]:
     return files
 
 
-def guest_image() -> Path:
+def guest_image(debian: int = 12) -> Path:
     """Return the folder that holds `disk.raw`, `vmlinuz` and `initrd.img`."""
     role_variables = yaml.safe_load((host.PROJECT / "roles/rdma_drivers/vars/main.yml").read_text())
     repository = shlex.join(role_variables["__rdma_drivers_packages"]["debian"])
@@ -63,7 +64,7 @@ def guest_image() -> Path:
             *(f"--dpkgopt=path-exclude={pattern}" for pattern in _LEFT_OUT),
             f"--essential-hook=sync-in {early} /",
             f'--customize-hook=chroot "$1" sh -s {repository} < {shlex.quote(str(_SETUP))}',
-            "bookworm",
+            RELEASES[debian],
             root,
         )
         host.progress("Packing the guest image")
@@ -73,4 +74,5 @@ def guest_image() -> Path:
         host.run("mke2fs", "-q", "-t", "ext4", "-d", root, folder / "disk.raw", "6G")
         shutil.rmtree(root)
 
-    return host.cached("guest", repr((_PACKAGES, _LEFT_OUT, repository, files, _SETUP.read_text())), build)
+    name = "guest" if debian == 12 else f"guest-{debian}"
+    return host.cached(name, repr((_PACKAGES, _LEFT_OUT, repository, files, _SETUP.read_text())), build)

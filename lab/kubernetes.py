@@ -8,13 +8,12 @@ from __future__ import annotations
 import contextlib
 import json
 import secrets
-import shutil
 import socket
 import subprocess
 from pathlib import Path
 from typing import Any, Self
 
-from lab import host
+from lab import conda, host
 from lab.host import LabError
 
 CONTEXT = "lab"
@@ -25,21 +24,7 @@ _LOOPBACK = "127.0.0.1"
 
 def programs() -> Path:
     """The folder that has kubectl and the control plane."""
-
-    def build(folder: Path) -> None:
-        if not (micromamba := shutil.which("micromamba")):
-            raise LabError(
-                "The Kubernetes tests install their programs from conda-forge with micromamba, which is not on PATH. "
-                "Install micromamba (under sudo it must be on root's PATH, as in /usr/local/bin) and run them again."
-            )
-        host.progress("Fetching Kubernetes and etcd (once)")
-        place = ("--root-prefix", folder / "mamba", "--prefix", folder / "env")
-        host.run(
-            micromamba, "create", "--yes", "--no-rc", "--override-channels", "-c", "conda-forge", *place, *_PACKAGES
-        )
-        shutil.rmtree(folder / "mamba")
-
-    return host.cached("kubernetes", repr(_PACKAGES), build) / "env/bin"
+    return conda.programs("kubernetes", *_PACKAGES)
 
 
 def _free_ports(count: int) -> list[int]:

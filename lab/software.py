@@ -1,17 +1,18 @@
-"""Software that the tests fetch: torch, DeepSpeed and real libnccl for the namespace nodes, and an older Ansible."""
+"""Software that the tests fetch: torch, DeepSpeed and real libnccl for the namespace nodes, other Pythons and tools."""
 
 from __future__ import annotations
 
 import sys
 from pathlib import Path
 
-from lab import host
+from lab import conda, host
 
 TORCH = "torch==2.13.0"
 NCCL_RELEASES = ("2.18.3", "2.30.7")
 _DEEPSPEED = "deepspeed==0.20.3"
 _DEEPSPEED_NEEDS = ("einops", "hjson", "msgpack", "numpy", "packaging", "psutil", "py-cpuinfo", "pydantic", "tqdm")
-_OLDEST_ANSIBLE = "ansible-core==2.16.20"
+OLDEST_ANSIBLE = "ansible-core==2.16.20"
+NEWEST_ANSIBLE = "ansible-core==2.22.0"
 
 # Where the nodes see it.
 JOB_PYTHON = "/opt/job/venv/bin/python"
@@ -37,14 +38,22 @@ def job_software() -> Path:
     return host.cached("job", repr((TORCH, NCCL_RELEASES)), build)
 
 
-def oldest_ansible() -> Path:
-    """The `bin` folder of the oldest ansible-core that the collection supports."""
+def python(release: str) -> Path:
+    return conda.programs(f"python-{release}", f"python={release}") / "python3"
+
+
+def tools(name: str, requirements: str, interpreter: str | Path = "/usr/bin/python3") -> Path:
+    """The `bin` folder of an environment that has nothing else."""
 
     def build(folder: Path) -> None:
-        host.run("/usr/bin/python3", "-m", "venv", folder)
-        host.run(folder / "bin/pip", "install", "--quiet", _OLDEST_ANSIBLE)
+        host.run(interpreter, "-m", "venv", folder)
+        host.run(folder / "bin/pip", "install", "--quiet", *requirements.split())
 
-    return host.cached("oldest-ansible", _OLDEST_ANSIBLE, build) / "bin"
+    return host.cached(name, requirements, build) / "bin"
+
+
+def oldest_ansible() -> Path:
+    return tools("oldest-ansible", OLDEST_ANSIBLE)
 
 
 def deepspeed() -> Path:

@@ -22,13 +22,14 @@ class VmCluster(Cluster):
     variables: ClassVar[dict[str, Any]] = {"fabric_transport": "soft_roce", "validate_path_timeout": 15}
     boot_timeout_s = 600
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, debian: int = 12) -> None:
         if not 1 <= size <= MAX_GUESTS:
             raise LabError(f"The VM lab has 1 to {MAX_GUESTS} guests, not {size}.")
         super().__init__("vms", size)
+        self._debian = debian
 
     def _start(self) -> None:
-        image = guest_image()
+        image = guest_image(self._debian)
         host.progress(f"Booting {len(self.nodes)} guests")
         for number, node in enumerate(self.nodes, 1):
             disk = self.folder / f"{node}.qcow2"

@@ -1,10 +1,13 @@
 import pytest
 
+from lab.image import RELEASES
+
 pytest.register_assert_rewrite("tests.support", "tests.faults")
 
 
 def pytest_addoption(parser):
     parser.addoption("--all-faults", action="store_true", help="run the whole fault table live, and record it")
+    parser.addoption("--debian", type=int, choices=RELEASES, default=12, help="the release on the VMs")
 
 
 @pytest.hookimpl(tryfirst=True)

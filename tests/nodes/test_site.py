@@ -4,7 +4,7 @@ import pytest
 
 from lab.cluster import ADMIN_USER, JOB_USER
 from lab.namespaces import NamespaceCluster
-from lab.software import JOB_PYTHON, NCCL_RELEASES, WHEELS, libnccl, oldest_ansible
+from lab.software import JOB_PYTHON, NCCL_RELEASES, WHEELS, libnccl
 from tests.support.runs import GLOO_SCRIPT, blamed, play, provision, statuses, validate
 
 ASK_NCCL = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).ncclGetUniqueId(ctypes.create_string_buffer(128))"
@@ -100,14 +100,6 @@ def test_runtime_is_installed_where_there_is_no_torch():
         assert provision(node, "--tags", "runtime", **options).recap("changed")
         assert not provision(node, "--tags", "runtime", **options).recap("changed")
         assert statuses(validate(node).report)["allreduce"] == "passed"
-
-
-def test_the_oldest_supported_ansible():
-    with NamespaceCluster(2) as nodes:
-        nodes.write_inventory(fabric_load="none")
-        done = nodes.run_ansible([oldest_ansible() / "ansible-playbook", "-i", nodes.inventory, "site.yml"])
-        assert done.returncode == 0, done.stdout
-        assert "Verdict: PASS" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ from tests.support.runs import provision
 
 
 @pytest.fixture(scope="session")
-def _provisioned():
-    with VmCluster(3) as cluster:
+def _provisioned(pytestconfig):
+    with VmCluster(3, pytestconfig.getoption("--debian")) as cluster:
         provision(cluster)
         cluster.save()
         yield cluster

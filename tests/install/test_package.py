@@ -1,0 +1,66 @@
+"""What is shipped, judged by the tools that would receive it."""
+
+import os
+import subprocess
+import tarfile
+
+import pytest
+
+from lab import conda, host, software
+from lab.host import PROJECT
+
+CHECKERS = "galaxy-importer==0.4.44 antsibull-docs==2.28.0"
+IMPORT_ALL = """
+import importlib, pathlib
+for path in pathlib.Path("plugins/modules").glob("*.py"):
+    compile(path.read_bytes(), str(path), "exec")
+for path in pathlib.Path("plugins/module_utils").rglob("*.py"):
+    try:
+        print(importlib.import_module(".".join(path.with_suffix("").parts)).__name__)
+    except ModuleNotFoundError as error:
+        assert error.name == "ansible", error
+"""
+
+
+def check(folder, tool, *arguments):
+    tools = software.tools("checkers", CHECKERS)
+    environment = {"PATH": f"{tools}:{os.defpath}", "HOME": str(folder), "LC_ALL": "C.UTF-8"}
+    argv = [tools / tool, *arguments]
+    done = subprocess.run(argv, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def test_the_tarball_holds_the_product_alone(tarball):
+    with tarfile.open(tarball) as archive:
+        assert not [member.name for member in archive if member.issym() or "__pycache__" in member.name]
+        tops = {name.partition("/")[0] for name in archive.getnames()}
+    folders = {"docs", "inventories", "meta", "playbooks", "plugins", "prometheus", "roles"}
+    assert tops == {"CHANGELOG.md", "FILES.json", "LICENSE", "MANIFEST.json", "README.md", *folders}
+
+
+def test_galaxy_would_import_it(tarball, tmp_path):
+    output = check(tmp_path, "python", "-m", "galaxy_importer.main", tarball)
+    assert "Importer processing completed successfully" in output
+    assert [line for line in output.splitlines() if line.startswith(("WARNING", "ERROR"))] == []
+
+
+def test_the_documentation_of_plugins_and_roles(tarball, tmp_path):
+    check(tmp_path, "ansible-galaxy", "collection", "install", tarball)
+    installed = tmp_path / ".ansible/collections/ansible_collections/railyard/fabric"
+    assert check(tmp_path, "antsibull-docs", "lint-collection-docs", "--plugin-docs", installed) == ""
+
+
+@pytest.mark.parametrize("release", ["3.8", "3.13"])
+def test_all_node_code_loads(release):
+    argv = [software.python(release), "-B", "-W", "error", "-c", IMPORT_ALL]
+    done = subprocess.run(argv, cwd=PROJECT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "plugins.module_utils._agent.supervisor" in done.stdout.split()
+
+
+def test_the_workflow_is_valid_and_runs_what_ci_runs():
+    workflow = PROJECT / ".github/workflows/ci.yml"
+    host.run(conda.programs("actionlint", "actionlint=1.7.12") / "actionlint", workflow)
+    targets = [line.split()[1] for line in (PROJECT / ".ci/run").read_text().splitlines() if line.startswith("make ")]
+    assert f"target: [{', '.join(targets)}]" in workflow.read_text()
