@@ -451,6 +451,15 @@ HARDWARE_CASES = (
         nodes={**DISCOVERED, "gpu2": node(2, rails=("192.0.2", "203.0.114"), fabric_networks=[])},
     ),
     HardwareCase(
+        "address-missing-and-mistyped-in-the-hosts-file",
+        {
+            "gpu2.snapshot.job.network.addresses": lambda addresses: addresses[:3],
+            "gpu2.snapshot.job.names.provisioned": {"rail1": "203.0.113.2x"},
+        },
+        {"address-missing": "gpu2"},
+        kind="roce",
+    ),
+    HardwareCase(
         "no-subnet-manager-on-discovered-rails",
         {**NO_IPOIB, "*.snapshot.job.rdma.ports.*.state": "INIT"},
         {"subnet-manager-missing": "gpu1 gpu2 gpu3 gpu4"},

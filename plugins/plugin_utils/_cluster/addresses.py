@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import ipaddress
 import re
@@ -38,6 +39,13 @@ def subnet(address: Address) -> str:
     own = ip(address.ip)
     host_bits = own.max_prefixlen - address.prefix_length
     return _subnet(own.version, int(own) >> host_bits << host_bits, address.prefix_length)
+
+
+def literal(name: str) -> str | None:
+    """The address that the text is, if it is one."""
+    with contextlib.suppress(ValueError):
+        return str(ip(name))
+    return None
 
 
 def within(address: str, cidrs: Iterable[str]) -> bool:

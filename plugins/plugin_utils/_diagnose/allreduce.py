@@ -12,6 +12,8 @@ from .._cluster.layout import Fabric, Node
 from .._cluster.search import ALONE_PHASES, Search, searches
 from .._logs.causes import first_causes, with_context
 from .._logs.scan import Scan
+from .command import command, in_login
+from .edits import login_user
 from .finding import Fault, Finding, Step, listing, on_node, unique
 
 ALLREDUCE_FAILED = Fault(
@@ -74,7 +76,7 @@ def _remedy(node: Node, phase: str) -> Step:
         return Step("Mend the image or its options until torch loads in it, and finds the GPUs if the node has any.")
     code = "import torch" + ("; torch.zeros(1).cuda()" if phase == "gpu" else "")
     text = "Mend the job's Python until this works, or name another in fabric_job_python."
-    return on_node(node.name, text, "su", "-l", node.job.user, "-c", f"{node.record.groups[0].python} -c '{code}'")
+    return on_node(node.name, text, *in_login(login_user(node), command(node.record.groups[0].python, "-c", code)))
 
 
 def _failure(search: Search, group: Group) -> Finding:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Iterator
 
 from ...module_utils._agent.container import NO_PYTHON
 from ...module_utils._agent.submit import NO_SRUN
 from .._cluster.container import Container
 from .._cluster.observations import Observations
+from .command import command, in_login, operands
 from .finding import ALL_TRAFFIC, Fault, Finding, Step, on_node
 
 NODE_UNREACHABLE = Fault(
@@ -48,8 +48,8 @@ def _container(node: str, container: Container, user: str | None, message: str) 
             "The probe needs one. Give its path in the image as fabric_job_python, or add python3 to the image."
         )
     elif re.search(r"image not known|no such image", message, re.IGNORECASE):
-        pull = (container.runtime, "pull", container.image)
-        argv = ("su", "-l", user, "-c", shlex.join(pull)) if user else pull
+        pull = (container.runtime, "pull", *operands(container.image))
+        argv = in_login(user, command(*pull)) if user else pull
         step = on_node(node, "Fetch the image as the user who runs it; validation does not.", *argv)
     else:
         step = Step(f"Correct fabric_job_container, or name a user who may run {container.runtime} in fabric_job_user.")
@@ -80,7 +80,7 @@ def rules(observations: Observations) -> Iterator[Finding]:
         elif record.problem.kind == "context":
             user = record.settings.job_user
             text = "Mend the login, or name another user in fabric_job_user. This shows what a login does."
-            step = on_node(name, text, "su", "-l", user, "-c", "id") if user else Step(text)
+            step = on_node(name, text, *in_login(user, command("id"))) if user else Step(text)
             summary = (
                 f"On {name}, a login of {user or 'the connection user'} cannot be tested: {record.problem.message}."
             )
@@ -90,7 +90,7 @@ def rules(observations: Observations) -> Iterator[Finding]:
             summary = f"{name} left the play before validation."
             yield Finding(NODE_UNREACHABLE, (name,), summary, (step,), (record.problem.message,))
         else:
-            ping = ("ansible", *observations.invocation.command[1:], "-m", "ping", name)
-            step = Step(f"Bring {name} back, so that this answers.", shlex.join(ping), "controller")
+            ping = command("ansible", *observations.invocation.command[1:], "-m", "ping", *operands(name))
+            step = Step(f"Bring {name} back, so that this answers.", ping, "controller")
             summary = f"{name} was lost during the run." if record.snapshot else f"Ansible cannot run Python on {name}."
             yield Finding(NODE_UNREACHABLE, (name,), summary, (step,), (record.problem.message,))

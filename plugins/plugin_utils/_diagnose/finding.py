@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
+
+from .command import Command, command
 
 T = TypeVar("T")
 
@@ -34,7 +35,7 @@ class Fault:
 @dataclass(frozen=True)
 class Step:
     text: str
-    command: str | None = None
+    command: Command | None = None
     run_on: str | None = None
     disruptive: bool = False
     option: str | None = None
@@ -99,8 +100,8 @@ class Finding:
 
 
 def on_node(node: str, text: str, *argv: object, disruptive: bool = False) -> Step:
-    """A command to run as root. Its words are quoted, since they may come from the node."""
-    return Step(text, shlex.join(map(str, argv)), node, disruptive)
+    """A command to run as root."""
+    return Step(text, command(*argv), node, disruptive)
 
 
 def unique(items: Iterable[T]) -> tuple[T, ...]:

@@ -7,6 +7,7 @@ over otherwise. The answer is used only to place a failure that real traffic has
 from __future__ import annotations
 
 import operator
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,9 @@ _VERDICTS = ("accept", "drop", "reject", "jump", "goto", "return")
 _XTABLES = {"REJECT": "reject", "comment": "comment"}
 _ORDERINGS: dict[str, Any] = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _UNKNOWN = object()
+# nft joins its arguments and parses them again, and its language has no escapes.
+_NFT_NAME = re.compile(r"[A-Za-z_][\w./-]*", re.ASCII)
+_NFT_STRING = re.compile(r"[\w.@:+-]+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,10 @@ class Drop:
         text = (
             f"Let {packet.protocol.upper()} pass on {packet.interface}, and keep that in the firewall's configuration."
         )
-        rule = (self.family, self.table, self.base_chain, direction, f'"{packet.interface}"', *match, "accept")
+        names = (self.family, self.table, self.base_chain)
+        if not (all(map(_NFT_NAME.fullmatch, names)) and _NFT_STRING.fullmatch(packet.interface)):
+            return Step(f"On {node}, ahead of {self.where}: {text}")
+        rule = (*names, direction, f'"{packet.interface}"', *match, "accept")
         return on_node(node, text, "nft", "insert", "rule", *rule)
 
 

@@ -63,7 +63,9 @@ def _mtu(places: dict[Node, Attachment]) -> Iterator[Finding]:
                 (node.name,),
                 f"{interface.name} on {node.name} has MTU {interface.mtu}, where {others} {wanted}.",
                 (
-                    on_node(node.name, text, "ip", "link", "set", interface.name, "mtu", wanted, disruptive=True),
+                    on_node(
+                        node.name, text, "ip", "link", "set", "dev", interface.name, "mtu", wanted, disruptive=True
+                    ),
                     KEEP_LINKS,
                 ),
                 rail=rail.name,

@@ -11,7 +11,8 @@ from ...module_utils._model.snapshot import JobView, Line, Slurm
 from .._cluster.layout import Node
 from .._cluster.srun import Srun
 from . import containers, slurm_limits
-from .finding import Provision, Step, on_node, unique
+from .edits import edit_line
+from .finding import Provision, Step, unique
 
 
 class Resource(NamedTuple):
@@ -55,13 +56,13 @@ def _causes(node: Node, resource: Resource) -> Iterator[tuple[str, Step | Provis
     text = "Lift the limit there."
     for line in node.job.login_lines:
         if (call := re.search(rf"(-\w*{resource.ulimit_flag})\s+(\d+)", line.text)) and is_low(call[2]):
-            edit = rf"{line.number}s/{call[1]}\s+{call[2]}/{call[1]} hard/"
-            yield f"{line} runs: {line.text}", on_node(node.name, text, "sed", "-Ei", edit, line.path)
+            edit = rf"s/{call[1]}\s+{call[2]}/{call[1]} hard/"
+            yield f"{line} runs: {line.text}", edit_line(node, text, line, edit)
     deciding = [_deciding_line(node, resource.item, kind) for kind in ("soft", "hard")]
     for line in unique(filter(None, deciding)):
         if is_low(line.text.split()[3]):
-            edit = rf"{line.number}s/({resource.item}\s+)[0-9]+/\1{resource.raised}/I"
-            yield f"{line} says: {line.text}", on_node(node.name, text, "sed", "-Ei", edit, line.path)
+            edit = rf"s/({resource.item}\s+)[0-9]+/\1{resource.raised}/I"
+            yield f"{line} says: {line.text}", edit_line(node, text, line, edit)
     if not all(deciding):
         step = Provision("Raise the limits of logins and services.", "memlock")
         yield f"No line of /etc/security/limits.conf or limits.d on {node.name} raises it.", step

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ...module_utils._model.snapshot import Interface
-from .._cluster.addresses import network, why_private, within
+from .._cluster.addresses import literal, why_private, within
 from .._cluster.layout import Attachment, Fabric, Node
 from .finding import ALL_TRAFFIC, Fault, Finding, Step, listing, on_node
 from .rdma_stack import missing_driver
@@ -89,7 +89,7 @@ def _link(node: Node, place: Attachment, interface: Interface | None) -> Finding
     # An InfiniBand port works for NCCL whatever the state of its IPoIB interface.
     needed = interface if place.address or place.rail.cidrs or not port or port.link_layer != "InfiniBand" else None
     if needed and not needed.up:
-        step = on_node(node.name, "Bring the interface up.", "ip", "link", "set", needed.name, "up")
+        step = on_node(node.name, "Bring the interface up.", "ip", "link", "set", "dev", needed.name, "up")
         return _port_down(node, place, needed.name, "switched off", step)
     if port and port.state != "ACTIVE":
         return _port_down(node, place, str(port), f"{port.state}, {port.physical_state}")
@@ -100,9 +100,9 @@ def _link(node: Node, place: Attachment, interface: Interface | None) -> Finding
 
 def _restore_address(node: Node, place: Attachment, interface: str, peers: list[Attachment]) -> list[Step]:
     """The command that gives back the address that provisioning saw, if it saw one."""
-    address = node.job.names.provisioned.get(place.rail.name)
+    address = literal(node.job.names.provisioned.get(place.rail.name, ""))
     lengths = {peer.address.prefix_length for peer in peers if peer.address}
-    if not address or len(lengths) != 1 or not within(address, place.rail.cidrs or [str(network(address))]):
+    if not address or len(lengths) != 1 or (place.rail.cidrs and not within(address, place.rail.cidrs)):
         return []
     text = "Give it back the address that /etc/hosts has for it."
     return [

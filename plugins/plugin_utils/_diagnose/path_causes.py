@@ -93,7 +93,9 @@ def locate(fault: Fault, fabric: Fabric, orders: list[PathOrder], pair: Pair) ->
     for node in (fabric.nodes[name] for name in sorted(pair) if name in fabric.nodes and fault in _FILTERED):
         place = node.rails[orders[0].rail]
         if fault == NEIGHBOUR_UNRESOLVED and place.interface and not place.interface.arp:
-            step = on_node(node.name, "Turn ARP back on.", "ip", "link", "set", place.interface.name, "arp", "on")
+            step = on_node(
+                node.name, "Turn ARP back on.", "ip", "link", "set", "dev", place.interface.name, "arp", "on"
+            )
             found.append((node.name, f"ARP is switched off on {place.interface.name} of {node.name}.", step))
         for packet in _packets(_FILTERED[fault], node, orders):
             if drop := find_drop(node.record.firewall, packet):

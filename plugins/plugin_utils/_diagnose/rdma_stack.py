@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -53,7 +54,8 @@ def _device_file(node: Node, name: str) -> Finding | None:
     closed = file.mode is not None and file.mode & _EVERYONE_MAY_USE != _EVERYONE_MAY_USE
     if not file.open_error and not (closed and only_as_root):
         return None
-    if closed:
+    # The path is the word of a process of the job's user, and root is to run the command.
+    if closed and re.fullmatch(r"/dev/infiniband/\w+", file.path):
         why = f"its mode is {file.mode:o}"
         text = "Open the device to all users, as rdma-core's udev rules do."
         step = on_node(node.name, text, "chmod", "666", file.path)

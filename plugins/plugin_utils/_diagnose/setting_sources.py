@@ -8,15 +8,16 @@ from typing import Any
 from ...module_utils._model.snapshot import Line
 from .._cluster.layout import Node
 from . import containers
-from .finding import Fault, Finding, Provision, Step, listing, on_node
+from .edits import edit_line
+from .finding import Fault, Finding, Provision, Step, listing
 
 _PROFILE = Provision("Write each node's own NCCL and Gloo settings.", "env", whole_cluster=True)
 
 
-def switch_off(node: Node, name: str, line: Line) -> Step:
+def _switch_off(node: Node, name: str, line: Line) -> Step:
     """Renaming is safe in any kind of file, and keeps the old value in sight."""
     text = f"Switch {name} off there, and in job_env_overrides if it comes from that."
-    return on_node(node.name, text, "sed", "-i", rf"{line.number}s/\b{name}\b/OFF_&/", line.path)
+    return edit_line(node, text, line, rf"s/\b{name}\b/OFF_&/")
 
 
 def origin(node: Node, name: str) -> tuple[str, list[Step]]:
@@ -33,8 +34,9 @@ def origin(node: Node, name: str) -> tuple[str, list[Step]]:
     lines = [line] if line else [line for line in node.job.login_lines if line.text == name]
     if not lines:
         return "the login", [Step(f"Find what sets {name} when {node.job.user} logs in to {node.name}; take it out.")]
+    # nccl.conf's names hold all that stands before the `=`.
     word = re.findall(r"\w+", name)[-1]
-    return listing([str(line) for line in lines]), [switch_off(node, word, line) for line in lines]
+    return listing([str(line) for line in lines]), [_switch_off(node, word, line) for line in lines]
 
 
 def _profile(node: Node, names: tuple[str, ...]) -> tuple[Step | Provision, ...]:

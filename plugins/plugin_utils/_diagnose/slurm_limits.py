@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import shlex
+import re
 from collections.abc import Iterator
 
 from ...module_utils._model.snapshot import Limit, Slurm
 from .._cluster.layout import Node
 from .._cluster.srun import Srun
+from .command import command, in_turn
+from .edits import sed
 from .finding import Provision, Step
 
 _ALL, _EXCEPT = "PropagateResourceLimits", "PropagateResourceLimitsExcept"
@@ -21,7 +23,7 @@ _RESTART = Provision(
 
 def _propagation(slurm: Slurm) -> tuple[str, list[str]]:
     name, _equals, items = (slurm.propagation or f"{_ALL}=ALL").partition("=")
-    return name, items.upper().split(",")
+    return name, re.findall("[A-Z]+", items.upper())
 
 
 def _is_propagated(slurm: Slurm, srun: Srun, item: str) -> bool:
@@ -40,16 +42,15 @@ def _without_memlock(slurm: Slurm) -> str:
 def _keep_memlock(node: Node, slurm: Slurm) -> Step:
     """The command can run twice, since nodes may share the file."""
     setting = _without_memlock(slurm)
-    if not slurm.conf_path:
+    if not (slurm.conf_path and slurm.conf_path.startswith("/")):
         return Step(f"As root, set {setting} in slurmctld's slurm.conf, and run `scontrol reconfigure`.")
-    sed = ("sed", "--follow-symlinks", "-Ei")
     if line := slurm.conf_line:
-        edit = shlex.join([*sed, rf"{line.number}s/{_ALL}\w*\s*=\s*[A-Z_,]+/{setting}/I", line.path])
+        edit = sed(line.path, rf"{line.number}s/{_ALL}\w*\s*=\s*[A-Z_,]+/{setting}/I")
     else:
-        edit = shlex.join([*sed, "-e", f"$a {setting}", "-e", f"/^{setting}$/d", slurm.conf_path])
-    reload = "systemctl reload slurmd" if node.host.systemd else "scontrol reconfigure"
+        edit = sed(slurm.conf_path, f"$a {setting}", f"/^{setting}$/d")
+    reload = command("systemctl", "reload", "slurmd") if node.host.systemd else command("scontrol", "reconfigure")
     text = "Give jobs slurmd's limit. Make the same change on the login nodes and slurmctld's host."
-    return Step(text, f"{edit} && {reload}", node.name)
+    return Step(text, in_turn(command(*edit), reload), node.name)
 
 
 def _why_propagated(slurm: Slurm, srun: Srun) -> str:

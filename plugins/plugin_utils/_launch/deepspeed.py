@@ -11,13 +11,14 @@ from functools import cached_property
 from typing import Any
 
 from ...module_utils._model.launch import Launching, Reached, TextFile
+from .._diagnose.command import Command
 from .._diagnose.finding import Finding, Step, listing, unique
-from . import deepspeed_access, deepspeed_files
+from . import deepspeed_access, deepspeed_edits, deepspeed_files
 from .launcher import LAUNCHER_CONFIG, NUMBER, PORT, RANK_LAYOUT, RELAUNCH, Endpoint, Launcher
 from .libraries import gloo_trouble
 from .options import Grammar
 from .process import Process
-from .words import as_path, is_known, known, quoted
+from .words import as_path, is_known, known
 
 _VALUED = """hostfile include exclude num-nodes num-gpus num-accelerators master-port master-addr node-rank launcher
     launcher-args enable-each-rank-log autotuning bind-core-list ssh-port venv-script log-level min-elastic-nodes
@@ -207,16 +208,16 @@ class DeepSpeed(Launcher):
             if endpoint.port != int(self.settings(process).get("master-port", 29500)):
                 self.set_option(process, "master-port", endpoint.port)
 
-    def own_step(self, text: str, command: str) -> Step:
+    def own_step(self, text: str, command: Command) -> Step:
         return Step(text, command, self.at, user=self.launching.user)
 
     def _forward(self, name: str, value: str | None) -> Iterator[Step]:
         """The last file that is read wins."""
         files = [file.path for file in self.launching.environment_files if name in deepspeed_files.variables_of(file)]
-        last = f"{self.launching.folder}/{self.given.get('DS_ENV_FILE', '.deepspeed_env')}"
+        last = os.path.join(self.launching.folder, self.given.get("DS_ENV_FILE", ".deepspeed_env"))
         for path in files if value is None else [last]:
-            text = f"Have every rank get {name}." if value else f"Take {name} out."
-            yield self.own_step(text, deepspeed_files.set_in_environment(path, name, value and quoted(value)))
+            text = f"Have every rank get {name}." if value is not None else f"Take {name} out."
+            yield self.own_step(text, deepspeed_edits.set_in_environment(path, name, value))
 
     def set_for_ranks(self, name: str, values: Mapping[Process, str | None]) -> tuple[Step, ...]:
         if not self.by_ssh:
@@ -261,7 +262,7 @@ class DeepSpeed(Launcher):
         )
         for process in self.processes:
             self.set_option(process, "hostfile", path)
-        command = deepspeed_files.write_hostfile(path, right)
+        command = deepspeed_edits.write_hostfile(path, right)
         text = "Write a hostfile that works."
         return (*(Step(text, command, process.host, user=self.launching.user) for process in self.processes), RELAUNCH)
 
@@ -332,7 +333,7 @@ class DeepSpeed(Launcher):
 
     def _variables(self) -> Iterator[Finding]:
         for file in self.launching.environment_files if self.by_ssh else ():
-            step = self.own_step("Keep only the NAME=VALUE lines.", deepspeed_files.clean_environment(file))
+            step = self.own_step("Keep only the NAME=VALUE lines.", deepspeed_edits.clean_environment(file))
             yield from (self.config(fault, step, RELAUNCH) for fault in deepspeed_files.environment_faults(file))
         for name, value in self._left_behind.items():
             entries = {entry: self._environment(entry) for entry in self.slots if entry in self.node_of}

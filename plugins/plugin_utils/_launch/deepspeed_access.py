@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from .._diagnose.command import command, operands
 from .._diagnose.finding import Finding, Step, listing
 from .launcher import RELAUNCH
 
 if TYPE_CHECKING:
     from .deepspeed import DeepSpeed
 
-_INSTALL_PDSH = {"debian": "apt-get install --yes pdsh", "rhel": "dnf install --assumeyes pdsh pdsh-rcmd-ssh"}
+_INSTALL_PDSH = {
+    "debian": command("apt-get", "install", "--yes", "pdsh"),
+    "rhel": command("dnf", "install", "--assumeyes", "pdsh", "pdsh-rcmd-ssh"),
+}
 
 
 def working_name(launcher: DeepSpeed, entry: str) -> str:
@@ -28,10 +31,10 @@ def _ssh_fix(launcher: DeepSpeed, entry: str, error: str) -> tuple[Step, ...]:
     if working_name(launcher, entry) != entry:
         return launcher.rewritten_hostfile
     if "Host key verification failed" in error and "HAS CHANGED" not in error and "has changed" not in error:
-        accept = shlex.join(["ssh", *port, "-o", "StrictHostKeyChecking=accept-new", entry, "true"])
+        accept = command("ssh", *port, "-o", "StrictHostKeyChecking=accept-new", *operands(entry), "true")
         return (launcher.own_step("Accept its host key, if you trust the way there.", accept), RELAUNCH)
     if "Permission denied" in error:
-        copy = shlex.join(["ssh-copy-id", *port, entry])
+        copy = command("ssh-copy-id", *port, *operands(entry))
         return (
             launcher.own_step(
                 "Let your key in there; ssh-keygen makes one. A key in an agent counts only where the agent is.", copy
@@ -39,7 +42,9 @@ def _ssh_fix(launcher: DeepSpeed, entry: str, error: str) -> tuple[Step, ...]:
             RELAUNCH,
         )
     return (
-        launcher.own_step("Mend the hostfile or ~/.ssh until this works.", shlex.join(["ssh", *port, entry, "true"])),
+        launcher.own_step(
+            "Mend the hostfile or ~/.ssh until this works.", command("ssh", *port, *operands(entry), "true")
+        ),
     )
 
 
@@ -47,8 +52,8 @@ def rules(launcher: DeepSpeed) -> Iterator[Finding]:
     launching = launcher.launching
     if launcher.by_ssh and launcher.given.get("launcher", "pdsh").lower() == "pdsh" and launching.pdsh_error:
         text = "Install pdsh. Without root, start DeepSpeed on each node yourself, with --no_ssh and --node_rank."
-        command = _INSTALL_PDSH.get(launching.os_family)
-        step = Step(text, command, launcher.at if command else None, for_admin=True)
+        install = _INSTALL_PDSH.get(launching.os_family)
+        step = Step(text, install, launcher.at if install else None, for_admin=True)
         yield launcher.config(
             f"On {launcher.at}, {launching.pdsh_error}, and DeepSpeed starts the ranks with it.", step, RELAUNCH
         )

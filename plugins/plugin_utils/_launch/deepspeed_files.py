@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...module_utils._model.launch import TextFile
@@ -50,11 +49,6 @@ def read_hostfile(file: TextFile) -> Hostfile:
     return Hostfile(slots, faults if slots else [f"{file.path} names no host."])
 
 
-def write_hostfile(path: str, slots: Mapping[str, int]) -> str:
-    lines = (f"{host} slots={count}" for host, count in slots.items())
-    return shlex.join(["printf", r"%s\n", *lines]) + f" > {shlex.quote(path)}"
-
-
 def variables_of(file: TextFile) -> dict[str, str]:
     pairs = (line.partition("=") for line in file.lines if not line.startswith("#"))
     return {name.split()[-1]: value.strip().strip("\"'") for name, equals, value in pairs if equals and name.strip()}
@@ -69,19 +63,3 @@ def environment_faults(file: TextFile) -> list[str]:
         elif line.startswith("#"):
             faults.append(f"{file.path}:{number} is a comment, which comments out the command that DeepSpeed sends.")
     return faults
-
-
-def clean_environment(file: TextFile) -> str:
-    """The old file is kept beside it."""
-    path, kept = shlex.quote(file.path), shlex.quote(f"{file.path}.old")
-    encoding = "UTF-16" if file.encoding == "utf-16" else "UTF-8"
-    edit = r"sed -E '1s/^\xef\xbb\xbf//; /^\s*#/d; /=/!d'"
-    return f"cp --backup=numbered {path} {kept} && iconv -f {encoding} -t UTF-8 {kept} | LC_ALL=C {edit} > {path}"
-
-
-def set_in_environment(path: str, name: str, value: str | None) -> str:
-    """`value` is shell text. The file must end in one line break: DeepSpeed cannot stand a blank line."""
-    file = shlex.quote(path)
-    edits = shlex.join(["-e", rf"/^\(export \)\?{name}=/d", "-e", "$a\\"])
-    without = f"touch {file} && sed -i {edits} {file}"
-    return without if value is None else f"{without} && echo {name}={value} >> {file}"

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...module_utils._model.launch import Running
+from .._diagnose.command import command
 from .._diagnose.finding import Fault, Finding, Step, listing, unique
 from .._diagnose.resources import NOFILE_LOW
 from .launcher import RANK_LAYOUT, RELAUNCH, Endpoint, Launcher, Roster
@@ -117,7 +118,7 @@ def _roll_call(job: Launcher, roster: Roster) -> Iterator[Finding]:
         item = running[process]
         step = Step(
             "End the older one, if it is left from an earlier run. Then start the job again.",
-            f"kill {item.pid}",
+            command("kill", item.pid),
             process.host,
             user=item.user,
         )
@@ -135,14 +136,14 @@ def _processes(job: Launcher) -> Iterator[Finding]:
             f" (rank {item.environment['RANK']})" if "RANK" in item.environment else ""
         )
         if item.stopped:
-            step = Step("Let it go on.", f"kill -CONT {item.pid}", host, user=item.user)
+            step = Step("Let it go on.", command("kill", "-CONT", item.pid), host, user=item.user)
             yield Finding(RANK_STOPPED, (host,), f"{who} is stopped, by Ctrl-Z, a signal or a debugger.", (step,))
         soft, hard = item.open_files.soft, item.open_files.hard
         if soft and item.files_open >= soft - 4:
             step = (
                 Step(
                     "Raise its limit, and use `ulimit -n` before the next start.",
-                    f"prlimit --pid {item.pid} --nofile={hard or 'unlimited'}:",
+                    command("prlimit", "--pid", item.pid, f"--nofile={hard or 'unlimited'}:"),
                     host,
                     user=item.user,
                 )

@@ -12,6 +12,7 @@ from typing import ClassVar, NamedTuple
 from ...module_utils._model.launch import Dial
 from ...module_utils._model.snapshot import Address
 from .._cluster.values import SettingsError
+from .._diagnose.command import Command
 from .._diagnose.finding import Fault, Finding, Step, unique
 from .options import Grammar
 from .process import Process
@@ -153,7 +154,7 @@ class Launcher(ABC):
             if before.get(given.name) != given.value or given.spelling not in str(old):
                 yield " ".join(map(quoted, new.argv[given.start : given.end]))
         yield from (f"{name}={quoted(value)}" for name, value in new.added.items())
-        yield from (" ".join(words) for words in new.setup if words not in old.setup)
+        yield from (" ".join(map(quoted, words)) for words in new.setup if words not in old.setup)
         yield from (f"no --{name}" for name in before if name not in after)
         yield from (f"no {name}" for name in old.environment if name not in new.environment)
 
@@ -165,7 +166,9 @@ class Launcher(ABC):
             text = f"end the job, and {text}. Of its variables, only those that were read are shown"
         elif old.origin.by_srun:
             text += ". This is what srun should start there"
-        return Step(f"{text[0].upper()}{text[1:]}.", str(new), new.host, user=self.scene.user(new.host), launch=True)
+        return Step(
+            f"{text[0].upper()}{text[1:]}.", Command(str(new)), new.host, user=self.scene.user_of(old), launch=True
+        )
 
     @property
     def relaunch(self) -> list[Step]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from .._diagnose import contact
+from .._diagnose.command import command
 from .._diagnose.finding import Finding, Provision, Step, listing, merge, unique
 from .._report.report import Report, finding_data, one_check_report
 from .hangs import ranks_data
@@ -71,10 +71,8 @@ def build_report(inquiry: Inquiry) -> Report:
         "reason": "; ".join(filter(None, reasons)),
         "coverage": {"tested": seen, "possible": len(observations.records), "unit": "nodes"},
     }
-    report = one_check_report(
-        check, data, shlex.join([*observations.invocation.command, observations.invocation.validate])
-    )
-    user = inquiry.scene.user(jobs[0].processes[0].host) if jobs else ""
+    report = one_check_report(check, data, command(*observations.invocation.command, observations.invocation.validate))
+    user = inquiry.scene.user_of(jobs[0].processes[0]) if jobs else ""
     if note := "\n".join(_note(findings, data, user)):
         report["note_for_administrator"] = note
     return report if inquiry.launch else {**report, "ranks": [rank for job in jobs for rank in ranks_data(job)]}

@@ -9,15 +9,16 @@ from dataclasses import replace
 from ...module_utils._model.launch import Running
 from ...module_utils._secrets import shown, shown_words
 from .._cluster.values import SettingsError
+from .._diagnose.command import command
 from .._diagnose.finding import Step, unique
 from .deepspeed import INFERRED, DeepSpeed
-from .deepspeed_files import set_in_environment
+from .deepspeed_edits import set_in_environment
 from .launcher import RELAUNCH, Endpoint, Launcher
 from .launchers import LAUNCHERS
 from .process import CONTROLLER, Process, recognise
 from .ranks import FromEnvironment
 from .scene import Scene
-from .words import quoted, variable
+from .words import is_known, quoted, variable
 
 
 class DeepSpeedRanks(FromEnvironment):
@@ -35,18 +36,18 @@ class DeepSpeedRanks(FromEnvironment):
         return () if self._starter and "master-addr" in self._starter.given else (INFERRED.format(self.store_host),)
 
     def set_endpoint(self, endpoint: Endpoint) -> None:
-        self._options = f" with --master_addr {endpoint.address} --master_port {endpoint.port}"
+        self._options = " with " + command("--master_addr", endpoint.address, "--master_port", endpoint.port)
         if self._starter:
             self._starter.set_endpoint(endpoint)
 
     def set_for_ranks(self, name: str, values: Mapping[Process, str | None]) -> tuple[Step, ...]:
         wanted = unique(values.values())
         if not self._starter or wanted[1:]:
-            lines = " or ".join(f"{name}={value}" if value else f"no {name}" for value in wanted)
+            lines = " or ".join(f"{name}={quoted(value)}" if value else f"no {name}" for value in wanted)
             return Step(f"Give each node's ranks {lines}, by .deepspeed_env or by its own ~/.bashrc."), RELAUNCH
         first = self._starter.processes[0]
-        command = set_in_environment(f"{first.folder}/.deepspeed_env", name, wanted[0] and quoted(wanted[0]))
-        return Step(f"Set {name} for every rank.", command, first.host, user=self.scene.user(first.host)), RELAUNCH
+        edit = set_in_environment(f"{first.folder}/.deepspeed_env", name, wanted[0])
+        return Step(f"Set {name} for every rank.", edit, first.host, user=self.scene.user_of(first)), RELAUNCH
 
     @property
     def relaunch(self) -> list[Step]:
@@ -58,6 +59,9 @@ class DeepSpeedRanks(FromEnvironment):
 
 
 def _as_process(host: str, running: Running) -> Process | None:
+    # Its words are text. One with the mark of an unknown piece would be printed as shell code.
+    if not all(map(is_known, (running.folder, *running.argv, *running.environment.values()))):
+        return None
     environment = {name: shown(name, value, variable) for name, value in running.environment.items()}
     if not (program := recognise(running.argv, environment)):
         return None

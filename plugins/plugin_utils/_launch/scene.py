@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,19 +10,13 @@ from functools import cached_property
 from ...module_utils._model.launch import Answers, Dialled, Opened, Running, Socket
 from ...module_utils._model.snapshot import Address, JobView, Lookup, Torch
 from ...module_utils._observe.environment import steers
-from .._cluster.addresses import ip, subnet, working_addresses
+from .._cluster.addresses import ip, literal, subnet, working_addresses
 from .._cluster.layout import lay_out
 from .._cluster.observations import Observations
 from .process import Process
 from .words import is_known
 
 _NOT_OPENED = Opened({}, {}, {}, None, None)
-
-
-def literal(name: str) -> str | None:
-    with contextlib.suppress(ValueError):
-        return str(ip(name))
-    return None
 
 
 def leads_nowhere(address: str) -> bool:
@@ -46,6 +39,10 @@ class Scene:
     def user(self, host: str) -> str:
         launching = self.answers(host).launching
         return self.nodes[host].job.user if host in self.nodes else launching.user if launching else "you"
+
+    def user_of(self, process: Process) -> str:
+        """Root sees everyone's jobs, and must not be the one to start them again."""
+        return self.running(process.host)[process.pid].user if process.pid else self.user(process.host)
 
     @cached_property
     def _owners(self) -> dict[str, list[str]]:

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
+from .._cluster.addresses import literal
 from .._cluster.nccl import release
 from .._diagnose.finding import Finding, Step, listing, unique
 from .._diagnose.gpus import GPU_MISSING
@@ -15,7 +16,7 @@ from .launcher import LAUNCHER_CONFIG, NUMBER, PORT, RANK_LAYOUT, RELAUNCH, Endp
 from .master import MASTER_ADDRESS, why_astray
 from .options import Grammar
 from .process import Process
-from .scene import leads_nowhere, literal
+from .scene import leads_nowhere
 
 _VALUED = """nnodes nproc-per-node rdzv-backend rdzv-endpoint rdzv-id rdzv-conf max-restarts monitor-interval role
     start-method event-log-handler log-dir redirects tee local-ranks-filter duplicate-stdout-filters

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
 from .._cluster.observations import Invocation
 from .._cluster.values import SettingsError
 from .._diagnose.catalogue import CATALOGUE
+from .._diagnose.command import command
 from .._diagnose.finding import Finding, Step, listing, merge, unique
 from .._report.report import Report, finding_data, one_check_report
 from .causes import Cause, Sightings, first_causes, with_context
@@ -77,9 +77,9 @@ def explain(path: Path, invocation: Invocation) -> Report:
     found = with_context(scan.sightings)
     writers = {writer: is_host for sighting in found.values() for writer, is_host in sighting.writers.items()}
     hosts = sorted(writer for writer, is_host in writers.items() if is_host)
-    command = shlex.join(_validation(hosts, invocation))
+    line = command(*_validation(hosts, invocation))
     validate = Step(
-        "Validate the job's nodes: that decides the cause and the node, and gives the exact fix.", command, "controller"
+        "Validate the job's nodes: that decides the cause and the node, and gives the exact fix.", line, "controller"
     )
     findings = merge(_finding(found, cause, validate) for cause in first_causes(found))
     failed = any(finding.is_error for finding in findings)
@@ -90,4 +90,4 @@ def explain(path: Path, invocation: Invocation) -> Report:
         "reason": "; ".join([*_reason(found, findings), *notes[:_MOST_NOTES]]),
         "coverage": {"tested": len(files) - len(notes), "possible": len(files), "unit": "files"},
     }
-    return one_check_report(check, [finding_data(finding, invocation, order) for finding in findings], command)
+    return one_check_report(check, [finding_data(finding, invocation, order) for finding in findings], line)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-import shlex
 from typing import Any
 
 from .._cluster.layout import Fabric
 from .._cluster.observations import Invocation
+from .._diagnose.command import command
 from .._diagnose.diagnosis import Diagnosis
 from .._diagnose.finding import Finding, Provision, Step, merge
 from .assessment import Assessment
@@ -37,7 +37,7 @@ def _step(step: Step | Provision, hosts: tuple[str, ...], invocation: Invocation
         argv += [] if step.whole_cluster else ["--limit", ",".join(hosts)]
         argv += ["-e", step.variable] if step.variable else []
         argv += ["-e", json.dumps({step.consent: hosts})] if step.consent else []
-        step = Step(step.text, shlex.join(argv), "controller")
+        step = Step(step.text, command(*argv), "controller")
     if step.command:
         data = {"text": step.text, "command": step.command, "run_on": step.run_on, "disruptive": step.disruptive}
         return {**data, "user": step.user, "launch": step.launch} if step.user else data
@@ -143,7 +143,7 @@ def report_on(assessment: Assessment) -> Report:
         "findings": _findings(assessment, order),
         "measurements": measurements(diagnosis.fabrics),
         "paths": list(paths_data(diagnosis)),
-        "validate_command": shlex.join([*observations.invocation.command, observations.invocation.validate]),
+        "validate_command": command(*observations.invocation.command, observations.invocation.validate),
         **{name: value for name, value in optional.items() if value},
     }
 
