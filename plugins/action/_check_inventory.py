@@ -2,51 +2,62 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
-import yaml
-
-from ..plugin_utils._cluster.settings import SettingsError, check_agreement, check_spelling, parse_settings
+from ..plugin_utils._cluster.settings import check_agreement, parse_settings
+from ..plugin_utils._cluster.values import SettingsError, described, parse_path
+from ..plugin_utils._cluster.variables import DEFAULTS
 from ..plugin_utils._provision.links import refuse_duplicates_given
-from ..plugin_utils._report.files import report_folder, set_aside_report
+from ..plugin_utils._report.files import set_aside_report
 from ..plugin_utils._runtime.action import ControllerAction, Result, plain, settings_variables
-
-_ROLES = Path(__file__).resolve().parents[2] / "roles"
+from ..plugin_utils._runtime.spelling import check_names
 
 
 class ActionModule(ControllerAction):
     ARGUMENTS = {"group": {"type": "str", "required": True}, "will_report": {"type": "bool", "default": False}}
 
-    def act(self, arguments: dict[str, Any]) -> Result:
-        group, groups = arguments["group"], self.task_vars["groups"]
-        members = set(plain(groups.get(group, [])))
-        hosts = [host for host in plain(self.task_vars["ansible_play_hosts_all"]) if host in members]
-        if arguments["will_report"]:
-            variables = self.variables() | (settings_variables(self.task_vars["hostvars"][hosts[0]]) if hosts else {})
-            set_aside_report(report_folder(variables))
-        if not members:
-            others = ", ".join(name for name in groups if groups[name] and name not in ("all", "ungrouped")) or "none"
+    def _refuse_a_group_that_plays_cannot_see(self, group: str) -> None:
+        """A play's `hosts` has no host's variables. It would match nobody, and Ansible would exit 0."""
+        hostvars = self.task_vars["hostvars"]
+        own, seen = (plain(hostvars[host].get("fabric_group")) for host in (self.host, "localhost"))
+        if own == group != (seen or DEFAULTS["fabric_group"]):
             raise SettingsError(
-                f"The inventory has no host in the group {group!r} (groups with hosts: {others}). "
-                "Give an inventory with -i, or name the group with -e fabric_group=NAME."
+                f"fabric_group is set for {self.host} or a group of it, where plays cannot see it. "
+                "Set it for the group all, or with -e."
             )
+
+    def _refuse_no_hosts(self, group: str) -> None:
+        groups = self.task_vars["groups"]
+        if groups.get(group):
+            raise SettingsError(f"--limit leaves no host of the group {described(group)}.")
+        others = ", ".join(name for name in groups if groups[name] and name not in ("all", "ungrouped")) or "none"
+        raise SettingsError(
+            f"The inventory has no host in the group {described(group)} (groups with hosts: {others}). "
+            "Give an inventory with -i, or name the group with -e fabric_group=NAME."
+        )
+
+    def act(self, arguments: dict[str, Any]) -> Result:
+        group, hostvars = arguments["group"], self.task_vars["hostvars"]
+        members = set(plain(self.task_vars["groups"].get(group, [])))
+        hosts = {host: hostvars[host] for host in plain(self.task_vars["ansible_play_hosts_all"]) if host in members}
+        in_play = {name: value for name, value in self.variables().items() if name in self._task.get_play().vars}
+        if arguments["will_report"]:
+            first = self.variables() | settings_variables(next(iter(hosts.values()), {})) | in_play
+            folder = first.get("fabric_report_dir") or DEFAULTS["fabric_report_dir"]
+            set_aside_report(parse_path("fabric_report_dir", folder))
+        check_names(self._task, self.task_vars, hosts)
+        self._refuse_a_group_that_plays_cannot_see(group)
         if not hosts:
-            raise SettingsError(f"--limit leaves no host of the group {group!r}.")
-        role_variables = [
-            name for path in _ROLES.glob("fabric_*/defaults/*") for name in yaml.safe_load(path.read_text())
-        ]
+            self._refuse_no_hosts(group)
         settings = {}
-        for host in hosts:
-            variables = self.task_vars["hostvars"][host]
+        for host, variables in hosts.items():
             try:
-                check_spelling(variables, role_variables)
-                settings[host] = parse_settings(settings_variables(variables))
+                settings[host] = parse_settings(settings_variables(variables) | in_play)
             except SettingsError as error:
                 raise SettingsError(f"On {host}: {error}") from None
         check_agreement(settings)
-        if any("fabric_links_addresses" in self.task_vars["hostvars"][host] for host in hosts):
-            everyone = ((host, self.task_vars["hostvars"][host]) for host in sorted(members))
+        if any("fabric_links_addresses" in variables for variables in hosts.values()):
+            everyone = ((host, hostvars[host]) for host in sorted(members))
             refuse_duplicates_given(
                 {
                     (str(own.get("fabric_name")), host): plain(own.get("fabric_links_addresses"))

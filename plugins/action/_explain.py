@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
-from ..plugin_utils._cluster.values import SettingsError
+from ..plugin_utils._cluster.values import SettingsError, parse_path
+from ..plugin_utils._cluster.variables import with_defaults
 from ..plugin_utils._logs.explain import explain
 from ..plugin_utils._runtime.action import Result
 from ..plugin_utils._runtime.invocation import invocation
 from ..plugin_utils._runtime.reporting import ReportingAction
+from ..plugin_utils._runtime.spelling import check_names
 
 
 class ActionModule(ReportingAction):
     ARGUMENTS = {"path": {"type": "str", "required": True}}
 
     def act(self, arguments: dict[str, Any]) -> Result:
+        check_names(self._task, self.task_vars)
+        parse_path("fabric_report_dir", with_defaults(self.variables())["fabric_report_dir"])
         if not arguments["path"]:
             raise SettingsError("Name the log, or a folder of logs: -e fabric_log=FILE")
         # Without -i, Ansible's sources are its default file, which may not exist.
         given = self.task_vars if self.task_vars["groups"]["all"] else {}
-        report = explain(Path(arguments["path"]).expanduser(), invocation(given))
+        report = explain(parse_path("fabric_log", arguments["path"]), invocation(given))
         return {**self.publish(report), "failed": True, "msg": f"The verdict is {report['verdict']}."}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..module_utils._agent.context import NEEDS_ROOT
-from ..plugin_utils._cluster.settings import SettingsError
+from ..plugin_utils._cluster.values import SettingsError
 from ..plugin_utils._runtime.action import NodeAction, Result
 
 

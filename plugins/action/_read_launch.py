@@ -4,18 +4,23 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..plugin_utils._cluster.settings import parse_variables
+from ..plugin_utils._cluster.values import parse_variables
 from ..plugin_utils._launch.given import read_launch
 from ..plugin_utils._runtime.action import ControllerAction, Result, plain
 
 
 class ActionModule(ControllerAction):
+    def _by_host(self, name: str) -> dict[str, Any]:
+        """`hostvars` lacks the play's variables."""
+        hosts = plain(self.task_vars["ansible_play_hosts_all"])
+        if name in self._task.get_play().vars:
+            return dict.fromkeys(hosts, plain(self._templar.template(self.task_vars[name])))
+        return {host: plain(self.task_vars["hostvars"][host].get(name)) for host in hosts}
+
     def act(self, arguments: dict[str, Any]) -> Result:
-        variables = {host: self.task_vars["hostvars"][host] for host in plain(self.task_vars["ansible_play_hosts_all"])}
-        launches = {host: plain(own.get("fabric_launch")) for host, own in variables.items()}
         environments = {
-            host: parse_variables("fabric_job_env", plain(own.get("fabric_job_env")) or {})
-            for host, own in variables.items()
+            host: parse_variables("fabric_job_env", given or {})
+            for host, given in self._by_host("fabric_job_env").items()
         }
-        self.store.put("launch", "", read_launch(launches, environments))
+        self.store.put("launch", "", read_launch(self._by_host("fabric_launch"), environments))
         return {}

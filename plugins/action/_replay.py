@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 from ..plugin_utils._cluster.saved import load
-from ..plugin_utils._cluster.settings import SettingsError
+from ..plugin_utils._cluster.values import SettingsError, parse_path
+from ..plugin_utils._cluster.variables import with_defaults
 from ..plugin_utils._diagnose.diagnosis import Diagnosis
 from ..plugin_utils._report.report import build_report
 from ..plugin_utils._runtime.action import Result
 from ..plugin_utils._runtime.reporting import ReportingAction
+from ..plugin_utils._runtime.spelling import check_names
 
 
 class ActionModule(ReportingAction):
     ARGUMENTS = {"path": {"type": "str", "required": True}}
 
     def act(self, arguments: dict[str, Any]) -> Result:
+        check_names(self._task, self.task_vars)
+        parse_path("fabric_report_dir", with_defaults(self.variables())["fabric_report_dir"])
         if not arguments["path"]:
             raise SettingsError("Name the saved observations: -e fabric_observations=reports/observations.json")
-        path = Path(arguments["path"]).expanduser()
+        path = parse_path("fabric_observations", arguments["path"])
         observations = load(path)
         try:
             report = build_report(Diagnosis(observations))

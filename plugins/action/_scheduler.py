@@ -11,8 +11,9 @@ from ..module_utils._model.codec import decode, encode
 from ..module_utils._model.scheduler import Answer, Request
 from ..module_utils._scheduler.serve import serve
 from ..plugin_utils._cluster.observations import Observations
-from ..plugin_utils._cluster.scheduler import SCHEDULER_DEFAULTS, Hooks, parse_hooks
+from ..plugin_utils._cluster.scheduler import Hooks, parse_hooks
 from ..plugin_utils._cluster.values import SettingsError
+from ..plugin_utils._cluster.variables import SCHEDULER
 from ..plugin_utils._diagnose.diagnosis import Diagnosis
 from ..plugin_utils._runtime.action import ControllerAction, Result, plain
 from ..plugin_utils._scheduler.hooks import Outcome, run_hooks
@@ -33,7 +34,7 @@ class ActionModule(ControllerAction):
         identities, schedulers = {}, {}
         for host in (*observations.records, *observations.left_out):
             variables, record = self.task_vars["hostvars"][host], observations.records.get(host)
-            own = parse_hooks({name: plain(variables[name]) for name in SCHEDULER_DEFAULTS if name in variables})
+            own = parse_hooks({name: plain(variables[name]) for name in SCHEDULER if name in variables})
             schedulers[own.access.scheduler] = host
             seen = observed_aliases(record.snapshot) if record and record.snapshot else ()
             fallback = variables.get("device_plugins_node_name") if hooks.access.scheduler == "kubernetes" else ""

@@ -7,7 +7,7 @@ from typing import Any
 from ..module_utils._drivers.repository import FILES
 from ..module_utils._drivers.stack import Stack
 from ..module_utils._model.codec import decode
-from ..plugin_utils._cluster.settings import SettingsError
+from ..plugin_utils._cluster.values import SettingsError
 from ..plugin_utils._provision.doca import repository_to_add
 from ..plugin_utils._runtime.action import NodeAction, Result, dropped_out, plain
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..plugin_utils._cluster.observations import Observations
-from ..plugin_utils._cluster.settings import SettingsError, parse_addresses
+from ..plugin_utils._cluster.values import SettingsError, parse_addresses
 from ..plugin_utils._plan.orders import STOP
 from ..plugin_utils._plan.paths import start_order, unattended_paths
 from ..plugin_utils._runtime.action import Result, dropped_out

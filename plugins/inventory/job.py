@@ -9,6 +9,7 @@ description:
   - Puts a job's nodes in the group C(fabric), so that validation needs no inventory.
   - It takes a file whose name has C(hostfile), C(machinefile) or C(nodefile) in it, or any file whose first entry is
     C(HOST slots=N). DeepSpeed's, Open MPI's and MPICH's forms are read.
+  - A hostfile may have 4 MiB and 100,000 hosts.
   - The source C(slurm), where no such file exists, stands for the nodes in E(SLURM_JOB_NODELIST). A node whose name
     in Slurm does not resolve is reached at its C(NodeAddr).
   - A clone's ansible.cfg enables it. Elsewhere, set E(ANSIBLE_INVENTORY_ENABLED=railyard.fabric.job).
@@ -30,16 +31,17 @@ from ansible.errors import AnsibleParserError
 from ansible.plugins.inventory import BaseInventoryPlugin
 
 from ..module_utils._observe.slurm import list_nodes
-from ..plugin_utils._cluster.hostfile import MAX_BYTES, decoded, expand_node_list, parse_hostfile
+from ..plugin_utils._cluster.hostfile import expand_node_list, hostfile_text, parse_hostfile
 from ..plugin_utils._cluster.values import SettingsError
 
 _NAMED_SO = re.compile(r"(?!.*\.(ya?ml|json|ini|toml|py|sh)$).*(host|machine|node)[-_]?file", re.IGNORECASE)
-_HAS_SLOTS = re.compile(r"(?:\s|#[^\r\n]*[\r\n])*[^\s#\[]+[^\S\r\n]+slots\s*=\s*\d+\s*(?:[\r\n#]|max|$)")
+_HAS_SLOTS = re.compile(r"\S+\s+slots\s*=\s*\d+\s*(?:max|$)")
+# Ansible would take braces in a variable for a template.
+_ADDRESS = re.compile(r"[\w:][\w.:-]*", re.ASCII)
 
 
-def _text(path: Path) -> str:
-    with path.open("rb") as file:
-        return decoded(file.read(MAX_BYTES + 1))
+def _entry(line: str) -> str:
+    return line.partition("#")[0].strip()
 
 
 def _resolves(name: str) -> bool:
@@ -52,7 +54,12 @@ def _resolves(name: str) -> bool:
 def _allocation(nodes: str) -> dict[str, dict[str, str]]:
     hosts: dict[str, dict[str, str]] = {name: {} for name in expand_node_list(nodes)}
     for node in list_nodes(f"--nodes={nodes}"):
-        if node.name in hosts and node.address != node.name and not _resolves(node.name):
+        if (
+            node.name in hosts
+            and _ADDRESS.fullmatch(node.address)
+            and node.address != node.name
+            and not _resolves(node.name)
+        ):
             hosts[node.name]["ansible_host"] = node.address
     return hosts
 
@@ -60,9 +67,7 @@ def _allocation(nodes: str) -> dict[str, dict[str, str]]:
 def _hosts(path: Path) -> dict[str, dict[str, str]]:
     """Each with its variables."""
     if path.exists():
-        if path.stat().st_size > MAX_BYTES:
-            raise SettingsError(f"{path} is larger than 4 MiB, so it is no hostfile.")
-        users = parse_hostfile(str(path), _text(path))
+        users = parse_hostfile(str(path), hostfile_text(path))
         return {host: {"ansible_user": user} if user else {} for host, user in users.items()}
     if not (nodes := os.environ.get("SLURM_JOB_NODELIST")):
         raise SettingsError("SLURM_JOB_NODELIST is not set. Run this inside an allocation, from salloc or sbatch.")
@@ -78,8 +83,11 @@ class InventoryModule(BaseInventoryPlugin):  # type: ignore[misc]
             return False
         if not source.exists() or _NAMED_SO.match(source.name):
             return True
-        text = _text(source)
-        return bool(_HAS_SLOTS.match(text)) and not re.search(r"^\s*\[", text, re.MULTILINE)
+        try:
+            lines = [line for line in map(_entry, hostfile_text(source).splitlines()) if line]
+        except SettingsError:
+            return False
+        return bool(lines and _HAS_SLOTS.match(lines[0])) and not any(line.startswith("[") for line in lines)
 
     def parse(self, inventory: Any, loader: Any, path: str, cache: bool = True) -> None:
         super().parse(inventory, loader, path, cache)

@@ -15,6 +15,9 @@ import zlib
 from pathlib import Path
 from typing import Any, Iterator
 
+from ._observe.files import read_file
+
+_MAX_BYTES = 256 << 20
 _LOCK_WAIT_S = 60
 _MOST_SET_ASIDE = 5
 _STAMPED = r"\d{8}T\d{6}Z-[0-9a-f]{6}"
@@ -33,10 +36,16 @@ def _stamp(time_of_run: str) -> str:
 
 
 def _write(path: Path, data: bytes) -> None:
-    with path.open("wb") as file:
+    # Others may share the folder, and a link under this name must not be followed.
+    path.unlink(missing_ok=True)
+    with path.open("xb") as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
+
+
+def _open_plainly(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
 
 
 def _all_but_last(folder: Path, pattern: str, count: int) -> list[Path]:
@@ -54,7 +63,7 @@ class HistoryFolder:
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
         self._folder.mkdir(parents=True, exist_ok=True)
-        with (self._folder / ".lock").open("a") as lock:
+        with open(self._folder / ".lock", "a", opener=_open_plainly) as lock:
             deadline = time.monotonic() + _LOCK_WAIT_S
             while True:
                 try:
@@ -68,7 +77,7 @@ class HistoryFolder:
 
     def _current(self) -> tuple[bytes | None, str]:
         try:
-            data = self._file.read_bytes()
+            data = read_file(self._file, _MAX_BYTES)
         except FileNotFoundError:
             return None, ""
         return data, hashlib.sha256(data).hexdigest()

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import yaml
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError
 
 from lab.host import wait_until
 from lab.kubernetes import CONTEXT, ControlPlane

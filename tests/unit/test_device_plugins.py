@@ -9,7 +9,7 @@ import yaml
 from ansible_collections.railyard.fabric.plugins.module_utils._kubernetes.node import Function, observe_node
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.layout import lay_out
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._kubernetes import capacity, manifests
 from ansible_collections.railyard.fabric.plugins.plugin_utils._kubernetes.node_names import node_names
 from ansible_collections.railyard.fabric.plugins.plugin_utils._kubernetes.options import parse_options

@@ -13,7 +13,7 @@ from ansible_collections.railyard.fabric.plugins.module_utils._model.snapshot im
 from ansible_collections.railyard.fabric.plugins.module_utils._observe.commands import Output
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.layout import lay_out
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.doca import NVIDIA
 from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.drivers import plan_drivers
 from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.plan import Survey

@@ -7,7 +7,8 @@ import pytest
 from ansible_collections.railyard.fabric.plugins.module_utils._history_folder import serve
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.keeping import parse_keeping
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import SettingsError, parse_settings
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import parse_settings
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.diagnosis import Diagnosis
 from ansible_collections.railyard.fabric.plugins.plugin_utils._history.model import loads
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.text import report_text

@@ -2,8 +2,8 @@ import json
 import re
 
 import pytest
+from ansible_collections.railyard.fabric.plugins.module_utils._observe.files import decoded
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.hostfile import (
-    decoded,
     expand_node_list,
     parse_hostfile,
 )

@@ -10,7 +10,7 @@ from ansible_collections.railyard.fabric.plugins.module_utils._links.networkd im
 from ansible_collections.railyard.fabric.plugins.module_utils._model.codec import decode
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.layout import lay_out
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.links import plan_links
 from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.plan import Survey
 

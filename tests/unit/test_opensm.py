@@ -10,7 +10,8 @@ from ansible_collections.railyard.fabric.plugins.module_utils._subnets import (
     parse_ports,
 )
 from ansible_collections.railyard.fabric.plugins.modules import _opensm_instances
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import Rail, SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.rails import Rail
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.opensm import (
     chosen_hosts,
     configuration,

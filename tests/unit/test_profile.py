@@ -3,7 +3,7 @@
 import pytest
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.layout import lay_out
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.plan import Survey
 from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.profile import plan_profiles
 

@@ -6,7 +6,7 @@ import junitparser
 import pytest
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.hostfile import expand_node_list, parse_hostfile
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.diagnosis import Diagnosis
 from ansible_collections.railyard.fabric.plugins.plugin_utils._history.model import EMPTY
 from ansible_collections.railyard.fabric.plugins.plugin_utils._history.review import Review

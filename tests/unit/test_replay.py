@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import load
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.catalogue import CATALOGUE
 from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.diagnosis import Diagnosis
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.files import write_observations

@@ -12,7 +12,7 @@ from ansible_collections.railyard.fabric.plugins.module_utils._tune.roce_qos_wor
 from ansible_collections.railyard.fabric.plugins.module_utils._tune.stored import read_settings
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.layout import lay_out
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.plan import Survey
 from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.qos import plan_qos
 

@@ -7,7 +7,8 @@ from ansible_collections.railyard.fabric.plugins.module_utils._model.scheduler i
 from ansible_collections.railyard.fabric.plugins.module_utils._scheduler.slurm import parse_member
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import load
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.scheduler import parse_hooks
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import SettingsError, parse_settings
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import parse_settings
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._scheduler.names import Identity, match
 from ansible_collections.railyard.fabric.plugins.plugin_utils._scheduler.reason import Reason, parse_reason
 

@@ -1,13 +1,8 @@
 import pytest
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.container import parse_options
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import (
-    Rail,
-    SettingsError,
-    check_agreement,
-    check_spelling,
-    parse_settings,
-    parse_variables,
-)
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.rails import Rail
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import check_agreement, parse_settings
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError, parse_variables
 
 TWO_RAILS = (Rail("rail0", ("192.0.2.0/24",)), Rail("rail1", ("2001:db8::/64",)))
 
@@ -84,12 +79,6 @@ def test_refusals_name_the_cause(variables, message):
 
 def test_booleans_become_numbers():
     assert parse_variables("x", {"A": True, "B": False, "C": 3}) == {"A": "1", "B": "0", "C": "3"}
-
-
-def test_only_a_near_miss_of_an_unset_variable_is_refused():
-    check_spelling(["fabric_rack", "fabric_names", "fabric_name"], [])
-    with pytest.raises(SettingsError, match="Did you mean fabric_transport"):
-        check_spelling(["fabric_transprot"], [])
 
 
 def test_one_fabric_has_one_transport():

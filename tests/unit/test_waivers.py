@@ -7,7 +7,8 @@ import jsonschema
 import pytest
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import load
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import SettingsError, parse_settings
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import parse_settings
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.waivers import parse_waivers
 from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.diagnosis import Diagnosis
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.report import build_report

@@ -6,6 +6,7 @@ import json
 import os
 from typing import Any
 
+from .._model.codec import decode, encode
 from .._model.scheduler import Access, Member, Move, SchedulerError
 from .program import output_of
 
@@ -41,8 +42,8 @@ def _member(item: dict[str, Any]) -> Member:
 def members(access: Access) -> tuple[Member, ...]:
     text = _kubectl(access, "get", "nodes", "--output=json", "--show-managed-fields")
     try:
-        return tuple(map(_member, json.loads(text)["items"]))
-    except (ValueError, KeyError):
+        return tuple(decode(Member, encode(_member(item))) for item in json.loads(text)["items"])
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise SchedulerError(f"kubectl did not print a list of Nodes: {text[:200]!r}") from None
 
 

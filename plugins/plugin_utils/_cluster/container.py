@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .values import SettingsError, parse_choice, parse_command_options, parse_text, refuse_unknown_keys
+from .values import SettingsError, parse_choice, parse_command_options, parse_mapping, parse_text
 
 _NAME = "fabric_job_container"
 # Validation needs the container in the foreground, with plain pipes and under a name of its own.
@@ -38,9 +38,8 @@ def parse_options(value: Mapping[str, Any]) -> list[str]:
 
 
 def parse_container(value: Any) -> Container:
-    if not isinstance(value, Mapping) or not value.get("image"):
+    if not value or not parse_mapping(_NAME, value, ("runtime", "image", "options")).get("image"):
         raise SettingsError(f"With fabric_job_context=container, {_NAME} must be {{runtime, image, options}}.")
-    refuse_unknown_keys(_NAME, value, ("runtime", "image", "options"))
     parse_options(value)
     return Container(
         runtime=parse_choice(f"{_NAME}.runtime", value.get("runtime") or "docker", ("docker", "podman")),

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...module_utils._model.snapshot import Address, Port, Snapshot
 from .addresses import ip, network, subnet, why_private, working_addresses
-from .settings import Rail
+from .rails import Rail
 
 
 @dataclass(frozen=True)

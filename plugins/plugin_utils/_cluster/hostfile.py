@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import codecs
 import itertools
 import math
 import re
+from pathlib import Path
 
-from .values import SettingsError
+from ...module_utils._observe.files import decoded
+from .values import SettingsError, described, read_named
 
-MAX_BYTES = 4 << 20
-
+_MAX_BYTES = 4 << 20
 _MAX_HOSTS = 100_000
+_MAX_LINE = 1024
+_MAX_PARTS = 16
 _LINE = re.compile(
     r"(?:(?P<user>\w[\w.-]*)@)?(?P<host>\w[\w.-]*|[\da-fA-F]*:[\da-fA-F]*:[\da-fA-F:.]+)(?::\d+)?"
     r"(?:\s+(?:slots|max[-_]slots|cpu|count|ifhn|binding)\s*=\s*\S+)*",
@@ -19,9 +21,8 @@ _LINE = re.compile(
 )
 
 
-def decoded(content: bytes) -> str:
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+def hostfile_text(path: Path) -> str:
+    return decoded(read_named(path, _MAX_BYTES))
 
 
 def parse_hostfile(name: str, text: str) -> dict[str, str | None]:
@@ -29,13 +30,15 @@ def parse_hostfile(name: str, text: str) -> dict[str, str | None]:
     hosts: dict[str, str | None] = {}
     for number, line in enumerate(text.splitlines(), 1):
         if entry := " ".join(line.partition("#")[0].split()):
-            if not (match := _LINE.fullmatch(entry)):
+            if len(entry) > _MAX_LINE or not (match := _LINE.fullmatch(entry)):
                 raise SettingsError(
-                    f"{name}:{number} is not a host, as in `gpu01 slots=8` or `gpu01:8`: {entry[:80]!r}"
+                    f"{name}:{number} is not a host, as in `gpu01 slots=8` or `gpu01:8`: {described(entry)}"
                 )
             hosts.setdefault(match["host"], match["user"])
     if not hosts:
         raise SettingsError(f"{name} names no host.")
+    if len(hosts) > _MAX_HOSTS:
+        raise SettingsError(f"{name} names more than {_MAX_HOSTS} hosts.")
     return hosts
 
 
@@ -43,7 +46,7 @@ def _numbers(ranges: str) -> list[str]:
     numbers: list[str] = []
     for first, last in re.findall(r"(\d+)(?:-(\d+))?", ranges):
         span = range(int(first), int(last or first) + 1)
-        if not 0 < len(span) <= _MAX_HOSTS:
+        if not 0 < len(span) <= _MAX_HOSTS - len(numbers):
             raise SettingsError(f"Slurm's node list has the range {first}-{last}, which is empty or too long.")
         numbers += (str(number).zfill(len(first)) for number in span)
     return numbers
@@ -53,11 +56,15 @@ def expand_node_list(nodes: str) -> list[str]:
     """`gpu[01-02,7],login` gives gpu01, gpu02, gpu7 and login."""
     item = r"(?![.-])(?:[\w.-]|\[\d{1,9}(?:-\d{1,9})?(?:,\d{1,9}(?:-\d{1,9})?)*\])+"
     if not re.fullmatch(rf"{item}(?:,{item})*", nodes, re.ASCII):
-        raise SettingsError(f"{nodes[:80]!r} is not a node list of Slurm's, such as gpu[01-04].")
+        raise SettingsError(f"{described(nodes)} is not a node list of Slurm's, such as gpu[01-04].")
     hosts: list[str] = []
     for name in re.findall(item, nodes):
-        parts = [_numbers(part) if index % 2 else [part] for index, part in enumerate(re.split(r"[\[\]]", name))]
-        if len(hosts) + math.prod(map(len, parts)) > _MAX_HOSTS:
-            raise SettingsError(f"Slurm's node list has more than {_MAX_HOSTS} nodes.")
+        parts: list[list[str]] = []
+        for index, part in enumerate(re.split(r"[\[\]]", name)):
+            parts.append(_numbers(part) if index % 2 else [part])
+            if len(hosts) + math.prod(map(len, parts)) > _MAX_HOSTS or len(parts) > _MAX_PARTS:
+                raise SettingsError(
+                    f"Slurm's node list has more than {_MAX_HOSTS} nodes, or too many ranges in a name."
+                )
         hosts += map("".join, itertools.product(*parts))
     return list(dict.fromkeys(hosts))

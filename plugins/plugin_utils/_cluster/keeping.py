@@ -6,14 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .values import SettingsError, parse_choice, parse_number, parse_text
-
-KEEPING_DEFAULTS: dict[str, Any] = {
-    "fabric_history_dir": None,
-    "fabric_history_host": None,
-    "fabric_history_runs": 14,
-    "fabric_history_new_baseline": False,
-}
+from .values import SettingsError, parse_boolean, parse_path, parse_text, parse_whole_number
+from .variables import with_defaults
 
 
 @dataclass(frozen=True)
@@ -25,17 +19,14 @@ class Keeping:
 
 
 def parse_keeping(variables: Mapping[str, Any]) -> Keeping | None:
-    value = KEEPING_DEFAULTS | {name: given for name, given in variables.items() if given not in (None, "")}
-    runs = int(parse_number("fabric_history_runs", value["fabric_history_runs"], 1, 1000))
-    anew = parse_choice(
-        "fabric_history_new_baseline", value["fabric_history_new_baseline"], ("true", "false", "yes", "no")
-    )
+    value = with_defaults(variables)
+    runs = parse_whole_number("fabric_history_runs", value["fabric_history_runs"], 1, 1000)
+    anew = parse_boolean("fabric_history_new_baseline", value["fabric_history_new_baseline"])
     host, folder = value["fabric_history_host"], value["fabric_history_dir"]
     if host is not None:
         host = parse_text("fabric_history_host", host, r"\w[\w.:-]*", "one host's name")
         folder = parse_text("With fabric_history_host, fabric_history_dir", folder, r"[/~].*", "a full path there")
-    if folder is None:
-        if anew in ("true", "yes"):
-            raise SettingsError("fabric_history_new_baseline needs fabric_history_dir, where the baseline is kept.")
-        return None
-    return Keeping(parse_text("fabric_history_dir", folder, r"[^\0\n]+", "a path"), host, runs, anew in ("true", "yes"))
+        return Keeping(folder, host, runs, anew)
+    if folder is None and anew:
+        raise SettingsError("fabric_history_new_baseline needs fabric_history_dir, where the baseline is kept.")
+    return None if folder is None else Keeping(str(parse_path("fabric_history_dir", folder)), None, runs, anew)

@@ -14,7 +14,8 @@ from .addresses import management_address, number, span, why_private
 from .discovery import Discovery, discover
 from .nccl import Nccl
 from .observations import Observations, Record
-from .settings import Rail, Settings
+from .rails import Rail
+from .settings import Settings
 
 
 @dataclass(frozen=True)

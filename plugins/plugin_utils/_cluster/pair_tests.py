@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from ...module_utils._model.traffic import FlowResult
 from .layout import Fabric
-from .settings import Rail
+from .rails import Rail
 
 Pair = tuple[str, str]
 T = TypeVar("T", bound="PairTests")

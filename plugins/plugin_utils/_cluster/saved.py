@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
 from ...module_utils._model.codec import decode
 from .observations import Observations
-from .settings import SettingsError
+from .values import SettingsError, described, read_named
 
 FORMAT_VERSION = 1
 
@@ -21,19 +22,18 @@ def as_document(observations: Observations) -> dict[str, Any]:
 
 
 def load(path: Path) -> Observations:
-    path = path / "observations.json" if path.is_dir() else path
+    path = path / "observations.json" if os.path.isdir(path) else path
+    content = read_named(path, _MAX_BYTES)
     try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise SettingsError(f"{path} is larger than 1 GiB.")
-        document = json.loads(path.read_bytes())
-    except OSError as error:
-        raise SettingsError(f"Cannot read {path}: {error.strerror}.") from None
-    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
+        document = json.loads(content)
+    except (ValueError, RecursionError) as error:
         raise SettingsError(f"{path} is not whole JSON: {error}.") from None
     if not isinstance(document, dict) or _MARK not in document:
         raise SettingsError(f"{path} does not hold saved observations. A run writes them beside report.json.")
     if document[_MARK] != FORMAT_VERSION:
-        raise SettingsError(f"{path} has format {document[_MARK]!r}, and this release reads format {FORMAT_VERSION}.")
+        raise SettingsError(
+            f"{path} has format {described(document[_MARK])}, and this release reads format {FORMAT_VERSION}."
+        )
     try:
         observations: Observations = decode(Observations, document.get("observations"))
     except ValueError as error:

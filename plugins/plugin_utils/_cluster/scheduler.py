@@ -9,20 +9,8 @@ from fractions import Fraction
 from typing import Any
 
 from ...module_utils._model.scheduler import Access
-from .values import parse_choice, parse_text
-
-SCHEDULER_DEFAULTS: dict[str, Any] = {
-    "fabric_scheduler": "none",
-    "fabric_scheduler_max_out": "10%",
-    "fabric_scheduler_resume": True,
-    "fabric_scheduler_node": "",
-    "fabric_scheduler_host": "",
-    "fabric_scheduler_bin": "",
-    "fabric_scheduler_kubeconfig": "",
-    "fabric_scheduler_context": "",
-}
-
-_YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
+from .values import parse_boolean, parse_choice, parse_text
+from .variables import with_defaults
 
 
 @dataclass(frozen=True)
@@ -42,12 +30,13 @@ class Hooks:
 
 
 def parse_hooks(variables: Mapping[str, Any]) -> Hooks:
-    value = SCHEDULER_DEFAULTS | {name: given for name, given in variables.items() if given not in (None, "")}
+    value = with_defaults(variables)
 
     def text(key: str, pattern: str, expected: str) -> str:
-        return parse_text(f"fabric_scheduler_{key}", value[f"fabric_scheduler_{key}"], pattern, expected)
+        name = f"fabric_scheduler_{key}"
+        return "" if value[name] == "" else parse_text(name, value[name], pattern, expected)
 
-    host = text("host", r"\S*", "a host's name")
+    host = text("host", r"\w[\w.:-]*", "one host's name")
     return Hooks(
         access=Access(
             scheduler=parse_choice("fabric_scheduler", value["fabric_scheduler"], ("none", "slurm", "kubernetes")),
@@ -56,7 +45,7 @@ def parse_hooks(variables: Mapping[str, Any]) -> Hooks:
             context=text("context", r".*", "a context's name"),
         ),
         host="" if host == "localhost" else host,
-        max_out=text("max_out", r"\d+|(100|\d\d?(\.\d+)?) ?%", "a number of nodes, or a share such as 10%"),
-        resume=parse_choice("fabric_scheduler_resume", value["fabric_scheduler_resume"], (*_YES, *_NO)) in _YES,
+        max_out=text("max_out", r"(?a)\d{1,7}|(100|\d\d?(\.\d{1,7})?) ?%", "a number of nodes, or a share such as 10%"),
+        resume=parse_boolean("fabric_scheduler_resume", value["fabric_scheduler_resume"]),
         node=text("node", r"[\w.-]*", "one node's name"),
     )

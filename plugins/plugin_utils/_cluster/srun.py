@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...module_utils._model.snapshot import Limit
+from ...module_utils._secrets import shown_text
 from .values import SettingsError, parse_command_options
 
 _NAME = "fabric_job_srun_options"
@@ -33,7 +34,7 @@ def _options(value: Any) -> list[str]:
     words = parse_command_options(_NAME, value or [], "no `srun` or command")
     for word in filter(_REFUSED.fullmatch, words):
         raise SettingsError(
-            f"{_NAME} cannot have {word}: validation places one task on each node, and reads its output."
+            f"{_NAME} cannot have {shown_text(word)}: validation places one task on each node, and reads its output."
         )
     return words
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
 from fnmatch import fnmatchcase
 from typing import Any
 
-from .values import SettingsError, parse_list, parse_text, refuse_unknown_keys, suggest
+from .values import SettingsError, described, parse_list, parse_mapping, parse_text, suggest
 
 _KEYS = ("code", "hosts", "reason", "expires")
 
@@ -45,26 +45,23 @@ def _waiver(where: str, entry: Any) -> Waiver:
     # The rules that define the codes import the settings, and so this file.
     from .._diagnose.catalogue import CATALOGUE
 
-    if not isinstance(entry, Mapping):
-        raise SettingsError(f"{where} must be {{{', '.join(_KEYS)}}}, not {entry!r}.")
-    refuse_unknown_keys(where, entry, _KEYS)
+    parse_mapping(where, entry, _KEYS)
     if missing := [key for key in _KEYS if not entry.get(key)]:
         raise SettingsError(f"{where} needs {' and '.join(missing)}.")
     if (code := str(entry["code"]).strip().lower()) not in CATALOGUE:
-        raise SettingsError(f"{where}.code is {entry['code']!r}, which no finding has.{suggest(code, CATALOGUE)}")
-    # As text, the brackets of a range would be taken for those of a list.
-    if isinstance(entry["hosts"], str) and "[" in entry["hosts"].strip()[1:]:
-        raise SettingsError(f"{where}.hosts takes names, with * and ?, but no range such as {entry['hosts']!r}.")
+        raise SettingsError(
+            f"{where}.code is {described(entry['code'])}, which no finding has.{suggest(code, CATALOGUE)}"
+        )
     hosts = tuple(
         parse_text(f"An item of {where}.hosts", host, r"[^\s\[\]]+", "an inventory name, with * and ? but no range")
         for host in parse_list(f"{where}.hosts", entry["hosts"])
     )
+    if not hosts:
+        raise SettingsError(f"{where} needs hosts.")
     reason = " ".join(parse_text(f"{where}.reason", entry["reason"], r"(?s).+", "text").split())
     return Waiver(code, hosts, reason, _day(f"{where}.expires", entry["expires"]))
 
 
 def parse_waivers(value: Any) -> tuple[Waiver, ...]:
-    if not isinstance(value, (list, Mapping)):
-        raise SettingsError(f"fabric_waivers must be a list of {{{', '.join(_KEYS)}}}, not {value!r}.")
-    entries = [value] if isinstance(value, Mapping) else value
+    entries = value if isinstance(value, list) else [value]
     return tuple(_waiver(f"fabric_waivers[{index}]", entry) for index, entry in enumerate(entries))

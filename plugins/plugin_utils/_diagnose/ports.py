@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ...module_utils._model.snapshot import PciLink, Port
 from .._cluster.layout import Fabric, Node
-from .._cluster.settings import Rail
+from .._cluster.rails import Rail
 from .finding import ALL_TRAFFIC, Fault, Finding, Step, on_node
 from .usual import sound_places, usual
 

@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Iterable
 
 from ...module_utils._observe.commands import Output
-from .._cluster.settings import SettingsError
+from .._cluster.values import SettingsError
 from .capacity import Status
 from .changes import Change, as_yaml
 from .manifests import KIND_LABEL, NAMESPACE, Object, Plugin, as_objects, from_objects, is_ours

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from .._cluster.settings import SettingsError
+from .._cluster.values import SettingsError
 from .._whole_file import write_whole
 from .changes import Change, as_yaml
 from .manifests import Plugin, as_objects, from_objects

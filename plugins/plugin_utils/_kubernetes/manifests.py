@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...module_utils._kubernetes.node import OWN_VARIABLE
-from .._cluster.settings import SettingsError
+from .._cluster.values import SettingsError
 from .devices import Selectors
 
 Object = dict[str, Any]

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from .._cluster.layout import Node
-from .._cluster.settings import SettingsError
+from .._cluster.values import SettingsError
 from .._diagnose.finding import listing
 from .manifests import Object
 from .options import DNS_NAME, Options

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from .._cluster.layout import Fabric, Node
-from .._cluster.settings import SettingsError
+from .._cluster.values import SettingsError
 from .._diagnose.finding import listing
 from .._provision.plan import Survey, require_known_rails
 from . import devices

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -26,9 +28,14 @@ def options(words: Sequence[str]) -> dict[str, str]:
 
 
 def directives(text: str) -> dict[str, str] | None:
-    """None if it is no batch script."""
-    lines = re.findall(r"^#SBATCH\s+([^#\n]*)", text, re.MULTILINE)
-    return options(" ".join(lines).split()) if lines else None
+    """None if it is no batch script. Like sbatch, it reads no further than the first command."""
+    head = itertools.takewhile(lambda line: line.lstrip()[:1] in ("", "#"), text.split("\n"))
+    lines = [line for line in head if re.match(r"#SBATCH\s", line)]
+    try:
+        words = [word for line in lines for word in shlex.split(line.removeprefix("#SBATCH"), comments=True)]
+    except ValueError:
+        raise SettingsError("An #SBATCH line has a quote that is not closed.") from None
+    return options(words) if lines else None
 
 
 def _count(given: Mapping[str, str], name: str) -> int | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...module_utils._model.launch import TextFile
+from .._cluster.values import described
 
 HOST = re.compile(r"\w[\w.@:-]*", re.ASCII)
 
@@ -40,7 +41,7 @@ def read_hostfile(file: TextFile) -> Hostfile:
             continue
         entry = _ENTRY.match(line)
         if not (entry and HOST.fullmatch(entry[1])):
-            faults.append(f"{file.path}:{number} is not `HOST slots=N`: {line[:80]!r}.")
+            faults.append(f"{file.path}:{number} is not `HOST slots=N`: {described(line)}.")
             entry = _MEANT.match(line)
         if entry and entry[1] in slots:
             faults.append(f"{file.path}:{number} has {entry[1]} a second time.")

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ...module_utils._secrets import shown
-from .._cluster.settings import parse_variables
-from .._cluster.values import SettingsError, suggest
+from .._cluster.values import SettingsError, described, parse_variables, suggest
 from .._diagnose.finding import listing, unique
 from .batch import Layout
 from .launchers import LAUNCHERS
@@ -32,11 +31,11 @@ def _texts(given: Any) -> Iterator[tuple[str, str]]:
             variables = parse_variables("fabric_launch", item)
             yield "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()), "."
         elif not isinstance(item, str):
-            raise SettingsError(f"A process is a command or a mapping of variables, and not {item!r}.")
-        elif os.path.isfile(path := os.path.expanduser(item)):
+            raise SettingsError(f"A process is a command or a mapping of variables, and not {described(item)}.")
+        elif "\0" not in item and os.path.exists(path := os.path.expanduser(item)):
             yield read_script(Path(path)), os.path.dirname(os.path.abspath(path))
         elif re.fullmatch(r"[^\s=]+", item):
-            raise SettingsError(f"{item} is no file, and no whole command. Quote a command twice: {_USAGE}.")
+            raise SettingsError(f"{described(item)} is no file, and no whole command. Quote a command twice: {_USAGE}.")
         else:
             yield item, "."
 
@@ -47,7 +46,9 @@ def _by_host(launches: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(shared, Mapping) or all(str(key).isupper() and key not in launches for key in shared):
         return {host: given for host, given in launches.items() if given}
     for name in shared.keys() - launches.keys() - {CONTROLLER}:
-        raise SettingsError(f"fabric_launch names {name}, which is no node of this run.{suggest(str(name), launches)}")
+        raise SettingsError(
+            f"fabric_launch names {described(name)}, which is no node of this run.{suggest(str(name), launches)}"
+        )
     return {host: shared[host] for host in (*launches, CONTROLLER) if shared.get(host)}
 
 

@@ -6,12 +6,13 @@ import copy
 import os
 import re
 import shlex
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ...module_utils._secrets import shown, shown_words
-from .._cluster.hostfile import decoded
-from .._cluster.values import SettingsError
+from ...module_utils._observe.files import decoded
+from ...module_utils._secrets import is_secret, shown, shown_words
+from .._cluster.values import SettingsError, read_named
 from . import shell
 from .batch import Layout, directives, options
 from .process import Origin, Process, recognise
@@ -19,6 +20,8 @@ from .words import as_path, quoted, variable
 
 _MAX_BYTES = 1 << 20
 _MAX_SCRIPTS = 64
+_MAX_NESTING = 100
+_MAX_WORDS = 200_000
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
 _OPENS, _CLOSES = ("if", "for", "while", "until", "case", "{"), ("fi", "done", "esac", "}")
@@ -41,18 +44,13 @@ def _as_shell_text(text: str) -> str:
     """Private-use characters mark the pieces of words here."""
     if odd := re.search("[\0\ue000-\ue002]", text):
         raise SettingsError(f"It has the character {odd[0]!r}, so it is no shell text.")
+    if len(text) > _MAX_BYTES:
+        raise SettingsError("It is longer than 1 MiB.")
     return text
 
 
 def read_script(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_BYTES + 1)
-    except OSError as error:
-        raise SettingsError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(content) > _MAX_BYTES:
-        raise SettingsError(f"{path} is larger than 1 MiB, so it is no launch script.")
-    return _as_shell_text(decoded(content))
+    return _as_shell_text(decoded(read_named(path, _MAX_BYTES)))
 
 
 @dataclass
@@ -66,12 +64,14 @@ class Script:
     setup: list[tuple[str, ...]] = field(default_factory=list)
     origin: Origin = field(default_factory=Origin)
     _wrapper: tuple[str, ...] = ()
+    _nesting: int = 0
     _depth: int = 0
     _tested: bool = False
     """This command runs only if a test allows it."""
     # The children share these.
     _found: list[Process] = field(default_factory=list)
     _read: list[str] = field(default_factory=list)
+    _work: Counter[str] = field(default_factory=Counter)
     _unsure: set[str] = field(default_factory=set)
     _written: set[str] = field(default_factory=set)
 
@@ -93,12 +93,10 @@ class Script:
         if given is not None or any(re.search(r"\bsrun\b", word) for command in commands for word in command.words):
             self.variables |= self.layout.variables(None)
         outer, chain = self.origin, ""
-        for at, command in enumerate(commands):
+        for command, background in zip(commands, shell.in_background(commands), strict=True):
             self._tested = bool(chain)
             if command.words[0] == "exit" and not self._conditional:
                 break
-            rest = (item.end for item in commands[at:] if not item.end.startswith(("|", "&&")))
-            background = next(rest, "").lstrip(";)").startswith("&")
             self.origin = replace(outer, background=outer.background or background)
             self._written |= {os.path.basename(shell.expand(word, self.variables)) for word in command.files}
             self._command(command.words)
@@ -114,7 +112,7 @@ class Script:
             name, plus, text = assignment.groups()
             value = shell.expand(text, self.variables)
             value = shell.appended(self.variables.get(name, ""), value, text.startswith("(")) if plus else value
-            self.variables[name] = variable(name) if self._conditional else shown(name, value, variable)
+            self.variables[name] = variable(name) if self._conditional or is_secret(name, value) else value
             self._unsure |= {name} if self._conditional else set()
             word = name
         if export and word in self.variables and word not in self.exported:
@@ -129,6 +127,7 @@ class Script:
         return child
 
     def _command(self, words: list[str]) -> None:
+        self._count(words)
         self._depth = max(self._depth + (words[0] in _OPENS) - (words[0] in _CLOSES), 0)
         while words and words[0] in (*_PASSED_OVER, "{"):
             words = words[1:]
@@ -149,7 +148,7 @@ class Script:
         elif argv[0] in ("source", ".") and argv[1:] and argv[1].endswith((".sh", ".env")) and self._file(argv[1]):
             self._follow(self._file(argv[1]))
         elif argv[0] in _SETUP and argv[1:2] != ["run"]:
-            self.setup.append(("cd", *argv[1:]) if argv[0] == "pushd" else tuple(argv))
+            self.setup.append(shown_words(["cd" if argv[0] == "pushd" else argv[0], *argv[1:]], variable))
         else:
             child._run(argv)
 
@@ -160,7 +159,16 @@ class Script:
     def _file(self, word: str) -> str:
         return read_script(self._path(word)) if os.path.isfile(self._path(word)) else ""
 
+    def _count(self, words: list[str]) -> None:
+        self._work["words"] += len(words)
+        if self._work["words"] > _MAX_WORDS:
+            raise SettingsError(f"With all its scripts and tasks, it has more than {_MAX_WORDS} words.")
+
     def _run(self, argv: list[str]) -> None:
+        self._count(argv)
+        self._nesting += 1
+        if self._nesting > _MAX_NESTING:
+            raise SettingsError(f"It has more than {_MAX_NESTING} commands inside each other.")
         name = os.path.basename(argv[0])
         if name != "srun" and not _wraps(argv):
             self._start(argv)
@@ -215,6 +223,7 @@ class Script:
     def _launch(self, argv: list[str]) -> None:
         if program := recognise(argv, environment := self._environment()):
             words, around = shown_words(argv, variable), shown_words(self._wrapper, variable)
+            environment = {name: shown(name, value, variable) for name, value in environment.items()}
             process = Process(self.host, words, environment, program, tuple(self.setup), around)
             origin = replace(
                 self.origin,

@@ -8,11 +8,14 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from .._cluster.values import SettingsError
+from ...module_utils._secrets import shown, shown_text
+from .._cluster.values import SettingsError, described
 from .words import unknown, variable
 
 _BREAK = "\ue002"
 _MAX_VALUE = 64 << 10
+_MAX_WORDS = 10_000
+_MAX_IDIOM = 400
 
 _BRACKETS = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
 _EXPANSION = rf"\${_BRACKETS}|\$\{{(?:[^{{}}]|\{{[^{{}}]*\}})*\}}|`[^`]*`"
@@ -23,7 +26,7 @@ _TOKEN = re.compile(
     rf"|(?P<end>&&|\|[|&]|[;&|\n()])|(?P<word>\w+\+?={_BRACKETS}|{_WORD}))",
     re.DOTALL,
 )
-_BRACES = r"\{[^\s{}'\"$]*(?:,|\.\.)[^\s{}'\"$]*\}"
+_BRACES = r"\{(?=[^\s{}'\"$]*(?:,|\.\.))[^\s{}'\"$]*\}"
 _PIECE = re.compile(rf"{_BRACES}|{_DOUBLE}|'[^']*'|\\.|{_EXPANSION}|\$(?:[A-Za-z_]\w*|[\d@*])|.", re.DOTALL)
 _IN_QUOTES = re.compile(rf'\\[\\"$`\n]|{_EXPANSION}|\$(?:[A-Za-z_]\w*|[\d@*])|.', re.DOTALL)
 _PARAMETER = re.compile(
@@ -50,7 +53,7 @@ class Command(NamedTuple):
 
 def commands(text: str) -> list[Command]:
     found = [Command([], [], "")]
-    at, until = 0, None
+    at, until, words = 0, None, 0
     while at < len(text):
         if not (token := _TOKEN.match(text, at)):
             line = text.count("\n", 0, at) + 1
@@ -59,14 +62,26 @@ def commands(text: str) -> list[Command]:
         if token["word"]:
             found += [Command([], [], "")] if found[-1].end else []
             found[-1].words.append(token["word"])
+            if (words := words + 1) > _MAX_WORDS:
+                raise SettingsError(f"It has more than {_MAX_WORDS} words.")
         elif token["file"]:
             found[-1].files.append(token["file"])
         elif token["end"]:
             found[-1] = found[-1]._replace(end=(found[-1].end + token["end"])[:8])
         if until and token["end"] == "\n":
-            closing = re.compile(rf"^\s*{until}$", re.MULTILINE).search(text, at)
+            closing = re.compile(rf"^[^\S\n]*{until}$", re.MULTILINE).search(text, at)
             at, until = closing.end() if closing else len(text), None
     return [command._replace(end=command.end.replace("\n", "")) for command in found if command.words]
+
+
+def in_background(found: list[Command]) -> list[bool]:
+    """For each command, whether the pipeline or chain that it is a part of ends in `&`."""
+    answers, answer = [], False
+    for command in reversed(found):
+        if not command.end.startswith(("|", "&&")):
+            answer = command.end.lstrip(";)").startswith("&")
+        answers.append(answer)
+    return answers[::-1]
 
 
 def _arithmetic(node: ast.AST) -> int:
@@ -78,6 +93,8 @@ def _arithmetic(node: ast.AST) -> int:
 
 
 def _substitution(text: str, variables: Mapping[str, str]) -> str | None:
+    if len(text) > _MAX_IDIOM:
+        return None
     if _FIRST_NODE.search(text):
         return variables.get(FIRST_NODE)
     if re.search(r"dirname\b.*(\$\{?0|BASH_SOURCE)", text) and ".." not in text:
@@ -97,9 +114,12 @@ def _value(text: str, variables: Mapping[str, str], in_quotes: bool) -> str:
     found = _PARAMETER.fullmatch(text[:-1] if text.startswith("${") else text)
     value = variables.get(found["name"]) if found else _substitution(text, variables)
     if found and found["rule"] and not found["rule"].endswith("?") and not value:
-        value = expand(found["default"], variables)
+        value = shown(found["name"], expand(found["default"], variables), variable)
+    if value is None and found and not found["all"]:
+        return variable(found["name"])
     if value is None:
-        return variable(found["name"]) if found and not found["all"] else unknown(f'"{text}"' if in_quotes else text)
+        text = shown_text(text, lambda name: f"${{{name}}}")
+        return unknown(f'"{text}"' if in_quotes else text)
     return value if in_quotes else re.sub(r"\s+", _BREAK, value)
 
 
@@ -118,7 +138,7 @@ def _expanded(word: str, variables: Mapping[str, str], in_quotes: bool = False) 
             piece = unknown(piece)
         pieces.append(piece)
     if sum(map(len, pieces)) > _MAX_VALUE:
-        raise SettingsError(f"The value of {word[:40]} is longer than 64 KiB.")
+        raise SettingsError(f"The value of {described(word)} is longer than 64 KiB.")
     text = "".join(pieces)
     return variable("HOME") + text[1:] if not in_quotes and re.match(r"~(/|$)", word) else text
 

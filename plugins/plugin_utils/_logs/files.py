@@ -4,33 +4,45 @@ from __future__ import annotations
 
 import codecs
 import gzip
+import itertools
+import os
 import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from ...module_utils._observe.files import open_file
 from .._cluster.values import SettingsError
 
 PIECE_BYTES = 4 << 20
 
 _MAX_FILES = 100_000
+_MAX_BYTES = 16 << 30
 # More than any message and its prefix, so that one which is cut between two pieces is whole in the second.
 _OVERLAP_BYTES = 2048
 _COLOUR = re.compile(rb"\x1b\[[\d;]*[A-Za-z]")
-_UNREAD = {b"PK\x03\x04": "zip", b"\xfd7zXZ": "xz", b"BZh9": "bzip2", b"\x28\xb5\x2f\xfd": "zstd"}
+_UNREAD = {
+    b"PK\x03\x04": "zip",
+    b"\xfd7zXZ": "xz",
+    **{b"BZh%d" % level: "bzip2" for level in range(1, 10)},
+    b"\x28\xb5\x2f\xfd": "zstd",
+}
 
 
 def log_files(path: Path) -> list[Path]:
-    if not path.is_dir():
+    if not os.path.isdir(path):
         return [path]
-    files = sorted(item for item in path.rglob("*") if item.is_file())
-    if not 0 < len(files) <= _MAX_FILES:
-        raise SettingsError(f"{path} holds {len(files)} files. Name a log, or a folder of 1 to {_MAX_FILES} logs.")
+    found = (os.path.join(folder, name) for folder, folders, names in os.walk(path) for name in (*folders, *names))
+    entries = list(itertools.islice(found, _MAX_FILES + 1))
+    if len(entries) > _MAX_FILES:
+        raise SettingsError(f"{path} holds more than {_MAX_FILES} files and folders. Name the job's own folder.")
+    if not (files := sorted(Path(entry) for entry in entries if os.path.isfile(entry))):
+        raise SettingsError(f"{path} holds 0 files that can be read. Name a log, or a folder of logs.")
     return files
 
 
 def _blocks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as raw:
+    with open_file(path, _MAX_BYTES) as raw:
         start = raw.peek(8)
         for magic, name in _UNREAD.items():
             if start.startswith(magic):
@@ -45,10 +57,13 @@ def _blocks(path: Path) -> Iterator[bytes]:
 
 def pieces(path: Path, notes: list[str]) -> Iterator[bytes]:
     """Each ends at a line's end where there is one. What could not be read is added to `notes`."""
-    held = bytearray()
+    held, size = bytearray(), 0
     try:
         for block in _blocks(path):
             held += block
+            if (size := size + len(block)) > _MAX_BYTES:
+                notes.append(f"{path.name} unpacks to more than 16 GiB, and was read up to that point")
+                break
             if len(held) >= PIECE_BYTES:
                 end = held.rfind(b"\n", len(held) - PIECE_BYTES // 2) + 1
                 yield _plain(held[: end or None])

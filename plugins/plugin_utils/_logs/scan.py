@@ -41,6 +41,9 @@ def _line(piece: bytes, match: re.Match[bytes]) -> tuple[str | None, str]:
     host = _PDSH_PREFIX.match(piece, start)
     if prefixes := list(_NCCL_PREFIX.finditer(piece, start, match.start())):
         host, start = prefixes[-1], prefixes[-1].start()
+    elif start == reach > 0:
+        # What is left of a word that was cut may be a secret without its name.
+        start = piece.find(b" ", start, match.start()) + 1 or match.start()
     rest = re.split(rb"[\r\n]", piece[match.end() : match.end() + _AFTER])[0]
     text = piece[start : match.end()] + _NCCL_PREFIX.split(rest)[0]
     return host and host[1].decode(), text.decode(errors="replace").strip().lstrip("\ufeff")

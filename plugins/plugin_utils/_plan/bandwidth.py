@@ -13,7 +13,7 @@ from ...module_utils._model.traffic import FlowOrder
 from .._cluster.delays import Delays
 from .._cluster.layout import Fabric, Node
 from .._cluster.pair_tests import Pair, PairTests
-from .._cluster.settings import Rail
+from .._cluster.rails import Rail
 from .._cluster.speeds import Speeds
 from .._diagnose.diagnosis import Diagnosis
 from .eligibility import bandwidth_excuse

@@ -13,7 +13,8 @@ from ...module_utils._model.traffic import Call, PathOrder
 from ...module_utils._observe.names import RESOLVER_TIMEOUT_S
 from .._cluster.addresses import subnet, within
 from .._cluster.layout import Fabric, Node
-from .._cluster.settings import PATH_CHECKS, Rail, share_subnet
+from .._cluster.rails import Rail, share_subnet
+from .._cluster.settings import PATH_CHECKS
 from .._diagnose.diagnosis import Diagnosis
 from .._diagnose.finding import unique
 from .._diagnose.names import names_of

@@ -10,7 +10,7 @@ from typing import Any
 from ...module_utils._drivers.repository import FILES, PACKAGE, is_release
 from ...module_utils._drivers.stack import DOCA_PROFILES, Stack
 from .._cluster.layout import Fabric, Node
-from .._cluster.settings import SettingsError
+from .._cluster.values import SettingsError
 from .systems import FIRST_DKMS_ONLY_DOCA, doca_folder, numbers
 
 NVIDIA = "https://linux.mellanox.com/public/repo/doca"

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...module_utils._drivers.stack import Stack
 from .._cluster.layout import Fabric, Node
-from .._cluster.settings import SettingsError
+from .._cluster.values import SettingsError
 from .._diagnose.finding import listing
 from . import doca
 from .plan import Plan, Survey, require_known_rails

@@ -10,7 +10,7 @@ from ...module_utils._hosts_file import TAG, NodeNames
 from ...module_utils._model.codec import encode
 from .._cluster.addresses import working_addresses
 from .._cluster.layout import Fabric, Node
-from .._cluster.settings import SettingsError
+from .._cluster.values import SettingsError
 from .._diagnose.finding import listing, unique
 from .plan import Plan, Survey, require_known_rails
 

@@ -13,8 +13,8 @@ from ...module_utils._links.link import FIRST_MARK, Link
 from ...module_utils._model.codec import encode
 from .._cluster.addresses import ip, network, within
 from .._cluster.layout import Attachment, Fabric, Node
-from .._cluster.settings import Rail, parse_addresses, share_subnet
-from .._cluster.values import SettingsError, parse_text, refuse_unknown_keys
+from .._cluster.rails import Rail, share_subnet
+from .._cluster.values import SettingsError, parse_addresses, parse_text, refuse_unknown_keys
 from .._diagnose.finding import listing
 from .plan import Plan, Survey
 

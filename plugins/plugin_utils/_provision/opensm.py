@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from .._cluster.settings import Rail
+from .._cluster.rails import Rail
 from .._cluster.values import SettingsError, parse_list
 
 _HEADER = "# railyard opensm, format 1. Changes are overwritten."

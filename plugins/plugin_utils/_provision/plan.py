@@ -8,7 +8,7 @@ from typing import Any
 
 from .._cluster.layout import Fabric
 from .._cluster.observations import Invocation
-from .._cluster.settings import SettingsError
+from .._cluster.values import SettingsError
 
 
 @dataclass(frozen=True)

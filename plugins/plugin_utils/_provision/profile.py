@@ -13,7 +13,7 @@ from typing import Any
 from .._cluster.addresses import ip, network, subnet
 from .._cluster.layout import Attachment, Fabric, Node
 from .._cluster.nccl import Nccl, Setting, gid_address, release
-from .._cluster.settings import SettingsError, parse_variables
+from .._cluster.values import SettingsError, parse_variables
 from .._diagnose.environment import gid_problem
 from .._diagnose.finding import listing, unique
 from .drivers import soft_roce_devices

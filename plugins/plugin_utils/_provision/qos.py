@@ -7,7 +7,7 @@ from typing import Any
 
 from ...module_utils._tune.roce_qos import Marking
 from .._cluster.layout import Fabric, Node
-from .._cluster.settings import SettingsError
+from .._cluster.values import SettingsError
 from .._diagnose.finding import listing
 from .drivers import soft_roce_devices
 from .plan import Plan, Survey, require_known_rails

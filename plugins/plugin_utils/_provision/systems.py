@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ...module_utils._drivers.stack import Stack
-from .._cluster.settings import SettingsError
+from .._cluster.values import SettingsError
 
 FIRST_DKMS_ONLY_DOCA = (3, 2)
 

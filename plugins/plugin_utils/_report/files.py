@@ -11,7 +11,7 @@ from typing import Any
 from ...module_utils._model.codec import encode
 from .._cluster.observations import Observations
 from .._cluster.saved import as_document
-from .._cluster.settings import DEFAULTS
+from .._cluster.variables import DEFAULTS
 from .._whole_file import write_whole
 from .junit import junit
 from .metrics import metrics

@@ -6,19 +6,19 @@ import json
 import re
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from .._diagnose.finding import listing
 from .report import Report, is_blaming
+from .wording import one_line
 
 _MANY = 12
 _LISTED = 6
 
 
-def _printable(lines: Iterator[str] | list[str]) -> str:
-    """Text from nodes must not steer the terminal."""
-    return "\n".join(re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", line).rstrip() for line in lines)
+def _printable(lines: Iterable[str]) -> str:
+    return "\n".join(map(one_line, lines))
 
 
 def _in_full(label: str, names: Sequence[str]) -> list[str]:
@@ -206,4 +206,4 @@ def failure_lines(report: Report) -> dict[str, str]:
             reasons.setdefault(host, []).append(
                 f"incomplete: the {check['name']} check did not run ({check['reason']})."
             )
-    return {host: _printable([" | ".join(lines)]) for host, lines in reasons.items()}
+    return {host: one_line(" | ".join(lines)) for host, lines in reasons.items()}

@@ -19,7 +19,9 @@ from ...module_utils._observe.limits import own_limits
 from ...module_utils._packing import pack
 from .._cluster.container import parse_options
 from .._cluster.observations import Observations, Problem, Record
-from .._cluster.settings import DEFAULTS, Settings, SettingsError, parse_settings, parse_timeouts, parse_variables
+from .._cluster.settings import Settings, parse_settings, parse_timeouts
+from .._cluster.values import SettingsError, parse_variables
+from .._cluster.variables import DEFAULTS
 from .._plan.lease import lease_s
 from .._plan.orders import STOP, Order, file_reply
 from .bundle import probe_sources

@@ -9,7 +9,8 @@ from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 from .._cluster.observations import Observations, Record
-from .._cluster.settings import CHECKS, SettingsError
+from .._cluster.settings import CHECKS
+from .._cluster.values import SettingsError
 from .._diagnose.diagnosis import Diagnosis
 from .._plan.orders import STOP, Order
 from .._plan.rounds import Orders, orders_for

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from ...module_utils._model.scheduler import Answer, Request
+from ...module_utils._secrets import shown_text
 from .._cluster.scheduler import Hooks
 from .._diagnose.diagnosis import Diagnosis
 from .._diagnose.finding import listing
 from .._report.report import Report
+from .._report.wording import one_line
 from .names import Identity
 from .plan import Change, Plan, plan_changes
 from .standing import standings
@@ -35,10 +36,6 @@ class Outcome:
         return [change.host for change in self.made if change.kind == kind]
 
 
-def _one_line(text: str) -> str:
-    return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).strip()
-
-
 def _lines(hooks: Hooks, plan: Plan, made: list[Change]) -> Iterator[str]:
     for change in made:
         verb, name = _VERBS[hooks.access.scheduler][change.kind], change.member.name
@@ -53,8 +50,9 @@ def _lines(hooks: Hooks, plan: Plan, made: list[Change]) -> Iterator[str]:
 
 
 def _error(hooks: Hooks, what: str, answer: Answer) -> str:
+    said = one_line(" ".join(shown_text(answer.error).split()))
     return (
-        f"{what} on {hooks.host or 'the controller'}: {_one_line(answer.error)[-500:].rstrip('.')}. "
+        f"{what} on {hooks.host or 'the controller'}: {said[-500:].rstrip('.')}. "
         "The way to the scheduler is set by fabric_scheduler_host and fabric_scheduler_bin, and for Kubernetes by "
         "fabric_scheduler_kubeconfig and fabric_scheduler_context."
     )
@@ -79,6 +77,6 @@ def run_hooks(
         if answer.error:
             error = _error(hooks, f"{listing([change.member.name for change in unmade])} could not be changed", answer)
         plan.left_in |= {change.host: "the change failed" for change in unmade if change.kind == "taken_out"}
-    text = "".join(f"  {_one_line(line)}\n" for line in _lines(hooks, plan, made))
+    text = "".join(f"  {one_line(line)}\n" for line in _lines(hooks, plan, made))
     heading = f"{title}, as it would be without check mode" if check_mode else title
     return Outcome(tuple(made), tuple(plan.left_in), f"\n{heading}\n\n{text}", error)

@@ -1,0 +1,23 @@
+"""Look for misspelt variables in each place where Ansible takes them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ansible.utils.display import Display
+
+from .._cluster.spelling import check_spelling
+from .._cluster.values import SettingsError
+
+
+def check_names(task: Any, task_vars: Mapping[str, Any], hosts: Mapping[str, Mapping[str, Any]] | None = None) -> None:
+    """-e is judged by itself, since what it is meant to override is often set in the inventory."""
+    warnings = check_spelling(task.get_variable_manager().extra_vars)
+    for host, variables in (hosts or {}).items():
+        try:
+            warnings += check_spelling(variables)
+        except SettingsError as error:
+            raise SettingsError(f"On {host}: {error}") from None
+    for warning in dict.fromkeys([*warnings, *check_spelling(task_vars)]):
+        Display().warning(warning)
