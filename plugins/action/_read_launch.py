@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..plugin_utils._cluster.values import parse_variables
-from ..plugin_utils._launch.given import read_launch
+from ..plugin_utils._launch.reading.given import read_launch
 from ..plugin_utils._runtime.action import ControllerAction, Result, plain
 
 

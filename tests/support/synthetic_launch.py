@@ -9,7 +9,7 @@ from ansible_collections.railyard.fabric.plugins.module_utils._model.snapshot im
 from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import Failure
 from ansible_collections.railyard.fabric.plugins.module_utils._observe.launching import observe_launching
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
-from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.given import read_launch
+from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.reading.given import read_launch
 from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.report import build_report
 from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.rounds import Inquiry, next_round
 from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.scene import Scene

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from .._launch import hangs, launcher, master
+from .._launch.rules.examine import LAUNCH_RULES
 from . import contact, path_causes, routes
 from .diagnosis import LOAD_RULES, NODE_RULES, SETTING_RULES
 from .finding import Fault
 
-RULE_FILES = (contact, *NODE_RULES, routes, path_causes, *SETTING_RULES, *LOAD_RULES, launcher, master, hangs)
+RULE_FILES = (contact, *NODE_RULES, routes, path_causes, *SETTING_RULES, *LOAD_RULES, *LAUNCH_RULES)
 
 CATALOGUE = {item.code: item for file in RULE_FILES for item in vars(file).values() if isinstance(item, Fault)}

@@ -10,11 +10,11 @@ from .._diagnose import contact
 from .._diagnose.command import command
 from .._diagnose.finding import Finding, Provision, Step, listing, merge, unique
 from .._report.report import Report, finding_data, one_check_report
-from .hangs import ranks_data
-from .launcher import RELAUNCH, Launcher
-from .launchers import examine, why_it_hangs
+from .launchers.launcher import RELAUNCH, Launcher
 from .process import CONTROLLER
 from .rounds import Inquiry
+from .rules.examine import examine, why_it_hangs
+from .rules.hangs import ranks_data
 
 
 def _with_commands(job: Launcher, findings: list[Finding]) -> Iterator[Finding]:

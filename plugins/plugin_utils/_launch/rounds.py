@@ -13,11 +13,11 @@ from ...module_utils._observe.launching import SSH_THREADS, SSH_TIMEOUT_S
 from .._cluster.addresses import working_addresses
 from .._diagnose.finding import unique
 from .._plan.orders import Order
-from .deepspeed import DeepSpeed
-from .launcher import Launcher
-from .launchers import LAUNCHERS
+from .launchers.deepspeed import DeepSpeed
+from .launchers.kinds import LAUNCHERS
+from .launchers.launcher import Launcher
 from .process import CONTROLLER, Process
-from .running import running_jobs
+from .reading.running import running_jobs
 from .scene import Scene, leads_nowhere
 from .words import as_path, is_known
 

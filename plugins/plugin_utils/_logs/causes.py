@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from .messages import MESSAGES, NO_DEVICE, NO_LIBIBVERBS, SOCKETS_ON_IPOIB, Kind, Message
+from .message import Kind, Message
+from .messages import MESSAGES, NO_DEVICE, NO_LIBIBVERBS, SOCKETS_ON_IPOIB
 from .scan import Sighting
 
 Sightings = dict[Message, Sighting]

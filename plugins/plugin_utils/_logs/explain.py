@@ -13,7 +13,7 @@ from .._diagnose.finding import Finding, Step, listing, merge, unique
 from .._report.report import Report, finding_data, one_check_report
 from .causes import Cause, Sightings, first_causes, with_context
 from .files import log_files, pieces
-from .messages import Kind, Message
+from .message import Kind, Message
 from .scan import Scan
 
 _MOST_NOTES = 10

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ...module_utils._secrets import shown_text
-from .messages import MESSAGES, Message
+from .message import Message
+from .messages import MESSAGES
 
 _PATTERNS = {message: re.compile(message.pattern.encode()) for message in MESSAGES}
 _NUMERALS = b"0123456789abcdef"

@@ -3,59 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
-from ...module_utils._model.launch import Running
-from ...module_utils._secrets import shown, shown_words
-from .._cluster.values import SettingsError
-from .._diagnose.command import command
-from .._diagnose.finding import Step, unique
-from .deepspeed import INFERRED, DeepSpeed
-from .deepspeed_edits import set_in_environment
-from .launcher import RELAUNCH, Endpoint, Launcher
-from .launchers import LAUNCHERS
-from .process import CONTROLLER, Process, recognise
-from .ranks import FromEnvironment
-from .scene import Scene
-from .words import is_known, quoted, variable
-
-
-class DeepSpeedRanks(FromEnvironment):
-    """A correction goes into the command that started them, where that can be seen."""
-
-    NAME = "DeepSpeed"
-
-    def __init__(self, scene: Scene, processes: list[Process], starters: list[Process]) -> None:
-        super().__init__(scene, processes)
-        self._starter = DeepSpeed(scene, starters) if starters else None
-        self._options = ""
-
-    @property
-    def endpoint_source(self) -> tuple[str, ...]:
-        return () if self._starter and "master-addr" in self._starter.given else (INFERRED.format(self.store_host),)
-
-    def set_endpoint(self, endpoint: Endpoint) -> None:
-        self._options = " with " + command("--master_addr", endpoint.address, "--master_port", endpoint.port)
-        if self._starter:
-            self._starter.set_endpoint(endpoint)
-
-    def set_for_ranks(self, name: str, values: Mapping[Process, str | None]) -> tuple[Step, ...]:
-        wanted = unique(values.values())
-        if not self._starter or wanted[1:]:
-            lines = " or ".join(f"{name}={quoted(value)}" if value else f"no {name}" for value in wanted)
-            return Step(f"Give each node's ranks {lines}, by .deepspeed_env or by its own ~/.bashrc."), RELAUNCH
-        first = self._starter.processes[0]
-        edit = set_in_environment(f"{first.folder}/.deepspeed_env", name, wanted[0])
-        return Step(f"Set {name} for every rank.", edit, first.host, user=self.scene.user_of(first)), RELAUNCH
-
-    @property
-    def relaunch(self) -> list[Step]:
-        return (
-            self._starter.relaunch
-            if self._starter
-            else [Step(f"End the job, and start DeepSpeed again{self._options}.")]
-        )
+from ....module_utils._model.launch import Running
+from ....module_utils._secrets import shown, shown_words
+from ..._cluster.values import SettingsError
+from ..launchers.deepspeed import DeepSpeed
+from ..launchers.deepspeed_ranks import DeepSpeedRanks
+from ..launchers.kinds import LAUNCHERS
+from ..launchers.launcher import MASTER_PORT, Launcher
+from ..process import CONTROLLER, Process, recognise
+from ..scene import Scene
+from ..words import is_known, variable
 
 
 def _as_process(host: str, running: Running) -> Process | None:
@@ -89,7 +49,7 @@ def _job(scene: Scene, processes: list[Process], starters: list[Process]) -> Lau
     if "CROSS_RANK" not in processes[0].environment:
         return LAUNCHERS[processes[0].program.launcher](scene, processes)
     port = processes[0].environment.get("MASTER_PORT")
-    own = [item for item in starters if DeepSpeed.settings(item).get("master-port", "29500") == port]
+    own = [item for item in starters if DeepSpeed.settings(item).get("master-port", str(MASTER_PORT)) == port]
     # The controller may be one of the nodes.
     on_nodes = [item for item in own if item.host != CONTROLLER]
     return DeepSpeedRanks(scene, processes, [replace(item, environment={}) for item in on_nodes or own])

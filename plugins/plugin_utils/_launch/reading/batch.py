@@ -9,8 +9,8 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from .._cluster.values import SettingsError
-from .words import known, quoted
+from ..._cluster.values import SettingsError
+from ..words import known, quoted
 
 _SHORT = {"-N": "nodes", "-n": "ntasks", "-w": "nodelist", "-r": "relative"}
 _MOST_TASKS = 256

@@ -6,19 +6,20 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...module_utils._model.snapshot import Address, JobView
-from .._cluster import gloo
-from .._cluster.addresses import why_private
-from .._cluster.nccl import Nccl
-from .._diagnose.blame import blame
-from .._diagnose.environment import IFNAME_INVALID, IFNAME_NOT_FABRIC
-from .._diagnose.finding import Fault, Finding, Step, listing, unique
-from .._diagnose.names import HOSTNAME_LOOPBACK, HOSTNAME_NOT_LOCAL
-from .._diagnose.variables import ENV_INEFFECTIVE, why_ineffective
-from .launcher import LAUNCHER_CONFIG, Launcher
+from ....module_utils._model.snapshot import Address, JobView
+from ..._cluster import gloo
+from ..._cluster.addresses import why_private
+from ..._cluster.nccl import Nccl
+from ..._diagnose.blame import blame
+from ..._diagnose.environment import IFNAME_INVALID, IFNAME_NOT_FABRIC
+from ..._diagnose.finding import Fault, Finding, Step, listing, unique
+from ..._diagnose.names import HOSTNAME_LOOPBACK, HOSTNAME_NOT_LOCAL
+from ..._diagnose.variables import ENV_INEFFECTIVE, why_ineffective
+from ..launchers.launcher import Launcher
+from ..process import Process
+from ..scene import Scene, leads_nowhere
+from .faults import LAUNCHER_CONFIG
 from .master import shut_out
-from .process import Process
-from .scene import Scene, leads_nowhere
 
 _SELECTORS = ("NCCL_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY", "NCCL_COMM_ID")
 
@@ -69,11 +70,11 @@ def _nccl_trouble(scene: Scene, host: str, view: JobView) -> Trouble | None:
     return _why_unusable(scene, "NCCL", host, chosen[0])
 
 
-def _no_network(launcher: Launcher) -> Iterator[Finding]:
-    scene = launcher.scene
+def _no_network(job: Launcher) -> Iterator[Finding]:
+    scene = job.scene
     tried = [
         (caller, host, bool(item.failure))
-        for host in launcher.hosts
+        for host in job.hosts
         for address in scene.networks(host).values()
         for caller, item in scene.dials_to(address.ip).items()
     ]
@@ -89,21 +90,21 @@ def _no_network(launcher: Launcher) -> Iterator[Finding]:
         )
 
 
-def _interfaces(launcher: Launcher, variable: str, troubles: Mapping[Process, Trouble | None]) -> Iterator[Finding]:
+def _interfaces(job: Launcher, variable: str, troubles: Mapping[Process, Trouble | None]) -> Iterator[Finding]:
     if not (found := {process: trouble for process, trouble in troubles.items() if trouble}):
         return
-    network = launcher.scene.working_network(launcher.hosts)
-    if not network and (cut := list(_no_network(launcher))):
+    network = job.scene.working_network(job.hosts)
+    if not network and (cut := list(_no_network(job))):
         yield from cut
         return
     exact = "=" if variable.startswith("NCCL") else ""
     fix = (
-        launcher.set_for_ranks(variable, {process: exact + network[process.host].label for process in troubles})
+        job.set_for_ranks(variable, {process: exact + network[process.host].label for process in troubles})
         if network
         else (Step("The job's nodes have no network in common that works. validate.yml says why.", for_admin=True),)
     )
     for process, (fault, what) in found.items():
-        why = launcher.why_gloo(process) if not exact else ""
+        why = job.why_gloo(process) if not exact else ""
         evidence = "That matters only if the script makes a Gloo group." if why is None else why
         severity = "warning" if why is None else "error"
         yield Finding(
@@ -111,9 +112,9 @@ def _interfaces(launcher: Launcher, variable: str, troubles: Mapping[Process, Tr
         )
 
 
-def _variables(launcher: Launcher, process: Process, view: JobView) -> Iterator[Finding]:
+def _variables(job: Launcher, process: Process, view: JobView) -> Iterator[Finding]:
     """The login's own variables are for validation to judge."""
-    node = replace(launcher.scene.nodes[process.host], job=view)
+    node = replace(job.scene.nodes[process.host], job=view)
     level = view.environment.get("TORCH_DISTRIBUTED_DEBUG", "OFF")
     if level.upper() not in ("OFF", "INFO", "DETAIL"):
         summary = f"On {process.host}, torch will refuse TORCH_DISTRIBUTED_DEBUG={level}: it takes OFF, INFO or DETAIL."
@@ -121,27 +122,27 @@ def _variables(launcher: Launcher, process: Process, view: JobView) -> Iterator[
             LAUNCHER_CONFIG,
             (process.host,),
             summary,
-            launcher.set_for_ranks("TORCH_DISTRIBUTED_DEBUG", {process: "INFO"}),
+            job.set_for_ranks("TORCH_DISTRIBUTED_DEBUG", {process: "INFO"}),
         )
     for name in (name for name in process.environment if name in view.environment):
         if (found := why_ineffective(node, name, node.nccl.settings[name])) and found.meant not in view.environment:
-            fix = launcher.set_for_ranks(name, {process: None})
-            fix += launcher.set_for_ranks(found.meant, {process: view.environment[name]}) if found.meant else ()
+            fix = job.set_for_ranks(name, {process: None})
+            fix += job.set_for_ranks(found.meant, {process: view.environment[name]}) if found.meant else ()
             summary = f"On {process.host}, {name}={view.environment[name]} does not do what it seems to: {found.why}"
             yield Finding(ENV_INEFFECTIVE, (process.host,), summary, unique(fix), severity="warning")
 
 
-def rules(launcher: Launcher) -> Iterator[Finding]:
-    scene = launcher.scene
-    views = {process: scene.view(process.host, environment) for process, environment in launcher.members.items()}
+def rules(job: Launcher) -> Iterator[Finding]:
+    scene = job.scene
+    views = {process: scene.view(process.host, environment) for process, environment in job.members.items()}
     for process, view in views.items():
-        yield from _variables(launcher, process, view)
-    if launcher.hosts[1:] and launcher.USES_TORCH:
-        with_gpus = {process: view for process, view in views.items() if launcher.gpus(process)}
+        yield from _variables(job, process, view)
+    if job.hosts[1:] and job.USES_TORCH:
+        with_gpus = {process: view for process, view in views.items() if job.gpus(process)}
         for variable, judge, users in (
             ("GLOO_SOCKET_IFNAME", gloo_trouble, views),
             ("NCCL_SOCKET_IFNAME", _nccl_trouble, with_gpus),
         ):
             yield from _interfaces(
-                launcher, variable, {process: judge(scene, process.host, view) for process, view in users.items()}
+                job, variable, {process: judge(scene, process.host, view) for process, view in users.items()}
             )

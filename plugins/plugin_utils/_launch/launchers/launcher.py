@@ -9,38 +9,22 @@ from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
-from ...module_utils._model.launch import Dial
-from ...module_utils._model.snapshot import Address
-from .._cluster.values import SettingsError
-from .._diagnose.command import Command
-from .._diagnose.finding import Fault, Finding, Step, unique
+from ....module_utils._model.launch import Dial
+from ....module_utils._model.snapshot import Address
+from ..._cluster.values import SettingsError
+from ..._diagnose.command import Command
+from ..._diagnose.finding import Step, unique
+from ..process import Process
+from ..scene import Scene
+from ..words import as_path, known, quoted
 from .options import Grammar
-from .process import Process
-from .scene import Scene
-from .words import as_path, known, quoted
-
-RANK_LAYOUT = Fault(
-    "rank-layout",
-    check="log",
-    meaning="Ranks overlap, leave gaps or miss the world size.",
-    fix="Start each node's ranks at the number of GPUs on the nodes before it, and give all ranks one world size.",
-    jobs_see="a hang at the start, or NCCL's `rank 3 of 8 ranks has already checked in`",
-    scope="job",
-)
-LAUNCHER_CONFIG = Fault(
-    "launcher-config",
-    check="log",
-    meaning="The launcher cannot use its hostfile, or lacks a tool or a variable.",
-    fix="Correct what the quoted line names. DeepSpeed's hostfile has `HOST slots=N` on each line.",
-    jobs_see="an error of the launcher, or ranks that never start",
-    scope="job",
-)
 
 RELAUNCH = Step("Start the job with the corrected commands.")
 """It stands for those commands until every rule has had its say."""
 
 PORT = r"[0-5]?\d{1,4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5]"
 NUMBER = r"-?\d{1,9}"
+MASTER_PORT = 29500
 
 
 class Endpoint(NamedTuple):
@@ -118,10 +102,6 @@ class Launcher(ABC):
         """The node that hosts the store, or will once the ranks are right."""
 
     @abstractmethod
-    def findings(self) -> Iterator[Finding]:
-        """Those that are this launcher's own. They correct the commands as they go."""
-
-    @abstractmethod
     def set_endpoint(self, endpoint: Endpoint) -> None: ...
 
     @property
@@ -193,12 +173,14 @@ class Launcher(ABC):
     def gpus(self, process: Process) -> int:
         return self.scene.gpus(process.host, self.members[process])
 
-    def owner_of(self, endpoint: Endpoint) -> str | None:
-        """The node of the job that the address leads to, for most of the others."""
+    @cached_property
+    def endpoint_owner(self) -> str | None:
+        """The first node of the job that an endpoint leads to."""
         found = (
-            self.scene.owners(item)
+            self.scene.owners(address)
+            for endpoint in unique(self.endpoints.values())
             for host in self.hosts
-            for item in self.scene.resolve(host, endpoint.address).addresses
+            for address in self.scene.resolve(host, endpoint.address).addresses
         )
         return next((owners[0] for owners in found if len(owners) == 1 and owners[0] in self.hosts), None)
 
@@ -224,15 +206,3 @@ class Launcher(ABC):
     def wrong_spelling(self, process: Process, spelling: str) -> str | None:
         """Why the launcher would refuse this spelling of an option that it has."""
         return None
-
-    def misspelt_options(self) -> Iterator[Finding]:
-        names = (*self.GRAMMAR.valued, *self.GRAMMAR.flags)
-        for process in self.processes:
-            for given in self.GRAMMAR.given(process):
-                misspelt = self.GRAMMAR.is_misspelt(given)
-                why = "it has no such option" if misspelt else self.wrong_spelling(process, given.spelling)
-                if why and given.name in names:
-                    meant = f"--{given.name.replace('-', self.GRAMMAR.joiner)}"
-                    self.corrected[process] = self.GRAMMAR.respelt(self.corrected[process], given.spelling, meant)
-                    summary = f"On {process.host}, {self.NAME} will refuse {given.spelling}: {why}. It takes {meant}."
-                    yield Finding(LAUNCHER_CONFIG, (process.host,), summary, (RELAUNCH,))

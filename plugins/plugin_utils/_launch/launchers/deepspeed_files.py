@@ -6,11 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...module_utils._model.launch import TextFile
-from .._cluster.values import described
+from ....module_utils._model.launch import TextFile
+from ..._cluster.values import described
 
-HOST = re.compile(r"\w[\w.@:-]*", re.ASCII)
-
+_HOST = re.compile(r"\w[\w.@:-]*", re.ASCII)
 _ENTRY = re.compile(r"(\S+)\s+slots=(\d{1,6})")
 _MEANT = re.compile(
     r"(?P<host>\w[\w.@-]*)(?:[:,;]\s*|\s+slots?\s*[=:]?\s*|\s+)?(?P<slots>\d{1,6})?", re.ASCII | re.IGNORECASE
@@ -40,7 +39,7 @@ def read_hostfile(file: TextFile) -> Hostfile:
         if not line or line.startswith("#"):
             continue
         entry = _ENTRY.match(line)
-        if not (entry and HOST.fullmatch(entry[1])):
+        if not (entry and _HOST.fullmatch(entry[1])):
             faults.append(f"{file.path}:{number} is not `HOST slots=N`: {described(line)}.")
             entry = _MEANT.match(line)
         if entry and entry[1] in slots:

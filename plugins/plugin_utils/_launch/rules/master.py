@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from .._diagnose.finding import Fault, Finding, Step, listing, unique
-from .._diagnose.path_causes import TCP_BLOCKED
-from .launcher import RELAUNCH, Endpoint, Launcher
-from .scene import Scene, leads_nowhere
+from ..._diagnose.finding import Fault, Finding, Step, listing, unique
+from ..._diagnose.path_causes import TCP_BLOCKED
+from ..launchers.launcher import RELAUNCH, Endpoint, Launcher
+from ..scene import Scene, leads_nowhere
 
 MASTER_ADDRESS = Fault(
     "master-address",
@@ -62,19 +62,19 @@ def why_astray(scene: Scene, host: str, name: str, target: str, port: int | None
     return f"{what} on {scene.interface_with(target, first)} of {target}, and out of reach{failure}"
 
 
-def _blocked_on(launcher: Launcher, address: str, port: int) -> list[str]:
-    callers = (host for host in launcher.hosts if host != launcher.store_host)
-    return [host for host in callers if _gets_through(launcher.scene, host, address, port) is False]
+def _blocked_on(job: Launcher, address: str, port: int) -> list[str]:
+    callers = (host for host in job.hosts if host != job.store_host)
+    return [host for host in callers if _gets_through(job.scene, host, address, port) is False]
 
 
-def _open_endpoint(launcher: Launcher, addresses: list[str], port: int) -> Endpoint | None:
+def _open_endpoint(job: Launcher, addresses: list[str], port: int) -> Endpoint | None:
     """The first of these addresses with a port that is free and that all reach: the job's, or else another."""
-    opened = launcher.scene.opened(launcher.store_host)
+    opened = job.scene.opened(job.store_host)
     for address in addresses:
-        reachable = not launcher.scene.cannot_reach(address)
+        reachable = not job.scene.cannot_reach(address)
         for choice in filter(None, (port, opened.spare_port, opened.ports.get(address))):
-            proved = launcher.scene.dials_to(address, choice) or reachable
-            if str(choice) not in opened.taken and proved and not _blocked_on(launcher, address, choice):
+            proved = job.scene.dials_to(address, choice) or reachable
+            if str(choice) not in opened.taken and proved and not _blocked_on(job, address, choice):
                 return Endpoint(address, choice)
     return None
 
@@ -85,11 +85,11 @@ def shut_out(host: str, callers: list[str], what: str) -> Finding:
     return Finding(TCP_BLOCKED, (host,), summary, (Step(text, for_admin=True),), affected=tuple(callers))
 
 
-def _problems(launcher: Launcher, meant: Endpoint, live: list[str]) -> Iterator[tuple[Fault, str, list[str]]]:
+def _problems(job: Launcher, meant: Endpoint, live: list[str]) -> Iterator[tuple[Fault, str, list[str]]]:
     """The fault, the summary and the nodes that suffer. `live` are the store's addresses as callers resolve them."""
-    scene, host = launcher.scene, launcher.store_host
+    scene, host = job.scene, job.store_host
     astray = defaultdict(list)
-    for process, endpoint in launcher.endpoints.items():
+    for process, endpoint in job.endpoints.items():
         if why := why_astray(scene, process.host, endpoint.address, host, endpoint.port):
             astray[endpoint.address, why].append(process.host)
         elif endpoint.port != meant.port:
@@ -99,29 +99,34 @@ def _problems(launcher: Launcher, meant: Endpoint, live: list[str]) -> Iterator[
         yield MASTER_ADDRESS, summary.replace("will be", "is") if scene.sockets(host) else summary, callers
     if why := scene.opened(host).taken.get(str(meant.port)):
         yield PORT_IN_USE, f"On {host}, the job cannot listen on port {meant.port}: {why}.", []
-    elif not astray and (callers := [name for item in live for name in _blocked_on(launcher, item, meant.port)]):
+    elif not astray and (callers := [name for item in live for name in _blocked_on(job, item, meant.port)]):
         yield TCP_BLOCKED, f"{listing(callers)} can reach {host}, but not its port {meant.port}.", callers
 
 
-def rules(launcher: Launcher) -> Iterator[Finding]:
-    if not (endpoints := launcher.endpoints) or not launcher.meets_over_tcp:
+def _lacks_its_first(job: Launcher) -> bool:
+    """It runs without the member that would host the store."""
+    return bool(job.miscounted and job.roster and all(0 not in numbers for numbers in job.roster.places.values()))
+
+
+def rules(job: Launcher) -> Iterator[Finding]:
+    if not (endpoints := job.endpoints) or not job.meets_over_tcp or _lacks_its_first(job):
         return
-    scene, host = launcher.scene, launcher.store_host
+    scene, host = job.scene, job.store_host
     own = [endpoint for process, endpoint in endpoints.items() if process.host == host]
     meant = own[0] if own else Counter(endpoints.values()).most_common(1)[0][0]
     resolved = (scene.resolve(process.host, item.address).addresses for process, item in endpoints.items())
     live = list(unique(address for addresses in resolved for address in addresses if scene.owners(address) == [host]))
-    if not (problems := list(_problems(launcher, meant, live))):
+    if not (problems := list(_problems(job, meant, live))):
         return
     lost = any(fault == MASTER_ADDRESS for fault, _summary, _callers in problems)
-    others = [item.ip for item in launcher.store_addresses]
-    better = _open_endpoint(launcher, [*live, *others] if launcher.hosts[1:] else ["127.0.0.1"], meant.port)
+    others = [item.ip for item in job.store_addresses]
+    better = _open_endpoint(job, [*live, *others] if job.hosts[1:] else ["127.0.0.1"], meant.port)
     if not better:
         cut_off = unique(name for _fault, _summary, names in problems for name in names if name != host)
-        yield shut_out(host, list(cut_off or launcher.hosts), "for the store, on any of its addresses")
+        yield shut_out(host, list(cut_off or job.hosts), "for the store, on any of its addresses")
         return
-    launcher.set_endpoint(better if lost or better.address not in live else Endpoint(meant.address, better.port))
+    job.set_endpoint(better if lost or better.address not in live else Endpoint(meant.address, better.port))
     for fault, summary, callers in problems:
-        evidence = launcher.endpoint_source if fault == MASTER_ADDRESS else ()
-        evidence += (f"Every node reaches {better}.",) if launcher.hosts[1:] else ()
+        evidence = job.endpoint_source if fault == MASTER_ADDRESS else ()
+        evidence += (f"Every node reaches {better}.",) if job.hosts[1:] else ()
         yield Finding(fault, (host,), summary, (RELAUNCH,), evidence, affected=unique(callers), scope="job")

@@ -10,13 +10,13 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ...module_utils._observe.files import decoded
-from ...module_utils._secrets import is_secret, shown, shown_words
-from .._cluster.values import SettingsError, read_named
+from ....module_utils._observe.files import decoded
+from ....module_utils._secrets import is_secret, shown, shown_words
+from ..._cluster.values import SettingsError, read_named
+from ..process import Origin, Process, recognise
+from ..words import as_path, quoted, variable
 from . import shell
 from .batch import Layout, directives, options
-from .process import Origin, Process, recognise
-from .words import as_path, quoted, variable
 
 _MAX_BYTES = 1 << 20
 _MAX_SCRIPTS = 64

@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from ...module_utils._model.launch import Running
-from .._diagnose.command import command
-from .._diagnose.finding import Fault, Finding, Step, listing, unique
-from .._diagnose.resources import NOFILE_LOW
-from .launcher import RANK_LAYOUT, RELAUNCH, Endpoint, Launcher, Roster
+from ....module_utils._model.launch import Running
+from ..._diagnose.command import command
+from ..._diagnose.finding import Fault, Finding, Step, listing, unique
+from ..._diagnose.resources import NOFILE_LOW
+from ..launchers.launcher import RELAUNCH, Endpoint, Launcher, Roster
+from ..scene import leads_nowhere
+from .faults import RANK_LAYOUT
 from .master import MASTER_ADDRESS, PORT_IN_USE, shut_out
-from .scene import leads_nowhere
 
 RANK_STOPPED = Fault(
     "rank-stopped",

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from .process import Process
+from ..process import Process
 
 
 class Given(NamedTuple):

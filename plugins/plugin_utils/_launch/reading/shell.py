@@ -8,9 +8,9 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ...module_utils._secrets import shown, shown_text
-from .._cluster.values import SettingsError, described
-from .words import unknown, variable
+from ....module_utils._secrets import shown, shown_text
+from ..._cluster.values import SettingsError, described
+from ..words import unknown, variable
 
 _BREAK = "\ue002"
 _MAX_VALUE = 64 << 10

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ...module_utils._model.launch import TextFile
-from .._diagnose.command import Command, command, in_turn, into, operands, piped
-from .words import quoted
+from ....module_utils._model.launch import TextFile
+from ..._diagnose.command import Command, command, in_turn, into, operands, piped
+from ..words import quoted
 
 
 def write_hostfile(path: str, slots: Mapping[str, int]) -> Command:

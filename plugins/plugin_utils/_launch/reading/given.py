@@ -11,15 +11,15 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from ...module_utils._secrets import shown
-from .._cluster.values import SettingsError, described, parse_variables, suggest
-from .._diagnose.finding import listing, unique
+from ....module_utils._secrets import shown
+from ..._cluster.values import SettingsError, described, parse_variables, suggest
+from ..._diagnose.finding import listing, unique
+from ..launchers.kinds import LAUNCHERS
+from ..process import CONTROLLER, Process
+from ..words import variable
 from .batch import Layout
-from .launchers import LAUNCHERS
-from .process import CONTROLLER, Process
 from .script import Script, read_script
 from .shell import FIRST_NODE, OWN_FOLDER
-from .words import variable
 
 _USAGE = """-e 'fabric_launch="torchrun --nnodes 2 ..."', or -e fabric_launch=train.sh"""
 

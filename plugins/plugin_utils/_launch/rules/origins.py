@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from ...module_utils._observe.environment import steers
-from .._diagnose.finding import Finding, Step, listing, unique
-from .launcher import LAUNCHER_CONFIG, RANK_LAYOUT, Launcher
-from .words import is_known
+from ....module_utils._observe.environment import steers
+from ..._diagnose.finding import Finding, Step, listing, unique
+from ..launchers.launcher import Launcher
+from ..words import is_known
+from .faults import LAUNCHER_CONFIG, RANK_LAYOUT
 
 
 def _gaps(job: Launcher) -> Iterator[str]:

@@ -1,0 +1,143 @@
+"""BytePS: one scheduler, its servers and its workers, which find each other by the DMLC_ variables."""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import cached_property
+
+from ....module_utils._model.launch import Dial
+from ....module_utils._model.snapshot import Address
+from ..._cluster.addresses import ip, why_private
+from ..._diagnose.finding import listing, unique
+from ..process import Process
+from .launcher import PORT, Endpoint, Launcher
+
+ROLES = ("scheduler", "server", "worker")
+TRANSPORTS = {
+    "": "TCP",
+    "0": "TCP",
+    "zmq": "TCP",
+    "1": "RDMA",
+    "ibverbs": "RDMA",
+    "ucx": "UCX",
+    "fabric": "libfabric",
+    "multivan": "multivan",
+}
+DEPTHS = {"BYTEPS_RDMA_START_DEPTH": 128, "BYTEPS_RDMA_RX_DEPTH": 2048}
+COUNTS = {"DMLC_NUM_WORKER": "worker", "DMLC_NUM_SERVER": "server"}
+ROOT_PORT = 9000
+NO_DEVICE = "which has no RDMA device"
+
+_PEERS = {"scheduler": ("server", "worker"), "server": ("scheduler", "worker"), "worker": ("scheduler", "server")}
+# Nothing listens there, and the peer's kernel saying so has crossed the path both ways.
+_PROBE_PORT = 7174
+
+
+class BytePs(Launcher):
+    NAME = "BytePS"
+    USES_TORCH = False
+    JUDGED = {
+        **dict.fromkeys((*COUNTS, *DEPTHS, "DMLC_WORKER_ID"), r"\d{1,9}"),
+        **dict.fromkeys(("DMLC_PS_ROOT_PORT", "DMLC_PORT"), PORT),
+        **dict.fromkeys(
+            ("DMLC_ROLE", "DMLC_PS_ROOT_URI", "DMLC_ENABLE_RDMA", "DMLC_INTERFACE", "DMLC_NODE_HOST"), ".*"
+        ),
+    }
+
+    def role(self, process: Process) -> str:
+        return self.members[process].get("DMLC_ROLE", "").strip().lower()
+
+    @cached_property
+    def by_role(self) -> dict[str, list[Process]]:
+        return {role: [process for process in self.processes if self.role(process) == role] for role in ROLES}
+
+    @cached_property
+    def transport(self) -> str:
+        """RDMA if any process asks for it."""
+        asked = [TRANSPORTS.get(variables.get("DMLC_ENABLE_RDMA", ""), "RDMA") for variables in self.members.values()]
+        return "RDMA" if "RDMA" in asked else Counter(asked).most_common(1)[0][0]
+
+    @cached_property
+    def endpoints(self) -> dict[Process, Endpoint]:
+        given = {
+            process: Endpoint(variables["DMLC_PS_ROOT_URI"], int(variables["DMLC_PS_ROOT_PORT"]))
+            for process, variables in self.members.items()
+            if variables.keys() >= {"DMLC_PS_ROOT_URI", "DMLC_PS_ROOT_PORT"}
+        }
+        return given if self.by_role["scheduler"] else {}
+
+    @property
+    def store_host(self) -> str:
+        return self.by_role["scheduler"][0].host
+
+    @property
+    def store_addresses(self) -> list[Address]:
+        return self.usable_addresses(self.store_host)
+
+    @property
+    def meets_over_tcp(self) -> bool:
+        return self.transport != "RDMA"
+
+    def set_endpoint(self, endpoint: Endpoint) -> None:
+        for process in self.processes:
+            self.set_variable(process, "DMLC_PS_ROOT_URI", endpoint.address)
+            self.set_variable(process, "DMLC_PS_ROOT_PORT", endpoint.port)
+
+    def has_rdma(self, host: str, interface: str | None) -> bool:
+        return any(interface in port.interfaces for port in self.scene.nodes[host].job.rdma.ports)
+
+    def usable_addresses(self, host: str) -> list[Address]:
+        addresses = (item for item in self.scene.networks(host).values() if ip(item.ip).version == 4)
+        if self.transport == "RDMA":
+            return [item for item in addresses if self.has_rdma(host, item.interface)]
+        return sorted(addresses, key=lambda item: bool(self.scene.cannot_reach(item.ip)))
+
+    def advertised(self, process: Process) -> tuple[str, Address | None]:
+        """The variable that decides, and the node's address that it selects."""
+        variables = self.members[process]
+        own = [item for item in self.scene.nodes[process.host].job.network.addresses if ip(item.ip).version == 4]
+        if self.role(process) == "scheduler":
+            root = self.scene.resolve(process.host, variables.get("DMLC_PS_ROOT_URI", "")).addresses
+            return "DMLC_PS_ROOT_URI", next((item for item in own if item.ip in root), None)
+        if given := variables.get("DMLC_NODE_HOST"):
+            return "DMLC_NODE_HOST", next((item for item in own if item.ip == given), None)
+        if prefix := variables.get("DMLC_INTERFACE"):
+            return "DMLC_INTERFACE", next((item for item in own if item.label.startswith(prefix)), None)
+        return "DMLC_INTERFACE", next((item for item in own if not ip(item.ip).is_loopback), None)
+
+    def why_unusable(self, process: Process, address: Address) -> str | None:
+        if self.transport == "RDMA" and not self.has_rdma(process.host, address.interface):
+            return NO_DEVICE
+        if self.hosts[1:] and (kind := why_private(address)):
+            return f"which is {kind}"
+        callers = self.scene.cannot_reach(address.ip) if self.transport != "RDMA" else []
+        return f"which {listing(callers)} cannot reach" if callers else None
+
+    def corrected_address(self, process: Process) -> Address | None:
+        """What it will advertise once that is right: if need be, an address on the network that the others use."""
+        address = self.advertised(process)[1]
+        if address and not self.why_unusable(process, address):
+            return address
+        usable, own = self.usable_addresses(process.host), self.scene.networks(process.host)
+        for other in self.processes:
+            theirs = self.advertised(other)[1]
+            for name, item in self.scene.networks(other.host).items():
+                if item == theirs and not self.why_unusable(other, item) and own.get(name) in usable:
+                    return own[name]
+        return usable[0] if usable else None
+
+    def further_dials(self, host: str) -> list[Dial]:
+        """To each peer's address as it is, and as it will be if it has to be corrected."""
+        orders = []
+        for process in (process for process in self.processes if process.host == host and self.transport == "RDMA"):
+            # Only DMLC_NODE_HOST makes BytePS give a source address.
+            bound = self.corrected_address(process) if "DMLC_NODE_HOST" in self.members[process] else None
+            for peer in (
+                peer for role in _PEERS.get(self.role(process), ()) for peer in self.by_role[role] if peer.host != host
+            ):
+                for address in filter(None, (self.advertised(peer)[1], self.corrected_address(peer))):
+                    if not why_private(address):
+                        orders.append(
+                            Dial(peer.host, address.ip, _PROBE_PORT, rdma=True, source=bound.ip if bound else None)
+                        )
+        return list(unique(orders))

@@ -1,0 +1,103 @@
+"""BytePS's roles, counts and variables, and the memory that its queues pin."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ..._diagnose.finding import Finding, Step, listing
+from ..._diagnose.resources import size
+from ..launchers.byteps import COUNTS, DEPTHS, ROLES, ROOT_PORT, TRANSPORTS, BytePs
+from ..launchers.launcher import Endpoint
+from . import byteps_paths
+from .byteps_paths import correct
+from .faults import LAUNCHER_CONFIG, RANK_LAYOUT
+from .limits import too_little
+from .master import PORT_IN_USE
+
+
+def _roles(job: BytePs) -> Iterator[Finding]:
+    for process, variables in job.members.items():
+        if job.role(process) not in ROLES:
+            given = f"DMLC_ROLE={variables['DMLC_ROLE']}" if "DMLC_ROLE" in variables else "no DMLC_ROLE"
+            summary = f"On {process.host}, a process has {given}."
+            yield Finding(LAUNCHER_CONFIG, (process.host,), summary, (Step("Set it to scheduler, server or worker."),))
+        elif variables["DMLC_ROLE"] not in ROLES:
+            yield correct(
+                job,
+                process,
+                "DMLC_ROLE",
+                job.role(process),
+                f"DMLC_ROLE is {variables['DMLC_ROLE']!r}, and must be in lower case",
+            )
+    for role, processes in job.by_role.items():
+        if not processes or (role == "scheduler" and processes[1:]):
+            hosts = tuple(process.host for process in processes) or job.hosts[:1]
+            step = Step(f"Start {'exactly' if role == 'scheduler' else 'at least'} one process with DMLC_ROLE={role}.")
+            summary = f"The job has {len(processes)} {role}s, so the others wait for ever."
+            yield Finding(LAUNCHER_CONFIG, hosts, summary, (step,))
+
+
+def _variables(job: BytePs) -> Iterator[Finding]:
+    own = job.usable_addresses(job.store_host) if job.by_role["scheduler"] else []
+    root = next(iter(job.endpoints.values()), Endpoint(own[0].ip if own else "", ROOT_PORT))
+    for process, variables in job.members.items():
+        for name, value in (("DMLC_PS_ROOT_URI", root.address), ("DMLC_PS_ROOT_PORT", root.port)):
+            if name not in variables and root.address:
+                value = job.corrected[process].added.get(name, value)
+                yield correct(job, process, name, value, f"{name} is not set, and bpslaunch then exits with status 0")
+        for name, role in COUNTS.items():
+            if (count := len(job.by_role[role])) and int(variables.get(name, -1)) != count:
+                summary = f"{name} is {variables.get(name, 'not set')}, and the job has {count}"
+                yield correct(job, process, name, count, summary, RANK_LAYOUT if name in variables else LAUNCHER_CONFIG)
+        asked = variables.get("DMLC_ENABLE_RDMA", "")
+        if TRANSPORTS.get(asked) != job.transport:
+            right = (
+                "ibverbs"
+                if job.transport == "RDMA"
+                else next(key for key, name in TRANSPORTS.items() if key and name == job.transport)
+            )
+            summary = f"DMLC_ENABLE_RDMA is {asked or 'not set'}, and {job.transport} needs {right}"
+            yield correct(job, process, "DMLC_ENABLE_RDMA", right, summary)
+
+
+def _numbers(job: BytePs) -> Iterator[Finding]:
+    given = {process: job.members[process].get("DMLC_WORKER_ID", "") for process in job.by_role["worker"]}
+    for number, process in enumerate(sorted(given, key=lambda process: int(given[process] or len(given)))):
+        if given[process] != str(number):
+            summary = f"DMLC_WORKER_ID is {given[process] or 'not set'}, and must be {number}"
+            yield correct(job, process, "DMLC_WORKER_ID", number, summary, RANK_LAYOUT)
+    ports = defaultdict(list)
+    for process in sorted(job.processes, key=lambda process: job.role(process) != "scheduler"):
+        name = "DMLC_PS_ROOT_PORT" if job.role(process) == "scheduler" else "DMLC_PORT"
+        ports[process.host, job.members[process].get(name)].append(process)
+    for (_host, port), processes in ports.items():
+        for process in processes[1:] if port else ():
+            summary = f"DMLC_PORT is {port}, which the {job.role(processes[0])} there has; unset, it finds its own"
+            yield correct(job, process, "DMLC_PORT", None, summary, PORT_IN_USE)
+
+
+def _locked_memory(job: BytePs) -> Iterator[Finding]:
+    """A lower bound: each buffer pins a page, and each peer takes an endpoint for each direction."""
+    servers, workers = len(job.by_role["server"]), len(job.by_role["worker"])
+    peers = {"worker": servers + 2, "server": workers + 2, "scheduler": workers + servers + 1}
+    for process, variables in job.members.items():
+        start, receive = (int(variables.get(name, default)) for name, default in DEPTHS.items())
+        endpoints = 2 * peers.get(job.role(process), 0)
+        needed = endpoints * (start + 2 * receive) * job.scene.opened(process.host).page_bytes
+        why = (
+            f"the {job.role(process)}'s {endpoints} endpoints pin {size(needed)} before any tensor, "
+            f"with {listing([f'{name}={depth}' for name, depth in zip(DEPTHS, (start, receive), strict=True)])}"
+        )
+        yield from too_little(job, process, needed, why)
+
+
+def rules(job: BytePs) -> Iterator[Finding]:
+    yield from _roles(job)
+    yield from byteps_paths.rules(job)
+    yield from _variables(job)
+    yield from _numbers(job)
+    if job.transport == "RDMA":
+        yield from _locked_memory(job)
+    elif job.transport != "TCP":
+        job.gaps.append(f"connections over {job.transport} are not checked")

@@ -1,0 +1,147 @@
+"""The addresses that BytePS's processes advertise, and the rdma_cm connections to them."""
+
+from __future__ import annotations
+
+import errno
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ....module_utils._model.launch import Dialled
+from ..._cluster.addresses import ip
+from ..._diagnose.blame import blame
+from ..._diagnose.environment import IFNAME_INVALID, IFNAME_NOT_FABRIC
+from ..._diagnose.finding import Fault, Finding, Step, listing, unique
+from ..._diagnose.path_causes import NEIGHBOUR_UNRESOLVED, RDMA_CM_FAILED
+from ..._diagnose.routes import ROUTE_MISSING, ROUTE_WRONG_DEVICE
+from ..launchers.byteps import NO_DEVICE, ROLES, ROOT_PORT, BytePs
+from ..launchers.launcher import RELAUNCH, Endpoint
+from ..process import Process
+from .faults import LAUNCHER_CONFIG
+from .master import MASTER_ADDRESS
+
+
+def correct(
+    job: BytePs, process: Process, name: str, value: object, summary: str, fault: Fault = LAUNCHER_CONFIG
+) -> Finding:
+    job.set_variable(process, name, value)
+    return Finding(
+        fault,
+        (process.host,),
+        f"For the {job.role(process) or 'process'} on {process.host}, {summary}.",
+        (RELAUNCH,),
+    )
+
+
+def _results(job: BytePs) -> list[tuple[str, Dialled]]:
+    return [(host, item) for host in job.hosts for item in job.scene.answers(host).dialled or () if item.dial.rdma]
+
+
+def _seen(results: list[tuple[str, Dialled]]) -> tuple[str, ...]:
+    return unique(
+        f"rdma_cm from {host} to {item.dial.address}: {item.failure.message}." for host, item in results if item.failure
+    )
+
+
+def _address(job: BytePs, process: Process) -> Iterator[Finding]:
+    (name, address), better = job.advertised(process), job.corrected_address(process)
+    given, is_root = job.members[process].get(name), name == "DMLC_PS_ROOT_URI"
+    if (address and address == better) or (is_root and (job.meets_over_tcp or not given)):
+        return
+    setting = f"{name}={given}" if given else f"with no {name} it"
+    if address:
+        fault, what = (
+            IFNAME_NOT_FABRIC,
+            f"advertises {address.ip} on {address.label}, {job.why_unusable(process, address)}",
+        )
+    else:
+        fault, what = IFNAME_INVALID, "selects none of the node's IPv4 addresses"
+    fix = (
+        RELAUNCH
+        if better
+        else Step(f"{process.host} has no IPv4 address that will do. validate.yml says why.", for_admin=True)
+    )
+    if better and is_root:
+        job.set_endpoint(Endpoint(better.ip, job.endpoints[process].port if process in job.endpoints else ROOT_PORT))
+    elif better:
+        # The name is taken as a prefix, so it may select another interface's address.
+        first = next(
+            item
+            for item in job.scene.nodes[process.host].job.network.addresses
+            if ip(item.ip).version == 4 and item.label.startswith(better.label)
+        )
+        by_address = name == "DMLC_NODE_HOST" or first != better
+        job.set_variable(process, *(("DMLC_NODE_HOST", better.ip) if by_address else (name, better.label)))
+    yield Finding(
+        MASTER_ADDRESS if is_root else fault,
+        (process.host,),
+        f"For the {job.role(process)} on {process.host}, {setting} {what}.",
+        (fix,),
+        _seen([item for item in _results(job) if address and item[1].dial.address == address.ip]),
+    )
+
+
+def _roots(job: BytePs) -> Iterator[Finding]:
+    scheduler = job.by_role["scheduler"][0]
+    address = job.advertised(scheduler)[1]
+    if scheduler in job.endpoints and address and address == job.corrected_address(scheduler):
+        right = Endpoint(address.ip, job.endpoints[scheduler].port)
+        for process, endpoint in job.endpoints.items():
+            if endpoint.port != right.port or job.scene.resolve(process.host, endpoint.address).addresses[:1] != (
+                right.address,
+            ):
+                job.set_variable(process, "DMLC_PS_ROOT_PORT", right.port)
+                yield correct(
+                    job,
+                    process,
+                    "DMLC_PS_ROOT_URI",
+                    right.address,
+                    f"the scheduler's address is {endpoint}, and must be {right}",
+                    MASTER_ADDRESS,
+                )
+
+
+def _cause(job: BytePs, host: str, item: Dialled) -> Fault:
+    if not job.has_rdma(host, item.interface):
+        return ROUTE_WRONG_DEVICE if item.interface else ROUTE_MISSING
+    silent = item.failure and (item.failure.event, item.failure.status) == ("ADDR_ERROR", -errno.ETIMEDOUT)
+    return NEIGHBOUR_UNRESOLVED if silent else RDMA_CM_FAILED
+
+
+def _connections(job: BytePs) -> Iterator[Finding]:
+    final = {address.ip for process in job.processes if (address := job.corrected_address(process))}
+    results = [(host, item) for host, item in _results(job) if item.dial.address in final]
+    failed = [(host, item) for host, item in results if item.failure]
+    routed = {
+        frozenset((host, item.dial.peer)): (host, item)
+        for host, item in failed
+        if _cause(job, host, item) in (ROUTE_MISSING, ROUTE_WRONG_DEVICE)
+    }
+    pairs = {frozenset((host, item.dial.peer)) for host, item in failed}
+    verdicts = blame(pairs, {frozenset((host, item.dial.peer)) for host, item in results} - pairs)
+    cases = defaultdict(list)
+    for host, item in failed:
+        pair = frozenset((host, item.dial.peer))
+        # A bad route breaks the peer's connections too, by its replies.
+        culprit, shown = routed.get(pair, (None, item))
+        cases[_cause(job, culprit or host, shown), (culprit,) if culprit else tuple(sorted(verdicts[pair]))].append(
+            (host, item)
+        )
+    step = Step("Have the fabric mended; validate.yml gives the exact fix.", for_admin=True)
+    for (fault, hosts), own in cases.items():
+        others = unique(name for host, item in own for name in (host, item.dial.peer) if name not in hosts)
+        ends = " and ".join(filter(None, (listing(hosts), listing(others))))
+        summary = f"BytePS's rdma_cm connections will fail between {ends}."
+        routes = unique(
+            f"{host} routes {item.dial.address} through {item.interface}, {NO_DEVICE}."
+            for host, item in own
+            if _cause(job, host, item) == ROUTE_WRONG_DEVICE
+        )
+        yield Finding(fault, hosts, summary, (step,), (*routes, *_seen(own)), affected=others)
+
+
+def rules(job: BytePs) -> Iterator[Finding]:
+    for process in job.processes:
+        yield from _address(job, process) if job.role(process) in ROLES else ()
+    if job.transport == "RDMA" and job.by_role["scheduler"]:
+        yield from _roots(job)
+        yield from _connections(job)
