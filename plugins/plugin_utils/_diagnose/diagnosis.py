@@ -16,8 +16,9 @@ from . import (
     contact,
     containers,
     counters,
-    environment,
     gpus,
+    hca,
+    interfaces,
     ip_settings,
     latency,
     links,
@@ -53,7 +54,7 @@ NODE_RULES: tuple[RuleFile, ...] = (
     ip_settings,
     names,
 )
-SETTING_RULES: tuple[RuleFile, ...] = (environment, variables)
+SETTING_RULES: tuple[RuleFile, ...] = (interfaces, hca, variables)
 LOAD_RULES: tuple[RuleFile, ...] = (bandwidth, latency, allreduce, nccl_links)
 
 

@@ -7,14 +7,12 @@ over otherwise. The answer is used only to place a failure that real traffic has
 from __future__ import annotations
 
 import operator
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 from ...module_utils._model.snapshot import Firewall
 from .._cluster.addresses import ip, network
-from .finding import Step, on_node
 
 ROCE_PORT = 4791
 
@@ -25,9 +23,6 @@ _VERDICTS = ("accept", "drop", "reject", "jump", "goto", "return")
 _XTABLES = {"REJECT": "reject", "comment": "comment"}
 _ORDERINGS: dict[str, Any] = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _UNKNOWN = object()
-# nft joins its arguments and parses them again, and its language has no escapes.
-_NFT_NAME = re.compile(r"[A-Za-z_][\w./-]*", re.ASCII)
-_NFT_STRING = re.compile(r"[\w.@:+-]+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -52,29 +47,6 @@ class Drop:
     base_chain: str
     where: str
     packet: Packet
-
-    def step(self, node: str, cidrs: tuple[str, ...]) -> Step:
-        """Let just this traffic in ahead of the rule. Deleting the rule could open other networks too."""
-        packet = self.packet
-        match: tuple[object, ...] = {
-            "arp": ("meta", "protocol", "arp") if self.family == "netdev" else (),
-            "icmpv6": ("meta", "l4proto", "ipv6-icmp"),
-            "tcp": ("meta", "l4proto", "tcp"),
-            "udp": ("udp", "dport", ROCE_PORT),
-        }[packet.protocol]
-        if packet.protocol in ("tcp", "udp"):
-            peers = [cidr for cidr in cidrs if network(cidr).version == ip(packet.remote).version] or [packet.remote]
-            ends = peers[0] if len(peers) == 1 else f"{{ {', '.join(peers)} }}"
-            match = (packet.ip_family, "saddr" if packet.inbound else "daddr", ends, *match)
-        direction = "iifname" if packet.inbound else "oifname"
-        text = (
-            f"Let {packet.protocol.upper()} pass on {packet.interface}, and keep that in the firewall's configuration."
-        )
-        names = (self.family, self.table, self.base_chain)
-        if not (all(map(_NFT_NAME.fullmatch, names)) and _NFT_STRING.fullmatch(packet.interface)):
-            return Step(f"On {node}, ahead of {self.where}: {text}")
-        rule = (*names, direction, f'"{packet.interface}"', *match, "accept")
-        return on_node(node, text, "nft", "insert", "rule", *rule)
 
 
 def _field(packet: Packet, expression: Any) -> Any:

@@ -9,9 +9,10 @@ from ...module_utils._links.link import MARKS
 from ...module_utils._model.snapshot import Address
 from .._cluster.addresses import ip, subnet
 from .._cluster.layout import Attachment, Fabric, Node
-from .finding import ALL_TRAFFIC, Fault, Finding, Step, listing, on_node
+from .earlier import sound_places
+from .finding import ALL_TRAFFIC, Fault, Finding, Step, listing, on_node, unique
 from .links import KEEP_LINKS
-from .usual import sound_places, usual
+from .usual import usual
 
 MTU_MISMATCH = Fault(
     "mtu-mismatch",
@@ -97,7 +98,7 @@ def _shared_subnets(node: Node) -> Iterator[Finding]:
         if address.leaves_by and address.interface in on_rails:
             by_subnet[subnet(address)].append(address)
     for cidr, addresses in by_subnet.items():
-        names = list(dict.fromkeys(address.interface for address in addresses))
+        names = unique(address.interface for address in addresses)
         if len(names) > 1 and (steps := list(_separate(node, addresses))):
             flush = on_node(
                 node.name, "Forget neighbours learnt by the wrong port.", "ip", "neighbour", "flush", "to", cidr

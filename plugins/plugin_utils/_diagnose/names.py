@@ -12,6 +12,7 @@ from .._cluster.addresses import ip
 from .._cluster.layout import Fabric, Node
 from . import containers
 from .containers import has_own_name
+from .earlier import blamed_for
 from .finding import Fault, Finding, Provision, Step, listing
 
 HOSTNAME_LOOPBACK = Fault(
@@ -105,8 +106,7 @@ def _own_name(fabric: Fabric, node: Node) -> Finding | None:
 
 
 def _lost_a_rail(earlier: list[Finding]) -> set[str]:
-    causes = ("address-", "port-", "rail-", "rdma-driver-")
-    return {host for item in earlier if item.code.startswith(causes) for host in item.hosts}
+    return blamed_for(earlier, "address-", "port-", "rail-", "rdma-driver-")
 
 
 def _own_names(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
@@ -138,8 +138,7 @@ def names_of(node: Node) -> list[str]:
 
 def _peers_names(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
     """A node whose own name is at fault is passed over: one fix mends both."""
-    explained = {host for finding in earlier if finding.code.startswith("hostname-") for host in finding.hosts}
-    explained |= _lost_a_rail(earlier)
+    explained = blamed_for(earlier, "hostname-") | _lost_a_rail(earlier)
     bearers = {name: node for node in fabric.nodes.values() if node.name not in explained for name in names_of(node)}
     for node in fabric.nodes.values():
         if not (results := node.record.path_results):

@@ -11,7 +11,7 @@ from .._cluster.groups import Group
 from .._cluster.layout import Fabric, Node
 from .._cluster.search import searches
 from .finding import Fault, Finding, Step, listing, on_node, unique
-from .setting_sources import origin, setting_finding
+from .setting_sources import setting_finding, with_origins
 
 NCCL_SOCKET_FALLBACK = Fault(
     "nccl-socket-fallback",
@@ -49,11 +49,6 @@ def _fallback(fabric: Fabric, node: Node, links: list[Link]) -> Finding:
     return replace(finding, evidence=(f"{share} channels of {node.name} went over {interfaces}.", *finding.evidence))
 
 
-def _settings(node: Node, *names: str) -> tuple[str, ...]:
-    given = (name for name in names if name in node.nccl.settings)
-    return tuple(f"{name}={node.nccl.text(name)} comes from {origin(node, name)[0]}." for name in given)
-
-
 def _topology(node: Node) -> Step:
     text = "See whether each GPU shares a PCIe switch (PIX or PXB) with a rail's adapter."
     return on_node(node.name, text, "nvidia-smi", "topo", "-m")
@@ -70,7 +65,7 @@ def _unused_rails(node: Node, links: list[Link], ranks: int) -> Iterator[Finding
             (node.name,),
             f"On {node.name}, NCCL sent nothing over {ports[rail]}, and used only {listing(sorted(used), most=16)}.",
             (_topology(node), Step("In a virtual machine, give NCCL the real PCIe layout in NCCL_TOPO_FILE.")),
-            _settings(node, "NCCL_IB_HCA", "NCCL_TOPO_FILE", "NCCL_MAX_NCHANNELS"),
+            with_origins(node, "NCCL_IB_HCA", "NCCL_TOPO_FILE", "NCCL_MAX_NCHANNELS"),
             severity="warning",
             rail=rail,
         )
@@ -87,7 +82,7 @@ def _no_gpudirect(node: Node, links: list[Link]) -> Iterator[Finding]:
             (node.name,),
             f"On {node.name}, NCCL copied the traffic of {ports} through the host's memory.",
             (_topology(node), Step(text)),
-            _settings(node, "NCCL_NET_GDR_LEVEL", "NCCL_DMABUF_ENABLE", "NCCL_TOPO_FILE"),
+            with_origins(node, "NCCL_NET_GDR_LEVEL", "NCCL_DMABUF_ENABLE", "NCCL_TOPO_FILE"),
             severity="warning",
         )
 

@@ -10,6 +10,7 @@ from .._cluster.layout import Fabric, Node
 from .blame import Pair
 from .finding import LOAD, Fault, Step, listing, on_node
 from .firewall import ROCE_PORT, Packet, find_drop
+from .firewall_fix import let_pass
 
 NEIGHBOUR_UNRESOLVED = Fault(
     "neighbour-unresolved",
@@ -100,7 +101,7 @@ def locate(fault: Fault, fabric: Fabric, orders: list[PathOrder], pair: Pair) ->
         for packet in _packets(_FILTERED[fault], node, orders):
             if drop := find_drop(node.record.firewall, packet):
                 cause = f"On {node.name}, {drop.where} drops it."
-                found.append((node.name, cause, drop.step(node.name, place.rail.cidrs)))
+                found.append((node.name, cause, let_pass(drop, node.name, place.rail.cidrs)))
     return found
 
 

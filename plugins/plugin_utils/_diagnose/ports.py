@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from ...module_utils._model.snapshot import PciLink, Port
 from .._cluster.layout import Fabric, Node
 from .._cluster.rails import Rail
+from .earlier import sound_places
 from .finding import ALL_TRAFFIC, Fault, Finding, Step, on_node
-from .usual import sound_places, usual
+from .usual import usual
 
 LINK_DEGRADED = Fault(
     "link-degraded",

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ...module_utils._observe.rdma import TRIAL_BYTES
 from .._cluster.layout import Fabric, Node
 from . import containers
-from .finding import Fault, Finding, Step, on_node
+from .finding import Fault, Finding, on_node
 from .limit_sources import Resource, explain_limit
 
 MEMLOCK_LOW = Fault(
@@ -83,28 +83,24 @@ def _open_files(node: Node, ranks: int) -> Finding | None:
 
 def _shared_memory(node: Node) -> Finding | None:
     shm = node.job.shared_memory
-    if node.outside and shm != node.outside.shared_memory and (not shm.writable or 0 < shm.size_bytes < _SHM_BYTES):
-        state = f"holds {size(shm.size_bytes)}; NCCL and data loaders want 1 GB" if shm.writable else "is not writable"
-        summary = f"In the container on {node.name}, /dev/shm {state}."
-        severity = "error" if shm.size_bytes <= 64 * _MIB or not shm.writable else "warning"
-        return Finding(SHM_SMALL, (node.name,), summary, (containers.SHARED_MEMORY,), severity=severity)
-    if not shm.writable:
-        steps: tuple[Step, ...] = (
+    # A tmpfs with no limit reports a size of 0.
+    if shm.writable and not 0 < shm.size_bytes < _SHM_BYTES:
+        return None
+    place = "On"
+    if shm.writable:
+        what = f"/dev/shm holds {size(shm.size_bytes)}; NCCL and data loaders want 1 GB or more"
+        text = "Let it grow to half of the memory, and keep that in /etc/fstab."
+        steps = [on_node(node.name, text, "mount", "-o", "remount,size=50%", "/dev/shm")]
+    else:
+        what = f"{node.job.user} cannot write to /dev/shm"
+        steps = [
             on_node(node.name, "Mount it writable.", "mount", "-o", "remount,rw", "/dev/shm"),
             on_node(node.name, "Open it to all users.", "chmod", "1777", "/dev/shm"),
-        )
-        return Finding(SHM_SMALL, (node.name,), f"On {node.name}, {node.job.user} cannot write to /dev/shm.", steps)
-    # A tmpfs with no limit reports a size of 0.
-    if not 0 < shm.size_bytes < _SHM_BYTES:
-        return None
-    text = "Let it grow to half of the memory, and keep that in /etc/fstab."
-    return Finding(
-        SHM_SMALL,
-        (node.name,),
-        f"On {node.name}, /dev/shm holds {size(shm.size_bytes)}; NCCL and data loaders want 1 GB or more.",
-        (on_node(node.name, text, "mount", "-o", "remount,size=50%", "/dev/shm"),),
-        severity="error" if shm.size_bytes <= 64 * _MIB else "warning",
-    )
+        ]
+    if node.outside and shm != node.outside.shared_memory:
+        place, steps = "In the container on", [containers.SHARED_MEMORY]
+    severity = "warning" if shm.writable and shm.size_bytes > 64 * _MIB else "error"
+    return Finding(SHM_SMALL, (node.name,), f"{place} {node.name}, {what}.", tuple(steps), severity=severity)
 
 
 def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from ...module_utils._model.snapshot import Line
 from .._cluster.layout import Node
+from .._cluster.nccl import Nccl
 from . import containers
 from .edits import edit_line
 from .finding import Fault, Finding, Provision, Step, listing
@@ -48,14 +50,21 @@ def _profile(node: Node, names: tuple[str, ...]) -> tuple[Step | Provision, ...]
     return (containers.PROFILE,) if node.outside.nccl_conf else (_PROFILE, containers.PROFILE)
 
 
+def culprits(node: Node, names: tuple[str, ...], cured: Callable[[Nccl], object]) -> tuple[str, ...]:
+    """The one variable without which all is well, so that the fix leaves the others alone; failing that, all."""
+    given = (name for name in names if name in node.nccl.settings)
+    return next(((name,) for name in given if cured(node.nccl.without(name))), names)
+
+
+def with_origins(node: Node, *names: str) -> tuple[str, ...]:
+    """A line of evidence for each that is set."""
+    given = (name for name in names if name in node.nccl.settings)
+    return tuple(f"{name}={node.nccl.text(name)} comes from {origin(node, name)[0]}." for name in given)
+
+
 def setting_finding(fault: Fault, node: Node, names: tuple[str, ...], summary: str, **details: Any) -> Finding:
-    origins = {name: origin(node, name) for name in names if name in node.nccl.settings}
-    evidence = [f"{name}={node.nccl.text(name)} comes from {where}." for name, (where, _steps) in origins.items()]
+    steps = (step for name in names if name in node.nccl.settings for step in origin(node, name)[1])
+    evidence = with_origins(node, *names) or (f"{names[0]} is not set.",)
     return Finding(
-        fault,
-        (node.name,),
-        f"On {node.name}, {summary}.",
-        (*(step for _where, steps in origins.values() for step in steps), *_profile(node, names)),
-        tuple(evidence or [f"{names[0]} is not set."]),
-        **details,
+        fault, (node.name,), f"On {node.name}, {summary}.", (*steps, *_profile(node, names)), evidence, **details
     )

@@ -13,6 +13,7 @@ from .._cluster.addresses import ip
 from .._cluster.layout import Fabric, Node
 from .._cluster.nccl import Setting, release
 from .._cluster.nccl_variables import CURRENT, LAST_READ_BY
+from .earlier import blamed_for
 from .finding import Fault, Finding
 from .nccl_links import NCCL_SOCKET_FALLBACK
 from .setting_sources import origin, setting_finding
@@ -132,6 +133,5 @@ def _transports(fabric: Fabric, broken: set[str]) -> Iterator[Finding]:
 def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
     for node in fabric.nodes.values():
         yield from _ineffective(node)
-    explained = ("ifname-", "hostname-", "address-", "port-", "rail-")
-    broken = {host for item in earlier if item.is_error and item.code.startswith(explained) for host in item.hosts}
-    yield from _transports(fabric, broken)
+    errors = [finding for finding in earlier if finding.is_error]
+    yield from _transports(fabric, blamed_for(errors, "ifname-", "hostname-", "address-", "port-", "rail-"))

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from ....module_utils._model.launch import Dialled
 from ..._cluster.addresses import ip
 from ..._diagnose.blame import blame
-from ..._diagnose.environment import IFNAME_INVALID, IFNAME_NOT_FABRIC
 from ..._diagnose.finding import Fault, Finding, Step, listing, unique
+from ..._diagnose.interfaces import IFNAME_INVALID, IFNAME_NOT_FABRIC
 from ..._diagnose.path_causes import NEIGHBOUR_UNRESOLVED, RDMA_CM_FAILED
 from ..._diagnose.routes import ROUTE_MISSING, ROUTE_WRONG_DEVICE
 from ..launchers.byteps import NO_DEVICE, ROLES, ROOT_PORT, BytePs

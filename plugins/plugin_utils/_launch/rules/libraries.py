@@ -11,8 +11,8 @@ from ..._cluster import gloo
 from ..._cluster.addresses import why_private
 from ..._cluster.nccl import Nccl
 from ..._diagnose.blame import blame
-from ..._diagnose.environment import IFNAME_INVALID, IFNAME_NOT_FABRIC
 from ..._diagnose.finding import Fault, Finding, Step, listing, unique
+from ..._diagnose.interfaces import IFNAME_INVALID, IFNAME_NOT_FABRIC
 from ..._diagnose.names import HOSTNAME_LOOPBACK, HOSTNAME_NOT_LOCAL
 from ..._diagnose.variables import ENV_INEFFECTIVE, why_ineffective
 from ..launchers.launcher import Launcher

@@ -1,19 +1,20 @@
-"""What NCCL and Gloo will select, given the job's variables and nccl.conf files."""
+"""The interfaces that NCCL and Gloo will select, given the job's variables and nccl.conf files."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
-from ...module_utils._model.snapshot import Address, Port
+from ...module_utils._model.snapshot import Address
 from .._cluster import gloo
-from .._cluster.addresses import ip, network, why_private
-from .._cluster.layout import Attachment, Fabric, Node
-from .._cluster.nccl import Nccl, gid_address, selects
+from .._cluster.addresses import ip, why_private
+from .._cluster.layout import Fabric, Node
+from .._cluster.nccl import selects
+from .earlier import blamed_for, broken_rails
 from .finding import Fault, Finding, Step, listing, unique
 from .path_causes import TCP_BLOCKED
-from .setting_sources import setting_finding
+from .setting_sources import culprits, setting_finding
 
 IFNAME_INVALID = Fault(
     "ifname-invalid",
@@ -31,41 +32,8 @@ IFNAME_NOT_FABRIC = Fault(
     fix="Take the setting out where it is made, and provision with the tag `env`.",
     jobs_see="socketStartConnect: Connect to ADDRESS failed",
 )
-HCA_SELECTION = Fault(
-    "hca-selection",
-    check="environment",
-    meaning="NCCL_IB_HCA selects no port, or one that is not on a rail. "
-    "A warning where it leaves a rail out, or is unset beside other active ports.",
-    fix="Take the setting out where it is made, and provision with the tag `env`.",
-    jobs_see="NET/IB : No device found.",
-)
-GID_INVALID = Fault(
-    "gid-invalid",
-    check="environment",
-    meaning="The GID that NCCL would use is empty, or on RoCE is link-local, RoCE v1 or of another network.",
-    fix="Take the setting out where it is made, and provision with the tag `env`.",
-    jobs_see="Call to ibv_modify_qp failed with error Invalid argument",
-    blocks=("verbs", "allreduce"),
-)
 
 Unreachable = dict[str, list[str]]
-
-_GID_VARIABLES = ("NCCL_IB_GID_INDEX", "NCCL_IB_ADDR_FAMILY", "NCCL_IB_ADDR_RANGE", "NCCL_IB_ROCE_VERSION_NUM")
-_STOPS_CALLS = ("tcp-blocked", "route-missing", "route-wrong-device")
-_BREAKS_A_RAIL = (
-    "port-down",
-    "subnet-manager-missing",
-    "address-missing",
-    "rail-missing",
-    "rdma-driver-missing",
-    "link-layer-mixed",
-)
-
-
-def _culprits(node: Node, names: tuple[str, ...], cured: Callable[[Nccl], object]) -> tuple[str, ...]:
-    """The one variable without which all is well, so that the fix leaves the others alone; failing that, all."""
-    given = (name for name in names if name in node.nccl.settings)
-    return next(((name,) for name in given if cured(node.nccl.without(name))), names)
 
 
 def _variables(node: Node, library: str) -> tuple[str, ...]:
@@ -73,7 +41,7 @@ def _variables(node: Node, library: str) -> tuple[str, ...]:
         return ("GLOO_SOCKET_IFNAME",)
     if node.nccl.text("NCCL_COMM_ID"):
         return ("NCCL_COMM_ID",)
-    return _culprits(node, ("NCCL_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY"), lambda nccl: nccl.socket_addresses(node.job))
+    return culprits(node, ("NCCL_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY"), lambda nccl: nccl.socket_addresses(node.job))
 
 
 def _interfaces(
@@ -99,7 +67,7 @@ def _interfaces(
 
 def _unreachable(fabric: Fabric, earlier: list[Finding]) -> Unreachable:
     """The advertised addresses that every caller failed to reach. A node that blocks TCP explains its own."""
-    filtered = {host for finding in earlier if finding.code == "tcp-blocked" for host in finding.hosts}
+    filtered = blamed_for(earlier, "tcp-blocked")
     failed, reached = defaultdict(list), set()
     for node in fabric.nodes.values():
         for call in node.record.calls if (results := node.record.path_results) else ():
@@ -137,48 +105,6 @@ def _sockets(fabric: Fabric, node: Node, unreachable: Unreachable) -> Iterator[F
     yield from _interfaces(fabric, node, "Gloo", used, unreachable)
 
 
-def _hca(node: Node, on_rails: list[Port]) -> Iterator[Finding]:
-    selected = node.nccl.ports(node.job)
-    names = set(map(str, on_rails))
-    strays = [name for name in map(str, selected) if name not in names]
-    if strays or len(selected) < len(on_rails):
-        # Left to itself NCCL prefers the ports nearest to each GPU, and a job may mean to use only some rails.
-        harmful = not selected or (strays and node.nccl.text("NCCL_IB_HCA"))
-        chosen = listing(strays) or (f"only {listing(list(map(str, selected)))}" if selected else "no RDMA port")
-        summary = f"NCCL selects {chosen}, and the rails are on {listing(list(map(str, on_rails)), most=16)}"
-        yield setting_finding(
-            HCA_SELECTION, node, ("NCCL_IB_HCA",), summary, severity="error" if harmful else "warning"
-        )
-
-
-def gid_problem(nccl: Nccl, place: Attachment) -> str | None:
-    """What is wrong with the GID that NCCL would use on a rail."""
-    if not place.port or (place.port.link_layer == "Ethernet" and not place.address):
-        return None
-    index = nccl.gid_index(place.port)
-    gid = next((gid for gid in place.port.gids if gid.index == index), None)
-    chosen = f"NCCL will use GID {index} of {place.port}"
-    if not gid:
-        return f"{chosen}, which is empty"
-    if place.port.link_layer != "Ethernet" or not place.address:
-        return None
-    address, cidrs = gid_address(gid), place.rail.cidrs
-    if address.is_link_local:
-        return f"{chosen}, which is link-local ({address})"
-    if gid.roce_version == 1:
-        return f"{chosen}, which is RoCE v1"
-    if gid.interface != place.address.interface or (cidrs and not any(address in network(cidr) for cidr in cidrs)):
-        return f"{chosen}, which is {address} on {gid.interface} and not on the rail"
-    return None
-
-
-def _gid(node: Node, place: Attachment) -> Iterator[Finding]:
-    if problem := gid_problem(node.nccl, place):
-        names = _culprits(node, _GID_VARIABLES, lambda nccl: not gid_problem(nccl, place))
-        unused = {} if place.port in node.nccl.ports(node.job) else {"severity": "warning", "blocks": ("verbs",)}
-        yield setting_finding(GID_INVALID, node, names, problem, rail=place.rail.name, **unused)
-
-
 def _cut_off(node: Node, unreachable: Unreachable) -> Iterator[Finding]:
     """A node that reaches none of the addresses that others reach, though its own are reached."""
     results = node.record.path_results
@@ -200,18 +126,12 @@ def _beside_broken_rails(fabric: Fabric, node: Node, broken: set[str | None]) ->
         yield from _invalid(node, names | node.job.network.interfaces.keys())
     private = [item for item in gloo.named_interfaces(node.job).values() if item and why_private(item)]
     yield from _interfaces(fabric, node, "Gloo", [item for item in private if item.interface not in names], {})
-    for rail, place in node.rails.items():
-        if fabric.rdma and not broken & {None, rail}:
-            yield from _gid(node, place)
 
 
 def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
-    broken: dict[str, set[str | None]] = defaultdict(set)
-    for finding in earlier:
-        for host in finding.hosts if finding.code in _BREAKS_A_RAIL else ():
-            broken[host].add(finding.rail)
+    broken = broken_rails(earlier)
     unreachable = _unreachable(fabric, earlier)
-    explained = {host for finding in earlier if finding.code in _STOPS_CALLS for host in finding.hosts}
+    explained = blamed_for(earlier, "tcp-blocked", "route-")
     for node in fabric.nodes.values():
         if node.name in broken:
             yield from _beside_broken_rails(fabric, node, broken[node.name])
@@ -219,8 +139,3 @@ def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
         yield from _invalid(node, set())
         yield from _sockets(fabric, node, unreachable)
         yield from _cut_off(node, unreachable) if node.name not in explained else ()
-        if fabric.rdma and node.rails:
-            # Where the rails are in doubt, a port that looks off them may be on one.
-            yield from () if fabric.unclear else _hca(node, [place.port for place in node.rails.values() if place.port])
-            for place in node.rails.values():
-                yield from _gid(node, place)
