@@ -70,7 +70,7 @@ _WITHOUT_DNS = Provision(
 )
 
 
-def short_name(hostname: str) -> str:
+def _short_name(hostname: str) -> str:
     return hostname if re.fullmatch(r"[\d.]+", hostname) else hostname.partition(".")[0].lower()
 
 
@@ -90,7 +90,7 @@ def _own_name(fabric: Fabric, node: Node) -> Finding | None:
     else:
         fault, result = HOSTNAME_NOT_LOCAL, f"does not resolve ({names.lookup.error})"
     fix: tuple[Step | Provision, ...] = (_WITHOUT_DNS, *_HOSTS) if names.lookup.temporary else _HOSTS
-    if short_name(names.hostname) == "localhost":
+    if _short_name(names.hostname) == "localhost":
         fix = (_RENAME,)
     if node.outside and not ip(gloo.address_by_hostname(node.outside)).is_loopback:
         result += " in the container, though the node's own name works outside it"
@@ -118,7 +118,7 @@ def _own_names(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
     }
     bearers = defaultdict(list)
     for node in fabric.nodes.values():
-        bearers[short_name(node.job.names.hostname)].append(node.name)
+        bearers[_short_name(node.job.names.hostname)].append(node.name)
     for name, hosts in bearers.items():
         if len(hosts) > 1:
             # Renaming rewrites the nodes' own entries too, so those are not findings of their own.
@@ -133,7 +133,7 @@ def _own_names(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
 def names_of(node: Node) -> list[str]:
     """What peers may be given to dial: Gloo and launchers use the host name, and torchrun the FQDN."""
     names = node.job.names
-    return [name for name in dict.fromkeys([names.hostname, names.fqdn]) if "localhost" not in short_name(name)]
+    return [name for name in dict.fromkeys([names.hostname, names.fqdn]) if "localhost" not in _short_name(name)]
 
 
 def _peers_names(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:

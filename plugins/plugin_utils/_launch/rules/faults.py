@@ -7,7 +7,7 @@ from ..._diagnose.gpus import GPU_MISSING
 
 RANK_LAYOUT = Fault(
     "rank-layout",
-    check="log",
+    check="launch",
     meaning="Ranks overlap, leave gaps or miss the world size.",
     fix="Start each node's ranks at the number of GPUs on the nodes before it, and give all ranks one world size.",
     jobs_see="a hang at the start, or NCCL's `rank 3 of 8 ranks has already checked in`",
@@ -15,7 +15,7 @@ RANK_LAYOUT = Fault(
 )
 LAUNCHER_CONFIG = Fault(
     "launcher-config",
-    check="log",
+    check="launch",
     meaning="The launcher cannot use its hostfile, or lacks a tool or a variable.",
     fix="Correct what the quoted line names. DeepSpeed's hostfile has `HOST slots=N` on each line.",
     jobs_see="an error of the launcher, or ranks that never start",

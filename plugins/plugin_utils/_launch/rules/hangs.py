@@ -17,7 +17,7 @@ from .master import MASTER_ADDRESS, PORT_IN_USE, shut_out
 
 RANK_STOPPED = Fault(
     "rank-stopped",
-    check="log",
+    check="launch",
     meaning="A rank of a running job is stopped, by Ctrl-Z, a signal or a debugger, and the others wait for it.",
     fix="Let it go on with `kill -CONT`.",
     jobs_see="Watchdog caught collective operation timeout",

@@ -12,7 +12,7 @@ from ..scene import Scene, leads_nowhere
 
 MASTER_ADDRESS = Fault(
     "master-address",
-    check="log",
+    check="launch",
     meaning="The master's address is loopback or out of reach, or nobody hosts the store there.",
     fix="Give the launcher an address of the first node that all nodes reach.",
     jobs_see="a hang in init_process_group, then `The client socket has timed out`",
@@ -20,7 +20,7 @@ MASTER_ADDRESS = Fault(
 )
 PORT_IN_USE = Fault(
     "port-in-use",
-    check="log",
+    check="launch",
     meaning="Something else listens on the master's port, often an earlier job.",
     fix="End that process, or give the job another port.",
     jobs_see="The server socket has failed to listen on any local network address.",
