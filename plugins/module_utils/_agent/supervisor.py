@@ -12,6 +12,7 @@ import time
 from typing import Any
 
 from .._model.codec import encode
+from .._observe.commands import keep_to_roots_tools
 from .._observe.host import observe_firewall, observe_host
 from .._observe.sysfs import read_counters
 from . import control
@@ -123,6 +124,7 @@ def main(arguments: dict[str, Any], sources: dict[str, str]) -> None:
     server = control.listen(arguments["name"])
     tell_parent("listening")
     _detach()
+    keep_to_roots_tools()
     # Callers are told the id of the process that listened last.
     server.listen()
     supervisor = _Supervisor(sources)

@@ -6,13 +6,23 @@ import contextlib
 import itertools
 import os
 import re
+import selectors
 import shutil
+import stat
 import subprocess
-from typing import NamedTuple
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any, Iterator, NamedTuple
+
+from .files import open_descriptor
 
 _MAX_FILE_BYTES = 8 << 20
+_MAX_OUTPUT_BYTES = 32 << 20
 _PIECE_BYTES = 16 << 10
 _ADMIN_PATH = "/usr/local/sbin:/usr/sbin:/sbin"
+_LAST_WORDS_S = 1
 
 
 class Output(NamedTuple):
@@ -24,16 +34,25 @@ class Output(NamedTuple):
 def read(path: str) -> str:
     """The file's text, or nothing: sysfs answers many reads with EINVAL."""
     try:
-        with open(path, "rb", buffering=0) as file:
+        descriptor = open_descriptor(path)
+        try:
             # In pieces, because /proc/sys refuses a large read.
-            pieces = itertools.islice(iter(lambda: file.read(_PIECE_BYTES), b""), _MAX_FILE_BYTES // _PIECE_BYTES)
-            return b"".join(pieces).decode(errors="replace")
+            pieces = iter(lambda: os.read(descriptor, _PIECE_BYTES), b"")
+            return b"".join(itertools.islice(pieces, _MAX_FILE_BYTES // _PIECE_BYTES)).decode(errors="replace")
+        finally:
+            os.close(descriptor)
     except OSError:
         return ""
 
 
 def read_value(path: str) -> str:
     return read(path).strip()
+
+
+def read_number(path: str, base: int = 10) -> int | None:
+    """Some drivers give text such as `N/A (no PMA)` for a number."""
+    found = re.fullmatch(r"[0-9]{1,20}" if base == 10 else r"(0x)?[0-9a-f]{1,16}", read_value(path))
+    return int(found[0], base) if found else None
 
 
 def numbered_lines(path: str) -> list[tuple[int, str]]:
@@ -49,8 +68,45 @@ def entries(folder: str) -> list[str]:
     return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(12), name))
 
 
+def _only_root_can_change(folder: str) -> bool:
+    def is_roots(place: Path, may_be_shared: bool) -> bool:
+        found = place.stat()
+        shared = found.st_mode & stat.S_IWOTH or (found.st_mode & stat.S_IWGRP and found.st_gid)
+        return not found.st_uid and (not shared or (may_be_shared and bool(found.st_mode & stat.S_ISVTX)))
+
+    try:
+        above = (*Path(folder).parents, *Path(folder).resolve().parents)
+        return os.path.isabs(folder) and is_roots(Path(folder), False) and all(is_roots(item, True) for item in above)
+    except (OSError, RuntimeError):
+        return False
+
+
+def keep_to_roots_tools() -> None:
+    """Root's PATH often has a folder of the job's user, such as a conda environment's."""
+    if os.geteuid() == 0:
+        folders = os.environ.get("PATH", os.defpath).split(":")
+        os.environ["PATH"] = ":".join(filter(_only_root_can_change, folders)) or os.defpath
+
+
 def find_tool(name: str) -> str | None:
     return shutil.which(name, path=f"{os.environ.get('PATH', os.defpath)}:{_ADMIN_PATH}")
+
+
+def _outputs(process: subprocess.Popen[bytes], deadline: float) -> list[bytearray]:
+    """What it prints until it ends. A daemon that it starts, such as ssh's, may keep the pipes open for ever."""
+    pipes: list[Any] = [process.stdout, process.stderr]
+    outputs = [bytearray(), bytearray()]
+    with selectors.DefaultSelector() as selector, pipes[0], pipes[1]:
+        for pipe, output in zip(pipes, outputs):
+            selector.register(pipe, selectors.EVENT_READ, output)
+        while selector.get_map() and time.monotonic() < deadline and sum(map(len, outputs)) <= _MAX_OUTPUT_BYTES:
+            if process.poll() is not None:
+                deadline = min(deadline, time.monotonic() + _LAST_WORDS_S)
+            for key, _events in selector.select(0.1):
+                key.data.extend(piece := os.read(key.fd, 1 << 16))
+                if not piece:
+                    selector.unregister(key.fileobj)
+    return outputs
 
 
 def run(argv: list[str], timeout_s: float = 20, **variables: str) -> Output:
@@ -65,13 +121,30 @@ def run(argv: list[str], timeout_s: float = 20, **variables: str) -> Output:
         )
     except OSError as error:
         return Output(False, f"{argv[0]}: {error.strerror}")
-    try:
-        stdout, stderr = process.communicate(timeout=timeout_s)
-    except subprocess.TimeoutExpired:
+    deadline = time.monotonic() + timeout_s
+    stdout, stderr = _outputs(process, deadline)
+    flooded = len(stdout) + len(stderr) > _MAX_OUTPUT_BYTES
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(0 if flooded else max(deadline - time.monotonic(), 0))
+    if process.returncode is None or flooded:
         # A tool stuck in a driver does not die, so the wait for it is bounded too.
-        process.kill()
-        with contextlib.suppress(subprocess.TimeoutExpired):
+        with contextlib.suppress(subprocess.TimeoutExpired, PermissionError):
+            process.kill()
             process.wait(1)
+        if flooded:
+            return Output(False, f"{argv[0]} printed more than 32 MiB")
         return Output(False, f"{argv[0]} gave no answer in {timeout_s:.0f} s", timed_out=True)
     ok = process.returncode == 0
     return Output(ok, (stdout if ok else stderr or stdout).decode(errors="replace").strip())
+
+
+@contextlib.contextmanager
+def watched(what: str, patience_s: float = 60) -> Iterator[None]:
+    """A call into a library or a driver cannot be ended. Whoever gives up on this process quotes its last words."""
+    timer = threading.Timer(patience_s, print, [f"it hangs in {what}"], {"file": sys.stderr, "flush": True})
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

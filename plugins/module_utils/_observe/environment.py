@@ -7,7 +7,7 @@ import os
 import re
 
 from .._model.snapshot import Line
-from .._secrets import shown
+from .._secrets import shown, shown_text
 from .commands import numbered_lines
 
 _NAME = r"(?:NCCL|GLOO|TORCH_NCCL|TORCH_DISTRIBUTED|DMLC)_\w+|CUDA_VISIBLE_DEVICES"
@@ -39,7 +39,8 @@ def is_submitted(name: str) -> bool:
 
 
 def observe_variables() -> dict[str, str]:
-    return {name: shown(name, value) for name, value in sorted(os.environ.items()) if steers(name)}
+    pairs = ((name.decode(errors="replace"), value.decode(errors="replace")) for name, value in os.environb.items())
+    return {name: shown(name, value) for name, value in sorted(pairs) if steers(name)}
 
 
 def observe_nccl_conf() -> tuple[Line, ...]:
@@ -48,7 +49,7 @@ def observe_nccl_conf() -> tuple[Line, ...]:
         for number, text in numbered_lines(path):
             name, equals, value = text.partition("=")
             if equals and re.search(rf"\b(?:{_NAME})", name) and not name.lstrip().startswith("#"):
-                lines.append(Line(path, number, f"{name}={shown(name, value)}"))
+                lines.append(Line(path, number, f"{shown_text(name)}={shown(name.strip(), value)}"))
     return tuple(lines)
 
 

@@ -12,7 +12,7 @@ _KINDS = {stat.S_IFDIR: "a folder", stat.S_IFIFO: "a pipe", stat.S_IFSOCK: "a so
 _ENCODINGS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 
-def open_file(path: str | os.PathLike[str], most_bytes: int | None = None) -> io.BufferedReader:
+def open_descriptor(path: str | os.PathLike[str], most_bytes: int | None = None) -> int:
     """Raises OSError, whose `strerror` says why."""
     if "\0" in os.fspath(path):
         raise OSError(errno.EINVAL, "Its name has a null character")
@@ -23,7 +23,11 @@ def open_file(path: str | os.PathLike[str], most_bytes: int | None = None) -> io
     if most_bytes and found.st_size > most_bytes:
         limit = f"{most_bytes >> 30} GiB" if most_bytes >> 30 else f"{most_bytes >> 20} MiB"
         raise OSError(errno.EFBIG, f"It is larger than {limit}", os.fspath(path))
-    return open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb")
+    return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+
+
+def open_file(path: str | os.PathLike[str], most_bytes: int) -> io.BufferedReader:
+    return open(open_descriptor(path, most_bytes), "rb")
 
 
 def read_file(path: str | os.PathLike[str], most_bytes: int) -> bytes:

@@ -15,7 +15,8 @@ KERNEL_WITH_DMA_BUF = (5, 12)
 
 
 def _fabric_manager_runs(commands: str) -> bool:
-    return "nv-fabricmanager" in commands or run(["systemctl", "is-active", "nvidia-fabricmanager"]).ok
+    started = any(line.partition("\0")[0].endswith("nv-fabricmanager") for line in commands.split("\n"))
+    return started or run(["systemctl", "is-active", "nvidia-fabricmanager"]).ok
 
 
 def nvswitch_adapters(sys: str = "/sys") -> list[str]:
@@ -37,7 +38,7 @@ def observe_gpus(commands: str, sys: str = "/sys", proc: str = "/proc") -> Gpus:
     if not gpus:
         return Gpus()
     addresses = tuple(function.address for function in gpus)
-    kernel = tuple(map(int, re.findall(r"\d+", read_value(f"{proc}/sys/kernel/osrelease"))[:2]))
+    kernel = tuple(map(int, re.findall(r"[0-9]{1,9}", read_value(f"{proc}/sys/kernel/osrelease"))[:2]))
     # A virtual machine must keep ACS on.
     virtual = re.search(r"^flags.* hypervisor\b", read(f"{proc}/cpuinfo"), re.MULTILINE)
     adapters = [adapter.pci_address for adapter in pci.read_adapters(sys)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import json
 import os
@@ -9,7 +10,7 @@ import re
 from typing import Any, Iterator
 
 from .._model.snapshot import HostView, Line
-from .commands import find_tool, numbered_lines, read_value, run
+from .commands import find_tool, numbered_lines, read_number, read_value, run
 from .gpus import observe_gpus
 from .qos import observe_qos
 from .rdma import try_devices
@@ -39,7 +40,7 @@ def observe_host(slurm_job: str | None = None) -> HostView:
     connection = os.environ.get("SSH_CONNECTION", "").split()
     commands = command_lines()
     ports = read_ports()
-    limits = {family: read_value(f"/proc/sys/net/{family}/neigh/default/gc_thresh3") for family in ("ipv4", "ipv6")}
+    limits = {family: read_number(f"/proc/sys/net/{family}/neigh/default/gc_thresh3") for family in ("ipv4", "ipv6")}
     return HostView(
         uid=os.geteuid(),
         os_family=os_family(),
@@ -51,7 +52,7 @@ def observe_host(slurm_job: str | None = None) -> HostView:
         trials=try_devices(port.device for port in ports) if os.geteuid() == 0 else {},
         other_work=tuple(work_beside_load(commands, own_job=slurm_job)),
         rdma_driver_version=(read_value("/sys/module/mlx5_core/version") or os.uname().release) if ports else "",
-        neighbour_limits={family: int(limit) for family, limit in limits.items() if limit},
+        neighbour_limits={family: limit for family, limit in limits.items() if limit},
         gpus=observe_gpus(commands),
         qos=observe_qos(ports),
         counters=read_counters(),
@@ -64,10 +65,12 @@ def observe_firewall() -> dict[str, Any]:
     """The nftables rules, which include those of iptables-nft, or why they cannot be read."""
     listing = run(["nft", "--json", "list", "ruleset"])
     if not listing.ok:
-        return {"objects": [], "error": listing.text[:200] if os.geteuid() == 0 else "that needs root"}
+        refused = os.geteuid() != 0 and not listing.timed_out
+        return {"objects": [], "error": "that needs root" if refused else listing.text[:200] or "nft failed"}
     if len(listing.text) > _MAX_RULESET_BYTES:
         return {"objects": [], "error": "the ruleset is larger than 2 MiB"}
-    try:
-        return {"objects": json.loads(listing.text or "{}").get("nftables", []), "error": None}
-    except ValueError:
-        return {"objects": [], "error": "nft printed damaged JSON"}
+    with contextlib.suppress(ValueError, AttributeError, RecursionError):
+        objects = json.loads(listing.text or "{}").get("nftables", [])
+        if isinstance(objects, list) and all(isinstance(item, dict) for item in objects):
+            return {"objects": objects, "error": None}
+    return {"objects": [], "error": "nft printed damaged JSON"}

@@ -9,7 +9,7 @@ import re
 from typing import Any, Callable
 
 from .._model.snapshot import JobView, SharedMemory
-from .commands import read
+from .commands import read, watched
 from .environment import observe_login_lines, observe_nccl_conf, observe_variables
 from .limits import own_limits
 from .names import observe_names
@@ -37,26 +37,35 @@ def _shared_memory() -> SharedMemory:
 
 def _may_lock() -> bool:
     """In a user namespace, as in a rootless container, the capability counts for nothing."""
-    effective = re.search(r"^CapEff:\s*(\w+)", read("/proc/self/status"), re.MULTILINE)
+    effective = re.search(r"^CapEff:\s*([0-9a-f]+)", read("/proc/self/status"), re.MULTILINE)
     initial = read("/proc/self/uid_map").split() in ([], ["0", "0", "4294967295"])
     return initial and bool(effective and int(effective[1], 16) >> _CAP_IPC_LOCK & 1)
 
 
 def observe_job(pythons: list[str] | None) -> JobView:
     limits = own_limits()
+    with watched("looking up its user and groups"):
+        user = name_of(pwd.getpwuid, os.geteuid())
+        groups = tuple(name_of(grp.getgrgid, group) for group in sorted({os.getegid(), *os.getgroups()}))
+    with watched("reading and opening the RDMA devices"):
+        rdma = observe_rdma()
+    with watched("reading nccl.conf and the login files"):
+        nccl_conf, login_lines = observe_nccl_conf(), observe_login_lines()
+    with watched("looking for torch, NCCL and GPUs"):
+        software = observe_software(pythons)
     return JobView(
-        user=name_of(pwd.getpwuid, os.geteuid()),
+        user=user,
         uid=os.geteuid(),
-        groups=tuple(name_of(grp.getgrgid, group) for group in sorted({os.getegid(), *os.getgroups()})),
+        groups=groups,
         network=observe_network(),
-        rdma=observe_rdma(),
+        rdma=rdma,
         names=observe_names(),
         memlock_bytes=limits["memlock"],
         open_files=limits["nofile"],
         environment=observe_variables(),
-        nccl_conf=observe_nccl_conf(),
-        login_lines=observe_login_lines(),
-        software=observe_software(pythons),
+        nccl_conf=nccl_conf,
+        login_lines=login_lines,
+        software=software,
         shared_memory=_shared_memory(),
         may_lock=_may_lock(),
         os_family=os_family(),

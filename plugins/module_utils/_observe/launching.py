@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import pwd
 import re
 import shlex
 import shutil
-import stat
 
 from .._concurrent import Batch
 from .._model.launch import Launching, Reached, TextFile
-from .._secrets import HIDDEN, shown
+from .._secrets import HIDDEN, shown, shown_text
 from .commands import read, run
 from .environment import observe_variables, steers
+from .files import decoded, encoding_of, read_file
 from .job import name_of
 from .software import os_family
 
@@ -23,22 +22,15 @@ SSH_THREADS = 32
 
 _MAX_BYTES = 4 << 20
 _MARK = "railyard"
-_ENCODINGS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 
 def _text_file(path: str) -> TextFile:
     try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            return TextFile(path, error="it is not a file")
-        with open(path, "rb") as file:
-            content = file.read(_MAX_BYTES + 1)
+        content = read_file(path, _MAX_BYTES)
     except OSError as error:
-        return TextFile(path, error=str(error.strerror).lower())
-    if len(content) > _MAX_BYTES:
-        return TextFile(path, error="it is larger than 4 MiB")
-    encoding = next((name for mark, name in _ENCODINGS.items() if content.startswith(mark)), "utf-8")
-    lines = re.split(r"\r\n?|\n", content.decode(encoding, errors="replace"))
-    return TextFile(path, tuple(lines[:-1] if not lines[-1] else lines), encoding=encoding)
+        return TextFile(path, error=str(error.strerror)[:1].lower() + str(error.strerror)[1:])
+    lines = re.split(r"\r\n?|\n", decoded(content))
+    return TextFile(path, tuple(lines[:-1] if not lines[-1] else lines), encoding=encoding_of(content))
 
 
 def _without_secrets(line: str) -> str:
@@ -47,7 +39,7 @@ def _without_secrets(line: str) -> str:
         return f"#{equals}"
     if not equals:
         return HIDDEN if line.strip() else ""
-    return f"{name}={shown(name, value) if steers((name.split() or [''])[-1]) else HIDDEN}"
+    return f"{shown_text(name)}={shown(name.strip(), value) if steers((name.split() or [''])[-1]) else HIDDEN}"
 
 
 def _environment_files(folder: str, name: str) -> list[TextFile]:
@@ -60,8 +52,8 @@ def _python_of(program: str, folder: str) -> str | None:
     found = shutil.which(os.path.join(folder, os.path.expanduser(program)) if "/" in program else program)
     if found and os.path.basename(found).startswith("python"):
         return found
-    first_line = re.match(r"#!(/\S*python\S*)", read(found or ""))
-    return first_line[1] if first_line else None
+    first_line = re.match(r"#!(/\S*)", read(found or ""))
+    return first_line[1] if first_line and "python" in first_line[1] else None
 
 
 def _pdsh_error() -> str | None:
@@ -95,11 +87,11 @@ def _reach(host: str, port: str | None, paths: list[str]) -> Reached:
     script = f"hostname -I; echo; echo {_MARK} is $(hostname); {tests}env"
     done = run([*ssh, "--", host, f"sh -c {shlex.quote(script)}"], SSH_TIMEOUT_S)
     if not (hostname := re.search(rf"^{_MARK} is (.*)", done.text, re.MULTILINE)):
-        return Reached(error=" ".join(done.text.split())[-200:] or "ssh ended without a word")
+        return Reached(error=" ".join(shown_text(done.text).split())[-200:] or "ssh ended without a word")
     variables = re.findall(r"^(\w+)=(.*)", done.text, re.MULTILINE)
     return Reached(
         hostname=hostname[1],
-        first_word=(done.text[: hostname.start()].split() or [""])[0][:200],
+        first_word=(shown_text(done.text[: hostname.start()]).split() or [""])[0][:200],
         lacks=tuple(path for at, path in enumerate(paths) if f"{_MARK} lacks {at}\n" in done.text),
         environment={name: shown(name, value) for name, value in variables if steers(name)},
     )

@@ -28,7 +28,7 @@ _NONE = re.compile(r"no socket interface found|No usable listening interface")
 
 def parse_answer(path: str, output: str) -> Libnccl | None:
     """None if the log does not say, so that the prediction is used and nothing is made up."""
-    code, using = re.search(r"^release (\d+)$", output, re.MULTILINE), _USING.search(output)
+    code, using = re.search(r"^release ([0-9]{1,9})$", output, re.MULTILINE), _USING.search(output)
     if not code or not (using or _NONE.search(output)):
         return None
     major, rest = divmod(int(code[1]), 10_000 if int(code[1]) >= 10_000 else 1000)

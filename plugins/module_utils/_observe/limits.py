@@ -1,16 +1,30 @@
-"""This process's resource limits, by their names in limits.conf."""
+"""Processes' resource limits, by their names in limits.conf."""
 
 from __future__ import annotations
 
+import re
 import resource
 
 from .._model.snapshot import Limit
+from .commands import read
 
 RESOURCES = {"memlock": resource.RLIMIT_MEMLOCK, "nofile": resource.RLIMIT_NOFILE}
+_TITLES = {"memlock": "Max locked memory", "nofile": "Max open files"}
 
 
 def own_limits() -> dict[str, Limit]:
     return {
         item: Limit(*(None if value == resource.RLIM_INFINITY else value for value in resource.getrlimit(which)))
         for item, which in RESOURCES.items()
+    }
+
+
+def limits_of(pid: int | str) -> dict[str, Limit]:
+    """Those that can be read."""
+    text, value = read(f"/proc/{pid}/limits"), r" +([0-9]{1,20}|unlimited)\b"
+    rows = {item: re.search(f"^{title}{value}{value}", text, re.MULTILINE) for item, title in _TITLES.items()}
+    return {
+        item: Limit(*(None if word == "unlimited" else int(word) for word in row.groups()))
+        for item, row in rows.items()
+        if row
     }

@@ -42,9 +42,16 @@ def _can_bind(address: str) -> bool:
     return True
 
 
+def _full_name(hostname: str) -> str:
+    try:
+        return socket.getfqdn(hostname)
+    except UnicodeError:
+        return hostname
+
+
 def observe_names() -> Names:
     hostname = socket.gethostname()
-    full_name = Batch(socket.getfqdn, [hostname], threads=1)
+    full_name = Batch(_full_name, [hostname], threads=1)
     lookup = look_up([hostname])[hostname]
     return Names(
         hostname=hostname,

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 import ipaddress
 import os
 import socket
 import struct
+import sys
 from typing import Iterator
 
 from .._model.snapshot import Route
@@ -29,17 +31,24 @@ def _aligned(length: int) -> int:
     return (length + 3) & ~3
 
 
+def _messages(data: bytes) -> Iterator[tuple[int, bytes]]:
+    at = 0
+    while at < len(data):
+        length, kind = _HEADER.unpack_from(data, at)[:2] if len(data) - at >= _HEADER.size else (0, 0)
+        if not _HEADER.size <= length <= len(data) - at:
+            raise OSError(errno.EBADMSG, "the kernel's answer is cut short")
+        yield kind, data[at + _HEADER.size : at + length]
+        at += _aligned(length)
+
+
 def _exchange(kind: int, flags: int, payload: bytes) -> Iterator[bytes]:
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as kernel:
         kernel.settimeout(10)
         kernel.send(_HEADER.pack(_HEADER.size + len(payload), kind, _REQUEST | flags, 1, 0) + payload)
         while True:
-            data = kernel.recv(1 << 16)
-            while data:
-                length, reply_kind = _HEADER.unpack_from(data)[:2]
-                body, data = data[_HEADER.size : length], data[_aligned(length) :]
+            for reply_kind, body in _messages(kernel.recv(1 << 16)):
                 if reply_kind == _ERROR:
-                    code = -struct.unpack_from("i", body)[0]
+                    code = -int.from_bytes(body[:4], sys.byteorder, signed=True)
                     raise OSError(code, os.strerror(code))
                 if reply_kind == _DONE:
                     return
@@ -59,10 +68,10 @@ def _route(body: bytes) -> Route:
     found = _attributes(body[_RTMSG.size :])
 
     def address(key: int) -> str | None:
-        return str(ipaddress.ip_address(found[key])) if key in found else None
+        return str(ipaddress.ip_address(found[key])) if len(found.get(key, b"")) in (4, 16) else None
 
     def number(key: int, default: int) -> int:
-        return int(struct.unpack("I", found[key])[0]) if key in found else default
+        return int(struct.unpack("I", found[key])[0]) if len(found.get(key, b"")) == 4 else default
 
     try:
         interface = socket.if_indextoname(number(_RTA_OIF, 0))
@@ -82,7 +91,9 @@ def _route(body: bytes) -> Route:
 def routes() -> list[Route]:
     """The IPv4 and IPv6 routes of every table but the local one."""
     bodies = _exchange(_GET_ROUTE, _DUMP, bytes(_RTMSG.size))
-    found = (_route(body) for body in bodies if body[0] in (socket.AF_INET, socket.AF_INET6))
+    found = (
+        _route(body) for body in bodies if len(body) >= _RTMSG.size and body[0] in (socket.AF_INET, socket.AF_INET6)
+    )
     return [route for route in found if route.table != _LOCAL_TABLE]
 
 

@@ -12,7 +12,7 @@ from typing import Any, Iterator
 
 from .._model.snapshot import Address, Interface, Network
 from . import netlink
-from .commands import entries, read_value
+from .commands import entries, read_number, read_value
 
 _MAX_ROUTES = 256
 _UP, _LOOPBACK, _RUNNING, _NOARP = 0x1, 0x8, 0x40, 0x80
@@ -59,7 +59,7 @@ def _interface(name: str, flags: int) -> Interface:
         running=bool(flags & _RUNNING),
         loopback=bool(flags & _LOOPBACK),
         arp=not flags & _NOARP,
-        mtu=int(read_value(f"/sys/class/net/{name}/mtu") or 0),
+        mtu=read_number(f"/sys/class/net/{name}/mtu") or 0,
         mac=read_value(f"/sys/class/net/{name}/address"),
         vlan_parent=_vlan_parent(name),
         answers_for_others=all(

@@ -48,7 +48,7 @@ def read_adapters(root: str = "/sys") -> tuple[Adapter, ...]:
 def read_link(folder: str) -> PciLink | None:
     """None where there is no link to read, as for a virtual function."""
     names = ("current_link_speed", "current_link_width", "max_link_speed", "max_link_width")
-    found = [re.match(r"[1-9][\d.]*", read_value(f"{folder}/{name}")) for name in names]
+    found = [re.match(r"[1-9][0-9]{0,3}(\.[0-9]+)?", read_value(f"{folder}/{name}")) for name in names]
     if not all(found):
         return None
     speed, width, max_speed, max_width = (float(match[0]) for match in found if match)

@@ -10,11 +10,11 @@ import time
 from typing import NamedTuple
 
 from .._model.launch import Processes, Running, Socket
-from .._model.snapshot import Limit
 from .._secrets import shown, shown_words
-from .commands import entries, read
+from .commands import entries, read, watched
 from .environment import steers
 from .job import name_of
+from .limits import limits_of
 from .sockets import read_sockets, socket_inodes
 
 _PLACES = re.compile(r"(LOCAL_|CROSS_)?RANK|WORLD_SIZE|MASTER_(ADDR|PORT)|(PET|BYTEPS)_\w+")
@@ -50,7 +50,7 @@ def _processes() -> dict[int, _Process]:
     for pid in filter(str.isdigit, entries("/proc")):
         # Only its owner and root can read a process's environment.
         variables, stat = read(f"/proc/{pid}/environ"), read(f"/proc/{pid}/stat").rpartition(")")[2].split()
-        if variables and stat:
+        if variables and stat[19:] and re.fullmatch(r"[0-9]{2,30}", stat[1] + stat[19]):
             pairs = (item.partition("=")[::2] for item in variables.split("\0"))
             found[int(pid)] = _Process(
                 int(stat[1]),
@@ -60,11 +60,6 @@ def _processes() -> dict[int, _Process]:
                 {name: shown(name, value) for name, value in pairs if steers(name) or _PLACES.fullmatch(name)},
             )
     return found
-
-
-def _limit(pid: int, title: str) -> Limit:
-    row = re.search(rf"^Max {title}\s+(\S+)\s+(\S+)", read(f"/proc/{pid}/limits"), re.MULTILINE)
-    return Limit(*(int(value) if value.isdigit() else None for value in (row.groups() if row else ("", ""))))
 
 
 def _sockets(pids: list[int]) -> set[Socket]:
@@ -99,7 +94,8 @@ def _families(table: dict[int, _Process]) -> tuple[dict[int, list[int]], dict[in
 
 
 def observe_processes() -> Processes:
-    table = _processes()
+    with watched("reading /proc, as it does where a process is stuck in a driver"):
+        table = _processes()
     families, parents = _families(table)
     samples: dict[int, list[set[Socket]]] = {pid: [] for pid in families}
     for index in range(_SAMPLES if families else 0):
@@ -109,7 +105,8 @@ def observe_processes() -> Processes:
     running = []
     for pid in families:
         # It may have ended meanwhile.
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, KeyError):
+            limits = limits_of(pid)
             running.append(
                 Running(
                     pid=pid,
@@ -120,8 +117,8 @@ def observe_processes() -> Processes:
                     argv=shown_words(table[pid].argv),
                     folder=os.readlink(f"/proc/{pid}/cwd"),
                     environment=table[pid].environment,
-                    memlock_bytes=_limit(pid, "locked memory"),
-                    open_files=_limit(pid, "open files"),
+                    memlock_bytes=limits["memlock"],
+                    open_files=limits["nofile"],
                     files_open=len(os.listdir(f"/proc/{pid}/fd")),
                     sockets=_lasting(samples[pid]),
                 )

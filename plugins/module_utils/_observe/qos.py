@@ -11,8 +11,8 @@ from .commands import run
 
 def parse_qos(pfc: str, dscp: str) -> Qos:
     return Qos(
-        tuple(int(priority) for priority in re.findall(r"\b(\d):on\b", pfc)),
-        {code_point: int(priority) for code_point, priority in re.findall(r"\b(\d+):(\d)\b", dscp)},
+        tuple(int(priority) for priority in re.findall(r"\b([0-7]):on\b", pfc)),
+        {code_point: int(priority) for code_point, priority in re.findall(r"\b([0-9]{1,2}):([0-7])\b", dscp)},
     )
 
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 from typing import Iterator, NamedTuple
 
 from .._model.snapshot import Limit, Line, Slurm
-from .commands import numbered_lines, read, read_value, run
+from .commands import entries, numbered_lines, read, read_value, run
+from .limits import limits_of
 from .network import observe_network
 
 _MAX_INCLUDE_DEPTH = 4
-_LIMIT_TITLES = {"memlock": "Max locked memory", "nofile": "Max open files"}
 
 
 class SlurmNode(NamedTuple):
@@ -50,12 +49,11 @@ def _propagation_lines(path: str, depth: int = 0) -> Iterator[Line]:
             yield from _propagation_lines(os.path.join(os.path.dirname(path), included[1]), depth + 1)
 
 
-def _slurmd_limits() -> Iterator[tuple[str, Limit]]:
-    for name in glob.glob("/proc/[0-9]*/comm"):
-        limits = read(f"{os.path.dirname(name)}/limits") if read_value(name) == "slurmd" else ""
-        for item, title in _LIMIT_TITLES.items():
-            if values := re.search(rf"{title}\s+(\w+)\s+(\w+)", limits):
-                yield item, Limit(*(int(value) if value.isdigit() else None for value in values.groups()))
+def _slurmd_limits() -> dict[str, Limit]:
+    daemons = (pid for pid in entries("/proc") if pid.isdecimal() and read_value(f"/proc/{pid}/comm") == "slurmd")
+    # Anyone can give a process that name.
+    roots = (pid for pid in daemons if re.search(r"^Uid:\s+0\s", read(f"/proc/{pid}/status"), re.MULTILINE))
+    return {item: limit for pid in roots for item, limit in limits_of(pid).items()}
 
 
 def observe_slurm(node: str) -> Slurm:
@@ -72,5 +70,5 @@ def observe_slurm(node: str) -> Slurm:
         ),
         conf_path=path if own_file else None,
         conf_line=[None, *_propagation_lines(path)][-1] if own_file else None,
-        slurmd_limits=dict(_slurmd_limits()),
+        slurmd_limits=_slurmd_limits(),
     )

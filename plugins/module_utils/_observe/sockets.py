@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ipaddress
 import os
+import re
 import struct
 from typing import NamedTuple
 
@@ -12,6 +13,10 @@ from .._model.launch import Socket
 from .commands import entries, read
 
 _STATES = {"01": "connected", "02": "dialling", "0A": "listening"}
+_END = r"((?:[0-9A-F]{8}|[0-9A-F]{32}):[0-9A-F]{4})"
+_ROW = re.compile(
+    rf"^ *\d+: {_END} {_END} (\w\w) \S+ \S+ \S+ +(\d{{1,10}}) +\S+ (\d{{1,20}}) ", re.MULTILINE | re.ASCII
+)
 
 
 class Entry(NamedTuple):
@@ -27,14 +32,17 @@ def _end(text: str) -> tuple[str, int]:
     return str(getattr(address, "ipv4_mapped", None) or address), int(port, 16)
 
 
+def parse_sockets(table: str) -> list[Entry]:
+    return [
+        Entry(Socket(_STATES[state], *_end(local), *_end(remote)), int(uid), int(inode))
+        for local, remote, state, uid, inode in _ROW.findall(table)
+        if state in _STATES
+    ]
+
+
 def read_sockets(pid: int | str = "self") -> list[Entry]:
     """Everybody's, in the network namespace of that process."""
-    rows = (line.split() for table in ("tcp", "tcp6") for line in read(f"/proc/{pid}/net/{table}").splitlines()[1:])
-    return [
-        Entry(Socket(_STATES[row[3]], *_end(row[1]), *_end(row[2])), int(row[7]), int(row[9]))
-        for row in rows
-        if row[9:] and row[3] in _STATES
-    ]
+    return [entry for table in ("tcp", "tcp6") for entry in parse_sockets(read(f"/proc/{pid}/net/{table}"))]
 
 
 def socket_inodes(pid: int) -> set[int]:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import glob
+import itertools
 import os
 import re
 import shutil
+from typing import Iterable
 
 from .._model.snapshot import Software, Torch
 from .commands import find_tool, read, run
@@ -18,13 +20,19 @@ _FAMILIES = {"debian": "debian", "ubuntu": "debian", "rhel": "rhel", "fedora": "
 
 
 def os_family() -> str:
-    names = " ".join(re.findall(r"^ID(?:_LIKE)?=\"?([^\"\n]*)", read("/etc/os-release"), re.MULTILINE)).split()
+    names = " ".join(re.findall(r"""^ID(?:_LIKE)?=["']?([^"'\n]*)""", read("/etc/os-release"), re.MULTILINE)).split()
     return next((_FAMILIES[name] for name in names if name in _FAMILIES), names[0] if names else "unknown")
 
 
-def _torch_folder(python: str) -> str | None:
-    found = run([python, "-B", "-c", _FIND_TORCH])
-    return os.path.dirname(found.text.splitlines()[-1]) if found.ok and found.text.endswith("__init__.py") else None
+def _find_torch(pythons: Iterable[str]) -> tuple[str, str | None, tuple[str, ...]]:
+    """The first Python that has it, its folder, and those that hang."""
+    silent: tuple[str, ...] = ()
+    for python in pythons:
+        found = run([python, "-B", "-c", _FIND_TORCH])
+        if found.ok and found.text.endswith("__init__.py"):
+            return python, os.path.dirname(found.text.splitlines()[-1]), silent
+        silent += (python,) if found.timed_out else ()
+    return "", None, silent
 
 
 def _has_cuda(folder: str) -> bool:
@@ -32,7 +40,7 @@ def _has_cuda(folder: str) -> bool:
 
 
 def _torch(python: str, folder: str) -> Torch:
-    version = re.search(r"__version__ = ['\"](.+)['\"]", read(f"{folder}/version.py"))
+    version = re.search(r"__version__ = ['\"]([^'\"\n]+)", read(f"{folder}/version.py"))
     return Torch(python, version[1] if version else "unknown", _has_cuda(folder))
 
 
@@ -59,11 +67,15 @@ def _visible_gpus() -> tuple[int, str | None]:
         return 0, "nvidia-smi is not installed"
     listing = run(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], timeout_s=30)
     if not listing.ok:
-        return 0, f"nvidia-smi failed: {listing.text[:200]}"
-    count = len(listing.text.split())
-    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if chosen is not None:
-        count = min(count, len([item for item in chosen.split(",") if item.strip() not in ("", "-1")]))
+        return 0, f"nvidia-smi failed: {listing.text[:200] or 'it printed nothing'}"
+    # A warning, such as one about a damaged infoROM, is printed among the rows.
+    count = len(re.findall(r"^GPU-", listing.text, re.MULTILINE))
+    if not count:
+        return 0, f"nvidia-smi lists none: {listing.text[:200] or 'it printed nothing'}"
+    if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        # CUDA reads no further than the first entry that is no device.
+        valid = itertools.takewhile(lambda item: re.match(r" *(\d|GPU-|MIG-)", item), chosen.split(","))
+        count = min(count, len(list(valid)))
     return count, None if count else "CUDA_VISIBLE_DEVICES hides every GPU"
 
 
@@ -72,13 +84,12 @@ def observe_software(pythons: list[str] | None) -> Software:
     on_path = (shutil.which("python3"), shutil.which("python"))
     usual = [path for path in (*on_path, RUNTIME_PYTHON, "/usr/bin/python3") if path and os.path.exists(path)]
     candidates = tuple(dict.fromkeys(usual if pythons is None else map(os.path.expanduser, pythons)))
-    folders = ((python, _torch_folder(python)) for python in candidates)
-    python, folder = next((found for found in folders if found[1]), ("", None))
+    python, folder, silent = _find_torch(candidates)
     library = _nccl_library(folder) if candidates else None
     gpus, gpu_error = _visible_gpus()
     return Software(
         torch=_torch(python, folder) if folder else None,
-        pythons_tried=candidates,
+        pythons_tried=tuple(f"{name} (which hangs)" if name in silent else name for name in candidates),
         gpus_visible=gpus,
         gpu_error=gpu_error,
         libnccl=ask_libnccl(library) if library else None,

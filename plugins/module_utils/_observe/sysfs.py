@@ -9,7 +9,7 @@ import time
 from typing import Iterator
 
 from .._model.snapshot import Counters, Gid, Port
-from .commands import entries, read_value
+from .commands import entries, read_number, read_value
 from .pci import read_link
 
 # Tables have up to 1,024 slots, and the kernel fills the lowest free one.
@@ -34,12 +34,23 @@ def _label(path: str) -> str:
     return read_value(path).rpartition(": ")[2]
 
 
+def _slots(folder: str) -> list[int]:
+    return [int(name) for name in entries(folder) if name.isdecimal()]
+
+
+def _gid(path: str) -> ipaddress.IPv6Address:
+    try:
+        return ipaddress.IPv6Address(read_value(path))
+    except ValueError:
+        return ipaddress.IPv6Address("::")
+
+
 def _gids(port: str, roce: bool) -> Iterator[Gid]:
     last_used = -1
-    for index in map(int, entries(f"{port}/gids")):
+    for index in _slots(f"{port}/gids"):
         if index - last_used > _EMPTY_GIDS_AT_END:
             return
-        value = ipaddress.IPv6Address(read_value(f"{port}/gids/{index}") or "::")
+        value = _gid(f"{port}/gids/{index}")
         if str(value) not in _UNUSED_GIDS:
             last_used = index
             yield Gid(
@@ -65,7 +76,7 @@ def _interfaces(root: str, device: str, number: int, gids: tuple[Gid, ...], roce
 
 
 def _pkeys(port: str) -> dict[str, int]:
-    values = {index: int(read_value(f"{port}/pkeys/{index}") or "0", 16) for index in entries(f"{port}/pkeys")}
+    values = {index: read_number(f"{port}/pkeys/{index}", 16) or 0 for index in entries(f"{port}/pkeys")}
     return {index: value for index, value in values.items() if value & 0x7FFF}
 
 
@@ -82,12 +93,12 @@ def read_ports(root: str = "/sys") -> tuple[Port, ...]:
     ports = []
     for name in entries(f"{root}/class/infiniband"):
         device = f"{root}/class/infiniband/{name}"
-        for number in map(int, entries(f"{device}/ports")):
+        for number in _slots(f"{device}/ports"):
             port = f"{device}/ports/{number}"
             link_layer = read_value(f"{port}/link_layer")
             roce = link_layer == "Ethernet"
             gids = tuple(_gids(port, roce))
-            rate = re.match(r"\d+(\.\d+)?", read_value(f"{port}/rate"))
+            rate = re.match(r"[0-9]{1,6}(\.[0-9]+)?(?= |$)", read_value(f"{port}/rate"))
             ports.append(
                 Port(
                     device=name,
@@ -99,7 +110,7 @@ def read_ports(root: str = "/sys") -> tuple[Port, ...]:
                     state=_label(f"{port}/state"),
                     physical_state=_label(f"{port}/phys_state"),
                     rate_gbps=float(rate[0]) if rate else None,
-                    lid=int(read_value(f"{port}/lid") or "0", 16),
+                    lid=read_number(f"{port}/lid", 16) or 0,
                     interfaces=_interfaces(root, device, number, gids, roce),
                     gids=gids,
                     model=read_value(f"{device}/board_id"),
@@ -112,9 +123,8 @@ def read_ports(root: str = "/sys") -> tuple[Port, ...]:
 
 
 def _numbers(folder: str, files: tuple[str, ...]) -> dict[str, int]:
-    """Some drivers give text such as `N/A (no PMA)` for a counter."""
-    values = {os.path.basename(name): read_value(f"{folder}/{name}") for name in files}
-    return {name: int(value) for name, value in values.items() if value.isdigit()}
+    values = {os.path.basename(name): read_number(f"{folder}/{name}") for name in files}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def read_counters(root: str = "/sys") -> Counters:

@@ -7,13 +7,18 @@ import os
 import re
 from typing import Iterator
 
+from .._concurrent import Batch
 from .commands import find_tool, read, run
 
 HUNG_GPUS = "unknown GPU work (nvidia-smi hangs)"
 
+_READERS, _PATIENCE_S = 16, 20
+
 
 def command_lines() -> str:
-    return "\n".join(read(path) for path in glob.glob("/proc/[0-9]*/cmdline"))
+    """Reading one waits for as long as its process is stuck in a driver, so those are left out."""
+    lines = Batch(read, glob.glob("/proc/[0-9]*/cmdline"), _READERS).results(_PATIENCE_S)
+    return "\n".join(line.replace("\n", " ") for line in lines.values())
 
 
 def other_work(commands: str, cautious: bool = False, own_job: str | None = None) -> Iterator[str]:
@@ -26,7 +31,7 @@ def other_work(commands: str, cautious: bool = False, own_job: str | None = None
     if find_tool("nvidia-smi"):
         users = run(["nvidia-smi", "--query-compute-apps=pid", "--format=csv,noheader"], timeout_s=30)
         if users.ok:
-            yield from (f"GPU process {pid}" for pid in sorted(set(re.findall(r"\d+", users.text))))
+            yield from (f"GPU process {pid}" for pid in sorted(set(re.findall(r"(?m)^\d+\b", users.text))))
         elif cautious and read("/sys/module/nvidia/version"):
             yield HUNG_GPUS if users.timed_out else "unknown GPU work (nvidia-smi fails)"
 
@@ -54,13 +59,13 @@ def _rdma_users() -> Iterator[str]:
 def _kernel_users() -> Iterator[str]:
     """Storage over RDMA. NFS and Lustre may close idle connections, so their mounts count too."""
     for line in read("/proc/mounts").splitlines():
-        if re.search(r"[ ,]proto=rdma|^\S*@o2ib", line):
+        if re.search(r"[ ,]proto=rdma|^\S*@o2ib", line) and line.split()[1:]:
             yield f"the RDMA mount {line.split()[1]}"
     pairs = run(["rdma", "resource", "show", "qp"], timeout_s=60)
     if pairs.timed_out:
         yield "unknown RDMA work (`rdma resource` hangs)"
     # The kernel's have no pid, or 0. Some releases of iproute2 put no brackets around the module's name.
-    owners = re.findall(r" type RC (?!.* pid [1-9]).* comm \[?([\w-]+)", pairs.text)
+    owners = re.findall(r"(?m)^(?=.* type RC )(?!.* pid [1-9]).* comm \[?([\w-]+)", pairs.text)
     yield from (f"RDMA connections of {name}" for name in sorted(set(owners) - {"ib_ipoib", "mlx5_ib"}))
 
 
