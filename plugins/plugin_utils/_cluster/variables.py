@@ -125,7 +125,7 @@ INPUTS = {
         None, "The job's command, script or variables, for [`preflight.yml`](jobs.md#check-its-launch)."
     ),
     "fabric_log": Variable(None, "The log, or folder of logs, that [`explain.yml`](jobs.md#explain-its-log) reads."),
-    "fabric_observations": Variable(None, "The saved run that `replay.yml` reads."),
+    "fabric_observations": Variable(None, "The saved run that `replay.yml` diagnoses again."),
 }
 
 DEFAULTS: dict[str, Any] = {name: variable.default for name, variable in (SETTINGS | SCHEDULER).items()}

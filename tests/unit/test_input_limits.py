@@ -1,0 +1,81 @@
+"""The limits that docs/variables.md states. The large files have no content, and are refused by their size."""
+
+import os
+
+import pytest
+from ansible_collections.railyard.fabric.plugins.module_utils._history_folder import serve
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.hostfile import (
+    expand_node_list,
+    hostfile_text,
+    parse_hostfile,
+)
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Invocation
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import load
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import parse_settings
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.given import read_launch
+from ansible_collections.railyard.fabric.plugins.plugin_utils._logs.explain import explain
+
+
+def launch(given):
+    return read_launch({"gpu1": str(given)}, {})
+
+
+def history(path):
+    raise SettingsError(serve({"folder": str(path.parent), "operation": "read", "arguments": {}})["error"])
+
+
+FILES = {
+    "4 MiB": (4 << 20, hostfile_text),
+    "1 MiB": (1 << 20, launch),
+    "16 GiB": (16 << 30, lambda path: explain(path, Invocation())),
+    "1 GiB": (1 << 30, load),
+    "256 MiB": (256 << 20, history),
+}
+COUNTS = {
+    "4096 characters": (4096, lambda count: parse_settings({"fabric_name": "a" * count})),
+    "128 KiB, so": (128 << 10, lambda count: parse_settings({"fabric_job_env": {"A": "a" * count}})),
+    "128 KiB or": (
+        128 << 10,
+        lambda count: parse_settings({"fabric_job_context": "srun", "fabric_job_srun_options": ["-" * count]}),
+    ),
+    "64 rails": (64, lambda count: parse_settings({"fabric_networks": [f"10.{at}.0.0/16" for at in range(count)]})),
+    "1024 cidrs": (1024, lambda count: parse_settings({"fabric_networks": {"cidrs": ["10.0.0.0/8"] * count}})),
+    "100000 hosts": (100_000, lambda count: parse_hostfile("f", "".join(f"n{at}\n" for at in range(count)))),
+    "100000 nodes": (100_000, lambda count: expand_node_list(f"login,n[2-{count}]")),
+    "10000 words": (10_000, lambda count: launch("torchrun t.py" + " a" * (count - 2))),
+}
+
+
+@pytest.mark.parametrize("limit", FILES)
+def test_files_that_are_too_large_or_have_no_end(tmp_path, limit):
+    (size, reader), path = FILES[limit], tmp_path / "history.json"
+    with path.open("wb") as file:
+        file.truncate(size + 1)
+    with pytest.raises(SettingsError, match=f"It is larger than {limit}"):
+        reader(path)
+    for make, kind in ((os.mkfifo, "a pipe"), (lambda link: link.symlink_to("/dev/zero"), "a device")):
+        path.unlink()
+        make(path)
+        with pytest.raises(SettingsError, match=f"It is {kind}, not a file"):
+            reader(path)
+
+
+@pytest.mark.parametrize("limit", COUNTS)
+def test_the_most_is_read_and_one_more_refused(limit):
+    most, reader = COUNTS[limit]
+    assert reader(most)
+    with pytest.raises(SettingsError, match=limit):
+        reader(most + 1)
+
+
+def test_a_script_that_calls_itself(tmp_path):
+    (tmp_path / "job.sh").write_text(f"bash {tmp_path}/job.sh\n")
+    with pytest.raises(SettingsError, match="more than 64 scripts"):
+        launch(tmp_path / "job.sh")
+
+
+def test_json_that_is_nested_without_end(tmp_path):
+    (tmp_path / "saved").write_text("[" * 1_000_000)
+    with pytest.raises(SettingsError, match="is not whole JSON"):
+        load(tmp_path / "saved")
