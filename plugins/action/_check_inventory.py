@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from ..plugin_utils._cluster.settings import check_agreement, parse_settings
-from ..plugin_utils._cluster.values import SettingsError, described, parse_path
+from ..plugin_utils._cluster.values import SettingsError, described
 from ..plugin_utils._cluster.variables import DEFAULTS
+from ..plugin_utils._cluster.waivers import refuse_unknown_codes
+from ..plugin_utils._diagnose.catalogue import CATALOGUE
 from ..plugin_utils._provision.links import refuse_duplicates_given
-from ..plugin_utils._report.files import set_aside_report
+from ..plugin_utils._report.files import report_folder, set_aside_report
 from ..plugin_utils._runtime.action import ControllerAction, Result, plain, settings_variables
 from ..plugin_utils._runtime.spelling import check_names
 
@@ -43,8 +45,7 @@ class ActionModule(ControllerAction):
         in_play = {name: value for name, value in self.variables().items() if name in self._task.get_play().vars}
         if arguments["will_report"]:
             first = self.variables() | settings_variables(next(iter(hosts.values()), {})) | in_play
-            folder = first.get("fabric_report_dir") or DEFAULTS["fabric_report_dir"]
-            set_aside_report(parse_path("fabric_report_dir", folder))
+            set_aside_report(report_folder({"fabric_report_dir": first.get("fabric_report_dir")}))
         check_names(self._task, self.task_vars, hosts)
         self._refuse_a_group_that_plays_cannot_see(group)
         if not hosts:
@@ -53,6 +54,7 @@ class ActionModule(ControllerAction):
         for host, variables in hosts.items():
             try:
                 settings[host] = parse_settings(settings_variables(variables) | in_play)
+                refuse_unknown_codes(settings[host].waivers, CATALOGUE)
             except SettingsError as error:
                 raise SettingsError(f"On {host}: {error}") from None
         check_agreement(settings)

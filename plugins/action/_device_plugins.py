@@ -7,8 +7,6 @@ import json
 import zlib
 from typing import Any
 
-from ansible.utils.display import Display
-
 from ..module_utils._kubernetes.kubectl import run_kubectl
 from ..module_utils._observe.commands import Output
 from ..plugin_utils._cluster.layout import lay_out
@@ -17,6 +15,7 @@ from ..plugin_utils._kubernetes.deploy import deploy
 from ..plugin_utils._kubernetes.trouble import messages, trouble_text
 from ..plugin_utils._provision.plan import Survey
 from ..plugin_utils._runtime.action import ControllerAction, Result, plain
+from ..plugin_utils._runtime.terminal import display, warn
 
 _CONTROLLER = ("", "localhost")
 
@@ -50,11 +49,11 @@ class ActionModule(ControllerAction):
         local = (survey.options[self.host]["kubectl_host"] or "") in _CONTROLLER
         outcome = deploy(survey, run_kubectl if local else self._delegated_kubectl)
         for warning in outcome.warnings:
-            Display().warning(warning)
+            warn(warning)
         for note in outcome.notes:
-            Display().display(note)
+            display(note)
         if outcome.troubles:
-            Display().display(trouble_text(outcome.troubles, "WARN" if survey.check_mode else "FAIL"))
+            display(trouble_text(outcome.troubles, "WARN" if survey.check_mode else "FAIL"))
         return {
             "changed": bool(outcome.changes),
             "diff": [change.as_diff() for change in outcome.changes if self._task.diff],

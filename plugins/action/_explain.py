@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ..plugin_utils._cluster.values import SettingsError, parse_path
-from ..plugin_utils._cluster.variables import with_defaults
 from ..plugin_utils._logs.explain import explain
+from ..plugin_utils._report.files import report_folder
 from ..plugin_utils._runtime.action import Result
 from ..plugin_utils._runtime.invocation import invocation
 from ..plugin_utils._runtime.reporting import ReportingAction
@@ -18,7 +18,7 @@ class ActionModule(ReportingAction):
 
     def act(self, arguments: dict[str, Any]) -> Result:
         check_names(self._task, self.task_vars)
-        parse_path("fabric_report_dir", with_defaults(self.variables())["fabric_report_dir"])
+        report_folder(self.variables())
         if not arguments["path"]:
             raise SettingsError("Name the log, or a folder of logs: -e fabric_log=FILE")
         # Without -i, Ansible's sources are its default file, which may not exist.

@@ -6,6 +6,8 @@ from typing import Any
 
 from ..module_utils._agent.context import NEEDS_ROOT
 from ..plugin_utils._cluster.values import SettingsError
+from ..plugin_utils._cluster.waivers import parse_waivers, refuse_unknown_codes
+from ..plugin_utils._diagnose.catalogue import CATALOGUE
 from ..plugin_utils._runtime.action import NodeAction, Result
 
 
@@ -15,6 +17,8 @@ class ActionModule(NodeAction):
     def act(self, arguments: dict[str, Any]) -> Result:
         if not (strategy := str(self._task.get_play().strategy)).endswith("linear"):
             raise SettingsError(f"Validation keeps its nodes in step, so it needs the linear strategy, not {strategy}.")
+        if self.task_vars.get("fabric_waivers"):
+            refuse_unknown_codes(parse_waivers(self.variables()["fabric_waivers"] or []), CATALOGUE)
         # A new container or Slurm step would not see the job's processes, or would wait for the job to end.
         context = {"job_context": "login"} if arguments["beside_job"] else {}
         problem = self.observe(arguments["timeouts"] | context).problem

@@ -6,8 +6,6 @@ import json
 import secrets
 from typing import Any
 
-from ansible.utils.display import Display
-
 from ..module_utils._packing import pack
 from ..plugin_utils._cluster.layout import lay_out
 from ..plugin_utils._cluster.settings import check_agreement
@@ -20,6 +18,7 @@ from ..plugin_utils._provision.profile import plan_profiles
 from ..plugin_utils._provision.qos import plan_qos
 from ..plugin_utils._runtime.action import ControllerAction, Result, plain
 from ..plugin_utils._runtime.store import Store
+from ..plugin_utils._runtime.terminal import display, warn
 
 _PLANNERS = {
     "rdma_drivers": plan_drivers,
@@ -50,9 +49,9 @@ class ActionModule(ControllerAction):
         )
         plan = _PLANNERS[arguments["role"]](survey)
         for warning in plan.warnings:
-            Display().warning(warning)
+            warn(warning)
         for note in plan.notes:
-            Display().display(note)
+            display(note)
         return self._keep(plan)
 
     def _keep(self, plan: Plan) -> Result:

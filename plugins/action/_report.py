@@ -7,19 +7,17 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from typing import Any
 
-from ansible.utils.display import Display
-
 from ..module_utils._history_folder import serve
 from ..plugin_utils._cluster.keeping import parse_keeping
-from ..plugin_utils._cluster.observations import Observations
 from ..plugin_utils._diagnose.diagnosis import Diagnosis
-from ..plugin_utils._report.files import report_folder, write_observations
+from ..plugin_utils._report.files import Files, observation_files, report_files
 from ..plugin_utils._report.report import Report, build_report
 from ..plugin_utils._report.summary import summarise
 from ..plugin_utils._report.text import failure_lines
 from ..plugin_utils._runtime.action import Result, plain
 from ..plugin_utils._runtime.keeper import Keeper, Message
 from ..plugin_utils._runtime.reporting import ReportingAction
+from ..plugin_utils._runtime.terminal import display, warn
 
 
 class ActionModule(ReportingAction):
@@ -34,26 +32,26 @@ class ActionModule(ReportingAction):
         answer: Message = json.loads(plain(result["answer"]))
         return answer
 
-    def _deliver(self, report: Report, observations: Observations) -> Result:
+    def _deliver(self, report: Report, files: Files) -> Result:
         self.store.put("failures", "", failure_lines(report))
         self.store.put("report", "", report)
-        result = self.publish(report)
-        write_observations(report_folder(self.variables()), observations)
-        return result
+        return self.publish(report, files)
 
     def act(self, arguments: dict[str, Any]) -> Result:
         now = datetime.now(timezone.utc).isoformat(timespec="seconds")
         observations = replace(self.play_observations(), finished_at=now)
+        saved = observation_files(observations)
         if not (keeping := parse_keeping(self.variables())):
             report = build_report(Diagnosis(observations))
-            return {**self._deliver(report, observations), "summary": summarise(report)}
+            return {**self._deliver(report, report_files(report) | saved), "summary": summarise(report)}
         keeper = Keeper(keeping, self._ask_delegate if keeping.host else serve, self._task.check_mode)
         report = keeper.report(Diagnosis(observations))
+        files = report_files(report) | saved
         try:
-            result = self._deliver(report, observations)
+            result = self._deliver(report, files)
         finally:
-            if kept := keeper.keep(report, observations):
-                Display().display(f"  Kept: {kept}\n")
+            if kept := keeper.keep(report, files):
+                display(f"  Kept: {kept}\n")
             for warning in keeper.warnings:
-                Display().warning(warning)
+                warn(warning)
         return {**result, "summary": summarise(report, "trouble" if keeper.warnings else "ok")}

@@ -5,8 +5,6 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from ansible.utils.display import Display
-
 from ..module_utils._model.codec import decode, encode
 from ..module_utils._model.scheduler import Answer, Request
 from ..module_utils._scheduler.serve import serve
@@ -16,6 +14,7 @@ from ..plugin_utils._cluster.values import SettingsError
 from ..plugin_utils._cluster.variables import SCHEDULER
 from ..plugin_utils._diagnose.diagnosis import Diagnosis
 from ..plugin_utils._runtime.action import ControllerAction, Result, plain
+from ..plugin_utils._runtime.terminal import display
 from ..plugin_utils._scheduler.hooks import Outcome, run_hooks
 from ..plugin_utils._scheduler.names import Identity, observed_aliases
 
@@ -61,7 +60,7 @@ class ActionModule(ControllerAction):
     def act(self, arguments: dict[str, Any]) -> Result:
         """An error is returned, not raised: it would end the play before the blamed hosts are failed."""
         outcome = self._outcome(parse_hooks(self.variables()))
-        Display().display(outcome.text + (f"\nFAIL  scheduler\n\n  {outcome.error}\n" if outcome.error else ""))
+        display(outcome.text + (f"\nFAIL  scheduler\n\n  {outcome.error}\n" if outcome.error else ""))
         summary = {
             "taken_out": outcome.hosts("taken_out"),
             "resumed": outcome.hosts("resumed"),

@@ -44,8 +44,8 @@ def parse_ports(ibstat: str) -> list[LocalPort]:
     for device, about in re.findall(r"^\S+ '(.+)'\n((?:\t.*\n?)*)", ibstat, re.MULTILINE):
         for number, lines in re.findall(r"^\tPort (\d+):\n((?:\t\t.*\n?)*)", about, re.MULTILINE):
             fields = dict(re.findall(r"\t\t(.+?): (.*)", lines))
-            if fields.get("Link layer") != "Ethernet":
-                ports.append(LocalPort(device, number, guids_in(fields["Port GUID"])[0], fields["State"]))
+            if fields.get("Link layer") != "Ethernet" and (guids := guids_in(fields.get("Port GUID", ""))):
+                ports.append(LocalPort(device, number, guids[0], fields.get("State", "")))
     return ports
 
 

@@ -1,23 +1,36 @@
 """Seeded damage to what users bring: each reader gives a result or a refusal, and never a traceback."""
 
 import contextlib
+import gzip
+import json
 import random
 import re
 
 import jsonschema
 import pytest
+from ansible_collections.railyard.fabric.plugins.module_utils._model.codec import decode, encode
+from ansible_collections.railyard.fabric.plugins.module_utils._model.launch import TextFile
+from ansible_collections.railyard.fabric.plugins.module_utils._model.snapshot import Limit
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.hostfile import expand_node_list, parse_hostfile
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Invocation
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Invocation, Observations
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import Settings, parse_settings
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.diagnosis import Diagnosis
+from ansible_collections.railyard.fabric.plugins.plugin_utils._history.model import EMPTY, Damaged, TooNew, dumps, loads
+from ansible_collections.railyard.fabric.plugins.plugin_utils._history.review import Review
+from ansible_collections.railyard.fabric.plugins.plugin_utils._launch import deepspeed_files
 from ansible_collections.railyard.fabric.plugins.plugin_utils._logs.explain import explain
+from ansible_collections.railyard.fabric.plugins.plugin_utils._report.files import report_files
+from ansible_collections.railyard.fabric.plugins.plugin_utils._report.replay import replay
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.text import report_text
 
 from tests.faults.logs import LOG_CASES
+from tests.support.damage import damaged, damaged_data
+from tests.support.reports import RECORDED
 from tests.support.runs import SCHEMA
-from tests.support.synthetic import cluster
+from tests.support.synthetic import change, cluster, probed
 from tests.support.synthetic_launch import preflight
 
-ODD = [*"\"'`$(){}[]\\;&|<>#=:,-@*~ \t\n\r\0", "$((", "${", "-1", "0", "9" * 30, "9" * 5000, "\u00b2", "\ue000", "::1"]
 LAUNCHES = (
     "N=2; cd . && ulimit -l 64; NCCL_X=1 torchrun --nnodes $N --node_rank ${SLURM_NODEID:-0} --master_addr gpu1 t.py",
     "#SBATCH -N 2\nsrun -n2 sh -c 'torchrun --nnodes=1:2 --rdzv_backend c10d --rdzv_endpoint gpu1:29400 t.py'",
@@ -28,18 +41,30 @@ LAUNCHES = (
     "export DMLC_ENABLE_RDMA=1 DMLC_NUM_WORKER=2 DMLC_PS_ROOT_URI=192.0.2.1 DMLC_PS_ROOT_PORT=9\n"
     "DMLC_ROLE=scheduler bpslaunch & DMLC_ROLE=worker DMLC_WORKER_ID=0 DMLC_NODE_HOST=192.0.2.1 bpslaunch",
 )
-
-
-def damaged(text, pick):
-    parts = re.findall(r"\w+|\W", text)
-    for _ in range(pick.randint(1, 3)):
-        at = pick.randrange(len(parts))
-        parts[at : at + pick.randint(0, 2)] = [pick.choice([pick.choice(ODD), pick.choice(parts), ""])]
-    return "".join(parts)
+VARIABLES = {
+    "fabric_networks": ["192.0.2.0/24", {"name": "b", "cidrs": "2001:db8::/64", "devices": ["mlx5_0:1"], "mtu": 9000}],
+    "fabric_transport": "roce",
+    "fabric_job_user": "trainer",
+    "fabric_job_env": {"NCCL_DEBUG": "INFO", "A": 1},
+    "fabric_job_container": {"runtime": "podman", "image": "trainer:1", "options": "--network host -e 'A=b c'"},
+    "fabric_job_srun_options": ["-p gpu", "--propagate=MEMLOCK"],
+    "fabric_gpus": 8,
+    "fabric_min_busbw_gbytes_s": 1.5,
+    "fabric_skip_checks": "verbs, tcp",
+    "fabric_report_dir": "~/reports",
+    "fabric_waivers": [{"code": "mtu-mismatch", "hosts": ["gpu*"], "reason": "Known.", "expires": "2031-03-31"}],
+    "fabric_history_dir": "/history",
+    "fabric_history_host": "admin1",
+    "fabric_rollout": [1, "25%"],
+    "fabric_scheduler": "slurm",
+    "fabric_scheduler_max_out": "10%",
+}
+ROUNDS = 60
+NIGHT = "2031-01-02T02:00:00+00:00"
 
 
 def assert_reports(report):
-    jsonschema.validate(report, SCHEMA)
+    jsonschema.Draft202012Validator(SCHEMA).validate(report)
     assert f"Verdict: {report['verdict'].upper()}" in report_text(report)
 
 
@@ -75,3 +100,73 @@ def test_logs_never_pass(tmp_path):
         report = explain(tmp_path / "job.log", Invocation())
         assert report["verdict"] != "pass"
         assert_reports(report)
+
+
+@pytest.mark.parametrize("context", ["login", "container", "srun"])
+def test_variables_give_settings_that_can_be_saved_or_a_refusal_that_names_one(context):
+    given = {**VARIABLES, "fabric_job_context": context}
+    given |= {"fabric_nccl_tests": {"launcher": "mpirun", "options": "-x A"}} if context == "login" else {}
+    pick, refusals = random.Random(context), []
+    for _ in range(500):
+        try:
+            settings = parse_settings(damaged_data(given, pick))
+        except SettingsError as error:
+            refusals.append(str(error))
+        else:
+            assert decode(Settings, json.loads(json.dumps(settings, default=encode, allow_nan=False))) == settings
+    assert 100 < len(refusals) < 400
+    assert [text for text in refusals if "fabric_" not in text or len(text) > 400 or not text.isprintable()] == []
+
+
+def test_deepspeeds_own_files():
+    pick, hosts = random.Random(0), []
+    for _ in range(1000):
+        file = TextFile("f", tuple(damaged("# mine\ngpu1 slots=8\ngpu2 slots=8", pick).split("\n")))
+        slots, faults = deepspeed_files.read_hostfile(file)
+        assert slots or faults
+        hosts += slots
+        file = TextFile("f", tuple(damaged("NCCL_DEBUG=INFO\nexport A='b'", pick).split("\n")))
+        assert all(name.split() == [name] for name in deepspeed_files.variables_of(file))
+        assert len(deepspeed_files.environment_faults(file)) >= sum("=" not in line for line in file.lines)
+    assert len(hosts) > 1000
+    assert all(map(deepspeed_files.HOST.fullmatch, hosts))
+
+
+def test_a_packed_log_keeps_what_comes_before_the_damage(tmp_path):
+    pick, path = random.Random(0), tmp_path / "job.log.gz"
+    noise = pick.randbytes(50_000).hex()
+    whole = gzip.compress(f"NCCL WARN Call to ibv_reg_mr failed with error Cannot allocate memory\n{noise}".encode())
+    for _ in range(20):
+        path.write_bytes(whole[: pick.randrange(20_000, len(whole))] + pick.randbytes(pick.choice([0, 100])))
+        report = explain(path, Invocation())
+        assert [finding["code"] for finding in report["findings"]] == ["memlock-low"]
+        assert "damaged or cut short" in report["checks"][0]["reason"]
+
+
+@pytest.mark.parametrize("name", ["healthy-roce", "policy-route", "one-pair-cannot-talk"])
+def test_saved_observations(name, tmp_path):
+    whole, pick, replayed = json.loads((RECORDED / f"{name}.json").read_text()), random.Random(name), []
+    for _ in range(ROUNDS):
+        (tmp_path / "saved").write_text(json.dumps(damaged_data(whole, pick)))
+        with contextlib.suppress(SettingsError):
+            replayed.append(replay(tmp_path / "saved"))
+    assert ROUNDS / 4 < len(replayed) < ROUNDS
+    for report in replayed:
+        assert f"Verdict: {report['verdict'].upper()}" in report_text(report)
+        files = {name: text() for name, text in report_files(report).items()}
+        assert json.loads(files["report.json"], parse_constant=pytest.fail)["verdict"] == report["verdict"]
+
+
+def test_a_history_never_costs_the_run_its_report():
+    records = change(cluster(2), "gpu2.snapshot.job.open_files", Limit(256, 256))
+    first = Review(Diagnosis(Observations(probed(records), finished_at="2031-01-01T02:00:00+00:00")), EMPTY, True)
+    whole, pick, compared = json.loads(dumps(first.history)), random.Random(0), 0
+    diagnosis = Diagnosis(Observations(probed(cluster(2)), finished_at=NIGHT))
+    for _ in range(4 * ROUNDS):
+        with contextlib.suppress(Damaged, TooNew):
+            review = Review(diagnosis, loads(json.dumps(damaged_data(whole, pick)).encode()), False)
+            report, compared = review.report(), compared + 1
+            assert f"Verdict: {report['verdict'].upper()}" in report_text(report)
+            assert json.loads(report_files(report)["report.json"](), parse_constant=pytest.fail)["finished_at"] == NIGHT
+            assert json.loads(dumps(review.history), parse_constant=pytest.fail)["history"]["last_run"] == NIGHT
+    assert ROUNDS < compared < 4 * ROUNDS

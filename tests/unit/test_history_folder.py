@@ -11,6 +11,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings 
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.diagnosis import Diagnosis
 from ansible_collections.railyard.fabric.plugins.plugin_utils._history.model import loads
+from ansible_collections.railyard.fabric.plugins.plugin_utils._report.files import report_files
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.text import report_text
 from ansible_collections.railyard.fabric.plugins.plugin_utils._runtime.keeper import Keeper
 
@@ -22,7 +23,7 @@ def run(folder, day=1, numbers=(1, 2), left_out=(), dry_run=False, carrier=serve
     observations = Observations(records, left_out, finished_at=f"2031-01-{day:02}T02:00:00+00:00")
     keeper = Keeper(parse_keeping({"fabric_history_dir": str(folder), "fabric_history_runs": "2"}), carrier, dry_run)
     report = keeper.report(Diagnosis(observations))
-    keeper.keep(report, observations)
+    keeper.keep(report, report_files(report))
     return report
 
 

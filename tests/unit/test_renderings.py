@@ -32,6 +32,10 @@ def outcomes(report):
     return {case.name: [type(result).__name__ for result in case.result] for suite in suites for case in suite}
 
 
+def write_report(folder, report):
+    files.write_files(folder, files.report_files(report))
+
+
 def contents(folder, names):
     return [(folder / name).read_text() for name in names]
 
@@ -139,23 +143,22 @@ def test_each_fabric_has_its_own_maps_and_its_part_of_the_hostfile():
 
 
 def test_a_whole_validation_writes_every_file(tmp_path):
-    files.write_report(tmp_path, reports.slow_node())
-    files.write_observations(tmp_path, Observations({}))
-    assert {path.name for path in tmp_path.iterdir()} == set(files.REPORT_FILES)
+    write_report(tmp_path, reports.slow_node())
+    assert {path.name for path in tmp_path.iterdir()} == {"report.json", "report.html", "junit.xml", *OF_THE_CLUSTER}
 
 
 @pytest.mark.parametrize("part", [{"left_out": ["gpu9"]}, {"nodes_missing": 4}, {"replayed": True}])
 def test_a_run_that_does_not_know_the_cluster_leaves_its_state(tmp_path, part):
-    files.write_report(tmp_path, reports.slow_node())
+    write_report(tmp_path, reports.slow_node())
     before = contents(tmp_path, OF_THE_CLUSTER)
-    files.write_report(tmp_path, {**reports.recorded("healthy-roce"), **part})
+    write_report(tmp_path, {**reports.recorded("healthy-roce"), **part})
     assert contents(tmp_path, OF_THE_CLUSTER) == before
     text = (tmp_path / "report.html").read_text()
     assert "Replayed from" in text if "replayed" in part else "only part of the cluster" in text
 
 
 def test_explain_and_replay_leave_the_state_of_the_cluster(tmp_path):
-    files.write_report(tmp_path, reports.slow_node())
+    write_report(tmp_path, reports.slow_node())
     before = contents(tmp_path, OF_THE_CLUSTER)
     (tmp_path / "log").write_text("NCCL WARN Call to ibv_reg_mr failed with error Cannot allocate memory\n")
     recording = reports.RECORDED / "policy-route.json"
@@ -167,7 +170,7 @@ def test_explain_and_replay_leave_the_state_of_the_cluster(tmp_path):
 
 
 def test_a_run_that_stops_early_leaves_no_verdict_but_the_dated_state(tmp_path):
-    files.write_report(tmp_path, reports.slow_node())
+    write_report(tmp_path, reports.slow_node())
     files.set_aside_report(tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {"report.previous.json", *OF_THE_CLUSTER}
 
@@ -175,5 +178,5 @@ def test_a_run_that_stops_early_leaves_no_verdict_but_the_dated_state(tmp_path):
 def test_a_file_that_cannot_be_written_is_named(tmp_path):
     (tmp_path / "junit.xml").mkdir()
     with pytest.raises(SettingsError, match=r"junit\.xml: Is a directory"):
-        files.write_report(tmp_path, reports.slow_node())
+        write_report(tmp_path, reports.slow_node())
     assert not list(tmp_path.glob(".*"))

@@ -10,7 +10,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved imp
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.catalogue import CATALOGUE
 from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.diagnosis import Diagnosis
-from ansible_collections.railyard.fabric.plugins.plugin_utils._report.files import write_observations
+from ansible_collections.railyard.fabric.plugins.plugin_utils._report.files import observation_files, write_files
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.report import build_report
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.text import report_text
 
@@ -36,7 +36,7 @@ def test_recorded(case):
 
 @pytest.mark.parametrize("case", HARDWARE_CASES, ids=lambda case: case.name)
 def test_synthetic(case, tmp_path):
-    write_observations(tmp_path, Observations(case.records()))
+    write_files(tmp_path, observation_files(Observations(case.records())))
     assert_replays(case, tmp_path)
 
 

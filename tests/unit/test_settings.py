@@ -1,6 +1,7 @@
 import pytest
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.container import parse_options
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.rails import Rail
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.scheduler import parse_hooks
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import check_agreement, parse_settings
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError, parse_variables
 
@@ -42,8 +43,52 @@ def test_words_in_any_case_and_lists_as_text():
 
 
 @pytest.mark.parametrize(
+    ("name", "typed", "field", "value"),
+    [
+        ("fabric_transport", "Soft-RoCE", "transport", "soft_roce"),
+        ("fabric_skip_checks", "RDMA-CM", "skip_checks", ("rdma_cm",)),
+        ("fabric_skip_checks", "[verbs, tcp]", "skip_checks", ("verbs", "tcp")),
+        ("fabric_load", "None", "load", "none"),
+        ("fabric_gpus", " 8 ", "gpus", 8),
+        ("fabric_gpus", 8.0, "gpus", 8),
+        ("fabric_gpus", 0, "gpus", 0),
+        ("fabric_gpus", "", "gpus", None),
+        ("fabric_roce_dscp", "26", "traffic_class", 106),
+        ("fabric_min_busbw_gbytes_s", "1e2", "min_busbw_gbytes_s", 100),
+        ("fabric_name", 2, "fabric", "2"),
+        ("fabric_job_user", "me@example.org ", "job_user", "me@example.org"),
+        (
+            "fabric_networks",
+            {"devices": "ib0, ib1", "mtu": "4092"},
+            "rails",
+            (Rail("rail0", (), ("ib0", "ib1"), 4092),),
+        ),
+    ],
+)
+def test_values_as_people_type_them(name, typed, field, value):
+    assert getattr(parse_settings({name: typed}), field) == value
+
+
+@pytest.mark.parametrize(("typed", "value"), [("TRUE", True), (" yes", True), (1, True), ("Off", False), ("0", False)])
+def test_booleans_as_people_type_them(typed, value):
+    assert parse_hooks({"fabric_scheduler_resume": typed}).resume is value
+
+
+@pytest.mark.parametrize(
     ("variables", "message"),
     [
+        ({"fabric_gpus": 2.5}, "fabric_gpus must be a whole number, not 2.5"),
+        ({"fabric_gpus": True}, "fabric_gpus must be a number, not True"),
+        ({"fabric_min_busbw_gbytes_s": "1,5"}, "must be a number, not '1,5'"),
+        ({"fabric_min_busbw_gbytes_s": "nan"}, "must be a number"),
+        ({"fabric_roce_dscp": 106}, "between 0 and 63, not 106"),
+        ({"fabric_load": False}, "Use one of: none, idle, all"),
+        ({"fabric_job_user": "null"}, "is the text 'null'. For its default, give -e fabric_job_user="),
+        ({"fabric_pipelining": "maybe"}, "Use true or false"),
+        ({"fabric_report_dir": "~nobody-at-all/reports"}, "no such user"),
+        ({"fabric_rollout": "1,0"}, "An item of fabric_rollout must be a number of nodes"),
+        ({"fabric_networks": "{cidrs: 192.0.2.0/24}"}, "gives only text"),
+        ({"fabric_networks": "10.[0-3].0.0/16"}, "no range"),
         ({"fabric_networks": ["192.0.2.1"]}, r"fabric_networks\[0\] has '192.0.2.1', which is not a CIDR"),
         ({"fabric_networks": ["127.0.0.0/8"]}, "loopback"),
         ({"fabric_networks": [{"cidr": "192.0.2.0/24"}]}, "Did you mean cidrs"),

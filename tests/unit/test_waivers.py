@@ -9,7 +9,11 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observati
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import load
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import parse_settings
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.waivers import parse_waivers
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.waivers import (
+    parse_waivers,
+    refuse_unknown_codes,
+)
+from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.catalogue import CATALOGUE
 from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.diagnosis import Diagnosis
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.report import build_report
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.summary import summarise
@@ -96,4 +100,4 @@ def test_waivers_as_people_type_them():
 )
 def test_refusals_name_the_cause(wrong, message):
     with pytest.raises(SettingsError, match=message):
-        parse_settings({"fabric_waivers": [{**WAIVER, **wrong}]})
+        refuse_unknown_codes(parse_settings({"fabric_waivers": [{**WAIVER, **wrong}]}).waivers, CATALOGUE)

@@ -11,6 +11,7 @@ import sys
 import threading
 from typing import IO, Any, Callable
 
+from .._secrets import shown_text
 from .control import MAX_MESSAGE_BYTES
 
 _MARK = "railyard:"
@@ -90,5 +91,5 @@ class Child:
             raise ChannelError(self._explain("it sent a damaged message")) from None
 
     def _explain(self, what: str) -> str:
-        last = list(self.output)[-3:]
+        last = list(map(shown_text, list(self.output)[-3:]))
         return f"{what}: {' / '.join(last)}" if last else what

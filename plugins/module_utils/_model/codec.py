@@ -40,7 +40,9 @@ def _build(annotation: str, value: Any, names: dict[str, Any]) -> Any:
     elif kind in names and kind not in _SCALARS:
         return decode(names[kind], value)
     elif kind in _SCALARS and isinstance(value, _SCALARS[kind]):
-        return value
+        # Python's JSON has NaN, and numbers that overflow any arithmetic.
+        if kind not in ("int", "float") or abs(value) < 1e30:
+            return value
     raise ValueError(f"expected {annotation}, got {value!r:.60}")
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import collections
 import re
 
+from .._secrets import shown_text
+
 _WATCHDOG = re.compile(r"Watchdog caught collective operation timeout.*|(?<=thread terminated with exception: ).*")
 _FRAME = re.compile(r"frame #\d+: |Exception raised from ")
 _WARNINGS, _LINES = 3, 30
@@ -28,4 +30,4 @@ class LastWords:
 
     def lines(self) -> tuple[str, ...]:
         """NCCL's first warnings come last, since a finding quotes the end."""
-        return (*self._last, *self._warnings)
+        return tuple(map(shown_text, (*self._last, *self._warnings)))

@@ -8,6 +8,7 @@ import re
 from typing import Iterator, Sequence
 
 from .._model.traffic import Member, RankResult, Timing
+from .._secrets import shown_text
 from .nccl_log import NcclLog
 
 # What `mpirun --tag-output` and `srun --label` put in front.
@@ -77,7 +78,7 @@ class Output:
             # The first time is the out-of-place one.
             with contextlib.suppress(ValueError):
                 timing = Timing(int(words[0]), float(words[self._columns.index("time")]))
-                self.timings += [timing] if timing.bytes and 0 < timing.time_us < float("inf") else []
+                self.timings += [timing] if 0 < timing.bytes < 1e15 and 0 < timing.time_us < 1e15 else []
         elif not words[0].startswith("#"):
             self._failed_hosts.update("".join(groups) for groups in _FAILED_HOST.findall(line))
             self._rest.append(line.strip()[:500])
@@ -128,6 +129,6 @@ class Output:
             reached = "all-reduce" if self.timings or process in self._connected else "connect"
             phase = "finish" if self.wrong is not None else reached if self.ranks or said else "launch"
             tells = outcome in ("failed", "timeout") and (host in named or rank == 0)
-            log = (*self._rest, *self._warnings[host]) if tells else ()
+            log = tuple(map(shown_text, (*self._rest, *self._warnings[host]))) if tells else ()
             seen, timings = self._logs[process], tuple(self.timings) if rank == 0 else ()
             yield RankResult("nccl", rank, outcome, phase, 0, error, seen.network, log, size, timings, seen.links())

@@ -95,7 +95,7 @@ def serve(wire: Wire) -> None:
 def parse_bandwidth(output: str) -> float | None:
     """The average of the last row, in Gb/s."""
     unit = re.search(r"BW average\[(\w+)/sec\]", output)
-    rows = re.findall(r"^\s*\d+\s+\d+\s+[\d.]+\s+([\d.]+)\s+[\d.]+\s*$", output, re.MULTILINE)
+    rows = re.findall(r"^\s*\d+\s+\d+\s+[\d.]+\s+(\d{1,9}(?:\.\d+)?)\s+[\d.]+\s*$", output, re.MULTILINE)
     return float(rows[-1]) * _GBPS_PER_UNIT[unit[1]] if rows and unit and unit[1] in _GBPS_PER_UNIT else None
 
 
@@ -116,7 +116,7 @@ def measure(wire: Wire, end: VerbsEnd, seconds: float, memory: Sequence[str]) ->
 def parse_latency(output: str) -> float | None:
     """The least of the last row, in microseconds. perftest has halved the round trip."""
     rows = re.findall(
-        r"^ *\d+\s+\d+\s+([\d.]+)(?:[ \t]+[\d.]+){2,}\s*$", output.partition("t_min[usec]")[2], re.MULTILINE
+        r"^ *\d+\s+\d+\s+(\d{1,9}(?:\.\d+)?)(?:[ \t]+[\d.]+){2,}\s*$", output.partition("t_min[usec]")[2], re.MULTILINE
     )
     return float(rows[-1]) if rows else None
 

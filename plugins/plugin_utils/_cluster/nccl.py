@@ -45,9 +45,9 @@ def _release_of(software: Software) -> tuple[int, ...]:
 
 def parse_integer(text: str) -> int:
     """strtoll with base 0: text that is not a number is 0."""
-    sign, hexadecimal, octal, decimal = re.findall(r"^\s*([+-]?)(?:0[xX]([\da-fA-F]+)|0([0-7]*)|(\d*))", text)[0]
+    sign, hexadecimal, octal, decimal = re.findall(r"^\s*([+-]?)(?:0[xX]([\da-fA-F]+)|0([0-7]*)|(\d{0,20}))", text)[0]
     value = int(hexadecimal, 16) if hexadecimal else int(octal, 8) if octal else int(decimal or 0)
-    return -value if sign == "-" else value
+    return min(value, 2**63 - 1) * (-1 if sign == "-" else 1)
 
 
 @functools.cache

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import date
 from fnmatch import fnmatchcase
@@ -42,16 +42,10 @@ def _day(name: str, value: Any) -> str:
 
 
 def _waiver(where: str, entry: Any) -> Waiver:
-    # The rules that define the codes import the settings, and so this file.
-    from .._diagnose.catalogue import CATALOGUE
-
     parse_mapping(where, entry, _KEYS)
     if missing := [key for key in _KEYS if not entry.get(key)]:
         raise SettingsError(f"{where} needs {' and '.join(missing)}.")
-    if (code := str(entry["code"]).strip().lower()) not in CATALOGUE:
-        raise SettingsError(
-            f"{where}.code is {described(entry['code'])}, which no finding has.{suggest(code, CATALOGUE)}"
-        )
+    code = parse_text(f"{where}.code", entry["code"], r".+", "a finding's code").lower()
     hosts = tuple(
         parse_text(f"An item of {where}.hosts", host, r"[^\s\[\]]+", "an inventory name, with * and ? but no range")
         for host in parse_list(f"{where}.hosts", entry["hosts"])
@@ -65,3 +59,11 @@ def _waiver(where: str, entry: Any) -> Waiver:
 def parse_waivers(value: Any) -> tuple[Waiver, ...]:
     entries = value if isinstance(value, list) else [value]
     return tuple(_waiver(f"fabric_waivers[{index}]", entry) for index, entry in enumerate(entries))
+
+
+def refuse_unknown_codes(waivers: Iterable[Waiver], codes: Collection[str]) -> None:
+    for index, code in enumerate(waiver.code for waiver in waivers):
+        if code not in codes:
+            raise SettingsError(
+                f"fabric_waivers[{index}].code is {described(code)}, which no finding has.{suggest(code, codes)}"
+            )

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
+from collections.abc import Callable
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,8 @@ from typing import Any
 from ...module_utils._model.codec import encode
 from .._cluster.observations import Observations
 from .._cluster.saved import as_document
-from .._cluster.variables import DEFAULTS
+from .._cluster.values import parse_path
+from .._cluster.variables import with_defaults
 from .._whole_file import write_whole
 from .junit import junit
 from .metrics import metrics
@@ -23,12 +26,12 @@ _OF_THE_RUN = {"report.html": page, "junit.xml": junit}
 # Other programs take these for the whole cluster's state, so they stand until the next run that knows it.
 _OF_THE_CLUSTER = {"slurm-exclude.txt": slurm_exclude, "fit.hostfile": hostfile, "railyard.prom": metrics}
 
-REPORT_FILES = ("report.json", *_OF_THE_RUN, *_OF_THE_CLUSTER, "observations.json")
-"""All that a run may write to the report folder. Only a validation of the whole cluster writes every one."""
+Files = dict[str, Callable[[], str]]
+"""Each file's text by its name. It is made when it is first needed, so report.json does not wait for the rest."""
 
 
 def report_folder(variables: dict[str, Any]) -> Path:
-    return Path(str(variables.get("fabric_report_dir") or DEFAULTS["fabric_report_dir"])).expanduser()
+    return parse_path("fabric_report_dir", with_defaults(variables)["fabric_report_dir"])
 
 
 def set_aside_report(folder: Path) -> None:
@@ -40,20 +43,23 @@ def set_aside_report(folder: Path) -> None:
             (folder / name).unlink()
 
 
-def _write(path: Path, data: Any, indent: int | None) -> None:
-    write_whole(path, json.dumps(data, indent=indent, default=encode, check_circular=False) + "\n", "fabric_report_dir")
+def _json(data: Any, indent: int | None = 2) -> str:
+    return json.dumps(data, indent=indent, default=encode, check_circular=False) + "\n"
 
 
-def write_report(folder: Path, report: Report) -> Path:
-    """Write report.json and its renderings."""
+def report_files(report: Report) -> Files:
+    """report.json and its renderings."""
     report = {"finished_at": datetime.now(timezone.utc).isoformat(timespec="seconds"), **report}
-    path = folder / "report.json"
-    _write(path, report, indent=2)
     knows_cluster = report["nodes"] and not is_partial(report) and not report.get("replayed")
-    for name, render in ((_OF_THE_CLUSTER if knows_cluster else {}) | _OF_THE_RUN).items():
-        write_whole(folder / name, render(report), "fabric_report_dir")
-    return path
+    renderers: dict[str, Callable[[Report], str]] = {"report.json": _json}
+    renderers |= (_OF_THE_CLUSTER if knows_cluster else {}) | _OF_THE_RUN
+    return {name: functools.cache(functools.partial(render, report)) for name, render in renderers.items()}
 
 
-def write_observations(folder: Path, observations: Observations) -> None:
-    _write(folder / "observations.json", as_document(observations), indent=None)
+def observation_files(observations: Observations) -> Files:
+    return {"observations.json": functools.cache(lambda: _json(as_document(observations), indent=None))}
+
+
+def write_files(folder: Path, files: Files) -> None:
+    for name, text in files.items():
+        write_whole(folder / name, text(), "fabric_report_dir")

@@ -63,7 +63,7 @@ def _steps(finding: dict[str, Any], validate_command: str | None) -> Iterator[st
         step.get("command") != validate_command and "user" not in step for step in finding["fix"]
     ):
         rows.append(("Then:", validate_command))
-    width = max(len(label) for label, _text in rows)
+    width = max((len(label) for label, _text in rows), default=0)
     return (f"  {label:{width}}  {text}" for label, text in rows)
 
 

@@ -17,6 +17,7 @@ from ansible.plugins.action import ActionBase
 from ...module_utils._model.codec import encode
 from ...module_utils._observe.limits import own_limits
 from ...module_utils._packing import pack
+from ...module_utils._secrets import shown_text
 from .._cluster.container import parse_options
 from .._cluster.observations import Observations, Problem, Record
 from .._cluster.settings import Settings, parse_settings, parse_timeouts
@@ -24,6 +25,7 @@ from .._cluster.values import SettingsError, parse_variables
 from .._cluster.variables import DEFAULTS
 from .._plan.lease import lease_s
 from .._plan.orders import STOP, Order, file_reply
+from .._report.wording import showable
 from .bundle import probe_sources
 from .controller import is_abandoned, new_probe_name
 from .invocation import invocation
@@ -73,7 +75,7 @@ class ControllerAction(ActionBase):  # type: ignore[misc]
             self.store = Store(self._task.get_play()._uuid, self.PURPOSE)
             return {"changed": False, **self.act(arguments)}
         except SettingsError as error:
-            return {"changed": False, "failed": True, "msg": str(error)}
+            return {"changed": False, "failed": True, "msg": showable(str(error))}
 
     def variables(self) -> dict[str, Any]:
         """This host's values of Railyard's variables, play and role variables included."""
@@ -167,7 +169,7 @@ class NodeAction(ControllerAction):
 
     def _problem(self, kind: str, message: str) -> Problem:
         refused = self._task.become and re.search(r"sudo|become|privilege escalation", message, re.IGNORECASE)
-        return Problem("context" if refused else kind, " ".join(message.split())[:500])
+        return Problem("context" if refused else kind, shown_text(" ".join(message.split())[:500]))
 
     def _renew_login(self) -> None:
         """Without root the job's limits are the connection's, and a kept connection has those of when it opened."""
@@ -210,4 +212,4 @@ class NodeAction(ControllerAction):
 def dropped_out(record: Record) -> Result:
     """The result of a task whose node could not be observed, as Ansible's own modules would give it."""
     problem = record.problem or Problem("agent", "no snapshot")
-    return {"unreachable" if problem.kind == "connection" else "failed": True, "msg": problem.message}
+    return {"unreachable" if problem.kind == "connection" else "failed": True, "msg": showable(problem.message)}

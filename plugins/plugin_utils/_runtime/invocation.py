@@ -10,6 +10,7 @@ from typing import Any
 
 from ansible import context
 
+from ...module_utils._secrets import shown_text
 from .._cluster.observations import Invocation
 
 _PROJECT = Path(__file__).resolve().parents[3]
@@ -33,7 +34,7 @@ def _options(sources: list[str]) -> Iterator[str]:
     # Other extra variables may be passwords.
     for extra in context.CLIARGS.get("extra_vars") or ():
         for word in [extra] if extra.startswith("@") else _WORD.findall(extra):
-            if _REPEATABLE.fullmatch(word):
+            if _REPEATABLE.fullmatch(word) and shown_text(word) == word:
                 yield from ("-e", word)
 
 

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from ...module_utils._history_folder import pack, unpack
 from .._cluster.keeping import Keeping
-from .._cluster.observations import Observations
-from .._cluster.values import SettingsError
 from .._diagnose.diagnosis import Diagnosis
 from .._history.model import EMPTY, Damaged, History, TooNew, dumps, loads
 from .._history.review import Review
-from .._report.files import write_observations, write_report
+from .._report.files import Files
 from .._report.report import Report, build_report, is_partial
+from .._report.wording import one_line
 
 _ATTEMPTS = 10
 
@@ -47,7 +44,7 @@ class Keeper:
     def _ask(self, operation: str, **arguments: Any) -> Message:
         answer = self._serve({"folder": self._keeping.folder, "operation": operation, "arguments": arguments})
         if "error" in answer:
-            raise _Unusable(" ".join(answer["error"].split())[:500].rstrip("."))
+            raise _Unusable(one_line(" ".join(answer["error"].split()))[:500].rstrip("."))
         self._answers = True
         return answer
 
@@ -78,18 +75,15 @@ class Keeper:
             return {"written": True, "set_aside": None}
         return self._ask("replace", content=pack(dumps(history)), digest=digest, damaged_at=damaged_at)
 
-    def keep(self, report: Report, observations: Observations) -> str | None:
-        """Where the run's files now are. They are made afresh, since another run may share the report folder."""
+    def keep(self, report: Report, files: Files) -> str | None:
+        """Where the run's files now are. They are not copied, since another run may share the report folder."""
         if self._dry_run or not self._answers:
             return None
         try:
-            with tempfile.TemporaryDirectory(prefix="railyard-") as name:
-                write_report(Path(name), report)
-                write_observations(Path(name), observations)
-                files = {path.name: pack(path.read_bytes()) for path in Path(name).iterdir()}
+            packed = {name: pack(text().encode(errors="backslashreplace")) for name, text in files.items()}
             whole, runs = not is_partial(report), self._keeping.runs
-            answer = self._ask("keep", files=files, finished_at=report["finished_at"], is_whole=whole, runs=runs)
+            answer = self._ask("keep", files=packed, finished_at=report["finished_at"], is_whole=whole, runs=runs)
             return f"{answer['path']}{self._on_host}"
-        except (_Unusable, SettingsError, OSError) as error:
+        except _Unusable as error:
             self.warnings.append(f"The reports cannot be kept in {self._keeping.folder}{self._on_host}: {error}.")
             return None

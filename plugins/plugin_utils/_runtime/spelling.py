@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ansible.utils.display import Display
-
 from .._cluster.spelling import check_spelling
 from .._cluster.values import SettingsError
+from .terminal import warn
 
 
 def check_names(task: Any, task_vars: Mapping[str, Any], hosts: Mapping[str, Mapping[str, Any]] | None = None) -> None:
@@ -20,4 +19,4 @@ def check_names(task: Any, task_vars: Mapping[str, Any], hosts: Mapping[str, Map
         except SettingsError as error:
             raise SettingsError(f"On {host}: {error}") from None
     for warning in dict.fromkeys([*warnings, *check_spelling(task_vars)]):
-        Display().warning(warning)
+        warn(warning)

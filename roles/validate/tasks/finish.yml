@@ -14,7 +14,7 @@
 
 - name: Tell the scheduler
   railyard.fabric._scheduler:
-  delegate_to: "{{ fabric_scheduler_host | default('localhost', true) }}"
+  delegate_to: "{{ fabric_scheduler_host | default('localhost', true) | trim }}"
   become: "{{ __validate_scheduler == 'slurm' }}"
   vars:
     __validate_scheduler: "{{ fabric_scheduler | default('none', true) | trim | lower }}"

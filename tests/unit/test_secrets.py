@@ -1,0 +1,73 @@
+"""All the secrets here are made up."""
+
+import random
+
+import pytest
+from ansible_collections.railyard.fabric.plugins.module_utils._probe.last_words import LastWords
+from ansible_collections.railyard.fabric.plugins.module_utils._secrets import shown, shown_text, shown_words
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import parse_settings
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "+ export HF_TOKEN={}",
+        'PASSWORD="{} two" A=1',
+        "env 'API_KEY={} two' python",
+        "--wandb-api-key {} --lr 1",
+        "['--hf_token', '{}']",
+        '{{"client_secret": "{}", "a": 1}}',
+        "db_password: {}",
+        "Authorization: Bearer {}",
+        "https://{}@example.org/a",
+        "https://example.org/?a=1&sig={}&b=2",
+    ],
+)
+def test_only_the_secret_goes(form):
+    assert shown_text(form.format("hush-hush")) == form.replace("{} two", "{}").format("(hidden)")
+
+
+@pytest.mark.parametrize("token", ["hf_" + "a" * 34, "ghp_" + "a" * 36, "AKIA" + "A" * 16, "sk-proj-" + "a" * 30])
+def test_a_well_known_token_needs_no_name(token):
+    assert shown_words(["login", token, f"a/{token}"]) == ("login", "(hidden)", "a/(hidden)")
+
+
+@pytest.mark.parametrize(
+    "text", ["NCCL_IB_PKEY=0x8001", "rkey=0x1f lkey=0x2f", "--eos_token </s>", "--max-token 512", "HF_TOKEN=$HF_TOKEN"]
+)
+def test_what_only_looks_like_a_secret_stays(text):
+    assert shown_text(text) == text
+
+
+def test_a_variable_is_hidden_whole_whatever_its_value():
+    pick = random.Random(0)
+    for _ in range(500):
+        value = "".join(pick.choices(["hush", *" \n\"'\\=,;&$@-"], k=6)).lstrip("-") + "hush"
+        assert shown("NCCL_AUTH_TOKEN", value) == "(hidden)"
+        assert "hush" not in " ".join(shown_words(["--token", value, f"--token={value}", f"TOKEN={value}"]))
+
+
+def test_a_ranks_last_words():
+    words = LastWords()
+    words.read("KeyError in environ({'HF_TOKEN': 'hush', 'RANK': '0'})")
+    assert words.lines() == ("KeyError in environ({'HF_TOKEN': '(hidden)', 'RANK': '0'})",)
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"fabric_job_env": "A=hush"},
+        {"fabric_job_env": ["A=hush"]},
+        {"fabric_job_env": {"A=hush": None}},
+        {"fabric_job_env": {"A": ["hush"]}},
+        {"fabric_job_context": "container", "fabric_job_container": "docker run -e HF_TOKEN=hush a"},
+        {"fabric_job_context": "container", "fabric_job_container": {"image": "a", "options": "-e 'A=hush"}},
+        {"fabric_job_context": "srun", "fabric_job_srun_options": "--export=A=hush python"},
+        {"fabric_nccl_tests": {"options": "-x HF_TOKEN=hush"}},
+    ],
+)
+def test_a_refusal_quotes_none(variables):
+    with pytest.raises(SettingsError, match=list(variables)[-1]) as refusal:
+        parse_settings(variables)
+    assert "hush" not in str(refusal.value)
