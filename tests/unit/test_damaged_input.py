@@ -18,7 +18,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values im
 from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.diagnosis import Diagnosis
 from ansible_collections.railyard.fabric.plugins.plugin_utils._history.model import EMPTY, Damaged, TooNew, dumps, loads
 from ansible_collections.railyard.fabric.plugins.plugin_utils._history.review import Review
-from ansible_collections.railyard.fabric.plugins.plugin_utils._launch import deepspeed_files
+from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.launchers import deepspeed_files
 from ansible_collections.railyard.fabric.plugins.plugin_utils._logs.explain import explain
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.files import report_files
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.replay import replay
@@ -129,7 +129,7 @@ def test_deepspeeds_own_files():
         assert all(name.split() == [name] for name in deepspeed_files.variables_of(file))
         assert len(deepspeed_files.environment_faults(file)) >= sum("=" not in line for line in file.lines)
     assert len(hosts) > 1000
-    assert all(map(deepspeed_files.HOST.fullmatch, hosts))
+    assert [host for host in hosts if not re.fullmatch(r"\w[\w.@:-]*", host, re.ASCII)] == []
 
 
 def test_a_packed_log_keeps_what_comes_before_the_damage(tmp_path):
@@ -151,10 +151,9 @@ def test_saved_observations(name, tmp_path):
         with contextlib.suppress(SettingsError):
             replayed.append(replay(tmp_path / "saved"))
     assert ROUNDS / 4 < len(replayed) < ROUNDS
-    for report in replayed:
+    for report, files in replayed:
         assert f"Verdict: {report['verdict'].upper()}" in report_text(report)
-        files = {name: text() for name, text in report_files(report).items()}
-        assert json.loads(files["report.json"], parse_constant=pytest.fail)["verdict"] == report["verdict"]
+        assert json.loads(files["report.json"](), parse_constant=pytest.fail)["verdict"] == report["verdict"]
 
 
 def test_a_history_never_costs_the_run_its_report():

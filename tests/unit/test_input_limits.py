@@ -13,7 +13,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observati
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import load
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import parse_settings
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError
-from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.given import read_launch
+from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.reading.given import read_launch
 from ansible_collections.railyard.fabric.plugins.plugin_utils._logs.explain import explain
 
 

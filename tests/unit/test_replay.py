@@ -11,6 +11,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values im
 from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.catalogue import CATALOGUE
 from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.diagnosis import Diagnosis
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.files import observation_files, write_files
+from ansible_collections.railyard.fabric.plugins.plugin_utils._report.replay import replay
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.report import build_report
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.text import report_text
 
@@ -71,9 +72,11 @@ def test_a_file_that_an_editor_saved_again(tmp_path, encoding):
         (lambda text: '{"schema_version": 1}', "does not hold saved observations"),
         (lambda text: text.replace('"railyard_observations": 1', '"railyard_observations": 2'), "has format 2"),
         (lambda text: text.replace('"mtu": 4200', '"mtu": "big"'), "interfaces: mtu: expected int, got 'big'"),
+        (lambda text: text.replace('"mtu": 4200', f'"mtu": {10**400}'), "interfaces: mtu: expected int, got 1000"),
+        (lambda text: text.replace('"ip": "192.0.2.3"', '"ip": "x"'), "has a value that no node gives: ValueError"),
     ],
 )
 def test_a_damaged_file_is_refused(tmp_path, damage, message):
     (tmp_path / "saved").write_text(damage(STRAY_ROUTE.read_text()))
     with pytest.raises(SettingsError, match=message):
-        load(tmp_path / "saved")
+        replay(tmp_path / "saved")

@@ -22,6 +22,8 @@ def _split(text: str, separator: str) -> list[str]:
 
 
 _SCALARS: dict[str, Any] = {"str": str, "int": int, "float": (int, float), "bool": bool, "Any": object}
+# Python's JSON has NaN, and numbers that overflow any arithmetic.
+_NUMBERS, _LARGEST = ("int", "float"), 1e30
 
 
 def _build(annotation: str, value: Any, names: dict[str, Any]) -> Any:
@@ -39,10 +41,8 @@ def _build(annotation: str, value: Any, names: dict[str, Any]) -> Any:
         return {key: _build(arguments[1], item, names) for key, item in value.items()}
     elif kind in names and kind not in _SCALARS:
         return decode(names[kind], value)
-    elif kind in _SCALARS and isinstance(value, _SCALARS[kind]):
-        # Python's JSON has NaN, and numbers that overflow any arithmetic.
-        if kind not in ("int", "float") or abs(value) < 1e30:
-            return value
+    elif kind in _SCALARS and isinstance(value, _SCALARS[kind]) and (kind not in _NUMBERS or abs(value) < _LARGEST):
+        return value
     raise ValueError(f"expected {annotation}, got {value!r:.60}")
 
 

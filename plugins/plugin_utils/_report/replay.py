@@ -7,14 +7,19 @@ from pathlib import Path
 from .._cluster.saved import load
 from .._cluster.values import SettingsError, described
 from .._diagnose.diagnosis import Diagnosis
+from .files import Files, report_files
 from .report import Report, build_report
 
 
-def replay(path: Path) -> Report:
+def replay(path: Path) -> tuple[Report, Files]:
+    """The rules trust what nodes give, so an edited file can fail in any way. It does so before a file is written."""
     observations = load(path)
     try:
-        return {**build_report(Diagnosis(observations)), "replayed": True}
-    except (LookupError, ValueError) as error:
+        report = {**build_report(Diagnosis(observations)), "replayed": True}
+        for render in (files := report_files(report)).values():
+            render()
+    except Exception as error:
         raise SettingsError(
             f"{path} contradicts itself, or has a value that no node gives: {described(error)}."
         ) from None
+    return report, files
