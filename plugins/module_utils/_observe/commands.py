@@ -13,7 +13,6 @@ import subprocess
 import sys
 import threading
 import time
-from pathlib import Path
 from typing import Any, Iterator, NamedTuple
 
 from .files import open_descriptor
@@ -68,17 +67,17 @@ def entries(folder: str) -> list[str]:
     return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(12), name))
 
 
-def _only_root_can_change(folder: str) -> bool:
-    def is_roots(place: Path, may_be_shared: bool) -> bool:
-        found = place.stat()
-        shared = found.st_mode & stat.S_IWOTH or (found.st_mode & stat.S_IWGRP and found.st_gid)
-        return not found.st_uid and (not shared or (may_be_shared and bool(found.st_mode & stat.S_ISVTX)))
-
+def _only_root_can_change(folder: str, is_above: bool = False) -> bool:
+    """In a sticky folder above it, such as /tmp, others cannot replace what is root's."""
     try:
-        above = (*Path(folder).parents, *Path(folder).resolve().parents)
-        return os.path.isabs(folder) and is_roots(Path(folder), False) and all(is_roots(item, True) for item in above)
-    except (OSError, RuntimeError):
+        found = os.stat(folder)
+    except OSError:
         return False
+    shared = found.st_mode & stat.S_IWOTH or (found.st_mode & stat.S_IWGRP and found.st_gid)
+    if not os.path.isabs(folder) or found.st_uid or (shared and not (is_above and found.st_mode & stat.S_ISVTX)):
+        return False
+    parents = {os.path.dirname(path) for path in (folder, os.path.realpath(folder))} - {folder}
+    return all(_only_root_can_change(parent, is_above=True) for parent in parents)
 
 
 def keep_to_roots_tools() -> None:

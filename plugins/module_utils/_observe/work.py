@@ -17,7 +17,10 @@ _READERS, _PATIENCE_S = 16, 20
 
 def command_lines() -> str:
     """Reading one waits for as long as its process is stuck in a driver, so those are left out."""
-    lines = Batch(read, glob.glob("/proc/[0-9]*/cmdline"), _READERS).results(_PATIENCE_S)
+    paths = glob.glob("/proc/[0-9]*/cmdline")
+    # One thread is quickest where none is stuck.
+    lines = Batch(read, paths, threads=1).results(1)
+    lines.update(Batch(read, [path for path in paths if path not in lines], _READERS).results(_PATIENCE_S))
     return "\n".join(line.replace("\n", " ") for line in lines.values())
 
 
