@@ -14,6 +14,7 @@ from ansible_collections.railyard.fabric.plugins.module_utils._observe import (
     environment,
     host,
     names,
+    slurm,
     software,
     work,
 )
@@ -139,6 +140,13 @@ def test_settings_that_are_not_utf8(tmp_path, monkeypatch):
     monkeypatch.setitem(os.environb, b"NCCL_IB_HCA", b"mlx\xfc")
     assert environment.observe_nccl_conf()[0] == Line(f"{tmp_path}/conf", 2, "NCCL_SOCKET_IFNAME=eth\ufffd")
     assert environment.observe_variables()["NCCL_IB_HCA"] == "mlx\ufffd"
+
+
+@pytest.mark.parametrize(("uid", "limits"), [(0, {"memlock", "nofile"}), (1000, set())])
+def test_only_roots_slurmd_is_believed(monkeypatch, uid, limits):
+    monkeypatch.setattr(slurm, "read_value", lambda path: "slurmd" if path == f"/proc/{os.getpid()}/comm" else "")
+    monkeypatch.setattr(slurm, "read", lambda _path: f"Name:\tslurmd\nUid:\t{uid}\t0\t0\t0\n")
+    assert slurm._slurmd_limits().keys() == limits
 
 
 def test_root_runs_no_tool_from_a_folder_that_others_can_change(tmp_path, monkeypatch):

@@ -16,6 +16,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._report.junit impo
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.metrics import metrics
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.node_lists import folded, hostfile, slurm_exclude
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.page import page
+from ansible_collections.railyard.fabric.plugins.plugin_utils._report.text import failure_lines, report_text
 
 from tests.support import reports, synthetic
 from tests.support.ansible import ansible
@@ -91,6 +92,21 @@ def test_junit_keeps_odd_text_as_text():
     [failure] = next(iter(next(iter(suites)))).result
     assert failure.message.startswith(reports.ODD_TEXT)
     assert reports.ODD_TEXT in failure.text
+
+
+def test_odd_text_steers_no_terminal_and_adds_no_line():
+    plain = reports.with_history(reports.slow_node())
+    odd = reports.with_odd_text(plain)
+    lines = [*report_text(odd).split("\n"), *failure_lines(odd).values(), *metrics(odd).split("\n")]
+    assert [line for line in lines if not line.isprintable() or line.startswith("second line")] == []
+    assert metrics(odd).count("\n") == metrics(plain).count("\n")
+    assert reports.ODD_TEXT in report_text(odd)
+
+
+def test_a_refusal_steers_no_terminal(tmp_path):
+    variables = {"fabric_log": str(tmp_path / "a\x9b2J\u202e"), "fabric_report_dir": str(tmp_path)}
+    output = ansible("ansible-playbook", "playbooks/explain.yml", "-e", json.dumps(variables), status=2)
+    assert "/a\ufffd2J\ufffd: No such file" in output
 
 
 def test_the_lists_leave_an_untested_node_out_of_both():

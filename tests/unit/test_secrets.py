@@ -7,6 +7,7 @@ from ansible_collections.railyard.fabric.plugins.module_utils._probe.last_words 
 from ansible_collections.railyard.fabric.plugins.module_utils._secrets import shown, shown_text, shown_words
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import parse_settings
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.reading.given import read_launch
 
 
 @pytest.mark.parametrize(
@@ -46,6 +47,12 @@ def test_a_variable_is_hidden_whole_whatever_its_value():
         value = "".join(pick.choices(["hush", *" \n\"'\\=,;&$@-"], k=6)).lstrip("-") + "hush"
         assert shown("NCCL_AUTH_TOKEN", value) == "(hidden)"
         assert "hush" not in " ".join(shown_words(["--token", value, f"--token={value}", f"TOKEN={value}"]))
+
+
+def test_the_jobs_own_variables_are_used_and_only_those_that_steer_it_are_printed():
+    given = {"LICENCE": "hush", "NODES": "2", "NCCL_DEBUG": "INFO", "MASTER_PORT": "29501", "NCCL_TOKEN": "hush"}
+    [process] = read_launch({"gpu1": "torchrun --nnodes $NODES t.py"}, {"gpu1": given})
+    assert str(process) == 'NCCL_DEBUG=INFO MASTER_PORT=29501 NCCL_TOKEN="$NCCL_TOKEN" torchrun --nnodes 2 t.py'
 
 
 def test_a_ranks_last_words():

@@ -11,6 +11,7 @@ from .._secrets import shown, shown_text
 from .commands import numbered_lines
 
 _NAME = r"(?:NCCL|GLOO|TORCH_NCCL|TORCH_DISTRIBUTED|DMLC)_\w+|CUDA_VISIBLE_DEVICES"
+_PLACES = re.compile(r"(LOCAL_|CROSS_)?RANK|WORLD_SIZE|MASTER_(ADDR|PORT)|(PET|BYTEPS)_\w+")
 _SUBMITTED = re.compile(
     rf"{_NAME}|UCX_\w+|FI_\w+|PATH|LD_LIBRARY_PATH|PYTHONPATH|SLURM_(?:CONF|CONF_SERVER|ACCOUNT|PARTITION|QOS|RESERVATION)"
 )
@@ -31,6 +32,11 @@ _LOGIN_FILES = (
 
 def steers(name: str) -> bool:
     return bool(re.fullmatch(_NAME, name))
+
+
+def places(name: str) -> bool:
+    """Whether it tells a launcher or a rank its place in the job."""
+    return bool(_PLACES.fullmatch(name))
 
 
 def is_submitted(name: str) -> bool:

@@ -12,12 +12,11 @@ from typing import NamedTuple
 from .._model.launch import Processes, Running, Socket
 from .._secrets import shown, shown_words
 from .commands import entries, read, watched
-from .environment import steers
+from .environment import places, steers
 from .job import name_of
 from .limits import limits_of
 from .sockets import read_sockets, socket_inodes
 
-_PLACES = re.compile(r"(LOCAL_|CROSS_)?RANK|WORLD_SIZE|MASTER_(ADDR|PORT)|(PET|BYTEPS)_\w+")
 _LAUNCHES = re.compile(
     r"(.*/)?(torchrun|deepspeed|ds|bpslaunch|fairseq-(hydra-)?train)|torch\.distributed\.(run|launch)"
     r"|--distributed-(rank|init-method)(=.*)?"
@@ -57,7 +56,7 @@ def _processes() -> dict[int, _Process]:
                 stat[0] in "Tt",
                 int(stat[19]) / os.sysconf("SC_CLK_TCK"),
                 read(f"/proc/{pid}/cmdline").rstrip("\0").split("\0"),
-                {name: shown(name, value) for name, value in pairs if steers(name) or _PLACES.fullmatch(name)},
+                {name: shown(name, value) for name, value in pairs if steers(name) or places(name)},
             )
     return found
 

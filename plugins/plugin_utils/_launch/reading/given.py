@@ -11,6 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from ....module_utils._observe.environment import is_submitted, places
 from ....module_utils._secrets import shown
 from ..._cluster.values import SettingsError, described, parse_variables, suggest
 from ..._diagnose.finding import listing, unique
@@ -75,9 +76,11 @@ def _once_on_a_node(processes: list[Process], nodes: int) -> list[Process]:
 
 def _on_host(host: str, given: Any, hosts: list[str], environment: Mapping[str, str]) -> Iterator[Process]:
     own = {name: shown(name, value, variable) for name, value in environment.items()}
+    # Any other may be a secret whatever its name, so the script can use it, but no printed command sets it.
+    exported = [name for name in own if places(name) or is_submitted(name) or name == "DS_ENV_FILE"]
     for text, folder in _texts(given):
         known = {FIRST_NODE: hosts[0], OWN_FOLDER: folder, "SLURM_SUBMIT_DIR": variable("PWD"), **own}
-        if not (found := Script(host, Layout(hosts.index(host), len(hosts)), known, list(own)).processes(text)):
+        if not (found := Script(host, Layout(hosts.index(host), len(hosts)), known, [*exported]).processes(text)):
             raise SettingsError(f"It starts none of: {', '.join(LAUNCHERS)} (a process with RANK and WORLD_SIZE).")
         for process in _once_on_a_node(_first_job(found), len(hosts)):
             LAUNCHERS[process.program.launcher].refuse_unreadable(process)
