@@ -3,9 +3,10 @@
 import sys
 
 import pytest
-from ansible_collections.railyard.fabric.plugins.module_utils._agent.channel import ChannelError, Child
+from ansible_collections.railyard.fabric.plugins.module_utils._agent.channel import STUB, ChannelError, Child
 from ansible_collections.railyard.fabric.plugins.module_utils._model.codec import decode
 from ansible_collections.railyard.fabric.plugins.module_utils._model.snapshot import Limit, Lookup
+from ansible_collections.railyard.fabric.plugins.plugin_utils._runtime.bundle import probe_sources
 
 
 def child(code):
@@ -34,3 +35,12 @@ def test_decoding_checks_types():
         decode(Lookup, {"addresses": [5], "error": None})
     with pytest.raises(ValueError, match="hard"):
         decode(Limit, {"soft": 1})
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_the_probe_program_has_all_that_it_imports(whole):
+    sources = probe_sources(whole)
+    imports = "".join(f"import railyard.{name}\n" for name in sources)
+    program = child(STUB)
+    program.load({**sources, "all": imports + "def main(*_): print('railyard:\"loaded\"')"}, "all", None, 30)
+    assert program.receive(30) == "loaded"

@@ -18,7 +18,6 @@ from .launchers import Track, run_launcher
 from .nccl_log import NcclLog
 from .wire import hold_port
 
-_WORKER_MODULES = ("_agent.loader", "_agent.control", "_agent.channel", "_probe.worker")
 _BEFORE_MEETING = ("start", "import", "gpu", "rendezvous")
 
 
@@ -83,7 +82,7 @@ class _Rank:
 class Ranks:
     def __init__(self, sources: dict[str, str], token: str) -> None:
         self._token = token
-        self._sources = {name: sources[name] for name in _WORKER_MODULES}
+        self._sources = sources
         self._held: list[socket.socket] = []
         self._endings: list[Callable[[], None]] = []
         self._called_off = threading.Event()
