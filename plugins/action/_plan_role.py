@@ -7,17 +7,16 @@ import secrets
 from typing import Any
 
 from ..module_utils._packing import pack
-from ..plugin_utils._cluster.layout import lay_out
-from ..plugin_utils._cluster.settings import check_agreement
 from ..plugin_utils._provision.drivers import plan_drivers
 from ..plugin_utils._provision.gpudirect import plan_gpudirect
 from ..plugin_utils._provision.hosts import plan_hosts
 from ..plugin_utils._provision.links import plan_links
-from ..plugin_utils._provision.plan import Plan, Survey
+from ..plugin_utils._provision.plan import Plan
 from ..plugin_utils._provision.profile import plan_profiles
 from ..plugin_utils._provision.qos import plan_qos
-from ..plugin_utils._runtime.action import ControllerAction, Result, plain
+from ..plugin_utils._runtime.action import Result
 from ..plugin_utils._runtime.store import Store
+from ..plugin_utils._runtime.survey import PlanAction
 from ..plugin_utils._runtime.terminal import display, warn
 
 _PLANNERS = {
@@ -30,24 +29,11 @@ _PLANNERS = {
 }
 
 
-class ActionModule(ControllerAction):
-    PURPOSE = "provision"
+class ActionModule(PlanAction):
     ARGUMENTS = {"role": {"type": "str", "choices": list(_PLANNERS), "required": True}}
 
     def act(self, arguments: dict[str, Any]) -> Result:
-        records = self.records(plain(self.task_vars["ansible_play_batch"]))
-        check_agreement({host: record.settings for host, record in records.items()})
-        observations = self.observations(records)
-        known = dict.fromkeys([*observations.left_out, *plain(self.task_vars["ansible_play_hosts_all"])])
-        survey = Survey(
-            fabrics=lay_out(observations),
-            options={host: self.store.get("options", host) for host in records},
-            absent=tuple(host for host in known if host not in records),
-            check_mode=self._task.check_mode,
-            inventory=tuple(plain(self.task_vars["groups"]["all"])),
-            invocation=observations.invocation,
-        )
-        plan = _PLANNERS[arguments["role"]](survey)
+        plan = _PLANNERS[arguments["role"]](self.survey())
         for warning in plan.warnings:
             warn(warning)
         for note in plan.notes:

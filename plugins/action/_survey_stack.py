@@ -7,29 +7,24 @@ from typing import Any
 from ..module_utils._drivers.repository import FILES
 from ..module_utils._drivers.stack import Stack
 from ..module_utils._model.codec import decode
+from ..module_utils._model.snapshot import Snapshot
+from ..plugin_utils._cluster.settings import Settings
 from ..plugin_utils._cluster.values import SettingsError
 from ..plugin_utils._provision.doca import repository_to_add
-from ..plugin_utils._runtime.action import NodeAction, Result, dropped_out, plain
+from ..plugin_utils._runtime.action import Result, plain
+from ..plugin_utils._runtime.survey import SurveyAction
 
 
-class ActionModule(NodeAction):
-    PURPOSE = "provision"
-    ARGUMENTS = {"options": {"type": "dict", "required": True}}
-
-    def act(self, arguments: dict[str, Any]) -> Result:
-        options = arguments["options"]
-        record = self.observe({}, login=False, last=True, container=None)
-        if not record.snapshot:
-            return dropped_out(record)
-        if record.settings.transport != "tcp":
-            family = record.snapshot.host.os_family
+class ActionModule(SurveyAction):
+    def look_further(self, snapshot: Snapshot, settings: Settings, options: dict[str, Any]) -> Result:
+        if settings.transport != "tcp":
+            family = snapshot.host.os_family
             packages = [*options["packages"].get(family, []), *options["extra_packages"]]
             result = self._ask("_survey_stack", os_family=family, packages=packages)
             if "stack" not in result:
                 return result
             stack = decode(Stack, plain(result["stack"]))
             options |= {"found": stack, "repository_error": self._try_repository(family, stack, options)}
-        self.store.put("options", self.host, options)
         return {}
 
     def _ask(self, module: str, **arguments: Any) -> Result:

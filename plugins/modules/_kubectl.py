@@ -17,20 +17,17 @@ options:
     required: true
 """
 
-import base64
-import json
-import zlib
-
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._kubernetes.kubectl import run_kubectl
+from ..module_utils._packing import pack, unpack
 
 
 def main() -> None:
     module = AnsibleModule({"request": {"type": "str", "required": True}}, supports_check_mode=True)
-    output = run_kubectl(*json.loads(zlib.decompress(base64.b64decode(module.params["request"]))))
+    output = run_kubectl(*unpack(module.params["request"]))
     # A list of a thousand Nodes has tens of megabytes.
-    module.exit_json(succeeded=output.ok, text=base64.b64encode(zlib.compress(output.text.encode())).decode())
+    module.exit_json(succeeded=output.ok, text=pack(output.text))
 
 
 if __name__ == "__main__":

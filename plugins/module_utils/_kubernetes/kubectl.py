@@ -17,7 +17,12 @@ def run_kubectl(kubeconfig: str, arguments: list[str], stdin: str) -> Output:
     access = [f"--kubeconfig={os.path.expanduser(kubeconfig)}"] if kubeconfig else []
     try:
         done = subprocess.run(
-            [program, *access, *arguments], input=stdin.encode(), capture_output=True, timeout=_TIMEOUT_S, check=False
+            [program, *access, *arguments],
+            env={**os.environ, "LC_ALL": "C"},
+            input=stdin.encode(),
+            capture_output=True,
+            timeout=_TIMEOUT_S,
+            check=False,
         )
     except subprocess.TimeoutExpired:
         return Output(False, f"no answer in {_TIMEOUT_S} s", timed_out=True)

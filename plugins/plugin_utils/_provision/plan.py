@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +32,22 @@ class Plan:
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """Lines with commands to copy, which Ansible would wrap if they were warnings."""
+
+
+def require_plain_names(fabrics: list[Fabric]) -> None:
+    """The kernel allows nearly any character, and udev rules, NCCL's lists and /etc/environment cannot quote them."""
+    for node in (node for fabric in fabrics for node in fabric.nodes.values()):
+        names = [node.management.label] if node.management else []
+        for place in node.rails.values():
+            names += [place.interface.name, place.interface.vlan_parent or ""] if place.interface else []
+            names += [place.address.label] if place.address else []
+            names += [place.port.device] if place.port else []
+        for name in names:
+            if not re.fullmatch(r"(\w[\w.:@+-]*)?", name, re.ASCII):
+                raise SettingsError(
+                    f"{node.name} has an interface or RDMA device named {name!r}, which its files cannot hold. "
+                    "Give it a name of letters, digits, dots, hyphens and underscores."
+                )
 
 
 def require_known_rails(fabric: Fabric, check_mode: bool = False) -> None:
