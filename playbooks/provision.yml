@@ -17,6 +17,11 @@
       {{ hostvars[(groups[__railyard_group] | default([]) + ['localhost'])[0]].fabric_rollout | default([])
          | railyard.fabric._names('fabric_rollout') }}
   tasks:
+    - name: Check the roles' variables
+      railyard.fabric._check_roles:
+      run_once: true # noqa: run-once[task]
+      tags: always
+
     - name: Plan the drivers
       ansible.builtin.import_role:
         name: railyard.fabric.rdma_drivers

@@ -3,9 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import tempfile
 from typing import Any, NamedTuple
+
+from ._secrets import shown_text
+
+_DRAFT = ".railyard-"
+
+
+def header(role: str) -> str:
+    """The first line of a file that is wholly a role's. Removal knows the file by it."""
+    return f"# railyard {role}, format 1. Changes are overwritten.\n"
 
 
 class Edit(NamedTuple):
@@ -14,21 +24,25 @@ class Edit(NamedTuple):
     new: str | None
     """None where there is no file."""
     mode: int = 0o644
+    shown: bool = True
+    """Whether its text belongs in a diff."""
 
     @property
     def diff(self) -> dict[str, str]:
-        return {
-            "before_header": self.path,
-            "after_header": self.path,
-            "before": self.old or "",
-            "after": self.new or "",
-        }
+        before, after = (_bytes(text or "").decode(errors="replace") for text in (self.old, self.new))
+        return {"before_header": self.path, "after_header": self.path, "before": before, "after": after}
+
+    @property
+    def diff_without_secrets(self) -> dict[str, str]:
+        return {part: shown_text(text) for part, text in self.diff.items()}
 
     def make(self, module: Any) -> None:
         _put(module, self.path, self.new, self.mode)
 
     def undo(self, module: Any) -> None:
-        _put(module, self.path, self.old, self.mode)
+        # On a full disk the edit was never made, and the old text could not be written again.
+        if text_of(self.path) != self.old:
+            _put(module, self.path, self.old, self.mode)
 
 
 def text_of(path: str) -> str | None:
@@ -39,26 +53,79 @@ def text_of(path: str) -> str | None:
         return None
 
 
-def edits_for(wanted: dict[str, str | None], mode: int = 0o644) -> list[Edit]:
+def edits_for(wanted: dict[str, str | None], mode: int = 0o644, shown: bool = True) -> list[Edit]:
     """The files that are not as wanted. `mode` is for those that are new."""
-    edits = (Edit(path, text_of(path), text, mode) for path, text in wanted.items())
+    edits = (Edit(path, text_of(path), text, mode, shown) for path, text in wanted.items())
     return [edit for edit in edits if edit.old != edit.new]
 
 
+def open_to_others(path: str, trusted: str = "/") -> str | None:
+    """The first file or folder on the way from `trusted` to `path` that another user can change."""
+    if path in (trusted, "/"):
+        return None
+    folder = os.path.dirname(path)
+    if above := open_to_others(folder, trusted):
+        return above
+    if not os.path.exists(path):
+        return None
+    if os.path.islink(path):
+        target = os.path.normpath(os.path.join(os.path.realpath(folder), os.readlink(path)))
+        return open_to_others(target, trusted)
+    found = os.stat(path)
+    is_open = found.st_uid not in (0, os.geteuid()) or found.st_mode & (0o022 if found.st_gid else 0o002)
+    return path if is_open else None
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
 def _put(module: Any, path: str, text: str | None, mode: int) -> None:
-    if text is None:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
-        return
-    path = os.path.realpath(path)
+    target = path if text is None else os.path.realpath(path)
+    # A module that was killed has left its draft.
+    drafts = glob.glob(f"{glob.escape(os.path.dirname(target))}/{_DRAFT}*")
+    try:
+        for unwanted in [*drafts, target] if text is None else drafts:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(unwanted)
+        if text is not None and _is_mount_point(target):
+            _overwrite(target, _bytes(text))
+        elif text is not None:
+            _replace(module, target, _bytes(text), mode)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
+
+
+def _is_mount_point(path: str) -> bool:
+    with open("/proc/self/mountinfo", errors="replace") as mounts:
+        return any(line.split()[4] == path for line in mounts)
+
+
+def _overwrite(path: str, content: bytes) -> None:
+    """A bind mount cannot be renamed over. Between these steps it is the old or the new text, and empty lines."""
+    size = os.path.getsize(path)
+    try:
+        with open(path, "ab") as file:
+            file.write(b"\n" * (len(content) - size))
+    except OSError:
+        os.truncate(path, size)
+        raise
+    with open(path, "r+b") as file:
+        file.write(content.ljust(size, b"\n"))
+        file.truncate(len(content))
+
+
+def _replace(module: Any, path: str, content: bytes, mode: int) -> None:
     umask = os.umask(0o022)
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=os.path.dirname(path), prefix=".railyard-", delete=False) as draft:
+        with tempfile.NamedTemporaryFile(dir=os.path.dirname(path), prefix=_DRAFT, delete=False) as draft:
             module.add_cleanup_file(draft.name)
-            draft.write(text.encode(errors="surrogateescape"))
+            draft.write(content)
             draft.flush()
             os.fsync(draft.fileno())
+        if not os.path.exists(path):
+            os.chmod(draft.name, mode)
         # Ansible keeps the owner, mode and SELinux label of a file that exists, and gives a new one the umask's.
         os.umask(0o777 & ~mode)
         module.atomic_move(draft.name, path)

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from typing import Callable, Collection, Iterable, Iterator, Mapping, NamedTuple, Sequence
 from urllib.parse import quote, unquote
 
-FORMAT = 1
+from . import _block
+from ._block import BlockError
+
+PATH = "/etc/hosts"
 TAG = "# railyard node="
+REPLACED = "# railyard replaced: "
+"""In /etc/hosts, what is left of the line follows it."""
 
-_BEGIN = f"# BEGIN railyard fabric_hosts, format {FORMAT}. Changes inside this block are overwritten."
-_END = "# END railyard fabric_hosts"
-_REPLACED = "# railyard replaced: "
+_REMOVED = "# railyard removed: "
+_ROLE = "fabric_hosts"
 _ENTRY = re.compile(rf"(\S+)\s+([^#]+?)\s+{TAG}(\S+)(?: rail=(\S+))?\s*")
-
-
-class HostsFileError(ValueError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -58,27 +58,21 @@ def _fields(line: str) -> tuple[str | None, list[str]]:
 
 def _split(text: str) -> tuple[list[str], list[_Entry], list[str]]:
     """The lines before the block, its entries, and the lines after it."""
-    if bare := re.search(r"\r(?!\r*\n|$)", text):
-        number = text.count("\n", 0, bare.start()) + 1
-        raise HostsFileError(f"Line {number} has a carriage return inside it, which the resolver takes for a space.")
-    lines = re.findall(r"[^\n]*\n|[^\n]+", text)
-    begins = [index for index, line in enumerate(lines) if line.startswith("# BEGIN railyard fabric_hosts")]
-    ends = [index for index, line in enumerate(lines) if line.startswith(_END)]
-    if not begins and not ends:
-        return lines, [], []
-    if len(begins) != 1 or len(ends) != 1 or ends < begins:
-        places = ", ".join(str(index + 1) for index in sorted(begins + ends))
-        raise HostsFileError(f"Railyard's block needs one BEGIN line and then one END line; see line {places}.")
-    if not re.search(rf"format {FORMAT}\b", lines[begins[0]]):
-        raise HostsFileError(f"Line {begins[0] + 1} starts a block that a later release of Railyard wrote.")
+    before, inside, after = _block.split(text, _ROLE)
     entries, strays = [], []
-    for line in lines[begins[0] + 1 : ends[0]]:
+    for line in inside:
         if match := _ENTRY.fullmatch(line):
             entries.append(_Entry(unquote(match[3]), match[4], match[1], tuple(match[2].split())))
         elif line.strip():
             strays.append(line)
     # A line that someone put inside the block is theirs, and moves out.
-    return lines[: begins[0]], entries, strays + lines[ends[0] + 1 :]
+    return before, entries, strays + after
+
+
+def _shortened(line: str, names: list[str]) -> str:
+    _before, mark, comment = line.rstrip().partition("#")
+    ending = line[len(line.rstrip("\r\n")) :]
+    return f"{line.split()[0]}\t{' '.join(names)}{f' {mark}{comment}' if mark else ''}{ending}"
 
 
 def _without(lines: list[str], unwanted: Callable[[str, str], bool]) -> Iterator[str]:
@@ -88,12 +82,11 @@ def _without(lines: list[str], unwanted: Callable[[str, str], bool]) -> Iterator
         kept = [name for name in names if not (address and unwanted(name.lower(), address))]
         if kept == names:
             yield line
-            continue
-        ending = "\r\n" if line.endswith("\r\n") else "\n"
-        yield f"{_REPLACED}{line.rstrip()}{ending}"
-        if kept:
-            _before, mark, comment = line.rstrip().partition("#")
-            yield f"{line.split()[0]}\t{' '.join(kept)}{f' {mark}{comment}' if mark else ''}{ending}"
+        elif kept:
+            yield REPLACED + line + ("" if line.endswith("\n") else "\n")
+            yield _shortened(line, kept)
+        else:
+            yield _REMOVED + line
 
 
 def _listed(lines: Iterable[str]) -> dict[str, list[str]]:
@@ -126,7 +119,7 @@ def _keep_unseen(old: list[_Entry], new: list[_Entry], seen: Collection[str], ab
         if entry.node in seen or entry.node not in absent:
             continue
         if clash:
-            raise HostsFileError(
+            raise BlockError(
                 f"{clash} is the name of both {owners[clash.lower()]} and {entry.node}. "
                 "Set fabric_hosts_set_hostname to true, to name each node as the inventory does."
             )
@@ -151,6 +144,9 @@ def edit(
     The entries of `absent` nodes stay, and those of any other node go, since it has left the inventory.
     `resolve` is asked about names that the file does not have.
     """
+    if bare := re.search(r"\r(?!\r*\n|$)", text):
+        number = text.count("\n", 0, bare.start()) + 1
+        raise BlockError(f"Line {number} has a carriage return inside it, which the resolver takes for a space.")
     before, old, after = _split(text)
     leads_to: dict[str, Sequence[str]] = {name.lower(): () for entry in old for name in entry.names}
     leads_to.update(_listed(before + after))
@@ -167,6 +163,28 @@ def edit(
             return address != ours[name]
         return name in plain and name not in taken and address not in plain[name].own_addresses
 
-    head = "".join(_without(before, unwanted))
-    block = "".join(f"{line}\n" for line in (_BEGIN, *entries, _END))
-    return head + ("\n" if head and not head.endswith("\n") else "") + block + "".join(_without(after, unwanted))
+    return _block.join(_ROLE, _without(before, unwanted), entries, _without(after, unwanted))
+
+
+def _is_left_of(original: str, line: str) -> bool:
+    names = _fields(line)[1]
+    return set() < set(names) < set(_fields(original)[1]) and line.rstrip() == _shortened(original, names).rstrip()
+
+
+def restore(text: str) -> str:
+    """Return `text` without the block, and with the lines that `edit` changed as they were.
+
+    What was left of a line stays beside it if someone has changed that since.
+    """
+    before, _entries, after = _split(text)
+    lines = _block.split(_block.join(_ROLE, before, None, after), _ROLE).before
+    # From the end, since what was left of a line may have been changed in turn.
+    for index in reversed(range(len(lines))):
+        if lines[index].startswith(_REMOVED):
+            lines[index] = lines[index][len(_REMOVED) :]
+        elif lines[index].startswith(REPLACED):
+            original = lines[index] = lines[index][len(REPLACED) :]
+            left = next((at for at in range(index + 1, len(lines)) if _is_left_of(original, lines[at])), None)
+            if left and not lines.pop(left).endswith("\n") and index == len(lines) - 1:
+                lines[index] = original[:-1]
+    return "".join(lines)

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import re
-from typing import Collection, Iterator, Mapping
+from typing import Any, Collection, Iterator, Mapping
 
+from ._before import Record
 from ._observe.commands import entries, read
+from ._tune.change import Change, TuneError
+from ._tune.result import as_changes
 
 CONFIGURATION_FOLDER = "/etc/opensm/railyard"
 """It has a folder for each GUID."""
 STATE_FOLDER = "/var/cache/opensm/railyard-"
 """With the GUID after it. The unit copies the configuration there when it starts."""
+UNIT_FILE = "/etc/systemd/system/railyard-opensm@.service"
+
+_PACKAGES_UNIT = "/etc/systemd/system/opensm.service"
+_MASK = Record("mask", _PACKAGES_UNIT)
 
 
 def unit(guid: str) -> str:
@@ -25,6 +33,26 @@ def enabled_guids() -> list[str]:
 def running_guids(commands: str) -> list[str]:
     """An enabled instance proves nothing: another OpenSM may have its port. `commands` are command lines."""
     return re.findall(rf"{STATE_FOLDER}(0x[\da-f]+)/opensm\.conf", commands)
+
+
+def _is_masked() -> bool:
+    return os.path.realpath(_PACKAGES_UNIT) == os.devnull
+
+
+def mask(module: Any) -> list[Change]:
+    """For a package that was there before. One that the role installs is masked first, and for good."""
+    if _is_masked():
+        return []
+    if os.path.lexists(_PACKAGES_UNIT):
+        raise TuneError(f"{_PACKAGES_UNIT} is this site's own, and would run a second OpenSM. Take it away first.")
+    masking = Change("mask opensm.service", lambda: os.symlink(os.devnull, _PACKAGES_UNIT))
+    return [*as_changes(module, _MASK.keep({"masked": False}, {"masked": True})), masking]
+
+
+def unmask(module: Any) -> list[Change]:
+    ours = _is_masked() and not _MASK.without_railyard({"masked": True})["masked"]
+    unmasking = [Change("unmask opensm.service", lambda: os.unlink(_PACKAGES_UNIT), path=_PACKAGES_UNIT)]
+    return (unmasking if ours else []) + as_changes(module, _MASK.forget())
 
 
 def needing_consent(

@@ -34,21 +34,13 @@ import os
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._containers.runtimes import Docker, podman_edits
-from ..module_utils._containers.settings import HEADER, NCCL_CONF, ContainersError, cdi_spec, exported, size_bytes
-from ..module_utils._files import Edit, edits_for
-from ..module_utils._observe.commands import entries, read
+from ..module_utils._block import BlockError
+from ..module_utils._containers.runtimes import Docker, podman_edits, profile_edits
+from ..module_utils._containers.settings import ContainersError
+from ..module_utils._files import Edit
+from ..module_utils._observe.commands import read
 from ..module_utils._observe.work import why_undisturbed
-
-
-def _shared_edits() -> list[Edit]:
-    variables = exported(read("/etc/environment"))
-    return edits_for(
-        {
-            "/etc/cdi/railyard.yaml": cdi_spec(entries("/dev/infiniband"), variables, os.path.exists(NCCL_CONF)),
-            "/etc/railyard/job.env": HEADER + "".join(f"{line}\n" for line in variables),
-        }
-    )
+from ..module_utils._profile import ENVIRONMENT, NCCL_CONF, exported
 
 
 def _restart(module: AnsibleModule, docker: Docker, edits: list[Edit]) -> bool:
@@ -60,7 +52,7 @@ def _restart(module: AnsibleModule, docker: Docker, edits: list[Edit]) -> bool:
         module.warn(f"Pending on {host}: Docker gets its new defaults at its next restart; {why}.")
         return False
     if not module.check_mode and (failure := docker.restart()):
-        for edit in edits:
+        for edit in reversed(edits):
             edit.undo(module)
         outcome = "It runs again with its old file" if edits and not docker.restart() else "It is stopped"
         raise ContainersError(f"Docker did not start with the new {docker.path}: {failure} {outcome}.")
@@ -82,21 +74,25 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    runtimes, shm_size = module.params["runtimes"], module.params["shm_size"].strip().lower()
+    runtimes, shm_size = module.params["runtimes"], module.params["shm_size"]
     try:
-        if size_bytes(shm_size) < 1 << 30:
-            raise ContainersError(f"containers_shm_size must be a size of 1g or more, not {shm_size!r}.")
         docker = Docker() if "docker" in runtimes else None
         of_docker = docker.edits(shm_size) if docker else []
         for flag in docker.set_by_flags if docker else ():
             module.warn(f"On {module.params['host']}, dockerd is started with {flag}, so that default is left to it.")
-        edits = [*of_docker, *(podman_edits(shm_size) if "podman" in runtimes else []), *_shared_edits()]
+        edits = [*of_docker, *(podman_edits(shm_size) if "podman" in runtimes else [])]
+        edits += profile_edits(exported(read(ENVIRONMENT)), os.path.exists(NCCL_CONF))
         for edit in edits if not module.check_mode else ():
             edit.make(module)
         restarted = docker is not None and _restart(module, docker, of_docker)
+    except BlockError as error:
+        module.fail_json(msg=f"Cannot read the profile in {ENVIRONMENT}: {error}")
     except (ContainersError, OSError) as error:
         module.fail_json(msg=str(error))
-    module.exit_json(changed=bool(edits) or restarted, diff=[edit.diff for edit in edits] if module._diff else [])
+    module.exit_json(
+        changed=bool(edits) or restarted,
+        diff=[edit.diff_without_secrets for edit in edits if edit.shown and module._diff],
+    )
 
 
 if __name__ == "__main__":

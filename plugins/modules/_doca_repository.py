@@ -66,7 +66,7 @@ def main() -> None:
     try:
         keys = keyring(family, _fetch(wanted["keys"]))
         try_repository(family, wanted["url"], wanted["release"], text, keys)
-    except RepositoryError as error:
+    except (RepositoryError, OSError) as error:
         module.fail_json(msg=f"The repository {wanted['url']} cannot be used: {error}.")
     if module.params["state"] == "tried":
         module.exit_json(changed=False)
@@ -75,8 +75,11 @@ def main() -> None:
         module.exit_json(changed=False, ready=False)
     files = FILES[family]
     edits = edits_for({files.keyring: keys.decode(errors="surrogateescape"), files.source: text})
-    for edit in [] if module.check_mode else edits:
-        edit.make(module)
+    try:
+        for edit in [] if module.check_mode else edits:
+            edit.make(module)
+    except OSError as error:
+        module.fail_json(msg=f"Cannot write {error.filename}: {error.strerror}.")
     module.exit_json(changed=bool(edits), ready=True, diff=[edit.diff for edit in edits if edit.path == files.source])
 
 

@@ -5,74 +5,59 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _hosts_file
-short_description: Put the fabric's names in /etc/hosts (private)
+short_description: Put the fabric's names in /etc/hosts, and set the host name (private)
 description:
   - Private to the collection. Use the role fabric_hosts.
 author: The Railyard contributors
 options:
-  path:
-    description: The file to edit.
-    type: path
-    required: true
   plan:
     description: The nodes that this run saw, and the names of those that it did not, as compressed JSON.
     type: str
     required: true
+  hostname:
+    description: The name that the node is to have and keep. If empty, it is left as it is.
+    type: str
+    required: true
 """
-
-import os
-import tempfile
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._hosts_file import HostsFileError, NodeNames, edit
+from ..module_utils._block import BlockError
+from ..module_utils._files import edits_for, text_of
+from ..module_utils._host_name import set_name
+from ..module_utils._hosts_file import PATH, NodeNames, edit
 from ..module_utils._model.codec import decode
 from ..module_utils._observe.names import look_up
 from ..module_utils._packing import unpack
+from ..module_utils._tune.change import TuneError, Work
+from ..module_utils._tune.result import as_changes, carry_out
 
 
-def _replace(module: AnsibleModule, path: str, content: bytes) -> None:
-    if _is_mount_point(path):
-        # A bind mount cannot be renamed over. Writing before truncating means that it is never empty.
-        with open(path, "r+b") as file:
-            file.write(content)
-            file.truncate()
-        return
-    with tempfile.NamedTemporaryFile(dir=os.path.dirname(path), prefix=".railyard-", delete=False) as draft:
-        module.add_cleanup_file(draft.name)
-        draft.write(content)
-        draft.flush()
-        os.fsync(draft.fileno())
-    module.atomic_move(draft.name, path)
-
-
-def _is_mount_point(path: str) -> bool:
-    with open("/proc/self/mountinfo", errors="replace") as mounts:
-        return any(line.split()[4] == path for line in mounts)
+def _work_out(module: AnsibleModule) -> Work:
+    plan = unpack(module.params["plan"])
+    if (old := text_of(PATH)) is None:
+        raise TuneError(f"There is no {PATH}. Make one with a line for localhost.")
+    try:
+        new = edit(
+            old,
+            [decode(NodeNames, node) for node in plan["nodes"]],
+            set(plan["absent"]),
+            lambda names: {name: lookup.addresses for name, lookup in look_up(names).items()},
+        )
+    except BlockError as error:
+        raise TuneError(f"Cannot edit {PATH}: {error}") from None
+    # The lookups took time, in which someone else may have written.
+    if text_of(PATH) != old:
+        raise TuneError(f"Something else changed {PATH} just now, so it is left as it is. Run this again.")
+    return Work(as_changes(module, edits_for({PATH: new})) + set_name(module, module.params["hostname"]))
 
 
 def main() -> None:
     module = AnsibleModule(
-        {"path": {"type": "path", "required": True}, "plan": {"type": "str", "required": True, "no_log": True}},
+        {"plan": {"type": "str", "required": True, "no_log": True}, "hostname": {"type": "str", "required": True}},
         supports_check_mode=True,
     )
-    path, plan = os.path.realpath(module.params["path"]), unpack(module.params["plan"])
-    try:
-        with open(path, "rb") as file:
-            old = file.read()
-        new = edit(
-            old.decode(errors="surrogateescape"),
-            [decode(NodeNames, node) for node in plan["nodes"]],
-            set(plan["absent"]),
-            lambda names: {name: lookup.addresses for name, lookup in look_up(names).items()},
-        ).encode(errors="surrogateescape")
-        if new != old and not module.check_mode:
-            _replace(module, path, new)
-    except (OSError, HostsFileError) as error:
-        module.fail_json(msg=f"Cannot edit {path}: {getattr(error, 'strerror', None) or error}")
-    texts = {"before": old.decode(errors="replace"), "after": new.decode(errors="replace")}
-    diff = {**texts, "before_header": path, "after_header": path} if module._diff else {}
-    module.exit_json(changed=new != old, diff=diff)
+    carry_out(module, lambda: _work_out(module))
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ from ..module_utils._links.link import Link, LinkError
 from ..module_utils._links.manager import Configuration
 from ..module_utils._model.codec import decode
 from ..module_utils._observe.commands import run
-from ..module_utils._observe.connection import connection_interfaces, ssh_addresses
+from ..module_utils._observe.connection import ssh_addresses
 from ..module_utils._observe.work import why_undisturbed
 
 
@@ -111,7 +111,7 @@ def main() -> None:
         supports_check_mode=True,
     )
     plan = json.loads(module.params["plan"])
-    guarded = {name for interface in connection_interfaces() for name in live.with_lower(interface)}
+    guarded = live.ansibles_way()
     links = [decode(Link, link) for link in plan["links"]]
     diffs: list[dict[str, str]] = []
     changes: list[_Change] = []

@@ -41,8 +41,10 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils._files import edits_for
 from ..module_utils._observe.commands import find_tool, run
 from ..module_utils._observe.work import why_undisturbed
-from ..module_utils._opensm import CONFIGURATION_FOLDER, enabled_guids, needing_consent, runs_with, unit
+from ..module_utils._opensm import CONFIGURATION_FOLDER, enabled_guids, mask, needing_consent, runs_with, unit
 from ..module_utils._subnets import parse_ports
+from ..module_utils._tune.change import Change, Machine, TuneError, Work
+from ..module_utils._tune.result import as_changes, carry_out
 
 _FIRST_SWEEP_S = 120
 
@@ -80,7 +82,7 @@ def _commands(module: AnsibleModule, guids: list[str], running: list[str]) -> li
     return [["systemctl", *words, *map(unit, chosen)] for words, chosen in steps if chosen]
 
 
-def _wait_for_subnets(module: AnsibleModule, guids: list[str]) -> None:
+def _wait_for_subnets(guids: list[str]) -> None:
     deadline = time.monotonic() + _FIRST_SWEEP_S
     while True:
         time.sleep(2)
@@ -90,11 +92,21 @@ def _wait_for_subnets(module: AnsibleModule, guids: list[str]) -> None:
             return
         if time.monotonic() > deadline:
             port = failing[0]
-            module.fail_json(
-                msg=f"OpenSM has not brought up the subnet of {port} in {_FIRST_SWEEP_S} s. See `systemctl status "
-                f"{unit(port.guid)}` and /var/log/opensm.{port.guid}.log.",
-                changed=True,
+            raise TuneError(
+                f"OpenSM has not brought up the subnet of {port} in {_FIRST_SWEEP_S} s. See `systemctl status "
+                f"{unit(port.guid)}` and /var/log/opensm.{port.guid}.log."
             )
+
+
+def _work_out(module: AnsibleModule) -> Work:
+    running = [guid for guid in module.params["masters"] if _is_running(guid)]
+    guids, files = _allowed(module, running), module.params["files"]
+    edits = edits_for({f"{CONFIGURATION_FOLDER}/{guid}/{name}": files[name] for guid in guids for name in files}, 0o600)
+    changes = (mask(module) if find_tool("opensm") else []) + as_changes(module, edits)
+    if commands := _commands(module, guids, running):
+        changes += [Machine(run=run).call(*command) for command in (["systemctl", "daemon-reload"], *commands)]
+        changes.append(Change("wait for the subnets", lambda: _wait_for_subnets(guids)))
+    return Work(changes)
 
 
 def main() -> None:
@@ -110,19 +122,7 @@ def main() -> None:
     )
     if find_tool("opensm"):
         _refuse_unknown_options(module)
-    running = [guid for guid in module.params["masters"] if _is_running(guid)]
-    guids, files = _allowed(module, running), module.params["files"]
-    edits = edits_for({f"{CONFIGURATION_FOLDER}/{guid}/{name}": files[name] for guid in guids for name in files}, 0o600)
-    commands = _commands(module, guids, running)
-    for edit in [] if module.check_mode else edits:
-        edit.make(module)
-    if commands and not module.check_mode:
-        for command in [["systemctl", "daemon-reload"], *commands]:
-            if not (done := run(command, timeout_s=180)).ok:
-                module.fail_json(msg=f"`{' '.join(command)}` failed: {done.text}")
-        _wait_for_subnets(module, guids)
-    diff = [*(edit.diff for edit in edits), {"prepared": "\n".join(map(" ".join, commands))}]
-    module.exit_json(changed=bool(edits or commands), diff=diff)
+    carry_out(module, lambda: _work_out(module))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import os
 
 
 class Module:
-    check_mode = False
+    check_mode = _diff = False
     atomic_move = staticmethod(os.replace)
 
     def __init__(self, **params):

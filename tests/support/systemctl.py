@@ -18,11 +18,15 @@ def main_pid(unit):
     return int(file.read_text()) if command and command.exists() and command.read_text() else None
 
 
-def restart(unit):
+def stop(unit):
     if pid := main_pid(unit):
         os.kill(pid, signal.SIGTERM)
     while main_pid(unit):
         time.sleep(0.1)
+
+
+def restart(unit):
+    stop(unit)
     template, instance = re.fullmatch(r"(.*@)(.*)\.service", unit).groups()
     files = [UNITS / f"{template}.service", *UNITS.glob(f"{template}.service.d/*")]
     text = "".join(map(Path.read_text, files)).replace("\\\n", " ").replace("%i", instance)
@@ -43,6 +47,9 @@ if __name__ == "__main__":
     for name in (name for name in units if name.startswith("railyard-")):
         if verb == "enable":
             (UNITS / "multi-user.target.wants" / name).symlink_to(UNITS / re.sub(r"@.*", "@.service", name))
+        elif verb == "disable":
+            (UNITS / "multi-user.target.wants" / name).unlink(missing_ok=True)
+            stop(name)
         elif verb == "restart":
             restart(name)
         elif verb != "is-active" or not main_pid(name):

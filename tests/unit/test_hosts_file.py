@@ -2,7 +2,8 @@ import random
 from dataclasses import replace
 
 import pytest
-from ansible_collections.railyard.fabric.plugins.module_utils._hosts_file import HostsFileError, NodeNames, edit
+from ansible_collections.railyard.fabric.plugins.module_utils._block import BlockError
+from ansible_collections.railyard.fabric.plugins.module_utils._hosts_file import NodeNames, edit, restore
 
 A = NodeNames("a", ("a",), "192.0.2.1", ("192.0.2.1", "198.51.100.1"), {"rail0": "192.0.2.1"}, False)
 B = NodeNames("b", ("b.example", "b"), "192.0.2.2", ("192.0.2.2",), {"rail0": "192.0.2.2"}, False)
@@ -28,7 +29,7 @@ def addresses(text, name):
 
 
 def test_format_1_is_written_and_read():
-    assert edited("127.0.0.1 localhost") == FORMAT_1
+    assert edited("127.0.0.1 localhost\n") == FORMAT_1
     assert edited(FORMAT_1, nodes=[], absent=["a", "b"]) == FORMAT_1
 
 
@@ -65,7 +66,7 @@ def test_a_missing_address_keeps_its_entry_and_a_removed_rail_does_not():
 def test_a_name_moves_only_from_a_node_that_left_the_inventory():
     successor = replace(A, node="new", home="192.0.2.9", rails={"rail0": "192.0.2.9"})
     assert addresses(edited(FORMAT_1, [successor]), "a") == {"192.0.2.9"}
-    with pytest.raises(HostsFileError, match="a is the name of both new and a"):
+    with pytest.raises(BlockError, match="a is the name of both new and a"):
         edited(FORMAT_1, [successor], absent=["a"])
 
 
@@ -83,7 +84,7 @@ def test_someones_line_inside_the_block_survives():
     ],
 )
 def test_a_damaged_or_newer_block_is_refused(text, message):
-    with pytest.raises(HostsFileError, match=message):
+    with pytest.raises(BlockError, match=message):
         edited(text)
 
 
@@ -97,8 +98,30 @@ def test_other_lines_survive_and_a_second_edit_changes_nothing(seed):
     once = edited("".join(lines), nodes)
 
     assert edited(once, nodes) == once
+    assert restore(once) == "".join(lines)
     remaining = iter(once.splitlines(keepends=True))
     assert all(line in remaining for line in lines if line.rstrip("\r\n") in theirs)
     assert addresses(once, "x") == addresses("".join(lines), "x")
     assert addresses(once, "b") == {"192.0.2.2"}
     assert set() < addresses(once, "a") <= set(A.own_addresses)
+
+
+@pytest.mark.parametrize("seed", range(300))
+def test_removal_undoes_any_series_of_edits_and_keeps_lines_added_between_them(seed):
+    pick = random.Random(seed)
+    names = ("a", "x B", "a-rail0 y", "localhost a b # mine ", "b\tb.example", "nfs", "A a")
+    lines = [f"{pick.choice(['127.0.1.1', ' ::1', *A.own_addresses])} {pick.choice(names)}" for _ in range(7)]
+    theirs = "".join(line + pick.choice(["\n", "\r\n"]) for line in lines[: pick.randrange(8)])
+    text = theirs = theirs.rstrip("\r\n") if pick.random() < 0.3 else theirs
+    for number in range(3):
+        nodes = [replace(node, repoint=pick.random() < 0.3) for node in pick.sample([A, B], pick.randint(1, 2))]
+        text = edited(text, nodes)
+        assert edited(text, nodes) == text
+        if pick.random() < 0.3:
+            text, theirs = (f"198.51.100.{number} new\n{part}" for part in (text, theirs))
+    assert restore(text) == restore(theirs) == theirs
+
+
+def test_a_shortened_line_that_someone_has_changed_stays_beside_the_original():
+    text = edited("127.0.0.1 localhost a\n").replace("\tlocalhost\n", "\tlocalhost cache\n")
+    assert restore(text) == "127.0.0.1 localhost a\n127.0.0.1\tlocalhost cache\n"

@@ -80,7 +80,7 @@ def instances(monkeypatch, tmp_path):
     def main(masters, consent=False, **options):
         restarted = []
 
-        def run(argv, **_options):
+        def run(argv, *_timeout, **_options):
             restarted.extend(argv[2:] if argv[1] == "restart" else [])
             return Output(argv[1] != "is-active" or "@old" in argv[2], "sm_priority 0\nlog_max_size 0")
 
@@ -90,6 +90,7 @@ def instances(monkeypatch, tmp_path):
             "CONFIGURATION_FOLDER": str(tmp_path),
             "run": run,
             "find_tool": str,
+            "mask": lambda _module: [],
             "why_undisturbed": lambda consent, *_names: None if consent else "no consent",
             "_wait_for_subnets": lambda *_arguments: None,
         }

@@ -9,9 +9,10 @@ import re
 import tempfile
 from typing import Iterator
 
+from .._before import Record, records
 from .._files import Edit, edits_for, text_of
-from .._observe.commands import find_tool, read, run
-from .settings import ContainersError, docker_settings, podman_settings
+from .._observe.commands import entries, find_tool, read, run
+from .settings import HEADER, ContainersError, cdi_spec, docker_settings, docker_state, docker_text, podman_settings
 
 _PODMAN_FILE = "/etc/containers/containers.conf.d/zz-railyard.conf"
 _PODMAN_EARLIER = ("/usr/share/containers/containers.conf", "/etc/containers/containers.conf")
@@ -68,7 +69,7 @@ class Docker:
                 raise ContainersError(f"dockerd would refuse it: {refusal[-400:]}")
         except ContainersError as error:
             raise ContainersError(f"{self.path} is left as it is, because {error}.") from None
-        return edits
+        return edits and Record("docker", self.path).keep(*map(docker_state, (edits[0].old, edits[0].new))) + edits
 
     @staticmethod
     def running() -> bool:
@@ -92,6 +93,27 @@ class Docker:
         run(["systemctl", "reset-failed", "docker.service"])
         done = run(["systemctl", "restart", "docker.service"], 5 * _TIMEOUT_S)
         return None if done.ok else done.text
+
+
+def docker_removal() -> list[Edit]:
+    edits = []
+    for record in records("docker"):
+        try:
+            if (text := text_of(record.subject)) is not None:
+                edits += edits_for({record.subject: docker_text(record.without_railyard(docker_state(text)))})
+        except ContainersError as error:
+            raise ContainersError(f"{record.subject} cannot be restored, because {error}.") from None
+        edits += record.forget()
+    return edits
+
+
+def profile_edits(variables: list[str], has_nccl_conf: bool) -> list[Edit]:
+    return edits_for(
+        {
+            "/etc/cdi/railyard.yaml": cdi_spec(entries("/dev/infiniband"), variables, has_nccl_conf),
+            "/etc/railyard/job.env": HEADER + "".join(f"{line}\n" for line in variables),
+        }
+    )
 
 
 def podman_edits(shm_size: str) -> list[Edit]:

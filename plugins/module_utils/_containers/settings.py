@@ -6,14 +6,18 @@ import json
 import re
 from typing import Any, Iterable
 
-HEADER = "# railyard containers, format 1. Changes are overwritten.\n"
-NCCL_CONF = "/etc/nccl.conf"
+from .._files import header
+from .._profile import NCCL_CONF
+from .._tune.change import TuneError
+
+HEADER = header("containers")
 
 _UNLIMITED = {"Name": "memlock", "Soft": -1, "Hard": -1}
+_CHANGED = (("default-ulimits", "memlock"), ("", "default-shm-size"), ("features", "cdi"))
 _CDI_IS_OPTIONAL = ((25, 0), (28, 1))
 
 
-class ContainersError(ValueError):
+class ContainersError(TuneError):
     pass
 
 
@@ -29,17 +33,26 @@ def _section(settings: dict[str, Any], key: str) -> dict[str, Any]:
     return section
 
 
+def _parse(text: str | None) -> dict[str, Any]:
+    try:
+        settings = json.loads((text or "").lstrip("\ufeff").strip() or "{}")
+    except ValueError as error:
+        raise ContainersError(f"it is not JSON: {error}") from None
+    if not isinstance(settings, dict):
+        raise ContainersError("it is not a JSON object")
+    return settings
+
+
+def _text(settings: dict[str, Any]) -> str:
+    return json.dumps(settings, indent=2, ensure_ascii=False) + "\n"
+
+
 def docker_settings(old: str | None, shm_size: str, version: tuple[int, ...], flags: str = "") -> str | None:
     """daemon.json with the defaults merged in. A file that has them already stays as it is, to the byte.
 
     dockerd does not start with a setting that is among its `flags` too.
     """
-    try:
-        settings = json.loads((old or "").lstrip("\ufeff").strip() or "{}")
-    except ValueError as error:
-        raise ContainersError(f"it is not JSON: {error}") from None
-    if not isinstance(settings, dict):
-        raise ContainersError("it is not a JSON object")
+    settings = _parse(old)
     merged, limits = dict(settings), _section(settings, "default-ulimits")
     memlock = _section(limits, "memlock")
     if {key.title(): value for key, value in memlock.items()} != _UNLIMITED and "--default-ulimit" not in flags:
@@ -48,7 +61,28 @@ def docker_settings(old: str | None, shm_size: str, version: tuple[int, ...], fl
         merged["default-shm-size"] = shm_size
     if _CDI_IS_OPTIONAL[0] <= version[:2] <= _CDI_IS_OPTIONAL[1]:
         merged["features"] = {"cdi": True, **_section(settings, "features")}
-    return old if merged == settings else json.dumps(merged, indent=2, ensure_ascii=False) + "\n"
+    return old if merged == settings else _text(merged)
+
+
+def docker_state(text: str | None) -> dict[str, Any]:
+    """The file, and the settings in it that `docker_settings` may change."""
+    settings = _parse(text)
+    return {"text": text, **{key: (_section(settings, at) if at else settings).get(key) for at, key in _CHANGED}}
+
+
+def docker_text(state: dict[str, Any]) -> str | None:
+    """The state's text with the state's settings."""
+    settings, present = _parse(state["text"]), docker_state(state["text"])
+    for at, key in (place for place in _CHANGED if state[place[1]] != present[place[1]]):
+        section = _section(settings, at) if at else settings
+        section[key] = state[key]
+        if state[key] is None:
+            del section[key]
+        if at and section:
+            settings[at] = section
+        elif at:
+            del settings[at]
+    return state["text"] if state == present else _text(settings)
 
 
 def podman_settings(earlier: Iterable[str], shm_size: str, memlock: bool = True) -> str:
@@ -64,12 +98,6 @@ def podman_settings(earlier: Iterable[str], shm_size: str, memlock: bool = True)
     limits = [*(limit for limit in limits if not limit.startswith("memlock=")), "memlock=-1:-1"]
     lines = ["[containers]", *([f"default_ulimits = {json.dumps(limits)}"] if memlock else [])]
     return HEADER + "".join(f"{line}\n" for line in (*lines, f"shm_size = {json.dumps(shm_size)}"))
-
-
-def exported(environment: str) -> list[str]:
-    """The variables that the role job_env put in /etc/environment, as NAME=VALUE."""
-    block = re.search(r"(?ms)^# BEGIN railyard job_env.*?^# END railyard job_env", environment)
-    return [f"{name}={value}" for name, value in re.findall(r'(?m)^(\w+)="(.*)"$', block[0] if block else "")]
 
 
 def cdi_spec(files: Iterable[str], variables: list[str], has_profile: bool) -> str | None:

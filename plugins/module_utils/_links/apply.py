@@ -8,6 +8,7 @@ import os
 import time
 from typing import Any
 
+from .._before import Record
 from .._observe.commands import find_tool, run
 from . import live
 from .link import Link, LinkError
@@ -59,6 +60,9 @@ def apply(configuration: Configuration, module: Any, may_drop: bool) -> str | No
     harm = configuration.why_not_activate()
     # Where only the kernel's state has drifted, the manager has nothing new to apply.
     ways = [] if harm or (before and not configuration.diffs) else [False, True] if may_drop else [False]
+    kept = Record("link", link.interface).keep(live.state(link.interface), live.wanted_state(link))
+    for edit in kept:
+        edit.make(module)
     try:
         configuration.write(module)
         left = _by_manager(configuration, ways) if ways else _by_ip(link)
@@ -72,6 +76,8 @@ def apply(configuration: Configuration, module: Any, may_drop: bool) -> str | No
                 time.sleep(2)
         for address in set(before) - set(live.addresses(link.interface)):
             run(["ip", "address", "add", address, "dev", link.interface])
+        for edit in kept:
+            edit.undo(module)
         raise LinkError(f"{error}. Its earlier configuration is back in place") from None
     if left:
         return f"{link.interface} has no carrier, and gets its settings once it has one."

@@ -6,14 +6,17 @@ import ipaddress
 from dataclasses import dataclass
 from typing import Iterator, NamedTuple
 
-HEADER = "# railyard fabric_links, format 1. Changes are overwritten.\n"
+from .._files import header
+from .._tune.change import TuneError
+
+HEADER = header("fabric_links")
 
 # A rail's number is added to this for its routing table, the priority of its rule and the metric of its routes.
 FIRST_MARK = 7400
 MARKS = range(FIRST_MARK, FIRST_MARK + 100)
 
 
-class LinkError(Exception):
+class LinkError(TuneError):
     pass
 
 

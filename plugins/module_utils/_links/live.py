@@ -8,7 +8,8 @@ import re
 from typing import Any, Iterator, NamedTuple
 
 from .._observe.commands import entries, read_value, run
-from .link import Link
+from .._observe.connection import connection_interfaces
+from .link import MARKS, Link
 
 
 class Difference(NamedTuple):
@@ -44,6 +45,38 @@ def addresses(interface: str, leased_too: bool = True) -> list[str]:
     found = (item for link in _ip("address", "show", "dev", interface) for item in link["addr_info"])
     kept = (item for item in found if item.get("scope") == "global" and (leased_too or not item.get("dynamic")))
     return [f"{item['local']}/{item['prefixlen']}" for item in kept]
+
+
+def state(interface: str) -> dict[str, Any]:
+    """What removal gives back."""
+    values = {name: _attribute(interface, name) for name in ("mtu", "mode")}
+    return {"exists": exists(interface), **values, "addresses": addresses(interface, leased_too=False)}
+
+
+def wanted_state(link: Link) -> dict[str, Any]:
+    now = state(link.interface)
+    if link.address_is_given and link.address not in addresses(link.interface):
+        now["addresses"] = [*(item for item in now["addresses"] if not link.is_on_rail(item)), link.address]
+    return {**now, "exists": True, "mtu": str(link.mtu or now["mtu"]), "mode": link.ipoib_mode or now["mode"]}
+
+
+def route_deletions(interface: str) -> list[list[str]]:
+    return [
+        ["ip", version, "route", "del", item["dst"], "dev", interface, "metric", str(item["metric"]), "table", table]
+        for version in ("-4", "-6")
+        for item in _ip(version, "route", "show", "table", "all", "dev", interface)
+        for table in [str(item.get("table", "main"))]
+        if item.get("metric") in MARKS
+    ]
+
+
+def rule_deletions() -> list[list[str]]:
+    return [
+        ["ip", version, "rule", "del", "priority", rule["table"], "table", rule["table"]]
+        for version in ("-4", "-6")
+        for rule in _ip(version, "rule", "show")
+        if rule["priority"] in MARKS and rule.get("table") == str(rule["priority"])
+    ]
 
 
 def _related(interface: str, prefix: str) -> list[str]:
@@ -116,6 +149,10 @@ def has_unowned_rules() -> bool:
     )
 
 
-def with_lower(interface: str) -> set[str]:
+def _with_lower(interface: str) -> set[str]:
     """The interface, and those under it if it is a bond, bridge or VLAN."""
-    return {interface}.union(*map(with_lower, _related(interface, "lower_")))
+    return {interface}.union(*map(_with_lower, _related(interface, "lower_")))
+
+
+def ansibles_way() -> set[str]:
+    return {name for interface in connection_interfaces() for name in _with_lower(interface)}

@@ -12,7 +12,7 @@ from typing import Any
 from .._files import Edit, edits_for
 from .._observe.commands import read
 from . import live
-from .link import HEADER, Link
+from .link import HEADER, Link, LinkError
 from .manager import must
 from .networkd import Networkd, must_store_address, network_file, refuse_sites_address, site_file
 
@@ -46,6 +46,31 @@ def _settings(link: Link, with_address: bool) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value}
 
 
+def definition_in(text: str) -> str:
+    """The name of the definition in a file of ours."""
+    if not (found := re.search(r'"(?:ethernets|vlans|bonds|bridges)": \{\s*"([^"/]+)"', text)):
+        raise LinkError("A file of Railyard's in /etc/netplan was edited, and names no interface. Delete it by hand.")
+    return found[1]
+
+
+def generate(definition: str) -> None:
+    """Only this definition's files are renewed, since networkd sets up again whatever has a newer file."""
+    with tempfile.TemporaryDirectory() as root:
+        for folder in filter(os.path.isdir, ("/lib/netplan", "/etc/netplan", "/run/netplan")):
+            shutil.copytree(folder, root + folder, ignore=shutil.ignore_patterns("generate", "netplan-dbus"))
+        # `netplan generate` would reload systemd, which runs the generator on the real root.
+        generator = next(filter(os.path.exists, _GENERATORS), _GENERATORS[0])
+        must(generator, "--root-dir", root)
+        os.makedirs(_GENERATED, exist_ok=True)
+        for ending in ("network", "link"):
+            path = f"{_GENERATED}/10-netplan-{definition}.{ending}"
+            if os.path.exists(root + path):
+                must("cp", "--preserve=mode,ownership", root + path, f"{_GENERATED}/.railyard-draft")
+                os.replace(f"{_GENERATED}/.railyard-draft", path)
+            elif os.path.exists(path):
+                os.unlink(path)
+
+
 class Netplan(Networkd):
     def _plan(self) -> list[Edit]:
         link, name = self.link, self.link.interface
@@ -63,26 +88,10 @@ class Netplan(Networkd):
         document = {"network": {"version": 2, section: {site or own: settings}}}
         return edits_for({path: f"{HEADER}{json.dumps(document, indent=2)}\n" if settings else None}, mode=0o600)
 
-    def _generate(self) -> None:
-        """Only this definition's files are renewed, since networkd sets up again whatever has a newer file."""
-        with tempfile.TemporaryDirectory() as root:
-            for folder in filter(os.path.isdir, ("/lib/netplan", "/etc/netplan", "/run/netplan")):
-                shutil.copytree(folder, root + folder, ignore=shutil.ignore_patterns("generate", "netplan-dbus"))
-            # `netplan generate` would reload systemd, which runs the generator on the real root.
-            generator = next(filter(os.path.exists, _GENERATORS), _GENERATORS[0])
-            must(generator, "--root-dir", root)
-            os.makedirs(_GENERATED, exist_ok=True)
-            for ending in ("network", "link"):
-                path = f"{_GENERATED}/10-netplan-{self._definition}.{ending}"
-                if os.path.exists(root + path):
-                    must("cp", "--preserve=mode,ownership", root + path, path)
-                elif os.path.exists(path):
-                    os.unlink(path)
-
     def write(self, module: Any) -> None:
         super().write(module)
-        self._generate()
+        generate(self._definition)
 
     def undo(self, module: Any) -> None:
         super().undo(module)
-        self._generate()
+        generate(self._definition)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any, Iterator
 
+from .._before import Record
 from .._observe.commands import run
 from . import live
 from .link import MARKS, Link
@@ -94,6 +95,28 @@ def _words(values: dict[str, str]) -> list[str]:
     return [word for item in values.items() for word in item]
 
 
+def _as_state(values: dict[str, str]) -> dict[str, Any]:
+    lists = (".addresses", ".routes", ".routing-rules")
+    return {name: _items(value) if name.endswith(lists) else value for name, value in values.items()}
+
+
+def removal(changed: list[Record]) -> tuple[list[list[str]], list[str]]:
+    """The commands that delete our profiles and undo the additions to others, and the interfaces of ours."""
+    rows = must(*_NMCLI, "--terse", "--fields", "UUID,DEVICE,NAME", "connection", "show").splitlines()
+    commands, own, by_uuid = [], [], {record.subject: record for record in changed}
+    for uuid, device, name in (row.split(":", 2) for row in rows):
+        if name == f"railyard-{_values(uuid, ['connection.interface-name'])['connection.interface-name']}":
+            commands.append([*_NMCLI, "connection", "delete", uuid])
+            own.append(name.partition("-")[2])
+        elif record := by_uuid.get(uuid):
+            now = _as_state(_values(uuid, list(record.values())))
+            old = {key: value for key, value in record.without_railyard(now).items() if value != now[key]}
+            words = _words({key: ", ".join(value) if isinstance(value, list) else value for key, value in old.items()})
+            commands += [[*_NMCLI, "connection", "modify", uuid, *words]] if words else []
+            commands += [[*_NMCLI, "device", "reapply", device]] if words and device else []
+    return commands, own
+
+
 class NetworkManager(Configuration):
     def __init__(self, link: Link) -> None:
         super().__init__(link)
@@ -106,6 +129,8 @@ class NetworkManager(Configuration):
         wanted = wanted_values(link, old, leased) if self._uuid else {**_new_profile(link), **wanted_values(link, {})}
         self._new = {name: value for name, value in wanted.items() if _items(value) != _items(old.get(name, ""))}
         self._old = {name: old[name] for name in self._new if name in old}
+        record = Record("profile", self._name)
+        self._kept = record.keep(_as_state(self._old), _as_state(self._new)) if self._uuid and self._new else []
         header = f"NetworkManager's profile of {link.interface}"
         diff = {
             "before_header": header,
@@ -120,6 +145,8 @@ class NetworkManager(Configuration):
         return f"remove {lost[0]}" if lost else None
 
     def write(self, module: Any) -> None:
+        for edit in self._kept:
+            edit.make(module)
         if self._new:
             must(*_NMCLI, "connection", *(("modify", self._name) if self._uuid else ("add",)), *_words(self._new))
 
@@ -128,6 +155,8 @@ class NetworkManager(Configuration):
             run([*_NMCLI, "connection", "delete", self._name], 60)
         elif self._old:
             must(*_NMCLI, "connection", "modify", self._name, *_words(self._old))
+        for edit in self._kept:
+            edit.undo(module)
 
     def activate(self, afresh: bool) -> None:
         if afresh or self.takes_over:

@@ -130,6 +130,20 @@ def _mode_rule(link: Link) -> dict[str, str | None]:
     return {f"/etc/udev/rules.d/90-railyard-{link.interface}.rules": _text([rule])} if link.ipoib_mode else {}
 
 
+def why_not_reload(links: list[Link]) -> str | None:
+    """What else networkd would disturb if it were told of these links' files."""
+    own, started = {link: network_file(link.interface) for link in links}, _started()
+    # netplan writes all its files again whenever systemd reloads its units.
+    for path in {_file_in(state) for state in glob.glob(f"{_STATE}/*")} - set(own.values()):
+        theirs = [part for part in _parts(path) if "railyard" not in os.path.basename(part)] if path else []
+        if any(not os.path.exists(part) or os.path.getmtime(part) > started for part in theirs):
+            return f"set up the interface of {path} again"
+    if live.has_unowned_rules():
+        return "remove routing rules that it does not know"
+    lost = [what for link, path in own.items() for what in live.unowned(link, site_text(path))]
+    return f"remove {lost[0]}" if lost else None
+
+
 class Networkd(Configuration):
     def __init__(self, link: Link) -> None:
         super().__init__(link)
@@ -150,16 +164,7 @@ class Networkd(Configuration):
         return edits_for(wanted)
 
     def why_not_activate(self) -> str | None:
-        own, started = network_file(self.link.interface), _started()
-        # netplan writes all its files again whenever systemd reloads its units.
-        for path in {_file_in(state) for state in glob.glob(f"{_STATE}/*")} - {own}:
-            theirs = [part for part in _parts(path) if "railyard" not in os.path.basename(part)] if path else []
-            if any(not os.path.exists(part) or os.path.getmtime(part) > started for part in theirs):
-                return f"set up the interface of {path} again"
-        if live.has_unowned_rules():
-            return "remove routing rules that it does not know"
-        lost = live.unowned(self.link, site_text(own))
-        return f"remove {lost[0]}" if lost else None
+        return why_not_reload([self.link])
 
     def write(self, module: Any) -> None:
         for edit in self._edits:

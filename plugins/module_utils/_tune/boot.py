@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from dataclasses import dataclass
-from functools import partial
 
-from .._files import edits_for
-from .change import Change, Machine, Work
-from .stored import header, settings_path, settings_text
+from .._files import edits_for, header, open_to_others
+from .change import Change, Machine, TuneError, Work
+from .result import as_changes
+from .stored import settings_path, settings_text
 
-_PROGRAMS = "/usr/local/lib/railyard"
+PROGRAMS = "/usr/local/lib/railyard"
 
 # openibd loads NVIDIA's drivers anew, and the others start or need what is set here.
 _UNIT = """\
@@ -45,10 +46,28 @@ class Service:
 
 
 def _files(machine: Machine, role: str, files: dict[str, str], show: bool = True) -> list[Change]:
-    edits = edits_for({machine.root + path: header(role) + body for path, body in files.items()})
-    return [
-        Change(f"write {edit.path}", partial(edit.make, machine.module), edit.diff if show else None) for edit in edits
-    ]
+    wanted: dict[str, str | None] = {machine.root + path: header(role) + body for path, body in files.items()}
+    return as_changes(machine.module, edits_for(wanted, shown=show))
+
+
+def _python(machine: Machine) -> str:
+    """Root runs it at every boot, long after Ansible has gone."""
+    if re.fullmatch(r"[\w/.+-]+", sys.executable) and not open_to_others(sys.executable):
+        return sys.executable
+    if machine.run(["/usr/bin/python3", "-I", "-c", "import sys; sys.exit(sys.version_info < (3, 8))"]).ok:
+        return "/usr/bin/python3"
+    raise TuneError(
+        "A boot service needs Python 3.8 or later at a plain path that only root can change, "
+        f"unlike {sys.executable}. Set ansible_python_interpreter to one."
+    )
+
+
+def _refuse_open_paths(machine: Machine, paths: list[str]) -> None:
+    # Older Debians give /usr/local to the group staff, which they count as root.
+    for path in paths:
+        trusted = os.path.dirname(PROGRAMS) if path.startswith(PROGRAMS) else "/etc"
+        if unsafe := open_to_others(machine.root + path, machine.root + trusted):
+            raise TuneError(f"Users other than root can change {unsafe}, which root would read at boot. Close it.")
 
 
 def _rules(unit: str, devices: tuple[str, ...]) -> str:
@@ -60,24 +79,20 @@ def _rules(unit: str, devices: tuple[str, ...]) -> str:
 
 def keep(machine: Machine, service: Service, host: str) -> Work:
     role, name = service.role, f"railyard-{service.role.replace('_', '-')}"
-    unit, command = f"{name}.service", f"{sys.executable} -B -m {role}._tune.{role}"
-    program = {f"{_PROGRAMS}/{role}/{path}": text for path, text in service.program.items()}
+    unit, command = f"{name}.service", f"{_python(machine)} -B -m {role}._tune.{role}"
+    program = {f"{PROGRAMS}/{role}/{path}": text for path, text in service.program.items()}
+    _refuse_open_paths(machine, [*program, settings_path(role)])
     changes = _files(machine, role, program, show=False)
     changes += _files(machine, role, {settings_path(role): settings_text(service.settings)})
     if not os.path.isdir(f"{machine.root}/run/systemd/system"):
-        return Work(changes, [f"{host} has no systemd. Have it run this at boot, in {_PROGRAMS}: {command}"])
+        return Work(changes, [f"{host} has no systemd. Have it run this at boot, in {PROGRAMS}: {command}"])
 
-    def call(*argv: str) -> Change:
-        return Change(" ".join(argv), partial(machine.must, list(argv)))
-
-    text = _UNIT.format(
-        description=service.description, settings=settings_path(role), folder=_PROGRAMS, command=command
-    )
+    text = _UNIT.format(description=service.description, settings=settings_path(role), folder=PROGRAMS, command=command)
     if written := _files(machine, role, {f"/etc/systemd/system/{unit}": text}):
-        changes += [*written, call("systemctl", "daemon-reload")]
+        changes += [*written, machine.call("systemctl", "daemon-reload")]
     if not machine.run(["systemctl", "is-enabled", unit]).ok:
-        changes.append(call("systemctl", "enable", unit))
+        changes.append(machine.call("systemctl", "enable", unit))
     rules = {f"/etc/udev/rules.d/91-{name}.rules": _rules(unit, service.devices)} if service.devices else {}
     if written := _files(machine, role, rules):
-        changes += [*written, call("udevadm", "control", "--reload")]
+        changes += [*written, machine.call("udevadm", "control", "--reload")]
     return Work(changes)

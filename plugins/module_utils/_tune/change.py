@@ -5,6 +5,7 @@ from __future__ import annotations
 import signal
 import sys
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Callable, Iterable
 
 from .._observe.commands import Output, run
@@ -21,6 +22,8 @@ class Change:
     diff: dict[str, str] | None = None
     optional: bool = False
     """Its failure is a warning, and the rest goes on."""
+    path: str | None = None
+    """The file that it writes or removes."""
 
 
 @dataclass
@@ -28,6 +31,9 @@ class Work:
     changes: list[Change] = field(default_factory=list)
     pending: list[str] = field(default_factory=list)
     """What is left undone, and why."""
+
+    def __add__(self, other: Work) -> Work:
+        return Work(self.changes + other.changes, self.pending + other.pending)
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,9 @@ class Machine:
         if not done.ok:
             raise TuneError(f"`{' '.join(argv)}` failed: {done.text[-1000:].rstrip('.')}.")
         return done.text
+
+    def call(self, *argv: str) -> Change:
+        return Change(" ".join(argv), partial(self.must, list(argv)))
 
 
 def make_all(parts: Iterable[Callable[[], Iterable[Change]]]) -> None:

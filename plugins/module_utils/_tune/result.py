@@ -2,13 +2,30 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from functools import partial
+from typing import Any, Callable, Iterable
 
+from .._files import Edit
 from .change import Change, TuneError, Work
 
 
-def _report(made: list[Change]) -> dict[str, Any]:
-    lines = "".join(f"{change.text}\n" for change in made if not change.diff)
+def as_changes(module: Any, edits: Iterable[Edit]) -> list[Change]:
+    return [
+        Change(
+            f"{'remove' if edit.new is None else 'write'} {edit.path}",
+            partial(edit.make, module),
+            edit.diff_without_secrets if edit.shown and (edit.old or edit.new) else None,
+            path=edit.path,
+        )
+        for edit in edits
+    ]
+
+
+def _report(module: Any, made: list[Change]) -> dict[str, Any]:
+    # Other people's lines may hold secrets.
+    if not module._diff:
+        return {"changed": bool(made)}
+    lines = "".join(f"{change.text}\n" for change in made if change.text and not change.diff)
     diffs = [change.diff for change in made if change.diff]
     return {"changed": bool(made), "diff": [{"prepared": lines}, *diffs] if lines else diffs}
 
@@ -29,7 +46,8 @@ def carry_out(module: Any, work_out: Callable[[], Work]) -> None:
                     raise
                 module.warn(f"Cannot {begun.pop().text}: {error}")
     except TuneError as error:
-        module.fail_json(msg=str(error), **_report(begun))
+        module.fail_json(msg=str(error), **_report(module, begun))
     except OSError as error:
-        module.fail_json(msg=f"Cannot {begun[-1].text if begun else 'read the settings'}: {error}", **_report(begun))
-    module.exit_json(**_report(begun))
+        cause = f"Cannot {begun.pop().text}: {error.strerror or error}" if begun else error
+        module.fail_json(msg=f"{cause}.", **_report(module, begun))
+    module.exit_json(**_report(module, begun))

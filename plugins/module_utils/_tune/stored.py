@@ -13,10 +13,6 @@ from .change import Machine, TuneError
 T = TypeVar("T")
 
 
-def header(role: str) -> str:
-    return f"# railyard {role}, format 1. Changes are overwritten.\n"
-
-
 def settings_path(role: str) -> str:
     return f"/etc/railyard/{role}.conf"
 

@@ -65,13 +65,20 @@ class Options:
         return f"{self.registry.rstrip('/')}/{rest if names_registry else image}"
 
 
+def check_forms(given: Mapping[str, Any]) -> None:
+    for name, (pattern, expected) in _FORMS.items():
+        if not re.fullmatch(pattern, str(given[name]), re.ASCII):
+            raise SettingsError(f"device_plugins_{name} must be {expected}, not {given[name]!r}.")
+
+
 def parse_options(host: str, given: Mapping[str, Any]) -> Options:
     texts = {
         name: "" if value is None else str(value) for name, value in given.items() if name not in ("offer", "facts")
     }
-    for name, (pattern, expected) in _FORMS.items():
-        if not re.fullmatch(pattern, texts[name], re.ASCII):
-            raise SettingsError(f"On {host}: device_plugins_{name} must be {expected}, not {texts[name]!r}.")
+    try:
+        check_forms(texts)
+    except SettingsError as error:
+        raise SettingsError(f"On {host}: {error}") from None
     offer = tuple(parse_list("device_plugins_offer", given["offer"]))
     if unknown := [kind for kind in offer if kind not in KINDS]:
         raise SettingsError(f"On {host}: device_plugins_offer can have rdma and gpu, not {unknown[0]!r}.")

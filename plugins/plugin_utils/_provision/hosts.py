@@ -18,6 +18,12 @@ _HOSTNAME = re.compile(r"(?!localhost(\.|$))(?![\d.]+$)\w[\w-]{0,62}(\.\w[\w-]{0
 _RENAME = "Set fabric_hosts_set_hostname to true, to name each node as the inventory does."
 
 
+def check_hostname(hostname: object, host: str, is_given: bool) -> None:
+    if not isinstance(hostname, str) or not _HOSTNAME.fullmatch(hostname) or len(hostname) > 64:
+        advice = "Give it another in fabric_hosts_hostname." if is_given else _RENAME
+        raise SettingsError(f"{hostname!r} cannot be the host name of {host}. {advice}")
+
+
 def _names(node: Node, hostname: str) -> tuple[str, ...]:
     """The host name, its short form, and the long forms that the node already goes by."""
     short = hostname.partition(".")[0]
@@ -71,16 +77,10 @@ def plan_hosts(survey: Survey) -> Plan:
         for node in fabric.nodes.values():
             options, current = survey.options[node.name], node.job.names.hostname
             hostname = options["hostname"] or current
-            if not _HOSTNAME.fullmatch(hostname) or len(hostname) > 64:
-                advice = "Give it another in fabric_hosts_hostname." if options["hostname"] else _RENAME
-                raise SettingsError(f"{hostname!r} cannot be the host name of {node.name}. {advice}")
+            check_hostname(hostname, node.name, bool(options["hostname"]))
             nodes.append(_node_names(fabric, node, hostname, options["repoint"]))
             bearers[nodes[-1].names[-1].lower()].append(node.name)
-            plan.hosts[node.name] = {
-                "rename_to": hostname if hostname != current else None,
-                "systemd": node.host.systemd,
-                "cloud_init": node.host.cloud_init,
-            }
+            plan.hosts[node.name] = {}
             if node.job.names.lookup.temporary and not nodes[-1].home:
                 plan.warnings.append(
                     f"The resolver of {node.name} does not answer, so its plain host name is left as it is. "

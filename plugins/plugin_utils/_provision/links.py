@@ -5,7 +5,7 @@ from __future__ import annotations
 import ipaddress
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,9 +22,9 @@ _FULL_MEMBER = 0x8000
 _LONGEST_INTERFACE_NAME = 15
 
 
-def _by_rail(node: Node, options: Mapping[str, Any], key: str) -> dict[str, Any]:
+def _by_rail(rails: Iterable[str], options: Mapping[str, Any], key: str) -> dict[str, Any]:
     given = {str(rail).lower(): value for rail, value in options[key].items() if value not in (None, "")}
-    refuse_unknown_keys(f"fabric_links_{key}", given, tuple(node.rails))
+    refuse_unknown_keys(f"fabric_links_{key}", given, tuple(rails))
     return given
 
 
@@ -53,11 +53,38 @@ def _gateway(rail: Rail, value: Any, address: str | None) -> str:
     return gateway
 
 
-def _in_partition(link: Link, rail: Rail, value: Any) -> Link:
+def _partition_key(rail: Rail, value: Any) -> int:
     name = f"fabric_links_partitions.{rail.name}"
     key = int(parse_text(name, value, r"0[xX][\da-fA-F]{1,4}|[1-9]\d{0,4}", "a partition key such as 0x8001"), 0)
-    if not link.infiniband or not 0 < key & ~_FULL_MEMBER < 0x7FFF:
-        raise SettingsError(f"{name} needs an InfiniBand rail, and a key from 0x0001 to 0x7ffe with or without 0x8000.")
+    if not 0 < key & ~_FULL_MEMBER < 0x7FFF:
+        raise SettingsError(f"{name} needs a key from 0x0001 to 0x7ffe, with or without 0x8000.")
+    return key
+
+
+def _given(rail: Rail, rails: Collection[str], options: Mapping[str, Any]) -> list[Any]:
+    return [_by_rail(rails, options, key).get(rail.name) for key in ("addresses", "gateways", "partitions")]
+
+
+def check_addresses(rails: Sequence[Rail], options: Mapping[str, Any]) -> None:
+    """What can be told without the node."""
+    if not rails:
+        raise SettingsError("fabric_links does not act on a guess of the rails; set fabric_networks.")
+    for rail in rails:
+        given, gateway, pkey = _given(rail, [item.name for item in rails], options)
+        address = _address(rail, given) if given else None
+        if gateway and address:
+            _gateway(rail, gateway, address)
+        elif gateway:
+            parse_addresses(f"fabric_links_gateways.{rail.name}", [str(gateway)])
+        if pkey:
+            _partition_key(rail, pkey)
+
+
+def _in_partition(link: Link, rail: Rail, value: Any) -> Link:
+    name = f"fabric_links_partitions.{rail.name}"
+    key = _partition_key(rail, value)
+    if not link.infiniband:
+        raise SettingsError(f"{name} needs an InfiniBand rail.")
     parent = re.sub(r"\.[\da-f]{4}$", "", link.interface)
     if len(child := f"{parent}.{key | _FULL_MEMBER:04x}") > _LONGEST_INTERFACE_NAME:
         raise SettingsError(f"{name} would make the interface {child}, and the kernel allows 15 characters.")
@@ -66,9 +93,7 @@ def _in_partition(link: Link, rail: Rail, value: Any) -> Link:
 
 def _link(node: Node, options: Mapping[str, Any], place: Attachment, mark: int) -> Link | None:
     rail = place.rail
-    given, gateway, pkey = (
-        _by_rail(node, options, key).get(rail.name) for key in ("addresses", "gateways", "partitions")
-    )
+    given, gateway, pkey = _given(rail, node.rails, options)
     if given and not place.interface:
         advice = "Is its adapter there, and its driver loaded?" if rail.devices else "Name it in that rail's devices."
         raise SettingsError(f"No interface is known for {rail.name} of fabric_networks. {advice}")

@@ -187,6 +187,5 @@ def plan_profiles(survey: Survey) -> Plan:
             plan.hosts[host] = {
                 "nccl_conf": {name: value for name, value in variables.items() if _in_file(name)},
                 "exports": _exports(fabric, survey, wanted, host, agreed),
-                "systemd": fabric.nodes[host].host.systemd,
             }
     return plan

@@ -13,16 +13,16 @@ from .drivers import soft_roce_devices
 from .plan import Plan, Survey, require_known_rails
 
 
-def _marking(fabric: Fabric, dscp: int, options: dict[str, Any]) -> Marking:
-    marking = Marking(dscp, int(options["cnp_dscp"]), options["pfc"])
+def parse_marking(transport: str, dscp: int, cnp_dscp: int, pfc: bool) -> Marking:
+    marking = Marking(dscp, cnp_dscp, pfc)
     if not 0 <= marking.cnp_dscp <= 63:
         raise SettingsError(f"roce_qos_cnp_dscp must be between 0 and 63, not {marking.cnp_dscp}.")
-    if fabric.transport == "roce" and marking.pfc and not marking.priority:
+    if transport == "roce" and marking.pfc and not marking.priority:
         raise SettingsError(
             f"fabric_roce_dscp is {dscp}, which is priority 0, and PFC there would pause all unmarked traffic too. "
             "It takes a code point, not a priority: 26 is the usual one for priority 3."
         )
-    if fabric.transport == "roce" and marking.priority == marking.cnp_priority:
+    if transport == "roce" and marking.priority == marking.cnp_priority:
         raise SettingsError(
             f"fabric_roce_dscp ({dscp}) and roce_qos_cnp_dscp ({marking.cnp_dscp}) are both priority "
             f"{marking.priority}, so congestion notifications would wait behind the traffic that they should slow."
@@ -47,7 +47,7 @@ def plan_qos(survey: Survey) -> Plan:
     plan = Plan()
     for fabric in survey.fabrics:
         markings = {
-            node: _marking(fabric, node.settings.roce_dscp, survey.options[name])
+            node: parse_marking(fabric.transport, node.settings.roce_dscp, **survey.options[name])
             for name, node in fabric.nodes.items()
             if fabric.transport in ("roce", "soft_roce") and node.settings.roce_dscp is not None
         }

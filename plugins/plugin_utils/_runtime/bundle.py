@@ -6,6 +6,7 @@ from pathlib import Path
 
 _ROOT = Path(__file__).resolve().parents[2] / "module_utils"
 _PARTS = (
+    "_block.py",
     "_concurrent.py",
     "_hosts_file.py",
     "_secrets.py",

@@ -8,7 +8,7 @@
   when: not __allreduce_runtime_node.has_torch
   block:
     - name: See whether Python can make virtual environments
-      ansible.builtin.command: /usr/bin/python3 -c "import ensurepip"
+      ansible.builtin.command: /usr/bin/python3 -I -c "import ensurepip"
       register: __allreduce_runtime_venv
       check_mode: false
       changed_when: false
@@ -22,10 +22,7 @@
 
     # The pip module needs the packaging library on the node, which a bare one lacks.
     - name: Install torch in a virtual environment
-      ansible.builtin.shell:
-        cmd: >-
-          umask 022 &&
-          /usr/bin/python3 -m venv {{ __allreduce_runtime_folder }} &&
-          {{ __allreduce_runtime_folder }}/bin/pip install --quiet --no-cache-dir
-          {{ (allreduce_runtime_pip_options + allreduce_runtime_requirements) | map('quote') | join(' ') }}
-        creates: "{{ __allreduce_runtime_folder }}/bin/torchrun"
+      railyard.fabric._venv:
+        arguments: >-
+          {{ allreduce_runtime_pip_options | railyard.fabric._parsed('allreduce_runtime_pip_options')
+             + allreduce_runtime_requirements | railyard.fabric._parsed('allreduce_runtime_requirements') }}

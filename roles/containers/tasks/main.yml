@@ -2,7 +2,7 @@
 - name: Configure the runtimes
   railyard.fabric._containers:
     runtimes: "{{ __containers_runtimes }}"
-    shm_size: "{{ containers_shm_size | string }}"
+    shm_size: "{{ containers_shm_size | railyard.fabric._parsed('containers_shm_size') }}"
     may_restart: "{{ inventory_hostname in containers_restart_on | railyard.fabric._names('containers_restart_on') }}"
     host: "{{ inventory_hostname }}"
   when: __containers_runtimes | length > 0

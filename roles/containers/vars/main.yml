@@ -1,2 +1,2 @@
 ---
-__containers_runtimes: "{{ containers_runtimes | railyard.fabric._names('containers_runtimes') | map('lower') | list }}"
+__containers_runtimes: "{{ containers_runtimes | railyard.fabric._parsed('containers_runtimes') }}"

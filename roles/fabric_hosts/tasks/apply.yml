@@ -1,9 +1,5 @@
 ---
-- name: Put the names in /etc/hosts
+- name: Put the names in /etc/hosts, and set and keep the host name
   railyard.fabric._hosts_file:
-    path: /etc/hosts
     plan: "{{ lookup('railyard.fabric._planned', __fabric_hosts_plan.id) }}"
-
-- name: Set the host name and keep it
-  ansible.builtin.include_tasks: hostname.yml
-  when: __fabric_hosts_node.rename_to is string or __fabric_hosts_node.cloud_init
+    hostname: "{{ fabric_hosts_hostname if fabric_hosts_set_hostname | bool else '' }}"

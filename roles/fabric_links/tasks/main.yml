@@ -5,9 +5,9 @@
     - name: Look at the node's interfaces
       railyard.fabric._survey:
         options:
-          addresses: "{{ fabric_links_addresses }}"
-          gateways: "{{ fabric_links_gateways }}"
-          partitions: "{{ fabric_links_partitions }}"
+          addresses: "{{ fabric_links_addresses | railyard.fabric._parsed('fabric_links_addresses') }}"
+          gateways: "{{ fabric_links_gateways | railyard.fabric._parsed('fabric_links_gateways') }}"
+          partitions: "{{ fabric_links_partitions | railyard.fabric._parsed('fabric_links_partitions') }}"
           ipoib_mode: "{{ fabric_links_ipoib_mode }}"
 
     - name: Work out every node's links

@@ -1,4 +1,5 @@
 ---
 - name: Write the profile
-  ansible.builtin.include_tasks: profile.yml
+  railyard.fabric._profile:
+    plan: "{{ lookup('railyard.fabric._planned', __job_env_plan.id, inventory_hostname) }}"
   when: inventory_hostname in __job_env_plan.hosts

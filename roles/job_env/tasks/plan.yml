@@ -5,8 +5,8 @@
     options:
       profile: "{{ job_env_profile }}"
       debug: "{{ job_env_debug | bool }}"
-      overrides: "{{ job_env_overrides }}"
-      nccl_version: "{{ job_env_nccl_version | string }}"
+      overrides: "{{ job_env_overrides | railyard.fabric._parsed('job_env_overrides') }}"
+      nccl_version: "{{ job_env_nccl_version | railyard.fabric._parsed('job_env_nccl_version') }}"
 
 - name: Work out every node's profile
   railyard.fabric._plan_role:

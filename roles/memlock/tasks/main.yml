@@ -1,8 +1,8 @@
 ---
 - name: Read the limits of the services that start jobs
   railyard.fabric._service_limits:
-    services: "{{ memlock_services }}"
-    nofile: "{{ memlock_nofile }}"
+    services: "{{ memlock_services | railyard.fabric._parsed('memlock_services') }}"
+    nofile: "{{ memlock_nofile | railyard.fabric._parsed('memlock_nofile') }}"
     drop_in: "{{ __memlock_file }}"
     may_restart: "{{ __memlock_may_restart }}"
     consent_variable: "{{ __memlock_consent }}"

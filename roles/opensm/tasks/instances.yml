@@ -6,6 +6,7 @@
     dest: /etc/systemd/system/opensm.service
     state: link
     follow: false
+  when: not __opensm_subnets.installed
 
 # In check mode the package modules fail on a node whose package lists have never been fetched.
 - name: Say that OpenSM would be installed

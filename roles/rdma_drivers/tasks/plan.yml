@@ -8,7 +8,7 @@
       doca_keys: "{{ rdma_drivers_doca_keys }}"
       may_replace: "{{ inventory_hostname in rdma_drivers_replace_on | railyard.fabric._names('rdma_drivers_replace_on') }}"
       packages: "{{ __rdma_drivers_packages }}"
-      extra_packages: "{{ rdma_drivers_extra_packages | railyard.fabric._names('rdma_drivers_extra_packages') }}"
+      extra_packages: "{{ rdma_drivers_extra_packages | railyard.fabric._parsed('rdma_drivers_extra_packages') }}"
 
 - name: Decide what each node needs
   railyard.fabric._plan_role:

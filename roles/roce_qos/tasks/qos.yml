@@ -3,7 +3,7 @@
   railyard.fabric._survey:
     options:
       pfc: "{{ roce_qos_pfc | bool }}"
-      cnp_dscp: "{{ roce_qos_cnp_dscp }}"
+      cnp_dscp: "{{ roce_qos_cnp_dscp | railyard.fabric._parsed('roce_qos_cnp_dscp') }}"
 
 - name: Decide which ports get QoS
   railyard.fabric._plan_role:

@@ -1,0 +1,66 @@
+"""Refuse a bad value of any role's variable, on any host, before the first role changes a node."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from ansible.errors import AnsibleError
+from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
+from jinja2 import UndefinedError
+
+from ..plugin_utils._cluster.settings import Settings, parse_settings
+from ..plugin_utils._cluster.values import SettingsError
+from ..plugin_utils._provision.variables import check_values
+from ..plugin_utils._runtime.action import ControllerAction, Result, plain, settings_variables
+
+_ROLES = Path(__file__).resolve().parents[2] / "roles"
+# With one of these empty, provision.yml does not enter the role.
+_SWITCHES = (
+    "allreduce_runtime_install",
+    "containers_runtimes",
+    "device_plugins_mode",
+    "fabric_links_enabled",
+    "gpudirect_enabled",
+    "opensm_hosts",
+)
+
+
+@functools.cache
+def _options() -> dict[str, Any]:
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    paths = (path for path in _ROLES.glob("*/meta/argument_specs.yml") if path.parts[-3] not in ("validate", "remove"))
+    specs = (yaml.load(path.read_bytes(), loader)["argument_specs"]["main"] for path in paths)
+    return {name: option for spec in specs for name, option in spec["options"].items()}
+
+
+def check_host(
+    host: str, variables: Mapping[str, Any], settings: Settings, inventory: Collection[str], group: Collection[str]
+) -> None:
+    given = {}
+    for name in sorted(_options().keys() & set(variables)):
+        # A value that only a later task can work out is left to its role.
+        with contextlib.suppress(AnsibleError, UndefinedError):
+            value = plain(variables[name])
+            if "{{" not in str(value) and not (name in _SWITCHES and value in (None, "")):
+                given[name] = value
+    typed = ArgumentSpecValidator(_options()).validate(given)
+    if typed.error_messages:
+        raise SettingsError(typed.error_messages[0])
+    check_values(host, given, typed.validated_parameters, settings, inventory, group)
+
+
+class ActionModule(ControllerAction):
+    def act(self, arguments: dict[str, Any]) -> Result:
+        inventory, group = set(plain(self.task_vars["groups"]["all"])), set(self.group_members())
+        for host in plain(self.task_vars["ansible_play_hosts_all"]):
+            variables = self.task_vars["hostvars"][host]
+            try:
+                check_host(host, variables, parse_settings(settings_variables(variables)), inventory, group)
+            except SettingsError as error:
+                raise SettingsError(f"On {host}: {error}") from None
+        return {}

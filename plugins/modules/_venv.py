@@ -1,0 +1,35 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _venv
+short_description: Install torch in a virtual environment (private)
+description:
+  - Private to the collection. Use the role allreduce_runtime.
+author: The Railyard contributors
+options:
+  arguments:
+    description: Those of C(pip install).
+    type: list
+    elements: str
+    required: true
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._tune.change import Work
+from ..module_utils._tune.result import carry_out
+from ..module_utils._venv import installation
+
+
+def main() -> None:
+    module = AnsibleModule(
+        {"arguments": {"type": "list", "elements": "str", "required": True}}, supports_check_mode=True
+    )
+    carry_out(module, lambda: Work(installation(module.params["arguments"])))
+
+
+if __name__ == "__main__":
+    main()
