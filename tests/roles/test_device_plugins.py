@@ -27,6 +27,7 @@ from tests.support.kubernetes import (
     set_status,
     write_sysfs,
 )
+from tests.support.removal import remove
 from tests.support.runs import play, provision
 
 RDMA, GPU = "railyard-rdma-fabric", "railyard-gpu-fabric"
@@ -251,3 +252,8 @@ def test_the_playbook_renders_applies_and_checks(plane, tmp_path):
         assert (third.recap("unreachable"), third.recap("failed"), third.recap("changed")) == ({"node1"}, set(), set())
         assert "rdma/fabric is advertised on node2." in third.output
         assert versions(plane) == before
+
+        nodes.switch.ip(f"link set {MANAGEMENT.port(1)} up")
+        assert remove(nodes, *TAG).recap("changed")
+        assert not versions(plane)
+        assert not remove(nodes, environment=oldest).recap("changed")

@@ -10,6 +10,7 @@ from lab.namespaces import NamespaceCluster
 from lab.packages import offer_tools
 from lab.software import oldest_ansible
 from tests.support.drivers import DOCA, drivers, etc_digest, said
+from tests.support.removal import remove
 from tests.support.runs import play_tasks
 
 INBOX_DRIVER_LOADED = """
@@ -121,6 +122,10 @@ def test_install_reload_and_upgrade_each_wait_for_consent(nodes):
     assert "Pending on node1" not in said(third)
     assert "DOCA 3.3.0 is not installed, since node2 is busy with Slurm job 42" in said(third)
     assert "Pending on node3: DOCA 3.3.0 would replace DOCA 3.2.1-044000" in said(third)
+
+    remove(nodes, "--limit", "node1")
+    assert nodes.sh("node1", "find /etc -path '*railyard*'") == ""
+    assert installed(nodes)[0] == "3.3.0-044000"
 
 
 def test_a_working_stack_gets_only_the_tools_that_upgrade_nothing():

@@ -8,6 +8,7 @@ from lab.cluster import ADMIN_USER
 from lab.namespaces import NamespaceCluster
 from lab.network import NETWORKS
 from tests.support import synthetic_dcb
+from tests.support.removal import remove
 from tests.support.runs import provision
 from tests.support.synthetic_dcb import STATE, port
 from tests.support.synthetic_sysfs import TOS, gpu_server, roce_port
@@ -67,3 +68,6 @@ def test_check_mode_consent_busy_node_and_boot():
         cluster.sh("node1", AS_AFTER_BOOT + BOOT)
         assert state(cluster) == (["eth1", "eth2"], "106", "11", True)
         assert not provision(cluster, *ROLES).recap("changed")
+
+        remove(cluster)
+        assert cluster.sh("node1", "find /etc /usr/local/lib -path '*railyard*'") == ""

@@ -11,6 +11,7 @@ from lab.namespaces import NamespaceCluster
 from lab.packages import send
 from lab.software import oldest_ansible
 from tests.support.drivers import drivers, etc_digest, said
+from tests.support.removal import remove
 
 GUIDS = {"node1": "0x0000000000100001", "node2": "0x0000000000100003", NARROW: "0x0000000000100007"}
 
@@ -79,6 +80,12 @@ def test_opensm_brings_the_subnet_up_and_restarts_only_with_consent(nodes):
     assert "add node1 to opensm_restart_on" in said(restarted)
     wait_until(lambda: partition_keys(nodes, "node1") == ["0xffff", "0x8001"], 60, lambda: master(nodes))
     assert partition_keys(nodes, "node2") == ["0xffff", "0x0000"]
+
+    removal = said(remove(nodes, remove_change_on="node1"))
+    assert "Pending on node2: OpenSM runs on" in removal
+    left = "pgrep --count --full 'railyard-0[x]'; find /etc /var/cache -path '*railyard*' | wc -l"
+    assert nodes.ssh("node1", left).stdout.split() == ["0", "0"]
+    assert f"sm guid {int(GUIDS['node2'], 16):#x}," in master(nodes)
 
 
 def test_a_subnet_with_another_master_is_left_alone(nodes):

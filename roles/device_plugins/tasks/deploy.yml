@@ -7,7 +7,7 @@
   railyard.fabric._survey:
     options:
       mode: "{{ device_plugins_mode }}"
-      offer: "{{ device_plugins_offer }}"
+      offer: "{{ [] if __device_plugins_withdraw | default(false) else device_plugins_offer }}"
       dir: "{{ device_plugins_dir }}"
       kubectl_host: "{{ device_plugins_kubectl_host }}"
       kubeconfig: "{{ device_plugins_kubeconfig }}"

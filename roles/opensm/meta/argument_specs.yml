@@ -13,7 +13,8 @@ argument_specs:
         port's link with C(ibportstate) first. The adapter that manages an HGX B200's NVSwitches is never used.
       - A running instance keeps its configuration, also in C(/etc/opensm/railyard/GUID), until it may be restarted.
         Every run warns of that until then.
-      - The role does not visit a host that has left the list. There, run C(systemctl disable --now) on its instances.
+      - The role does not visit a host that has left the list. There, run C(systemctl disable --now) on its instances,
+        or C(playbooks/remove.yml).
     options:
       opensm_hosts:
         description: >-

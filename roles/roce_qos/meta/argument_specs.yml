@@ -13,7 +13,7 @@ argument_specs:
         congestion notifications. With NVIDIA's OFED it also turns ECN on. The inbox driver leaves ECN to the firmware,
         and has the marking only in debugfs, which Secure Boot closes.
       - C(railyard-roce-qos.service) sets the same again at boot and whenever a rail's device appears, as after a
-        driver reload. It never sets what is still pending. To end that, delete C(/etc/railyard/roce_qos.conf).
+        driver reload. It never sets what is still pending.
     options:
       roce_qos_pfc:
         description: Whether to set PFC. On a lossy fabric set this to false, which leaves PFC as it is.

@@ -1,0 +1,11 @@
+---
+- name: Remove Railyard's files and settings
+  railyard.fabric._remove:
+    parts: "{{ __remove_parts }}"
+    consent: "{{ inventory_hostname in remove_change_on | railyard.fabric._names('remove_change_on') }}"
+    host: "{{ inventory_hostname }}"
+
+- name: Say what stays
+  ansible.builtin.debug:
+    msg: "{{ __remove_parts | select('in', __remove_stays) | map('extract', __remove_stays) | list }}"
+  run_once: true # noqa: run-once[task]

@@ -1,0 +1,17 @@
+"""Runs of remove.yml, and a node's files to hold them against."""
+
+from tests.support.runs import play
+
+_FIND = "find /etc $(ls -d /opt/railyard /usr/local/lib/railyard 2> /dev/null)"
+
+
+def snapshot(cluster, node):
+    """Every file's name, kind, mode, owner and content, and the host name."""
+    listing = f"{_FIND} -printf '%p %y %m %U %l\\n'; {_FIND} -type f -exec sha256sum {{}} +; hostname"
+    return set(cluster.sh(node, listing).splitlines())
+
+
+def remove(cluster, *options, **variables):
+    run = play(cluster, "playbooks/remove.yml", *options, **variables)
+    assert run.ok
+    return run
