@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from ansible.plugins.action import ActionBase
 
 _ROOT = Path(__file__).resolve().parents[2] / "module_utils"
-_COMMON = ("_model/codec", "_model/snapshot", "_observe/commands", "_tune/change", "_tune/stored")
+_COMMON = ("_model/codec", "_model/snapshot", "_observe/commands", "_observe/files", "_tune/change", "_tune/stored")
 _OWN = {"roce_qos": ("_observe/qos",), "gpudirect": ("_observe/gpus", "_observe/pci")}
 
 
