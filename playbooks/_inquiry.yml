@@ -5,7 +5,7 @@
     __railyard_validates: true
 
 - name: Ask the nodes about the job
-  hosts: "{{ fabric_group | default(hostvars.localhost.fabric_group) | default('fabric') }}"
+  hosts: "{{ fabric_group | default(hostvars.localhost.fabric_group) | default('fabric', true) }}"
   gather_facts: false
   vars:
     ansible_pipelining: "{{ fabric_pipelining | default(true) }}"

@@ -6,7 +6,7 @@
 - name: Plan the drivers
   # fix.yml narrows the plays as --limit would: the other nodes stay in the group.
   hosts: &nodes
-    - &group "{{ fabric_group | default(hostvars.localhost.fabric_group) | default('fabric') }}"
+    - &group "{{ fabric_group | default(hostvars.localhost.fabric_group) | default('fabric', true) }}"
     - "&{{ __railyard_only | default('all') }}"
   gather_facts: false
   become: true

@@ -3,7 +3,7 @@
   ansible.builtin.import_playbook: _check_inventory.yml
 
 - name: Remove what provisioning wrote
-  hosts: "{{ fabric_group | default(hostvars.localhost.fabric_group) | default('fabric') }}"
+  hosts: "{{ fabric_group | default(hostvars.localhost.fabric_group) | default('fabric', true) }}"
   gather_facts: false
   become: true
   vars:

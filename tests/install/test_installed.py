@@ -10,6 +10,9 @@ from lab import software
 from lab.namespaces import NamespaceCluster
 from tests.support.runs import blamed, statuses
 
+# 2.16.20 says this of the task by which it checks a role's arguments.
+ANSIBLES_OWN = "Using a mapping for `action` is deprecated"
+
 
 @pytest.mark.parametrize(
     ("source", "ansible", "controller_python", "node_python"),
@@ -31,7 +34,7 @@ def test_bare_nodes_to_a_pass_then_a_fault_and_its_fix(
 
         def play(name, options="", status=0):
             output = sh(f"ansible-playbook -i {nodes.inventory} railyard.fabric.{name} {options}", status)
-            assert "WARNING" not in output
+            assert [line for line in output.splitlines() if "WARNING" in line and ANSIBLES_OWN not in line] == []
             return output
 
         def report():
@@ -47,7 +50,7 @@ def test_bare_nodes_to_a_pass_then_a_fault_and_its_fix(
 
         nodes.sh("node2", "cat > /etc/hosts", stdin=bare)
         play("validate", "-e fabric_load=none", status=2)
-        assert blamed(report(), "error") == {"hostname-loopback": "node2"}
+        assert blamed(report(), "error") == {"peer-name-unresolved": "node2"}
         play("replay", "-e fabric_observations=reports", status=2)
         (fix,) = (step["command"] for step in report()["findings"][0]["fix"] if "command" in step)
         assert "railyard.fabric.site" in fix

@@ -32,8 +32,8 @@ def test_no_room_no_writing_no_executing_and_german(cluster):
 
 def test_a_resolver_and_a_tool_that_hang(cluster):
     silent = "nft 'table inet dns { chain out { type filter hook input priority 0; udp dport 53 drop; }; }'"
-    slow = "echo 'options timeout:30 attempts:5' >> /etc/resolv.conf; sed -i 's/^hosts:.*/hosts: dns files/' /etc/nsswitch.conf"
-    cluster.sh("node2", f"{silent}; {slow}")
+    slow = "echo 'options timeout:30 attempts:5' >> /etc/resolv.conf"
+    cluster.sh("node2", f"{silent}; {slow}; sed -i 's/^hosts:.*/hosts: dns files/' /etc/nsswitch.conf")
     cluster.sh(
         "node3", "printf '#!/bin/sh\\nsleep 600 &\\nsleep 600' > /usr/sbin/scontrol; chmod 755 /usr/sbin/scontrol"
     )
