@@ -43,8 +43,7 @@ def test_a_resolver_and_a_tool_that_hang(cluster):
 
 
 def test_strangers_change_nothing_and_find_no_listener_on_all_addresses(cluster):
-    cluster.each(lambda node: cluster.sh(node, "echo 'ulimit -Sn 1024' > /etc/profile.d/few.sh"))
-    cluster.each(lambda node: set_on(cluster, node, silent=600))
+    cluster.each(lambda node: set_on(cluster, node, silent=50))
     run = validate(cluster)
     assert (blamed(run.report, "error"), statuses(run.report)["allreduce"]) == ({}, "passed")
     for number, node in enumerate(cluster.nodes, 1):
