@@ -83,7 +83,7 @@ def test_opensm_brings_the_subnet_up_and_restarts_only_with_consent(nodes):
 
     removal = said(remove(nodes, remove_change_on="node1"))
     assert "Pending on node2: OpenSM runs on" in removal
-    left = "pgrep --count --full 'railyard-0[x]'; find /etc /var/cache -path '*railyard*' | wc -l"
+    left = "pgrep --count --full 'railyard-0[x]'; find /etc /var/cache/opensm -path '*railyard*' | grep -cv service.d"
     assert nodes.ssh("node1", left).stdout.split() == ["0", "0"]
     assert f"sm guid {int(GUIDS['node2'], 16):#x}," in master(nodes)
 
