@@ -8,13 +8,13 @@ from typing import Callable, Sequence
 HIDDEN = "(hidden)"
 
 _NAME = re.compile(
-    r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|WEBHOOK|AUTHORIZATION|(?:TOKEN|KEY|COOKIE)$|[-_]PWD$"
+    r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|WEBHOOK|AUTHORIZATION|(?:TOKEN|KEY|COOKIE|JWT)\d*$|[-_]PWD$"
     r"|(?:^|[-_.])(?:AUTH|PASS|PAT|SIG|TOKEN|(?:API)?KEY)(?:_|$)",
     re.IGNORECASE,
 )
 # Training scripts and RDMA have many tokens and keys that are no secret.
 _HARMLESS = re.compile(
-    r"(?:^|[-_.])(?:[be]os|pad|unk|mask|sep|cls|stop|json|text|input|label)[-_](?:token|key)(?:_ids?)?$"
+    r"(?:^|[-_.])(?:[be]os|pad|unk|mask|sep|cls|stop|json|text|input|label|sort|metric)[-_](?:token|key)(?:_ids?)?$"
     r"|(?:^|ib_)[lpqr]_?key$|^NCCL_PAT_",
     re.IGNORECASE,
 )
@@ -28,10 +28,12 @@ _SHAPE = re.compile(
 )
 # NAME=, "NAME": and NAME:, or an option before the next word of a command or the next item of a list.
 _NAMED = re.compile(
-    r"""(?<![\w.-])(?:(?P<name>[\w.-]+)(?:\\?["'])?(?: *= *|(?<=["']):\s*|: )"""
+    r"""(?<![\w.-])(?:(?P<name>[\w.-]+)(?:\\?["'])?(?: *= *|(?<=["']):\s*|(?<! key): )"""
     r"""|(?P<option>--[\w.-]+)(?: +|["'], )(?!["']?--))"""
 )
-_VALUE = re.compile(r"""(\\?["'])(.*?)(?=(?<!\\)\1|\Z)|(?:Bearer |Basic )?(\(hidden\)|[^\s"'`&;,})]+)""", re.DOTALL)
+# Punctuation ends a value only before a space, a quote or the next setting.
+_BARE = r"""(?:[^\s"'`&;,})]|[&;,})](?=[^\s"'`&;,})])(?![\w-]+=))"""
+_VALUE = re.compile(rf"""(\\?["'])(.*?)(?=(?<!\\)\1|\Z)|(?:Bearer |Basic )?(\(hidden\)|{_BARE}+)""", re.DOTALL)
 _TO_QUOTE = {quote: re.compile(f"([^{quote}]+)") for quote in "\"'"}
 
 Hide = Callable[[str], str]

@@ -67,3 +67,10 @@ def test_a_controller_with_a_full_disk_blames_no_node(cluster):
     finally:
         subprocess.run(["umount", "--lazy", folder], check=True)
     assert f"Cannot write to {folder} on the controller: No space left on device" in controller.output
+
+
+def test_a_flood_of_strangers_does_not_use_up_the_probes_open_files(cluster):
+    cluster.each(lambda node: cluster.sh(node, "echo 'ulimit -Sn 1024' > /etc/profile.d/few.sh"))
+    cluster.each(lambda node: set_on(cluster, node, silent=600))
+    run = validate(cluster, fabric_skip_checks=["allreduce"])
+    assert (blamed(run.report, "error"), statuses(run.report)["tcp"]) == ({}, "passed")

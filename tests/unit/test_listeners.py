@@ -7,7 +7,7 @@ import threading
 
 import pytest
 from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import ProbeError
-from ansible_collections.railyard.fabric.plugins.module_utils._probe import listeners, tcp, tunnel
+from ansible_collections.railyard.fabric.plugins.module_utils._probe import listeners, tcp, tunnel, worker
 from ansible_collections.railyard.fabric.plugins.module_utils._probe.wire import Wire, dial
 
 from tests.support.stranger import NONSENSE
@@ -85,3 +85,29 @@ def test_a_tool_that_fails_frees_the_wire(server, client, said):
 
 def test_a_client_that_hangs_has_timed_out():
     assert through_the_tunnel(SERVER + "c.recv(1)", CLIENT + "c.recv(1); sys.exit(1)", 1).timed_out
+
+
+@pytest.mark.parametrize(
+    ("refusal", "refused", "given"),
+    [
+        (TypeError, 0, ["master_listen_fd"]),
+        (NotImplementedError, 1, ["master_listen_fd", "use_libuv"]),
+        (TypeError, 2, []),
+    ],
+    ids=["today's torch", "the first with libuv", "before 2.1"],
+)
+def test_the_store_gets_a_bound_socket_if_it_takes_one(refusal, refused, given):
+    """With a stand-in for the store, since the lab has no torch of the middle kind."""
+    calls = []
+
+    def open_store(**options):
+        calls.append(options)
+        if len(calls) <= refused:
+            raise refusal
+        return options
+
+    options = worker._host_store(open_store, HERE, 0)
+    assert list(options) == given
+    if given:
+        with socket.socket(fileno=options["master_listen_fd"]) as server:
+            assert server.getsockname()[0] == HERE

@@ -20,6 +20,8 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.reading.gi
         "['--hf_token', '{}']",
         '{{"client_secret": "{}", "a": 1}}',
         "db_password: {}",
+        "SLURM_JWT={}; srun",
+        "--export=ALL,HF_TOKEN2={},A=1",
         "Authorization: Bearer {}",
         "https://{}@example.org/a",
         "https://example.org/?a=1&sig={}&b=2",
@@ -29,13 +31,27 @@ def test_only_the_secret_goes(form):
     assert shown_text(form.format("hush-hush")) == form.replace("{} two", "{}").format("(hidden)")
 
 
+@pytest.mark.parametrize("mark", "&;,})")
+def test_punctuation_does_not_cut_a_password_short(mark):
+    assert shown_text(f"+ export DB_PASSWORD=ab{mark}hush") == "+ export DB_PASSWORD=(hidden)"
+
+
 @pytest.mark.parametrize("token", ["hf_" + "a" * 34, "ghp_" + "a" * 36, "AKIA" + "A" * 16, "sk-proj-" + "a" * 30])
 def test_a_well_known_token_needs_no_name(token):
     assert shown_words(["login", token, f"a/{token}"]) == ("login", "(hidden)", "a/(hidden)")
 
 
 @pytest.mark.parametrize(
-    "text", ["NCCL_IB_PKEY=0x8001", "rkey=0x1f lkey=0x2f", "--eos_token </s>", "--max-token 512", "HF_TOKEN=$HF_TOKEN"]
+    "text",
+    [
+        "NCCL_IB_PKEY=0x8001",
+        "rkey=0x1f lkey=0x2f",
+        "--eos_token </s>",
+        "--max-token 512",
+        "HF_TOKEN=$HF_TOKEN",
+        "for key: store_based_barrier_key:1",
+        "--sort-key length --metric_key loss",
+    ],
 )
 def test_what_only_looks_like_a_secret_stays(text):
     assert shown_text(text) == text
@@ -53,6 +69,12 @@ def test_the_jobs_own_variables_are_used_and_only_those_that_steer_it_are_printe
     given = {"LICENCE": "hush", "NODES": "2", "NCCL_DEBUG": "INFO", "MASTER_PORT": "29501", "NCCL_TOKEN": "hush"}
     [process] = read_launch({"gpu1": "torchrun --nnodes $NODES t.py"}, {"gpu1": given})
     assert str(process) == 'NCCL_DEBUG=INFO MASTER_PORT=29501 NCCL_TOKEN="$NCCL_TOKEN" torchrun --nnodes 2 t.py'
+
+
+def test_the_jobs_own_variables_stay_variables_in_a_corrected_command():
+    script = 'export X=$DB; torchrun --nnodes 1 --master_addr $FIRST t.py --db="$DB"'
+    [process] = read_launch({"gpu1": script}, {"gpu1": {"DB": "hush", "FIRST": "gpu1"}})
+    assert str(process) == 'X="$DB" torchrun --nnodes 1 --master_addr gpu1 t.py --db="$DB"'
 
 
 def test_a_ranks_last_words():

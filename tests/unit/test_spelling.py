@@ -48,6 +48,11 @@ def test_a_part_of_a_name_warns_and_other_names_pass():
     assert check_spelling(dict.fromkeys([*KNOWN, "fabric_switch_password", "ansible_user", "fabric", 7], 1)) == []
 
 
+@pytest.mark.parametrize(("meant", "more"), [("fabric_history_dir", "ectory"), ("fabric_job_python", "_path")])
+def test_a_name_with_more_at_its_end_warns(meant, more):
+    assert check_spelling({meant + more: 1}) == [f"{meant}{more} is not a Railyard variable. Did you mean {meant}?"]
+
+
 def test_the_manual_has_every_variable_and_names_no_other():
     assert [name for name in KNOWN if f"`{name}`" not in (PROJECT / "docs/variables.md").read_text()] == []
     pages = [PROJECT / "README.md", *PROJECT.glob("docs/*.md"), *PROJECT.glob("roles/*/README.md")]

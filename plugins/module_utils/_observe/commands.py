@@ -22,6 +22,7 @@ _MAX_OUTPUT_BYTES = 32 << 20
 _PIECE_BYTES = 16 << 10
 _ADMIN_PATH = "/usr/local/sbin:/usr/sbin:/sbin"
 _LAST_WORDS_S = 1
+_roots_tools_only = False
 
 
 class Output(NamedTuple):
@@ -67,22 +68,24 @@ def entries(folder: str) -> list[str]:
     return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(12), name))
 
 
-def _only_root_can_change(folder: str, is_above: bool = False) -> bool:
+def _only_root_can_change(path: str, is_above: bool = False) -> bool:
     """In a sticky folder above it, such as /tmp, others cannot replace what is root's."""
     try:
-        found = os.stat(folder)
+        found = os.stat(path)
     except OSError:
         return False
     shared = found.st_mode & stat.S_IWOTH or (found.st_mode & stat.S_IWGRP and found.st_gid)
-    if not os.path.isabs(folder) or found.st_uid or (shared and not (is_above and found.st_mode & stat.S_ISVTX)):
+    if not os.path.isabs(path) or found.st_uid or (shared and not (is_above and found.st_mode & stat.S_ISVTX)):
         return False
-    parents = {os.path.dirname(path) for path in (folder, os.path.realpath(folder))} - {folder}
+    parents = {os.path.dirname(way) for way in (path, os.path.realpath(path))} - {path}
     return all(_only_root_can_change(parent, is_above=True) for parent in parents)
 
 
 def keep_to_roots_tools() -> None:
     """Root's PATH often has a folder of the job's user, such as a conda environment's."""
-    if os.geteuid() == 0:
+    global _roots_tools_only
+    _roots_tools_only = os.geteuid() == 0
+    if _roots_tools_only:
         folders = os.environ.get("PATH", os.defpath).split(":")
         os.environ["PATH"] = ":".join(filter(_only_root_can_change, folders)) or os.defpath
 
@@ -110,9 +113,12 @@ def _outputs(process: subprocess.Popen[bytes], deadline: float) -> list[bytearra
 
 def run(argv: list[str], timeout_s: float = 20, **variables: str) -> Output:
     """The tool's standard output, or why there is none."""
+    tool = find_tool(argv[0])
+    if tool and _roots_tools_only and not _only_root_can_change(tool):
+        return Output(False, f"root does not run {tool}, since another user can change it")
     try:
         process = subprocess.Popen(
-            [find_tool(argv[0]) or argv[0], *argv[1:]],
+            [tool or argv[0], *argv[1:]],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -8,7 +8,8 @@ import re
 from .._secrets import shown_text
 
 _WATCHDOG = re.compile(r"Watchdog caught collective operation timeout.*|(?<=thread terminated with exception: ).*")
-_FRAME = re.compile(r"frame #\d+: |Exception raised from ")
+# The last is the answer to a try that the rank follows with another.
+_NOISE = re.compile(r"frame #\d+: |Exception raised from |.*does not support initialization with an listen fd")
 _WARNINGS, _LINES = 3, 30
 
 
@@ -25,7 +26,7 @@ class LastWords:
             self.watchdog = found[0]
         if "NCCL WARN" in line and len(self._warnings) < _WARNINGS:
             self._warnings.append(line)
-        elif not _FRAME.match(line):
+        elif not _NOISE.match(line):
             self._last.append(line)
 
     def lines(self) -> tuple[str, ...]:

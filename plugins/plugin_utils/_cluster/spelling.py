@@ -32,7 +32,7 @@ def _known() -> dict[str, Any]:
 
 @functools.cache
 def _meant(name: str) -> tuple[str, bool] | None:
-    """The variable, and whether the name is a slip of the fingers and not just a part of it."""
+    """The variable, and whether the name is a slip of the fingers and not just a part of it or more than it."""
     word = name.lower().replace("-", "_")
     of_a_role = word.startswith(tuple(f"{role}_" for role in role_defaults()))
     if (
@@ -45,7 +45,10 @@ def _meant(name: str) -> tuple[str, bool] | None:
         return close[0], True
     parts = set(word.split("_"))
     longer = [known for known in _known() if len(parts) > 1 and parts < set(known.split("_"))]
-    return (min(longer, key=len), False) if longer else None
+    if longer:
+        return min(longer, key=len), False
+    shorter = [known for known in _known() if word.startswith(known)]
+    return (max(shorter, key=len), False) if shorter else None
 
 
 def _is_set(name: str, variables: Mapping[str, Any]) -> bool:

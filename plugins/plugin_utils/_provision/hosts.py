@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections import defaultdict
 
 from ...module_utils._hosts_file import TAG, NodeNames
@@ -11,6 +10,7 @@ from ...module_utils._model.codec import encode
 from .._cluster.addresses import working_addresses
 from .._cluster.layout import Fabric, Node
 from .._cluster.values import SettingsError
+from .._diagnose.command import command
 from .._diagnose.finding import listing, unique
 from .plan import Plan, Survey, require_known_rails
 
@@ -61,8 +61,8 @@ def _after_a_partial_run(survey: Survey, seen: list[str]) -> list[str]:
     invocation = survey.invocation
     # Enough of the others to tell a bad new node from a bad old one, from both ends of the inventory.
     others = unique(survey.absent[index * (len(survey.absent) - 1) // 2] for index in range(3))
-    update = shlex.join([*invocation.command, invocation.site, "--tags", "hosts,env"])
-    test = shlex.join([*invocation.command, invocation.validate, "--limit", ",".join([*seen, *others])])
+    update = command(*invocation.command, invocation.site, "--tags", "hosts,env")
+    test = command(*invocation.command, invocation.validate, "--limit", ",".join([*seen, *others]))
     return [
         f"This run left out {listing(survey.absent)}, so they and {listing(new)} do not know each other's names.",
         f"To tell them:  {update}",

@@ -33,7 +33,7 @@ def is_abandoned(probe_name: str) -> bool:
         os.kill(int(probe_name.split("-")[1]), 0)
     except ProcessLookupError:
         return True
-    except (OSError, ValueError, OverflowError):
+    except (OSError, ValueError, OverflowError, IndexError):
         pass
     return False
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from ....module_utils._observe.environment import is_submitted, places
 from ....module_utils._secrets import shown
+from ..._cluster.addresses import literal
 from ..._cluster.values import SettingsError, described, parse_variables, suggest
 from ..._diagnose.finding import listing, unique
 from ..launchers.kinds import LAUNCHERS
@@ -75,9 +76,14 @@ def _once_on_a_node(processes: list[Process], nodes: int) -> list[Process]:
 
 
 def _on_host(host: str, given: Any, hosts: list[str], environment: Mapping[str, str]) -> Iterator[Process]:
-    own = {name: shown(name, value, variable) for name, value in environment.items()}
-    # Any other may be a secret whatever its name, so the script can use it, but no printed command sets it.
-    exported = [name for name in own if places(name) or is_submitted(name) or name == "DS_ENV_FILE"]
+    exported = [name for name in environment if places(name) or is_submitted(name) or name == "DS_ENV_FILE"]
+    # Any other may be a secret whatever its name, so it stays a variable unless it is a count, a node or an address.
+    own = {
+        name: shown(name, value, variable)
+        if name in exported or re.fullmatch(r"\d{1,5}", value) or value in hosts or literal(value)
+        else variable(name)
+        for name, value in environment.items()
+    }
     for text, folder in _texts(given):
         known = {FIRST_NODE: hosts[0], OWN_FOLDER: folder, "SLURM_SUBMIT_DIR": variable("PWD"), **own}
         if not (found := Script(host, Layout(hosts.index(host), len(hosts)), known, [*exported]).processes(text)):
