@@ -15,7 +15,9 @@
         apply: {tags: kubernetes}
       vars:
         __device_plugins_withdraw: true
-      when: device_plugins_mode | default('none', true) != 'none'
+      when:
+        - device_plugins_mode | default('none', true) != 'none'
+        - remove_parts is not defined or 'kubernetes' in remove_parts | railyard.fabric._names('remove_parts')
       tags: kubernetes
 
     # One task does the work of all tags, so that a node's whole removal is worked out before any of it is made.
@@ -23,7 +25,7 @@
       ansible.builtin.import_role:
         name: railyard.fabric.remove
       vars:
-        __remove_tags: [drivers, links, gpu, runtime, hosts, memlock, env, containers]
+        __remove_tags: [drivers, links, gpu, runtime, hosts, memlock, env, containers, kubernetes]
         __remove_left_out: >-
           {{ ansible_skip_tags | list + ([] if 'all' in ansible_run_tags else __remove_tags | difference(ansible_run_tags)) }}
       tags: always

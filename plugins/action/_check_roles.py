@@ -51,7 +51,7 @@ def check_host(
     typed = ArgumentSpecValidator(_options()).validate(given)
     if typed.error_messages:
         raise SettingsError(typed.error_messages[0])
-    check_values(host, given, typed.validated_parameters, settings, inventory, group)
+    check_values(host, given, typed.validated_parameters, settings, inventory, group, set(variables) - given.keys())
 
 
 class ActionModule(ControllerAction):

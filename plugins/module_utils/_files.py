@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import glob
 import os
 import tempfile
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ._secrets import shown_text
 
-_DRAFT = ".railyard-"
+_DRAFT = ".railyard-draft-"
 
 
 def header(role: str) -> str:
@@ -37,6 +38,8 @@ class Edit(NamedTuple):
         return {part: shown_text(text) for part, text in self.diff.items()}
 
     def make(self, module: Any) -> None:
+        if text_of(self.path) not in (self.old, self.new):
+            raise OSError(errno.EAGAIN, "something else has just changed it; run this again", self.path)
         _put(module, self.path, self.new, self.mode)
 
     def undo(self, module: Any) -> None:
@@ -76,11 +79,19 @@ def open_to_others(path: str, trusted: str = "/") -> str | None:
     return path if is_open else None
 
 
+def refuse_open_link(path: str) -> None:
+    """Whoever can change a link's way could make root write to any file."""
+    if os.path.islink(path) and (unsafe := open_to_others(path)):
+        raise OSError(errno.EPERM, f"it is a link, and users other than root can change {unsafe}", path)
+
+
 def _bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
 def _put(module: Any, path: str, text: str | None, mode: int) -> None:
+    if text is not None:
+        refuse_open_link(path)
     target = path if text is None else os.path.realpath(path)
     # A module that was killed has left its draft.
     drafts = glob.glob(f"{glob.escape(os.path.dirname(target))}/{_DRAFT}*")

@@ -41,7 +41,8 @@ def _rename(module: Any, names: dict[str, Any]) -> list[Change]:
 def set_name(module: Any, name: str | None) -> list[Change]:
     """With None the node keeps its name, and cloud-init may still set it."""
     changes = []
-    if name and name != socket.gethostname():
+    stored = re.findall(r"(?m)^\s*([^#\s]\S*)", text_of(_FILE) or "")[:1]
+    if name and (name != socket.gethostname() or stored != [name]):
         names = {"file": f"{name}\n", "kernel": name}
         changes += as_changes(module, _RECORD.keep(_now(), names)) + _rename(module, names)
     if (cloud := text_of(_CLOUD)) is not None:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from functools import partial
 from typing import Any, Mapping
 
 from . import _block
 from ._before import Record
-from ._files import edits_for, header, text_of
+from ._files import edits_for, header, refuse_open_link, text_of
 from ._tune.change import Change, Machine, TuneError
 from ._tune.result import as_changes
 
@@ -46,7 +45,11 @@ def _state(path: str) -> dict[str, Any]:
 
 
 def _chmod(path: str, mode: int) -> list[Change]:
-    return [Change(f"chmod {mode:o} {path}", partial(os.chmod, path, mode))] if mode != _state(path)["mode"] else []
+    def change() -> None:
+        refuse_open_link(path)
+        os.chmod(path, mode)
+
+    return [Change(f"chmod {mode:o} {path}", change)] if mode != _state(path)["mode"] else []
 
 
 def _write_block(module: Any, path: str, lines: list[str], more_access: int) -> list[Change]:

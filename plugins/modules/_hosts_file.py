@@ -23,7 +23,7 @@ options:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._block import BlockError
-from ..module_utils._files import edits_for, text_of
+from ..module_utils._files import Edit, text_of
 from ..module_utils._host_name import set_name
 from ..module_utils._hosts_file import PATH, NodeNames, edit
 from ..module_utils._model.codec import decode
@@ -46,10 +46,9 @@ def _work_out(module: AnsibleModule) -> Work:
         )
     except BlockError as error:
         raise TuneError(f"Cannot edit {PATH}: {error}") from None
-    # The lookups took time, in which someone else may have written.
-    if text_of(PATH) != old:
-        raise TuneError(f"Something else changed {PATH} just now, so it is left as it is. Run this again.")
-    return Work(as_changes(module, edits_for({PATH: new})) + set_name(module, module.params["hostname"]))
+    return Work(
+        as_changes(module, [Edit(PATH, old, new)] if new != old else []) + set_name(module, module.params["hostname"])
+    )
 
 
 def main() -> None:

@@ -19,6 +19,7 @@ printf 'NCCL_DEBUG=WARN\n' > /etc/nccl.conf; printf 'HF_TOKEN=hunter2\nX=\377' >
 chmod 600 /etc/nccl.conf /etc/environment
 mkdir -p /etc/cloud/cloud.cfg.d /dev/infiniband; touch /dev/infiniband/rdma_cm
 printf 'cloud_init_modules:\n - set_hostname\n - update_etc_hosts\n# - ssh\n' > /etc/cloud/cloud.cfg
+mkdir -p /opt/railyard/runtime /opt/railyard/venv; touch /opt/railyard/runtime/theirs /opt/railyard/venv/theirs
 echo '* - nofile 4096' > /etc/security/limits.d/not-railyard.conf
 """
 BETWEEN = """
@@ -56,8 +57,10 @@ def test_removal_gives_back_every_byte():
         assert sorted(changes(dry)) == sorted(changes(real))
         assert "-# BEGIN railyard fabric_hosts, format 1. Changes inside this block are overwritten." in changes(real)
         nodes.sh("node1", "diff --recursive --no-dereference /root/etc /etc >&2")
-        assert nodes.sh("node1", "hostname; stat -c %a /etc/nccl.conf").split() == ["debian", "600"]
+        modes = "hostname; stat -c '%n %a %U' /etc/nccl.conf /etc/environment /etc/hosts /etc/hostname"
+        assert nodes.sh("node1", modes) == nodes.sh("node3", modes)
         assert (snapshot(nodes, "node2"), snapshot(nodes, "node3")) == (second, third)
+        nodes.sh("node1", "ls /opt/railyard/runtime/theirs /opt/railyard/venv/theirs")
         assert not remove(nodes).recap("changed")
 
         assert provision(nodes, "--limit", "node1,node2", **OPTIONS).recap("changed") == {"node1", "node2"}
@@ -148,7 +151,7 @@ def test_on_a_full_or_read_only_disk_the_old_files_stand():
             assert cause in play(node, "playbooks/provision.yml", "--tags", tag).output
         node.sh("node1", "mount -o remount,rw /run/small")
         # As after a module that was killed in the middle of a file.
-        node.sh("node1", "rm /run/small/filler; echo half > /etc/profile.d/.railyard-abc")
+        node.sh("node1", "rm /run/small/filler; echo half > /etc/profile.d/.railyard-draft-abc")
         provision(node)
         assert node.sh("node1", "ls -A /etc/profile.d") == "railyard.sh\n"
 
@@ -187,3 +190,12 @@ def test_root_runs_nothing_from_a_folder_that_others_can_change():
         node.sh("node1", "chown root /opt/railyard")
         assert "pip did not install the runtime" in play_tasks(node, task).output
         assert node.sh("node1", "ls -A /opt/railyard") == ""
+        node.sh("node1", "mkdir /opt/railyard/venv")
+        assert "/opt/railyard/venv is not Railyard" in play_tasks(node, task).output
+
+
+def test_a_name_that_only_the_kernel_has_is_stored():
+    with NamespaceCluster(1) as node:
+        node.sh("node1", "hostname node1; echo ubuntu > /etc/hostname")
+        provision(node, "--tags", "hosts", fabric_hosts_set_hostname=True)
+        assert node.sh("node1", "cat /etc/hostname") == "node1\n"

@@ -116,7 +116,7 @@ def node(number, kind="roce", gpus=2, rails=RAILS, management="198.51.100", **va
     )
     on_bus = tuple(f"0000:2{at}:00.0" for at in range(gpus))
     host = model.HostView(
-        *(0, "debian", True, False, False, own, (), {}, ()),
+        *(0, "debian", True, False, own, (), {}, ()),
         rdma_driver_version="24.10-1.1.4",
         neighbour_limits={"ipv4": 1024},
         gpus=model.Gpus(on_bus, "0x2330", on_bus, "570.124.06", peermem=True),

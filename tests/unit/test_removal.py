@@ -21,7 +21,7 @@ from ansible_collections.railyard.fabric.plugins.module_utils._containers.settin
 from ansible_collections.railyard.fabric.plugins.module_utils._files import edits_for, open_to_others
 from ansible_collections.railyard.fabric.plugins.module_utils._host_name import with_steps, without_steps
 from ansible_collections.railyard.fabric.plugins.module_utils._links.link import Link
-from ansible_collections.railyard.fabric.plugins.module_utils._links.network_manager import wanted_values
+from ansible_collections.railyard.fabric.plugins.module_utils._links.network_manager import _earlier, wanted_values
 from ansible_collections.railyard.fabric.plugins.module_utils._observe.commands import Output
 from ansible_collections.railyard.fabric.plugins.module_utils._profile import exported, with_block
 from ansible_collections.railyard.fabric.plugins.module_utils._subnets import parse_ports
@@ -197,3 +197,28 @@ def test_root_starts_no_boot_program_from_a_folder_that_others_can_change(folder
     programs.chmod(0o777)
     with pytest.raises(TuneError, match=f"other than root can change {programs},"):
         boot.keep(machine, service, "gpu1")
+
+
+def test_what_someone_wrote_since_the_edit_was_worked_out_stands(folder):
+    (path := folder / "file").write_text("old")
+    edits = edits_for({str(path): "new"})
+    path.write_text("theirs")
+    with pytest.raises(OSError, match="something else has just changed it"):
+        make(edits)
+    assert path.read_text() == "theirs"
+
+
+def test_nothing_is_written_through_a_link_that_others_can_turn(folder):
+    (folder / "secret").write_text("old")
+    (folder / "link").symlink_to("secret")
+    folder.chmod(0o777)
+    with pytest.raises(OSError, match="it is a link, and users other than root can change"):
+        make(edits_for({str(folder / "link"): "new"}))
+    assert (folder / "secret").read_text() == "old"
+
+
+@pytest.mark.parametrize(("added", "method"), [([], {"ipv4.method": "disabled"}), (["b"], {})])
+def test_a_profile_is_disabled_again_only_if_it_has_no_address(added, method):
+    record, ours = Record("profile", "a"), {"ipv4.method": "manual", "ipv4.addresses": ["a"]}
+    make(record.keep({"ipv4.method": "disabled", "ipv4.addresses": []}, ours))
+    assert _earlier(record, ours | {"ipv4.addresses": ["a", *added]}) == {"ipv4.addresses": added, **method}

@@ -43,6 +43,7 @@ def test_switches_as_text_and_a_cidr_with_host_bits_work():
         ({"gpudirect_memory": "AUTO"}, "gpudirect_memory must be one of: auto, peermem, dma_buf"),
         ({"rdma_drivers_extra_modules": ["a\ninstall b"]}, "the name of a kernel module"),
         ({"rdma_drivers_extra_packages": "--purge"}, "the name of a package"),
+        ({"fabric_links_change_on": "gpu[1:3]"}, "fabric_links_change_on"),
         ({"memlock_nofile": "1M"}, "memlock_nofile"),
         ({"memlock_nofile": 100}, "between 1024 and"),
         ({"containers_shm_size": 16}, "1g or more"),
@@ -67,3 +68,10 @@ def test_the_rest_is_refused_by_name(variables, message):
 def test_an_empty_switch_is_off_and_an_empty_limit_is_refused(empty):
     with pytest.raises(SettingsError, match="memlock_nofile"):
         check(containers_runtimes=empty, device_plugins_mode=empty, gpudirect_enabled=empty, memlock_nofile=empty)
+
+
+def test_a_host_name_that_a_later_task_works_out_is_not_taken_for_the_inventorys():
+    variables = {"fabric_hosts_set_hostname": True}
+    with pytest.raises(SettingsError, match="host name"):
+        check_host("192.0.2.1", variables, parse_settings({}), [], [])
+    check_host("192.0.2.1", variables | {"fabric_hosts_hostname": "{{ later }}"}, parse_settings({}), [], [])

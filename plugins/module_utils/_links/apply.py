@@ -60,7 +60,8 @@ def apply(configuration: Configuration, module: Any, may_drop: bool) -> str | No
     harm = configuration.why_not_activate()
     # Where only the kernel's state has drifted, the manager has nothing new to apply.
     ways = [] if harm or (before and not configuration.diffs) else [False, True] if may_drop else [False]
-    kept = Record("link", link.interface).keep(live.state(link.interface), live.wanted_state(link))
+    record, state = Record("link", link.interface), live.state(link.interface)
+    kept = record.keep(state, live.wanted_state(link))
     for edit in kept:
         edit.make(module)
     try:
@@ -79,6 +80,9 @@ def apply(configuration: Configuration, module: Any, may_drop: bool) -> str | No
         for edit in kept:
             edit.undo(module)
         raise LinkError(f"{error}. Its earlier configuration is back in place") from None
+    # The kernel lowers the MTU with the IPoIB mode.
+    for edit in record.keep(state, {"mtu": live.state(link.interface)["mtu"]}) if not link.mtu else ():
+        edit.make(module)
     if left:
         return f"{link.interface} has no carrier, and gets its settings once it has one."
     if harm and configuration.diffs:

@@ -100,6 +100,15 @@ def _as_state(values: dict[str, str]) -> dict[str, Any]:
     return {name: _items(value) if name.endswith(lists) else value for name, value in values.items()}
 
 
+def _earlier(record: Record, now: dict[str, Any]) -> dict[str, Any]:
+    """A method that allows no address does not come back while the site has added one."""
+    values = record.without_railyard(now)
+    for family in ("ipv4", "ipv6"):
+        if values.get(f"{family}.addresses") and values.get(f"{family}.method") in ("disabled", "ignore", "link-local"):
+            del values[f"{family}.method"]
+    return values
+
+
 def removal(changed: list[Record]) -> tuple[list[list[str]], list[str]]:
     """The commands that delete our profiles and undo the additions to others, and the interfaces of ours."""
     rows = must(*_NMCLI, "--terse", "--fields", "UUID,DEVICE,NAME", "connection", "show").splitlines()
@@ -110,7 +119,7 @@ def removal(changed: list[Record]) -> tuple[list[list[str]], list[str]]:
             own.append(name.partition("-")[2])
         elif record := by_uuid.get(uuid):
             now = _as_state(_values(uuid, list(record.values())))
-            old = {key: value for key, value in record.without_railyard(now).items() if value != now[key]}
+            old = {key: value for key, value in _earlier(record, now).items() if value != now[key]}
             words = _words({key: ", ".join(value) if isinstance(value, list) else value for key, value in old.items()})
             commands += [[*_NMCLI, "connection", "modify", uuid, *words]] if words else []
             commands += [[*_NMCLI, "device", "reapply", device]] if words and device else []

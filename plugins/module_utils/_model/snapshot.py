@@ -266,7 +266,6 @@ class HostView:
     uid: int
     os_family: str
     systemd: bool
-    cloud_init: bool
     vendor_stack: bool
     ssh_address: str | None
     limit_lines: tuple[Line, ...]

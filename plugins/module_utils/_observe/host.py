@@ -45,7 +45,6 @@ def observe_host(slurm_job: str | None = None) -> HostView:
         uid=os.geteuid(),
         os_family=os_family(),
         systemd=os.path.isdir("/run/systemd/system"),
-        cloud_init=os.path.exists("/etc/cloud/cloud.cfg"),
         vendor_stack=find_tool("ofed_info") is not None,
         ssh_address=connection[2] if len(connection) == 4 else None,
         limit_lines=tuple(read_limit_lines()),

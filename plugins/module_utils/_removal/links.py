@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import re
 import time
 from functools import partial
 from typing import Any, Callable
@@ -51,8 +52,11 @@ def _give_back(addresses: dict[str, list[str]]) -> None:
 
 def _tell_networkd(host: str, files: list[Edit], addresses: dict[str, list[str]]) -> Work:
     definitions = [netplan.definition_in(edit.old or "") for edit in files if edit.path.startswith("/etc/netplan/")]
+    # After a run that failed halfway the files are gone, and networkd still has what was made of them.
+    in_use = [path for name in addresses if (path := networkd.network_file(name))]
+    definitions = sorted({*definitions, *filter(None, map(netplan.definition_of, in_use))})
     changes = [Change(f"generate netplan's {name} again", partial(netplan.generate, name)) for name in definitions]
-    told = definitions or any(edit.path.startswith("/etc/systemd/network/") for edit in files)
+    told = definitions or in_use or any(edit.path.startswith("/etc/systemd/network/") for edit in files)
     if not told or not run(["systemctl", "is-active", "systemd-networkd.service"]).ok:
         return Work(changes)
     # Every address of these links is either removed or given back.
@@ -65,7 +69,10 @@ def _tell_networkd(host: str, files: list[Edit], addresses: dict[str, list[str]]
 
 def _carries_ansible(interfaces: list[str], files: list[Edit]) -> bool:
     ends = ssh_addresses()
-    return bool(live.ansibles_way() & set(interfaces) or (ends and any(f"{ends[1]}/" in str(e.old) for e in files)))
+    parents = {re.sub(r"\.[\da-f]{4}$", "", name) for name in interfaces}
+    return bool(
+        live.ansibles_way() & {*interfaces, *parents} or (ends and any(f"{ends[1]}/" in str(e.old) for e in files))
+    )
 
 
 def remove_links(module: Any, host: str, why_wait: Callable[[], str | None]) -> Work:

@@ -10,6 +10,7 @@ import shutil
 from functools import partial
 from typing import Iterable
 
+from .. import _venv
 from .._files import Edit, text_of
 from .._tune.change import Change, TuneError
 
@@ -34,6 +35,7 @@ _PLACES = (
     "/etc/systemd/system/railyard*.service",
     "/etc/udev/rules.d/*railyard*.rules",
     "/etc/yum.repos.d/railyard*.repo",
+    _venv.MARK,
 )
 _MADE_FOR_THEM = r".*/railyard(/.*)?|/etc/systemd/.*\.d|/etc/cdi|/etc/containers/containers\.conf\.d"
 

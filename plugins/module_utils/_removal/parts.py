@@ -7,8 +7,9 @@ import os
 from dataclasses import dataclass
 from typing import Any, Callable, Collection
 
-from .. import _hosts_file, _opensm, _profile
+from .. import _hosts_file, _opensm, _profile, _venv
 from .._block import BlockError
+from .._concurrent import Batch
 from .._containers import runtimes
 from .._drivers.repository import FILES
 from .._files import edits_for, text_of
@@ -18,8 +19,6 @@ from .._observe.work import command_lines, why_undisturbed
 from .._tune.boot import PROGRAMS
 from .._tune.change import Change, Machine, TuneError, Work
 from .._tune.result import as_changes
-from .._venv import FOLDER as RUNTIME_FOLDER
-from .._venv import LINK as RUNTIME_LINK
 from .links import remove_links
 from .marks import marked, prune, trees
 
@@ -60,16 +59,21 @@ def _hosts(request: Request) -> Work:
     return Work(restore_name(request.module) + request.files("fabric_hosts") + as_changes(request.module, edits))
 
 
+def _uses_runtime(process: str) -> bool:
+    folders = (f"{_venv.FOLDER}/", f"{_venv.LINK}/")
+    return folders[0] in read(f"{process}/maps") or read(f"{process}/cmdline").startswith(folders)
+
+
 def _runtime(request: Request) -> Work:
-    changes = trees(RUNTIME_LINK, RUNTIME_FOLDER)
-    for process in glob.glob("/proc/[0-9]*") if changes else ():
-        if f"{RUNTIME_FOLDER}/" in read(f"{process}/maps") or read(f"{process}/cmdline").startswith(
-            (f"{RUNTIME_LINK}/", f"{RUNTIME_FOLDER}/")
-        ):
-            return Work(
-                pending=[f"Pending on {request.host}: {RUNTIME_LINK} stays while process {process[6:]} uses it."]
-            )
-    return Work(changes)
+    if not marked("allreduce_runtime"):
+        return Work()
+    processes = glob.glob("/proc/[0-9]*")
+    # One that is stuck in a driver gives no answer.
+    answers = Batch(_uses_runtime, processes, threads=16).results(30)
+    if user := next((process for process in processes if answers.get(process, True)), None):
+        return Work(pending=[f"Pending on {request.host}: {_venv.LINK} stays while process {user[6:]} may use it."])
+    is_ours = os.path.islink(_venv.LINK) and os.path.realpath(_venv.LINK) == os.path.realpath(_venv.FOLDER)
+    return Work((trees(_venv.LINK) if is_ours else []) + trees(_venv.FOLDER))
 
 
 def _boot_service(request: Request, role: str) -> Work:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ...module_utils._drivers.repository import FILES, PACKAGE, is_release
 from ...module_utils._drivers.stack import DOCA_PROFILES, Stack
+from ...module_utils._files import header
 from .._cluster.layout import Fabric, Node
 from .._cluster.values import SettingsError
 from .systems import FIRST_DKMS_ONLY_DOCA, doca_folder, numbers
@@ -82,8 +83,8 @@ def repository_to_add(family: str, stack: Stack, options: dict[str, Any]) -> dic
     release, keys = _release(options), _keys(family, options)
     url = f"{_mirror(options)}/{doca_folder(stack, release)}/"
     text = (
-        "# railyard rdma_drivers, format 1. Changes are overwritten.\n"
-        f"# Digest of rdma_drivers_doca_keys: {hashlib.sha256(repr(keys).encode()).hexdigest()[:16]}\n"
+        header("rdma_drivers")
+        + f"# Digest of rdma_drivers_doca_keys: {hashlib.sha256(repr(keys).encode()).hexdigest()[:16]}\n"
         + _SOURCES[family].format(url=url, release=release, keyring=FILES[family].keyring)
     )
     if is_release(_installed(stack) or "", release) and stack.repository_text in ("", text):

@@ -6,10 +6,10 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from ...module_utils._files import header
 from .._cluster.rails import Rail
 from .._cluster.values import SettingsError, parse_list
 
-_HEADER = "# railyard opensm, format 1. Changes are overwritten."
 # 15 stays free for a subnet manager that must take over.
 _FIRST_PRIORITY = 14
 _DEFAULT_PKEY = 0x7FFF
@@ -86,7 +86,7 @@ def configuration(position: int, partitions: Sequence[Any], options: dict[str, A
         "opensm.conf": [f"sm_priority {_FIRST_PRIORITY - position}", *settings],
         "partitions.conf": _partitions(partitions),
     }
-    return {name: "\n".join([_HEADER, *lines, ""]) for name, lines in files.items()}
+    return {name: header("opensm") + "\n".join([*lines, ""]) for name, lines in files.items()}
 
 
 def rail_devices(rails: Sequence[Rail]) -> list[str]:

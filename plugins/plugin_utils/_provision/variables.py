@@ -85,16 +85,19 @@ def check_values(
     settings: Settings,
     inventory: Collection[str],
     group: Collection[str],
+    deferred: Collection[str],
 ) -> None:
     """`typed` has every variable of the roles, with defaults and as the argument specs convert them."""
     for name, value in given.items():
         if name in _PARSERS:
             parse(name, value)
+        elif name.endswith("_on"):
+            parse_list(name, value or [])
         # An argument spec takes these for true, and the filter `bool` does not.
         elif typed[name] is True and str(value).lower() not in ("true", "yes", "on", "1"):
             raise SettingsError(f"{name} must be true or false, not {described(value)}.")
     parse_overrides(typed["job_env_overrides"])
-    if typed["fabric_hosts_set_hostname"]:
+    if typed["fabric_hosts_set_hostname"] and "fabric_hosts_hostname" not in deferred:
         check_hostname(given.get("fabric_hosts_hostname", host), host, is_given=True)
     if typed["fabric_links_enabled"]:
         check_addresses(

@@ -29,4 +29,5 @@ argument_specs:
         default: "{{ inventory_hostname }}"
   plan:
     short_description: The half that only looks, for a rollout in batches (private)
+    description: Private to the collection. Use the role whole.
     options: *options

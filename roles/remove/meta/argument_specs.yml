@@ -5,14 +5,16 @@ argument_specs:
     description:
       - Finds Railyard's files and blocks on the node by their marks, whatever the other roles' variables are. Other
         people's files, lines and settings stay, and so do installed packages.
-      - See [Removing](../../docs/provisioning.md#removing).
+      - See C(docs/provisioning.md#removing).
     options:
       remove_parts:
-        description: The tags of provisioning whose work is removed. C(playbooks/remove.yml) narrows it by its own tags.
+        description:
+          - The tags of provisioning whose work is removed. C(playbooks/remove.yml) narrows it by its own tags, and only
+            that playbook acts on C(kubernetes).
         type: list
         elements: str
-        choices: [drivers, links, gpu, runtime, hosts, memlock, env, containers]
-        default: [drivers, links, gpu, runtime, hosts, memlock, env, containers]
+        choices: [drivers, links, gpu, runtime, hosts, memlock, env, containers, kubernetes]
+        default: [drivers, links, gpu, runtime, hosts, memlock, env, containers, kubernetes]
       remove_change_on:
         description: Inventory names of the hosts where links may lose Railyard's settings and OpenSM may be stopped.
         type: list
