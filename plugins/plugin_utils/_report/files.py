@@ -22,6 +22,7 @@ from .node_lists import hostfile, slurm_exclude
 from .page import page
 from .report import Report, is_partial
 
+_MOST_NODES_INDENTED = 256
 _OF_THE_RUN = {"report.html": page, "junit.xml": junit}
 # Other programs take these for the whole cluster's state, so they stand until the next run that knows it.
 _OF_THE_CLUSTER = {"slurm-exclude.txt": slurm_exclude, "fit.hostfile": hostfile, "railyard.prom": metrics}
@@ -43,7 +44,7 @@ def set_aside_report(folder: Path) -> None:
             (folder / name).unlink()
 
 
-def _json(data: Any, indent: int | None = 2) -> str:
+def _json(data: Any, indent: int | None) -> str:
     return json.dumps(data, indent=indent, default=encode, check_circular=False) + "\n"
 
 
@@ -51,7 +52,9 @@ def report_files(report: Report) -> Files:
     """report.json and its renderings."""
     report = {"finished_at": datetime.now(timezone.utc).isoformat(timespec="seconds"), **report}
     knows_cluster = report["nodes"] and not is_partial(report) and not report.get("replayed")
-    renderers: dict[str, Callable[[Report], str]] = {"report.json": _json}
+    # With an indent Python leaves its C encoder, and nobody reads a report of that size by eye.
+    indent = 2 if len(report["nodes"]) <= _MOST_NODES_INDENTED else None
+    renderers: dict[str, Callable[[Report], str]] = {"report.json": functools.partial(_json, indent=indent)}
     renderers |= (_OF_THE_CLUSTER if knows_cluster else {}) | _OF_THE_RUN
     return {name: functools.cache(functools.partial(render, report)) for name, render in renderers.items()}
 
