@@ -35,7 +35,7 @@ test-nodes: setup
 	$(SUDO) $(BIN)/pytest tests/nodes -m 'not long'
 
 test-install: setup
-	$(SUDO) $(BIN)/pytest tests/install
+	$(SUDO) $(BIN)/pytest tests/install -m 'not long'
 
 test-roles: setup
 	$(SUDO) $(BIN)/pytest tests/roles
@@ -48,7 +48,7 @@ test-debian13: setup
 	$(SUDO) $(BIN)/pytest --debian 13 tests/vms/test_faults.py tests/vms/test_hard_conditions.py tests/vms/test_modules.py
 
 test-long: setup
-	$(SUDO) $(BIN)/pytest tests/nodes tests/vms -m long
+	$(SUDO) $(BIN)/pytest tests/nodes tests/install tests/vms -m long
 
 test-faults: setup
 	$(SUDO) $(BIN)/pytest --all-faults tests/nodes/test_faults.py tests/nodes/test_launch.py tests/vms/test_faults.py

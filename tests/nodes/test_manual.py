@@ -1,14 +1,14 @@
 """The commands in the manual's pages about jobs, typed by an ordinary user on a login node of a real Slurm."""
 
-import re
 import shlex
 
 import pytest
 
 from lab import slurm
 from lab.cluster import JOB_USER
-from lab.host import PROJECT, wait_until
+from lab.host import wait_until
 from tests.support import jobs, login_node
+from tests.support.manual import block, commands
 from tests.support.provisioned import provisioned_namespaces
 from tests.support.runs import blamed, statuses
 
@@ -23,14 +23,6 @@ SET_UP = r"""
 cat > train.sbatch; printf 'node1 slots=1\nnode2 slots=1\n' > hostfile
 mkdir job; cp hostfile train.py job; cp hostfile train.sbatch /srv/railyard
 """
-
-
-def block(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (PROJECT / "docs" / page).read_text(), re.DOTALL)
-
-
-def commands(page):
-    return [line.partition("  #")[0] for text in block(page, "sh") for line in text.splitlines()]
 
 
 @pytest.fixture(scope="module")

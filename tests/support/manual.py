@@ -1,0 +1,13 @@
+"""What the manual's pages tell a reader to type."""
+
+import re
+
+from lab.host import PROJECT
+
+
+def block(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (PROJECT / "docs" / page).read_text(), re.DOTALL)
+
+
+def commands(page):
+    return [line.partition("  #")[0] for text in block(page, "sh") for line in text.splitlines()]
