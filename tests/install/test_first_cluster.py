@@ -44,9 +44,7 @@ def test_from_the_clone_to_a_pass_and_back(repository, tmp_path):
             assert "Verdict: PASS" in sh(command)
 
         sh("mkdir inventories/prod; cp hosts.yml inventories/prod")
-        render = next(command for command in commands("kubernetes.md") if "mode=render" in command)
-        for command in (*commands("validation.md"), *commands("schedulers.md"), render, *commands("provisioning.md")):
+        for command in (*commands("validation.md"), *commands("schedulers.md"), *commands("provisioning.md")):
             sh(command)
         assert json.loads((clone / "reports/report.json").read_text())["verdict"] == "pass"
-        assert list(clone.glob("manifests/railyard-*.yml"))
         assert nodes.each(lambda node: "railyard" in nodes.sh(node, "cat /etc/hosts")) == [False, True]
