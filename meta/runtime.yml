@@ -1,2 +1,22 @@
 ---
 requires_ansible: ">=2.16.0"
+
+# Without this, ansible-core 2.16 looks for an action named as the part before the underscore, and warns.
+plugin_routing:
+  modules:
+    _agent: {action_plugin: ansible.builtin.normal}
+    _containers: {action_plugin: ansible.builtin.normal}
+    _device_plugins_info: {action_plugin: ansible.builtin.normal}
+    _doca_repository: {action_plugin: ansible.builtin.normal}
+    _history: {action_plugin: ansible.builtin.normal}
+    _hosts_file: {action_plugin: ansible.builtin.normal}
+    _kubectl: {action_plugin: ansible.builtin.normal}
+    _links: {action_plugin: ansible.builtin.normal}
+    _opensm_instances: {action_plugin: ansible.builtin.normal}
+    _profile: {action_plugin: ansible.builtin.normal}
+    _rdma_devices: {action_plugin: ansible.builtin.normal}
+    _rdma_tools: {action_plugin: ansible.builtin.normal}
+    _remove: {action_plugin: ansible.builtin.normal}
+    _service_limits: {action_plugin: ansible.builtin.normal}
+    _subnets: {action_plugin: ansible.builtin.normal}
+    _venv: {action_plugin: ansible.builtin.normal}

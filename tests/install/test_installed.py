@@ -58,4 +58,4 @@ def test_bare_nodes_to_a_pass_then_a_fault_and_its_fix(
 
         launch = "torchrun --nnodes 2 --node_rank 0 --master_addr 192.0.2.1 train.py"
         play("preflight", f"-e '{json.dumps({'fabric_launch': launch})}'", status=2)
-        assert "node-rank" in " ".join(blamed(report()))
+        assert blamed(report()) == {"rank-layout": "node2"}

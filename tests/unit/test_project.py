@@ -22,6 +22,12 @@ def test_the_links_make_the_clone_a_collection():
     assert os.readlink(PROJECT / "playbooks/collections") == "../collections"
 
 
+def test_each_module_without_an_action_is_routed_to_the_normal_one():
+    modules, actions = ({path.stem for path in PROJECT.glob(f"plugins/{kind}/*.py")} for kind in ("modules", "action"))
+    routed = yaml.safe_load((PROJECT / "meta/runtime.yml").read_text())["plugin_routing"]["modules"]
+    assert routed.keys() == modules - actions
+
+
 @pytest.mark.parametrize("role", ROLES)
 def test_defaults_agree_with_the_argument_spec(role):
     spec = yaml.safe_load((PROJECT / f"roles/{role}/meta/argument_specs.yml").read_text())
