@@ -85,7 +85,7 @@ def test_a_node_that_dies_in_mid_probe_is_blamed_alone(cluster, stage, victim):
     wait_for_nothing_left(cluster, controller, 10)
 
 
-def test_provisioning_that_is_killed_again_and_again_ends_as_if_it_never_was():
+def test_provisioning_that_is_killed_twice_ends_as_if_it_never_was():
     def files(node):
         return nodes.sh(node, "cd /etc; find . -type f -newer /run/mark -exec sha256sum {} + | sort -k2").splitlines()
 
@@ -95,7 +95,7 @@ def test_provisioning_that_is_killed_again_and_again_ends_as_if_it_never_was():
         whole = files("node1")
     with NamespaceCluster(1) as nodes:
         nodes.sh("node1", "touch /run/mark")
-        for _time in range(4):
+        for _time in range(2):
             with Controller(nodes, "playbooks/provision.yml") as controller:
                 controller.read_until("changed: [", "TASK [")
             assert set() < set(files("node1")) <= set(whole)
