@@ -7,7 +7,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observati
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import Timeouts
 from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.diagnosis import Diagnosis
 from ansible_collections.railyard.fabric.plugins.plugin_utils._plan.lease import lease_s
-from ansible_collections.railyard.fabric.plugins.plugin_utils._plan.orders import Order
+from ansible_collections.railyard.fabric.plugins.plugin_utils._plan.orders import Order, file_reply
 from ansible_collections.railyard.fabric.plugins.plugin_utils._plan.rounds import next_round, round_ahead
 
 from bench import synthetic
@@ -28,6 +28,16 @@ def test_a_healthy_run_has_the_same_rounds_whatever_its_size(size, rails, depth)
         records = answered(records, planned[1], started, {}, {}, {"": [FULL_BUSBW]})
     stages = ("paths", "bandwidth", "allreduce")
     assert rounds[1:] == ["listen", *(f"{step}_{stage}" for stage in stages for step in ("start", "collect"))]
+
+
+def test_only_a_path_that_failed_keeps_the_ways_to_its_peer():
+    records = large_cluster(3, 1)
+    for after in (None, "listen"):
+        _name, orders = next_round(Diagnosis(Observations(records)), after, "token")
+        records = answered(records, orders, {}, {}, {}, {})
+    trouble = {"peer": "gpu3", "rail": "rail0", "failures": {"verbs": {"step": "connect", "message": "timed out"}}}
+    record = file_reply(records["gpu1"], Order("collect_paths"), {"troubles": [trouble], "lookups": {}})
+    assert {path.peer: bool(path.out_of_band) for path in record.paths} == {"gpu2": False, "gpu3": True}
 
 
 def test_no_result_is_more_than_awx_keeps_when_a_thousand_nodes_are_at_fault():

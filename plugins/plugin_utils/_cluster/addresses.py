@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from ...module_utils._model.snapshot import Address, Network, Snapshot
 
 _CONTAINER_INTERFACES = re.compile(r"docker|br-[\da-f]{12}$|virbr|cni|podman|veth|lx[cd]br|kube-|nodelocaldns")
+_FIRST_IPV6 = 1 << 32
 
 
 @functools.cache
@@ -31,14 +32,15 @@ def network(cidr: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
 
 
 @functools.cache
-def _subnet(version: int, first: int, prefix_length: int) -> str:
-    return str((ipaddress.IPv4Network if version == 4 else ipaddress.IPv6Network)((first, prefix_length)))
+def _subnet(ipv6: bool, first: int, prefix_length: int) -> str:
+    return str((ipaddress.IPv6Network if ipv6 else ipaddress.IPv4Network)((first, prefix_length)))
 
 
 def subnet(address: Address) -> str:
-    own = ip(address.ip)
-    host_bits = own.max_prefixlen - address.prefix_length
-    return _subnet(own.version, int(own) >> host_bits << host_bits, address.prefix_length)
+    ipv6 = ":" in address.ip
+    host_bits = (128 if ipv6 else 32) - address.prefix_length
+    own = number(address.ip) - ipv6 * _FIRST_IPV6
+    return _subnet(ipv6, own >> host_bits << host_bits, address.prefix_length)
 
 
 def literal(name: str) -> str | None:
@@ -55,7 +57,11 @@ def within(address: str, cidrs: Iterable[str]) -> bool:
 @functools.cache
 def number(address: str) -> int:
     """IPv6 comes after all of IPv4."""
-    return int(ip(address)) + (1 << 32 if ":" in address else 0)
+    family, first = (socket.AF_INET6, _FIRST_IPV6) if ":" in address else (socket.AF_INET, 0)
+    try:
+        return first + int.from_bytes(socket.inet_pton(family, address), "big")
+    except (OSError, ValueError):
+        return first + int(ip(address))
 
 
 @functools.cache
@@ -65,6 +71,12 @@ def span(cidr: str) -> range:
     return range(first, first + network(cidr).num_addresses)
 
 
+_PRIVATE = (
+    *(("loopback", span(cidr)) for cidr in ("127.0.0.0/8", "::1/128")),
+    *(("link-local", span(cidr)) for cidr in ("169.254.0.0/16", "fe80::/10")),
+)
+
+
 def why_private(address: Address) -> str | None:
     """Why other nodes cannot use this address, where its kind alone says so."""
     return _why_private(address.ip, address.interface)
@@ -72,13 +84,11 @@ def why_private(address: Address) -> str | None:
 
 @functools.cache
 def _why_private(address: str, interface: str) -> str | None:
-    if ip(address).is_loopback:
-        return "loopback"
-    if ip(address).is_link_local:
-        return "link-local"
-    if _CONTAINER_INTERFACES.match(interface):
-        return "a container bridge"
-    return None
+    own = number(address)
+    for kind, numbers in _PRIVATE:
+        if own in numbers:
+            return kind
+    return "a container bridge" if _CONTAINER_INTERFACES.match(interface) else None
 
 
 def working_addresses(view: Network) -> list[Address]:

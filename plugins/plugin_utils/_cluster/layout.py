@@ -163,7 +163,7 @@ class Fabric:
         return None
 
 
-def _attach(rail: Rail, job: JobView, addresses: list[Address]) -> Attachment:
+def _attach(rail: Rail, job: JobView, numbered: list[tuple[Address, int]]) -> Attachment:
     ports = list(job.rdma.ports)
     names = [name for name in rail.devices if name in job.network.interfaces]
     if rail.devices:
@@ -175,11 +175,11 @@ def _attach(rail: Rail, job: JobView, addresses: list[Address]) -> Attachment:
             name for port in ports if port.link_layer == "InfiniBand" and rail.cidrs for name in port.interfaces
         ]
         children = [name for name in on_ports if name.rpartition(".")[0] in names]
-        addresses = [item for item in addresses if item.interface in names + children]
+        numbered = [(item, own) for item, own in numbered if item.interface in names + children]
     if spans := [span(cidr) for cidr in rail.cidrs]:
-        addresses = [item for item in addresses for numbers in spans if number(item.ip) in numbers]
+        addresses = [item for item, own in numbered for numbers in spans if own in numbers]
     else:
-        addresses = [item for item in addresses if not why_private(item)]
+        addresses = [item for item, _own in numbered if not why_private(item)]
     names = list(dict.fromkeys(item.interface for item in addresses)) or names[:1]
     if not names:
         return Attachment(rail, None, None, ports[0] if rail.devices and ports else None)
@@ -189,7 +189,8 @@ def _attach(rail: Rail, job: JobView, addresses: list[Address]) -> Attachment:
 
 def _places(rails: tuple[Rail, ...], job: JobView) -> dict[str, Attachment]:
     addresses = [item for item in job.network.addresses if not job.network.interfaces[item.interface].loopback]
-    return {rail.name: _attach(rail, job, addresses) for rail in rails}
+    numbered = [(item, number(item.ip)) for item in addresses]
+    return {rail.name: _attach(rail, job, numbered) for rail in rails}
 
 
 def _kind(port: Port) -> str:

@@ -176,8 +176,8 @@ class Nccl:
         current = next((gid for gid in port.gids if gid.index == 0), _EMPTY_GID)
         for gid in port.gids:
             if gid.index and _gid_is_ipv4(gid) == ipv4 and ("/" not in cidr or _in_range(gid, cidr)):
-                current_will_do = _gid_is_valid(current) and current.roce_version == version
-                better = _gid_is_valid(gid) and gid.roce_version == version and not current_will_do
+                current_will_do = current.roce_version == version and _gid_is_valid(current)
+                better = gid.roce_version == version and not current_will_do and _gid_is_valid(gid)
                 if better or _gid_is_ipv4(current) != ipv4:
                     current = gid
         return current.index

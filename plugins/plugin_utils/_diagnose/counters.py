@@ -59,6 +59,6 @@ def cable_finding(node: Node, rail: str, rises: dict[str, int], when: str) -> Fi
 
 def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     for node in fabric.nodes.values():
-        for rail, place in node.rails.items():
+        for rail, place in node.rails.items() if node.record.counters else ():
             if rises := _rises(node, place):
                 yield cable_finding(node, rail, rises, "During the run")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...module_utils._model.snapshot import Port
+from ...module_utils._model.snapshot import Gid, Port
 from .._cluster.addresses import network
 from .._cluster.layout import Attachment, Fabric, Node
 from .._cluster.nccl import Nccl, gid_address
@@ -47,25 +47,27 @@ def _hca(node: Node, on_rails: list[Port]) -> Iterator[Finding]:
         )
 
 
+def _flaw(gid: Gid, place: Attachment) -> str | None:
+    if not place.port or place.port.link_layer != "Ethernet" or not place.address:
+        return None
+    address, cidrs = gid_address(gid), place.rail.cidrs
+    if address.is_link_local:
+        return f"link-local ({address})"
+    if gid.roce_version == 1:
+        return "RoCE v1"
+    if gid.interface != place.address.interface or (cidrs and not any(address in network(cidr) for cidr in cidrs)):
+        return f"{address} on {gid.interface} and not on the rail"
+    return None
+
+
 def gid_problem(nccl: Nccl, place: Attachment) -> str | None:
     """What is wrong with the GID that NCCL would use on a rail."""
     if not place.port or (place.port.link_layer == "Ethernet" and not place.address):
         return None
     index = nccl.gid_index(place.port)
     gid = next((gid for gid in place.port.gids if gid.index == index), None)
-    chosen = f"NCCL will use GID {index} of {place.port}"
-    if not gid:
-        return f"{chosen}, which is empty"
-    if place.port.link_layer != "Ethernet" or not place.address:
-        return None
-    address, cidrs = gid_address(gid), place.rail.cidrs
-    if address.is_link_local:
-        return f"{chosen}, which is link-local ({address})"
-    if gid.roce_version == 1:
-        return f"{chosen}, which is RoCE v1"
-    if gid.interface != place.address.interface or (cidrs and not any(address in network(cidr) for cidr in cidrs)):
-        return f"{chosen}, which is {address} on {gid.interface} and not on the rail"
-    return None
+    flaw = _flaw(gid, place) if gid else "empty"
+    return flaw and f"NCCL will use GID {index} of {place.port}, which is {flaw}"
 
 
 def _gid(node: Node, place: Attachment) -> Iterator[Finding]:

@@ -99,9 +99,12 @@ def _sockets(fabric: Fabric, node: Node, unreachable: Unreachable) -> Iterator[F
     used += node.nccl.socket_addresses(node.job) if used and not fabric.rdma else []
     yield from _interfaces(fabric, node, "NCCL", list(unique(used)), unreachable)
     named = gloo.named_interfaces(node.job)
-    # A host name that leads to loopback is for the rules about names.
-    by_name = [item for item in node.job.network.addresses if item.ip == gloo.address_by_hostname(node.job)]
-    used = list(filter(None, named.values())) if named else [item for item in by_name if not ip(item.ip).is_loopback]
+    if named:
+        used = list(filter(None, named.values()))
+    else:
+        by_name = gloo.address_by_hostname(node.job)
+        # A host name that leads to loopback is for the rules about names.
+        used = [item for item in node.job.network.addresses if item.ip == by_name and not ip(item.ip).is_loopback]
     yield from _interfaces(fabric, node, "Gloo", used, unreachable)
 
 

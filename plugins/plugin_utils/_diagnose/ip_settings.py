@@ -115,15 +115,15 @@ def _shared_subnets(node: Node) -> Iterator[Finding]:
 
 
 def _neighbour_tables(fabric: Fabric) -> Iterator[Finding]:
-    members = {
-        node: [place.address for place in node.rails.values() if place.address] for node in fabric.nodes.values()
+    subnets = {
+        node: [subnet(place.address) for place in node.rails.values() if place.address]
+        for node in fabric.nodes.values()
     }
-    in_subnet = Counter(subnet(address) for addresses in members.values() for address in addresses)
-    for node, addresses in members.items():
+    members = Counter(cidr for own in subnets.values() for cidr in own)
+    for node, own in subnets.items():
         for family, limit in node.host.neighbour_limits.items():
-            own = [address for address in addresses if f"ipv{ip(address.ip).version}" == family]
             # Peers behind a router need no entry.
-            needed = sum(in_subnet[subnet(address)] - 1 for address in own)
+            needed = sum(members[cidr] - 1 for cidr in own if (":" in cidr) == (family == "ipv6"))
             if needed > limit:
                 size = max(8192, 4 * needed)
                 sizes = {3: size, 2: size // 2, 1: size // 8}

@@ -185,14 +185,14 @@ def _compared_findings(fabric: Fabric, rail: str, paths: list[_Path], tested: se
 def rules(fabric: Fabric, lost: set[str]) -> Iterator[Finding]:
     tested: dict[str, set[Pair]] = defaultdict(set)
     troubled: dict[str, list[_Path]] = defaultdict(list)
-    for node in fabric.nodes.values():
-        if results := node.record.path_results:
-            troubles = {(trouble.peer, trouble.rail): trouble for trouble in results.troubles}
-            for order in node.record.paths:
-                if order.peer not in lost:
-                    tested[order.rail].add(frozenset((node.name, order.peer)))
-                    if trouble := troubles.get((order.peer, order.rail)):
-                        troubled[order.rail].append(_Path(node, order, trouble))
+    answers = {node: node.record.path_results.troubles for node in fabric.nodes.values() if node.record.path_results}
+    for node, failed in answers.items() if any(answers.values()) else ():
+        troubles = {(trouble.peer, trouble.rail): trouble for trouble in failed}
+        for order in node.record.paths:
+            if order.peer not in lost:
+                tested[order.rail].add(frozenset((node.name, order.peer)))
+                if trouble := troubles.get((order.peer, order.rail)):
+                    troubled[order.rail].append(_Path(node, order, trouble))
     yield from routes.source_routed(fabric)
     for rail in sorted(troubled):
         findings, explained = _route_findings(fabric, rail, troubled[rail])

@@ -30,7 +30,10 @@ def _file_paths(record: Record, order: Order, reply: Any) -> Record:
     results = decode(PathResults, reply)
     if first := record.path_results:
         results = replace(first, troubles=first.troubles + results.troubles)
-    return replace(record, path_results=results, probing=False)
+    # The ways to a peer's listener are much of a large record, and say nothing of a path that passed.
+    failed = {(trouble.peer, trouble.rail) for trouble in results.troubles}
+    paths = tuple(path if (path.peer, path.rail) in failed else replace(path, out_of_band=()) for path in record.paths)
+    return replace(record, paths=paths, path_results=results, probing=False)
 
 
 def _file_allreduce(record: Record, order: Order, reply: Any) -> Record:
