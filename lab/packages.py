@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import io
 import tarfile
-import threading
 from pathlib import Path
 
 from lab import host
@@ -19,7 +18,6 @@ _OPEN_MPI = (
     "libevent-core-2.1-7 libevent-pthreads-2.1-7 libhwloc15 libmunge2 libopenmpi3 libpmix2 openmpi-bin openmpi-common"
 )
 _SLURM = "libhwloc15 liblua5.1-0 libmunge2 munge slurm-client slurm-wlm-basic-plugins slurmctld slurmd"
-_FETCHING = threading.Lock()
 
 
 def index(folder: Path) -> None:
@@ -45,8 +43,7 @@ def _fetched(name: str, packages: str) -> Path:
         host.run("env", "--chdir", folder, "apt-get", "download", *packages.split())
         index(folder)
 
-    with _FETCHING:
-        return host.cached(name, packages, build)
+    return host.cached(name, packages, build)
 
 
 def offer_tools(cluster: Cluster, node: str, *installed: str) -> None:
@@ -68,8 +65,7 @@ def install_open_mpi(cluster: Cluster, node: str) -> None:
     def build(folder: Path) -> None:
         host.run("env", "--chdir", folder, "apt-get", "download", *_OPEN_MPI.split())
 
-    with _FETCHING:
-        packages = host.cached("open-mpi", _OPEN_MPI, build)
+    packages = host.cached("open-mpi", _OPEN_MPI, build)
     send(cluster, node, packages, "/srv/open-mpi")
     cluster.sh(
         node,
