@@ -28,7 +28,7 @@ _SHAPE = re.compile(
 )
 # NAME=, "NAME": and NAME:, or an option before the next word of a command or the next item of a list.
 _NAMED = re.compile(
-    r"""(?<![\w.-])(?:(?P<name>[\w.-]+)(?:\\?["'])?(?: *= *|(?<=["']):\s*|(?<! key): )"""
+    r"""(?<![\w.-])(?:(?P<name>[\w.-]+)(?:\\?["'])?(?: *= *|(?<=["']):\s*|(?<!for key): )"""
     r"""|(?P<option>--[\w.-]+)(?: +|["'], )(?!["']?--))"""
 )
 # Punctuation ends a value only before a space, a quote or the next setting.

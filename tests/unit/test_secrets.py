@@ -20,6 +20,8 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.reading.gi
         "['--hf_token', '{}']",
         '{{"client_secret": "{}", "a": 1}}',
         "db_password: {}",
+        "invalid API key: {}",
+        "wandb:\n  key: {}",
         "SLURM_JWT={}; srun",
         "--export=ALL,HF_TOKEN2={},A=1",
         "Authorization: Bearer {}",
@@ -75,6 +77,14 @@ def test_the_jobs_own_variables_stay_variables_in_a_corrected_command():
     script = 'export X=$DB; torchrun --nnodes 1 --master_addr $FIRST t.py --db="$DB"'
     [process] = read_launch({"gpu1": script}, {"gpu1": {"DB": "hush", "FIRST": "gpu1"}})
     assert str(process) == 'X="$DB" torchrun --nnodes 1 --master_addr gpu1 t.py --db="$DB"'
+
+
+def test_a_variable_that_gives_what_the_rules_read_is_read():
+    script = "export NCCL_SOCKET_IFNAME=$IFACE; torchrun --nnodes 1 --rdzv_endpoint $RDZV t.py --db=$DB"
+    [process] = read_launch({"gpu1": script}, {"gpu1": {"DB": "hush", "IFACE": "ib0", "RDZV": "gpu1.example:29400"}})
+    assert (
+        str(process) == 'NCCL_SOCKET_IFNAME=ib0 torchrun --nnodes 1 --rdzv_endpoint gpu1.example:29400 t.py --db="$DB"'
+    )
 
 
 def test_a_ranks_last_words():

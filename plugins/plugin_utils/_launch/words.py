@@ -20,6 +20,13 @@ def variable(name: str) -> str:
     return unknown(f'"${name}"')
 
 
+def variables_in(word: str) -> set[str]:
+    """Those that its unknown pieces name."""
+    return {
+        name for piece in _UNKNOWN.findall(word) for name in re.findall(r"\$\{?(\w+)", bytes.fromhex(piece).decode())
+    }
+
+
 def is_known(word: str) -> bool:
     return _OPEN not in word
 

@@ -11,14 +11,14 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from ....module_utils._observe.environment import is_submitted, places
+from ....module_utils._observe.environment import is_submitted, places, steers
 from ....module_utils._secrets import shown
 from ..._cluster.addresses import literal
 from ..._cluster.values import SettingsError, described, parse_variables, suggest
 from ..._diagnose.finding import listing, unique
 from ..launchers.kinds import LAUNCHERS
 from ..process import CONTROLLER, Process
-from ..words import variable
+from ..words import variable, variables_in
 from .batch import Layout
 from .script import Script, read_script
 from .shell import FIRST_NODE, OWN_FOLDER
@@ -75,18 +75,41 @@ def _once_on_a_node(processes: list[Process], nodes: int) -> list[Process]:
     return [replace(first, origin=replace(first.origin, repeated=processes[-1].origin.task + 1))]
 
 
-def _on_host(host: str, given: Any, hosts: list[str], environment: Mapping[str, str]) -> Iterator[Process]:
-    exported = [name for name in environment if places(name) or is_submitted(name) or name == "DS_ENV_FILE"]
-    # Any other may be a secret whatever its name, so it stays a variable unless it is a count, a node or an address.
-    own = {
-        name: shown(name, value, variable)
-        if name in exported or re.fullmatch(r"\d{1,5}", value) or value in hosts or literal(value)
-        else variable(name)
+def _is_exported(name: str) -> bool:
+    return places(name) or is_submitted(name) or name == "DS_ENV_FILE"
+
+
+def _judged_values(process: Process) -> list[str]:
+    kind = LAUNCHERS[process.program.launcher]
+    settings = process.environment | kind.settings(process)
+    return [value for name, value in settings.items() if name in kind.JUDGED or steers(name)]
+
+
+def _processes(host: str, text: str, folder: str, hosts: list[str], environment: Mapping[str, str]) -> list[Process]:
+    """Any of the job's variables may be a secret whatever its name. It stays a variable unless it steers the job, is a
+    count, a node or an address, or turns out to give a value that the rules read."""
+
+    def read(plain: set[str]) -> list[Process]:
+        known = {FIRST_NODE: hosts[0], OWN_FOLDER: folder, "SLURM_SUBMIT_DIR": variable("PWD")}
+        for name, value in environment.items():
+            known[name] = shown(name, value, variable) if name in plain else variable(name)
+        exported = list(filter(_is_exported, environment))
+        return Script(host, Layout(hosts.index(host), len(hosts)), known, exported).processes(text)
+
+    harmless = {
+        name
         for name, value in environment.items()
+        if _is_exported(name) or re.fullmatch(r"\d{1,5}", value) or value in hosts or literal(value)
     }
+    found = read(harmless)
+    judged = " ".join(value for process in found for value in _judged_values(process))
+    needed = (environment.keys() & variables_in(judged)) - harmless
+    return read(harmless | needed) if needed else found
+
+
+def _on_host(host: str, given: Any, hosts: list[str], environment: Mapping[str, str]) -> Iterator[Process]:
     for text, folder in _texts(given):
-        known = {FIRST_NODE: hosts[0], OWN_FOLDER: folder, "SLURM_SUBMIT_DIR": variable("PWD"), **own}
-        if not (found := Script(host, Layout(hosts.index(host), len(hosts)), known, [*exported]).processes(text)):
+        if not (found := _processes(host, text, folder, hosts, environment)):
             raise SettingsError(f"It starts none of: {', '.join(LAUNCHERS)} (a process with RANK and WORLD_SIZE).")
         for process in _once_on_a_node(_first_job(found), len(hosts)):
             LAUNCHERS[process.program.launcher].refuse_unreadable(process)
