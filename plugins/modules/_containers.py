@@ -38,7 +38,7 @@ from ..module_utils._block import BlockError
 from ..module_utils._containers.runtimes import Docker, podman_edits, profile_edits
 from ..module_utils._containers.settings import ContainersError
 from ..module_utils._files import Edit
-from ..module_utils._observe.commands import read
+from ..module_utils._observe.commands import keep_to_roots_tools, read
 from ..module_utils._observe.work import why_undisturbed
 from ..module_utils._profile import ENVIRONMENT, NCCL_CONF, exported
 
@@ -60,6 +60,7 @@ def _restart(module: AnsibleModule, docker: Docker, edits: list[Edit]) -> bool:
 
 
 def main() -> None:
+    keep_to_roots_tools()
     module = AnsibleModule(
         {
             "runtimes": {

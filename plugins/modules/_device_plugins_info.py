@@ -16,9 +16,11 @@ import dataclasses
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._kubernetes.node import observe_node
+from ..module_utils._observe.commands import keep_to_roots_tools
 
 
 def main() -> None:
+    keep_to_roots_tools()
     AnsibleModule({}, supports_check_mode=True).exit_json(changed=False, node=dataclasses.asdict(observe_node()))
 
 

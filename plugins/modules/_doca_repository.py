@@ -35,6 +35,7 @@ from ansible.module_utils.urls import open_url
 
 from ..module_utils._drivers.repository import FILES, RepositoryError, keyring, try_repository
 from ..module_utils._files import edits_for
+from ..module_utils._observe.commands import keep_to_roots_tools
 from ..module_utils._observe.work import why_undisturbed
 
 
@@ -52,6 +53,7 @@ def _fetch(keys: list[str]) -> dict[str, bytes]:
 
 
 def main() -> None:
+    keep_to_roots_tools()
     module = AnsibleModule(
         {
             "repository": {"type": "dict", "required": True},

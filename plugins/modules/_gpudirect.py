@@ -23,6 +23,7 @@ options:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._model.codec import decode
+from ..module_utils._observe.commands import keep_to_roots_tools
 from ..module_utils._observe.work import why_undisturbed
 from ..module_utils._tune.change import Machine
 from ..module_utils._tune.gpudirect_work import Request, work_out
@@ -30,6 +31,7 @@ from ..module_utils._tune.result import carry_out
 
 
 def main() -> None:
+    keep_to_roots_tools()
     module = AnsibleModule(
         {"plan": {"type": "dict", "required": True}, "program": {"type": "dict", "required": True, "no_log": True}},
         supports_check_mode=True,

@@ -27,6 +27,7 @@ from ..module_utils._files import Edit, text_of
 from ..module_utils._host_name import set_name
 from ..module_utils._hosts_file import PATH, NodeNames, edit
 from ..module_utils._model.codec import decode
+from ..module_utils._observe.commands import keep_to_roots_tools
 from ..module_utils._observe.names import look_up
 from ..module_utils._packing import unpack
 from ..module_utils._tune.change import TuneError, Work
@@ -52,6 +53,7 @@ def _work_out(module: AnsibleModule) -> Work:
 
 
 def main() -> None:
+    keep_to_roots_tools()
     module = AnsibleModule(
         {"plan": {"type": "str", "required": True, "no_log": True}, "hostname": {"type": "str", "required": True}},
         supports_check_mode=True,

@@ -35,7 +35,7 @@ from ..module_utils._links.apply import apply, configuration_of
 from ..module_utils._links.link import Link, LinkError
 from ..module_utils._links.manager import Configuration
 from ..module_utils._model.codec import decode
-from ..module_utils._observe.commands import run
+from ..module_utils._observe.commands import keep_to_roots_tools, run
 from ..module_utils._observe.connection import ssh_addresses
 from ..module_utils._observe.work import why_undisturbed
 
@@ -102,6 +102,7 @@ def _set_kernel(module: AnsibleModule, links: list[Link], pending: list[Link], n
 
 
 def main() -> None:
+    keep_to_roots_tools()
     module = AnsibleModule(
         {
             "plan": {"type": "json", "required": True},

@@ -39,7 +39,7 @@ import time
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._files import edits_for
-from ..module_utils._observe.commands import find_tool, run
+from ..module_utils._observe.commands import find_tool, keep_to_roots_tools, run
 from ..module_utils._observe.work import why_undisturbed
 from ..module_utils._opensm import CONFIGURATION_FOLDER, enabled_guids, mask, needing_consent, runs_with, unit
 from ..module_utils._subnets import parse_ports
@@ -110,6 +110,7 @@ def _work_out(module: AnsibleModule) -> Work:
 
 
 def main() -> None:
+    keep_to_roots_tools()
     module = AnsibleModule(
         {
             "host": {"type": "str", "required": True},

@@ -18,12 +18,14 @@ options:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._observe.commands import keep_to_roots_tools
 from ..module_utils._profile import write_profile
 from ..module_utils._tune.change import Work
 from ..module_utils._tune.result import carry_out
 
 
 def main() -> None:
+    keep_to_roots_tools()
     module = AnsibleModule({"plan": {"type": "dict", "required": True}}, supports_check_mode=True)
     carry_out(module, lambda: Work(write_profile(module, **module.params["plan"])))
 

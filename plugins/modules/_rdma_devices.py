@@ -48,7 +48,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._drivers import reload
 from ..module_utils._drivers.builds import installed_build, outdated
-from ..module_utils._observe.commands import find_tool, read, run
+from ..module_utils._observe.commands import find_tool, keep_to_roots_tools, read, run
 from ..module_utils._observe.sysfs import read_ports
 from ..module_utils._observe.work import why_undisturbed
 
@@ -123,6 +123,7 @@ def _load(module: AnsibleModule) -> list[list[str]]:
 
 
 def main() -> None:
+    keep_to_roots_tools()
     module = AnsibleModule(
         {
             "modules": {"type": "list", "elements": "str", "required": True},

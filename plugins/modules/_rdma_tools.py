@@ -28,9 +28,11 @@ options:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._drivers.tools import add_tools
+from ..module_utils._observe.commands import keep_to_roots_tools
 
 
 def main() -> None:
+    keep_to_roots_tools()
     module = AnsibleModule(
         {
             "host": {"type": "str", "required": True},

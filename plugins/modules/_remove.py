@@ -27,11 +27,13 @@ options:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._observe.commands import keep_to_roots_tools
 from ..module_utils._removal.parts import Request, work_out
 from ..module_utils._tune.result import carry_out
 
 
 def main() -> None:
+    keep_to_roots_tools()
     module = AnsibleModule(
         {
             "parts": {"type": "list", "elements": "str", "required": True},

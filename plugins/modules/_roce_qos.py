@@ -29,6 +29,7 @@ from dataclasses import replace
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._model.codec import decode
+from ..module_utils._observe.commands import keep_to_roots_tools
 from ..module_utils._observe.connection import connection_interfaces, ssh_addresses
 from ..module_utils._observe.work import why_undisturbed
 from ..module_utils._tune.change import Machine
@@ -37,6 +38,7 @@ from ..module_utils._tune.roce_qos_work import Request, work_out
 
 
 def main() -> None:
+    keep_to_roots_tools()
     module = AnsibleModule(
         {
             "plan": {"type": "dict", "required": True},

@@ -42,7 +42,7 @@ import re
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._observe.commands import read, read_value, run
+from ..module_utils._observe.commands import keep_to_roots_tools, read, read_value, run
 from ..module_utils._observe.host import read_limit_lines
 from ..module_utils._observe.work import why_undisturbed
 
@@ -76,6 +76,7 @@ def _units(module: AnsibleModule) -> list[dict[str, str]]:
 
 
 def main() -> None:
+    keep_to_roots_tools()
     module = AnsibleModule(
         {
             "services": {"type": "list", "elements": "str", "required": True},

@@ -33,7 +33,7 @@ from typing import Iterator
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._observe.commands import find_tool, read, run
+from ..module_utils._observe.commands import find_tool, keep_to_roots_tools, read, run
 from ..module_utils._observe.sysfs import read_ports
 from ..module_utils._observe.work import command_lines
 from ..module_utils._opensm import STATE_FOLDER, enabled_guids, running_guids
@@ -69,6 +69,7 @@ def _settled_ports(devices: list[str], running: list[str]) -> list[LocalPort]:
 
 
 def main() -> None:
+    keep_to_roots_tools()
     module = AnsibleModule(
         {
             "host": {"type": "str", "required": True},

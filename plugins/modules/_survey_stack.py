@@ -25,9 +25,11 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._drivers.stack import observe_stack
 from ..module_utils._model.codec import encode
+from ..module_utils._observe.commands import keep_to_roots_tools
 
 
 def main() -> None:
+    keep_to_roots_tools()
     module = AnsibleModule(
         {
             "os_family": {"type": "str", "required": True},

@@ -19,12 +19,14 @@ options:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._observe.commands import keep_to_roots_tools
 from ..module_utils._tune.change import Work
 from ..module_utils._tune.result import carry_out
 from ..module_utils._venv import installation
 
 
 def main() -> None:
+    keep_to_roots_tools()
     module = AnsibleModule(
         {"arguments": {"type": "list", "elements": "str", "required": True}}, supports_check_mode=True
     )

@@ -22,6 +22,13 @@ def test_the_links_make_the_clone_a_collection():
     assert os.readlink(PROJECT / "playbooks/collections") == "../collections"
 
 
+def test_the_roles_modules_run_only_roots_tools():
+    modules = {path.stem: path.read_text() for path in PROJECT.glob("plugins/modules/_*.py")}
+    unguarded = {name for name, text in modules.items() if "def main() -> None:\n    keep_to_roots_tools()" not in text}
+    # The first leaves it to its supervisor, the second runs no tool, and the others run the one that the site names.
+    assert unguarded == {"_agent", "_history", "_kubectl", "_scheduler"}
+
+
 def test_each_module_without_an_action_is_routed_to_the_normal_one():
     modules, actions = ({path.stem for path in PROJECT.glob(f"plugins/{kind}/*.py")} for kind in ("modules", "action"))
     routed = yaml.safe_load((PROJECT / "meta/runtime.yml").read_text())["plugin_routing"]["modules"]

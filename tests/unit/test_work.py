@@ -1,5 +1,7 @@
 """What makes a node busy, from synthetic files and tools' output."""
 
+import os
+
 import pytest
 from ansible_collections.railyard.fabric.plugins.module_utils._observe import work
 from ansible_collections.railyard.fabric.plugins.module_utils._observe.commands import Output
@@ -29,6 +31,22 @@ def test_gpus_that_give_no_answer_are_busy_for_changes_only(node, hangs):
     node["/sys/module/nvidia/version"] = "570.124.06"
     assert "unknown GPU work" in work.why_undisturbed(True, "consent", "gpu1")
     assert list(work.other_work("")) == []
+
+
+@pytest.mark.parametrize("tool", [None, "/opt/conda/bin/nvidia-smi"])
+def test_without_an_nvidia_smi_that_root_may_run_the_devices_holders_count(node, monkeypatch, tool):
+    monkeypatch.setattr(work, "find_tool", lambda _name: tool)
+    monkeypatch.setattr(work, "is_refused", bool)
+    monkeypatch.setattr(work, "_holders", {"/dev/nvidia-uvm": [4242]}.get)
+    assert work.work_beside_load("") == []
+    node["/sys/module/nvidia/version"] = "570.124.06"
+    assert work.work_beside_load("") == ["GPU process 4242"]
+
+
+def test_the_holders_of_a_file(tmp_path):
+    with open(tmp_path / "uverbs0", "w"):
+        assert work._holders(f"{tmp_path}/uverbs") == [os.getpid()]
+    assert work._holders(f"{tmp_path}/uverbs") == []
 
 
 @pytest.mark.parametrize(

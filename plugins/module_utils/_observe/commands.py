@@ -94,6 +94,10 @@ def find_tool(name: str) -> str | None:
     return shutil.which(name, path=f"{os.environ.get('PATH', os.defpath)}:{_ADMIN_PATH}")
 
 
+def is_refused(tool: str) -> bool:
+    return _roots_tools_only and not _only_root_can_change(tool)
+
+
 def _outputs(process: subprocess.Popen[bytes], deadline: float) -> list[bytearray]:
     """What it prints until it ends. A daemon that it starts, such as ssh's, may keep the pipes open for ever."""
     pipes: list[Any] = [process.stdout, process.stderr]
@@ -114,7 +118,7 @@ def _outputs(process: subprocess.Popen[bytes], deadline: float) -> list[bytearra
 def run(argv: list[str], timeout_s: float = 20, **variables: str) -> Output:
     """The tool's standard output, or why there is none."""
     tool = find_tool(argv[0])
-    if tool and _roots_tools_only and not _only_root_can_change(tool):
+    if tool and is_refused(tool):
         return Output(False, f"root does not run {tool}, since another user can change it")
     try:
         process = subprocess.Popen(

@@ -8,7 +8,7 @@ import re
 from typing import Iterator
 
 from .._concurrent import Batch
-from .commands import find_tool, read, run
+from .commands import find_tool, is_refused, read, run
 
 HUNG_GPUS = "unknown GPU work (nvidia-smi hangs)"
 
@@ -24,6 +24,18 @@ def command_lines() -> str:
     return "\n".join(line.replace("\n", " ") for line in lines.values())
 
 
+def _holders(prefix: str) -> list[int]:
+    """The processes that have a file open whose path starts so."""
+    pids = set()
+    for descriptor in glob.glob("/proc/[0-9]*/fd/*"):
+        try:
+            if os.readlink(descriptor).startswith(prefix):
+                pids.add(int(descriptor.split("/")[2]))
+        except OSError:
+            continue
+    return sorted(pids)
+
+
 def other_work(commands: str, cautious: bool = False, own_job: str | None = None) -> Iterator[str]:
     """Slurm jobs and GPU processes, by the host's command lines. If `cautious`, GPUs that give no answer count too."""
     jobs = set(re.findall(r"^slurmstepd: \[(\d+)\.", commands, re.MULTILINE)) - {
@@ -31,12 +43,15 @@ def other_work(commands: str, cautious: bool = False, own_job: str | None = None
         os.environ.get("SLURM_JOB_ID"),
     }
     yield from (f"Slurm job {job}" for job in sorted(jobs))
-    if find_tool("nvidia-smi"):
+    if (tool := find_tool("nvidia-smi")) and not is_refused(tool):
         users = run(["nvidia-smi", "--query-compute-apps=pid", "--format=csv,noheader"], timeout_s=30)
         if users.ok:
             yield from (f"GPU process {pid}" for pid in sorted(set(re.findall(r"(?m)^\d+\b", users.text))))
         elif cautious and read("/sys/module/nvidia/version"):
             yield HUNG_GPUS if users.timed_out else "unknown GPU work (nvidia-smi fails)"
+    elif read("/sys/module/nvidia/version"):
+        # Every CUDA context holds this device, and the daemons that only keep the GPUs initialised do not.
+        yield from (f"GPU process {pid}" for pid in _holders("/dev/nvidia-uvm"))
 
 
 def work_beside_load(commands: str, own_job: str | None = None) -> list[str]:
@@ -46,14 +61,7 @@ def work_beside_load(commands: str, own_job: str | None = None) -> list[str]:
 
 
 def _rdma_users() -> Iterator[str]:
-    pids = set()
-    for descriptor in glob.glob("/proc/[0-9]*/fd/*"):
-        try:
-            if os.readlink(descriptor).startswith("/dev/infiniband/uverbs"):
-                pids.add(int(descriptor.split("/")[2]))
-        except OSError:
-            continue
-    for pid in sorted(pids):
+    for pid in _holders("/dev/infiniband/uverbs"):
         # rdma-core's own address cache holds the devices open on an idle node.
         if (name := read(f"/proc/{pid}/comm").strip()) != "ibacm":
             yield f"RDMA process {pid} ({name})"
