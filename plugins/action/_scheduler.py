@@ -62,6 +62,7 @@ class ActionModule(ControllerAction):
         outcome = self._outcome(parse_hooks(self.variables()))
         display(outcome.text + (f"\nFAIL  scheduler\n\n  {outcome.error}\n" if outcome.error else ""))
         summary = {
+            "schema_version": 1,
             "taken_out": outcome.hosts("taken_out"),
             "resumed": outcome.hosts("resumed"),
             "left_in": list(outcome.left_in),
