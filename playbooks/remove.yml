@@ -1,6 +1,8 @@
 ---
 - name: Check the inventory
   ansible.builtin.import_playbook: _check_inventory.yml
+  vars:
+    __railyard_removes: true
 
 - name: Remove what provisioning wrote
   hosts: "{{ fabric_group | default(hostvars.localhost.fabric_group) | default('fabric', true) }}"
@@ -20,12 +22,46 @@
         - remove_parts is not defined or 'kubernetes' in remove_parts | railyard.fabric._names('remove_parts')
       tags: kubernetes
 
+    # Ansible's own selection decides, so the tags of an import count too, `never` among them.
+    - name: Choose the parts
+      run_once: true # noqa: run-once[task]
+      block:
+        - name: Start with none
+          ansible.builtin.set_fact: {__remove_tags: []}
+          tags: always
+        - name: Choose drivers
+          ansible.builtin.set_fact: {__remove_tags: "{{ __remove_tags + ['drivers'] }}"}
+          tags: drivers
+        - name: Choose links
+          ansible.builtin.set_fact: {__remove_tags: "{{ __remove_tags + ['links'] }}"}
+          tags: links
+        - name: Choose gpu
+          ansible.builtin.set_fact: {__remove_tags: "{{ __remove_tags + ['gpu'] }}"}
+          tags: gpu
+        - name: Choose runtime
+          ansible.builtin.set_fact: {__remove_tags: "{{ __remove_tags + ['runtime'] }}"}
+          tags: runtime
+        - name: Choose hosts
+          ansible.builtin.set_fact: {__remove_tags: "{{ __remove_tags + ['hosts'] }}"}
+          tags: hosts
+        - name: Choose memlock
+          ansible.builtin.set_fact: {__remove_tags: "{{ __remove_tags + ['memlock'] }}"}
+          tags: memlock
+        - name: Choose env
+          ansible.builtin.set_fact: {__remove_tags: "{{ __remove_tags + ['env'] }}"}
+          tags: env
+        - name: Choose containers
+          ansible.builtin.set_fact: {__remove_tags: "{{ __remove_tags + ['containers'] }}"}
+          tags: containers
+        - name: Choose kubernetes
+          ansible.builtin.set_fact: {__remove_tags: "{{ __remove_tags + ['kubernetes'] }}"}
+          tags: kubernetes
+
     # One task does the work of all tags, so that a node's whole removal is worked out before any of it is made.
     - name: Restore the nodes
       ansible.builtin.import_role:
         name: railyard.fabric.remove
       vars:
-        __remove_tags: [drivers, links, gpu, runtime, hosts, memlock, env, containers, kubernetes]
-        __remove_left_out: >-
-          {{ ansible_skip_tags | list + ([] if 'all' in ansible_run_tags else __remove_tags | difference(ansible_run_tags)) }}
+        __remove_chosen: "{{ __remove_tags }}"
+      when: __remove_tags | length > 0
       tags: always

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from lab.cluster import ADMIN_USER, JOB_USER
+from lab.host import PROJECT
 from lab.namespaces import NamespaceCluster
 from lab.software import oldest_ansible
 from tests.support.drivers import said
@@ -88,6 +89,34 @@ def test_tags_choose_what_goes_and_a_later_format_stops_everything():
         assert {line.split()[-1] for line in snapshot(node, "node1") ^ bare if "  " in line} == {
             "/etc/security/limits.d/zz-railyard.conf"
         }
+
+
+RUNTIME = """
+mkdir -p /srv/big/venv /etc/apt/keyrings; ln -s /srv/big /opt/railyard; cp /bin/sleep /srv/big/venv/python
+echo '# railyard allreduce_runtime, format 1.' > /srv/big/venv/railyard.txt
+(exec -a python /opt/railyard/venv/python 600) > /dev/null 2>&1 & echo $!
+touch /etc/apt/keyrings/railyard-doca.gpg
+echo 'deb [signed-by=/etc/apt/keyrings/railyard-doca.gpg] file:/doca ./' > /etc/apt/sources.list.d/site.list
+printf '#!/bin/sh\\ntouch /root/trapped\\n' > /usr/local/sbin/nmcli; chmod 777 /usr/local/sbin/nmcli
+mkdir -p /etc/NetworkManager/system-connections; touch /etc/NetworkManager/system-connections/railyard-eth1
+"""
+
+
+def test_what_is_in_use_stays_and_an_import_with_never_waits_for_its_tag(tmp_path):
+    site = tmp_path / "site.yml"
+    site.write_text(f"[{{import_playbook: {PROJECT}/playbooks/remove.yml, tags: [never, teardown]}}]")
+    with NamespaceCluster(1) as node:
+        provision(node, "--tags", "memlock")
+        job = node.sh("node1", RUNTIME).strip()
+        provisioned = snapshot(node, "node1")
+        assert play(node, site).ok
+        assert snapshot(node, "node1") == provisioned
+        assert f"stays while process {job} may use it" in said(play(node, site, "--tags", "teardown"))
+        node.sh("node1", "test ! -e /etc/security/limits.d/zz-railyard.conf; test ! -e /root/trapped")
+        node.sh("node1", f"ls /srv/big/venv/python /etc/apt/keyrings/railyard-doca.gpg; kill {job}")
+        node.sh("node1", "rm /etc/apt/sources.list.d/site.list")
+        remove(node)
+        node.sh("node1", "test ! -e /srv/big/venv; test ! -e /etc/apt/keyrings/railyard-doca.gpg")
 
 
 # A synthetic systemctl says that networkd runs. The rule is one that it would remove, so all is done with `ip`.

@@ -24,6 +24,7 @@ from ansible_collections.railyard.fabric.plugins.module_utils._links.link import
 from ansible_collections.railyard.fabric.plugins.module_utils._links.network_manager import _earlier, wanted_values
 from ansible_collections.railyard.fabric.plugins.module_utils._observe.commands import Output
 from ansible_collections.railyard.fabric.plugins.module_utils._profile import exported, with_block
+from ansible_collections.railyard.fabric.plugins.module_utils._removal import links
 from ansible_collections.railyard.fabric.plugins.module_utils._subnets import parse_ports
 from ansible_collections.railyard.fabric.plugins.module_utils._tune import boot
 from ansible_collections.railyard.fabric.plugins.module_utils._tune.change import Machine, TuneError
@@ -165,6 +166,20 @@ def test_only_a_mask_that_provisioning_put_on_a_sites_opensm_is_lifted(folder, m
     unit.write_text("[Service]\n")
     with pytest.raises(TuneError, match="this site's own"):
         _opensm.mask(Module())
+
+
+def test_the_parent_of_a_partition_that_goes_keeps_its_addresses(monkeypatch):
+    """The interfaces are synthetic."""
+    state = {"exists": True, "mtu": "2044", "mode": "datagram"}
+    now = {"ib0": state | {"addresses": ["198.18.0.1/24"]}, "ib0.8001": state | {"addresses": ["192.0.2.1/24"]}}
+    make(Record("link", "ib0.8001").keep({**state, "exists": False, "addresses": []}, now["ib0.8001"]))
+    monkeypatch.setattr(links.live, "state", now.get)
+    monkeypatch.setattr(links.live, "rule_deletions", list)
+    monkeypatch.setattr(links, "marked", lambda _role: [])
+    monkeypatch.setattr(links, "run", lambda *_arguments: Output(False, ""))
+    monkeypatch.setattr(links, "_carries_ansible", lambda *_arguments: False)
+    planned = [change.text for change in links.remove_links(Module(), "gpu1", lambda: None).changes]
+    assert planned[:2] == ["ip link delete dev ib0.8001", "see that ib0 has 198.18.0.1/24"]
 
 
 KILLED = """

@@ -34,6 +34,13 @@ def test_a_slip_is_refused_unless_the_variable_is_set_too(typed, meant):
     assert check_spelling({typed: 1, meant: "set"}) == [message]
 
 
+def test_a_name_like_one_of_removals_matters_only_there(tmp_path):
+    assert check_spelling({"remove_paths": ["/tmp/a"]}) == []
+    (tmp_path / "hosts").write_text("[fabric]\ngpu1\n")
+    arguments = ["-i", tmp_path / "hosts", "playbooks/remove.yml", "-e", "remove_part=env", "--tags", "no-part"]
+    assert "Did you mean remove_parts?" in ansible("ansible-playbook", *arguments, status=2)
+
+
 def test_any_letter_left_out_is_noticed():
     for name in [*DEFAULTS, *INPUTS]:
         for typed in {name[:at] + name[at + 1 :] for at in range(len(name))}:

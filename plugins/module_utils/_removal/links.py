@@ -67,9 +67,14 @@ def _tell_networkd(host: str, files: list[Edit], addresses: dict[str, list[str]]
     return Work([*changes, *_commands([["networkctl", "reload"]])])
 
 
+def _parent(interface: str) -> str:
+    """Of a partition. Any other interface is its own."""
+    return re.sub(r"\.[\da-f]{4}$", "", interface)
+
+
 def _carries_ansible(interfaces: list[str], files: list[Edit]) -> bool:
     ends = ssh_addresses()
-    parents = {re.sub(r"\.[\da-f]{4}$", "", name) for name in interfaces}
+    parents = set(map(_parent, interfaces))
     return bool(
         live.ansibles_way() & {*interfaces, *parents} or (ends and any(f"{ends[1]}/" in str(e.old) for e in files))
     )
@@ -96,6 +101,10 @@ def remove_links(module: Any, host: str, why_wait: Callable[[], str | None]) -> 
             old = link.without_railyard(now)
             by_ip += _by_ip(link.subject, now, old)
             addresses.update({link.subject: old["addresses"]} if old["exists"] else {})
+    # A manager sets a partition's parent up again too.
+    for parent in sorted({_parent(link.subject) for link in links} - {link.subject for link in links}):
+        if (now := live.state(parent))["exists"]:
+            addresses[parent] = now["addresses"]
     told = _tell_networkd(host, files, addresses)
     # The managers come after `ip`, so that what the site's own configuration says stands.
     changes = [*_commands(by_ip), *as_changes(module, files), *told.changes, *_commands(nmcli)]

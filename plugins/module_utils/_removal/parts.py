@@ -22,6 +22,13 @@ from .._tune.result import as_changes
 from .links import remove_links
 from .marks import marked, prune, trees
 
+_SOURCES = (
+    "/etc/apt/sources.list",
+    "/etc/apt/sources.list.d/*.list",
+    "/etc/apt/sources.list.d/*.sources",
+    "/etc/yum.repos.d/*.repo",
+)
+
 
 @dataclass(frozen=True)
 class Request:
@@ -60,7 +67,7 @@ def _hosts(request: Request) -> Work:
 
 
 def _uses_runtime(process: str) -> bool:
-    folders = (f"{_venv.FOLDER}/", f"{_venv.LINK}/")
+    folders = tuple(f"{folder}/" for folder in (os.path.realpath(_venv.FOLDER), _venv.FOLDER, _venv.LINK))
     return folders[0] in read(f"{process}/maps") or read(f"{process}/cmdline").startswith(folders)
 
 
@@ -79,7 +86,8 @@ def _runtime(request: Request) -> Work:
 def _boot_service(request: Request, role: str) -> Work:
     unit = f"railyard-{role.replace('_', '-')}.service"
     enabled = os.path.exists(f"/etc/systemd/system/{unit}") and os.path.isdir("/run/systemd/system")
-    disabling = [Machine().call("systemctl", "disable", "--now", unit)] if enabled else []
+    # A reload here would have netplan write all its files again, and networkd then set up every interface.
+    disabling = [Machine().call("systemctl", "disable", "--now", "--no-reload", unit)] if enabled else []
     return Work([*disabling, *request.files(role), *trees(f"{PROGRAMS}/{role}")])
 
 
@@ -98,7 +106,9 @@ def _subnet_manager(request: Request) -> Work:
 
 
 def _drivers(request: Request) -> Work:
-    keys = edits_for({files.keyring: None for files in FILES.values()}, shown=False)
+    sources = {path for place in _SOURCES for path in glob.glob(place)} - {edit.path for edit in marked("rdma_drivers")}
+    staying = "".join(map(read, sources))
+    keys = edits_for({files.keyring: None for files in FILES.values() if files.keyring not in staying}, shown=False)
     return _subnet_manager(request) + Work(request.files("rdma_drivers") + as_changes(request.module, keys))
 
 

@@ -56,11 +56,12 @@ def _is_set(name: str, variables: Mapping[str, Any]) -> bool:
     return name in variables and variables[name] != _known()[name]
 
 
-def check_spelling(variables: Mapping[str, Any]) -> list[str]:
+def check_spelling(variables: Mapping[str, Any], removing: bool = False) -> list[str]:
     """Refuse a near miss of a variable that is unset. Other likenesses may be the site's own, and give warnings."""
     warnings = []
     for name in map(str, variables):
-        if meant := _meant(name):
+        # Sites have many a `remove_*` of their own.
+        if (meant := _meant(name)) and (removing or meant[0] not in role_defaults()["remove"]):
             message = f"{name} is not a Railyard variable. Did you mean {meant[0]}?"
             if meant[1] and not _is_set(meant[0], variables):
                 raise SettingsError(message)

@@ -1,5 +1,6 @@
 ---
-__remove_parts: "{{ remove_parts | railyard.fabric._names('remove_parts') | reject('in', __remove_left_out | default([])) | list }}"
+__remove_asked: "{{ remove_parts | railyard.fabric._names('remove_parts') }}"
+__remove_parts: "{{ __remove_asked | select('in', __remove_chosen | default(__remove_asked)) | list }}"
 
 __remove_stays:
   drivers: >-
