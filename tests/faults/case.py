@@ -86,7 +86,9 @@ def assert_expected(case, report, text):
     if case.measures:
         pairs, groups = report["measurements"]["bandwidth"], report["measurements"]["allreduce"]
         assert {pair["to"] for pair in pairs} == {node["name"] for node in report["nodes"]}
-        assert all(pair["gbps"] and pair["latency_us"] for pair in pairs)
+        assert all(pair["gbps"] for pair in pairs)
+        # perftest gives no latency when it fails to calibrate its clock.
+        assert any(pair["latency_us"] for pair in pairs)
         assert min(group["sizes"][-1]["bytes"] for group in groups) >= 1 << 20
 
 

@@ -27,7 +27,7 @@ VM_CASES = (
         {},
         {},
         checks=dict.fromkeys(CHECKS, "passed"),
-        # Between emulated guests that share two cores, a soft-RoCE stream sometimes stalls.
+        # Between emulated guests that share two cores, one pair is sometimes far slower than the others.
         tolerates=("bandwidth-low?",),
         measures=True,
         variables={"fabric_networks": None, "fabric_transport": None},

@@ -201,3 +201,12 @@ def test_the_memory_that_perftest_sends_from(gpu, ways, usage, options, why):
     memory = gpu_memory.choose(gpu, ways.split(), usage)
     assert " ".join(memory.options) == options
     assert why in memory.why_host if why else memory.why_host is None
+
+
+@pytest.mark.parametrize(
+    ("messages", "duration_s", "gbps"), [(825, 2, 0.21627), (825, 10, 0.07209), (825, 3, 0.14418), (0, 2, 0)]
+)
+def test_perftest_without_a_clock_has_not_stalled(messages, duration_s, gbps):
+    """The row with 825 messages in 2 s is perftest 6.24's own, on a starved guest."""
+    output = f"BW average[Gb/sec]\n 65536      {messages}           0.000000            0.000000            0.000000\n"
+    assert perftest.parse_bandwidth(output, duration_s) == pytest.approx(gbps, rel=1e-4)

@@ -5,7 +5,6 @@ from tests.support.controller import Controller
 from tests.support.runs import statuses
 
 NO_PYVERBS = "mv /usr/lib/python3/dist-packages/pyverbs /srv"
-PERFTESTS = "pgrep --list-name '^ib_write' || true"
 
 
 def test_skewed_clocks_and_a_stranger_on_rdma_cm(vms):
@@ -25,10 +24,13 @@ def test_skewed_clocks_and_a_stranger_on_rdma_cm(vms):
 
 
 def test_perftest_ends_with_a_probe_that_is_killed(vms):
+    def running():
+        return "".join(vms.each(lambda node: vms.sh(node, "pgrep --list-name '^ib_write' || true")))
+
     only = {"fabric_skip_checks": ["rdma_cm", "verbs", "allreduce"], "validate_bandwidth_duration": 300}
     vms.write_inventory(fabric_networks=["192.0.2.0/24"])
     with Controller(vms, "playbooks/validate.yml", **only) as controller:
         controller.read_until("Collect the bandwidths")
-        wait_until(lambda: "ib_write_bw" in vms.sh("node1", PERFTESTS), 180, lambda: "perftest did not start")
+        wait_until(lambda: "ib_write_bw" in running(), 180, lambda: "perftest did not start")
     vms.each(lambda node: vms.sh(node, "kill -KILL $(pgrep --full 'railyard[:]')"))
-    wait_until(lambda: not any(vms.each(lambda node: vms.sh(node, PERFTESTS))), 30, lambda: "perftest is left")
+    wait_until(lambda: not running(), 30, lambda: "perftest is left")

@@ -92,11 +92,18 @@ def serve(wire: Wire) -> None:
         _server(wire, decode(VerbsEnd, request["end"]), work, float(request["timeout_s"]))
 
 
-def parse_bandwidth(output: str) -> float | None:
-    """The average of the last row, in Gb/s."""
+def parse_bandwidth(output: str, duration_s: int = 1) -> float | None:
+    """The average of the last row, in Gb/s.
+
+    On a busy processor perftest fails to calibrate its clock, and prints 0. It has still counted the messages that
+    completed between its margins, each a quarter of the duration in whole seconds.
+    """
     unit = re.search(r"BW average\[(\w+)/sec\]", output)
-    rows = re.findall(r"^\s*\d+\s+\d+\s+[\d.]+\s+(\d{1,9}(?:\.\d+)?)\s+[\d.]+\s*$", output, re.MULTILINE)
-    return float(rows[-1]) * _GBPS_PER_UNIT[unit[1]] if rows and unit and unit[1] in _GBPS_PER_UNIT else None
+    rows = re.findall(r"(?m)^\s*(\d{1,12})\s+(\d{1,12})\s+[\d.]+\s+(\d{1,9}(?:\.\d+)?)\s+[\d.]+\s*$", output)
+    if not rows or not unit or unit[1] not in _GBPS_PER_UNIT:
+        return None
+    size, messages, average = map(float, rows[-1])
+    return average * _GBPS_PER_UNIT[unit[1]] or 8e-9 * size * messages / (duration_s - 2 * (duration_s // 4))
 
 
 def serve_stream(wire: Wire, end: VerbsEnd, seconds: float, memory: Sequence[str]) -> None:
@@ -108,7 +115,7 @@ def measure(wire: Wire, end: VerbsEnd, seconds: float, memory: Sequence[str]) ->
     done = _client(wire, end, _a_stream(seconds, memory), seconds)
     if done.timed_out or _FAILED_COMPLETION.search(done.text):
         return 0
-    if not done.ok or (gbps := parse_bandwidth(done.text)) is None:
+    if not done.ok or (gbps := parse_bandwidth(done.text, math.ceil(seconds))) is None:
         raise _failed(done)
     return gbps
 
