@@ -1,6 +1,7 @@
 """A listener and the tunnel for perftest, on loopback."""
 
 import contextlib
+import functools
 import socket
 import sys
 import threading
@@ -91,10 +92,11 @@ def test_a_client_that_hangs_has_timed_out():
     ("refusal", "refused", "given"),
     [
         (TypeError, 0, ["master_listen_fd"]),
-        (NotImplementedError, 1, ["master_listen_fd", "use_libuv"]),
-        (TypeError, 2, []),
+        (NotImplementedError("The libuv backend takes no fd"), 1, ["master_listen_fd", "use_libuv"]),
+        (RuntimeError("use_libuv was requested"), 1, ["master_listen_fd", "use_libuv"]),
+        (TypeError, 1, []),
     ],
-    ids=["today's torch", "the first with libuv", "before 2.1"],
+    ids=["today's torch", "the first with libuv", "without libuv", "before 2.1"],
 )
 def test_the_store_gets_a_bound_socket_if_it_takes_one(refusal, refused, given):
     """With a stand-in for the store, since the lab has no torch of the middle kind."""
@@ -106,7 +108,7 @@ def test_the_store_gets_a_bound_socket_if_it_takes_one(refusal, refused, given):
             raise refusal
         return options
 
-    options = worker._host_store(open_store, HERE, 0)
+    options = worker._host_store(functools.partial(worker._open_store, open_store), HERE, 0)
     assert list(options) == given
     if given:
         with socket.socket(fileno=options["master_listen_fd"]) as server:

@@ -1,7 +1,18 @@
 """What the nodes make of NCCL's log, of nccl-tests and of perftest. All the text here is synthetic."""
 
+import contextlib
+from types import SimpleNamespace
+
 import pytest
-from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import GroupOrder, Launch, Link, Member
+from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import (
+    GroupOrder,
+    Launch,
+    Link,
+    Member,
+    ProbeError,
+    VerbsEnd,
+)
+from ansible_collections.railyard.fabric.plugins.module_utils._observe import commands
 from ansible_collections.railyard.fabric.plugins.module_utils._probe import gpu_memory, launchers, perftest
 from ansible_collections.railyard.fabric.plugins.module_utils._probe.allreduce import Ranks
 from ansible_collections.railyard.fabric.plugins.module_utils._probe.nccl_log import NcclLog
@@ -210,3 +221,21 @@ def test_perftest_without_a_clock_has_not_stalled(messages, duration_s, gbps):
     """The row with 825 messages in 2 s is perftest 6.24's own, on a starved guest."""
     output = f"BW average[Gb/sec]\n 65536      {messages}           0.000000            0.000000            0.000000\n"
     assert perftest.parse_bandwidth(output, duration_s) == pytest.approx(gbps, rel=1e-4)
+
+
+@pytest.mark.parametrize("set_back_s", [0, 3600])
+def test_perftest_that_hangs_gets_a_second_try_only_if_the_clock_was_set_back(monkeypatch, set_back_s):
+    """The clock and perftest are synthetic."""
+    clock = SimpleNamespace(time=lambda: 5000, monotonic=lambda: 0)
+    answers = iter([commands.Output(False, "", timed_out=True), *[commands.Output(True, "")] * len(perftest.SIZES)])
+
+    def client(*_arguments):
+        clock.time = lambda: 5000 - set_back_s
+        return next(answers)
+
+    monkeypatch.setattr(perftest, "time", clock)
+    monkeypatch.setattr(perftest, "_client", client)
+    end, wire = VerbsEnd("rxe0", 1, 1, 0, 0, 0), SimpleNamespace(say=dict)
+    with contextlib.nullcontext() if set_back_s else pytest.raises(ProbeError, match="no completion"):
+        perftest.check(wire, end, end, 5)
+    assert len(list(answers)) == (0 if set_back_s else len(perftest.SIZES))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import re
+import time
 from typing import Sequence
 
 from .._model.codec import decode, encode
@@ -74,9 +75,14 @@ def _failed(done: Output) -> ProbeError:
 def check(wire: Wire, local: VerbsEnd, remote: VerbsEnd, timeout_s: float) -> None:
     """It proves delivery, but does not compare the content."""
     for name, size in SIZES.items():
-        with step("out-of-band"):
-            wire.say(end=encode(remote), size=size, timeout_s=timeout_s)
-            done = _client(wire, local, _a_few(size), timeout_s)
+        for _attempt in range(2):
+            offset_s = time.time() - time.monotonic()
+            with step("out-of-band"):
+                wire.say(end=encode(remote), size=size, timeout_s=timeout_s)
+                done = _client(wire, local, _a_few(size), timeout_s)
+            # perftest calibrates its clock by waiting for the time of day, so it hangs if that is set back.
+            if not done.timed_out or time.time() - time.monotonic() > offset_s - 1:
+                break
         if status := _FAILED_COMPLETION.search(done.text):
             raise ProbeError(name, f"completion status {status[1]} for {size} bytes, in {PERFTEST}", int(status[1]))
         if done.timed_out:

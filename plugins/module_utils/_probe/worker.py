@@ -34,16 +34,24 @@ def _meet(store: Any, place: str, world_size: int) -> None:
     store.wait([place])
 
 
+def _open_store(make: Callable[..., Any], **options: Any) -> Any:
+    """Debian builds torch without libuv, and the first releases with libuv take a socket only for the older server."""
+    try:
+        return make(**options)
+    except RuntimeError as error:
+        if "libuv" not in str(error):
+            raise
+        return make(**options, use_libuv=False)
+
+
 def _host_store(open_store: Callable[..., Any], address: str, port: int) -> Any:
     """Left to itself, torch listens on all addresses. Before 2.1 it cannot be given a socket."""
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
-    with socket.create_server((address, port), family=family) as server:
-        # The first releases with the libuv server take a socket only for the older one.
-        for options in ({}, {"use_libuv": False}):
-            with contextlib.suppress(TypeError, NotImplementedError):
-                store = open_store(master_listen_fd=server.fileno(), **options)
-                server.detach()
-                return store
+    server = socket.create_server((address, port), family=family)
+    with server, contextlib.suppress(TypeError, NotImplementedError):
+        store = open_store(master_listen_fd=server.fileno())
+        server.detach()
+        return store
     return open_store()
 
 
@@ -51,7 +59,8 @@ def _join(distributed: Any, order: dict[str, Any], rank: int, token: str) -> Any
     """Wait for every rank here, so that the short timeouts which follow need not allow for a slow start."""
     address, port, world_size = order["master_address"], order["master_port"], order["world_size"]
     timeout = timedelta(seconds=order["join_timeout_s"])
-    open_store = partial(distributed.TCPStore, address, port, world_size, rank == 0, timeout, wait_for_workers=False)
+    make = partial(distributed.TCPStore, address, port, world_size, rank == 0, timeout, wait_for_workers=False)
+    open_store = partial(_open_store, make)
     bare = open_store() if rank else _host_store(open_store, address, port)
     # The store lets anyone in, so its keys take knowing the token. Errors print them, hence the digest.
     store = distributed.PrefixStore(hashlib.sha256(f"store {token}".encode()).hexdigest()[:16], bare)
