@@ -8,6 +8,7 @@ import ipaddress
 import re
 import socket
 from collections.abc import Iterable
+from itertools import chain
 
 from ...module_utils._model.snapshot import Address, Network, Snapshot
 
@@ -91,15 +92,18 @@ def _why_private(address: str, interface: str) -> str | None:
     return "a container bridge" if _CONTAINER_INTERFACES.match(interface) else None
 
 
+def _works(address: Address, view: Network) -> bool:
+    return not why_private(address) and view.interfaces[address.interface].running
+
+
 def working_addresses(view: Network) -> list[Address]:
-    return [item for item in view.addresses if not why_private(item) and view.interfaces[item.interface].running]
+    return [item for item in view.addresses if _works(item, view)]
 
 
 def management_address(snapshot: Snapshot, connection_address: str | None) -> Address | None:
     """Where Ansible reaches the node, or else the interface of its default route."""
     view = snapshot.job.network
-    addresses = working_addresses(view)
-    defaults = [route.interface for route in view.routes if route.destination.endswith("/0")]
-    reached = (item for item in addresses if item.ip in (snapshot.host.ssh_address, connection_address))
-    routed = (item for interface in defaults for item in addresses if item.interface == interface)
-    return next(reached, None) or next(routed, None)
+    defaults = (route.interface for route in view.routes if route.destination.endswith("/0"))
+    reached = (item for item in view.addresses if item.ip in (snapshot.host.ssh_address, connection_address))
+    routed = (item for interface in defaults for item in view.addresses if item.interface == interface)
+    return next((item for item in chain(reached, routed) if _works(item, view)), None)

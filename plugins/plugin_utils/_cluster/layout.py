@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from ...module_utils._model.snapshot import Address, HostView, Interface, JobView, Port, Slurm, Snapshot
@@ -16,6 +16,9 @@ from .nccl import Nccl
 from .observations import Observations, Record
 from .rails import Rail
 from .settings import Settings
+
+# Most nodes' ends are equal, and one object is stored once in a record, however many paths have it.
+_verbs_end = cache(VerbsEnd)
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,7 @@ class Node:
             "traffic_class": max(nccl.integer("NCCL_IB_TC", 0), 0) & 0xFF,
         }
         return {
-            rail: VerbsEnd(port.device, port.number, nccl.gid_index(port), **choices)
+            rail: _verbs_end(port.device, port.number, nccl.gid_index(port), **choices)
             for rail, place in self.rails.items()
             if (port := place.port)
         }

@@ -80,13 +80,16 @@ def _unreachable(fabric: Fabric, earlier: list[Finding]) -> Unreachable:
 
 def _invalid(node: Node, lost: set[str]) -> Iterator[Finding]:
     """A selector that names one of the `lost` interfaces only shows that a rail is broken."""
-    labels = unique(item.label for item in node.job.network.addresses)
-    finding, present = partial(setting_finding, IFNAME_INVALID, node), listing(labels, most=12)
+
+    def present() -> str:
+        return listing(unique(item.label for item in node.job.network.addresses), most=12)
+
+    finding = partial(setting_finding, IFNAME_INVALID, node)
     if not node.bootstrap and not any(selects(node.nccl.text("NCCL_SOCKET_IFNAME"), name) for name in lost):
-        yield finding(_variables(node, "NCCL"), f"NCCL selects none of the interfaces {present}")
+        yield finding(_variables(node, "NCCL"), f"NCCL selects none of the interfaces {present()}")
     named = gloo.named_interfaces(node.job)
     if unknown := [repr(name) for name, address in named.items() if not address and name not in lost]:
-        summary = f"Gloo looks for exactly {listing(unknown)}, and the interfaces with an address are {present}"
+        summary = f"Gloo looks for exactly {listing(unknown)}, and the interfaces with an address are {present()}"
         yield finding(("GLOO_SOCKET_IFNAME",), summary)
     with_ipv4 = (item.label for item in node.job.network.addresses if ip(item.ip).version == 4)
     prefix = node.job.environment.get("DMLC_INTERFACE", "")

@@ -13,9 +13,9 @@ Members = tuple[str, ...]
 
 def pairs(search: Search) -> list[Members]:
     """First across the halves of the inventory, then each node still in doubt with a cleared one, or a new partner."""
-    names = search.undecided
     if not search.trouble or len(search.first.members) < 3:
         return []
+    names = search.undecided
     if not search.pairs:
         return list(zip(names[: len(names) // 2], names[len(names) // 2 :], strict=False))
     # Once every node has been bad with two others, more partners would say the same.

@@ -45,7 +45,8 @@ def set_aside_report(folder: Path) -> None:
 
 
 def _json(data: Any, indent: int | None) -> str:
-    return json.dumps(data, indent=indent, default=encode, check_circular=False) + "\n"
+    separators = None if indent else (",", ":")
+    return json.dumps(data, indent=indent, separators=separators, default=encode, check_circular=False) + "\n"
 
 
 def report_files(report: Report) -> Files:
