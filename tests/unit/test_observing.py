@@ -155,7 +155,6 @@ def test_root_runs_no_tool_from_a_folder_that_others_can_change(tmp_path, monkey
     (tmp_path / "link").symlink_to("open/bin")
     monkeypatch.setenv("PATH", f".::/tmp:{tmp_path}/open:{tmp_path}/open/bin:{tmp_path}/link:/absent:/usr/bin")
     monkeypatch.setattr(os, "geteuid", lambda: 0)
-    monkeypatch.setattr(commands, "_roots_tools_only", False)
     commands.keep_to_roots_tools()
     assert os.environ["PATH"] == "/usr/bin"
     (tool := tmp_path / "tool").write_text("#!/bin/sh\n")

@@ -1,0 +1,11 @@
+import os
+
+import pytest
+from ansible_collections.railyard.fabric.plugins.module_utils._observe import commands
+
+
+@pytest.fixture(autouse=True)
+def _tools_as_before(monkeypatch):
+    """A module that runs in this process narrows both for good."""
+    monkeypatch.setenv("PATH", os.environ["PATH"])
+    monkeypatch.setattr(commands, "_roots_tools_only", False)
