@@ -4,6 +4,11 @@ from lab.vms import VmCluster
 from tests.support.runs import provision
 
 
+def pytest_collection_modifyitems(items):
+    """Only one VM lab runs at a time, so a test that boots its own comes before the one that the others share."""
+    items.sort(key=lambda item: "vms" in item.fixturenames)
+
+
 @pytest.fixture(scope="session")
 def _provisioned(pytestconfig):
     with VmCluster(3, pytestconfig.getoption("--debian")) as cluster:
