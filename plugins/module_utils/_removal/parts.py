@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Callable, Collection
 
 from .. import _hosts_file, _opensm, _profile, _venv
@@ -66,20 +67,20 @@ def _hosts(request: Request) -> Work:
     return Work(restore_name(request.module) + request.files("fabric_hosts") + as_changes(request.module, edits))
 
 
-def _uses_runtime(process: str) -> bool:
-    folders = tuple(f"{folder}/" for folder in (os.path.realpath(_venv.FOLDER), _venv.FOLDER, _venv.LINK))
+def _uses_runtime(real_folder: str, process: str) -> bool:
+    folders = (f"{real_folder}/", f"{_venv.FOLDER}/", f"{_venv.LINK}/")
     return folders[0] in read(f"{process}/maps") or read(f"{process}/cmdline").startswith(folders)
 
 
 def _runtime(request: Request) -> Work:
     if not marked("allreduce_runtime"):
         return Work()
-    processes = glob.glob("/proc/[0-9]*")
+    processes, real_folder = glob.glob("/proc/[0-9]*"), os.path.realpath(_venv.FOLDER)
     # One that is stuck in a driver gives no answer.
-    answers = Batch(_uses_runtime, processes, threads=16).results(30)
+    answers = Batch(partial(_uses_runtime, real_folder), processes, threads=16).results(30)
     if user := next((process for process in processes if answers.get(process, True)), None):
         return Work(pending=[f"Pending on {request.host}: {_venv.LINK} stays while process {user[6:]} may use it."])
-    is_ours = os.path.islink(_venv.LINK) and os.path.realpath(_venv.LINK) == os.path.realpath(_venv.FOLDER)
+    is_ours = os.path.islink(_venv.LINK) and os.path.realpath(_venv.LINK) == real_folder
     return Work((trees(_venv.LINK) if is_ours else []) + trees(_venv.FOLDER))
 
 
@@ -106,10 +107,11 @@ def _subnet_manager(request: Request) -> Work:
 
 
 def _drivers(request: Request) -> Work:
-    sources = {path for place in _SOURCES for path in glob.glob(place)} - {edit.path for edit in marked("rdma_drivers")}
+    own = marked("rdma_drivers")
+    sources = {path for place in _SOURCES for path in glob.glob(place)} - {edit.path for edit in own}
     staying = "".join(map(read, sources))
     keys = edits_for({files.keyring: None for files in FILES.values() if files.keyring not in staying}, shown=False)
-    return _subnet_manager(request) + Work(request.files("rdma_drivers") + as_changes(request.module, keys))
+    return _subnet_manager(request) + Work(as_changes(request.module, [*own, *keys]))
 
 
 # In the reverse of provisioning's order.
