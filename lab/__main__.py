@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 
+from lab import gpus
 from lab.demo import demo
 from lab.host import PROJECT, LabError, progress
 from lab.vms import VmCluster
@@ -32,7 +33,9 @@ def _return_reports() -> None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m lab", description="Two soft-RoCE VMs to try Railyard on.")
+    parser = argparse.ArgumentParser(
+        prog="python -m lab", description="Two soft-RoCE VMs with emulated GPUs, to try Railyard on."
+    )
     parser.add_argument("command", choices=("up", "down", "demo", "play", "molecule"))
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="for ansible-playbook (play) or molecule")
     given = parser.parse_args()
@@ -41,7 +44,8 @@ def main() -> int:
     try:
         if given.command == "up":
             cluster.up()
-            progress("The lab is up, and its nodes are bare. As root:")
+            gpus.install(cluster)
+            progress("The lab is up, and its nodes have only an emulated GPU and libnccl. As root:")
             print("  .venv/bin/python -m lab play site.yml    # ansible-playbook -i inventories/lab, with Mitogen")
             print(f"  ssh -F {cluster.ssh_config} node1\n  make lab-down")
         elif given.command == "down":

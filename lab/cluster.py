@@ -56,6 +56,10 @@ class Cluster(ABC):
     def _start(self) -> None:
         """Start every node, each with a pid file in the cluster's folder."""
 
+    def _first_boot(self, node: str) -> str:
+        """Return the script that a node runs once it answers."""
+        return _FIRST_BOOT.format(node=node)
+
     def __enter__(self) -> Self:
         self.up()
         return self
@@ -75,7 +79,7 @@ class Cluster(ABC):
             self._write_access()
             self._start()
             self.each(self._wait_for_ssh)
-            self.each(lambda node: self.sh(node, _FIRST_BOOT.format(node=node)))
+            self.each(lambda node: self.sh(node, self._first_boot(node)))
         except BaseException:
             self.down()
             raise

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import Any
 
+from lab import gpus
 from lab.host import PROJECT, LabError, progress
 from lab.network import MANAGEMENT, RAILS
 from lab.vms import VmCluster
@@ -23,11 +25,18 @@ def _run(cluster: VmCluster, playbook: str, *options: str) -> Any:
     return json.loads(report.read_text())
 
 
+def proves_nccl_over_rdma(report: Any) -> bool:
+    line = next(check["reason"] for check in report["checks"] if check["name"] == "allreduce")
+    return report["verdict"] == "pass" and bool(re.search(r"nccl: right values on 2 ranks, [^;]*by NET/IB,", line))
+
+
 def demo(cluster: VmCluster) -> None:
     with cluster:
-        progress("The nodes are bare: no RDMA device, host names on loopback, 8 MiB of locked memory")
-        if _run(cluster, "site.yml")["verdict"] != "pass":
-            raise LabError("site.yml did not bring the lab to a pass.")
+        gpus.install(cluster)
+        progress("Each node has an emulated GPU and libnccl, but no torch")
+        progress("Otherwise they are bare: no RDMA device, host names on loopback, 8 MiB of locked memory")
+        if not proves_nccl_over_rdma(_run(cluster, "site.yml")):
+            raise LabError("site.yml did not bring the lab to a pass with NCCL over RDMA.")
 
         fault = f"ip route add {RAILS[1].address(0)}/25 via {MANAGEMENT.address(1)} dev eth0"
         progress(f"All green. Now a stray route on node2: {fault}")

@@ -1,4 +1,4 @@
-"""The VMs' disk image: Debian with a job's torch, and without the RDMA tools."""
+"""The VMs' disks: Debian without the RDMA tools, and NCCL."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import yaml
 from lab import host
 from lab.cluster import ssh_key
 from lab.network import NETWORKS
+from lab.software import libnccl
 
 MAX_GUESTS = 8
 RELEASES = {12: "bookworm", 13: "trixie"}
@@ -18,7 +19,7 @@ RELEASES = {12: "bookworm", 13: "trixie"}
 _SETUP = Path(__file__).with_name("guest-setup.sh")
 _PACKAGES = (
     "apt-utils,cloud-init,containerd,dbus,docker.io,iproute2,kmod,linux-image-amd64,netplan.io,network-manager,"
-    "munge,nftables,openssh-server,podman,procps,python3,python3-apt,python3-torch,slurm-client,slurmctld,slurmd,"
+    "munge,nftables,openssh-server,podman,procps,python3,python3-apt,slurm-client,slurmctld,slurmd,"
     "sudo,systemd-sysv,udev"
 )
 _LEFT_OUT = ("/usr/share/doc/*", "/usr/share/man/*", "/usr/share/locale/*", "/usr/lib/libtorch-test/*")
@@ -44,11 +45,12 @@ def _early_files() -> dict[str, str]:
     return files
 
 
-def guest_image(debian: int = 12) -> Path:
+def guest_image(debian: int, torch: bool) -> Path:
     """Return the folder that holds `disk.raw`, `vmlinuz` and `initrd.img`."""
     role_variables = yaml.safe_load((host.PROJECT / "roles/rdma_drivers/vars/main.yml").read_text())
     repository = shlex.join(role_variables["__rdma_drivers_packages"]["debian"])
     files = _early_files()
+    packages = f"{_PACKAGES},python3-torch" if torch else _PACKAGES
 
     def build(folder: Path) -> None:
         host.progress("Building the guest image (once; a few minutes)")
@@ -59,7 +61,7 @@ def guest_image(debian: int = 12) -> Path:
         host.run(
             "mmdebstrap",
             "--variant=minbase",
-            f"--include={_PACKAGES}",
+            f"--include={packages}",
             "--dpkgopt=force-unsafe-io",
             *(f"--dpkgopt=path-exclude={pattern}" for pattern in _LEFT_OUT),
             f"--essential-hook=sync-in {early} /",
@@ -74,5 +76,17 @@ def guest_image(debian: int = 12) -> Path:
         host.run("mke2fs", "-q", "-t", "ext4", "-d", root, folder / "disk.raw", "6G")
         shutil.rmtree(root)
 
-    name = "guest" if debian == 12 else f"guest-{debian}"
-    return host.cached(name, repr((_PACKAGES, _LEFT_OUT, repository, files, _SETUP.read_text())), build)
+    name = f"guest-{debian}{'-torch' if torch else ''}"
+    return host.cached(name, repr((packages, _LEFT_OUT, repository, files, _SETUP.read_text())), build)
+
+
+def nccl_disk(release: str) -> Path:
+    """Return a disk with that release's libnccl. Its label is the release."""
+    library = libnccl(release)
+
+    def build(folder: Path) -> None:
+        size = f"{library.stat().st_size // 900_000}M"
+        options = ("-t", "ext4", "-O", "^has_journal", "-L", release, "-d", library.parent)
+        host.run("mke2fs", "-q", *options, folder / "disk.raw", size)
+
+    return host.cached(f"nccl-disk-{release}", release, build) / "disk.raw"

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from lab import host
 from lab.cluster import Cluster, ssh_key
 from lab.network import NETWORKS
-from lab.software import JOB_PYTHON, job_software
+from lab.software import JOB_PYTHON, NCCL_RELEASES, job_software, libnccl
 
 _INIT = Path(__file__).with_name("node-init.sh")
 _UNSHARE = ("unshare", "--net", "--uts", "--ipc", "--mount", "--pid", "--fork", "--kill-child")
@@ -23,6 +23,8 @@ class NamespaceCluster(Cluster):
         super().__init__(name, size)
 
     def _start(self) -> None:
+        for release in NCCL_RELEASES:
+            libnccl(release)
         scratch = self.folder / "scratch"
         scratch.mkdir()
         arguments = (_INIT, scratch, ssh_key().with_suffix(".pub"), job_software())

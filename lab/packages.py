@@ -24,12 +24,13 @@ def index(folder: Path) -> None:
     (folder / "Packages").write_text(host.run("env", "--chdir", folder, "apt-ftparchive", "packages", "."))
 
 
-def send(cluster: Cluster, node: str, folder: Path, destination: str) -> None:
+def send(cluster: Cluster, node: str, folder: Path, destination: str, then: str = "") -> None:
+    """Copy a directory to a node, and run the script `then` in the same login."""
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         archive.add(folder, ".")
     unpack = f"mkdir -p {destination}; base64 -d | tar -xm -C {destination}; chmod -R a+rX {destination}"
-    cluster.sh(node, unpack, stdin=base64.b64encode(packed.getvalue()).decode())
+    cluster.sh(node, f"{unpack}\n{then}", stdin=base64.b64encode(packed.getvalue()).decode())
 
 
 def offer(cluster: Cluster, node: str, folder: Path, name: str) -> None:

@@ -1,41 +1,58 @@
-"""Software that the tests fetch: torch, DeepSpeed and real libnccl for the namespace nodes, other Pythons and tools."""
+"""Software that the tests fetch: torch, DeepSpeed and real libnccl for the nodes, other Pythons and tools."""
 
 from __future__ import annotations
 
 import sys
+import zipfile
 from pathlib import Path
 
 from lab import conda, host
 
 TORCH = "torch==2.13.0"
-NCCL_RELEASES = ("2.18.3", "2.30.7")
+CUDA_TORCH = "torch===2.14.1"
+# The emulated GPU runs these two and the one that comes with CUDA_TORCH.
+OLDER_NCCL, NEWEST_NCCL = "2.27.5", "2.32.7"
+NCCL_RELEASES = ("2.18.3", OLDER_NCCL, NEWEST_NCCL)
 _DEEPSPEED = "deepspeed==0.20.3"
 _DEEPSPEED_NEEDS = ("einops", "hjson", "msgpack", "numpy", "packaging", "psutil", "py-cpuinfo", "pydantic", "tqdm")
 OLDEST_ANSIBLE = "ansible-core==2.16.20"
 NEWEST_ANSIBLE = "ansible-core==2.22.0"
+_PIP = (sys.executable, "-m", "pip", "--quiet")
+_IN_WHEEL = "nvidia/nccl/lib/libnccl.so.2"
 
 # Where the nodes see it.
 JOB_PYTHON = "/opt/job/venv/bin/python"
 WHEELS = "/opt/job/wheels"
 
 
-def libnccl(release: str) -> str:
-    return f"/opt/job/nccl-{release}/nvidia/nccl/lib/libnccl.so.2"
+def libnccl_path(release: str) -> Path:
+    """Return where the machine and its nodes see that release, once `libnccl` has fetched it."""
+    return host.CACHE / f"nccl-{release}" / _IN_WHEEL
+
+
+def libnccl(release: str) -> Path:
+    """Fetch NVIDIA's wheel of that release, and return the library from it."""
+
+    def build(folder: Path) -> None:
+        host.progress(f"Fetching NCCL {release} (once)")
+        host.run(*_PIP, "download", "--no-deps", "--dest", folder, f"nvidia-nccl-cu12=={release}")
+        with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+            wheel.extract(_IN_WHEEL, folder)
+        host.run("chmod", "-R", "a+rX", folder)
+
+    host.cached(f"nccl-{release}", release, build)
+    return libnccl_path(release)
 
 
 def job_software() -> Path:
     def build(folder: Path) -> None:
-        host.progress("Fetching torch and libnccl (once)")
-        pip = (sys.executable, "-m", "pip", "--quiet")
-        host.run(*pip, "download", "--dest", folder / "wheels", TORCH)
+        host.progress("Fetching torch (once)")
+        host.run(*_PIP, "download", "--dest", folder / "wheels", TORCH)
         host.run("/usr/bin/python3", "-m", "venv", folder / "venv")
         host.run(folder / "venv/bin/pip", "install", "--no-index", "--find-links", folder / "wheels", TORCH)
-        for release in NCCL_RELEASES:
-            target = folder / f"nccl-{release}"
-            host.run(*pip, "install", "--no-deps", "--target", target, f"nvidia-nccl-cu12=={release}")
         host.run("chmod", "-R", "a+rX", folder)
 
-    return host.cached("job", repr((TORCH, NCCL_RELEASES)), build)
+    return host.cached("job", TORCH, build)
 
 
 def python(release: str) -> Path:
@@ -50,6 +67,11 @@ def tools(name: str, requirements: str, interpreter: str | Path = "/usr/bin/pyth
         host.run(folder / "bin/pip", "install", "--quiet", *requirements.split())
 
     return host.cached(name, requirements, build) / "bin"
+
+
+def cuda_torch() -> Path:
+    """Return a Python whose torch is built with CUDA, which takes gigabytes. Namespace nodes see it at this path."""
+    return tools("cuda-torch", f"--no-compile {CUDA_TORCH}") / "python"
 
 
 def oldest_ansible() -> Path:

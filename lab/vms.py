@@ -11,8 +11,9 @@ from typing import Any, ClassVar
 from lab import host
 from lab.cluster import Cluster
 from lab.host import LabError
-from lab.image import MAX_GUESTS, guest_image, mac_address
+from lab.image import MAX_GUESTS, guest_image, mac_address, nccl_disk
 from lab.network import NETWORKS
+from lab.software import NEWEST_NCCL, libnccl
 
 _KERNEL_OPTIONS = "root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off apparmor=0 fsck.mode=skip quiet"
 
@@ -22,14 +23,18 @@ class VmCluster(Cluster):
     variables: ClassVar[dict[str, Any]] = {"fabric_transport": "soft_roce", "validate_path_timeout": 15}
     boot_timeout_s = 600
 
-    def __init__(self, size: int, debian: int = 12) -> None:
+    def __init__(
+        self, size: int, debian: int = 12, torch: bool = False, nccl: tuple[str, ...] = (NEWEST_NCCL,)
+    ) -> None:
+        """With `torch` the guests have Debian's. `nccl` are the releases that `lab.gpus` can give them."""
         if not 1 <= size <= MAX_GUESTS:
             raise LabError(f"The VM lab has 1 to {MAX_GUESTS} guests, not {size}.")
         super().__init__("vms", size)
-        self._debian = debian
+        self._debian, self._torch, self._nccl = debian, torch, nccl
 
     def _start(self) -> None:
-        image = guest_image(self._debian)
+        image = guest_image(self._debian, self._torch)
+        libraries = [f"file={nccl_disk(release)},if=virtio,format=raw,readonly=on" for release in self._nccl]
         host.progress(f"Booting {len(self.nodes)} guests")
         for number, node in enumerate(self.nodes, 1):
             disk = self.folder / f"{node}.qcow2"
@@ -40,13 +45,22 @@ class VmCluster(Cluster):
                 *("-kernel", f"{image}/vmlinuz", "-initrd", f"{image}/initrd.img", "-append", _KERNEL_OPTIONS),
                 *("-drive", f"file={disk},if=virtio,cache=unsafe", "-device", "virtio-rng-pci", "-serial", "stdio"),
                 *("-qmp", f"unix:{self.folder}/{node}.qmp,server=on,wait=off"),
+                *(word for drive in libraries for word in ("-drive", drive)),
             ]
             for index, network in enumerate(NETWORKS):
                 self.switch.ip(f"tuntap add {network.port(number)} mode tap")
                 self.switch.plug(network, number)
                 argv += ["-netdev", f"tap,id=n{index},ifname={network.port(number)},script=no,downscript=no"]
-                argv += ["-device", f"virtio-net-pci,netdev=n{index},mac={mac_address(number, index)},romfile="]
+                # NCCL takes the devices of one PCI bus for the ports of one card.
+                argv += ["-device", f"pci-bridge,id=b{index},chassis_nr={index + 1},shpc=off"]
+                card = f"virtio-net-pci,bus=b{index},addr=1,netdev=n{index},mac={mac_address(number, index)},romfile="
+                argv += ["-device", card]
             host.spawn(argv, self.folder / f"{node}.pid")
+
+    def _first_boot(self, node: str) -> str:
+        places = {release: libnccl(release).parent for release in self._nccl}
+        lines = "".join(f"LABEL={release} {place} ext4 ro,X-mount.mkdir 0 0\n" for release, place in places.items())
+        return f"{super()._first_boot(node)}printf '{lines}' >> /etc/fstab; mount --all"
 
     def ansible_environment(self) -> dict[str, str]:
         """Add Mitogen, without which every task costs an emulated guest several seconds."""

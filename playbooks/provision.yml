@@ -79,7 +79,7 @@
       when: gpudirect_enabled | default(false) | bool
       tags: gpu
 
-    - name: Install torch
+    - name: Install torch or NCCL
       ansible.builtin.include_role:
         name: railyard.fabric.allreduce_runtime
         apply: {tags: runtime}

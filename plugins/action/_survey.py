@@ -12,4 +12,6 @@ from ..plugin_utils._runtime.survey import SurveyAction
 
 class ActionModule(SurveyAction):
     def look_further(self, snapshot: Snapshot, settings: Settings, options: dict[str, Any]) -> Result:
-        return {"has_torch": snapshot.job.software.torch is not None, "os_family": snapshot.host.os_family}
+        software = snapshot.job.software
+        has = {"torch": software.torch is not None, "nccl": software.has_cuda_torch or software.libnccl is not None}
+        return {"has": has, "os_family": snapshot.host.os_family}

@@ -16,7 +16,7 @@ options:
     description: Variables that the job sets on top of its login. Defaults to C(fabric_job_env).
     type: dict
   job_python:
-    description: The Python that has the job's torch. Defaults to C(fabric_job_python), and then to a search.
+    description: The Python with the job's torch or NCCL. Defaults to C(fabric_job_python), and then to a search.
     type: str
 attributes:
   check_mode:

@@ -1,7 +1,8 @@
-"""The virtual environment with torch. Validation looks behind a link, which is made once the environment is whole."""
+"""The virtual environment with torch or NCCL. Validation looks behind a link, which is made once it is whole."""
 
 from __future__ import annotations
 
+import glob
 import os
 import shutil
 
@@ -12,6 +13,18 @@ FOLDER, LINK = "/opt/railyard/venv", "/opt/railyard/runtime"
 MARK = f"{FOLDER}/railyard.txt"
 
 _TIMEOUT_S = 2 * 3600
+_DIRECTORIES = {"torch": "torch", "nccl": "nvidia/nccl"}
+
+
+def _pip_install(arguments: list[str]) -> None:
+    pip = [f"{FOLDER}/bin/python", "-I", "-m", "pip", "install", "--quiet", "--no-cache-dir", *arguments]
+    umask = os.umask(0o022)
+    try:
+        done = Machine().run(pip, _TIMEOUT_S)
+    finally:
+        os.umask(umask)
+    if not done.ok:
+        raise TuneError(f"pip did not install the runtime: {done.text[-1000:]}")
 
 
 def _install(arguments: list[str]) -> None:
@@ -25,9 +38,7 @@ def _install(arguments: list[str]) -> None:
             mark.write(header("allreduce_runtime"))
         # -I keeps Python from importing out of the working folder.
         Machine().must(["/usr/bin/python3", "-I", "-m", "venv", FOLDER], 600)
-        pip = [f"{FOLDER}/bin/python", "-I", "-m", "pip", "install", "--quiet", "--no-cache-dir", *arguments]
-        if not (done := Machine().run(pip, _TIMEOUT_S)).ok:
-            raise TuneError(f"pip did not install the runtime: {done.text[-1000:]}")
+        _pip_install(arguments)
     except (TuneError, OSError):
         shutil.rmtree(FOLDER, ignore_errors=True)
         raise
@@ -36,13 +47,17 @@ def _install(arguments: list[str]) -> None:
     os.symlink(os.path.basename(FOLDER), LINK)
 
 
-def installation(arguments: list[str]) -> list[Change]:
-    if os.path.exists(f"{LINK}/bin/python"):
+def installation(library: str, arguments: list[str]) -> list[Change]:
+    """Return the change that puts the library in the environment. One that has only the other library is added to."""
+    if glob.glob(f"{LINK}/lib/python*/site-packages/{_DIRECTORIES[library]}"):
         return []
-    if os.path.lexists(LINK):
+    exists = os.path.exists(f"{LINK}/bin/python")
+    if exists and os.path.realpath(LINK) != os.path.realpath(FOLDER):
+        raise TuneError(f"{LINK} is not Railyard's, and has no {library}. Install it there, or move {LINK}.")
+    if os.path.lexists(LINK) and not exists:
         raise TuneError(f"{LINK} has no Python. Delete it, and run this again.")
     if os.path.lexists(FOLDER) and not os.path.exists(MARK):
         raise TuneError(f"{FOLDER} is not Railyard's. Move it, or name its Python in fabric_job_python.")
     if unsafe := open_to_others(os.path.dirname(FOLDER)):
         raise TuneError(f"Users other than root can change {unsafe}, so root runs nothing from {FOLDER}. Close it.")
-    return [Change(f"install torch in {LINK}", lambda: _install(arguments))]
+    return [Change(f"install {library} in {LINK}", lambda: (_pip_install if exists else _install)(arguments))]

@@ -5,11 +5,16 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _venv
-short_description: Install torch in a virtual environment (private)
+short_description: Install torch or NCCL in a virtual environment (private)
 description:
   - Private to the collection. Use the role allreduce_runtime.
 author: The Railyard contributors
 options:
+  library:
+    description: What the environment must have.
+    type: str
+    choices: [torch, nccl]
+    required: true
   arguments:
     description: Those of C(pip install).
     type: list
@@ -27,10 +32,12 @@ from ..module_utils._venv import installation
 
 def main() -> None:
     keep_to_roots_tools()
-    module = AnsibleModule(
-        {"arguments": {"type": "list", "elements": "str", "required": True}}, supports_check_mode=True
-    )
-    carry_out(module, lambda: Work(installation(module.params["arguments"])))
+    options = {
+        "library": {"type": "str", "choices": ["torch", "nccl"], "required": True},
+        "arguments": {"type": "list", "elements": "str", "required": True},
+    }
+    module = AnsibleModule(options, supports_check_mode=True)
+    carry_out(module, lambda: Work(installation(module.params["library"], module.params["arguments"])))
 
 
 if __name__ == "__main__":

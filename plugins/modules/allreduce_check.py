@@ -8,7 +8,8 @@ module: allreduce_check
 short_description: Prove that an all-reduce gives the right values
 version_added: 0.1.0
 description:
-  - Runs an all-reduce on torch.distributed, with Gloo on every host and with NCCL on every GPU, and checks each value.
+  - Runs an all-reduce with Gloo on every host that has torch and with NCCL on every GPU, and checks each value.
+  - Where the job has no torch with CUDA, the NCCL ranks call libnccl themselves.
   - It times a sweep of sizes too, and fails below C(fabric_min_busbw_gbytes_s).
   - The ranks start detached and have a hard deadline. It needs no MPI and no ssh between nodes.
   - A host with a fault that dooms the all-reduce fails with that fault, and the others reduce without it.
@@ -23,21 +24,21 @@ options:
     type: str
   startup_timeout:
     description:
-      - Seconds for the ranks to import torch and meet, beyond the time that Ansible needs to start them all.
+      - Seconds for the ranks to load torch or libnccl and meet, beyond the time that Ansible needs to start them all.
         Defaults to 180.
     type: float
   allreduce_timeout:
     description: Seconds for the ranks to connect, and again for them to reduce. Defaults to 60.
     type: float
 requirements:
-  - torch 1.13 or later on the node, which the role allreduce_runtime can install
+  - torch 1.13 or later on the node, or libnccl on a node with GPUs. The role allreduce_runtime can install either.
 extends_documentation_fragment:
   - railyard.fabric._check
   - railyard.fabric._check.check
 """
 
 EXAMPLES = r"""
-- name: Find each host's torch and GPUs
+- name: Find each host's torch, NCCL and GPUs
   railyard.fabric.allreduce_check:
     state: prepared
     job_python: /opt/training/bin/python

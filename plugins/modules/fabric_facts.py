@@ -84,7 +84,9 @@ ansible_facts:
           description: The C(python) that has torch, and its C(version) and C(cuda) support. Null without torch.
           type: dict
         libnccl:
-          description: The job's NCCL, with its C(path), C(version), and the C(interface) and C(address) that it picks.
+          description:
+            - The job's NCCL, with its C(path), C(version), and the C(interface) and C(address) that it picks.
+            - Its C(origin) is V(job), V(system) or V(runtime), and C(python) is the Python that loaded it.
           type: dict
         gpus:
           description: How many GPUs the job can see.

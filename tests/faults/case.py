@@ -7,7 +7,9 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lab import slurm
+from lab import gpus, slurm
+from lab.software import NEWEST_NCCL
+from tests.support.plain_jobs import Job
 from tests.support.runs import apply_fixes, blamed, provision, statuses, validate
 
 FORGET = "ip neighbour flush all"
@@ -51,6 +53,11 @@ class Case(Row):
     """Inventory names in place of the nodes' own."""
     slurm: bool = False
     """Slurm runs, and the controller, as the host that submits, may lock 64 KiB."""
+    gpus: int = 0
+    """How many emulated GPUs each node has, with `nccl` as its system's libnccl."""
+    nccl: str = NEWEST_NCCL
+    jobs: tuple = (Job(),)
+    """The plain jobs that an error breaks, and that work after its fix."""
     provision: bool = False
     bandwidth: bool = False
     allreduce: bool = False
@@ -103,13 +110,17 @@ def _submitting_to_slurm(cluster):
         resource.setrlimit(resource.RLIMIT_MEMLOCK, before)
 
 
-def run_live(cluster, case, record):
-    """Inject the fault, see its diagnosis, carry out the fix as printed, and see green."""
+@contextlib.contextmanager
+def injected(cluster, case):
+    """Set the cluster up as the row says, with its fault."""
     with _submitting_to_slurm(cluster) if case.slurm else contextlib.nullcontext():
-        _run_live(cluster, case, record)
+        _inject(cluster, case)
+        yield
 
 
-def _run_live(cluster, case, record):
+def _inject(cluster, case):
+    if case.gpus:
+        gpus.install(cluster, case.gpus, case.nccl)
     skipped = [check for check in ("bandwidth", "allreduce") if not getattr(case, check)]
     cluster.write_inventory(case.hosts, fabric_skip_checks=skipped, **case.variables)
     if case.aliases:
@@ -119,6 +130,15 @@ def _run_live(cluster, case, record):
     run_scripts(cluster, case.inject)
     if case.provision:
         provision(cluster)
+
+
+def run_live(cluster, case, record):
+    """Inject the fault, see its diagnosis, carry out the fix as printed, and see green."""
+    with injected(cluster, case):
+        _diagnose_and_fix(cluster, case, record)
+
+
+def _diagnose_and_fix(cluster, case, record):
     for node, command, text in case.shows:
         done = cluster.ssh(node, command)
         assert text in done.stdout + done.stderr

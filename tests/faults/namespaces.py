@@ -1,6 +1,7 @@
 """The rows of the fault table that need no RDMA. They run on provisioned namespace nodes."""
 
-from lab.software import JOB_PYTHON, NCCL_RELEASES, libnccl
+from lab.gpus import use_nccl
+from lab.software import JOB_PYTHON, NCCL_RELEASES, NEWEST_NCCL, OLDER_NCCL, libnccl_path
 from tests.faults.case import DENY_BY_DEFAULT, FORGET, ONE_SUBNET, ONE_SUBNET_RAILS, Case, drop
 from tests.faults.slurm import SLURM_NODE_CASES
 
@@ -20,8 +21,8 @@ def odd_all_reduce(body):
     """A script after which this node's ranks do `body` in place of `real(values)`."""
     return f"""mkdir /srv/odd; cat > /srv/odd/sitecustomize.py <<'END'
 import sys, time
-if "railyard" in " ".join(sys.orig_argv):
-    import torch.distributed as distributed
+if "find_spec" not in " ".join(sys.orig_argv):
+    import torch, torch.distributed as distributed
     real = distributed.all_reduce
     distributed.all_reduce = lambda values: ({body})
 END"""
@@ -47,7 +48,7 @@ SHAPER = "tbf rate 8mbit burst 32k latency 50ms"
 
 
 def with_nccl(release):
-    return {"fabric_job_env": {"LD_LIBRARY_PATH": libnccl(release).rpartition("/")[0]}}
+    return {"fabric_job_env": {"LD_LIBRARY_PATH": str(libnccl_path(release).parent)}}
 
 
 NODE_CASES = (
@@ -106,14 +107,11 @@ NODE_CASES = (
     Case("few-open-files", {"node2": "echo 'ulimit -Sn 256' > /etc/profile.d/site.sh"}, {"nofile-low?": "node2"}),
     Case(
         "nccl-releases-differ",
-        {
-            "all": f"mkdir /srv/nccl; ln -s {libnccl(NCCL_RELEASES[1])} /srv/nccl",
-            "node2": f"ln -sf {libnccl(NCCL_RELEASES[0])} /srv/nccl",
-        },
+        {"node2": use_nccl(OLDER_NCCL)},
         {"version-skew": "node2"},
-        says=("the job's NCCL is 2.18.3, where 2 of 3 nodes have 2.30.7",),
-        variables={"fabric_job_env": {"LD_LIBRARY_PATH": "/srv/nccl"}},
-        repair={"node2": f"ln -sf {libnccl(NCCL_RELEASES[1])} /srv/nccl"},
+        says=("the job's NCCL is 2.27.5, where 2 of 3 nodes have 2.32.7",),
+        gpus=1,
+        repair={"node2": use_nccl(NEWEST_NCCL)},
     ),
     Case(
         "rails-share-a-subnet",
@@ -166,7 +164,7 @@ NODE_CASES = (
         "libnccl-finds-no-interface",
         {"node2": "echo NCCL_SOCKET_IFNAME=ib >> /etc/environment"},
         {"ifname-invalid": "node2"},
-        variables=with_nccl(NCCL_RELEASES[1]),
+        variables=with_nccl(NEWEST_NCCL),
     ),
     Case(
         "gloo-on-the-docker-bridge",
@@ -288,7 +286,7 @@ NODE_CASES = (
     ),
     Case(
         "wrong-values",
-        {"node2": odd_all_reduce("real(values), values[-1:].bitwise_xor_(4)")},
+        {"node2": odd_all_reduce("real(values), values[-1:].view(torch.int32).bitwise_xor_(4)")},
         {"allreduce-wrong-result": "node2"},
         says=("element 0 is 2, not 6",),
         hosts={"node2": ODD_TORCH},
@@ -298,7 +296,7 @@ NODE_CASES = (
     ),
     Case(
         "one-node-spoils-every-ranks-values",
-        {"node3": odd_all_reduce("values[-1:].bitwise_xor_(4), real(values)")},
+        {"node3": odd_all_reduce("values[-1:].view(torch.int32).bitwise_xor_(4), real(values)")},
         {"allreduce-wrong-result": "node3"},
         says=("It follows node3",),
         hosts={"node3": ODD_TORCH},
@@ -400,7 +398,7 @@ NODE_CASES = (
         {"all": IPV6_ONLY},
         {},
         checks={"tcp": "passed", "allreduce": "passed"},
-        variables={**IPV6_RAILS, **with_nccl(NCCL_RELEASES[1])},
+        variables={**IPV6_RAILS, **with_nccl(NEWEST_NCCL)},
         provision=True,
         allreduce=True,
     ),

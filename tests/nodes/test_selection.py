@@ -4,14 +4,14 @@ import json
 import subprocess
 
 from lab.host import PROJECT
-from lab.software import NCCL_RELEASES, job_software
+from lab.software import NCCL_RELEASES, job_software, libnccl
 
 SEEDS = range(120)
 
 
 def test_predictions_agree_with_libnccl_and_gloo():
     software = job_software()
-    libraries = [f"{software}/nccl-{release}/nvidia/nccl/lib/libnccl.so.2" for release in NCCL_RELEASES]
+    libraries = [str(libnccl(release)) for release in NCCL_RELEASES]
     argv = [
         software / "venv/bin/python",
         "-B",
@@ -24,7 +24,7 @@ def test_predictions_agree_with_libnccl_and_gloo():
     assert done.returncode == 0, done.stderr
     rows = [json.loads(line) for line in done.stdout.splitlines()]
 
-    assert len(rows) == 3 * len(SEEDS)
+    assert len(rows) == (len(NCCL_RELEASES) + 1) * len(SEEDS)
     assert [row for row in rows if row["predicted"] != row["real"]] == []
     for library in (*NCCL_RELEASES, "gloo"):
         answers = [row["real"] for row in rows if row["library"] == library]

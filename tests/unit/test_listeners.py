@@ -8,7 +8,7 @@ import threading
 
 import pytest
 from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import ProbeError
-from ansible_collections.railyard.fabric.plugins.module_utils._probe import listeners, tcp, tunnel, worker
+from ansible_collections.railyard.fabric.plugins.module_utils._probe import listeners, tcp, torch_rank, tunnel
 from ansible_collections.railyard.fabric.plugins.module_utils._probe.wire import Wire, dial
 
 from tests.support.stranger import NONSENSE
@@ -108,7 +108,7 @@ def test_the_store_gets_a_bound_socket_if_it_takes_one(refusal, refused, given):
             raise refusal
         return options
 
-    options = worker._host_store(functools.partial(worker._open_store, open_store), HERE, 0)
+    options = torch_rank._host_store(functools.partial(torch_rank._open_store, open_store), HERE, 0)
     assert list(options) == given
     if given:
         with socket.socket(fileno=options["master_listen_fd"]) as server:

@@ -1,5 +1,6 @@
 import pytest
 
+from lab.software import NEWEST_NCCL, OLDER_NCCL
 from lab.vms import VmCluster
 from tests.support.runs import provision
 
@@ -11,7 +12,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def _provisioned(pytestconfig):
-    with VmCluster(3, pytestconfig.getoption("--debian")) as cluster:
+    with VmCluster(3, pytestconfig.getoption("--debian"), torch=True, nccl=(OLDER_NCCL, NEWEST_NCCL)) as cluster:
         provision(cluster)
         cluster.save()
         yield cluster

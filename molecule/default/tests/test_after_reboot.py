@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from lab.demo import proves_nccl_over_rdma
 from lab.vms import VmCluster
 
 
@@ -51,6 +52,7 @@ def test_validation_finds_nothing(tmp_path):
     report = json.loads((tmp_path / "report.json").read_text())
     assert report["findings"] == []
     assert {check["status"] for check in report["checks"]} == {"passed"}
+    assert proves_nccl_over_rdma(report), report["checks"]
 
 
 def test_cloud_init_leaves_the_hosts_file_alone(host):

@@ -186,6 +186,10 @@ class Libnccl:
     version: str
     interface: str | None
     address: str | None
+    origin: str = ""
+    """Whose it is: job, system, or runtime for that of the role allreduce_runtime."""
+    python: str = ""
+    """The Python that loaded it."""
 
 
 @dataclass(frozen=True)
@@ -195,6 +199,12 @@ class Software:
     gpus_visible: int
     gpu_error: str | None
     libnccl: Libnccl | None = None
+    libnccl_error: str | None = None
+    """Why there is no `libnccl`, unless there simply is no such library."""
+
+    @property
+    def has_cuda_torch(self) -> bool:
+        return bool(self.torch and self.torch.cuda)
 
 
 @dataclass(frozen=True)

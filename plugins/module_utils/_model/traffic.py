@@ -9,7 +9,7 @@ from .snapshot import Lookup, Route
 
 @dataclass(frozen=True)
 class Listening:
-    """The port of each listener by address, and the ports held for torch's stores by backend."""
+    """The port of each listener by address, and the ports held for the ranks' rendezvous by backend."""
 
     tcp_ports: dict[str, int]
     rdma_cm_ports: dict[str, int]
@@ -181,7 +181,12 @@ class GroupOrder:
     """The sweep always gets this far, and beyond only within `sweep_s`. Its speed is judged from here on."""
     sweep_s: float = 0
     tool: str = "torch"
+    """What runs the ranks: torch, libnccl or nccl-tests."""
     launch: Launch | None = None
+    libnccl: str = ""
+    """The library that the tool libnccl loads."""
+    value_counts: tuple[int, ...] = ()
+    """How many values are summed and checked, in one all-reduce each."""
 
     @property
     def deadline_s(self) -> float:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-import sys
+from dataclasses import replace
 
 from .._model.snapshot import Libnccl
+from .._secrets import shown_text
 from .commands import run
 
 # NCCL says what it chose only in its log. Nothing here changes the choice.
@@ -16,6 +17,9 @@ _ASK = """
 import ctypes, os, sys
 nccl, code = ctypes.CDLL(sys.argv[1]), ctypes.c_int()
 nccl.ncclGetVersion(ctypes.byref(code))
+file = (ctypes.c_char_p * 4)()
+ctypes.CDLL("libdl.so.2").dladdr(nccl.ncclGetVersion, file)
+print("file", os.fsdecode(file[0]))
 print("release", code.value, flush=True)
 nccl.ncclGetUniqueId(ctypes.create_string_buffer(128))
 ctypes.CDLL(None).fflush(None)
@@ -37,6 +41,14 @@ def parse_answer(path: str, output: str) -> Libnccl | None:
     )
 
 
-def ask_libnccl(path: str) -> Libnccl | None:
-    answer = run([sys.executable, "-I", "-S", "-c", _ASK, path], 30, **NCCL_LOGGING)
-    return parse_answer(path, answer.text) if answer.ok else None
+def ask_libnccl(python: str, name: str) -> tuple[Libnccl | None, str | None]:
+    """Return the answer of the library with this path or name, or why it gave none. If it is absent, both are None."""
+    output = run([python, "-I", "-S", "-c", _ASK, name], 30, **NCCL_LOGGING)
+    if not output.ok:
+        absent = f"OSError: {name}: cannot open shared object file: No such file" in output.text
+        reason = output.text.rpartition("\n")[2][:300] or "the process that loaded it crashed"
+        return None, None if absent else f"{name} does not load: {shown_text(reason)}"
+    file = re.search(r"^file (.+)", output.text, re.MULTILINE)
+    if not (answer := parse_answer(file[1] if file else name, output.text)):
+        return None, f"the log of {name} does not say which interface it takes"
+    return replace(answer, python=python), None

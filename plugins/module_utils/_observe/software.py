@@ -7,15 +7,27 @@ import itertools
 import os
 import re
 import shutil
-from typing import Iterable
+import sys
+from dataclasses import replace
+from typing import Iterable, NamedTuple
 
-from .._model.snapshot import Software, Torch
+from .._model.snapshot import Libnccl, Software, Torch
+from .._secrets import shown_text
 from .commands import find_tool, read, run
 from .libnccl import ask_libnccl
 
-RUNTIME_PYTHON = "/opt/railyard/runtime/bin/python"
+_RUNTIME = "/opt/railyard/runtime"
+RUNTIME_PYTHON = f"{_RUNTIME}/bin/python"
 
-_FIND_TORCH = "import importlib.util as u; print(u.find_spec('torch').origin)"
+_IN_WHEEL = "nvidia/nccl/lib/libnccl.so.2"
+# pip puts libnccl among the packages, and conda in the environment's lib.
+_FIND = f"""
+import importlib.util, os, sys
+print("torch", getattr(importlib.util.find_spec("torch"), "origin", ""))
+places = [path + "/{_IN_WHEEL}" for path in sys.path if path]
+places += [sys.prefix + "/lib/libnccl.so.2"] if os.path.isdir(sys.prefix + "/conda-meta") else []
+print("libnccl", next(filter(os.path.exists, places), ""))
+"""
 _FAMILIES = {"debian": "debian", "ubuntu": "debian", "rhel": "rhel", "fedora": "rhel", "centos": "rhel"}
 
 
@@ -24,15 +36,35 @@ def os_family() -> str:
     return next((_FAMILIES[name] for name in names if name in _FAMILIES), names[0] if names else "unknown")
 
 
-def _find_torch(pythons: Iterable[str]) -> tuple[str, str | None, tuple[str, ...]]:
-    """The first Python that has it, its folder, and those that hang."""
-    silent: tuple[str, ...] = ()
+class _Environment(NamedTuple):
+    """What one Python has."""
+
+    python: str
+    torch: str | None = None
+    """Its directory."""
+    libnccl: str | None = None
+    error: str | None = None
+    hangs: bool = False
+
+
+def _look_into(python: str) -> _Environment:
+    output = run([python, "-B", "-c", _FIND])
+    if not output.ok:
+        reason = shown_text(output.text.rpartition("\n")[2][:300])
+        return _Environment(python, error=f"{python} does not run: {reason}", hangs=output.timed_out)
+    torch = re.search(r"^torch (.+)/__init__\.py$", output.text, re.MULTILINE)
+    libnccl = re.search(r"^libnccl (.+)", output.text, re.MULTILINE)
+    return _Environment(python, torch[1] if torch else None, libnccl[1] if libnccl else None)
+
+
+def _search(pythons: Iterable[str]) -> list[_Environment]:
+    """Look into each Python, up to the first that has torch."""
+    environments = []
     for python in pythons:
-        found = run([python, "-B", "-c", _FIND_TORCH])
-        if found.ok and found.text.endswith("__init__.py"):
-            return python, os.path.dirname(found.text.splitlines()[-1]), silent
-        silent += (python,) if found.timed_out else ()
-    return "", None, silent
+        environments.append(_look_into(python))
+        if environments[-1].torch:
+            break
+    return environments
 
 
 def _has_cuda(folder: str) -> bool:
@@ -51,15 +83,35 @@ def torch_version_beside(program: str) -> str | None:
     return _torch(program, folders[-1]).version if folders else None
 
 
-def _nccl_library(torch_folder: str | None) -> str | None:
-    """The library that the job would load, unless its torch has NCCL built in."""
-    if torch_folder:
-        wheel = f"{os.path.dirname(torch_folder)}/nvidia/nccl/lib/libnccl.so.2"
-        if os.path.exists(wheel):
-            return wheel
-        if _has_cuda(torch_folder):
-            return None
-    return "libnccl.so.2"
+def _libraries(environments: list[_Environment]) -> list[str]:
+    """Return the paths and names of libnccl to try, the job's own first. A torch with NCCL built in leaves none."""
+    torch = environments[-1].torch
+    if torch and _has_cuda(torch):
+        return glob.glob(f"{glob.escape(os.path.dirname(torch))}/{_IN_WHEEL}")
+    own = [item.libnccl for item in environments if item.libnccl and item.python != RUNTIME_PYTHON]
+    return [*own, "libnccl.so.2", *glob.glob(f"{_RUNTIME}/lib/python*/site-packages/{_IN_WHEEL}")]
+
+
+def _origin(name: str, path: str) -> str:
+    if path.startswith(f"{_RUNTIME}/"):
+        return "runtime"
+    on_library_path = os.path.dirname(path) in map(os.path.normpath, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+    return "job" if os.path.isabs(name) or on_library_path else "system"
+
+
+def _find_libnccl(environments: list[_Environment], named: bool) -> tuple[Libnccl | None, str | None]:
+    """Return the first libnccl that is there, or why it cannot be used. Another never stands in for a broken one."""
+    if not environments[-1].torch and (
+        broken := [item for item in environments if item.hangs or (named and item.error)]
+    ):
+        return None, broken[0].error
+    # A Python that the site names may be a script that sets the job's libraries up.
+    python = environments[0].python if named else sys.executable
+    for name in _libraries(environments):
+        answer, error = ask_libnccl(python, name)
+        if answer or error:
+            return answer and replace(answer, origin=_origin(name, answer.path)), error
+    return None, None
 
 
 def _visible_gpus() -> tuple[int, str | None]:
@@ -80,17 +132,19 @@ def _visible_gpus() -> tuple[int, str | None]:
 
 
 def observe_software(pythons: list[str] | None) -> Software:
-    """Look for torch in `pythons`, or with None in the usual places."""
+    """Look for torch and libnccl in `pythons`, or with None in the usual places."""
     on_path = (shutil.which("python3"), shutil.which("python"))
     usual = [path for path in (*on_path, RUNTIME_PYTHON, "/usr/bin/python3") if path and os.path.exists(path)]
     candidates = tuple(dict.fromkeys(usual if pythons is None else map(os.path.expanduser, pythons)))
-    python, folder, silent = _find_torch(candidates)
-    library = _nccl_library(folder) if candidates else None
+    environments = _search(candidates)
+    libnccl, libnccl_error = _find_libnccl(environments, named=pythons is not None) if environments else (None, None)
+    hanging = [item.python for item in environments if item.hangs]
     gpus, gpu_error = _visible_gpus()
     return Software(
-        torch=_torch(python, folder) if folder else None,
-        pythons_tried=tuple(f"{name} (which hangs)" if name in silent else name for name in candidates),
+        torch=next((_torch(item.python, item.torch) for item in environments if item.torch), None),
+        pythons_tried=tuple(f"{name} (which hangs)" if name in hanging else name for name in candidates),
         gpus_visible=gpus,
         gpu_error=gpu_error,
-        libnccl=ask_libnccl(library) if library else None,
+        libnccl=libnccl,
+        libnccl_error=libnccl_error,
     )

@@ -43,9 +43,9 @@ class _Rank:
         return left_s if self._phase in _BEFORE_MEETING else min(left_s, 2 * self._order.timeout_s + 5)
 
     def _follow(self, child: Child) -> tuple[str, str | None]:
-        arguments = {"order": encode(self._order), "local_rank": self._local_rank, "deadline_s": self._order.deadline_s}
+        arguments = {"order": encode(self._order), "local_rank": self._local_rank, "token": self._token}
         try:
-            child.load(self._sources, "_probe.worker", {**arguments, "token": self._token}, self._order.deadline_s)
+            child.load(self._sources, "_probe.worker", arguments, self._order.deadline_s)
             while "phase" in (message := child.receive(self._patience_s())):
                 self._phase, self._phase_started = message["phase"], time.monotonic()
                 self._bytes, self._timings = message.get("bytes", 0), message.get("timings", [])
@@ -110,7 +110,7 @@ class Ranks:
     def _run(self, group: GroupOrder) -> list[RankResult]:
         if self._called_off.is_set():
             return []
-        if group.tool != "torch":
+        if group.tool == "nccl-tests":
             return run_launcher(group, group.launch, self._track) if group.launch else []
         ranks = [_Rank(group, index, self._sources, self._token) for index in range(group.local_ranks)]
         finished = Batch(lambda rank: rank.run(self._track), ranks, len(ranks)).results()

@@ -6,6 +6,7 @@ import collections
 import re
 
 from .._secrets import shown_text
+from .nccl_log import HARMLESS_WARNING
 
 _WATCHDOG = re.compile(r"Watchdog caught collective operation timeout.*|(?<=thread terminated with exception: ).*")
 # The last is the answer to a try that the rank follows with another.
@@ -22,6 +23,8 @@ class LastWords:
 
     def read(self, line: str) -> None:
         line = line[:500]
+        if HARMLESS_WARNING.search(line):
+            return
         if not self.watchdog and (found := _WATCHDOG.search(line)):
             self.watchdog = found[0]
         if "NCCL WARN" in line and len(self._warnings) < _WARNINGS:

@@ -7,6 +7,9 @@ from collections import Counter
 
 from .._model.traffic import Link
 
+# NCCL 2.32 warns of this in every healthy job on a node without GDRCopy.
+HARMLESS_WARNING = re.compile(r"RMA/Socket ?: rma_socket requires GDRCopy")
+
 _NETWORK = re.compile(r"NCCL INFO Using network (.+)")
 _PROVIDER = re.compile(r"NCCL INFO NET/OFI Selected [Pp]rovider is (\w+)")
 _LIBFABRIC = re.compile(r"Libfabric|OFI")

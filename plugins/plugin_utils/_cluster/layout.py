@@ -120,6 +120,12 @@ class Fabric:
         """Its traffic does not pass the kernel."""
         return self.transport in ("infiniband", "roce")
 
+    @cached_property
+    def nccl_tool(self) -> str:
+        """What runs Railyard's own NCCL ranks. A group's ranks cannot mix, so torch serves only if all have it."""
+        with_gpus = (node.job.software for node in self.nodes.values() if node.job.software.gpus_visible)
+        return "libnccl" if any(item.libnccl and not item.has_cuda_torch for item in with_gpus) else "torch"
+
     def with_records(self, records: dict[str, Record]) -> Fabric:
         """The same layout for records that have only moved on by a round, which is quicker than laying them out."""
         return replace(self, nodes={name: replace(node, record=records[name]) for name, node in self.nodes.items()})

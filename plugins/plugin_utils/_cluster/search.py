@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 from collections import defaultdict
 from functools import cached_property
+from typing import NamedTuple
 
 from .busbw import Expectation, expectation
 from .groups import Group, first_groups, later_groups
@@ -13,6 +14,12 @@ from .speeds import SHARE_OF_PEERS, SHARE_OF_PEERS_IN_SOFTWARE
 
 ALONE_PHASES = ("start", "import", "gpu")
 """A rank needs no other in these, so a failure there names its own node."""
+
+
+class Library(NamedTuple):
+    path: str
+    version: str
+    origin: str
 
 
 class Search:
@@ -26,6 +33,15 @@ class Search:
     def fastest(self) -> Group:
         """Of the whole group's runs."""
         return max([self.first, *self.repeats], key=lambda group: group.busbw or 0)
+
+    @cached_property
+    def libraries(self) -> dict[Library, list[str]]:
+        """The nodes whose ranks loaded each libnccl. It is not known for nccl-tests, or if torch has NCCL built in."""
+        users = defaultdict(list)
+        for name in self.first.members if self.backend == "nccl" and self.first.order.tool != "nccl-tests" else ():
+            if (found := self.fabric.nodes[name].job.software.libnccl) and found.origin:
+                users[Library(found.path, found.version, found.origin)].append(name)
+        return users
 
     @cached_property
     def expected(self) -> Expectation | None:

@@ -32,7 +32,7 @@ SETTINGS = {
     "fabric_job_env": Variable({}, "Variables that the job sets on top of its login."),
     "fabric_job_python": Variable(
         None,
-        "The Python that has torch. Otherwise the login's `python3` and `python`, `/opt/railyard/runtime` and the "
+        "The Python with torch or NCCL. Otherwise the login's `python3` and `python`, `/opt/railyard/runtime` and the "
         "system's are tried.",
         "found",
     ),

@@ -6,6 +6,7 @@ import re
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 
+from ...module_utils._model.traffic import GroupOrder
 from .._cluster.busbw import Expectation, speed
 from .._cluster.groups import Group, Ranks
 from .._cluster.layout import Fabric, Node
@@ -61,22 +62,28 @@ def _first_to_fail(group: Group) -> Ranks:
     earliest = [item for item in failed if item[1].phase == phase]
     least = min(rank.phase_bytes for _host, rank in earliest)
     behind = [item for item in earliest if item[1].phase_bytes == least]
-    # Those who wait run into torch's timeout, and the one who is stuck into the deadline.
+    # Those who wait run into their own timeout, and the one who is stuck into the deadline.
     stuck = [item for item in behind if item[1].outcome == "timeout"]
     culprits = [item for item in first_hand if item[1].phase == phase] or stuck or behind
     return sorted(culprits, key=lambda item: item[1].phase_s)
 
 
-def _remedy(node: Node, phase: str) -> Step:
+def _remedy(node: Node, order: GroupOrder, phase: str) -> Step:
     if phase == "launch":
         return Step(f"Go by the launcher's words above, until {node.job.user} can start all_reduce_perf by hand.")
     if phase not in ALONE_PHASES:
         return Step("Go by the error above, and validate with fabric_depth=full to test every path.")
     if node.outside:
-        return Step("Mend the image or its options until torch loads in it, and finds the GPUs if the node has any.")
-    code = "import torch" + ("; torch.zeros(1).cuda()" if phase == "gpu" else "")
-    text = "Mend the job's Python until this works, or name another in fabric_job_python."
-    return on_node(node.name, text, *in_login(login_user(node), command(node.record.groups[0].python, "-c", code)))
+        return Step(f"Fix the image or its options until {order.tool} loads in it, and finds the node's GPUs, if any.")
+    text = "Fix the job's Python until this works, or name another in fabric_job_python."
+    if order.tool == "torch":
+        code = "import torch" + ("; torch.zeros(1).cuda()" if phase == "gpu" else "")
+    elif phase == "gpu":
+        text = "Fix the NVIDIA driver until this prints 0. If it does already, look for Xid errors in `dmesg`."
+        code = 'import ctypes; print(ctypes.CDLL("libcuda.so.1").cuInit(0))'
+    else:
+        code = f"import ctypes; ctypes.CDLL({order.libnccl!r})"
+    return on_node(node.name, text, *in_login(login_user(node), command(order.python, "-c", code)))
 
 
 def _failure(search: Search, group: Group) -> Finding:
@@ -94,7 +101,7 @@ def _failure(search: Search, group: Group) -> Finding:
         ALLREDUCE_FAILED,
         unique(host for host, _rank in culprits),
         f"The {backend} all-reduce stopped in its {rank.phase} phase{size}, {place}.",
-        (_remedy(fabric.nodes[host], rank.phase),),
+        (_remedy(fabric.nodes[host], group.orders[host], rank.phase),),
         (str(rank.error), *rank.log[-_LOG_LINES:], *(f"The log says that {item.message.meaning}." for item in causes)),
         candidates=unique([*(code for cause in causes for code in cause.codes), *in_traffic]),
     )

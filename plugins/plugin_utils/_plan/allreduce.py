@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from ...module_utils._model.snapshot import Software
 from ...module_utils._model.traffic import GroupOrder, Launch, Member
 from .._cluster.addresses import working_addresses
 from .._cluster.busbw import BYTES_PER_RANK
@@ -20,18 +21,24 @@ BACKENDS = ("gloo", "nccl")
 _KIB, _MIB = 1 << 10, 1 << 20
 
 
-def sweep(backend: str, world_size: int, timeout_s: float) -> dict[str, Any]:
-    """A ring passes on one rank's share at a time, so a large one needs larger sizes to fill its links."""
-    if backend == "gloo":
+def sweep(backend: str, world_size: int, timeout_s: float, soft_roce: bool = False) -> dict[str, Any]:
+    """Return the sizes to check and to time.
+
+    A ring passes on one rank's share at a time, so a large one needs larger sizes to fill its links. Gloo and
+    soft-RoCE are bound by the processors, and reach their full speed at small sizes.
+    """
+    counts = [1, 262_147]
+    if backend == "gloo" or soft_roce:
         sizes, large, sweep_s = [4 * _KIB, 64 * _KIB, _MIB, 4 * _MIB, 16 * _MIB], _MIB, 0.4
     else:
+        counts.append(16_777_259)
         sizes = [_KIB << 2 * step for step in range(12 if world_size > 256 else 11)]
         large, sweep_s = 64 * _MIB, min(10, timeout_s / 3)
     # A slow sweep ends at `large`, and must by then have a size that can be judged.
     while large < BYTES_PER_RANK * world_size:
         large *= 4
         sizes += [large] if large > sizes[-1] else []
-    return {"sizes": tuple(sizes), "large_bytes": large, "sweep_s": sweep_s}
+    return {"sizes": tuple(sizes), "large_bytes": large, "sweep_s": sweep_s, "value_counts": tuple(counts)}
 
 
 def _master_address(master: Node, alone: bool) -> str:
@@ -40,7 +47,13 @@ def _master_address(master: Node, alone: bool) -> str:
     return "127.0.0.1" if alone else next((address.ip for address in choices if address), "127.0.0.1")
 
 
-def _group(nodes: list[Node], backend: str, delay_s: float) -> Iterator[tuple[str, GroupOrder]]:
+def _program(software: Software, tool: str) -> dict[str, Any]:
+    if tool == "libnccl" and software.libnccl:
+        return {"python": software.libnccl.python, "libnccl": software.libnccl.path}
+    return {"python": software.torch.python if software.torch else ""}
+
+
+def _group(fabric: Fabric, nodes: list[Node], backend: str, delay_s: float) -> Iterator[tuple[str, GroupOrder]]:
     """`delay_s` is how much later than the first node the last may start."""
     master, timeout_s = nodes[0], nodes[0].settings.timeouts.allreduce_s
     if not (listening := master.record.listening):
@@ -52,22 +65,23 @@ def _group(nodes: list[Node], backend: str, delay_s: float) -> Iterator[tuple[st
         members = tuple(Member(node.job.names.hostname, size) for node, size in zip(nodes, sizes, strict=True))
         only_idle = any(node.settings.load == "idle" for node in nodes)
         launch = Launch(tests.launcher, tests.options, tests.binary, master.settings.job_env_names, members, only_idle)
+    tool = "nccl-tests" if launch else fabric.nccl_tool if backend == "nccl" else "torch"
     shared: dict[str, Any] = {
         "backend": backend,
-        "tool": "nccl-tests" if launch else "torch",
+        "tool": tool,
         "master": master.name,
         "master_address": _master_address(master, len(nodes) == 1),
         "master_port": listening.store_ports[backend],
         "world_size": sum(sizes),
         "join_timeout_s": round(max(node.settings.timeouts.startup_s for node in nodes) + delay_s),
-        **sweep(backend, sum(sizes), timeout_s),
+        **sweep(backend, sum(sizes), timeout_s, soft_roce=fabric.transport == "soft_roce" and not launch),
     }
     first_rank = 0
     for node, size in zip(nodes, sizes, strict=True):
         yield (
             node.name,
             GroupOrder(
-                python=node.job.software.torch.python if node.job.software.torch else "",
+                **_program(node.job.software, tool),
                 first_rank=first_rank,
                 local_ranks=size,
                 timeout_s=node.settings.timeouts.allreduce_s,
@@ -89,7 +103,9 @@ def _waiting_s(parts: Iterable[Iterable[GroupOrder]]) -> float:
     return max((sum(group.deadline_s + 30 for group in own) for own in parts), default=0)
 
 
-def _orders(diagnosis: Diagnosis, teams: dict[str, list[list[Node]]], idle: Iterable[str] = ()) -> dict[str, Order]:
+def _orders(
+    diagnosis: Diagnosis, fabric: Fabric, teams: dict[str, list[list[Node]]], idle: Iterable[str] = ()
+) -> dict[str, Order]:
     if not any(teams.values()):
         return {}
     # Ansible starts the nodes a few at a time, and the first must wait for the last.
@@ -98,7 +114,7 @@ def _orders(diagnosis: Diagnosis, teams: dict[str, list[list[Node]]], idle: Iter
     parts: dict[str, list[GroupOrder]] = defaultdict(list, {name: [] for name in idle})
     for backend in BACKENDS:
         for nodes in teams.get(backend, ()):
-            for name, group in _group(nodes, backend, delay_s):
+            for name, group in _group(fabric, nodes, backend, delay_s):
                 parts[name].append(group)
         # The next backend starts on each node when this one has ended there.
         delay_s += max((2 * own[-1].timeout_s for own in parts.values() if own), default=0)
@@ -107,7 +123,7 @@ def _orders(diagnosis: Diagnosis, teams: dict[str, list[list[Node]]], idle: Iter
 
 
 def _able(diagnosis: Diagnosis, fabric: Fabric, backend: str) -> list[list[Node]]:
-    excuses = {node: allreduce_excuse(diagnosis, node, backend) for node in fabric.nodes.values()}
+    excuses = {node: allreduce_excuse(diagnosis, fabric, node, backend) for node in fabric.nodes.values()}
     able = [node for node, excuse in excuses.items() if not excuse]
     concerned = [node for node, excuse in excuses.items() if not excuse or excuse.status != "not_applicable"]
     lost = any(diagnosis.observations.records[name].settings.fabric == fabric.name for name in diagnosis.lost)
@@ -116,7 +132,7 @@ def _able(diagnosis: Diagnosis, fabric: Fabric, backend: str) -> list[list[Node]
 
 
 def start_orders(diagnosis: Diagnosis, fabric: Fabric, _token: str) -> dict[str, Order]:
-    return _orders(diagnosis, {backend: _able(diagnosis, fabric, backend) for backend in BACKENDS})
+    return _orders(diagnosis, fabric, {backend: _able(diagnosis, fabric, backend) for backend in BACKENDS})
 
 
 def later_orders(
@@ -127,7 +143,7 @@ def later_orders(
         search.backend: [[fabric.nodes[name] for name in members] for members in choose(search)]
         for search in searches(fabric)
     }
-    return _orders(diagnosis, teams, (name for name, node in fabric.nodes.items() if node.record.groups))
+    return _orders(diagnosis, fabric, teams, (name for name, node in fabric.nodes.items() if node.record.groups))
 
 
 def collect_orders(_diagnosis: Diagnosis, fabric: Fabric, _token: str) -> dict[str, Order]:

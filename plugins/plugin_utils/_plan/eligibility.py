@@ -73,27 +73,40 @@ def bandwidth_excuse(diagnosis: Diagnosis, fabric: Fabric, node: Node, rail: str
     return _busy(node)
 
 
-def allreduce_excuse(diagnosis: Diagnosis, node: Node, backend: str) -> Excuse | None:
+def _missing_software(fabric: Fabric, node: Node, backend: str) -> str | None:
+    """Return what the node lacks for its ranks, and how to get it."""
+    software, pythons = node.job.software, listing(node.job.software.pythons_tried)
+    otherwise = "name an image that has it" if node.outside else "provision with allreduce_runtime_install=true"
+    if backend == "gloo":
+        return None if software.torch else f"no torch in {pythons}; set fabric_job_python, or {otherwise}"
+    if node.settings.nccl_tests or software.libnccl or (software.has_cuda_torch and fabric.nccl_tool == "torch"):
+        return None
+    if software.has_cuda_torch:
+        return "its torch has no libnccl of its own to load, and other nodes have no torch with CUDA"
+    if software.libnccl_error:
+        return software.libnccl_error
+    wheel = "" if node.outside else " (allreduce_runtime_requirements=nvidia-nccl-cu12 installs NCCL alone)"
+    return f"no libnccl or torch with CUDA in {pythons} or on the system; set fabric_job_python, or {otherwise}{wheel}"
+
+
+def allreduce_excuse(diagnosis: Diagnosis, fabric: Fabric, node: Node, backend: str) -> Excuse | None:
     software = node.job.software
     if excuse := unwanted_load(node, "allreduce"):
         return excuse
     if backend == "nccl" and not software.gpus_visible and not node.host.gpus.on_bus:
         return Excuse("not_applicable", "no GPU")
-    if backend == "gloo" and node.settings.nccl_tests and software.gpus_visible and not software.torch:
-        return Excuse("not_applicable", "no torch, so only nccl-tests runs")
+    if backend == "gloo" and software.gpus_visible and not software.torch:
+        return Excuse("not_applicable", "no torch, so Gloo is not tested")
     if code := diagnosis.blocker(node.name, "allreduce"):
         return blocked_by(code)
     # GPUs that hang keep load away, but must not turn an incomplete run into a pass.
     hung = backend == "nccl" and not software.gpus_visible and HUNG_GPUS in other_work(node)
     if not hung and (excuse := _busy(node)):
         return excuse
-    if not software.torch and not (backend == "nccl" and node.settings.nccl_tests):
-        otherwise = "name an image that has it" if node.outside else "provision with allreduce_runtime_install=true"
-        return Excuse(
-            "not_run", f"no torch in {listing(software.pythons_tried)}; set fabric_job_python, or {otherwise}"
-        )
     if backend == "nccl" and not software.gpus_visible:
         return Excuse("not_run", f"there are GPUs on the PCI bus, but {software.gpu_error}")
+    if missing := _missing_software(fabric, node, backend):
+        return Excuse("not_run", missing)
     driven = len(node.host.gpus.with_driver)
     if backend == "nccl" and software.gpus_visible < driven and "CUDA_VISIBLE_DEVICES" not in node.job.environment:
         return Excuse("not_run", f"the job sees only {software.gpus_visible} of the {driven} GPUs")

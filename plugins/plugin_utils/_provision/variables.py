@@ -44,7 +44,7 @@ def _requirements(name: str, value: Any) -> list[str]:
     """A comma parts two requirements, unless a version's bound follows it or it is among extras."""
     items = re.split(r",(?!\s*[<>=!~]|[^\[]*\])", value) if isinstance(value, str) else parse_list(name, value)
     if not items:
-        raise SettingsError(f"{name} is empty, and must name torch.")
+        raise SettingsError(f"{name} is empty, and must name torch or NCCL's wheel.")
     return [parse_text(f"An item of {name}", item, r"[^-\s].*", "a requirement such as torch") for item in items]
 
 

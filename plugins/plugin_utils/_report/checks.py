@@ -31,6 +31,7 @@ _WITHOUT_RESULT = ("not_run", "blocked", "deferred", "skipped", "not_applicable"
 _GAPS = ("not_run", "blocked", "deferred")
 _IN_PAIRS = (*PATH_CHECKS, "bandwidth")
 _LAUNCHER_LINES = 6
+_OWNERS = {"job": "the job's", "system": "the system's", "runtime": "allreduce_runtime's"}
 
 
 @dataclass
@@ -227,7 +228,9 @@ def _reduced(search: Search) -> str:
     ways = unique(link.transport + (" with GPUDirect" if link.gpudirect else "") for link in links)
     if not ways and group.members[1:] and any(rank.links for _host, rank in group.ranks):
         parts.append("all by NVLink between the nodes, so NCCL did not try the rails")
-    return ", ".join([*parts, *([f"by {listing(ways)}"] if ways else [])])
+    parts += [f"by {listing(ways)}"] if ways else []
+    libraries = [f"{_OWNERS[library.origin]} NCCL {library.version} ({library.path})" for library in search.libraries]
+    return ", ".join([*parts, *([f"with {listing(libraries, most=3)}"] if libraries else [])])
 
 
 def _not_started(fabric: Fabric, backend: str, search: Search | None) -> dict[str, Excuse]:
@@ -249,7 +252,7 @@ def _count_allreduce(tally: Tally, diagnosis: Diagnosis, fabric: Fabric) -> None
     tally.possible += len(fabric.nodes) + len(lost)
     tally.tested += len({host for ranks in groups.values() for host, _rank in ranks})
     planned = {
-        backend: {name: allreduce_excuse(diagnosis, node, backend) for name, node in fabric.nodes.items()}
+        backend: {name: allreduce_excuse(diagnosis, fabric, node, backend) for name, node in fabric.nodes.items()}
         for backend in BACKENDS
     }
     for backend in BACKENDS:

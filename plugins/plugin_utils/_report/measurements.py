@@ -9,7 +9,7 @@ from typing import Any
 from .._cluster.delays import Delays
 from .._cluster.groups import Group
 from .._cluster.layout import Fabric
-from .._cluster.search import searches
+from .._cluster.search import Search, searches
 from .._cluster.speeds import Speeds
 
 
@@ -56,8 +56,13 @@ def allreduce_data(fabric: str, group: Group) -> dict[str, Any]:
     }
 
 
+def _allreduce(search: Search) -> dict[str, Any]:
+    libraries = [{**library._asdict(), "nodes": nodes} for library, nodes in search.libraries.items()]
+    return {**allreduce_data(search.fabric.name, search.fastest), "libraries": libraries}
+
+
 def measurements(fabrics: list[Fabric]) -> dict[str, Any]:
     return {
         "bandwidth": [entry for fabric in fabrics for entry in _bandwidth(fabric)],
-        "allreduce": [allreduce_data(fabric.name, search.fastest) for fabric in fabrics for search in searches(fabric)],
+        "allreduce": [_allreduce(search) for fabric in fabrics for search in searches(fabric)],
     }

@@ -1,11 +1,11 @@
 ---
-- name: Look for the job's torch
+- name: Look for the job's torch and NCCL
   railyard.fabric._survey:
     as_job: true
   register: __allreduce_runtime_node
 
 - name: Install the runtime
-  when: not __allreduce_runtime_node.has_torch
+  when: not __allreduce_runtime_node.has[__allreduce_runtime_library]
   block:
     - name: See whether Python can make virtual environments
       ansible.builtin.command: /usr/bin/python3 -I -c "import ensurepip"
@@ -21,8 +21,9 @@
       when: __allreduce_runtime_venv.rc != 0 and __allreduce_runtime_node.os_family == 'debian' and not ansible_check_mode
 
     # The pip module needs the packaging library on the node, which a bare one lacks.
-    - name: Install torch in a virtual environment
+    - name: Install the requirements in a virtual environment
       railyard.fabric._venv:
+        library: "{{ __allreduce_runtime_library }}"
         arguments: >-
           {{ allreduce_runtime_pip_options | railyard.fabric._parsed('allreduce_runtime_pip_options')
-             + allreduce_runtime_requirements | railyard.fabric._parsed('allreduce_runtime_requirements') }}
+             + __allreduce_runtime_requirements }}

@@ -13,7 +13,7 @@ argument_specs:
         default: 5
       validate_startup_timeout:
         description:
-          - Seconds for the ranks to import torch and meet. The time that Ansible needs to start all nodes is added.
+          - Seconds for the ranks to load their library and meet. The time that Ansible needs to start all nodes is added.
         type: float
         default: 180
       validate_allreduce_timeout:

@@ -1,0 +1,66 @@
+"""What the all-reduce needs from a library. The methods stand in the order of the rank's phases."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from abc import ABC, abstractmethod
+from typing import Any, ContextManager, NoReturn
+
+from .._agent.channel import tell_parent
+from .._model.traffic import GroupOrder
+
+
+class UnsupportedError(Exception):
+    """The job's software was built without the backend."""
+
+
+def finish(outcome: str, error: str | None) -> NoReturn:
+    """Report the rank's result and exit at once, since a library's own clean-up may wait for lost peers."""
+    tell_parent({"outcome": outcome, "error": error})
+    os._exit(0)
+
+
+def store_secret(token: str) -> str:
+    """Return what a rank must know to join the others. Errors may print it, so it is not the token itself."""
+    return hashlib.sha256(f"store {token}".encode()).hexdigest()[:16]
+
+
+class Rank(ABC):
+    def __init__(self, order: GroupOrder, local_rank: int) -> None:
+        """Load the library."""
+        self.order = order
+        self.local_rank = local_rank
+        self.number = order.first_rank + local_rank
+
+    @abstractmethod
+    def open_gpu(self) -> None:
+        """Take the rank's GPU, and show that memory can be had on it."""
+
+    @abstractmethod
+    def join(self, token: str) -> None:
+        """Wait for every rank, so that the short timeouts which follow need not allow for a slow start."""
+
+    @abstractmethod
+    def connect(self) -> None:
+        """Make the communicator."""
+
+    @abstractmethod
+    def sum_integers(self, values: bytearray) -> bytearray:
+        """Return the all-reduce of these int32 values, which may be overwritten."""
+
+    @abstractmethod
+    def zeros(self, size: int) -> ContextManager[Any]:
+        """Allocate `size` bytes of float32 zeros."""
+
+    @abstractmethod
+    def time_sums(self, zeros: Any, size: int, times: int) -> float:
+        """Return the seconds that it takes to all-reduce the first `size` bytes that many times."""
+
+    @abstractmethod
+    def broadcast(self, name: str, value: Any) -> Any:
+        """Return rank 0's value. It does not travel by the library that is being tested."""
+
+    @abstractmethod
+    def leave(self) -> None:
+        """Wait until every rank has finished."""
