@@ -15,7 +15,11 @@ from lab.image import MAX_GUESTS, guest_image, mac_address, nccl_disk
 from lab.network import NETWORKS
 from lab.software import NEWEST_NCCL, libnccl
 
-_KERNEL_OPTIONS = "root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off apparmor=0 fsck.mode=skip quiet"
+_KERNEL_OPTIONS = (
+    "root=/dev/vda rw console=ttyS0 net.ifnames=0 apparmor=0 fsck.mode=skip quiet "
+    # These only save time. With random addresses, QEMU translates every program's libraries anew at each start.
+    "mitigations=off norandmaps init_on_alloc=0 cryptomgr.notests"
+)
 
 
 class VmCluster(Cluster):
@@ -51,9 +55,9 @@ class VmCluster(Cluster):
                 self.switch.ip(f"tuntap add {network.port(number)} mode tap")
                 self.switch.plug(network, number)
                 argv += ["-netdev", f"tap,id=n{index},ifname={network.port(number)},script=no,downscript=no"]
-                # NCCL takes the devices of one PCI bus for the ports of one card.
+                # NCCL takes the devices of one PCI bus for the ports of one card, which it expects in slot 0.
                 argv += ["-device", f"pci-bridge,id=b{index},chassis_nr={index + 1},shpc=off"]
-                card = f"virtio-net-pci,bus=b{index},addr=1,netdev=n{index},mac={mac_address(number, index)},romfile="
+                card = f"virtio-net-pci,bus=b{index},addr=0,netdev=n{index},mac={mac_address(number, index)},romfile="
                 argv += ["-device", card]
             host.spawn(argv, self.folder / f"{node}.pid")
 

@@ -13,7 +13,10 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     def is_left_out(item):
-        case = getattr(item, "callspec", None) and item.callspec.params.get("live_case")
-        return case and not case.ci and not config.getoption("--all-faults")
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        in_ci = (
+            given["judged_case"].judged_in_ci if "judged_case" in given else getattr(given.get("live_case"), "ci", True)
+        )
+        return not in_ci and not config.getoption("--all-faults")
 
     items[:] = [item for item in items if not is_left_out(item)]

@@ -13,6 +13,7 @@ from tests.support.plain_jobs import Job
 from tests.support.runs import apply_fixes, blamed, provision, statuses, validate
 
 FORGET = "ip neighbour flush all"
+DOCKER = "ip link add docker0 up type bridge; ip address add 172.17.0.1/16 dev docker0"
 
 DENY_BY_DEFAULT = """nft 'table inet f { chain inbound { type filter hook input priority 0; policy drop;
     ct state established,related accept; tcp dport { 22, 29500 } accept; }; }'"""
@@ -58,11 +59,14 @@ class Case(Row):
     nccl: str = NEWEST_NCCL
     jobs: tuple = (Job(),)
     """The plain jobs that an error breaks, and that work after its fix."""
+    survived: bool = False
+    """The jobs work in spite of the error, which is about what the node was meant to be."""
     provision: bool = False
     bandwidth: bool = False
     allreduce: bool = False
     size: int = 3
     ci: bool = False
+    judged_in_ci: bool = False
 
     @property
     def recording(self):

@@ -2,6 +2,7 @@
 
 from tests.faults.case import Case
 from tests.support.containers import HEALTHY, IMAGE, in_container, make_image
+from tests.support.plain_jobs import Job
 
 FIRST_RAIL_ONLY = HEALTHY.replace("/dev/infiniband", "/dev/infiniband/uverbs0 --device /dev/infiniband/rdma_cm")
 RPING = "timeout 100 rping -c -C 1 -a 203.0.113.2"
@@ -55,6 +56,7 @@ def _rows(runtime):
             "node3": in_container(runtime, HEALTHY),
         },
         bandwidth=runtime == "podman",
+        jobs=(Job("gloo", nodes=("node3", "node1"), master="node3"),),
     )
 
 

@@ -1,4 +1,4 @@
-"""Real NCCL and Gloo as the judge of a row: its error must break a plain job, and the printed fix must cure that job."""
+"""Real NCCL and Gloo as the judge of a row: its error must break a plain job, and the printed fix must cure it."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -56,8 +56,9 @@ def judge(cluster, case, record):
         apply_fixes(cluster, _report(cluster, case))
         for job, before in zip(jobs, broken, strict=True):
             after = run_job(cluster, job)
-            print(
-                f"{case.name}: {job.library} {before.verdict} ({before.seconds} s), then {after.verdict} ({after.seconds} s)"
-            )
+            print(f"{case.name}: {job.library} {before.verdict} ({before.seconds} s against {after.seconds} s)")
             assert after.verdict == "works", after
-            assert before.verdict != "works" or before.seconds > _CRAWLS_FROM * after.seconds > 0, before
+            if case.survived:
+                assert before.verdict == "works", before
+            else:
+                assert before.verdict != "works" or before.seconds > _CRAWLS_FROM * after.seconds > 0, before

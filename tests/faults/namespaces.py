@@ -2,9 +2,12 @@
 
 from lab.gpus import use_nccl
 from lab.software import JOB_PYTHON, NCCL_RELEASES, NEWEST_NCCL, OLDER_NCCL, libnccl_path
-from tests.faults.case import DENY_BY_DEFAULT, FORGET, ONE_SUBNET, ONE_SUBNET_RAILS, Case, drop
+from tests.faults.case import DENY_BY_DEFAULT, DOCKER, FORGET, ONE_SUBNET, ONE_SUBNET_RAILS, Case, drop
+from tests.faults.nccl import NCCL_NODE_CASES
 from tests.faults.slurm import SLURM_NODE_CASES
+from tests.support.plain_jobs import Job
 
+GLOO = Job("gloo")
 UNSHIELD = "sed -i /GLOO/d /etc/environment /etc/profile.d/railyard.sh"
 
 # The job's Python runs just after the first look at the links, so this one can flap a link at a known time.
@@ -42,7 +45,6 @@ ROUTED = {
 }
 IPV6_ONLY = "for r in 1 2; do ip -4 address flush dev eth$r; ip address add 2001:db8:$r::$N/64 dev eth$r nodad; done"
 IPV6_RAILS = {"fabric_networks": ["2001:db8:1::/64", "2001:db8:2::/64"]}
-DOCKER = "ip link add docker0 up type bridge; ip address add 172.17.0.1/16 dev docker0"
 # Far below what TCP and Gloo reach even on a machine that is very busy.
 SHAPER = "tbf rate 8mbit burst 32k latency 50ms"
 
@@ -53,6 +55,7 @@ def with_nccl(release):
 
 NODE_CASES = (
     *SLURM_NODE_CASES,
+    *NCCL_NODE_CASES,
     # Nodes
     Case(
         "job-user-missing",
@@ -68,13 +71,21 @@ NODE_CASES = (
         {"node-unreachable": "node3"},
         repair={"node3": "chmod 755 /usr/bin/python3.11"},
     ),
-    Case("interface-down", {"node1": "ip link set eth1 down"}, {"port-down": "node1"}, ci=True),
+    Case(
+        "interface-down",
+        {"node1": "ip link set eth1 down"},
+        {"port-down": "node1"},
+        ci=True,
+        jobs=(Job(), GLOO),
+    ),
     Case(
         "cable-pulled",
         {"switch": "ip link set rail1-3 down"},
         {"port-down": "node3"},
         says=("has no carrier",),
         repair={"switch": "ip link set rail1-3 up"},
+        # Later releases go on over the other rail.
+        jobs=(Job(nccl=OLDER_NCCL),),
     ),
     Case(
         "address-missing",
@@ -87,12 +98,13 @@ NODE_CASES = (
         {"node3": "ip address flush dev eth2; ip address add 203.0.113.2/24 dev eth2"},
         {"address-duplicate": "node3"},
     ),
-    Case("mtu-differs", {"node2": "ip link set eth2 mtu 1500"}, {"mtu-mismatch": "node2"}),
+    Case("mtu-differs", {"node2": "ip link set eth2 mtu 1500"}, {"mtu-mismatch": "node2"}, survived=True),
     Case(
         "rail-missing",
         {"node3": "ip link set eth2 down; ip address flush dev eth2; ip link set eth2 name away"},
         {"rail-missing": "node3"},
         repair={"node3": "ip link set away name eth2 up; ip address add 203.0.113.3/24 dev eth2"},
+        jobs=(Job("gloo", environment={"GLOO_SOCKET_IFNAME": "eth1,eth2"}),),
     ),
     Case(
         "link-flaps",
@@ -101,9 +113,19 @@ NODE_CASES = (
         hosts={"node2": {"fabric_job_python": "/srv/python"}},
         repair={"node2": "sed -i 's/sudo[^;]*;//g' /srv/python"},
     ),
-    Case("shm-of-a-container", {"node1": "mount -o remount,size=64m /dev/shm"}, {"shm-small": "node1"}),
+    Case(
+        "shm-of-a-container",
+        {"node1": "mount -o remount,size=64m /dev/shm"},
+        {"shm-small": "node1"},
+        jobs=(Job(gpus=2),),
+    ),
     Case("shm-modest", {"node1": "mount -o remount,size=512m /dev/shm"}, {"shm-small?": "node1"}),
-    Case("shm-closed", {"node3": "chmod 755 /dev/shm"}, {"shm-small": "node3"}),
+    Case(
+        "shm-closed",
+        {"node3": "chmod 755 /dev/shm"},
+        {"shm-small": "node3"},
+        jobs=(Job(gpus=2),),
+    ),
     Case("few-open-files", {"node2": "echo 'ulimit -Sn 256' > /etc/profile.d/site.sh"}, {"nofile-low?": "node2"}),
     Case(
         "nccl-releases-differ",
@@ -118,6 +140,7 @@ NODE_CASES = (
         ONE_SUBNET,
         {"rails-share-subnet": "node1 node2 node3"},
         variables={"fabric_networks": ONE_SUBNET_RAILS},
+        survived=True,
     ),
     # Names
     Case(
@@ -131,15 +154,33 @@ NODE_CASES = (
         "hostname-on-localhost-line",
         {"all": UNSHIELD, "node2": "sed -i '1s/$/ node2/' /etc/hosts"},
         {"hostname-loopback": "node2"},
+        jobs=(GLOO,),
     ),
-    Case("hostname-unknown", {"all": UNSHIELD, "node3": "hostname gpu3"}, {"hostname-not-local": "node3"}),
-    Case("hostname-duplicate", {"node3": "hostname node2.other"}, {"hostname-duplicate": "node2 node3"}),
-    Case("peer-name-missing", {"node1": "sed -i /node=node3/d /etc/hosts"}, {"peer-name-unresolved": "node1"}),
+    Case(
+        "hostname-unknown",
+        {"all": UNSHIELD, "node3": "hostname gpu3"},
+        {"hostname-not-local": "node3"},
+        jobs=(GLOO,),
+    ),
+    Case(
+        "hostname-duplicate",
+        {"node3": "hostname node2.other"},
+        {"hostname-duplicate": "node2 node3"},
+        jobs=(Job("torchrun", master="node2", nodes=("node2", "node3")),),
+    ),
+    Case(
+        "peer-name-missing",
+        {"node1": "sed -i /node=node3/d /etc/hosts"},
+        {"peer-name-unresolved": "node1"},
+        jobs=(Job("gloo", master="node3", nodes=("node3", "node1")),),
+    ),
     Case(
         "peer-name-stale",
         {"node2": "sed -i '1i 192.0.2.99 node1' /etc/hosts"},
         {"peer-name-mismatch": "node2"},
         ci=True,
+        # torch's store tries the name's other addresses too, and NCCL takes only the first.
+        jobs=(Job(nodes=("node1", "node2"), environment={"NCCL_COMM_ID": "node1:29500"}),),
     ),
     # Environment
     Case(
@@ -154,6 +195,7 @@ NODE_CASES = (
         {"ifname-invalid": "node3"},
         says=("Gloo looks for exactly '^lo'",),
         ci=True,
+        jobs=(GLOO,),
     ),
     Case(
         "nccl-exclusion-lets-loopback-win",
@@ -170,6 +212,7 @@ NODE_CASES = (
         "gloo-on-the-docker-bridge",
         {"all": DOCKER, "node1": "echo GLOO_SOCKET_IFNAME=docker0 >> /etc/environment"},
         {"ifname-not-fabric": "node1"},
+        jobs=(GLOO,),
     ),
     Case(
         "nccl-on-the-management-network",
@@ -234,14 +277,16 @@ NODE_CASES = (
         "firewall-policy",
         {"node3": DENY_BY_DEFAULT},
         {"tcp-blocked": "node3"},
-        says=("the policy of chain inbound of nftables table inet f",),
+        says=("the policy of chain inbound of nftables table inet f", "to the node's own address"),
         ci=True,
+        jobs=(Job(), GLOO),
     ),
     Case(
         "small-mtu-on-switch",
         {"switch": "ip link set rail0-1 mtu 1500"},
         {"path-mtu": "node1"},
         repair={"switch": "ip link set rail0-1 mtu 4200"},
+        jobs=(Job(), GLOO),
     ),
     Case(
         "neighbour-discovery-filtered",
@@ -263,6 +308,7 @@ NODE_CASES = (
         {"switch": drop("bridge", "forward", "iifname rail0-1 oifname rail0-3 ether type ip drop")},
         {"tcp-blocked": "node1 node3"},
         says=("No other pair tells which end is at fault.",),
+        jobs=(Job(nodes=("node1", "node3")),),
         repair={"switch": "nft flush ruleset"},
     ),
     Case(
@@ -283,6 +329,7 @@ NODE_CASES = (
         repair={"node3": "rm -r /srv/odd"},
         allreduce=True,
         ci=True,
+        jobs=(GLOO,),
     ),
     Case(
         "wrong-values",
@@ -293,6 +340,7 @@ NODE_CASES = (
         repair={"node2": "rm -r /srv/odd"},
         allreduce=True,
         ci=True,
+        jobs=(GLOO,),
     ),
     Case(
         "one-node-spoils-every-ranks-values",
@@ -303,6 +351,7 @@ NODE_CASES = (
         repair={"node3": "rm -r /srv/odd"},
         allreduce=True,
         size=4,
+        jobs=(GLOO,),
     ),
     Case(
         "rank-hangs-at-a-large-size",
@@ -313,6 +362,7 @@ NODE_CASES = (
         hosts={"node2": ODD_TORCH},
         repair={"node2": "rm -r /srv/odd"},
         allreduce=True,
+        jobs=(GLOO,),
     ),
     Case(
         "port-limits-the-allreduce",
@@ -323,6 +373,7 @@ NODE_CASES = (
         variables={"fabric_min_busbw_gbytes_s": 0.002},
         repair={"switch": "tc qdisc del dev rail0-3 root"},
         allreduce=True,
+        jobs=(GLOO,),
     ),
     Case(
         "port-limits-the-allreduce-among-eight",
@@ -335,6 +386,7 @@ NODE_CASES = (
         allreduce=True,
         size=8,
         ci=True,
+        jobs=(GLOO,),
     ),
     # Bandwidth
     Case(
@@ -383,6 +435,7 @@ NODE_CASES = (
         "double-name-and-mtu-on-one-node",
         {"all": UNSHIELD, "node2": "sed -i '1i 127.0.1.1 node2' /etc/hosts; ip link set eth1 mtu 1500"},
         {"hostname-loopback": "node2", "mtu-mismatch": "node2"},
+        jobs=(GLOO,),
     ),
     # Healthy, though odd
     Case(

@@ -4,7 +4,9 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings 
 
 from tests.faults.case import DENY_BY_DEFAULT, FORGET, ONE_SUBNET, ONE_SUBNET_RAILS, Case, drop
 from tests.faults.containers import CONTAINER_CASES
+from tests.faults.nccl import NCCL_VM_CASES
 from tests.faults.slurm import SLURM_VM_CASES
+from tests.support.plain_jobs import Job
 
 
 def perftest_passes(gid):
@@ -18,10 +20,12 @@ def perftest_passes(gid):
 
 
 RPING = "timeout 30 rping -c -C 1 -a 192.0.2.1"
+RDMA_CM = Job("rping", nodes=("node1", "node3"))
 
 VM_CASES = (
     *CONTAINER_CASES,
     *SLURM_VM_CASES,
+    *NCCL_VM_CASES,
     Case(
         "healthy-roce",
         {},
@@ -42,6 +46,7 @@ VM_CASES = (
         says=("ADDR_ERROR (-110, connection timed out)", "in chain c of nftables table arp site"),
         shows=(*perftest_passes(0), ("node3", RPING, "RDMA_CM_EVENT_ADDR_ERROR, error -110")),
         checks={"rdma_cm": "failed"},
+        jobs=(Job(), RDMA_CM),
     ),
     Case(
         "arp-filtered-on-switch",
@@ -62,6 +67,7 @@ VM_CASES = (
         ),
         shows=(*perftest_passes(1), ("node3", RPING, "RDMA_CM_EVENT_ADDR_ERROR, error -19")),
         checks={"rdma_cm": "failed", "verbs": "passed"},
+        jobs=(RDMA_CM,),
         ci=True,
     ),
     Case(
@@ -112,9 +118,14 @@ VM_CASES = (
         repair={"switch": "tc qdisc del dev rail1-2 root"},
         bandwidth=True,
     ),
+    Case("roce-mtu-differs", {"node2": "ip link set eth2 mtu 1500"}, {"mtu-mismatch": "node2"}),
     Case("device-missing", {"node2": "rdma link delete rxe1"}, {"rdma-driver-missing": "node2"}),
     Case(
-        "rdma-ucm-unloaded", {"node1": "rmmod rdma_ucm"}, {"rdma-driver-missing": "node1"}, checks={"verbs": "passed"}
+        "rdma-ucm-unloaded",
+        {"node1": "rmmod rdma_ucm"},
+        {"rdma-driver-missing": "node1"},
+        checks={"verbs": "passed"},
+        jobs=(RDMA_CM,),
     ),
     Case(
         "provider-missing",
@@ -131,6 +142,19 @@ VM_CASES = (
         says=("/home/trainer/.nccl.conf:1", "link-local"),
     ),
     Case(
+        "gid-pinned-to-link-local-everywhere",
+        {"all": "echo NCCL_IB_GID_INDEX=0 > /home/trainer/.nccl.conf"},
+        {"gid-invalid?": "node1 node2 node3"},
+        says=("works only while the rail is one segment",),
+        checks={"verbs": "passed"},
+    ),
+    Case(
+        "gid-pinned-to-an-empty-slot",
+        {"node3": "echo NCCL_IB_GID_INDEX=3 >> /etc/environment"},
+        {"gid-invalid": "node3"},
+        says=("which is empty",),
+    ),
+    Case(
         "hca-prefix-takes-another-port",
         {"node2": "rdma link add rxe10 type rxe netdev eth0; echo NCCL_IB_HCA=rxe0,rxe1 >> /etc/environment"},
         {"hca-selection": "node2"},
@@ -145,6 +169,7 @@ VM_CASES = (
         "neighbour-table-small",
         {"node1": "sysctl net.ipv4.neigh.default.gc_thresh3=3"},
         {"neighbour-table-small": "node1"},
+        jobs=(Job(nodes=("node1", "node2", "node3")),),
     ),
     Case(
         "roce-rails-share-a-subnet",

@@ -1,4 +1,4 @@
-"""`make test-gpu`: the product's ranks on this machine, as two pretend nodes that talk over loopback.
+"""`make test-gpu`: both kinds of NCCL rank on this machine, as two pretend nodes that talk over loopback.
 
 It needs only Python 3.10 and torch, so it uses neither pytest nor Ansible.
 """
@@ -22,23 +22,12 @@ from plugins.plugin_utils._runtime.bundle import probe_sources
 
 NODES = ("node1", "node2")
 TIMEOUT_S = 120
-OVER_LOOPBACK = {
-    "NCCL_NET": "Socket",
-    "NCCL_SOCKET_IFNAME": "=lo",
-    "NCCL_MNNVL_ENABLE": "0",
-    "GLOO_SOCKET_IFNAME": "lo",
-}
+TOOLS = ("libnccl", "torch")
+OVER_LOOPBACK = {"NCCL_NET": "Socket", "NCCL_SOCKET_IFNAME": "=lo", "NCCL_MNNVL_ENABLE": "0"}
 
 
-def share_gpus(backend):
+def share_gpus(software):
     """Half of the GPUs for each node. A single one serves both, since NCCL takes them for different hosts."""
-    software = observe_software([sys.executable])
-    if not software.torch:
-        sys.exit(f"{sys.executable} has no torch. Name one that has: make test-gpu PYTHON=/path/to/python")
-    if backend == "gloo":
-        return [[""], [""]]
-    if not software.gpus_visible:
-        sys.exit(f"This test needs an NVIDIA GPU, and {software.gpu_error}.")
     named = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
     gpus = named[: software.gpus_visible] if any(named) else list(map(str, range(software.gpus_visible)))
     return [gpus[: len(gpus) // 2] or gpus, gpus[len(gpus) // 2 :]]
@@ -55,13 +44,15 @@ def job_python(folder, node, gpus):
     return str(path)
 
 
-def reduce(backend, folder, shares):
-    token = secrets.token_hex(16)
+def reduce(tool, software, folder):
+    token, shares = secrets.token_hex(16), share_gpus(software)
     agents, orders = {node: Ranks(probe_sources(), token) for node in NODES}, {}
     port, world_size = agents[NODES[0]].hold_store_port(), sum(map(len, shares))
+    options = {"tool": tool, **sweep("nccl", world_size, TIMEOUT_S)}
+    options |= {"libnccl": software.libnccl.path} if tool == "libnccl" else {}
     for node, gpus, first_rank in zip(NODES, shares, (0, len(shares[0])), strict=True):
         place = (job_python(folder, node, gpus), "127.0.0.1", port, first_rank, len(gpus), world_size)
-        orders[node] = GroupOrder(backend, *place, TIMEOUT_S, TIMEOUT_S, **sweep(backend, world_size, TIMEOUT_S))
+        orders[node] = GroupOrder("nccl", *place, TIMEOUT_S, TIMEOUT_S, **options)
         agents[node].start([orders[node]])
     return {node: Trial((orders[node],), tuple(agents[node].results())) for node in NODES}
 
@@ -69,25 +60,18 @@ def reduce(backend, folder, shares):
 def shortcomings(group):
     if not group.busbw:
         yield "The sweep did not reach the large sizes."
-    for node in NODES if group.order.backend == "nccl" else ():
+    for node in NODES:
         ranks = [rank for host, rank in group.ranks if host == node]
         ways = {(link.transport, link.devices) for rank in ranks for link in rank.links if link.between_nodes}
         if {rank.network for rank in ranks} != {"Socket"} or ways != {("NET/Socket", ("lo",))}:
             yield f"NCCL was made to use sockets on lo, and the log of {node} was read as {ways}."
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--backend", choices=("nccl", "gloo"), default="nccl", help="gloo tries this harness with no GPU"
-    )
-    parser.add_argument("--logs", type=Path, default=Path("reports/test-gpu"))
-    arguments = parser.parse_args()
-    shares, folder = share_gpus(arguments.backend), arguments.logs.absolute()
+def passes(tool, software, folder):
     folder.mkdir(parents=True, exist_ok=True)
     for old in (*folder.glob("node[12]-*.log"), *folder.glob("result.json")):
         old.unlink()
-    trials = reduce(arguments.backend, folder, shares)
+    trials = reduce(tool, software, folder)
     problems = [
         f"Rank {rank.rank} on {node}: {rank.outcome} in its {rank.phase} phase: {rank.error}"
         for node, trial in trials.items()
@@ -100,8 +84,24 @@ def main():
         for size in group.sizes:
             print("{:12} B {:12.1f} us   algbw {:8.3f} GB/s   busbw {:8.3f} GB/s".format(*size))
         problems += shortcomings(group)
-    print(*problems, f"{'FAIL' if problems else 'PASS'} with {arguments.backend}. The logs are in {folder}.", sep="\n")
-    return bool(problems)
+    print(*problems, f"{'FAIL' if problems else 'PASS'} with {tool}. The logs are in {folder}.", sep="\n")
+    return not problems
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=TOOLS, help="run one kind of rank, and not both")
+    parser.add_argument("--logs", type=Path, default=Path("reports/test-gpu"))
+    arguments = parser.parse_args()
+    tools, software = [arguments.only] if arguments.only else TOOLS, observe_software([sys.executable])
+    if not software.gpus_visible:
+        sys.exit(f"This test needs an NVIDIA GPU, and {software.gpu_error}.")
+    if "torch" in tools and not software.has_cuda_torch:
+        sys.exit(f"{sys.executable} has no torch with CUDA. Name one that has: make test-gpu PYTHON=/path/to/python")
+    if "libnccl" in tools and not software.libnccl:
+        sys.exit(f"{software.libnccl_error or 'There is no libnccl.so.2'}. Install nvidia-nccl-cu12 in that Python.")
+    failed = [tool for tool in tools if not passes(tool, software, arguments.logs.absolute() / tool)]
+    return bool(failed)
 
 
 if __name__ == "__main__":

@@ -1,27 +1,42 @@
-"""The harness of `make test-gpu`, in a Python that has only torch. No GPU is to be had, so Gloo stands in."""
+"""The harness of `make test-gpu`, on a lab node with an emulated GPU."""
 
 import json
-import os
-import subprocess
 
+import pytest
+
+from lab import gpus
 from lab.host import PROJECT
-from lab.software import job_software
+from lab.namespaces import NamespaceCluster
+from lab.software import cuda_torch
 
 
-def make_test_gpu(options, **variables):
-    argv = ["make", "test-gpu", f"PYTHON={job_software() / 'venv/bin/python'}", f"GPU_OPTIONS={options}"]
-    return subprocess.run(argv, cwd=PROJECT, env=os.environ | variables, capture_output=True, text=True, check=False)
+@pytest.fixture
+def node():
+    with NamespaceCluster(1) as cluster:
+        gpus.install(cluster)
+        yield cluster
 
 
-def test_two_pretend_nodes_reduce_and_keep_their_logs(tmp_path):
-    done = make_test_gpu(f"--backend gloo --logs {tmp_path}")
-    assert (done.returncode, "PASS with gloo" in done.stdout) == (0, True), done.stdout + done.stderr
-    result = json.loads((tmp_path / "result.json").read_text())
+def make_test_gpu(node, python, options="", variables=""):
+    command = f"{variables} make -C {PROJECT} test-gpu PYTHON={python} GPU_OPTIONS='--logs /srv/logs {options}'"
+    done = node.ssh("node1", command)
+    return done.returncode, done.stdout + done.stderr
+
+
+def test_two_pretend_nodes_reduce_and_keep_their_logs(node):
+    status, output = make_test_gpu(node, "/usr/bin/python3", "--only libnccl")
+    assert (status, "PASS with libnccl" in output) == (0, True), output
+    result = json.loads(node.sh("node1", "cat /srv/logs/libnccl/result.json"))
     assert (result["nodes"], result["ranks"]) == (["node1", "node2"], 2)
-    assert ['"outcome": "passed"' in log.read_text() for log in tmp_path.glob("*.log")] == [True, True]
+    assert len(node.sh("node1", "grep -l 'via NET/Socket' /srv/logs/libnccl/*.log").split()) == 2
+
+    for variables, refusal in (("CUDA_VISIBLE_DEVICES=", "needs an NVIDIA GPU"), ("", "has no torch with CUDA")):
+        status, output = make_test_gpu(node, "/usr/bin/python3", variables=variables)
+        assert status
+        assert refusal in output
 
 
-def test_it_fails_without_a_gpu(tmp_path):
-    done = make_test_gpu(f"--logs {tmp_path}", CUDA_VISIBLE_DEVICES="")
-    assert done.returncode
-    assert "This test needs an NVIDIA GPU" in done.stderr
+@pytest.mark.long
+def test_both_ranks_run_in_a_python_with_cuda_torch(node):
+    status, output = make_test_gpu(node, cuda_torch(), variables="LD_PRELOAD=libcuda.so.1")
+    assert (status, "PASS with libnccl" in output, "PASS with torch" in output) == (0, True, True), output

@@ -10,16 +10,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lab import gpus, slurm
-from lab.network import MANAGEMENT
+from lab.network import MANAGEMENT, RAILS
 from lab.software import libnccl
 from lab.vms import VmCluster
 
 _PROGRAMS = Path(__file__).with_name("programs")
 _LOGGING = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,BOOTSTRAP,ENV,NET"}
-# Soft-RoCE takes NCCL's 7 retries for no limit. With these it reports a lost peer within seconds, as an adapter does.
-_RETRIES = {"NCCL_IB_RETRY_CNT": "6", "NCCL_IB_TIMEOUT": "17"}
+# With these, NCCL reports a lost peer within seconds. Soft-RoCE takes the default of 7 retries for no limit.
+_RETRIES = {"NCCL_IB_RETRY_CNT": "6", "NCCL_IB_TIMEOUT": "17", "NCCL_SOCKET_RETRY_CNT": "2"}
 _RESULT = re.compile(r"^job: (right|wrong) sums in ([\d.]+) s", re.MULTILINE)
 _LAST_WORDS_S = 2
+_RPING = """exec 3<&0; ({side} -V -C 1 -a {server}) & rping=$!
+(cat <&3; kill $rping) > /dev/null 2>&1 &
+wait $rping && echo 'job: right sums in 0 s'"""
 # What NVIDIA's container toolkit would mount, and the libraries that NCCL needs beside those of the lab's image.
 _MOUNTED = "libcuda.so.1 libnvidia-ml.so.1 libnccl.so.2 libstdc++.so.6 libpthread.so.0 librt.so.1 libdl.so.2"
 
@@ -27,7 +30,7 @@ _MOUNTED = "libcuda.so.1 libnvidia-ml.so.1 libnccl.so.2 libstdc++.so.6 libpthrea
 @dataclass(frozen=True)
 class Job:
     library: str = "nccl"
-    """nccl, gloo, or torchrun for Gloo ranks under its c10d rendezvous."""
+    """nccl, gloo, torchrun for Gloo ranks under its c10d rendezvous, or rping for rdma_cm, which neither uses."""
     nodes: tuple = ()
     """The default is the blamed nodes and one more."""
     master: str = ""
@@ -38,8 +41,6 @@ class Job:
     gpus: int = 1
     ranks: tuple = ()
     """The rank that each process is given, where that is not its place in the job."""
-    command: str = ""
-    """Something else to run on each node, in place of ranks."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,9 @@ class Outcome:
 
 class _Process:
     def __init__(self, cluster, node, user, command):
-        argv = ["ssh", "-F", str(cluster.ssh_config), "-l", user, node, f"bash -lc {shlex.quote(command)}; exit $?"]
+        # The outer shell turns a signal into a status, and would print the whole program with it.
+        login = f"exec 2> /dev/null; bash -lc {shlex.quote(command)} 2>&1; exit $?"
+        argv = ["ssh", "-F", str(cluster.ssh_config), "-l", user, node, login]
         pipe = subprocess.PIPE
         self.ssh = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, bufsize=0)
         self.log = ""
@@ -96,8 +99,13 @@ def _program(cluster, job, node, place):
     """Return the variables and the command line of a rank."""
     rank, world_size, gpu = place
     timeout_s = str(45 if isinstance(cluster, VmCluster) else 8)
-    if job.command:
-        return {}, ["sh", "-c", f"{job.command} && echo 'job: right sums in 0 s'"]
+    if job.library == "rping":
+        side = "sleep 5; exec rping -c" if rank else "exec rping -s"
+        return {}, [
+            "sh",
+            "-c",
+            _RPING.format(side=side, server=RAILS[0].address(cluster.nodes.index(job.nodes[0]) + 1)),
+        ]
     if job.library == "nccl":
         variables = {**_LOGGING, **_RETRIES}
         variables |= {"LD_LIBRARY_PATH": str(libnccl(job.nccl).parent)} if job.nccl else {}
@@ -137,7 +145,7 @@ def _start(cluster, job, node, place):
     return _Process(cluster, node, given.get("fabric_job_user", given["ansible_user"]), command)
 
 
-def _follow(processes):
+def _follow(processes, pause_s):
     """Pass NCCL's unique id on, and wait until all ranks have a result or one has ended without."""
     first, *others = processes
     shared, deadline = False, time.monotonic() + 400
@@ -149,6 +157,7 @@ def _follow(processes):
         if not shared and (found := re.search(r"^unique id (\w+)\n", first.log, re.MULTILINE)):
             shared = True
             for process in others:
+                time.sleep(pause_s)
                 process.ssh.stdin.write(f"{found[1]}\n".encode())
         time.sleep(0.05)
 
@@ -173,7 +182,8 @@ def run_job(cluster, job):
     }
     ranks = list(processes.values())
     try:
-        _follow(ranks)
+        # Where ranks are given they come in turn, so that the last finds a root which has already given up.
+        _follow(ranks, pause_s=1 if job.ranks else 0)
         verdict = _verdict(cluster, ranks)
         logs = {name: re.sub(r"\nunique id \w+\n", "", process.log) for name, process in processes.items()}
     finally:

@@ -7,7 +7,7 @@ from tests.support.runs import provision
 
 def pytest_collection_modifyitems(items):
     """Only one VM lab runs at a time, so a test that boots its own comes before the one that the others share."""
-    items.sort(key=lambda item: "vms" in item.fixturenames)
+    items.sort(key=lambda item: "_provisioned" in item.fixturenames)
 
 
 @pytest.fixture(scope="session")

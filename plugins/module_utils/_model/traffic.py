@@ -230,6 +230,8 @@ class RankResult:
     timings: tuple[Timing, ...] = ()
     """Only a node's first rank has them."""
     links: tuple[Link, ...] = ()
+    why_no_rdma: str | None = None
+    """The first line in which NCCL says that it cannot use libibverbs or a device."""
 
 
 class ProbeError(Exception):

@@ -16,9 +16,16 @@ from .._observe.libnccl import NCCL_LOGGING
 from .last_words import LastWords
 from .launchers import Track, run_launcher
 from .nccl_log import NcclLog
+from .shared_memory import remove_segments
 from .wire import hold_port
 
 _BEFORE_MEETING = ("start", "import", "gpu", "rendezvous")
+
+
+def _kill(child: Child) -> None:
+    if child.process.poll() is None:
+        remove_segments(child.process.pid)
+        child.process.kill()
 
 
 class _Rank:
@@ -59,9 +66,9 @@ class _Rank:
         environment = {**os.environ, **(NCCL_LOGGING if self._order.backend == "nccl" else {})}
         # Without -u, NCCL's log stays in C's buffer and is lost with the process.
         child = Child([self._order.python, "-B", "-u", "-c", STUB], self._read, env=environment)
-        track(child.process.kill)
+        track(lambda: _kill(child))
         outcome, error = self._follow(child)
-        child.process.kill()
+        _kill(child)
         if self._words.watchdog and outcome in ("failed", "timeout"):
             outcome, error = "failed", self._words.watchdog
         return RankResult(
@@ -76,6 +83,7 @@ class _Rank:
             phase_bytes=self._bytes,
             timings=() if self._local_rank else tuple(Timing(*timing) for timing in self._timings),
             links=self._log.links(),
+            why_no_rdma=self._log.why_no_rdma,
         )
 
 

@@ -1,4 +1,4 @@
-"""The few calls of the CUDA driver that an all-reduce needs. They come with NVIDIA's driver, so no toolkit is needed."""
+"""The few calls of the CUDA driver that an all-reduce needs. They take no CUDA toolkit."""
 
 from __future__ import annotations
 

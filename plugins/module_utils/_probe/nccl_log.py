@@ -7,10 +7,14 @@ from collections import Counter
 
 from .._model.traffic import Link
 
-# NCCL 2.32 warns of this in every healthy job on a node without GDRCopy.
-HARMLESS_WARNING = re.compile(r"RMA/Socket ?: rma_socket requires GDRCopy")
+# NCCL 2.32 warns of these in every healthy job on a node without GDRCopy, or without RDMA.
+HARMLESS_WARNING = re.compile(r"rma_socket requires GDRCopy|lib wrapper not initialized")
 
 _NETWORK = re.compile(r"NCCL INFO Using network (.+)")
+_NO_RDMA = re.compile(
+    r"(?:(?<=WARN )dlvsym failed on ibv_|Failed to open libibverbs|NET/IB ?: (?:No device|Unable to (?:open|query)))"
+    r".{0,300}"
+)
 _PROVIDER = re.compile(r"NCCL INFO NET/OFI Selected [Pp]rovider is (\w+)")
 _LIBFABRIC = re.compile(r"Libfabric|OFI")
 _LIST = re.compile(r"NCCL INFO NET/(\w+) ?: Using (.*)")
@@ -27,6 +31,7 @@ _OVER_A_NETWORK = re.compile(r"((?:NET|COLLNET)/[^/]+)/(\d+)")
 class NcclLog:
     def __init__(self) -> None:
         self.network: str | None = None
+        self.why_no_rdma: str | None = None
         self._provider = ""
         self._devices: dict[tuple[bool, str], tuple[str, ...]] = {}
         """By whether they are the socket transport's, and their number."""
@@ -39,6 +44,8 @@ class NcclLog:
             # The libfabric plugin keeps its name whatever carries the data.
             over_tcp = self._provider in ("tcp", "sockets") and _LIBFABRIC.search(found[1])
             self.network = "Socket" if over_tcp else found[1].strip()
+        elif found := _NO_RDMA.search(line):
+            self.why_no_rdma = self.why_no_rdma or found[0].strip()
         elif found := _PROVIDER.search(line):
             self._provider = found[1]
         elif found := _LIST.search(line):

@@ -131,4 +131,5 @@ class Output:
             tells = outcome in ("failed", "timeout") and (host in named or rank == 0)
             log = tuple(map(shown_text, (*self._rest, *self._warnings[host]))) if tells else ()
             seen, timings = self._logs[process], tuple(self.timings) if rank == 0 else ()
-            yield RankResult("nccl", rank, outcome, phase, 0, error, seen.network, log, size, timings, seen.links())
+            ways = seen.links(), seen.why_no_rdma
+            yield RankResult("nccl", rank, outcome, phase, 0, error, seen.network, log, size, timings, *ways)

@@ -9,6 +9,7 @@ from typing import Any, ContextManager, NoReturn
 
 from .._agent.channel import tell_parent
 from .._model.traffic import GroupOrder
+from .shared_memory import remove_segments
 
 
 class UnsupportedError(Exception):
@@ -17,6 +18,7 @@ class UnsupportedError(Exception):
 
 def finish(outcome: str, error: str | None) -> NoReturn:
     """Report the rank's result and exit at once, since a library's own clean-up may wait for lost peers."""
+    remove_segments()
     tell_parent({"outcome": outcome, "error": error})
     os._exit(0)
 

@@ -56,7 +56,7 @@ def _admit(order: GroupOrder, secret: str, deadline: float) -> dict[int, socket.
     return admitted
 
 
-def _dial(order: GroupOrder, deadline: float) -> socket.socket:
+def _connect(order: GroupOrder, deadline: float) -> socket.socket:
     """Connect to rank 0, which may not have started yet."""
     while True:
         try:
@@ -84,7 +84,7 @@ class Rendezvous:
     def __init__(self, order: GroupOrder, rank: int, secret: str) -> None:
         """Return once all ranks have come."""
         deadline, self._leads = time.monotonic() + order.join_timeout_s, rank == 0
-        connections = _admit(order, secret, deadline) if self._leads else {0: _dial(order, deadline)}
+        connections = _admit(order, secret, deadline) if self._leads else {0: _connect(order, deadline)}
         self._peers = {peer: Wire(connection, order.join_timeout_s) for peer, connection in connections.items()}
         if not self._leads:
             with _talking_to(0):

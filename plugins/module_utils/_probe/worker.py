@@ -13,6 +13,7 @@ from .._model.codec import decode
 from .._model.traffic import GroupOrder
 from .libnccl_rank import LibncclRank
 from .rank import Rank, UnsupportedError, finish
+from .shared_memory import remove_segments
 from .torch_rank import TorchRank
 from .values import VALUE_BYTES, contribution, find_wrong_values
 
@@ -23,6 +24,7 @@ _MOST_REPEATS = 20
 def _die_with_agent() -> None:
     while os.read(0, 1):
         pass
+    remove_segments()
     os._exit(1)
 
 

@@ -51,10 +51,16 @@ class Search:
         return bool(self.expected and (group.busbw or 0) < self.expected.gbytes_s)
 
     @cached_property
+    def mixes_networks(self) -> bool:
+        """NCCL took sockets on some nodes and RDMA on others. They cannot connect, whatever else is right."""
+        networks = {rank.network for _host, rank in self.first.ranks if rank.network}
+        return self.fabric.rdma and "Socket" in networks and len(networks) > 1
+
+    @cached_property
     def trouble(self) -> str | None:
         """What there is to search for: the group `failed`, was `wrong` or was `slow`, and no rank shows why."""
         if failed := self.first.ended("failed", "timeout"):
-            return None if any(rank.phase in ALONE_PHASES for _host, rank in failed) else "failed"
+            return None if self.mixes_networks or any(rank.phase in ALONE_PHASES for _, rank in failed) else "failed"
         if wrong := {host for host, _rank in self.first.ended("wrong")}:
             return "wrong" if len(wrong) > 1 else None
         return "slow" if self.misses(self.first) and not (self.fabric.rdma and self.first.on_sockets) else None

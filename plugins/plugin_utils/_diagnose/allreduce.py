@@ -12,6 +12,7 @@ from .._cluster.groups import Group, Ranks
 from .._cluster.layout import Fabric, Node
 from .._cluster.search import ALONE_PHASES, Search, searches
 from .._logs.causes import first_causes, with_context
+from .._logs.message import Kind
 from .._logs.scan import Scan
 from .command import command, in_login
 from .edits import login_user
@@ -47,8 +48,9 @@ _LOG_LINES = 6
 # Less than even PCIe 3 carries through the host's memory.
 _BELOW_ANY_BUS_GBYTES_S = 2
 _TRAFFIC = ("connect", "all-reduce", "sweep")
-_IN_TRAFFIC = {"gloo": ("link-flapping",), "nccl": ("link-flapping", "link-errors", "qos-mismatch", "acs-enabled")}
-_SLOWING = {"gloo": ("link-flapping",), "nccl": (*_IN_TRAFFIC["nccl"], "pcie-degraded")}
+_LOSSY = ("link-flapping", "link-errors", "qos-mismatch", "acs-enabled")
+_IN_TRAFFIC = {"gloo": ("link-flapping",), "nccl": (*_LOSSY, "hca-selection")}
+_SLOWING = {"gloo": ("link-flapping",), "nccl": (*_LOSSY, "pcie-degraded")}
 
 
 def _first_to_fail(group: Group) -> Ranks:
@@ -94,7 +96,7 @@ def _failure(search: Search, group: Group) -> Finding:
     place = f"{'first ' if (host, rank) in culprits else ''}at rank {rank.rank} on {host}"
     scan = Scan()
     scan.read(host, iter(["\n".join([*rank.log, rank.error or ""]).encode(errors="replace")]))
-    causes = first_causes(with_context(scan.sightings))
+    causes = [cause for cause in first_causes(with_context(scan.sightings)) if cause.message.kind is not Kind.HINT]
     size = f" at {rank.phase_bytes} bytes" if rank.phase_bytes else ""
     in_traffic = _IN_TRAFFIC[backend] if rank.phase in _TRAFFIC else ()
     return Finding(
@@ -194,7 +196,8 @@ def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
         if search.never_launched:
             continue
         group = search.first
-        found = {"failed": _failure(search, group)} if group.ended("failed", "timeout") else {}
+        failed = group.ended("failed", "timeout") and not search.mixes_networks
+        found = {"failed": _failure(search, group)} if failed else {}
         found |= {"wrong": _wrong(group)} if group.ended("wrong") else {}
         found |= {"slow": _slow(search, search.expected)} if search.expected and search.stays_slow else {}
         for trouble, finding in found.items():

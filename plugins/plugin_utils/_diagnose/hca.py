@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 from ...module_utils._model.snapshot import Gid, Port
-from .._cluster.addresses import network
+from .._cluster.addresses import network, subnet
 from .._cluster.layout import Attachment, Fabric, Node
 from .._cluster.nccl import Nccl, gid_address
 from .earlier import broken_rails
@@ -15,15 +17,16 @@ from .setting_sources import culprits, setting_finding
 HCA_SELECTION = Fault(
     "hca-selection",
     check="environment",
-    meaning="NCCL_IB_HCA selects no port, or one that is not on a rail. "
-    "A warning where it leaves a rail out, or is unset beside other active ports.",
+    meaning="NCCL_IB_HCA selects no port, a poorer port than the rails', or other networks than on other nodes. "
+    "A warning where NCCL only leaves a rail out or adds a port, and the nodes' choices still reach each other.",
     fix="Take the setting out where it is made, and provision with the tag `env`.",
     jobs_see="NET/IB : No device found.",
 )
 GID_INVALID = Fault(
     "gid-invalid",
     check="environment",
-    meaning="The GID that NCCL would use is empty, or on RoCE is link-local, RoCE v1 or of another network.",
+    meaning="The GID that NCCL would use is empty, or on RoCE is link-local, RoCE v1 or of another network. "
+    "A warning where it is link-local on every node of one segment, which works.",
     fix="Take the setting out where it is made, and provision with the tag `env`.",
     jobs_see="Call to ibv_modify_qp failed with error Invalid argument",
     blocks=("verbs", "allreduce"),
@@ -33,18 +36,50 @@ GID_INVALID = Fault(
 _GID_VARIABLES = ("NCCL_IB_GID_INDEX", "NCCL_IB_ADDR_FAMILY", "NCCL_IB_ADDR_RANGE", "NCCL_IB_ROCE_VERSION_NUM")
 
 
-def _hca(node: Node, on_rails: list[Port]) -> Iterator[Finding]:
-    selected = node.nccl.ports(node.job)
-    names = set(map(str, on_rails))
-    strays = [name for name in map(str, selected) if name not in names]
-    if strays or len(selected) < len(on_rails):
-        # Left to itself NCCL prefers the ports nearest to each GPU, and a job may mean to use only some rails.
-        harmful = not selected or (strays and node.nccl.text("NCCL_IB_HCA"))
-        chosen = listing(strays) or (f"only {listing(list(map(str, selected)))}" if selected else "no RDMA port")
-        summary = f"NCCL selects {chosen}, and the rails are on {listing(list(map(str, on_rails)), most=16)}"
-        yield setting_finding(
-            HCA_SELECTION, node, ("NCCL_IB_HCA",), summary, severity="error" if harmful else "warning"
-        )
+def _chosen_gid(nccl: Nccl, port: Port) -> Gid | None:
+    index = nccl.gid_index(port)
+    return next((gid for gid in port.gids if gid.index == index), None)
+
+
+def _networks(node: Node) -> frozenset[str]:
+    """Name the networks that the selected ports are on. Only ports on networks of one name can reach each other."""
+    rails = {str(place.port): rail for rail, place in node.rails.items()}
+    routed = {route.interface for route in node.job.network.routes if route.gateway}
+
+    def name(port: Port) -> str:
+        if port.link_layer == "InfiniBand" or routed.intersection(port.interfaces):
+            return f"{'the rails' if str(port) in rails else 'another network'} on {port.link_layer}"
+        subnets = (subnet(item) for item in node.job.network.addresses if item.interface in port.interfaces)
+        return rails.get(str(port)) or next(subnets, "")
+
+    return frozenset(map(name, node.nccl.ports(node.job)))
+
+
+def _is_poorer(node: Node, stray: Port, rail: Port) -> bool:
+    gid = _chosen_gid(node.nccl, stray)
+    unusable = not gid or (stray.link_layer == "Ethernet" and gid_address(gid).is_link_local)
+    return unusable or stray.link_layer != rail.link_layer or (stray.rate_gbps or 0) < (rail.rate_gbps or 0)
+
+
+def _hca(fabric: Fabric, node: Node, networks_differ: bool) -> Iterator[Finding]:
+    selected, on_rails = node.nccl.ports(node.job), [place.port for place in node.rails.values() if place.port]
+    names = list(map(str, on_rails))
+    strays = [port for port in selected if str(port) not in names]
+    if not strays and len(selected) >= len(on_rails):
+        return
+    # Left to itself, NCCL prefers the adapters nearest to each GPU, and may never use the others.
+    uses_all = node.nccl.text("NCCL_IB_HCA") or not fabric.on_adapters
+    poorer = any(_is_poorer(node, stray, rail) for stray in strays for rail in on_rails[:1])
+    harmful = not selected or (uses_all and (networks_differ or poorer))
+    chosen = f"{'' if strays else 'only '}{listing(list(map(str, strays or selected)))}" if selected else "no RDMA port"
+    summary = f"NCCL selects {chosen}, and the rails are on {listing(names, most=16)}"
+    finding = setting_finding(
+        HCA_SELECTION, node, ("NCCL_IB_HCA",), summary, severity="error" if harmful else "warning"
+    )
+    if harmful and selected and networks_differ:
+        crossed = "Other nodes select other networks, so NCCL will pair ports that cannot reach each other."
+        finding = replace(finding, evidence=(*finding.evidence, crossed))
+    yield finding
 
 
 def _flaw(gid: Gid, place: Attachment) -> str | None:
@@ -64,25 +99,46 @@ def gid_problem(nccl: Nccl, place: Attachment) -> str | None:
     """What is wrong with the GID that NCCL would use on a rail."""
     if not place.port or (place.port.link_layer == "Ethernet" and not place.address):
         return None
-    index = nccl.gid_index(place.port)
-    gid = next((gid for gid in place.port.gids if gid.index == index), None)
+    gid = _chosen_gid(nccl, place.port)
     flaw = _flaw(gid, place) if gid else "empty"
-    return flaw and f"NCCL will use GID {index} of {place.port}, which is {flaw}"
+    return flaw and f"NCCL will use GID {nccl.gid_index(place.port)} of {place.port}, which is {flaw}"
 
 
-def _gid(node: Node, place: Attachment) -> Iterator[Finding]:
+def _works_link_local(fabric: Fabric, rail: str) -> bool:
+    """Say whether every node uses its link-local RoCE v2 GID on this rail, with no router between them."""
+    subnets = set()
+    for node in fabric.nodes.values():
+        if (place := node.rails.get(rail)) and place.port and place.address:
+            gid = _chosen_gid(node.nccl, place.port)
+            if not gid or gid.roce_version != 2 or not gid_address(gid).is_link_local:
+                return False
+            subnets.add(subnet(place.address))
+    return len(subnets) == 1
+
+
+def _gid(node: Node, place: Attachment, works_link_local: bool) -> Iterator[Finding]:
     if problem := gid_problem(node.nccl, place):
         names = culprits(node, _GID_VARIABLES, lambda nccl: not gid_problem(nccl, place))
-        unused = {} if place.port in node.nccl.ports(node.job) else {"severity": "warning", "blocks": ("verbs",)}
-        yield setting_finding(GID_INVALID, node, names, problem, rail=place.rail.name, **unused)
+        finding = partial(setting_finding, GID_INVALID, node, names, rail=place.rail.name)
+        if works_link_local:
+            yield finding(f"{problem}; that works only while the rail is one segment", severity="warning")
+        elif place.port in node.nccl.ports(node.job):
+            yield finding(problem)
+        else:
+            yield finding(problem, severity="warning", blocks=("verbs",))
 
 
 def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
+    if not fabric.rdma:
+        return
     broken = broken_rails(earlier)
-    for node in fabric.nodes.values() if fabric.rdma else ():
-        # Where the rails are in doubt, a port that looks off them may be on one.
-        if node.rails and node.name not in broken and not fabric.unclear:
-            yield from _hca(node, [place.port for place in node.rails.values() if place.port])
+    # Where the rails are in doubt, a port that looks off them may be on one.
+    sound = {node for node in fabric.nodes.values() if node.rails and node.name not in broken and not fabric.unclear}
+    networks_differ = len(set(filter(None, map(_networks, sound)))) > 1
+    link_local = {rail.name for rail in fabric.rails if _works_link_local(fabric, rail.name)}
+    for node in fabric.nodes.values():
+        if node in sound:
+            yield from _hca(fabric, node, networks_differ)
         for rail, place in node.rails.items():
             if broken.get(node.name, set()).isdisjoint((None, rail)):
-                yield from _gid(node, place)
+                yield from _gid(node, place, rail in link_local)

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...module_utils._model.traffic import Link
-from .._cluster.groups import Group
 from .._cluster.layout import Fabric, Node
-from .._cluster.search import searches
+from .._cluster.search import Search, searches
 from .finding import Fault, Finding, Step, listing, on_node, unique
 from .setting_sources import setting_finding, with_origins
 
@@ -37,16 +36,38 @@ GPUDIRECT_UNUSED = Fault(
     blocks=(),
 )
 
+_OTHER_LIBRARY = (
+    "Make NCCL load the libibverbs.so.1 of the node's RDMA packages. It tries NCCL_IBVERBS_LIB and libibverbs.so first, "
+    "so remove any other file of that name from the job's library path."
+)
+_OTHER_DEVICES = (
+    "Look for a second libibverbs in the job's library path, such as conda's, which lacks the provider of this adapter. "
+    "Remove it, until ibv_devinfo lists the rails' ports in the job's own environment."
+)
 
-def _fallback(fabric: Fabric, node: Node, links: list[Link]) -> Finding:
-    summary = f"NCCL used TCP sockets, and the transport is {fabric.transport}"
-    finding = setting_finding(NCCL_SOCKET_FALLBACK, node, ("NCCL_IB_DISABLE", "NCCL_NET"), summary)
+
+def _over_sockets(node: Node, links: list[Link]) -> tuple[str, ...]:
     if not (sockets := [link for link in links if link.transport == "NET/Socket"]):
-        plugins = unique(f"{link.transport} chose a provider that uses TCP; see FI_PROVIDER." for link in links)
-        return replace(finding, evidence=(*plugins, *finding.evidence))
+        return unique(f"{link.transport} chose a provider that uses TCP; see FI_PROVIDER." for link in links)
     share = f"{sum(link.channels for link in sockets)} of {sum(link.channels for link in links)}"
     interfaces = listing(unique(name for link in sockets for name in link.devices)) or "sockets"
-    return replace(finding, evidence=(f"{share} channels of {node.name} went over {interfaces}.", *finding.evidence))
+    return (f"{share} channels of {node.name} went over {interfaces}.",)
+
+
+def _fallback(search: Search, node: Node, links: list[Link]) -> Finding:
+    summary = f"NCCL used TCP sockets, and the transport is {search.fabric.transport}"
+    finding = setting_finding(NCCL_SOCKET_FALLBACK, node, ("NCCL_IB_DISABLE", "NCCL_NET"), summary)
+    ranks = (rank for host, rank in search.first.on_sockets if host == node.name)
+    if why := next(filter(None, (rank.why_no_rdma for rank in ranks)), None):
+        # Its settings have passed the checks before this one, so writing them again would change nothing.
+        step = Step(_OTHER_DEVICES if why.startswith("NET/IB") else _OTHER_LIBRARY)
+        finding = replace(finding, evidence=(f"NCCL on {node.name} logged: {why}",), fix=(step,))
+    finding = replace(finding, evidence=(*_over_sockets(node, links), *finding.evidence))
+    if search.mixes_networks and not search.first.passed:
+        stopped = "The all-reduce stopped, because ranks on sockets cannot connect to ranks on RDMA."
+        others = tuple(name for name in search.first.members if name != node.name)
+        return replace(finding, evidence=(*finding.evidence, stopped), affected=others)
+    return finding
 
 
 def _topology(node: Node) -> Step:
@@ -87,14 +108,15 @@ def _no_gpudirect(node: Node, links: list[Link]) -> Iterator[Finding]:
         )
 
 
-def _ways(fabric: Fabric, group: Group, earlier: list[Finding]) -> Iterator[Finding]:
+def _ways(search: Search, earlier: list[Finding]) -> Iterator[Finding]:
+    fabric, group = search.fabric, search.first
     if not fabric.rdma or len(group.orders) < 2:
         return
     between_nodes: dict[str, list[Link]] = defaultdict(list)
     for host, rank in group.ranks:
         between_nodes[host] += [link for link in rank.links if link.between_nodes]
     fallen = unique(host for host, _rank in group.on_sockets)
-    yield from (_fallback(fabric, fabric.nodes[host], between_nodes[host]) for host in fallen)
+    yield from (_fallback(search, fabric.nodes[host], between_nodes[host]) for host in fallen)
     known = {(finding.code, host) for finding in earlier for host in finding.hosts}
     # A group that stopped early has not made all its channels.
     for host, links in between_nodes.items() if group.passed and not fallen else ():
@@ -108,4 +130,4 @@ def _ways(fabric: Fabric, group: Group, earlier: list[Finding]) -> Iterator[Find
 def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
     for search in searches(fabric):
         if not search.never_launched:
-            yield from _ways(fabric, search.first, earlier)
+            yield from _ways(search, earlier)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ...module_utils._model.traffic import PathOrder
 from .._cluster.addresses import ip
@@ -102,6 +103,10 @@ def locate(fault: Fault, fabric: Fabric, orders: list[PathOrder], pair: Pair) ->
             if drop := find_drop(node.record.firewall, packet):
                 cause = f"On {node.name}, {drop.where} drops it."
                 found.append((node.name, cause, let_pass(drop, node.name, place.rail.cidrs)))
+                to_itself = replace(packet, interface="lo", remote=packet.local)
+                if fault == TCP_BLOCKED and (drop := find_drop(node.record.firewall, to_itself)):
+                    cause = f"On {node.name}, it also drops the connections that NCCL makes to the node's own address."
+                    found.append((node.name, cause, let_pass(drop, node.name, place.rail.cidrs)))
     return found
 
 

@@ -13,6 +13,7 @@ _CAN_EXPLAIN = {
     "qos-mismatch": ("bandwidth-low", "allreduce-failed", "allreduce-slow"),
     "pcie-degraded": ("bandwidth-low", "allreduce-slow"),
     "acs-enabled": ("bandwidth-low", "allreduce-failed", "allreduce-slow"),
+    "hca-selection": ("allreduce-failed",),
 }
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from .message import Kind, Message
-from .messages import MESSAGES, NO_DEVICE, NO_LIBIBVERBS, SOCKETS_ON_IPOIB
+from .messages import MESSAGES, MIXED_NETWORKS, NO_DEVICE, NO_LIBIBVERBS, ON_RDMA, ON_SOCKETS, SOCKETS_ON_IPOIB
 from .scan import Sighting
 
 Sightings = dict[Message, Sighting]
@@ -34,7 +34,9 @@ class Cause:
 def with_context(found: Sightings) -> Sightings:
     """In the order of the table. A line that is harmless elsewhere is not on a host that shows an IPoIB interface."""
     ordered = {message: found[message] for message in MESSAGES if message in found}
-    adapters = ordered.pop(SOCKETS_ON_IPOIB, None)
+    if ON_RDMA in found and ON_SOCKETS in found and found[ON_RDMA].writers.keys().isdisjoint(found[ON_SOCKETS].writers):
+        ordered[MIXED_NETWORKS] = found[ON_SOCKETS]
+    adapters = found.get(SOCKETS_ON_IPOIB)
     for message, (meaning, *codes) in _WITH_AN_ADAPTER.items():
         sighting = ordered.get(message)
         if (
@@ -73,4 +75,7 @@ def first_causes(found: Sightings) -> list[Cause]:
         fatal = [Cause(symptoms[0], codes, echoes=[*symptoms[1:], *of(Kind.ECHO)])]
     # Slowness does not explain why a job ended.
     ended = fatal or of(Kind.ECHO, Kind.UNRELATED, Kind.END)
-    return fatal + [replace(cause, severity="warning" if ended else "error") for cause in _group(of(Kind.SLOWNESS))]
+    return fatal + [
+        replace(cause, severity="warning" if ended or cause.message.kind is Kind.HINT else "error")
+        for cause in _group(of(Kind.SLOWNESS, Kind.HINT))
+    ]

@@ -14,6 +14,7 @@ from .._report.report import Report, finding_data, one_check_report
 from .causes import Cause, Sightings, first_causes, with_context
 from .files import log_files, pieces
 from .message import Kind, Message
+from .messages import NCCL_INFO
 from .scan import Scan
 
 _MOST_NOTES = 10
@@ -49,6 +50,8 @@ def _reason(found: Sightings, findings: list[Finding]) -> list[str]:
         parts.append(f"{other.meaning} ({found[other].place}), which is no fault of the network")
     elif not parts[0] and (echo := next((found[item] for item in found if item.kind is Kind.ECHO), None)):
         parts = [f"it shows only that another rank failed first ({echo.place}); give every rank's log"]
+    elif not parts[0] and NCCL_INFO in found:
+        parts = ["it has no error that Railyard knows; if the job hangs, run inspect.yml while it does"]
     elif not parts[0]:
         parts = ["it has no error that Railyard knows; run the job again with NCCL_DEBUG=INFO"]
     harmless = (message for message in found if message.kind is Kind.HARMLESS)

@@ -12,6 +12,8 @@ class Kind(enum.Enum):
     SYMPTOM = enum.auto()
     """It ends a job, but any cause would give it too."""
     SLOWNESS = enum.auto()
+    HINT = enum.auto()
+    """It may slow a job, and healthy jobs on some hardware print it too."""
     ECHO = enum.auto()
     """It says only that another rank failed first."""
     UNRELATED = enum.auto()
@@ -19,6 +21,8 @@ class Kind(enum.Enum):
     END = enum.auto()
     """It says only that a process ended badly."""
     HARMLESS = enum.auto()
+    CONTEXT = enum.auto()
+    """It means something only beside other messages."""
 
 
 @dataclass(frozen=True)

@@ -56,8 +56,14 @@ NO_DEVICE = Message(
 SOCKETS_ON_IPOIB = Message(
     "NET/Socket",
     r"NET/Socket ?: Using (?:\[\d+\]\S+ )*\[\d+\]ib(?:\d|[psPo]\d)",
-    Kind.HARMLESS,
+    Kind.CONTEXT,
     "NCCL has sockets on an InfiniBand interface",
+)
+NCCL_INFO = Message("NCCL INFO", "NCCL INFO", Kind.CONTEXT, "NCCL_DEBUG=INFO is set")
+ON_RDMA = Message("Using network IB", "Using network IB", Kind.CONTEXT, "NCCL uses RDMA")
+ON_SOCKETS = Message("Using network Socket", "Using network Socket", Kind.CONTEXT, "NCCL uses sockets")
+MIXED_NETWORKS = _cause(
+    ON_SOCKETS.key, "", "NCCL uses sockets there and RDMA on other nodes", "transport-mismatch", *_NO_RDMA
 )
 
 MESSAGES = (
@@ -126,6 +132,13 @@ MESSAGES = (
         "transport-mismatch",
     ),
     _cause("Mismatched NCCL version", "", "ranks have different releases of NCCL", "version-skew"),
+    _cause("NCCL version mismatch", "", "ranks have different releases of NCCL", "version-skew"),
+    _cause(
+        "Message truncated",
+        r"Message truncated : received \d+ bytes instead of",
+        "a peer's first message has another size than this release of NCCL sends",
+        "version-skew",
+    ),
     _cause("is neither AF_INET", "", "NCCL was given an address that is none", "version-skew", "ifname-invalid"),
     # Resources
     _cause(
@@ -366,14 +379,14 @@ MESSAGES = (
     Message(
         "RDMA Disabled for HCA",
         "GPU Direct RDMA Disabled for HCA",
-        Kind.SLOWNESS,
+        Kind.HINT,
         "NCCL copies all traffic through the CPU",
         ("gpudirect-unavailable",),
     ),
     Message(
         "[receive] via NET/IB",
         r"\[receive\] via NET/IB/\d+(?:\(\d+\))?(?![\d(]|/GDRDMA)",
-        Kind.SLOWNESS,
+        Kind.HINT,
         "a GPU receives through the CPU",
         ("gpudirect-unavailable", "hca-selection"),
     ),
@@ -395,6 +408,11 @@ MESSAGES = (
     NO_LIBIBVERBS,
     NO_DEVICE,
     SOCKETS_ON_IPOIB,
+    NCCL_INFO,
+    ON_RDMA,
+    ON_SOCKETS,
+    _harmless("rma_socket requires GDRCopy", "", "NCCL 2.32 warns of this in every job on a node without GDRCopy"),
+    _harmless("lib wrapper not initialized", "", "NCCL 2.32 warns of this in every job that does not use RDMA"),
     _harmless("is not yet listening", "", "a rank was at the store before it opened"),
     _harmless("hostname of the client socket cannot", "", "the store cannot look up a client's name, and needs none"),
     _harmless(

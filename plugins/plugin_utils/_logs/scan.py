@@ -76,7 +76,7 @@ class Scan:
         self.sightings: dict[Message, Sighting] = {}
 
     def read(self, name: str, pieces: Iterator[bytes]) -> None:
-        lines_before = 0
+        lines_before, with_host = 0, set()
         for piece in pieces:
             for message in _possible(piece):
                 for match in _matches(piece, message):
@@ -86,4 +86,9 @@ class Scan:
                         self.sightings[message] = Sighting(shown_text(text), f"{name}:{number}")
                     if len(writers := self.sightings[message].writers) < _MOST_HOSTS:
                         writers[host or name] = host is not None
+                    if host not in (None, name):
+                        with_host.add(message)
             lines_before += piece.count(b"\n")
+        # torch repeats NCCL's last error without its host, and that is no further writer.
+        for message in with_host:
+            self.sightings[message].writers.pop(name, None)

@@ -1,6 +1,7 @@
 """One rank of a plain NCCL job. It shares no code with Railyard, so that it can judge Railyard's verdicts.
 
-Arguments: RANK WORLD_SIZE TIMEOUT_S GPU. Rank 0 prints NCCL's unique id, and the others read it from their input.
+Arguments: RANK WORLD_SIZE TIMEOUT_S GPU. Rank 0 prints NCCL's unique id, and the others read it from their input,
+unless NCCL_COMM_ID names the meeting point.
 """
 
 import ctypes
@@ -51,7 +52,7 @@ def all_reduce():
 if cuda.cuInit(0) or cuda.cuDevicePrimaryCtxRetain(byref(context), gpu) or cuda.cuCtxSetCurrent(context):
     end("no GPU", 1)
 cuda.cuMemAlloc_v2(byref(buffer), c_size_t(4 * COUNT))
-if rank:
+if rank and "NCCL_COMM_ID" not in os.environ:
     unique_id = UniqueId.from_buffer_copy(bytes.fromhex(input()))
 else:
     check(nccl.ncclGetUniqueId(byref(unique_id := UniqueId())))
