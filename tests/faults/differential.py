@@ -130,9 +130,10 @@ def assert_agreement(cluster, observations, seed):
     assert bool(errors) == (outcome.verdict != "works"), outcome
     for node, seen in logged.items():
         expected = predicted[node]
-        assert seen.bootstrap == expected.bootstrap
-        assert seen.ports in (None, expected.ports)
+        assert seen.bootstrap in (None, expected.bootstrap)
+        # Newer releases sort the ports by their PCI address.
+        assert seen.ports is None or sorted(seen.ports) == sorted(expected.ports)
         assert seen.sockets in (None, expected.sockets)
         assert seen.gids.items() <= expected.gids.items()
         # A log in a new format must not pass by saying nothing.
-        assert outcome.verdict != "works" or seen.gids or seen.sockets
+        assert outcome.verdict != "works" or (seen.bootstrap and (seen.gids or seen.sockets))

@@ -45,6 +45,7 @@ class HardwareCase(Row):
 PORT = "gpu2.snapshot.job.rdma.ports.1"
 GPUS = "gpu2.snapshot.host.gpus"
 LOSSLESS = {name: Qos((3,), {"26": 3}) for name in ("mlx5_0:1", "mlx5_1:1")}
+FIRST_PORT_ONLY = {"NCCL_IB_HCA": "=mlx5_0"}
 WITH_QOS = {"*.snapshot.host.qos": LOSSLESS, "*.snapshot.job.environment": {"NCCL_IB_TC": "106"}}
 
 
@@ -288,6 +289,50 @@ HARDWARE_CASES = (
         {"gpu2.snapshot.job.software.torch.version": "2.1.2"},
         {"gid-invalid": "gpu2"},
         kind="roce",
+    ),
+    HardwareCase(
+        "gid-0-is-roce-v1-on-every-node",
+        {"*.snapshot.job.environment": {"NCCL_IB_GID_INDEX": "0"}},
+        {"gid-invalid": "gpu1 gpu2 gpu3 gpu4"},
+        kind="roce",
+    ),
+    HardwareCase(
+        "link-local-gids-across-racks",
+        {"*.snapshot.job.environment": {"NCCL_IB_GID_INDEX": "1"}},
+        {"gid-invalid": "gpu1 gpu2 gpu3 gpu4"},
+        nodes={
+            f"gpu{n}": node(n, rails=(f"198.18.{rack}",), fabric_networks=["198.18.0.0/16"])
+            for n, rack in enumerate("0011", 1)
+        },
+    ),
+    HardwareCase(
+        "one-node-leaves-a-separate-rail-out",
+        {"gpu2.snapshot.job.environment": FIRST_PORT_ONLY},
+        {"hca-selection": "gpu2"},
+        says=("will pair ports that cannot reach each other",),
+        kind="roce",
+    ),
+    HardwareCase(
+        "every-node-leaves-a-rail-out",
+        {"*.snapshot.job.environment": FIRST_PORT_ONLY},
+        {"hca-selection?": "gpu1 gpu2 gpu3 gpu4"},
+        kind="roce",
+    ),
+    HardwareCase(
+        "one-node-leaves-an-infiniband-rail-out",
+        {"gpu2.snapshot.job.environment": FIRST_PORT_ONLY},
+        {"hca-selection?": "gpu2"},
+    ),
+    HardwareCase(
+        "every-node-selects-a-slower-port-too",
+        {
+            "*.snapshot.job.environment": {"NCCL_IB_HCA": "mlx5"},
+            "*.snapshot.job.rdma.ports": lambda ports: (
+                *ports,
+                replace(port(7, 1, "infiniband", "ib7", ""), rate_gbps=100),
+            ),
+        },
+        {"hca-selection": "gpu1 gpu2 gpu3 gpu4"},
     ),
     HardwareCase("nccl-took-sockets", {}, {"nccl-socket-fallback": "gpu2"}, after={"gpu2.ranks.*.network": "Socket"}),
     HardwareCase(

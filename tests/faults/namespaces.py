@@ -196,6 +196,7 @@ NODE_CASES = (
         says=("Gloo looks for exactly '^lo'",),
         ci=True,
         jobs=(GLOO,),
+        judged_in_ci=True,
     ),
     Case(
         "nccl-exclusion-lets-loopback-win",

@@ -41,6 +41,7 @@ NCCL_NODE_CASES = (
         variables={"validate_allreduce_timeout": 15},
         repair={"node3": break_gpus("")},
         nccl=OLDER_NCCL,
+        ci=True,
     ),
     _with_nccl(
         "gpu-slows-four-nodes",
@@ -56,6 +57,7 @@ NCCL_NODE_CASES = (
         {"node2": "mount -o remount,size=64m /dev/shm"},
         {"shm-small": "node2"},
         says=("nccl: right values on 4 ranks",),
+        judged_in_ci=True,
         gpus=2,
         jobs=(Job(gpus=2),),
     ),

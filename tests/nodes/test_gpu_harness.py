@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from lab import gpus
+from lab import gpus, packages
 from lab.host import PROJECT
 from lab.namespaces import NamespaceCluster
 from lab.software import cuda_torch
@@ -14,11 +14,15 @@ from lab.software import cuda_torch
 def node():
     with NamespaceCluster(1) as cluster:
         gpus.install(cluster)
+        # A node has its own /tmp and /root, where the clone may be.
+        for part in ("plugins", "tests/gpu"):
+            packages.send(cluster, "node1", PROJECT / part, f"/srv/clone/{part}")
+        cluster.sh("node1", "cat > /srv/clone/Makefile", stdin=(PROJECT / "Makefile").read_text())
         yield cluster
 
 
 def make_test_gpu(node, python, options="", variables=""):
-    command = f"{variables} make -C {PROJECT} test-gpu PYTHON={python} GPU_OPTIONS='--logs /srv/logs {options}'"
+    command = f"{variables} make -C /srv/clone test-gpu PYTHON={python} GPU_OPTIONS='--logs /srv/logs {options}'"
     done = node.ssh("node1", command)
     return done.returncode, done.stdout + done.stderr
 

@@ -70,7 +70,8 @@ def test_explain_names_ranks_that_overlap(pair, release, tmp_path, pytestconfig)
         keep_log(f"ranks-overlap-{release}", log)
 
     (tmp_path / "job.log").write_text(log)
-    report = play(pair, "playbooks/explain.yml", fabric_log=str(tmp_path / "job.log")).report
+    variables = {"fabric_log": str(tmp_path / "job.log"), "fabric_report_dir": str(pair.reports)}
+    report = play(pair, "playbooks/explain.yml", **variables).report
     assert blamed(report) == {"rank-layout": "node1"}
     assert report["findings"][0]["affected"] == ["node2"]
     assert "two processes have one rank" in report["findings"][0]["summary"]

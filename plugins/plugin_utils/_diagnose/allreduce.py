@@ -48,9 +48,8 @@ _LOG_LINES = 6
 # Less than even PCIe 3 carries through the host's memory.
 _BELOW_ANY_BUS_GBYTES_S = 2
 _TRAFFIC = ("connect", "all-reduce", "sweep")
-_LOSSY = ("link-flapping", "link-errors", "qos-mismatch", "acs-enabled")
-_IN_TRAFFIC = {"gloo": ("link-flapping",), "nccl": (*_LOSSY, "hca-selection")}
-_SLOWING = {"gloo": ("link-flapping",), "nccl": (*_LOSSY, "pcie-degraded")}
+_IN_TRAFFIC = {"gloo": ("link-flapping",), "nccl": ("link-flapping", "link-errors", "qos-mismatch", "acs-enabled")}
+_SLOWING = {"gloo": ("link-flapping",), "nccl": (*_IN_TRAFFIC["nccl"], "pcie-degraded")}
 
 
 def _first_to_fail(group: Group) -> Ranks:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -41,18 +42,25 @@ def _chosen_gid(nccl: Nccl, port: Port) -> Gid | None:
     return next((gid for gid in port.gids if gid.index == index), None)
 
 
-def _networks(node: Node) -> frozenset[str]:
-    """Name the networks that the selected ports are on. Only ports on networks of one name can reach each other."""
-    rails = {str(place.port): rail for rail, place in node.rails.items()}
-    routed = {route.interface for route in node.job.network.routes if route.gateway}
+def _joined_rails(fabric: Fabric) -> set[str]:
+    """Return the rails from which another may be reached: those on InfiniBand, behind a router or in one subnet."""
+    joined = set()
+    for node in fabric.nodes.values():
+        routed = {route.interface for route in node.job.network.routes if route.gateway}
+        subnets = Counter(subnet(place.address) for place in node.rails.values() if place.address)
+        for rail, place in node.rails.items():
+            on_infiniband = place.port and place.port.link_layer == "InfiniBand"
+            if on_infiniband or (
+                place.address and (place.address.interface in routed or subnets[subnet(place.address)] > 1)
+            ):
+                joined.add(rail)
+    return joined
 
-    def name(port: Port) -> str:
-        if port.link_layer == "InfiniBand" or routed.intersection(port.interfaces):
-            return f"{'the rails' if str(port) in rails else 'another network'} on {port.link_layer}"
-        subnets = (subnet(item) for item in node.job.network.addresses if item.interface in port.interfaces)
-        return rails.get(str(port)) or next(subnets, "")
 
-    return frozenset(map(name, node.nccl.ports(node.job)))
+def _networks(node: Node, joined: set[str]) -> frozenset[str]:
+    """Name the networks that the selected ports are on. Ports on different ones cannot reach each other."""
+    rails = {str(place.port): "joined rails" if rail in joined else rail for rail, place in node.rails.items()}
+    return frozenset(rails.get(str(port), "off the rails") for port in node.nccl.ports(node.job))
 
 
 def _is_poorer(node: Node, stray: Port, rail: Port) -> bool:
@@ -134,7 +142,8 @@ def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
     broken = broken_rails(earlier)
     # Where the rails are in doubt, a port that looks off them may be on one.
     sound = {node for node in fabric.nodes.values() if node.rails and node.name not in broken and not fabric.unclear}
-    networks_differ = len(set(filter(None, map(_networks, sound)))) > 1
+    joined = _joined_rails(fabric)
+    networks_differ = len({_networks(node, joined) for node in sound} - {frozenset()}) > 1
     link_local = {rail.name for rail in fabric.rails if _works_link_local(fabric, rail.name)}
     for node in fabric.nodes.values():
         if node in sound:

@@ -37,11 +37,11 @@ GPUDIRECT_UNUSED = Fault(
 )
 
 _OTHER_LIBRARY = (
-    "Make NCCL load the libibverbs.so.1 of the node's RDMA packages. It tries NCCL_IBVERBS_LIB and libibverbs.so first, "
-    "so remove any other file of that name from the job's library path."
+    "Make NCCL load the libibverbs.so.1 of the node's RDMA packages. It tries NCCL_IBVERBS_LIB and libibverbs.so "
+    "first, so remove any other file of that name from the job's library path."
 )
 _OTHER_DEVICES = (
-    "Look for a second libibverbs in the job's library path, such as conda's, which lacks the provider of this adapter. "
+    "Look for a second libibverbs in the job's library path, such as conda's, which lacks this adapter's provider. "
     "Remove it, until ibv_devinfo lists the rails' ports in the job's own environment."
 )
 

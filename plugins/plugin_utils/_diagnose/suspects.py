@@ -13,7 +13,6 @@ _CAN_EXPLAIN = {
     "qos-mismatch": ("bandwidth-low", "allreduce-failed", "allreduce-slow"),
     "pcie-degraded": ("bandwidth-low", "allreduce-slow"),
     "acs-enabled": ("bandwidth-low", "allreduce-failed", "allreduce-slow"),
-    "hca-selection": ("allreduce-failed",),
 }
 
 

@@ -87,22 +87,25 @@ def _ineffective(node: Node) -> Iterator[Finding]:
             yield Finding(ENV_INEFFECTIVE, (node.name,), summary, tuple(steps), severity="warning")
 
 
-def _nccl_network(node: Node) -> str:
-    if node.nccl.integer("NCCL_IB_DISABLE", 0) or node.nccl.text("NCCL_NET").lower() == "socket":
+def _nccl_network(fabric: Fabric, node: Node) -> str:
+    name = node.nccl.text("NCCL_NET").lower()
+    # On a fabric with RDMA, a node without a port has a finding of its own.
+    finds_no_port = not (name or fabric.rdma or node.nccl.ports(node.job))
+    if finds_no_port or node.nccl.integer("NCCL_IB_DISABLE", 0) or name == "socket":
         return "RDMA off"
-    return f"NCCL_NET={name}" if (name := node.nccl.text("NCCL_NET").lower()) not in ("", "ib") else "RDMA on"
+    return f"NCCL_NET={name}" if name not in ("", "ib") else "RDMA on"
 
 
-def _nccl_family(node: Node) -> str | None:
+def _nccl_family(_fabric: Fabric, node: Node) -> str | None:
     return next((f"IPv{ip(item.ip).version} for NCCL" for item in node.bootstrap), None)
 
 
-def _gloo_family(node: Node) -> str | None:
+def _gloo_family(_fabric: Fabric, node: Node) -> str | None:
     address = gloo.advertised_address(node.job)
     return f"IPv{ip(address).version} for Gloo" if address and not ip(address).is_loopback else None
 
 
-_MUST_AGREE: dict[tuple[str, ...], Callable[[Node], str | None]] = {
+_MUST_AGREE: dict[tuple[str, ...], Callable[[Fabric, Node], str | None]] = {
     ("NCCL_IB_DISABLE", "NCCL_NET"): _nccl_network,
     ("NCCL_SOCKET_FAMILY", "NCCL_SOCKET_IFNAME"): _nccl_family,
     ("GLOO_SOCKET_IFNAME",): _gloo_family,
@@ -114,7 +117,7 @@ def _transports(fabric: Fabric, broken: set[str]) -> Iterator[Finding]:
     for names, choice_of in _MUST_AGREE.items():
         # On a node with a broken rail or selector, the address family follows from that.
         nodes = (node for node in fabric.nodes.values() if node.name not in broken or choice_of is _nccl_network)
-        choices = {node: choice for node in nodes if (choice := choice_of(node))}
+        choices = {node: choice for node in nodes if (choice := choice_of(fabric, node))}
         if not choices:
             continue
         wanted, others = usual(choices, lambda choice: (choice == fitting, choice.startswith("IPv4")))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ...module_utils._secrets import shown_text
-from .message import Message
+from .message import Kind, Message
 from .messages import MESSAGES
 
 _PATTERNS = {message: re.compile(message.pattern.encode()) for message in MESSAGES}
@@ -89,6 +89,7 @@ class Scan:
                     if host not in (None, name):
                         with_host.add(message)
             lines_before += piece.count(b"\n")
-        # torch repeats NCCL's last error without its host, and that is no further writer.
-        for message in with_host:
-            self.sightings[message].writers.pop(name, None)
+        # Programs repeat NCCL's last error or its result without the host, and that is no further writer.
+        for message, sighting in self.sightings.items():
+            if message in with_host or (with_host and message.kind is Kind.ECHO):
+                sighting.writers.pop(name, None)
