@@ -13,5 +13,7 @@ from ..plugin_utils._runtime.survey import SurveyAction
 class ActionModule(SurveyAction):
     def look_further(self, snapshot: Snapshot, settings: Settings, options: dict[str, Any]) -> Result:
         software = snapshot.job.software
-        has = {"torch": software.torch is not None, "nccl": software.has_cuda_torch or software.libnccl is not None}
+        # Validation lets no other library stand in for one that does not load.
+        nccl = software.has_cuda_torch or software.libnccl or software.libnccl_error
+        has = {"torch": software.torch is not None, "nccl": bool(nccl)}
         return {"has": has, "os_family": snapshot.host.os_family}

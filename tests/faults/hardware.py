@@ -334,6 +334,21 @@ HARDWARE_CASES = (
         },
         {"hca-selection": "gpu1 gpu2 gpu3 gpu4"},
     ),
+    HardwareCase(
+        "every-node-selects-only-a-port-off-the-rails",
+        {
+            "*.snapshot.job.environment": {"NCCL_IB_HCA": "=mlx5_7"},
+            "*.snapshot.job.rdma.ports": lambda ports: (*ports, port(7, 1, "roce", "eno1", "198.51.100.1")),
+        },
+        {"hca-selection": "gpu1 gpu2 gpu3 gpu4"},
+        kind="roce",
+    ),
+    HardwareCase(
+        "tcp-beside-adapters-on-some-nodes",
+        {"*.snapshot.job.environment": {"NCCL_SOCKET_IFNAME": "ens", "GLOO_SOCKET_IFNAME": "ens0"}},
+        {},
+        nodes={**cluster(3, "roce", fabric_transport="tcp"), "gpu4": node(4, "tcp", fabric_transport="tcp")},
+    ),
     HardwareCase("nccl-took-sockets", {}, {"nccl-socket-fallback": "gpu2"}, after={"gpu2.ranks.*.network": "Socket"}),
     HardwareCase(
         "nccl-took-sockets-for-some-channels",

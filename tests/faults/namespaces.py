@@ -176,7 +176,7 @@ NODE_CASES = (
     ),
     Case(
         "peer-name-stale",
-        {"node2": "sed -i '1i 192.0.2.99 node1' /etc/hosts"},
+        {"node2": "sed -i '1i 192.0.2.3 node1' /etc/hosts"},
         {"peer-name-mismatch": "node2"},
         ci=True,
         # torch's store tries the name's other addresses too, and NCCL takes only the first.

@@ -21,6 +21,7 @@ NCCL_NODE_CASES = (
         {},
         says=("nccl: right values on 4 ranks", "by NET/Socket, with the system's NCCL 2.27.5", "Gloo is not tested"),
         checks={"allreduce": "passed"},
+        variables={"fabric_job_env": {"NCCL_COMM_BLOCKING": "0"}},
         gpus=2,
         nccl=OLDER_NCCL,
         size=2,

@@ -9,6 +9,7 @@ import pytest
 from lab.cluster import JOB_USER
 from lab.namespaces import NamespaceCluster
 from tests.faults.case import assert_expected, drop, run_scripts
+from tests.faults.judge import keep_log
 from tests.faults.launches import DEEPSPEED, LAUNCH_CASES, RANK_STOPPED
 from tests.support import jobs, login_node
 from tests.support.provisioned import provisioned_namespaces
@@ -33,7 +34,7 @@ def inspect(cluster):
 
 
 @pytest.mark.parametrize("live_case", LAUNCH_CASES, ids=lambda case: case.name)
-def test_a_bad_launch_is_named_and_its_correction_trains(live_case):
+def test_a_bad_launch_is_named_and_its_correction_trains(live_case, pytestconfig):
     with site(live_case.provisioned) as cluster:
         run_scripts(cluster, live_case.inject)
         for node, script in live_case.own.items():
@@ -45,6 +46,8 @@ def test_a_bad_launch_is_named_and_its_correction_trains(live_case):
         with jobs.Job(cluster, live_case.commands.items()) as job:
             if live_case.prints:
                 job.wait_for(live_case.prints)
+                if pytestconfig.getoption("--all-faults"):
+                    keep_log(live_case.name, job.output)
             else:
                 job.wait_for_listener("node1", live_case.port)
                 assert blamed(inspect(cluster).report) == (live_case.inspected or live_case.expect)

@@ -5,13 +5,14 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
+from ansible_collections.railyard.fabric.plugins.module_utils._model.snapshot import Libnccl
 from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import Link
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.busbw import BYTES_PER_RANK
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.groups import Size
 from ansible_collections.railyard.fabric.plugins.plugin_utils._plan.allreduce import sweep
 
 from tests.support.runs import blamed
-from tests.support.synthetic import change, cluster, probed, report_of
+from tests.support.synthetic import change, cluster, node, probed, report_of
 
 CODES = {12: "allreduce-slow", "timeout": "allreduce-failed", "wrong": "allreduce-wrong-result"}
 
@@ -98,3 +99,50 @@ def test_a_log_with_no_channel_between_nodes_does_not_prove_rdma(links, status, 
     records = change(probed(cluster(4)), "*.ranks.*", lambda rank: replace(rank, links=links if rank.network else ()))
     check = report_of(records)["checks"][-1]
     assert (check["status"], words in check["reason"]) == (status, True)
+
+
+def with_software(*kinds, **variables):
+    """Return nodes that have the system's libnccl, and a `gpu`, `torch` and `cuda` in it if their kind says so."""
+    records = {}
+    for number, kind in enumerate(kinds, 1):
+        record, path = node(number, gpus=int("gpu" in kind), **variables), "snapshot.job.software"
+        libnccl = Libnccl("/lib/libnccl.so.2", "2.27.5", "eno1", f"198.51.100.{number}", "system", "python3")
+        torch = replace(record.snapshot.job.software.torch, cuda="cuda" in kind) if "torch" in kind else None
+        records[record.name] = change(change(record, f"{path}.libnccl", libnccl), f"{path}.torch", torch)
+    return records
+
+
+WHOLE = "gpu torch cuda"
+
+
+@pytest.mark.parametrize(
+    ("kinds", "python", "verdict", "reason"),
+    [
+        (("gpu", "gpu"), "/opt/bin/python", "pass", "nccl: right values on 2 ranks"),
+        ((WHOLE, WHOLE, "gpu"), None, "pass", "gpu3: no torch, so Gloo is not tested"),
+        ((WHOLE, WHOLE, "gpu"), "/opt/bin/python", "incomplete", "gpu3: no torch in /opt/bin/python"),
+        ((WHOLE, WHOLE, "gpu torch"), "/opt/bin/python", "incomplete", "gpu3: nccl: the torch in /opt/bin/python was"),
+        (("gpu", "torch"), None, "incomplete", "gpu1: no torch in"),
+    ],
+)
+def test_when_nccl_alone_proves_a_node(kinds, python, verdict, reason):
+    report = report_of(probed(with_software(*kinds, fabric_job_python=python)))
+    assert report["verdict"] == verdict
+    assert reason in report["checks"][-1]["reason"]
+
+
+def test_a_saved_run_in_which_nodes_without_torch_took_no_part_is_no_pass():
+    records = with_software("gpu", "gpu", "torch", "torch")
+    libnccl = "snapshot.job.software.libnccl"
+    saved = probed(change(records, f"*.{libnccl}", None))
+    for name, record in records.items():
+        saved = change(saved, f"{name}.{libnccl}", record.snapshot.job.software.libnccl)
+    assert report_of(saved)["verdict"] == "incomplete"
+
+
+def test_ranks_of_one_node_that_fail_on_different_networks_are_a_finding():
+    def fail(rank):
+        failed = replace(rank, outcome="failed", error="lost", network="Socket" if rank.rank else "IB", links=())
+        return failed if rank.backend == "nccl" else rank
+
+    assert blamed(report_of(change(probed(cluster(1)), "gpu1.ranks.*", fail))) == {"allreduce-failed": "gpu1"}

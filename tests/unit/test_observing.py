@@ -88,7 +88,8 @@ def test_hanging_tools_are_named(tool, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("visible", "count"), [("0,1,2,3", 3), ("2,GPU-a", 2), ("0,-1,1", 1), ("NoDevFiles", 0), ("", 0)]
+    ("visible", "count"),
+    [("0,1,2,3", 3), ("2,GPU-a", 2), ("0,-1,1", 1), ("1,3,0", 1), ("10", 0), ("NoDevFiles", 0), ("", 0)],
 )
 def test_gpus_are_counted_as_cuda_counts_them(tool, monkeypatch, visible, count):
     tool("nvidia-smi", r"printf 'GPU-a\nGPU-b\nWARNING: infoROM is corrupted at gpu 0000:04:00.0\nGPU-c\n'")

@@ -126,7 +126,8 @@ def _visible_gpus() -> tuple[int, str | None]:
         return 0, f"nvidia-smi lists none: {listing.text[:200] or 'it printed nothing'}"
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         # CUDA reads no further than the first entry that is no device.
-        valid = itertools.takewhile(lambda item: re.match(r" *(\d|GPU-|MIG-)", item), chosen.split(","))
+        device = re.compile(rf" *(GPU-|MIG-|0*({'|'.join(map(str, range(count)))})(?!\d))")
+        valid = itertools.takewhile(device.match, chosen.split(","))
         count = min(count, len(list(valid)))
     return count, None if count else "CUDA_VISIBLE_DEVICES hides every GPU"
 

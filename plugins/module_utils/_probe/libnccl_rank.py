@@ -51,6 +51,18 @@ class LibncclRank(Rank):
             meaning = self._nccl.ncclGetErrorString(status).decode().partition(" (run with")[0]
             raise NcclError(": ".join(filter(None, [f"{what} failed with {meaning}", self._last_warning()])))
 
+    def _status(self) -> int:
+        status = ctypes.c_int()
+        self._check("ncclCommGetAsyncError", self._nccl.ncclCommGetAsyncError(self._communicator, byref(status)))
+        return status.value
+
+    def _complete(self, what: str, status: int) -> None:
+        """With NCCL_COMM_BLOCKING=0 a call returns early, and the next must wait for it."""
+        while status == _IN_PROGRESS:
+            os.sched_yield()
+            status = self._status()
+        self._check(what, status)
+
     def _give_up(self, what: str) -> None:
         waited = f"{self.order.timeout_s:g} s"
         if warning := self._last_warning():
@@ -69,10 +81,9 @@ class LibncclRank(Rank):
 
     def _wait(self) -> None:
         """Wait for the GPU. It never finishes after a failure of the network, so NCCL is asked for errors meanwhile."""
-        status, started = ctypes.c_int(), time.perf_counter()
+        started = time.perf_counter()
         while self._gpu.is_busy():
-            self._check("ncclCommGetAsyncError", self._nccl.ncclCommGetAsyncError(self._communicator, byref(status)))
-            self._check("The all-reduce", status.value)
+            self._check("The all-reduce", self._status())
             if (waited_s := time.perf_counter() - started) < _SPIN_S:
                 os.sched_yield()
             else:
@@ -84,7 +95,7 @@ class LibncclRank(Rank):
             self._wait()
             started = time.perf_counter()
             for _time in range(times):
-                self._check("ncclAllReduce", self._nccl.ncclAllReduce(*arguments))
+                self._complete("ncclAllReduce", self._nccl.ncclAllReduce(*arguments))
             self._wait()
             return time.perf_counter() - started
 
@@ -103,7 +114,7 @@ class LibncclRank(Rank):
         unique_id = _UniqueId.from_buffer_copy(bytes.fromhex(self._rendezvous.broadcast(bytes(unique_id).hex())))
         with self._deadline("ncclCommInitRank"):
             arguments = byref(self._communicator), self.order.world_size, unique_id, self.number
-            self._check("ncclCommInitRank", self._nccl.ncclCommInitRank(*arguments))
+            self._complete("ncclCommInitRank", self._nccl.ncclCommInitRank(*arguments))
 
     def sum_integers(self, values: bytearray) -> bytearray:
         with self._gpu.memory(len(values)) as pointer:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
-from ...module_utils._model.snapshot import Address, HostView, Interface, JobView, Port, Slurm, Snapshot
+from ...module_utils._model.snapshot import Address, HostView, Interface, JobView, Port, Slurm, Snapshot, Software
 from ...module_utils._model.traffic import VerbsEnd
 from . import gloo
 from .addresses import management_address, number, span, why_private
@@ -121,10 +121,26 @@ class Fabric:
         return self.transport in ("infiniband", "roce")
 
     @cached_property
+    def has_ports(self) -> bool:
+        return any(node.job.rdma.ports for node in self.nodes.values())
+
+    @cached_property
+    def gpu_software(self) -> list[Software]:
+        """The job's software on each node that has GPUs."""
+        return [node.job.software for node in self.nodes.values() if node.job.software.gpus_visible]
+
+    @cached_property
     def nccl_tool(self) -> str:
         """What runs Railyard's own NCCL ranks. A group's ranks cannot mix, so torch serves only if all have it."""
-        with_gpus = (node.job.software for node in self.nodes.values() if node.job.software.gpus_visible)
-        return "libnccl" if any(item.libnccl and not item.has_cuda_torch for item in with_gpus) else "torch"
+        return "libnccl" if any(item.libnccl and not item.has_cuda_torch for item in self.gpu_software) else "torch"
+
+    @cached_property
+    def gpus_have_torch(self) -> bool:
+        return any(item.torch for item in self.gpu_software)
+
+    @cached_property
+    def gpus_have_cuda_torch(self) -> bool:
+        return any(item.has_cuda_torch for item in self.gpu_software)
 
     def with_records(self, records: dict[str, Record]) -> Fabric:
         """The same layout for records that have only moved on by a round, which is quicker than laying them out."""

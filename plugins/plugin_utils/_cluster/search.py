@@ -54,7 +54,7 @@ class Search:
     def mixes_networks(self) -> bool:
         """NCCL took sockets on some nodes and RDMA on others. They cannot connect, whatever else is right."""
         networks = {rank.network for _host, rank in self.first.ranks if rank.network}
-        return self.fabric.rdma and "Socket" in networks and len(networks) > 1
+        return self.fabric.rdma and len(self.first.orders) > 1 and "Socket" in networks and len(networks) > 1
 
     @cached_property
     def trouble(self) -> str | None:

@@ -18,8 +18,9 @@ from .setting_sources import culprits, setting_finding
 HCA_SELECTION = Fault(
     "hca-selection",
     check="environment",
-    meaning="NCCL_IB_HCA selects no port, a poorer port than the rails', or other networks than on other nodes. "
-    "A warning where NCCL only leaves a rail out or adds a port, and the nodes' choices still reach each other.",
+    meaning="NCCL_IB_HCA selects no rail, a port off the rails, or other networks than on other nodes. "
+    "A warning where the nodes' choices still reach each other: all leave the same rail out, all add a RoCE port of "
+    "one subnet that is as fast as the rails, or the variable is unset beside other active ports.",
     fix="Take the setting out where it is made, and provision with the tag `env`.",
     jobs_see="NET/IB : No device found.",
 )
@@ -60,13 +61,20 @@ def _joined_rails(fabric: Fabric) -> set[str]:
 def _networks(node: Node, joined: set[str]) -> frozenset[str]:
     """Name the networks that the selected ports are on. Ports on different ones cannot reach each other."""
     rails = {str(place.port): "joined rails" if rail in joined else rail for rail, place in node.rails.items()}
-    return frozenset(rails.get(str(port), "off the rails") for port in node.nccl.ports(node.job))
+    subnets = {item.interface: subnet(item) for item in reversed(node.job.network.addresses)}
+    ports = node.nccl.ports(node.job)
+    return frozenset(
+        rails.get(str(port)) or next(filter(None, map(subnets.get, port.interfaces)), "") for port in ports
+    )
 
 
-def _is_poorer(node: Node, stray: Port, rail: Port) -> bool:
+def _could_be_a_rail(node: Node, stray: Port, rail: Port) -> bool:
+    """Say whether a port off the rails is as good as one on them. On InfiniBand, nothing shows whom it reaches."""
     gid = _chosen_gid(node.nccl, stray)
-    unusable = not gid or (stray.link_layer == "Ethernet" and gid_address(gid).is_link_local)
-    return unusable or stray.link_layer != rail.link_layer or (stray.rate_gbps or 0) < (rail.rate_gbps or 0)
+    on_roce = stray.link_layer == rail.link_layer == "Ethernet"
+    return bool(
+        gid and on_roce and not gid_address(gid).is_link_local and (stray.rate_gbps or 0) >= (rail.rate_gbps or 0)
+    )
 
 
 def _hca(fabric: Fabric, node: Node, networks_differ: bool) -> Iterator[Finding]:
@@ -77,8 +85,8 @@ def _hca(fabric: Fabric, node: Node, networks_differ: bool) -> Iterator[Finding]
         return
     # Left to itself, NCCL prefers the adapters nearest to each GPU, and may never use the others.
     uses_all = node.nccl.text("NCCL_IB_HCA") or not fabric.on_adapters
-    poorer = any(_is_poorer(node, stray, rail) for stray in strays for rail in on_rails[:1])
-    harmful = not selected or (uses_all and (networks_differ or poorer))
+    poorer = not all(_could_be_a_rail(node, stray, rail) for stray in strays for rail in on_rails[:1])
+    harmful = not selected or (uses_all and (networks_differ or poorer or strays == selected))
     chosen = f"{'' if strays else 'only '}{listing(list(map(str, strays or selected)))}" if selected else "no RDMA port"
     summary = f"NCCL selects {chosen}, and the rails are on {listing(names, most=16)}"
     finding = setting_finding(

@@ -89,9 +89,8 @@ def _ineffective(node: Node) -> Iterator[Finding]:
 
 def _nccl_network(fabric: Fabric, node: Node) -> str:
     name = node.nccl.text("NCCL_NET").lower()
-    # On a fabric with RDMA, a node without a port has a finding of its own.
-    finds_no_port = not (name or fabric.rdma or node.nccl.ports(node.job))
-    if finds_no_port or node.nccl.integer("NCCL_IB_DISABLE", 0) or name == "socket":
+    only_sockets = not (name or fabric.rdma or fabric.has_ports)
+    if only_sockets or node.nccl.integer("NCCL_IB_DISABLE", 0) or name == "socket":
         return "RDMA off"
     return f"NCCL_NET={name}" if name not in ("", "ib") else "RDMA on"
 

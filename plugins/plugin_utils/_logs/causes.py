@@ -35,7 +35,9 @@ def with_context(found: Sightings) -> Sightings:
     """In the order of the table. A line that is harmless elsewhere is not on a host that shows an IPoIB interface."""
     ordered = {message: found[message] for message in MESSAGES if message in found}
     if ON_RDMA in found and ON_SOCKETS in found and found[ON_RDMA].writers.keys().isdisjoint(found[ON_SOCKETS].writers):
-        ordered[MIXED_NETWORKS] = found[ON_SOCKETS]
+        # Where no rank has lost a peer, the logs may be those of two jobs.
+        lost_peer = any(message.kind in (Kind.ECHO, Kind.SYMPTOM) for message in found)
+        ordered[replace(MIXED_NETWORKS, kind=Kind.CAUSE) if lost_peer else MIXED_NETWORKS] = found[ON_SOCKETS]
     adapters = found.get(SOCKETS_ON_IPOIB)
     for message, (meaning, *codes) in _WITH_AN_ADAPTER.items():
         sighting = ordered.get(message)

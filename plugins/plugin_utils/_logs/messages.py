@@ -62,8 +62,8 @@ SOCKETS_ON_IPOIB = Message(
 NCCL_INFO = Message("NCCL INFO", "NCCL INFO", Kind.CONTEXT, "NCCL_DEBUG=INFO is set")
 ON_RDMA = Message("Using network IB", "Using network IB", Kind.CONTEXT, "NCCL uses RDMA")
 ON_SOCKETS = Message("Using network Socket", "Using network Socket", Kind.CONTEXT, "NCCL uses sockets")
-MIXED_NETWORKS = _cause(
-    ON_SOCKETS.key, "", "NCCL uses sockets there and RDMA on other nodes", "transport-mismatch", *_NO_RDMA
+MIXED_NETWORKS = Message(
+    "", "", Kind.HINT, "NCCL uses sockets there and RDMA on other nodes", ("transport-mismatch", *_NO_RDMA)
 )
 
 MESSAGES = (
@@ -136,8 +136,9 @@ MESSAGES = (
     _cause(
         "Message truncated",
         r"Message truncated : received \d+ bytes instead of",
-        "a peer's first message has another size than this release of NCCL sends",
+        "a peer sent a larger message than NCCL expected, as another release or other settings do",
         "version-skew",
+        "transport-mismatch",
     ),
     _cause("is neither AF_INET", "", "NCCL was given an address that is none", "version-skew", "ifname-invalid"),
     # Resources

@@ -16,6 +16,8 @@ class Excuse(NamedTuple):
 
 
 SKIPPED = Excuse("skipped", "left out by fabric_skip_checks")
+NO_GPU = Excuse("not_applicable", "no GPU")
+NO_GLOO = Excuse("not_applicable", "no torch, so Gloo is not tested")
 
 
 def blocked_by(code: str) -> Excuse:
@@ -79,7 +81,11 @@ def _missing_software(fabric: Fabric, node: Node, backend: str) -> str | None:
     otherwise = "name an image that has it" if node.outside else "provision with allreduce_runtime_install=true"
     if backend == "gloo":
         return None if software.torch else f"no torch in {pythons}; set fabric_job_python, or {otherwise}"
-    if node.settings.nccl_tests or software.libnccl or (software.has_cuda_torch and fabric.nccl_tool == "torch"):
+    if node.settings.nccl_tests:
+        return None
+    if node.settings.job_python and software.torch and not software.has_cuda_torch and fabric.gpus_have_cuda_torch:
+        return f"the torch in {pythons} was built without CUDA, unlike that of other nodes"
+    if software.libnccl or (software.has_cuda_torch and fabric.nccl_tool == "torch"):
         return None
     if software.has_cuda_torch:
         return "its torch has no libnccl of its own to load, and other nodes have no torch with CUDA"
@@ -89,14 +95,21 @@ def _missing_software(fabric: Fabric, node: Node, backend: str) -> str | None:
     return f"no libnccl or torch with CUDA in {pythons} or on the system; set fabric_job_python, or {otherwise}{wheel}"
 
 
+def _needs_no_gloo(fabric: Fabric, node: Node) -> bool:
+    """Say whether NCCL alone proves this node. It does not if the job's Python has torch on other nodes."""
+    has_partner = len(fabric.gpu_software) > 1 or len(fabric.nodes) == 1
+    lost_torch = node.settings.job_python and fabric.gpus_have_torch
+    return bool(node.job.software.gpus_visible and not node.job.software.torch and has_partner and not lost_torch)
+
+
 def allreduce_excuse(diagnosis: Diagnosis, fabric: Fabric, node: Node, backend: str) -> Excuse | None:
     software = node.job.software
     if excuse := unwanted_load(node, "allreduce"):
         return excuse
     if backend == "nccl" and not software.gpus_visible and not node.host.gpus.on_bus:
-        return Excuse("not_applicable", "no GPU")
-    if backend == "gloo" and software.gpus_visible and not software.torch:
-        return Excuse("not_applicable", "no torch, so Gloo is not tested")
+        return NO_GPU
+    if backend == "gloo" and _needs_no_gloo(fabric, node):
+        return NO_GLOO
     if code := diagnosis.blocker(node.name, "allreduce"):
         return blocked_by(code)
     # GPUs that hang keep load away, but must not turn an incomplete run into a pass.

@@ -18,6 +18,7 @@ from .._diagnose.diagnosis import Diagnosis
 from .._diagnose.finding import listing, unique
 from .._plan.allreduce import BACKENDS
 from .._plan.eligibility import (
+    NO_GLOO,
     SKIPPED,
     Excuse,
     allreduce_excuse,
@@ -58,7 +59,7 @@ class Tally:
     def reason(self) -> str:
         parts = [listing(self.failed_by), *self.notes]
         for excuse, hosts in self.excused.items():
-            named = excuse.status in _GAPS or (self.tested and excuse.status == "skipped")
+            named = excuse.status in _GAPS or excuse == NO_GLOO or (self.tested and excuse.status == "skipped")
             parts.append(f"{listing(unique(hosts))}: {excuse.reason}" if named else excuse.reason)
         return "; ".join(unique(filter(None, parts)))
 
@@ -83,6 +84,9 @@ class Tally:
         """Account for every node. One that could have taken part, but had no partner, shares its partners' excuse."""
         self.proved |= proved
         given = [excuse for excuse in excuses.values() if excuse]
+        if len(excuses) - len(given) > 1:
+            # They had each other, so those to whom the check does not apply explain nothing.
+            given = [excuse for excuse in given if excuse.status != "not_applicable"]
         worst = min(given, key=lambda excuse: _WITHOUT_RESULT.index(excuse.status), default=None)
         if alone and self.name in _IN_PAIRS:
             lonely = Excuse("not_applicable", "the fabric has only one node")
