@@ -35,7 +35,7 @@ def job_log(name):
 def _placed(cluster, case, job):
     """Return the job with its nodes. Two are enough to break, and far quicker than three on emulated guests."""
     blamed = blamed_nodes(case)
-    healthy = [node for node in reversed(cluster.nodes) if node not in blamed]
+    healthy = [node for node in reversed(case.aliases.values() or cluster.nodes) if node not in blamed]
     return replace(job, nodes=job.nodes or tuple(sorted([*blamed[: 2 - bool(healthy)], *healthy[:1]])))
 
 

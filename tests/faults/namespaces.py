@@ -280,7 +280,6 @@ NODE_CASES = (
         {"tcp-blocked": "node3"},
         says=("the policy of chain inbound of nftables table inet f", "to the node's own address"),
         ci=True,
-        jobs=(Job(), GLOO),
     ),
     Case(
         "small-mtu-on-switch",

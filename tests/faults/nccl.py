@@ -82,6 +82,5 @@ NCCL_VM_CASES = (
         aliases={"node1": "node1", "node2": "node2"},
         repair={"node2": f"rm {LIBRARIES}/libibverbs.so"},
         nccl=OLDER_NCCL,
-        jobs=(Job(nodes=("node1", "node2")),),
     ),
 )
