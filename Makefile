@@ -51,7 +51,7 @@ test-long: setup
 	$(SUDO) $(BIN)/pytest tests/nodes tests/install tests/vms -m long
 
 test-faults: setup
-	$(SUDO) $(BIN)/pytest --all-faults tests/nodes/test_faults.py tests/nodes/test_launch.py tests/vms/test_faults.py
+	$(SUDO) $(BIN)/pytest --all-faults tests/nodes/test_faults.py tests/nodes/test_launch.py tests/nodes/test_nccl.py tests/vms/test_faults.py
 
 test-gpu:
 	$(PYTHON) -B -m tests.gpu.two_nodes $(GPU_OPTIONS)

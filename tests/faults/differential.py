@@ -36,14 +36,14 @@ _CHOICES = {
         ("eth", "eth0", "eth2", "=eth", "^eth0", "^lo,eth0", "^=lo,eth1", "ib", "lo", "docker", "ib,eth2", "e"),
     ),
 }
-_SHARE_ODD, _SHARE_UNEQUAL = 0.25, 0.5
+_SHARE_ODD, _SHARE_UNEQUAL = 0.15, 0.5
 
 
 def draw(seed):
     """Return each node's settings. In half of the draws, one setting is drawn again for the second node."""
     chance = random.Random(seed)
     shared = {name: chance.choice(values[chance.random() < _SHARE_ODD]) for name, values in _CHOICES.items()}
-    name = chance.choice(list(_CHOICES))
+    (name,) = chance.choices(list(_CHOICES), [len(odd) for _usual, odd in _CHOICES.values()])
     own = {name: chance.choice(_CHOICES[name][1])} if chance.random() < _SHARE_UNEQUAL else {}
     return dict(zip(NODES, (shared, shared | own), strict=True))
 

@@ -45,7 +45,7 @@ class HardwareCase(Row):
 PORT = "gpu2.snapshot.job.rdma.ports.1"
 GPUS = "gpu2.snapshot.host.gpus"
 LOSSLESS = {name: Qos((3,), {"26": 3}) for name in ("mlx5_0:1", "mlx5_1:1")}
-FIRST_PORT_ONLY = {"NCCL_IB_HCA": "=mlx5_0"}
+SECOND_PORT_ONLY = {"NCCL_IB_HCA": "=mlx5_1"}
 WITH_QOS = {"*.snapshot.host.qos": LOSSLESS, "*.snapshot.job.environment": {"NCCL_IB_TC": "106"}}
 
 
@@ -306,21 +306,27 @@ HARDWARE_CASES = (
         },
     ),
     HardwareCase(
-        "one-node-leaves-a-separate-rail-out",
-        {"gpu2.snapshot.job.environment": FIRST_PORT_ONLY},
+        "one-node-leaves-the-last-rail-out",
+        {"gpu2.snapshot.job.environment": {"NCCL_IB_HCA": "=mlx5_0"}},
+        {"hca-selection?": "gpu2"},
+        kind="roce",
+    ),
+    HardwareCase(
+        "one-node-leaves-the-first-rail-out",
+        {"gpu2.snapshot.job.environment": SECOND_PORT_ONLY},
         {"hca-selection": "gpu2"},
         says=("will pair ports that cannot reach each other",),
         kind="roce",
     ),
     HardwareCase(
         "every-node-leaves-a-rail-out",
-        {"*.snapshot.job.environment": FIRST_PORT_ONLY},
+        {"*.snapshot.job.environment": SECOND_PORT_ONLY},
         {"hca-selection?": "gpu1 gpu2 gpu3 gpu4"},
         kind="roce",
     ),
     HardwareCase(
         "one-node-leaves-an-infiniband-rail-out",
-        {"gpu2.snapshot.job.environment": FIRST_PORT_ONLY},
+        {"gpu2.snapshot.job.environment": SECOND_PORT_ONLY},
         {"hca-selection?": "gpu2"},
     ),
     HardwareCase(

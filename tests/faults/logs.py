@@ -1,21 +1,32 @@
-"""The rows of the fault table that are a job's log. The lines are synthetic, in the libraries' formats."""
+"""The rows of the fault table that are a job's log.
+
+NCCL's lines are taken from `job_logs`, where real jobs printed them. Those in `SYNTHETIC` are written in the libraries'
+formats, because the lab's hardware or releases cannot print them.
+"""
 
 from tests.faults.case import Row
+from tests.faults.judge import job_log
 
 
-def nccl(host, text, level="WARN"):
-    return f"{host}:41:77 [2] {'misc/socket.cc:484 ' if level == 'WARN' else ''}NCCL {level} {text}"
+def recorded(name, host, words):
+    """Return the first line of this host that has these words, from its name on."""
+    line = next(line for line in job_log(name).splitlines() if f"{host}:" in line and words in line)
+    return line[line.index(f"{host}:") :]
 
 
-REFUSED = nccl("gpu2", "Net : Connect to 192.0.2.1<58944> failed : Connection refused")
-CHECKED_IN = nccl("gpu1", "Bootstrap Root : rank 3 of 8 ranks has already checked in")
-NO_LIBRARY = nccl("gpu1", "Failed to open libibverbs.so[.1]", "INFO")
-CLOSED = nccl("gpu3", "socketProgress: Connection closed by remote peer gpu1<40112>")
-RETRIES = (
+def synthetic(host, text):
+    return f"{host}:41:77 [2] misc/socket.cc:484 NCCL WARN {text}"
+
+
+REFUSED = recorded("ranks-overlap-2.32.7", "node2", "Connection refused, exceeded")
+CHECKED_IN = recorded("ranks-overlap-2.32.7", "node1", "already checked in")
+NO_LIBRARY = recorded("library-missing", "node3", "open libibverbs.so.1")
+CLOSED = recorded("library-missing", "node2", "Connection closed by remote peer")
+RETRY = recorded("roce-port-filtered", "node2", "Got completion")
+_OLDER_RETRIES = (
     "NET/IB : Got completion with error 12, opcode 1, len 0, vendor err 129",
     "NET/IB : Got completion from peer 192.0.2.2<4> with error 12, opcode 0, len 0, vendor err 129 (Recv)",
     "NET/IB: Got completion from peer 192.0.2.2<4> with status=12 opcode=0 len=0 vendor err 129 (Send) hca mlx5_0",
-    "NET/IB: Got completion from peer 192.0.2.2<4> with status=IBV_WC_RETRY_EXC_ERR(12) opcode=IBV_WC_SEND(0)",
 )
 
 
@@ -27,37 +38,51 @@ def alone(line, code):
     return log(f"{code}: {line[:50]}", f"gpu1: {line}", {code: "gpu1"})
 
 
-LOG_CASES = (
+RECORDED = (
     log(
         "a-doubled-rank-explains-the-flood",
         [*[REFUSED] * 500, NO_LIBRARY, CHECKED_IN, CLOSED],
-        {"rank-layout": "gpu1"},
-        "job.log:502: gpu1:41:77",
-        "Follows from it, at job.log:1: gpu2",
+        {"rank-layout": "node1"},
+        "job.log:502: node1:",
+        "Follows from it, at job.log:1: node2",
         "set aside job.log:501",
     ),
-    log("refused-alone", REFUSED, {"ifname-not-fabric": "gpu2"}, "It may also be: tcp-blocked", "-i hostfile"),
-    log(
-        "no-library-beside-an-adapter",
-        [NO_LIBRARY, nccl("gpu1", "NET/Socket : Using [0]eth0:198.51.100.1<0> [1]ibp12s0:192.0.2.1<0>", "INFO")],
-        {"verbs-library-missing": "gpu1"},
-    ),
+    log("refused-alone", REFUSED, {"ifname-not-fabric": "node2"}, "It may also be: tcp-blocked", "-i hostfile"),
     log(
         "two-causes-and-slowness",
         [
-            nccl("gpu1", "NET/IB : GPU Direct RDMA Disabled for HCA 0 'mlx5_0'", "INFO"),
-            nccl("gpu2", "Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory"),
-            nccl("gpu3", "Error: failed to extend /dev/shm/nccl-Ab12 to 9637892 bytes"),
+            recorded("roce-port-filtered", "node3", "GPU Direct RDMA Disabled"),
+            recorded("memlock-of-the-user", "node2", "Cannot allocate memory"),
+            recorded("shm-of-a-container", "node1", "failed to extend"),
         ],
-        {"memlock-low": "gpu2", "shm-small": "gpu3", "gpudirect-unavailable?": "gpu1"},
-        "-i gpu1,gpu2,gpu3, -e fabric_group=all",
+        {"memlock-low": "node2", "shm-small": "node1", "gpudirect-unavailable?": "node3"},
+        "-i node1,node2,node3, -e fabric_group=all",
+    ),
+    log("retries", RETRY, {"gid-invalid": "node2"}, "path-mtu"),
+    log(
+        "an-empty-gid",
+        recorded("gid-pinned-to-an-empty-slot", "node3", "ibv_modify_qp failed"),
+        {"gid-invalid": "node3"},
+    ),
+    log("releases-differ", job_log("nccl-releases-differ"), {"version-skew": "node2"}),
+    *(log(name, job_log(name), {"rank-layout": "node1"}) for name in ("ranks-overlap-2.27.5", "ranks-overlap-2.32.7")),
+)
+
+SYNTHETIC = (
+    log(
+        "no-library-beside-an-adapter",
+        [NO_LIBRARY, "node3:41:77 [2] NCCL INFO NET/Socket : Using [0]eth0:198.51.100.1<0> [1]ibp12s0:192.0.2.1<0>"],
+        {"verbs-library-missing": "node3"},
     ),
     log(
         "one-line-narrows-another",
         ["cma event RDMA_CM_EVENT_ADDR_ERROR, error -1", "OnEvent: unknown event 1 (RDMA_CM_EVENT_ADDR_ERROR)"],
         {"rdma-device-access": "job.log"},
     ),
-    *(log(f"retries-{at}", nccl("gpu1", line), {"gid-invalid": "gpu1"}, "path-mtu") for at, line in enumerate(RETRIES)),
+    *(
+        log(f"retries-{at}", synthetic("gpu1", line), {"gid-invalid": "gpu1"}, "path-mtu")
+        for at, line in enumerate(_OLDER_RETRIES)
+    ),
     alone("cma event RDMA_CM_EVENT_ADDR_ERROR, error -110", "neighbour-unresolved"),
     alone("cma event RDMA_CM_EVENT_ADDR_ERROR, error -19", "route-wrong-device"),
     alone("pair.cc:724] connect [127.0.1.1]:3210: Connection refused", "hostname-loopback"),
@@ -69,8 +94,6 @@ LOG_CASES = (
     alone("The client socket has timed out after 600000ms while trying to connect to (a, 29500).", "master-address"),
     alone("The server socket has failed to listen on any local network address.", "port-in-use"),
     alone("ValueError: Hostfile contains a bad entry: gpu1:8", "launcher-config"),
-    alone("Call to ibv_modify_qp failed with 22 Invalid argument, on dev mlx5_0:1", "gid-invalid"),
-    alone("Channel 00/0 : 9[1] -> 2[6] [receive] via NET/IB/1", "gpudirect-unavailable"),
     alone("NET/IB : No IP interface found.", "ifname-invalid"),
     alone("NET/Socket : No usable listening interface found", "master-address"),
     alone("Unable to find interface for: [192.0.2.9]", "hostname-not-local"),
@@ -88,7 +111,7 @@ LOG_CASES = (
     alone("Unexpected CM event bl blka 1", "neighbour-unresolved"),
     alone("Unexpected CM event bl blka 7", "rdma-unreachable"),
     alone("Completion with error at client", "verbs-failed"),
-    alone(RETRIES[0].replace("error 12", "error 10"), "verbs-failed"),
+    alone(_OLDER_RETRIES[0].replace("error 12", "error 10"), "verbs-failed"),
     alone("The client socket has failed to connect to [a]:29500 (errno: 113 - No route to host).", "master-address"),
     alone("timed out connecting: SO_ERROR: Connection timed out, remote=[192.0.2.2]:7", "tcp-blocked"),
     alone("pair.cc:799] connect [172.17.0.1]:3210: No route to host", "ifname-not-fabric"),
@@ -96,3 +119,5 @@ LOG_CASES = (
     alone("Error while attaching to shared memory segment /dev/shm/nccl-Ab12 (size 9637888)", "shm-small"),
     alone("Port number 1 state is Init", "subnet-manager-missing"),
 )
+
+LOG_CASES = (*RECORDED, *SYNTHETIC)

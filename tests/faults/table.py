@@ -1,6 +1,10 @@
 """The whole fault table."""
 
+import functools
+import re
+
 from tests.faults.hardware import HARDWARE_CASES
+from tests.faults.judge import JOB_LOGS
 from tests.faults.launches import LAUNCH_CASES, RANK_STOPPED
 from tests.faults.logs import LOG_CASES
 from tests.faults.namespaces import NODE_CASES
@@ -14,6 +18,16 @@ def how_tested(code):
         "live on namespace nodes": (*NODE_CASES, *LAUNCH_CASES, RANK_STOPPED),
         "live on soft-RoCE": VM_CASES,
         "by replay of synthetic observations": HARDWARE_CASES,
-        "from synthetic logs": LOG_CASES,
+        "from logs": LOG_CASES,
     }
     return [kind for kind, cases in kinds.items() if any({code, f"{code}?"} & case.expect.keys() for case in cases)]
+
+
+@functools.cache
+def _job_logs():
+    return "".join(path.read_text() for path in JOB_LOGS.iterdir())
+
+
+def was_printed(line):
+    """Say whether a job in the lab has printed this line of a fault's `jobs_see`."""
+    return bool(re.search(r"\S+".join(map(re.escape, re.split(r"\b(?:ADDRESS|NAME|PORT|N)\b", line))), _job_logs()))

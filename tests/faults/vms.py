@@ -21,6 +21,8 @@ def perftest_passes(gid):
 
 RPING = "timeout 30 rping -c -C 1 -a 192.0.2.1"
 RDMA_CM = Job("rping", nodes=("node1", "node3"))
+# A job that may use both rails goes on over the first, at half the speed.
+ON_THE_SECOND_RAIL = (Job(environment={"NCCL_IB_HCA": "=rxe1"}),)
 
 VM_CASES = (
     *CONTAINER_CASES,
@@ -89,12 +91,16 @@ VM_CASES = (
         {"memlock-low": "node1"},
         says=("Cannot allocate memory", "zzz.conf:2"),
         variables={"fabric_job_user": None},
+        # Root is bound by the limit only without this capability, as in a container.
+        jobs=(Job(wrapper=("setpriv", "--bounding-set=-ipc_lock")),),
     ),
     Case(
         "memlock-never-raised",
         {"node3": "rm /etc/security/limits.d/zz-railyard.conf; sed -i 's/^Default.*//' /etc/systemd/system.conf.d/*"},
         {"memlock-low": "node3"},
         says=("--tags memlock --limit node3",),
+        # The default allows a small job. This one pins as much as one with eight GPUs a node.
+        jobs=(Job(environment={"NCCL_BUFFSIZE": str(64 << 20)}),),
     ),
     Case(
         "roce-port-filtered",
@@ -118,14 +124,18 @@ VM_CASES = (
         repair={"switch": "tc qdisc del dev rail1-2 root"},
         bandwidth=True,
     ),
-    Case("roce-mtu-differs", {"node2": "ip link set eth2 mtu 1500"}, {"mtu-mismatch": "node2"}),
-    Case("device-missing", {"node2": "rdma link delete rxe1"}, {"rdma-driver-missing": "node2"}),
+    Case("roce-mtu-differs", {"node2": "ip link set eth2 mtu 1500"}, {"mtu-mismatch": "node2"}, survived=True),
+    Case(
+        "device-missing", {"node2": "rdma link delete rxe1"}, {"rdma-driver-missing": "node2"}, jobs=ON_THE_SECOND_RAIL
+    ),
     Case(
         "rdma-ucm-unloaded",
         {"node1": "rmmod rdma_ucm"},
         {"rdma-driver-missing": "node1"},
         checks={"verbs": "passed"},
         jobs=(RDMA_CM,),
+        # In a login, librdmacm has the kernel load the module. A container that has started gets no device file.
+        survived=True,
     ),
     Case(
         "provider-missing",
@@ -133,8 +143,13 @@ VM_CASES = (
         {"verbs-provider-missing": "node3"},
     ),
     Case("library-missing", {"node3": "dpkg --purge --force-depends libibverbs1"}, {"verbs-library-missing": "node3"}),
-    Case("device-file-closed", {"node1": "chmod 600 /dev/infiniband/uverbs1"}, {"rdma-device-access": "node1"}),
-    Case("rail-interface-down", {"node2": "ip link set eth2 down"}, {"port-down": "node2"}),
+    Case(
+        "device-file-closed",
+        {"node1": "chmod 600 /dev/infiniband/uverbs1"},
+        {"rdma-device-access": "node1"},
+        jobs=ON_THE_SECOND_RAIL,
+    ),
+    Case("rail-interface-down", {"node2": "ip link set eth2 down"}, {"port-down": "node2"}, jobs=ON_THE_SECOND_RAIL),
     Case(
         "gid-pinned-to-link-local",
         {"node1": "echo NCCL_IB_GID_INDEX=0 > /home/trainer/.nccl.conf"},

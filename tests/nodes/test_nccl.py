@@ -58,6 +58,14 @@ def test_the_emulator_refuses_a_release_that_it_does_not_know(pair):
     assert f"NCCL {NCCL_RELEASES[0]} is not a release that it knows" in outcome.log
 
 
+def test_what_nccl_prints_with_too_few_open_files(pair, pytestconfig):
+    gpus.install(pair)
+    outcome = run_job(pair, Job(nodes=("node1",), wrapper=("prlimit", "--nofile=10")))
+    assert (outcome.verdict, "Too many open files" in outcome.log) == ("fails", True)
+    if pytestconfig.getoption("--all-faults"):
+        keep_log("few-open-files", outcome.log)
+
+
 @pytest.mark.parametrize("release", [NEWEST_NCCL, pytest.param(OLDER_NCCL, marks=pytest.mark.long)])
 def test_explain_names_ranks_that_overlap(pair, release, tmp_path, pytestconfig):
     """Each node counts its ranks up from its own number, as fairseq does from a pod's RANK."""
@@ -78,7 +86,7 @@ def test_explain_names_ranks_that_overlap(pair, release, tmp_path, pytestconfig)
 
 
 @pytest.mark.long
-def test_torch_with_cuda_runs_its_own_nccl(cluster):
+def test_torch_with_cuda_runs_its_own_nccl(cluster, pytestconfig):
     gpus.install(cluster, nccl=None)
     # torch has the CUDA runtime as a library of its own, whose place the emulator then takes.
     job = {"fabric_job_python": str(cuda_torch()), "fabric_job_env": {"LD_PRELOAD": "libcuda.so.1"}}
@@ -91,3 +99,13 @@ def test_torch_with_cuda_runs_its_own_nccl(cluster):
 
     cluster.sh("node2", gpus.break_gpus("wrong-sums"))
     assert blamed(validate(cluster).report) == {"allreduce-wrong-result": "node2"}
+
+    cluster.sh("node2", gpus.break_gpus("hang"))
+    hung = validate(cluster, validate_allreduce_timeout=10)
+    assert blamed(hung.report) == {"allreduce-failed": "node2"}
+    watchdog = re.search(r"Watchdog caught collective operation timeout.*", hung.output)[0]
+
+    beyond = cluster.ssh("node1", f"LD_PRELOAD=libcuda.so.1 {cuda_torch()} -c 'import torch; torch.cuda.set_device(1)'")
+    ordinal = re.search(r".*invalid device ordinal", beyond.stderr)[0]
+    if pytestconfig.getoption("--all-faults"):
+        keep_log("torch-with-cuda", f"{watchdog}\n{ordinal}\n")

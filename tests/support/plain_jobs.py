@@ -41,6 +41,8 @@ class Job:
     gpus: int = 1
     ranks: tuple = ()
     """The rank that each process is given, where that is not its place in the job."""
+    wrapper: tuple = ()
+    """A command that starts each rank."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,7 @@ def _start(cluster, job, node, place):
     """Start a rank as the inventory says that jobs run on this node."""
     given = _variables(cluster, node)
     variables, argv = _program(cluster, job, node, place)
+    argv = [*job.wrapper, *argv]
     settings = [
         f"{name}={value}" for name, value in (variables | given.get("fabric_job_env", {}) | job.environment).items()
     ]

@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 
 import jsonschema
 import pytest
@@ -12,7 +13,9 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._logs.messages imp
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.text import report_text
 
 from tests.faults.case import assert_expected
-from tests.faults.logs import CHECKED_IN, CLOSED, LOG_CASES, NO_LIBRARY, REFUSED, RETRIES, nccl
+from tests.faults.judge import job_log, with_errors
+from tests.faults.logs import CHECKED_IN, CLOSED, LOG_CASES, NO_LIBRARY, REFUSED, RETRY
+from tests.faults.table import LIVE_CASES, was_printed
 from tests.support.ansible import ansible
 from tests.support.runs import SCHEMA, blamed
 
@@ -32,6 +35,47 @@ def test_log(case, tmp_path):
     assert_expected(case, report, report_text(report))
 
 
+# A missing interface is a wrong name to Gloo, and a rank that never starts is a missing one to torch.
+_TOLD_OTHERWISE = {"rail-missing": "ifname-invalid", "rank-hangs": "rank-layout"}
+
+
+@pytest.mark.parametrize("case", with_errors(LIVE_CASES), ids=lambda case: case.name)
+def test_a_real_jobs_log_is_not_put_down_to_another_fault(case, tmp_path):
+    errors = [item for item in explained(tmp_path, job_log(case.name))["findings"] if item["severity"] == "error"]
+    named = {code for finding in errors for code in (finding["code"], *finding["candidates"])}
+    assert not named or (named & {*case.expect, _TOLD_OTHERWISE.get(case.name)} and not case.survived)
+
+
+def test_a_job_that_worked_without_gpudirect_is_only_warned_about(tmp_path):
+    report = explained(tmp_path, job_log("roce-mtu-differs"))
+    assert (report["verdict"], list(blamed(report))) == ("incomplete", ["gpudirect-unavailable?"])
+
+
+@pytest.mark.parametrize("name", ["rdma-turned-off-on-one-node", "nccl-falls-back-to-sockets-on-one-node"])
+def test_the_node_on_sockets_is_named_only_if_a_rank_lost_its_peer(name, tmp_path):
+    log = job_log(name)
+    (host,) = set(re.findall(r"(node\d):.*Using network Socket", log))
+    assert blamed(explained(tmp_path, log), "error") == {"transport-mismatch": host}
+    without_errors = "\n".join(line for line in log.splitlines() if "Using network" in line)
+    assert blamed(explained(tmp_path, without_errors)) == {"transport-mismatch?": host}
+
+
+def test_an_error_that_is_repeated_without_its_host_adds_no_writer(tmp_path):
+    repeated = f"{CHECKED_IN}\nLast error:\n{CHECKED_IN.partition('NCCL WARN ')[2]}"
+    assert blamed(explained(tmp_path, repeated)) == {"rank-layout": "node1"}
+
+
+def test_what_jobs_see_was_printed_by_a_real_job_unless_it_takes_hardware():
+    lines = ((fault.code, line) for fault in CATALOGUE.values() for line in fault.jobs_see.split("; "))
+    assert {code for code, line in lines if not was_printed(line)} == {
+        "acs-enabled",
+        "fabric-manager-down",
+        "link-flapping",
+        "link-layer-mixed",
+        "subnet-manager-missing",
+    }
+
+
 def test_every_message_leads_to_codes_that_exist():
     assert {code for message in MESSAGES for code in message.codes} <= CATALOGUE.keys()
 
@@ -42,8 +86,8 @@ def test_every_message_leads_to_codes_that_exist():
         TEXT.replace("\n", "\r\n"),
         TEXT.replace("\n", "\r"),
         TEXT.replace("\n", " "),
-        TEXT.replace("gpu", "[1,0]<stdout>:gpu"),
-        TEXT.replace("gpu", " 7: gpu"),
+        TEXT.replace("node", "[1,0]<stdout>:node"),
+        TEXT.replace("node", " 7: node"),
         TEXT.replace("checked", "\x1b[01;31m\x1b[Kchecked\x1b[m"),
         TEXT.replace(" ", "\u00a0"),
         TEXT.encode("utf-8-sig"),
@@ -56,20 +100,20 @@ def test_every_message_leads_to_codes_that_exist():
 )
 def test_the_same_log_as_people_have_it(content, tmp_path):
     (finding,) = explained(tmp_path, content)["findings"]
-    assert (finding["code"], finding["hosts"], finding["affected"]) == ("rank-layout", ["gpu1"], ["gpu2"])
+    assert (finding["code"], finding["hosts"], finding["affected"]) == ("rank-layout", ["node1"], ["node2"])
     assert finding["evidence"][0].endswith(CHECKED_IN)
 
 
 @pytest.mark.parametrize("filler", [" ", "\n"])
 def test_a_line_between_two_pieces(filler, tmp_path):
     assert blamed(explained(tmp_path, filler * (PIECE_BYTES - 90) + CHECKED_IN + filler * 99)) == {
-        "rank-layout": "gpu1"
+        "rank-layout": "node1"
     }
 
 
 def test_a_flood_of_like_lines_does_not_hide_the_one_that_matters(tmp_path):
-    flushed = nccl("gpu2", RETRIES[0].replace("error 12", "error 5"))
-    lines = [*[flushed] * 1000, nccl("gpu1", RETRIES[0].replace("error 12", "error 4"))]
+    flushed = RETRY.replace("RETRY_EXC_ERR(12)", "WR_FLUSH_ERR(5)")
+    lines = [*[flushed] * 1000, RETRY.replace("node2", "gpu1").replace("RETRY_EXC_ERR(12)", "LOC_PROT_ERR(4)")]
     assert blamed(explained(tmp_path, "\n".join(lines))) == {"acs-enabled": "gpu1"}
 
 
@@ -78,7 +122,7 @@ def test_a_flood_of_like_lines_does_not_hide_the_one_that_matters(tmp_path):
     [
         ("", "no error that Railyard knows"),
         ("CUDA out of memory\nOSError: Cannot allocate memory", "no fault of the network"),
-        (nccl("gpu1", "Channel 00/0 : 1[1] -> 2[6] [receive] via NET/IB/12(5)/GDRDMA", "INFO"), "no error that"),
+        ("NCCL INFO Channel 00/0 : 1[1] -> 2[6] [receive] via NET/IB/12(5)/GDRDMA", "run inspect.yml"),
         (NO_LIBRARY, "set aside job.log:1: libibverbs is missing"),
         (CLOSED, "only that another rank failed first"),
         ("cma event RDMA_CM_EVENT_REJECTED, error 8", "only that another rank failed first"),
@@ -105,7 +149,7 @@ def test_a_checkpoint_beside_the_logs_is_passed_over(tmp_path):
     (tmp_path / "checkpoint.pt").write_bytes(b"PK\x03\x04 and more")
     (tmp_path / "job.log").write_text(TEXT)
     report = explain(tmp_path, Invocation())
-    assert blamed(report) == {"rank-layout": "gpu1"}
+    assert blamed(report) == {"rank-layout": "node1"}
     assert report["checks"][0]["coverage"]["tested"] == 1
     assert "checkpoint.pt is packed with zip" in report["checks"][0]["reason"]
 

@@ -1,4 +1,4 @@
-"""What the nodes make of NCCL's log, of nccl-tests and of perftest. All the text here is synthetic."""
+"""What the nodes make of NCCL's log, of nccl-tests and of perftest. Text that is written out here is synthetic."""
 
 import contextlib
 from types import SimpleNamespace
@@ -20,11 +20,31 @@ from ansible_collections.railyard.fabric.plugins.module_utils._probe.nccl_tests 
 from ansible_collections.railyard.fabric.plugins.plugin_utils._runtime.bundle import probe_sources
 
 from lab.host import wait_until
+from tests.faults.judge import job_log
 from tests.support.synthetic_sysfs import BRIDGES, build, gpu_server
 
 PORTS = "NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_1:1/RoCE [RO]; OOB ib0:192.0.2.1<0>"
 CHANNEL = "Channel 00/0 : 3[0] -> 4[1] [send] via "
 FUSED = ("mlx5_0", "mlx5_1")
+
+
+@pytest.mark.parametrize(
+    ("name", "host", "network", "ways", "why_no_rdma"),
+    [
+        ("roce-mtu-differs", "node2", "IB", {"NET/IB rxe0:1", "NET/IB rxe1:1"}, None),
+        ("gpu-gives-wrong-sums", "node3", "Socket", {"NET/Socket eth1", "NET/Socket eth2"}, None),
+        ("nccl-falls-back-to-sockets", "node1", "Socket", {"NET/Socket eth1"}, "dlvsym failed on ibv_get_device_list"),
+        ("library-missing", "node3", "Socket", {"NET/Socket eth1"}, "Could not open libibverbs.so.1"),
+        ("provider-missing", "node3", "Socket", {"NET/Socket eth1"}, "NET/IB : No device found."),
+    ],
+)
+def test_recorded_logs_of_nccl(name, host, network, ways, why_no_rdma):
+    log = NcclLog()
+    for line in job_log(name).splitlines():
+        if f"{host}:" in line:
+            log.read(line)
+    assert (log.network, {" ".join([link.transport, *link.devices]) for link in log.links()}) == (network, ways)
+    assert (log.why_no_rdma and log.why_no_rdma.partition(" - ")[0]) == why_no_rdma
 
 
 @pytest.mark.parametrize(
@@ -59,7 +79,7 @@ FUSED = ("mlx5_0", "mlx5_1")
         (["Channel 00 : 0[0] -> 1[1] via SHM/direct/direct", "Channel 00/02 :    0   1"], ("SHM", (), False)),
     ],
 )
-def test_each_format_of_nccls_log(lines, link):
+def test_formats_of_other_releases_and_hardware(lines, link):
     log = NcclLog()
     for line in ["Using network Some Plugin", *lines, *lines]:
         log.read(f"gpu1:70:71 [0] NCCL INFO {line}")

@@ -13,6 +13,6 @@ def observed(_provisioned):
     return _provisioned, observe(_provisioned)
 
 
-@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 48))])
+@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 80))])
 def test_nccl_does_what_railyard_predicts(observed, seed):
     assert_agreement(*observed, seed)

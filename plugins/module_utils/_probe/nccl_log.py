@@ -12,8 +12,8 @@ HARMLESS_WARNING = re.compile(r"rma_socket requires GDRCopy|lib wrapper not init
 
 _NETWORK = re.compile(r"NCCL INFO Using network (.+)")
 _NO_RDMA = re.compile(
-    r"(?:(?<=WARN )dlvsym failed on ibv_|Failed to open libibverbs|NET/IB ?: (?:No device|Unable to (?:open|query)))"
-    r".{0,300}"
+    r"(?:(?<=WARN )dlvsym failed on ibv_|(?:Failed to|Cou\w+ not) open libibverbs\.so\[?\.1"
+    r"|NET/IB ?: (?:No device|Unable to (?:open|query))).{0,300}"
 )
 _PROVIDER = re.compile(r"NCCL INFO NET/OFI Selected [Pp]rovider is (\w+)")
 _LIBFABRIC = re.compile(r"Libfabric|OFI")

@@ -30,7 +30,6 @@ ALLREDUCE_WRONG_RESULT = Fault(
     check="allreduce",
     meaning="An all-reduce finished with wrong values.",
     fix="Keep jobs off these nodes until their GPUs, memory and adapters have been tested.",
-    jobs_see="a loss that diverges or turns to NaN",
     blocks=(),
 )
 ALLREDUCE_SLOW = Fault(

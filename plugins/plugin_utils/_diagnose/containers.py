@@ -13,7 +13,7 @@ CONTAINER_NETWORK = Fault(
     check="node",
     meaning="The job's container has a network of its own, such as Docker's bridge, without addresses on the rails.",
     fix="Run it with `--network host`.",
-    jobs_see="RDMA_CM_EVENT_ADDR_ERROR; socketStartConnect: Connect to 172.17.0.2 failed",
+    jobs_see="connect to ADDRESS returned No route to host",
     blocks=ALL_TRAFFIC,
 )
 

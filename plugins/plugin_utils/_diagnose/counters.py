@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .._cluster.layout import Attachment, Fabric, Node
-from .finding import Fault, Finding, Step, listing
+from .finding import RETRIES_EXCEEDED, Fault, Finding, Step, listing
 
 LINK_ERRORS = Fault(
     "link-errors",
@@ -13,14 +13,14 @@ LINK_ERRORS = Fault(
     meaning="A rail's error counters rose in the run, or since the history's last. "
     "A warning until traffic fails there.",
     fix="Clean, reseat or replace the cable and the transceivers.",
-    jobs_see="NET/IB : Got completion with error 12",
+    jobs_see=RETRIES_EXCEEDED,
 )
 LINK_FLAPPING = Fault(
     "link-flapping",
     check="node",
     meaning="A rail's link went down in the run, or since the history's last. A warning until traffic fails there.",
     fix="Clean, reseat or replace the cable and the transceivers.",
-    jobs_see="NET/IB : Got async event : port error",
+    jobs_see="Got non-fatal async event: port error",
 )
 
 FLAPS = ("link_downed", "carrier_down_count")

@@ -15,6 +15,8 @@ ALL_TRAFFIC = ("tcp", "rdma_cm", "verbs", "allreduce")
 RDMA_TRAFFIC = ("rdma_cm", "verbs", "allreduce")
 LOAD = ("bandwidth", "allreduce")
 
+RETRIES_EXCEEDED = "NET/IB: Got completion from peer ADDRESS with status=IBV_WC_RETRY_EXC_ERR(12)"
+
 _MAX_EVIDENCE = 16
 
 
@@ -27,6 +29,7 @@ class Fault:
     meaning: str
     fix: str
     jobs_see: str = ""
+    """Lines that a library prints, with `; ` between them. ADDRESS, NAME, PORT and N stand for what varies."""
     blocks: tuple[str, ...] = ("allreduce",)
     """The checks that it dooms on the blamed nodes, as an error. Bandwidth is doomed with the check that carries it."""
     scope: str = "node"

@@ -30,7 +30,7 @@ ACS_ENABLED = Fault(
     check="node",
     meaning="PCIe ACS redirects traffic between a GPU and an adapter. A warning until GPU traffic suffers there.",
     fix="Turn ACS off on those bridges; the role `gpudirect` can do so at every boot.",
-    jobs_see="NET/IB : Got completion with error 4, vendor err 81",
+    jobs_see="with status=IBV_WC_LOC_PROT_ERR(4)",
 )
 FABRIC_MANAGER_DOWN = Fault(
     "fabric-manager-down",

@@ -12,17 +12,17 @@ from .._cluster.addresses import network, subnet
 from .._cluster.layout import Attachment, Fabric, Node
 from .._cluster.nccl import Nccl, gid_address
 from .earlier import broken_rails
-from .finding import Fault, Finding, listing
+from .finding import RETRIES_EXCEEDED, Fault, Finding, listing
 from .setting_sources import culprits, setting_finding
 
 HCA_SELECTION = Fault(
     "hca-selection",
     check="environment",
     meaning="NCCL_IB_HCA selects no rail, a port off the rails, or other networks than on other nodes. "
-    "A warning where the nodes' choices still reach each other: all leave the same rail out, all add a RoCE port of "
-    "one subnet that is as fast as the rails, or the variable is unset beside other active ports.",
+    "A warning where the nodes' choices still reach each other: they leave the same or the last rails out, all add a "
+    "RoCE port of one subnet that is as fast as the rails, or the variable is unset beside other ports.",
     fix="Take the setting out where it is made, and provision with the tag `env`.",
-    jobs_see="NET/IB : No device found.",
+    jobs_see=f"NET/IB : No device found.; {RETRIES_EXCEEDED}",
 )
 GID_INVALID = Fault(
     "gid-invalid",
@@ -30,7 +30,8 @@ GID_INVALID = Fault(
     meaning="The GID that NCCL would use is empty, or on RoCE is link-local, RoCE v1 or of another network. "
     "A warning where it is link-local on every node of one segment, which works.",
     fix="Take the setting out where it is made, and provision with the tag `env`.",
-    jobs_see="Call to ibv_modify_qp failed with error Invalid argument",
+    jobs_see="Call to ibv_modify_qp failed with 61 No data available; "
+    "Call to ibv_modify_qp failed with 22 Invalid argument",
     blocks=("verbs", "allreduce"),
 )
 
@@ -58,14 +59,22 @@ def _joined_rails(fabric: Fabric) -> set[str]:
     return joined
 
 
-def _networks(node: Node, joined: set[str]) -> frozenset[str]:
-    """Name the networks that the selected ports are on. Ports on different ones cannot reach each other."""
-    rails = {str(place.port): "joined rails" if rail in joined else rail for rail, place in node.rails.items()}
-    subnets = {item.interface: subnet(item) for item in reversed(node.job.network.addresses)}
-    ports = node.nccl.ports(node.job)
-    return frozenset(
-        rails.get(str(port)) or next(filter(None, map(subnets.get, port.interfaces)), "") for port in ports
-    )
+def _networks_differ(nodes: set[Node], joined: set[str]) -> bool:
+    """Say whether NCCL will pair ports that cannot reach each other.
+
+    It pairs the nodes' ports in their order, and uses only as many as the node with the fewest has. Where a port off
+    the rails comes in that order depends on the release.
+    """
+    orders, others = set(), set()
+    for node in nodes:
+        rails = {str(place.port): "joined" if rail in joined else rail for rail, place in node.rails.items()}
+        if ports := node.nccl.ports(node.job):
+            orders.add(tuple(rails[str(port)] for port in ports if str(port) in rails))
+            strays = {name for port in ports if str(port) not in rails for name in port.interfaces}
+            addresses = (item for item in node.job.network.addresses if item.interface in strays)
+            others.add(frozenset(map(subnet, addresses)))
+    longest = max(orders, key=len, default=())
+    return len(others) > 1 or any(order != longest[: len(order)] for order in orders)
 
 
 def _could_be_a_rail(node: Node, stray: Port, rail: Port) -> bool:
@@ -150,8 +159,7 @@ def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
     broken = broken_rails(earlier)
     # Where the rails are in doubt, a port that looks off them may be on one.
     sound = {node for node in fabric.nodes.values() if node.rails and node.name not in broken and not fabric.unclear}
-    joined = _joined_rails(fabric)
-    networks_differ = len({_networks(node, joined) for node in sound} - {frozenset()}) > 1
+    networks_differ = _networks_differ(sound, _joined_rails(fabric))
     link_local = {rail.name for rail in fabric.rails if _works_link_local(fabric, rail.name)}
     for node in fabric.nodes.values():
         if node in sound:

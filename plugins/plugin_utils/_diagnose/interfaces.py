@@ -30,7 +30,7 @@ IFNAME_NOT_FABRIC = Fault(
     meaning="NCCL or Gloo will use an address that peers cannot reach. "
     "A warning where a TCP fabric's traffic would only take another network than the rails.",
     fix="Take the setting out where it is made, and provision with the tag `env`.",
-    jobs_see="socketStartConnect: Connect to ADDRESS failed",
+    jobs_see="connect to ADDRESS returned Connection refused; connect to ADDRESS failed : Network is unreachable",
 )
 
 Unreachable = dict[str, list[str]]

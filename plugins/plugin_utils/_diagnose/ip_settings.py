@@ -10,16 +10,16 @@ from ...module_utils._model.snapshot import Address
 from .._cluster.addresses import ip, subnet
 from .._cluster.layout import Attachment, Fabric, Node
 from .earlier import sound_places
-from .finding import ALL_TRAFFIC, Fault, Finding, Step, listing, on_node, unique
+from .finding import ALL_TRAFFIC, RETRIES_EXCEEDED, Fault, Finding, Step, listing, on_node, unique
 from .links import KEEP_LINKS
 from .usual import usual
 
 MTU_MISMATCH = Fault(
     "mtu-mismatch",
     check="node",
-    meaning="A rail's MTU differs from the one in `fabric_networks`, or from that of most nodes.",
+    meaning="A rail's MTU differs from the one in `fabric_networks`, or from that of most nodes. "
+    "TCP and current NCCL go on with the smaller one.",
     fix="Set the interface's MTU; the role `fabric_links` keeps it.",
-    jobs_see="NET/IB : Got completion with error 12",
     blocks=ALL_TRAFFIC,
 )
 RAILS_SHARE_SUBNET = Fault(
@@ -28,15 +28,15 @@ RAILS_SHARE_SUBNET = Fault(
     meaning="Several rails are in one subnet, without the source routing and ARP settings that keep them apart. "
     "A warning on InfiniBand, where NCCL does not need them.",
     fix="Add a routing table and rule for each interface, and set the ARP settings, as the role `fabric_links` does.",
-    jobs_see="NET/IB : Got completion with error 12; RDMA_CM_EVENT_REJECTED, error 28",
+    jobs_see=RETRIES_EXCEEDED,
     blocks=ALL_TRAFFIC,
 )
 NEIGHBOUR_TABLE_SMALL = Fault(
     "neighbour-table-small",
     check="node",
-    meaning="The rails have more neighbours than the kernel keeps. Nothing is probed, since that would overflow it.",
+    meaning="The rails have more neighbours than the kernel keeps. Nothing is probed, since that would overflow it. "
+    "Jobs hang, and the kernel logs `neighbor table overflow!`.",
     fix="Raise gc_thresh1 to gc_thresh3, as the role `fabric_links` does.",
-    jobs_see="neighbour: arp_cache: neighbor table overflow!",
     blocks=ALL_TRAFFIC,
 )
 

@@ -16,7 +16,7 @@ PORT_DOWN = Fault(
     check="node",
     meaning="A rail's interface or RDMA port has no link. Ports that are not on a rail are not judged.",
     fix="Bring the interface up, or check the cable and the switch port.",
-    jobs_see="NET/IB : No device found.",
+    jobs_see="NET/IB : No device found.; connect to ADDRESS returned No route to host",
     blocks=ALL_TRAFFIC,
 )
 SUBNET_MANAGER_MISSING = Fault(
@@ -40,7 +40,7 @@ ADDRESS_MISSING = Fault(
     check="node",
     meaning="The node has no address on a rail.",
     fix="Give the rail's interface an address, by hand or with the role `fabric_links`.",
-    jobs_see="RDMA_CM_EVENT_ADDR_ERROR",
+    jobs_see="connect to ADDRESS failed : Network is unreachable",
     blocks=ALL_TRAFFIC,
 )
 ADDRESS_DUPLICATE = Fault(

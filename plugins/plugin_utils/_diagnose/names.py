@@ -21,7 +21,7 @@ HOSTNAME_LOOPBACK = Fault(
     meaning="The node's own name resolves to loopback, which Gloo then gives to its peers. "
     "A warning where GLOO_SOCKET_IFNAME shields Gloo, since torchrun still uses the name.",
     fix="Provision with the tag `hosts`.",
-    jobs_see="connect [127.0.1.1]:3210: Connection refused",
+    jobs_see="remote=[127.0.1.1]:PORT, error=SO_ERROR: Connection refused",
 )
 HOSTNAME_NOT_LOCAL = Fault(
     "hostname-not-local",
@@ -44,8 +44,7 @@ PEER_NAME_UNRESOLVED = Fault(
     check="names",
     meaning="A peer's host name does not resolve on this node.",
     fix="Provision with the tag `hosts`.",
-    jobs_see="The IPv6 network addresses of (NAME, PORT) cannot be retrieved "
-    "(gai error: -2 - Name or service not known).",
+    jobs_see="The IPv6 network addresses of (NAME, PORT) cannot be retrieved",
     blocks=(),
 )
 PEER_NAME_MISMATCH = Fault(
@@ -53,7 +52,7 @@ PEER_NAME_MISMATCH = Fault(
     check="names",
     meaning="On this node, a peer's host name resolves to an address that the peer does not have.",
     fix="Provision with the tag `hosts`.",
-    jobs_see="The client socket has timed out while trying to connect",
+    jobs_see="connect to ADDRESS returned Connection refused",
     blocks=(),
 )
 

@@ -32,7 +32,7 @@ GPUDIRECT_UNUSED = Fault(
     check="allreduce",
     meaning="A warning: the node has what GPUDirect needs, and NCCL's log shows an adapter that does without.",
     fix="Put the adapter on a GPU's PCIe switch, or raise NCCL_NET_GDR_LEVEL.",
-    jobs_see="via NET/IB/0, without /GDRDMA",
+    jobs_see="GPU Direct RDMA Disabled for HCA",
     blocks=(),
 )
 

@@ -9,7 +9,7 @@ from ...module_utils._model.traffic import PathOrder
 from .._cluster.addresses import ip
 from .._cluster.layout import Fabric, Node
 from .blame import Pair
-from .finding import LOAD, Fault, Step, listing, on_node
+from .finding import LOAD, RETRIES_EXCEEDED, Fault, Step, listing, on_node
 from .firewall import ROCE_PORT, Packet, find_drop
 from .firewall_fix import let_pass
 
@@ -27,7 +27,7 @@ TCP_BLOCKED = Fault(
     check="tcp",
     meaning="The neighbour resolves, but TCP to an ephemeral port is refused or dropped.",
     fix="Allow TCP to all ports on the rail's interface.",
-    jobs_see="Connect timeout; Connection refused",
+    jobs_see="connect to ADDRESS returned Connection refused",
     blocks=LOAD,
 )
 PATH_MTU = Fault(
@@ -35,7 +35,7 @@ PATH_MTU = Fault(
     check="tcp",
     meaning="Small packets cross a rail and full-size ones vanish.",
     fix="Raise the MTU of the switch ports on the way.",
-    jobs_see="NET/IB : Got completion with error 12; a hang in the first large collective",
+    jobs_see=f"{RETRIES_EXCEEDED}; Timed out waiting N for recv operation to complete",
     blocks=LOAD,
 )
 RDMA_UNREACHABLE = Fault(
@@ -43,7 +43,7 @@ RDMA_UNREACHABLE = Fault(
     check="verbs",
     meaning="IP works on a rail, but RDMA packets get no answer.",
     fix="Allow UDP port 4791 on the nodes and switches, and use one RoCE version.",
-    jobs_see="NET/IB : Got completion with error 12; RDMA_CM_EVENT_UNREACHABLE",
+    jobs_see=RETRIES_EXCEEDED,
     blocks=LOAD,
 )
 VERBS_FAILED = Fault(
@@ -51,7 +51,7 @@ VERBS_FAILED = Fault(
     check="verbs",
     meaning="A queue pair could not be set up or its data did not arrive intact, and no known cause explains it.",
     fix="Repeat it with ib_write_bw, and read the kernel's log on both ends.",
-    jobs_see="NET/IB : Got completion with error",
+    jobs_see="NET/IB: Got completion from peer ADDRESS with status=",
     blocks=LOAD,
 )
 RDMA_CM_FAILED = Fault(
@@ -59,7 +59,7 @@ RDMA_CM_FAILED = Fault(
     check="rdma_cm",
     meaning="The rdma_cm handshake failed, and no known cause explains it. NCCL does not use rdma_cm.",
     fix="Repeat it with rping, and go by the event and status.",
-    jobs_see="RDMA_CM_EVENT_ADDR_ERROR; RDMA_CM_EVENT_ROUTE_ERROR; RDMA_CM_EVENT_REJECTED",
+    jobs_see="RDMA_CM_EVENT_ADDR_ERROR",
     blocks=(),
 )
 

@@ -8,7 +8,7 @@ from ...module_utils._model.snapshot import PciLink, Port
 from .._cluster.layout import Fabric, Node
 from .._cluster.rails import Rail
 from .earlier import sound_places
-from .finding import ALL_TRAFFIC, Fault, Finding, Step, on_node
+from .finding import ALL_TRAFFIC, RETRIES_EXCEEDED, Fault, Finding, Step, on_node
 from .usual import usual
 
 LINK_DEGRADED = Fault(
@@ -31,7 +31,7 @@ PKEY_MISMATCH = Fault(
     check="node",
     meaning="The InfiniBand partition key that NCCL would use is absent, is not that of most nodes, or is limited.",
     fix="Have the subnet manager add the port, or set NCCL_IB_PKEY to the key's index.",
-    jobs_see="NET/IB : Got completion with error 12",
+    jobs_see=RETRIES_EXCEEDED,
     blocks=ALL_TRAFFIC,
 )
 GUID_ZERO = Fault(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ...module_utils._model.snapshot import Qos
 from .._cluster.layout import Fabric, Node
-from .finding import Fault, Finding, Provision, Step, listing, on_node
+from .finding import RETRIES_EXCEEDED, Fault, Finding, Provision, Step, listing, on_node
 from .usual import usual
 
 QOS_MISMATCH = Fault(
@@ -14,7 +14,7 @@ QOS_MISMATCH = Fault(
     check="node",
     meaning="Where PFC is set up, NCCL's traffic class does not get it, or nodes differ. A warning until jobs fail.",
     fix="Set `fabric_roce_dscp` and provision, or set NCCL_IB_TC and PFC by hand.",
-    jobs_see="NET/IB : Got completion with error 12",
+    jobs_see=RETRIES_EXCEEDED,
 )
 
 _ECN_CAPABLE = 2

@@ -24,7 +24,7 @@ VERBS_LIBRARY_MISSING = Fault(
     check="node",
     meaning="The node has an RDMA device, but libibverbs or librdmacm does not load for the job.",
     fix="Provision with the tag `drivers`, or add the libraries to the job's image.",
-    jobs_see="Failed to open libibverbs.so[.1]",
+    jobs_see="Could not open libibverbs.so.1",
     blocks=RDMA_TRAFFIC,
 )
 VERBS_PROVIDER_MISSING = Fault(
@@ -40,7 +40,7 @@ RDMA_DEVICE_ACCESS = Fault(
     check="node",
     meaning="The job cannot open a file under /dev/infiniband that the fabric needs.",
     fix="Give the file mode 666, allow the device in the job's cgroup, or pass it to the container.",
-    jobs_see="NET/IB : Unable to open device; RDMA_CM_EVENT_ADDR_ERROR",
+    jobs_see="NET/IB : Unable to open device NAME",
     blocks=RDMA_TRAFFIC,
 )
 

@@ -24,7 +24,7 @@ TRANSPORT_MISMATCH = Fault(
     check="environment",
     meaning="Nodes disagree on NCCL_IB_DISABLE, NCCL_NET, or the address family of NCCL or Gloo.",
     fix="Take the setting out where it is made, and provision with the tag `env`.",
-    jobs_see="ss1.ss_family == ss2.ss_family; a hang in the first collective",
+    jobs_see="Connection closed by remote peer; connect to ADDRESS failed : Network is unreachable",
 )
 ENV_INEFFECTIVE = Fault(
     "env-ineffective",

@@ -15,7 +15,7 @@ VERSION_SKEW = Fault(
     check="node",
     meaning="The job's NCCL is not the release that most nodes have. A warning for drivers and firmware.",
     fix="Install the same release on every node.",
-    jobs_see="Mismatched NCCL version detected",
+    jobs_see="Message truncated : received N bytes instead of N",
 )
 
 _NCCL = "the job's NCCL"

@@ -37,7 +37,16 @@ _REFUSED_REQUESTS = {1: "LOC_LEN_ERR", 2: "LOC_QP_OP_ERR", 9: "REM_INV_REQ_ERR",
 _NO_ANSWER = ("gid-invalid", "rdma-unreachable", "path-mtu", "mtu-mismatch", "rails-share-subnet", "hca-selection")
 _LOST_PACKETS = (*_NO_ANSWER, "qos-mismatch", "pkey-mismatch", "link-errors")
 _NO_ADDRESS = ("neighbour-unresolved", "route-wrong-device", "rdma-device-access", "address-missing")
-_NO_RDMA = ("rdma-device-access", "verbs-library-missing", "verbs-provider-missing", "hca-selection", "port-down")
+_NO_RDMA = (
+    "rdma-device-access",
+    "verbs-library-missing",
+    "verbs-provider-missing",
+    "hca-selection",
+    "port-down",
+    "rdma-driver-missing",
+)
+_MIXED = ("transport-mismatch", "nccl-socket-fallback", *_NO_RDMA)
+_NCCL_CONNECT = r"[Cc]onnect to \S+<\d+> (?:failed|returned)"
 _NO_CONNECTION = ("ifname-not-fabric", "tcp-blocked", "route-missing", "rank-layout")
 _NO_STORE = ("master-address", "tcp-blocked", "peer-name-mismatch", "hostname-loopback")
 
@@ -62,9 +71,7 @@ SOCKETS_ON_IPOIB = Message(
 NCCL_INFO = Message("NCCL INFO", "NCCL INFO", Kind.CONTEXT, "NCCL_DEBUG=INFO is set")
 ON_RDMA = Message("Using network IB", "Using network IB", Kind.CONTEXT, "NCCL uses RDMA")
 ON_SOCKETS = Message("Using network Socket", "Using network Socket", Kind.CONTEXT, "NCCL uses sockets")
-MIXED_NETWORKS = Message(
-    "", "", Kind.HINT, "NCCL uses sockets there and RDMA on other nodes", ("transport-mismatch", *_NO_RDMA)
-)
+MIXED_NETWORKS = Message("", "", Kind.HINT, "NCCL uses sockets there and RDMA on other nodes", _MIXED)
 
 MESSAGES = (
     # Ranks and the store
@@ -347,10 +354,32 @@ MESSAGES = (
     _symptom("connection to the C10d store has failed", "", "nobody answers at the store's address", *_NO_STORE),
     _symptom(
         "onnect to ",
-        r"[Cc]onnect to \S+<\d+> (?:failed|returned)",
+        rf"{_NCCL_CONNECT}(?!(?: :)? (?:No route to host|Network is unreachable))",
         "NCCL cannot connect to a peer's address",
         *_NO_CONNECTION,
+        "peer-name-mismatch",
+        "address-duplicate",
     ),
+    _symptom(
+        "No route to host",
+        rf"{_NCCL_CONNECT}(?: :)? No route to host",
+        "nothing answers at the peer's address that NCCL was given",
+        "ifname-not-fabric",
+        "tcp-blocked",
+        "neighbour-unresolved",
+        "port-down",
+    ),
+    _symptom(
+        "Network is unreachable",
+        rf"{_NCCL_CONNECT}(?: :)? Network is unreachable",
+        "NCCL has no route to a peer's address",
+        "ifname-not-fabric",
+        "route-missing",
+        "address-missing",
+        "port-down",
+        "transport-mismatch",
+    ),
+    _symptom("wrong type", r"socketFinalizeAccept[^\n]{0,60}: wrong type", "peers use different transports", *_MIXED),
     _symptom("connectFullMesh failed", "", "Gloo cannot connect to a peer", "hostname-loopback", *_NO_CONNECTION),
     _symptom(
         "Connect timeout", r"Connect timeout \[", "Gloo cannot connect to a peer", "tcp-blocked", "ifname-not-fabric"

@@ -10,7 +10,7 @@ RANK_LAYOUT = Fault(
     check="launch",
     meaning="Ranks overlap, leave gaps or miss the world size.",
     fix="Start each node's ranks at the number of GPUs on the nodes before it, and give all ranks one world size.",
-    jobs_see="a hang at the start, or NCCL's `rank 3 of 8 ranks has already checked in`",
+    jobs_see="Bootstrap Root : rank N of N ranks has already checked in",
     scope="job",
 )
 LAUNCHER_CONFIG = Fault(
@@ -18,7 +18,7 @@ LAUNCHER_CONFIG = Fault(
     check="launch",
     meaning="The launcher cannot use its hostfile, or lacks a tool or a variable.",
     fix="Correct what the quoted line names. DeepSpeed's hostfile has `HOST slots=N` on each line.",
-    jobs_see="an error of the launcher, or ranks that never start",
+    jobs_see="Hostfile contains a bad entry; launcher 'pdsh' not installed",
     scope="job",
 )
 

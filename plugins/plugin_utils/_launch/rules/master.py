@@ -15,7 +15,7 @@ MASTER_ADDRESS = Fault(
     check="launch",
     meaning="The master's address is loopback or out of reach, or nobody hosts the store there.",
     fix="Give the launcher an address of the first node that all nodes reach.",
-    jobs_see="a hang in init_process_group, then `The client socket has timed out`",
+    jobs_see="The client socket has timed out after N while trying to connect to (ADDRESS, PORT).",
     scope="job",
 )
 PORT_IN_USE = Fault(
