@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from ...module_utils._model.snapshot import Address
@@ -28,7 +29,8 @@ IFNAME_NOT_FABRIC = Fault(
     "ifname-not-fabric",
     check="environment",
     meaning="NCCL or Gloo will use an address that peers cannot reach. "
-    "A warning where a TCP fabric's traffic would only take another network than the rails.",
+    "A warning where a TCP fabric's traffic would only take another network than the rails, "
+    "or one node selects it after as many interfaces as any other has.",
     fix="Take the setting out where it is made, and provision with the tag `env`.",
     jobs_see="connect to ADDRESS returned Connection refused; connect to ADDRESS failed : Network is unreachable",
 )
@@ -97,10 +99,20 @@ def _invalid(node: Node, lost: set[str]) -> Iterator[Finding]:
         yield finding(("DMLC_INTERFACE",), f"no interface with an IPv4 address starts with {prefix!r}", blocks=())
 
 
-def _sockets(fabric: Fabric, node: Node, unreachable: Unreachable) -> Iterator[Finding]:
-    used = list(node.bootstrap)
-    used += node.nccl.socket_addresses(node.job) if used and not fabric.rdma else []
-    yield from _interfaces(fabric, node, "NCCL", list(unique(used)), unreachable)
+def _most_paired(fabric: Fabric) -> int | None:
+    """Return how many interfaces two nodes can use at most. NCCL's rings take only as many as each node has."""
+    nodes = () if fabric.rdma else fabric.nodes.values()
+    counts = sorted(len(node.nccl.socket_addresses(node.job)) for node in nodes)
+    return counts[-2] if counts[1:] else None
+
+
+def _sockets(fabric: Fabric, node: Node, unreachable: Unreachable, most_paired: int | None) -> Iterator[Finding]:
+    listed = node.nccl.socket_addresses(node.job) if node.bootstrap and not fabric.rdma else []
+    used = list(unique([*node.bootstrap, *listed[:most_paired]]))
+    yield from _interfaces(fabric, node, "NCCL", used, unreachable)
+    for finding in _interfaces(fabric, node, "NCCL", [item for item in listed if item not in used], unreachable):
+        spared = "An all-reduce does not get to it while the other nodes select fewer interfaces."
+        yield replace(finding, severity="warning", evidence=(*finding.evidence, spared))
     named = gloo.named_interfaces(node.job)
     if named:
         used = list(filter(None, named.values()))
@@ -137,11 +149,12 @@ def _beside_broken_rails(fabric: Fabric, node: Node, broken: set[str | None]) ->
 def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
     broken = broken_rails(earlier)
     unreachable = _unreachable(fabric, earlier)
+    most_paired = _most_paired(fabric)
     explained = blamed_for(earlier, "tcp-blocked", "route-")
     for node in fabric.nodes.values():
         if node.name in broken:
             yield from _beside_broken_rails(fabric, node, broken[node.name])
             continue
         yield from _invalid(node, set())
-        yield from _sockets(fabric, node, unreachable)
+        yield from _sockets(fabric, node, unreachable, most_paired)
         yield from _cut_off(node, unreachable) if node.name not in explained else ()
