@@ -84,9 +84,9 @@ def nccl_disk(release: str) -> Path:
     """Return a disk with that release's libnccl. Its label is the release."""
     library = libnccl(release)
 
-    def build(folder: Path) -> None:
+    def build(directory: Path) -> None:
         size = f"{library.stat().st_size // 900_000}M"
         options = ("-t", "ext4", "-O", "^has_journal", "-L", release, "-d", library.parent)
-        host.run("mke2fs", "-q", *options, folder / "disk.raw", size)
+        host.run("mke2fs", "-q", *options, directory / "disk.raw", size)
 
     return host.cached(f"nccl-disk-{release}", release, build) / "disk.raw"

@@ -33,12 +33,12 @@ def libnccl_path(release: str) -> Path:
 def libnccl(release: str) -> Path:
     """Fetch NVIDIA's wheel of that release, and return the library from it."""
 
-    def build(folder: Path) -> None:
+    def build(directory: Path) -> None:
         host.progress(f"Fetching NCCL {release} (once)")
-        host.run(*_PIP, "download", "--no-deps", "--dest", folder, f"nvidia-nccl-cu12=={release}")
-        with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
-            wheel.extract(_IN_WHEEL, folder)
-        host.run("chmod", "-R", "a+rX", folder)
+        host.run(*_PIP, "download", "--no-deps", "--dest", directory, f"nvidia-nccl-cu12=={release}")
+        with zipfile.ZipFile(next(directory.glob("*.whl"))) as wheel:
+            wheel.extract(_IN_WHEEL, directory)
+        host.run("chmod", "-R", "a+rX", directory)
 
     host.cached(f"nccl-{release}", release, build)
     return libnccl_path(release)

@@ -33,25 +33,25 @@ def share_gpus(software):
     return [gpus[: len(gpus) // 2] or gpus, gpus[len(gpus) // 2 :]]
 
 
-def job_python(folder, node, gpus):
+def job_python(directory, node, gpus):
     """A Python that has the node's variables, and keeps what each of its ranks prints."""
     variables = {**OVER_LOOPBACK, "NCCL_HOSTID": f"railyard-{node}", "CUDA_VISIBLE_DEVICES": ",".join(gpus)}
     command = shlex.join(["env", *(f"{name}={value}" for name, value in variables.items()), sys.executable])
-    keep = f"tee -a {shlex.quote(str(folder / node))}-$$.log"
-    path = folder / f"{node}-python"
+    keep = f"tee -a {shlex.quote(str(directory / node))}-$$.log"
+    path = directory / f"{node}-python"
     path.write_text(f'#!/usr/bin/env bash\nexec {command} "$@" 2> >({keep} >&2) > >({keep})\n')
     path.chmod(0o755)
     return str(path)
 
 
-def reduce(tool, software, folder):
+def reduce(tool, software, directory):
     token, shares = secrets.token_hex(16), share_gpus(software)
     agents, orders = {node: Ranks(probe_sources(), token) for node in NODES}, {}
     port, world_size = agents[NODES[0]].hold_store_port(), sum(map(len, shares))
     options = {"tool": tool, **sweep("nccl", world_size, TIMEOUT_S)}
     options |= {"libnccl": software.libnccl.path} if tool == "libnccl" else {}
     for node, gpus, first_rank in zip(NODES, shares, (0, len(shares[0])), strict=True):
-        place = (job_python(folder, node, gpus), "127.0.0.1", port, first_rank, len(gpus), world_size)
+        place = (job_python(directory, node, gpus), "127.0.0.1", port, first_rank, len(gpus), world_size)
         orders[node] = GroupOrder("nccl", *place, TIMEOUT_S, TIMEOUT_S, **options)
         agents[node].start([orders[node]])
     return {node: Trial((orders[node],), tuple(agents[node].results())) for node in NODES}
@@ -67,11 +67,11 @@ def shortcomings(group):
             yield f"NCCL was made to use sockets on lo, and the log of {node} was read as {ways}."
 
 
-def passes(tool, software, folder):
-    folder.mkdir(parents=True, exist_ok=True)
-    for old in (*folder.glob("node[12]-*.log"), *folder.glob("result.json")):
+def passes(tool, software, directory):
+    directory.mkdir(parents=True, exist_ok=True)
+    for old in (*directory.glob("node[12]-*.log"), *directory.glob("result.json")):
         old.unlink()
-    trials = reduce(tool, software, folder)
+    trials = reduce(tool, software, directory)
     problems = [
         f"Rank {rank.rank} on {node}: {rank.outcome} in its {rank.phase} phase: {rank.error}"
         for node, trial in trials.items()
@@ -80,11 +80,11 @@ def passes(tool, software, folder):
     ]
     if not problems:
         (group,) = groups_of(trials)
-        (folder / "result.json").write_text(json.dumps(allreduce_data("test-gpu", group), indent=2) + "\n")
+        (directory / "result.json").write_text(json.dumps(allreduce_data("test-gpu", group), indent=2) + "\n")
         for size in group.sizes:
             print("{:12} B {:12.1f} us   algbw {:8.3f} GB/s   busbw {:8.3f} GB/s".format(*size))
         problems += shortcomings(group)
-    print(*problems, f"{'FAIL' if problems else 'PASS'} with {tool}. The logs are in {folder}.", sep="\n")
+    print(*problems, f"{'FAIL' if problems else 'PASS'} with {tool}. The logs are in {directory}.", sep="\n")
     return not problems
 
 

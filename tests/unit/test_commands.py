@@ -91,7 +91,7 @@ def assert_same_words(report_for, odd):
     expected = [
         [word.replace(TAME[0], odd[0]).replace(TAME[1], odd[1]) if isinstance(word, str) else word for word in words]
         for words in map(words_of, commands(tame))
-        if words[0] != "nft"
+        if words[0] != "nft" or '"lo"' in words
     ]
     found = list(map(words_of, commands(wild)))
     assert list(map(without_separators, found)) == list(map(without_separators, expected))
@@ -161,7 +161,7 @@ def test_slurms_setting_does_not_reach_sed():
 @pytest.mark.parametrize("name", ["site", "in"])
 def test_no_nft_command_is_given_for_a_name_that_nft_would_parse(name, odd):
     records = CLUSTERS["firewall-admits-known-connections-by-map"]()
-    assert words_of(*commands(report_of(records)))[:6] == ["nft", "insert", "rule", "inet", "site", "in"]
+    assert words_of(commands(report_of(records))[0])[:6] == ["nft", "insert", "rule", "inet", "site", "in"]
     text = json.dumps(records["gpu2"].firewall.objects).replace(f': "{name}", "', f': "{odd}", "')
     report = report_of(change(records, "gpu2.firewall.objects", tuple(json.loads(text))))
     assert (blamed(report), commands(report)) == ({"tcp-blocked": "gpu2"}, [])
