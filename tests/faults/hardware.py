@@ -350,6 +350,16 @@ HARDWARE_CASES = (
         kind="roce",
     ),
     HardwareCase(
+        "a-storage-port-on-one-node-beside-nodes-that-use-one-rail",
+        {
+            "*.snapshot.job.environment": {"NCCL_IB_HCA": "=mlx5_0"},
+            "gpu2.snapshot.job.environment": {},
+            "gpu2.snapshot.job.rdma.ports": lambda ports: (*ports, port(7, 2, "roce", "eno1", "198.51.100.2")),
+        },
+        {"hca-selection?": "gpu1 gpu2 gpu3 gpu4"},
+        kind="roce",
+    ),
+    HardwareCase(
         "tcp-beside-adapters-on-some-nodes",
         {"*.snapshot.job.environment": {"NCCL_SOCKET_IFNAME": "ens", "GLOO_SOCKET_IFNAME": "ens0"}},
         {},

@@ -165,6 +165,11 @@ class Nccl:
             and selects(selector, port.device, port.number)
         ][:_MAX_PORTS]
 
+    def gid(self, port: Port) -> Gid | None:
+        """Return the GID that NCCL will use, or None if its slot is empty."""
+        index = self.gid_index(port)
+        return next((gid for gid in port.gids if gid.index == index), None)
+
     def gid_index(self, port: Port) -> int:
         pinned = self.integer("NCCL_IB_GID_INDEX", -1)
         if port.link_layer == "InfiniBand":

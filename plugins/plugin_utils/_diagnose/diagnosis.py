@@ -16,6 +16,7 @@ from . import (
     contact,
     containers,
     counters,
+    gids,
     gpus,
     hca,
     interfaces,
@@ -54,7 +55,7 @@ NODE_RULES: tuple[RuleFile, ...] = (
     ip_settings,
     names,
 )
-SETTING_RULES: tuple[RuleFile, ...] = (interfaces, hca, variables)
+SETTING_RULES: tuple[RuleFile, ...] = (interfaces, hca, gids, variables)
 LOAD_RULES: tuple[RuleFile, ...] = (bandwidth, latency, allreduce, nccl_links)
 
 

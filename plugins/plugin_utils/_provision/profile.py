@@ -15,7 +15,7 @@ from .._cluster.layout import Attachment, Fabric, Node
 from .._cluster.nccl import Nccl, Setting, gid_address, release
 from .._cluster.values import SettingsError, parse_variables
 from .._diagnose.finding import listing, unique
-from .._diagnose.hca import gid_problem
+from .._diagnose.gids import gid_problem
 from .drivers import soft_roce_devices
 from .plan import Plan, Survey, require_known_rails
 
