@@ -18,7 +18,10 @@ from lab.software import NEWEST_NCCL, libnccl
 _KERNEL_OPTIONS = (
     "root=/dev/vda rw console=ttyS0 net.ifnames=0 apparmor=0 fsck.mode=skip quiet "
     # These only save time. With random addresses, QEMU translates every program's libraries anew at each start.
-    "mitigations=off norandmaps init_on_alloc=0 cryptomgr.notests"
+    "mitigations=off norandmaps cryptomgr.notests "
+    # Restoring a snapshot moves the clock forward. systemd would then restart its services in the middle of a test,
+    # and a restarted networkd deletes the routes that the test added.
+    "systemd.service_watchdogs=no"
 )
 
 
