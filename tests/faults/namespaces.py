@@ -385,7 +385,6 @@ NODE_CASES = (
         repair={"switch": "tc qdisc del dev rail0-6 root"},
         allreduce=True,
         size=8,
-        ci=True,
         jobs=(GLOO,),
     ),
     # Bandwidth

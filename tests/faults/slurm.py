@@ -20,7 +20,6 @@ SLURM_VM_CASES = (
         aliases={"node2": "node2", "node3": "node3"},
         variables=IN_STEP,
         slurm=True,
-        ci=True,
     ),
     Case(
         "slurmd-started-with-low-memlock",

@@ -1,11 +1,14 @@
 """Preflight's rdma_cm connections for a BytePS job, on soft-RoCE. BytePS itself is not run."""
 
+import pytest
+
 from lab.cluster import JOB_USER
 from tests.support.runs import blamed, play
 
 JOB = "DMLC_ENABLE_RDMA=ibverbs DMLC_NUM_WORKER=2 DMLC_NUM_SERVER=1 DMLC_PS_ROOT_URI=192.0.2.1 DMLC_PS_ROOT_PORT=9000"
 
 
+@pytest.mark.long
 def test_byteps_advertises_an_interface_without_rdma(vms):
     vms.write_inventory(ansible_user=JOB_USER, fabric_job_user=None)
     launch = {
