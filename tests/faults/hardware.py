@@ -424,6 +424,14 @@ HARDWARE_CASES = (
         {"acs-enabled": "gpu2"},
         reducing={"gpu2": [12]},
     ),
+    HardwareCase(
+        "launch-fails-once",
+        {},
+        {"launcher-intermittent?": "gpu2"},
+        says=("on gpu2, and a retry started it", "task 1: Segmentation fault"),
+        checks={"allreduce": "passed"},
+        after={"gpu2.ranks.1.failed_launch": ("srun: error: gpu2: task 1: Segmentation fault",)},
+    ),
     HardwareCase("one-pair-cannot-reduce", {}, {"allreduce-failed": "gpu1 gpu3"}, reducing={"gpu1 gpu3": ["timeout"]}),
     HardwareCase(
         "rdma-off-everywhere",

@@ -57,22 +57,35 @@ def test_a_healthy_site_passes_without_torch_and_keeps_no_process(site, variable
     assert [site.ssh(node, "pgrep 'mpirun|orted|srun|all_reduce'").stdout for node in site.nodes] == ["", "", ""]
 
 
+def validate_with_fault_on_node2(site, fault, variables):
+    site.sh("node2", f"echo {fault} > /srv/fault")
+    try:
+        return validate(site, **variables)
+    finally:
+        site.sh("node2", "rm -f /srv/fault /tmp/crashed")
+
+
+@pytest.mark.parametrize("variables", [{}, UNDER_SLURM], ids=["mpirun", "srun"])
+@pytest.mark.long
+def test_a_rank_that_crashes_once_at_start_fails_no_node(site, variables):
+    run = validate_with_fault_on_node2(site, "segfault-once", variables)
+    assert (run.report["verdict"], blamed(run.report)) == ("pass", {"launcher-intermittent?": "node2"})
+    assert "Segmentation fault" in run.output
+
+
 @pytest.mark.parametrize(
     ("fault", "variables", "code", "words"),
     [
         ("slow", UNDER_SLURM, "allreduce-slow", "asks for 10 GB/s"),
         ("crash", {}, "allreduce-failed", "uncorrectable ECC error"),
+        ("segfault", UNDER_SLURM, "allreduce-failed", "Segmentation fault"),
     ],
-    ids=["slow-under-srun", "crash-under-mpirun"],
+    ids=["slow-under-srun", "crash-under-mpirun", "segfault-under-srun"],
 )
 @pytest.mark.long
 def test_the_node_is_found(site, fault, variables, code, words):
-    site.sh("node2", f"echo {fault} > /srv/fault")
-    try:
-        run = validate(site, **variables)
-    finally:
-        site.sh("node2", "rm /srv/fault")
-    assert blamed(run.report) == {code: "node2"}
+    run = validate_with_fault_on_node2(site, fault, variables)
+    assert blamed(run.report, "error") == {code: "node2"}
     assert "It follows node2" in run.output
     assert words in run.output
 

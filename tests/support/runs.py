@@ -56,7 +56,10 @@ class Run:
         return set(re.findall(rf"^(\S+) +: ok=.*\b{column}=[1-9]", self.output, re.MULTILINE))
 
     def __repr__(self):
-        return self.output[-6000:]
+        """Show the findings with their evidence, or else the output's end. A CI log may keep no more than this."""
+        findings = self.report["findings"] if self.report else ()
+        lines = [line for item in findings for line in (item["code"], item["summary"], *item["evidence"])]
+        return " | ".join(lines) or self.output[-6000:]
 
 
 def play(cluster, playbook, *options, **variables):

@@ -2,13 +2,16 @@
 """A synthetic stand-in for nccl-tests' all_reduce_perf, which needs GPUs. Its figures are made up.
 
 A real launcher starts it and real MPI gathers its ranks, so that hosts, ranks, variables and output travel as they
-would. /srv/fault on a node makes that node `slow`, `wrong` or `crash`.
+would. /srv/fault on a node makes that node `slow`, `wrong` or `crash`. With `segfault` or `segfault-once`, its ranks
+die before MPI starts.
 """
 
 import ctypes
 import os
+import signal
 import socket
 import sys
+import time
 from pathlib import Path
 
 mpi = ctypes.CDLL("libmpi.so.40", ctypes.RTLD_GLOBAL)
@@ -28,10 +31,16 @@ def gather(text):
     return [everyone.raw[at : at + WIDTH].decode().split() for at in range(0, len(everyone), WIDTH)]
 
 
+fault_file, crashed = Path("/srv/fault"), Path("/tmp/crashed")
+fault = fault_file.read_text().strip() if fault_file.exists() else "none"
+if fault == "segfault" or (fault == "segfault-once" and not crashed.exists()):
+    crashed.touch()
+    # PMIx 4.2 can deadlock slurmstepd if the other ranks are killed while they connect to it.
+    time.sleep(3)
+    signal.raise_signal(signal.SIGSEGV)
 mpi.MPI_Init(None, None)
 options = dict(zip(sys.argv[1::2], map(int, sys.argv[2::2]), strict=True))
-rank, host, fault = ask(mpi.MPI_Comm_rank), socket.gethostname(), Path("/srv/fault")
-fault = fault.read_text().strip() if fault.exists() else "none"
+rank, host = ask(mpi.MPI_Comm_rank), socket.gethostname()
 ranks = gather(f"{host} {os.getpid()} {fault}")
 for number, (name, process, _fault) in enumerate(ranks if rank == 0 else ()):
     print(f"#  Rank {number:2} Group  0 Pid {process:>6} on {name:>10} device  0 [0000:04:00] synthetic", flush=True)

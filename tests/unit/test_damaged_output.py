@@ -83,7 +83,11 @@ READERS = {
     "ib_write_bw": ("BW average[Gb/sec]\n 65536  1000  0.00  392.10  0.747\n", perftest.parse_bandwidth, "392.1"),
     "ib_write_lat": ("t_min[usec]\n 2  1000  1.75  9.5  1.9\n", perftest.parse_latency, "1.75"),
     "nccl log": (NCCL, lambda text: by_line(nccl_log.NcclLog(), text).links(), '["mlx5_0:1"]'),
-    "nccl-tests": (TABLE, lambda text: list(by_line(nccl_tests.Output([Member("gpu1", 1)]), text).results(0)), "150.5"),
+    "nccl-tests": (
+        TABLE,
+        lambda text: list(by_line(nccl_tests.Output([Member("gpu1", 1)], {}), text).results(0)),
+        "150.5",
+    ),
     "last words": (
         "frame #1: a\nNCCL WARN b\nc",
         lambda text: by_line(last_words.LastWords(), text).lines(),

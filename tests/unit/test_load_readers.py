@@ -104,8 +104,8 @@ ROW = " 1024 256 float sum -1 1.5e+02 0.01 0.01 0 9.0 0.11 0.11 0\n"
 END = "# Out of bounds values : 0 OK\n"
 
 
-def results(text, status=0):
-    output = Output(MEMBERS)
+def results(text, status=0, **slurm_names):
+    output = Output(MEMBERS, slurm_names)
     for line in text.splitlines():
         output.read(line)
     return list(output.results(status))
@@ -147,28 +147,80 @@ def test_how_nccl_tests_ends(text, status, outcomes, phase):
     assert [(rank.outcome, rank.phase) for rank in results(text, status)] == [(one, phase) for one in outcomes.split()]
 
 
+@pytest.mark.parametrize(
+    ("text", "outcomes"),
+    [
+        ("srun: error: n2: task 1: Segmentation fault\nsrun: error: gpu2: task 0: Terminated", ["ended", "failed"]),
+        ("srun: error: gpu2: task 0: Segmentation fault", ["failed", "ended"]),
+        ("ssh: connect to host gpu2 port 22: No route to host", ["ended", "failed"]),
+    ],
+)
+def test_only_srun_calls_hosts_by_slurms_names(text, outcomes):
+    assert [rank.outcome for rank in results(text, 1, gpu1="gpu2", gpu2="n2")] == outcomes
+
+
 def test_nccl_tests_stops_at_the_size_after_its_last_row():
     assert [(rank.outcome, rank.phase_bytes) for rank in results(RANKS + HEADER + ROW, None)] == [("timeout", 4096)] * 2
 
 
 def test_srun_gets_the_nodes_a_time_limit_and_last_the_sites_options():
     order = GroupOrder("nccl", "", "", 0, 0, 8, 16, 180, 60, sizes=(1024, 4096))
-    argv = launchers.command(order, Launch("/opt/bin/srun", ("--mpi=pmix",), "all_reduce_perf", (), MEMBERS))
-    assert {"--nodelist=gpu1,gpu2", "--nodes=2", "--ntasks-per-node=8", "--time=5"} < set(argv)
+    argv = launchers.command(
+        order, Launch("/opt/bin/srun", ("--mpi=pmix",), "all_reduce_perf", (), MEMBERS), {"gpu2": "n2"}
+    )
+    assert {"--nodelist=gpu1,n2", "--nodes=2", "--ntasks-per-node=8", "--time=5"} < set(argv)
     assert " ".join(argv).endswith("--mpi=pmix all_reduce_perf -b 1024 -e 4096 -f 4 -g 1 -c 1 -w 2 -n 5")
 
 
-def launching(launcher):
+def launching(launcher, join_timeout_s=180):
     ranks, launch = Ranks(probe_sources(), "token"), Launch(str(launcher), (), "all_reduce_perf", (), MEMBERS)
-    ranks.start([GroupOrder("nccl", "", "", 0, 0, 1, 2, 180, 60, sizes=(1024,), tool="nccl-tests", launch=launch)])
+    order = GroupOrder("nccl", "", "", 0, 0, 1, 2, join_timeout_s, 60, sizes=(1024,), tool="nccl-tests", launch=launch)
+    ranks.start([order])
     return ranks
 
 
+def synthetic_mpirun(directory, script):
+    """Write an mpirun that runs `script` with $N as the number of its launch. `launches` has a line for each."""
+    (directory / "mpirun").write_text(f"#!/bin/sh\ncd {directory}; echo >> launches; N=$(wc -l < launches)\n{script}\n")
+    (directory / "mpirun").chmod(0o755)
+    return directory / "mpirun"
+
+
+CRASH = "mpirun noticed that process rank 1 with PID 0 on node gpu2 exited on signal 11 (Segmentation fault).\n"
+PASS = RANKS + HEADER + ROW + END
+
+
+@pytest.mark.parametrize(
+    ("outputs", "outcomes", "retried"),
+    [
+        ([PASS], "passed passed", False),
+        ([CRASH, PASS], "passed passed", True),
+        ([CRASH, CRASH], "ended failed", False),
+        ([CRASH, RANKS + HEADER + ROW + "# Out of bounds values : 3 FAILED"], "wrong wrong", True),
+        ([RANKS + CRASH], "ended failed", False),
+        (["gpu2:70:71 [0] NCCL INFO Using network IB\n" + CRASH], "ended failed", False),
+        (["gpu2: Test CUDA failure common.cu:1 'unknown error'\n" + CRASH], "ended failed", False),
+        (["srun: error: Unable to allocate resources: Requested nodes are busy"], "unsupported unsupported", False),
+    ],
+)
+def test_only_a_launch_that_used_no_gpu_is_retried_and_only_once(tmp_path, outputs, outcomes, retried):
+    for number, output in enumerate(outputs, 1):
+        (tmp_path / str(number)).write_text(output)
+    ranks = launching(synthetic_mpirun(tmp_path, "cat $N; grep -q ': 0 OK' $N")).results()
+    assert (tmp_path / "launches").read_text() == "\n" * len(outputs)
+    assert [rank.outcome for rank in ranks] == outcomes.split()
+    first_failure = ("the launcher exited with status 1", CRASH.strip()) if retried else ()
+    assert [rank.failed_launch for rank in ranks] == [(), first_failure]
+
+
+def test_a_launch_that_was_slow_to_fail_is_not_retried(tmp_path):
+    ranks = launching(synthetic_mpirun(tmp_path, "sleep .2; exit 1"), join_timeout_s=0.2).results()
+    assert ([rank.outcome for rank in ranks], (tmp_path / "launches").read_text()) == (["failed"] * 2, "\n")
+
+
 def test_a_launcher_is_asked_to_end_when_another_round_starts(tmp_path):
-    script = f"cd {tmp_path}; trap 'touch ended; exit' TERM; touch started; for i in $(seq 300); do sleep .1; done"
-    (tmp_path / "mpirun").write_text(f"#!/bin/sh\n{script}\n")
-    (tmp_path / "mpirun").chmod(0o755)
-    ranks = launching(tmp_path / "mpirun")
+    script = "trap 'touch ended; exit' TERM; touch started; for i in $(seq 300); do sleep .1; done"
+    ranks = launching(synthetic_mpirun(tmp_path, script))
     wait_until((tmp_path / "started").exists, 30, lambda: "The launcher did not start.")
     ranks.start([])
     assert (tmp_path / "ended").exists()

@@ -232,6 +232,8 @@ class RankResult:
     links: tuple[Link, ...] = ()
     why_no_rdma: str | None = None
     """The first line in which NCCL says that it cannot use libibverbs or a device."""
+    failed_launch: tuple[str, ...] = ()
+    """The error and output of a launch that failed at this rank, where this result is from the retry."""
 
 
 class ProbeError(Exception):

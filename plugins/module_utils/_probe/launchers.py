@@ -7,6 +7,8 @@ import math
 import os
 import subprocess
 import threading
+import time
+from dataclasses import replace
 from typing import Callable
 
 from .._concurrent import Batch
@@ -34,12 +36,11 @@ def _mpirun(order: GroupOrder, launch: Launch) -> list[str]:
     return [*placing, "--timeout", str(math.ceil(order.deadline_s) + _GRACE_S), *exports]
 
 
-def _srun(order: GroupOrder, launch: Launch) -> list[str]:
-    known_as = {node.hostname.partition(".")[0]: node.name for node in list_nodes()}
+def _srun(order: GroupOrder, launch: Launch, slurm_names: dict[str, str]) -> list[str]:
     hosts = (member.hostname.partition(".")[0] for member in launch.members)
     return [
         "--job-name=railyard",
-        f"--nodelist={','.join(known_as.get(host, host) for host in hosts)}",
+        f"--nodelist={','.join(slurm_names.get(host, host) for host in hosts)}",
         f"--nodes={len(launch.members)}",
         f"--ntasks-per-node={order.local_ranks}",
         f"--immediate={math.ceil(order.timeout_s)}",
@@ -51,11 +52,15 @@ def _srun(order: GroupOrder, launch: Launch) -> list[str]:
     ]
 
 
-def command(order: GroupOrder, launch: Launch) -> list[str]:
-    """Each launcher has a time limit of its own, in case this process is killed first."""
-    ours = _srun if os.path.basename(launch.launcher) == "srun" else _mpirun
+def _is_srun(launch: Launch) -> bool:
+    return os.path.basename(launch.launcher) == "srun"
+
+
+def command(order: GroupOrder, launch: Launch, slurm_names: dict[str, str]) -> list[str]:
+    """Return the launcher's command line. It has a time limit of its own, in case this process is killed first."""
+    ours = _srun(order, launch, slurm_names) if _is_srun(launch) else _mpirun(order, launch)
     sweep = ["-b", str(order.sizes[0]), "-e", str(order.sizes[-1]), "-f", str(SIZE_FACTOR), "-g", "1", "-c", "1"]
-    return [launch.launcher, *ours(order, launch), *launch.options, launch.binary, *sweep, *_PASSES]
+    return [launch.launcher, *ours, *launch.options, launch.binary, *sweep, *_PASSES]
 
 
 def _wait(process: subprocess.Popen[bytes], deadline_s: float) -> int | None:
@@ -69,15 +74,12 @@ def _wait(process: subprocess.Popen[bytes], deadline_s: float) -> int | None:
     return None
 
 
-def run_launcher(order: GroupOrder, launch: Launch, track: Track) -> list[RankResult]:
-    if not find_tool(launch.launcher):
-        error = f"there is no {launch.launcher} in the job's login on {launch.members[0].hostname}"
-        return [
-            RankResult("nccl", rank, "unsupported", "launch", 0, error, None, ()) for rank in range(order.world_size)
-        ]
-    output, lock, pipe = Output(launch.members), threading.Lock(), subprocess.PIPE
+def _launch(order: GroupOrder, launch: Launch, track: Track, deadline: float) -> tuple[list[RankResult], bool]:
+    """Run the launcher once. Return the ranks' results, and whether all_reduce_perf started."""
+    slurm_names = {node.hostname.partition(".")[0]: node.name for node in list_nodes()} if _is_srun(launch) else {}
+    output, lock, pipe = Output(launch.members, slurm_names), threading.Lock(), subprocess.PIPE
     process = subprocess.Popen(
-        command(order, launch),
+        command(order, launch, slurm_names),
         executable=find_tool(launch.launcher),
         stdin=subprocess.DEVNULL,
         stdout=pipe,
@@ -92,7 +94,29 @@ def run_launcher(order: GroupOrder, launch: Launch, track: Track) -> list[RankRe
                 output.read(line.decode(errors="replace"), stream)
 
     readers = Batch(follow, ["stdout", "stderr"], 2)
-    status = _wait(process, order.deadline_s)
+    status = _wait(process, deadline - time.monotonic())
     readers.results(5)
     with lock:
-        return list(output.results(status))
+        return list(output.results(status)), output.started
+
+
+def run_launcher(order: GroupOrder, launch: Launch, track: Track) -> list[RankResult]:
+    """Run all_reduce_perf on the group, and return every rank's result.
+
+    A launch that fails before any GPU or NCCL is used gets one retry, since MPI's start-up crashes now and then on
+    healthy nodes. Both launches share the deadline, so one that was slow to fail gets none.
+    """
+    if not find_tool(launch.launcher):
+        error = f"there is no {launch.launcher} in the job's login on {launch.members[0].hostname}"
+        return [
+            RankResult("nccl", rank, "unsupported", "launch", 0, error, None, ()) for rank in range(order.world_size)
+        ]
+    began, cancelled = time.monotonic(), threading.Event()
+    track(cancelled.set)
+    first, started = _launch(order, launch, track, began + order.deadline_s)
+    has_time = time.monotonic() - began < order.join_timeout_s / 2
+    errors = {rank.rank: (str(rank.error), *rank.log) for rank in first if rank.outcome == "failed"}
+    if started or not errors or not has_time or cancelled.is_set():
+        return first
+    second, started = _launch(order, launch, track, began + order.deadline_s)
+    return [replace(rank, failed_launch=errors.get(rank.rank, ())) for rank in second] if started else second

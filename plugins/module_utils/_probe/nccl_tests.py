@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import re
-from typing import Iterator, Sequence
+from typing import Iterator, Mapping, Sequence
 
 from .._model.traffic import Member, RankResult, Timing
 from .._secrets import shown_text
@@ -29,13 +29,15 @@ SIZE_FACTOR = 4
 
 
 class Output:
-    def __init__(self, members: Sequence[Member]) -> None:
+    def __init__(self, members: Sequence[Member], slurm_names: Mapping[str, str]) -> None:
+        """`slurm_names` gives Slurm's node name for each short host name, since srun's errors use those."""
         self.timings: list[Timing] = []
         self.ranks: dict[int, tuple[str, str]] = {}
         """Each rank's host and process."""
         self.wrong: int | None = None
         """None until the table has ended."""
         self._members = {member.hostname.partition(".")[0]: member for member in members}
+        self._hostnames = {name: host for host, name in slurm_names.items()}
         self._columns: list[str] = []
         self._torn = {"stdout": "", "stderr": ""}
         self._logs: dict[tuple[str, str], NcclLog] = collections.defaultdict(NcclLog)
@@ -44,6 +46,11 @@ class Output:
         self._failed_hosts: set[str] = set()
         self._warnings: dict[str, list[str]] = collections.defaultdict(list)
         self._rest: collections.deque[str] = collections.deque(maxlen=_KEPT_LINES)
+
+    @property
+    def started(self) -> bool:
+        """Whether all_reduce_perf got past MPI's start-up, and so may have used a GPU or NCCL."""
+        return bool(self.ranks or self._failures or self._logs or self._columns)
 
     def read(self, line: str, stream: str = "stdout") -> None:
         line = _LABEL.sub("", line.rstrip("\r\n"))
@@ -80,7 +87,8 @@ class Output:
                 timing = Timing(int(words[0]), float(words[self._columns.index("time")]))
                 self.timings += [timing] if 0 < timing.bytes < 1e15 and 0 < timing.time_us < 1e15 else []
         elif not words[0].startswith("#"):
-            self._failed_hosts.update("".join(groups) for groups in _FAILED_HOST.findall(line))
+            for slurm_name, *hosts in _FAILED_HOST.findall(line):
+                self._failed_hosts.add(self._hostnames.get(slurm_name, slurm_name) or "".join(hosts))
             self._rest.append(line.strip()[:500])
 
     def _processes(self) -> Iterator[tuple[str, tuple[str, str]]]:
@@ -130,6 +138,6 @@ class Output:
             phase = "finish" if self.wrong is not None else reached if self.ranks or said else "launch"
             tells = outcome in ("failed", "timeout") and (host in named or rank == 0)
             log = tuple(map(shown_text, (*self._rest, *self._warnings[host]))) if tells else ()
-            seen, timings = self._logs[process], tuple(self.timings) if rank == 0 else ()
+            seen, timings = self._logs.get(process, NcclLog()), tuple(self.timings) if rank == 0 else ()
             ways = seen.links(), seen.why_no_rdma
             yield RankResult("nccl", rank, outcome, phase, 0, error, seen.network, log, size, timings, *ways)

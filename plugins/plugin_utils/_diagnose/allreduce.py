@@ -40,6 +40,13 @@ ALLREDUCE_SLOW = Fault(
     fix="Look at the named nodes' processors, GPUs and switch ports, or if all are named at the spine.",
     blocks=(),
 )
+LAUNCHER_INTERMITTENT = Fault(
+    "launcher-intermittent",
+    check="allreduce",
+    meaning="A warning: `mpirun` or `srun` failed to start nccl-tests, before any GPU or NCCL was used, and a retry "
+    "started it.",
+    fix="If it recurs, look at MPI, PMIx and the launcher's daemons on the named nodes.",
+)
 
 _PHASES = (*ALONE_PHASES, "launch", "rendezvous", "connect", "all-reduce", "sweep", "finish")
 _ECHO = re.compile(r"closed by|reset by|broken pipe|timed? ?out|remote process exited|failed to recv", re.IGNORECASE)
@@ -189,6 +196,19 @@ def _in_later_rounds(search: Search, found: Container[str]) -> Iterator[Finding]
         yield _among(stopped[0].members, replace(finding, evidence=("That was in a later round.", *finding.evidence)))
 
 
+def _retried_launches(search: Search) -> Iterator[Finding]:
+    for group in (search.first, *search.pairs, *search.repeats):
+        if retried := [(host, rank.failed_launch) for host, rank in group.ranks if rank.failed_launch]:
+            hosts = unique(host for host, _output in retried)
+            summary = f"The launcher failed to start all_reduce_perf on {listing(hosts)}, and a retry started it."
+            advice = (
+                "Jobs that start this way may fail now and then too. If this warning recurs, check the MPI and PMIx "
+                "versions and the logs of slurmd or sshd on the nodes named here."
+            )
+            finding = Finding(LAUNCHER_INTERMITTENT, hosts, summary, (Step(advice),), retried[0][1], severity="warning")
+            yield _among(group.members, finding)
+
+
 def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     for search in searches(fabric):
         if search.never_launched:
@@ -201,3 +221,4 @@ def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
         for trouble, finding in found.items():
             yield _among(group.members, _narrowed(search, finding) if trouble == search.trouble else finding)
         yield from _in_later_rounds(search, found)
+        yield from _retried_launches(search)
