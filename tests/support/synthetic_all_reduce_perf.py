@@ -41,6 +41,8 @@ if fault == "segfault" or (fault == "segfault-once" and not crashed.exists()):
 mpi.MPI_Init(None, None)
 options = dict(zip(sys.argv[1::2], map(int, sys.argv[2::2]), strict=True))
 rank, host = ask(mpi.MPI_Comm_rank), socket.gethostname()
+if rank == 0:
+    print("# Using devices", flush=True)
 ranks = gather(f"{host} {os.getpid()} {fault}")
 for number, (name, process, _fault) in enumerate(ranks if rank == 0 else ()):
     print(f"#  Rank {number:2} Group  0 Pid {process:>6} on {name:>10} device  0 [0000:04:00] synthetic", flush=True)

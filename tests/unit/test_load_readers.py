@@ -159,6 +159,12 @@ def test_only_srun_calls_hosts_by_slurms_names(text, outcomes):
     assert [rank.outcome for rank in results(text, 1, gpu1="gpu2", gpu2="n2")] == outcomes
 
 
+@pytest.mark.parametrize(("name", "slurm_names"), [("n2.site", {"gpu2": "n2.site"}), ("gpu2", {"gpu2-mgmt": "gpu2"})])
+def test_srun_names_a_node_as_it_was_asked_for(name, slurm_names):
+    ranks = results(f"srun: error: {name}: task 1: Segmentation fault", 1, **slurm_names)
+    assert [rank.outcome for rank in ranks] == ["ended", "failed"]
+
+
 def test_nccl_tests_stops_at_the_size_after_its_last_row():
     assert [(rank.outcome, rank.phase_bytes) for rank in results(RANKS + HEADER + ROW, None)] == [("timeout", 4096)] * 2
 
@@ -197,7 +203,15 @@ PASS = RANKS + HEADER + ROW + END
         ([CRASH, PASS], "passed passed", True),
         ([CRASH, CRASH], "ended failed", False),
         ([CRASH, RANKS + HEADER + ROW + "# Out of bounds values : 3 FAILED"], "wrong wrong", True),
+        ([CRASH, "srun: error: Unable to allocate resources: Requested nodes are busy"], "ended failed", False),
+        ([CRASH, "an error that names no host"], "ended failed", False),
+        ([CRASH, RANKS.splitlines(True)[0] + HEADER + ROW + END], "ended failed", False),
         ([RANKS + CRASH], "ended failed", False),
+        (["# Using devices\n" + CRASH], "ended failed", False),
+        (["[gpu2:71] [ 1] /lib/libcuda.so.1(cuInit+0x1)\n" + CRASH], "ended failed", False),
+        (["Invalid number of GPUs: 1 requested but only 0 were found.\n" + CRASH], "ended failed", False),
+        ([" .. gpu2 pid 71: Test failure common.cu:1100\n" + CRASH], "ended failed", False),
+        (["[gpu2:71:0:71] Transport retry count exceeded on mlx5_0:1/RoCE\n" + CRASH], "ended failed", False),
         (["gpu2:70:71 [0] NCCL INFO Using network IB\n" + CRASH], "ended failed", False),
         (["gpu2: Test CUDA failure common.cu:1 'unknown error'\n" + CRASH], "ended failed", False),
         (["srun: error: Unable to allocate resources: Requested nodes are busy"], "unsupported unsupported", False),
@@ -211,6 +225,33 @@ def test_only_a_launch_that_used_no_gpu_is_retried_and_only_once(tmp_path, outpu
     assert [rank.outcome for rank in ranks] == outcomes.split()
     first_failure = ("the launcher exited with status 1", CRASH.strip()) if retried else ()
     assert [rank.failed_launch for rank in ranks] == [(), first_failure]
+
+
+# Not synthetic: Open MPI 4.1.4 printed this under Slurm 22.05 on healthy lab nodes.
+OPEN_MPI_CRASH = """\
+srun: cluster configuration lacks support for cpu binding
+[node1:13003] *** Process received signal ***
+[node1:13003] Signal: Segmentation fault (11)
+[node1:13003] Signal code: Address not mapped (1)
+[node1:13003] Failing at address: (nil)
+[node1:13003] [ 0] /lib/x86_64-linux-gnu/libc.so.6(+0x3c050)[0x7fdfd9027050]
+[node1:13003] *** End of error message ***
+srun: error: gpu1: task 1: Segmentation fault
+srun: launch/slurm: _step_signal: Terminating StepId=212.0
+slurmstepd-gpu1: error: *** STEP 212.0 ON gpu1 CANCELLED AT 2026-12-29T23:50:50 ***
+srun: error: gpu1: task 0: Terminated
+srun: error: gpu2: tasks 2-3: Terminated
+srun: error: gpu3: tasks 4-5: Terminated
+srun: Force Terminated StepId=212.0
+"""
+
+
+def test_open_mpis_own_crash_is_retried_and_quoted(tmp_path):
+    (tmp_path / "1").write_text(OPEN_MPI_CRASH)
+    (tmp_path / "2").write_text(PASS)
+    first, second = launching(synthetic_mpirun(tmp_path, "cat $N; [ $N = 2 ]")).results()
+    assert (first.outcome, second.outcome, second.failed_launch) == ("passed", "passed", ())
+    assert "srun: error: gpu1: task 1: Segmentation fault" in first.failed_launch
 
 
 def test_a_launch_that_was_slow_to_fail_is_not_retried(tmp_path):

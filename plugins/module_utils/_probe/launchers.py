@@ -74,9 +74,10 @@ def _wait(process: subprocess.Popen[bytes], deadline_s: float) -> int | None:
     return None
 
 
-def _launch(order: GroupOrder, launch: Launch, track: Track, deadline: float) -> tuple[list[RankResult], bool]:
-    """Run the launcher once. Return the ranks' results, and whether all_reduce_perf started."""
-    slurm_names = {node.hostname.partition(".")[0]: node.name for node in list_nodes()} if _is_srun(launch) else {}
+def _launch(
+    order: GroupOrder, launch: Launch, slurm_names: dict[str, str], track: Track, deadline: float
+) -> tuple[list[RankResult], bool]:
+    """Run the launcher once. Return the ranks' results, and whether a GPU or RDMA may have been used."""
     output, lock, pipe = Output(launch.members, slurm_names), threading.Lock(), subprocess.PIPE
     process = subprocess.Popen(
         command(order, launch, slurm_names),
@@ -97,13 +98,13 @@ def _launch(order: GroupOrder, launch: Launch, track: Track, deadline: float) ->
     status = _wait(process, deadline - time.monotonic())
     readers.results(5)
     with lock:
-        return list(output.results(status)), output.started
+        return list(output.results(status)), output.used_hardware
 
 
 def run_launcher(order: GroupOrder, launch: Launch, track: Track) -> list[RankResult]:
     """Run all_reduce_perf on the group, and return every rank's result.
 
-    A launch that fails before any GPU or NCCL is used gets one retry, since MPI's start-up crashes now and then on
+    A launch that fails before any GPU or RDMA is used gets one retry, since MPI's start-up crashes now and then on
     healthy nodes. Both launches share the deadline, so one that was slow to fail gets none.
     """
     if not find_tool(launch.launcher):
@@ -111,12 +112,16 @@ def run_launcher(order: GroupOrder, launch: Launch, track: Track) -> list[RankRe
         return [
             RankResult("nccl", rank, "unsupported", "launch", 0, error, None, ()) for rank in range(order.world_size)
         ]
+    slurm_names = {node.hostname.partition(".")[0]: node.name for node in list_nodes()} if _is_srun(launch) else {}
     began, cancelled = time.monotonic(), threading.Event()
     track(cancelled.set)
-    first, started = _launch(order, launch, track, began + order.deadline_s)
+    first, used_hardware = _launch(order, launch, slurm_names, track, began + order.deadline_s)
     has_time = time.monotonic() - began < order.join_timeout_s / 2
     errors = {rank.rank: (str(rank.error), *rank.log) for rank in first if rank.outcome == "failed"}
-    if started or not errors or not has_time or cancelled.is_set():
+    if used_hardware or not errors or not has_time or cancelled.is_set():
         return first
-    second, started = _launch(order, launch, track, began + order.deadline_s)
-    return [replace(rank, failed_launch=errors.get(rank.rank, ())) for rank in second] if started else second
+    second, _used_hardware = _launch(order, launch, slurm_names, track, began + order.deadline_s)
+    # A retry that tested nothing must not erase the failure.
+    if any(rank.phase == "launch" or rank.outcome == "unsupported" for rank in second):
+        return first
+    return [replace(rank, failed_launch=errors.get(rank.rank, ())) for rank in second]

@@ -21,6 +21,10 @@ _FAILED_HOST = re.compile(
     r"srun: error: ([\w-]+)\S*: tasks? [\d,-]+: (?!Terminated|Killed)|on node ([\w-]+)\S* exit|^Node: +([\w-]+)"
     r"|ssh: (?:connect to host|Could not resolve hostname) ([\w-]+)|@([\w-]+)\S*: Permission denied"
 )
+# all_reduce_perf's own lines, which follow MPI's start-up, and any mention of CUDA, NCCL or RDMA.
+_USES_HARDWARE = re.compile(
+    r"^#|Test failure|GPUs|NCCL |libnccl|(?i:cuda|nvidia|ucx|mlx\d|ibv_|verbs|openib|rdma|libfabric)"
+)
 _OUT_OF_BOUNDS = re.compile(r"# Out of bounds values *: *(\d+)")
 _NOT_GRANTED = "Unable to allocate resources"
 _KEPT_LINES = 12
@@ -36,8 +40,10 @@ class Output:
         """Each rank's host and process."""
         self.wrong: int | None = None
         """None until the table has ended."""
+        self.used_hardware = False
+        """Whether anything in the output suggests that a GPU, NCCL or an RDMA device was used."""
         self._members = {member.hostname.partition(".")[0]: member for member in members}
-        self._hostnames = {name: host for host, name in slurm_names.items()}
+        self._hostnames = {slurm_names.get(host, host).partition(".")[0]: host for host in self._members}
         self._columns: list[str] = []
         self._torn = {"stdout": "", "stderr": ""}
         self._logs: dict[tuple[str, str], NcclLog] = collections.defaultdict(NcclLog)
@@ -47,13 +53,9 @@ class Output:
         self._warnings: dict[str, list[str]] = collections.defaultdict(list)
         self._rest: collections.deque[str] = collections.deque(maxlen=_KEPT_LINES)
 
-    @property
-    def started(self) -> bool:
-        """Whether all_reduce_perf got past MPI's start-up, and so may have used a GPU or NCCL."""
-        return bool(self.ranks or self._failures or self._logs or self._columns)
-
     def read(self, line: str, stream: str = "stdout") -> None:
         line = _LABEL.sub("", line.rstrip("\r\n"))
+        self.used_hardware |= bool(_USES_HARDWARE.search(line))
         if found := _NCCL.search(line):
             # NCCL may write into the middle of a row, with nothing between the two.
             word = found[1]
@@ -138,6 +140,6 @@ class Output:
             phase = "finish" if self.wrong is not None else reached if self.ranks or said else "launch"
             tells = outcome in ("failed", "timeout") and (host in named or rank == 0)
             log = tuple(map(shown_text, (*self._rest, *self._warnings[host]))) if tells else ()
-            seen, timings = self._logs.get(process, NcclLog()), tuple(self.timings) if rank == 0 else ()
+            seen, timings = self._logs[process], tuple(self.timings) if rank == 0 else ()
             ways = seen.links(), seen.why_no_rdma
             yield RankResult("nccl", rank, outcome, phase, 0, error, seen.network, log, size, timings, *ways)

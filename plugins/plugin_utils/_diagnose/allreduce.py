@@ -43,8 +43,8 @@ ALLREDUCE_SLOW = Fault(
 LAUNCHER_INTERMITTENT = Fault(
     "launcher-intermittent",
     check="allreduce",
-    meaning="A warning: `mpirun` or `srun` failed to start nccl-tests, before any GPU or NCCL was used, and a retry "
-    "started it.",
+    meaning="A warning: `mpirun` or `srun` failed to start nccl-tests, with no sign that a GPU or RDMA was used, and a "
+    "retry started it.",
     fix="If it recurs, look at MPI, PMIx and the launcher's daemons on the named nodes.",
 )
 
