@@ -7,6 +7,7 @@ import pytest
 from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.blame import blame
 from ansible_collections.railyard.fabric.plugins.plugin_utils._plan.bandwidth import matching
 from ansible_collections.railyard.fabric.plugins.plugin_utils._plan.paths import pairs
+from ansible_collections.railyard.fabric.plugins.plugin_utils._report import checks
 
 from tests.support.runs import blamed, statuses
 from tests.support.synthetic import NETWORKS, change, cluster, node, probed, report_of
@@ -122,3 +123,10 @@ def test_bandwidth_pairs_cover_every_node_in_inventory_order(size):
     assert {name for pair in chosen for name in pair} == set(names)
     assert all(one < other for one, other in chosen)
     assert len(chosen) == size // 2 + 2 * (size % 2)
+
+
+def test_a_check_that_reports_no_coverage_is_not_run(monkeypatch):
+    monkeypatch.setattr(checks, "CHECKS", (*checks.CHECKS, "gpu"))
+    report = report_of(probed(cluster()))
+    assert (statuses(report)["gpu"], report["verdict"]) == ("not_run", "incomplete")
+    assert {item["status"] for item in report["nodes"]} == {"untested"}

@@ -277,13 +277,27 @@ def _count_allreduce(tally: Tally, diagnosis: Diagnosis, fabric: Fabric) -> None
             tally.excuse_all(excuses | (lost if with_gpus else {}), proved, fabric.alone, "nccl: ")
 
 
-_COUNTERS = {**dict.fromkeys(PATH_CHECKS, _count_paths), "bandwidth": _count_bandwidth, "allreduce": _count_allreduce}
+def _count_nothing(tally: Tally, diagnosis: Diagnosis, fabric: Fabric) -> None:
+    """Mark a check that has no counter as not run, since nothing shows that it ran."""
+    unproved = Excuse("not_run", "nothing reports this check's coverage")
+    excuses = {name: unproved if node.wants(tally.name) else SKIPPED for name, node in fabric.nodes.items()}
+    everyone = {**excuses, **_lost(diagnosis, fabric, tally.name)}
+    tally.possible += len(everyone)
+    tally.excuse_all(everyone, set(), fabric.alone)
+
+
+_COUNTERS = {
+    **dict.fromkeys(("node", "names", "environment"), _count_nodes),
+    **dict.fromkeys(PATH_CHECKS, _count_paths),
+    "bandwidth": _count_bandwidth,
+    "allreduce": _count_allreduce,
+}
 
 
 def tally_checks(diagnosis: Diagnosis) -> list[Tally]:
     tallies = []
     for check in CHECKS:
-        count = _COUNTERS.get(check, _count_nodes)
+        count = _COUNTERS.get(check, _count_nothing)
         tally = Tally(check, "paths" if check in PATH_CHECKS else "nodes")
         tally.failed_by = unique(
             item.code for item in diagnosis.findings if item.is_error and check in item.failed_checks
