@@ -29,7 +29,7 @@ def test_bus_bandwidth(ranks, busbw):
 
 def test_a_healthy_cluster_has_no_further_round():
     records, found = searched(5, (), None)
-    assert (found, {record.retrials for record in records.values()}) == ({}, {()})
+    assert (found, {record.isolation_rounds for record in records.values()}) == ({}, {()})
 
 
 @pytest.mark.parametrize("result", CODES)
@@ -55,7 +55,7 @@ def test_a_launcher_that_starts_nowhere_blames_nobody(bad, found):
         return tuple(rank if rank.outcome == "passed" else replace(rank, phase="launch") for rank in ranks)
 
     records = change(searched(4, bad, "failed")[0], "*.ranks", in_launch)
-    report = report_of(change(records, "*.retrials.*.ranks", in_launch))
+    report = report_of(change(records, "*.isolation_rounds.*.ranks", in_launch))
     assert (blamed(report), report["verdict"]) == (found, "fail" if found else "incomplete")
     assert found or "gpu3 and gpu4: nccl: all_reduce_perf did not start" in report["checks"][-1]["reason"]
 
@@ -63,14 +63,14 @@ def test_a_launcher_that_starts_nowhere_blames_nobody(bad, found):
 def test_two_rounds_suffice_and_no_node_is_in_two_pairs_at_once():
     records, found = searched(24, (5, 20), 12)
     assert found == {"allreduce-slow": "gpu5 gpu20"}
-    rounds = list(zip(*(record.retrials for record in records.values()), strict=True))
+    rounds = list(zip(*(record.isolation_rounds for record in records.values()), strict=True))
     assert [Counter(len(trial.groups) for trial in trials) for trials in rounds] == [{1: 24}, {1: 8, 0: 16}]
 
 
 def test_a_fault_on_every_node_ends_the_search_early():
     records, found = searched(8, range(1, 9), "timeout")
     assert found == {"allreduce-failed": " ".join(records)}
-    assert len(records["gpu1"].retrials) == 2
+    assert len(records["gpu1"].isolation_rounds) == 2
 
 
 @pytest.mark.parametrize("result", ["wrong", "timeout"])

@@ -7,6 +7,19 @@ import functools
 import sys
 from typing import Any
 
+_STORED_AS = "stored_as"
+
+
+def stored_as(key: str, default: Any = dataclasses.MISSING) -> Any:
+    """Declare a field that is read and written under `key`, so that renaming it leaves stored files as they are."""
+    return dataclasses.field(default=default, metadata={_STORED_AS: key})
+
+
+@functools.lru_cache(maxsize=None)
+def _fields(model: Any) -> dict[str, Any]:
+    """Return the model's fields by their keys in JSON."""
+    return {field.metadata.get(_STORED_AS, field.name): field for field in dataclasses.fields(model)}
+
 
 @functools.lru_cache(maxsize=None)
 def _split(text: str, separator: str) -> list[str]:
@@ -52,24 +65,21 @@ def decode(model: Any, data: Any) -> Any:
         raise ValueError(f"expected {model.__name__}, got {data!r:.60}")
     names = vars(sys.modules[model.__module__])
     values = {}
-    for field in dataclasses.fields(model):
-        if field.name in data:
+    for key, field in _fields(model).items():
+        if key in data:
             try:
-                values[field.name] = _build(str(field.type), data[field.name], names)
+                values[field.name] = _build(str(field.type), data[key], names)
             except ValueError as error:
-                raise ValueError(f"{field.name}: {error}") from None
+                raise ValueError(f"{key}: {error}") from None
     try:
         return model(**values)
     except TypeError as error:
         raise ValueError(str(error)) from None
 
 
-@functools.lru_cache(maxsize=None)
-def _field_names(model: Any) -> tuple[str, ...]:
-    return tuple(field.name for field in dataclasses.fields(model))
-
-
 def encode(value: Any) -> Any:
-    """The `default` hook for json.dumps."""
-    names, own = _field_names(value.__class__), vars(value)
-    return own.copy() if len(own) == len(names) else {name: getattr(value, name) for name in names}
+    """Return a dataclass's fields by their keys in JSON. This is the `default` hook for json.dumps."""
+    fields, own = _fields(value.__class__), vars(value)
+    if own.keys() == fields.keys():
+        return own.copy()
+    return {key: getattr(value, field.name) for key, field in fields.items()}

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from .codec import stored_as
+
 
 @dataclass(frozen=True)
 class Line:
@@ -27,7 +29,7 @@ class Interface:
     arp: bool
     mtu: int
     mac: str
-    answers_for_others: bool = True
+    arp_flux: bool = stored_as("answers_for_others", default=True)
     """It answers ARP for the addresses of other interfaces too, as Linux does by default."""
     vlan_parent: str | None = None
 

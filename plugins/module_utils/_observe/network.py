@@ -62,7 +62,7 @@ def _interface(name: str, flags: int) -> Interface:
         mtu=read_number(f"/sys/class/net/{name}/mtu") or 0,
         mac=read_value(f"/sys/class/net/{name}/address"),
         vlan_parent=_vlan_parent(name),
-        answers_for_others=all(
+        arp_flux=all(
             read_value(f"/proc/sys/net/ipv4/conf/{scope}/{setting}") in ("0", "")
             for scope in ("all", name)
             for setting in ("arp_ignore", "arp_filter")

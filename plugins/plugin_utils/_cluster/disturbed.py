@@ -23,7 +23,7 @@ def _sound_rounds(observations: Observations, fabric: str) -> int:
     if any(record.ranks is None for record in members if not record.problem):
         return 0
     if any(rank.outcome != "passed" for record in members for rank in record.ranks or ()):
-        return min(len(record.retrials) for record in members if record.became_busy)
+        return min(len(record.isolation_rounds) for record in members if record.became_busy)
     found = searches(next(item for item in lay_out(observations) if item.name == fabric))
     return 0 if any(search.trouble for search in found) else 1
 
@@ -42,8 +42,8 @@ def undisturbed(observations: Observations) -> Observations:
         if (sound := rounds.get(record.settings.fabric)) is None:
             return record
         if sound:
-            return replace(record, retrials=record.retrials[: sound - 1])
-        stranded = bool(record.groups) and record.ranks is None
-        return replace(record, groups=(), ranks=None, retrials=(), stranded=stranded)
+            return replace(record, isolation_rounds=record.isolation_rounds[: sound - 1])
+        peer_left = bool(record.groups) and record.ranks is None
+        return replace(record, groups=(), ranks=None, isolation_rounds=(), peer_left=peer_left)
 
     return replace(observations, records={record.name: cleaned(record) for record in records})

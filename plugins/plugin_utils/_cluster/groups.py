@@ -98,6 +98,6 @@ def first_groups(fabric: Fabric) -> dict[str, Group]:
 def later_groups(fabric: Fabric, backend: str) -> list[Group]:
     rounds: dict[int, dict[str, Trial]] = defaultdict(dict)
     for name, node in fabric.nodes.items():
-        for index, trial in enumerate(node.record.retrials):
+        for index, trial in enumerate(node.record.isolation_rounds):
             rounds[index][name] = trial
     return [group for index in sorted(rounds) for group in groups_of(rounds[index]) if group.order.backend == backend]

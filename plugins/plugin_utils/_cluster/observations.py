@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ...module_utils._model.codec import stored_as
 from ...module_utils._model.launch import Answers
 from ...module_utils._model.snapshot import Counters, Firewall, Snapshot
 from ...module_utils._model.traffic import Call, FlowResult, GroupOrder, Listening, PathOrder, PathResults, RankResult
@@ -46,7 +47,7 @@ class Record:
     became_busy: tuple[str, ...] = ()
     busy_at: str = ""
     """The work that came after the snapshot, and the operation at which the node saw it."""
-    stranded: bool = False
+    peer_left: bool = stored_as("stranded", default=False)
     """It was ordered to start an all-reduce that has lost a member. Only `undisturbed` sets this."""
     measuring_s: float = 0
     """How long the bandwidth tests that are running may take."""
@@ -55,7 +56,7 @@ class Record:
     ranks: tuple[RankResult, ...] | None = None
     counters: Counters | None = None
     """As they stood at the end of the run."""
-    retrials: tuple[Trial, ...] = ()
+    isolation_rounds: tuple[Trial, ...] = stored_as("retrials", default=())
     """The rounds that followed `groups`, to find a node."""
     answers: Answers | None = None
     """Only in a preflight or an inspection."""
@@ -63,8 +64,8 @@ class Record:
     @property
     def reducing(self) -> tuple[GroupOrder, ...] | None:
         """The groups whose results are still to be collected."""
-        if self.retrials:
-            return self.retrials[-1].groups if self.retrials[-1].ranks is None else None
+        if self.isolation_rounds:
+            return self.isolation_rounds[-1].groups if self.isolation_rounds[-1].ranks is None else None
         return self.groups if self.groups and self.ranks is None else None
 
 

@@ -83,7 +83,7 @@ def _separate(node: Node, addresses: list[Address]) -> Iterator[Step]:
             yield on_node(node.name, f"Give {name} a routing table.", "ip", f"-{version}", *route)
             rule = ("rule", "add", "from", address.ip, "lookup", table)
             yield on_node(node.name, f"Send {address.ip}'s packets by it.", "ip", f"-{version}", *rule)
-        if version == 4 and node.job.network.interfaces[name].answers_for_others:
+        if version == 4 and node.job.network.interfaces[name].arp_flux:
             settings = (f"net/ipv4/conf/{name}/{setting}" for setting in ("arp_ignore=1", "arp_announce=2"))
             yield on_node(node.name, f"Have {name} speak only for its own address.", "sysctl", "-w", *settings)
 

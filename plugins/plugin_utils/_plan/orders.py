@@ -41,11 +41,13 @@ def _file_allreduce(record: Record, order: Order, reply: Any) -> Record:
         groups = tuple(order.arguments["groups"])
         if record.ranks is None:
             return replace(record, groups=groups)
-        return replace(record, retrials=(*record.retrials, Trial(groups)))
+        return replace(record, isolation_rounds=(*record.isolation_rounds, Trial(groups)))
     ranks = tuple(decode(RankResult, rank) for rank in reply)
-    if not record.retrials:
+    if not record.isolation_rounds:
         return replace(record, ranks=ranks)
-    return replace(record, retrials=(*record.retrials[:-1], replace(record.retrials[-1], ranks=ranks)))
+    return replace(
+        record, isolation_rounds=(*record.isolation_rounds[:-1], replace(record.isolation_rounds[-1], ranks=ranks))
+    )
 
 
 def joined(known: Answers | None, new: Answers) -> Answers:

@@ -15,13 +15,13 @@ def call_off_orders(_diagnosis: Diagnosis, fabric: Fabric, _token: str) -> dict[
     # A launcher's ranks, and the job that srun made for them, may outlast that round.
     if any(node.settings.nccl_tests for node in fabric.nodes.values()):
         return {}
-    stranded = (name for name, node in fabric.nodes.items() if node.record.stranded)
-    return dict.fromkeys(stranded, Order("start_allreduce", {"groups": []}))
+    waiting = (name for name, node in fabric.nodes.items() if node.record.peer_left)
+    return dict.fromkeys(waiting, Order("start_allreduce", {"groups": []}))
 
 
 def restart_orders(diagnosis: Diagnosis, fabric: Fabric, token: str) -> dict[str, Order]:
     records = [node.record for node in fabric.nodes.values()]
-    if any(record.groups or record.stranded for record in records):
+    if any(record.groups or record.peer_left for record in records):
         return {}
     dropped_out = any(record.busy_at == "start_allreduce" for record in records)
     return start_orders(diagnosis, fabric, token) if dropped_out else {}
