@@ -13,7 +13,7 @@ from .._cluster.busbw import BYTES_PER_RANK
 from .._cluster.layout import Fabric, Node
 from .._cluster.search import Search, searches
 from .._diagnose.diagnosis import Diagnosis
-from .eligibility import NO_GPU, allreduce_excuse
+from .eligibility import NO_GPU, allreduce_skip_reason
 from .orders import Order
 
 BACKENDS = ("gloo", "nccl")
@@ -123,9 +123,9 @@ def _orders(
 
 
 def _able(diagnosis: Diagnosis, fabric: Fabric, backend: str) -> list[list[Node]]:
-    excuses = {node: allreduce_excuse(diagnosis, fabric, node, backend) for node in fabric.nodes.values()}
-    able = [node for node, excuse in excuses.items() if not excuse]
-    concerned = [node for node, excuse in excuses.items() if excuse != NO_GPU]
+    outcomes = {node: allreduce_skip_reason(diagnosis, fabric, node, backend) for node in fabric.nodes.values()}
+    able = [node for node, outcome in outcomes.items() if not outcome]
+    concerned = [node for node, outcome in outcomes.items() if outcome != NO_GPU]
     lost = any(diagnosis.observations.records[name].settings.fabric == fabric.name for name in diagnosis.lost)
     # A node left over from many would prove nothing about the fabric by reducing with itself.
     return [able] if able and len(able) >= min(2, len(concerned) + lost) else []

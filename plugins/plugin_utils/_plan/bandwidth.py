@@ -16,7 +16,7 @@ from .._cluster.pair_tests import Pair, PairTests
 from .._cluster.rails import Rail
 from .._cluster.speeds import Speeds
 from .._diagnose.diagnosis import Diagnosis
-from .eligibility import bandwidth_excuse
+from .eligibility import bandwidth_skip_reason
 from .orders import Order
 from .paths import path_between
 
@@ -111,7 +111,9 @@ def _orders(
     for rail in fabric.rails:
         if again and not (Speeds.of(fabric, rail).slow or Delays.of(fabric, rail).slow):
             continue
-        able = [name for name, node in fabric.nodes.items() if not bandwidth_excuse(diagnosis, fabric, node, rail.name)]
+        able = [
+            name for name, node in fabric.nodes.items() if not bandwidth_skip_reason(diagnosis, fabric, node, rail.name)
+        ]
         retests: Counter[Pair] = Counter()
         for name, peer in pairing(rail, able):
             retests[name, peer] += again

@@ -10,46 +10,48 @@ from .._diagnose.diagnosis import Diagnosis
 from .._diagnose.finding import listing
 
 
-class Excuse(NamedTuple):
+class CheckOutcome(NamedTuple):
+    """A check's status on one node, and the reason for it."""
+
     status: str
     reason: str
 
 
-SKIPPED = Excuse("skipped", "left out by fabric_skip_checks")
-NO_GPU = Excuse("not_applicable", "no GPU")
-NO_GLOO = Excuse("not_applicable", "no torch, so Gloo is not tested")
+SKIPPED = CheckOutcome("skipped", "left out by fabric_skip_checks")
+NO_GPU = CheckOutcome("not_applicable", "no GPU")
+NO_GLOO = CheckOutcome("not_applicable", "no torch, so Gloo is not tested")
 
 
-def blocked_by(code: str) -> Excuse:
-    return Excuse("blocked", f"blocked by {code}")
+def blocked_by(code: str) -> CheckOutcome:
+    return CheckOutcome("blocked", f"blocked by {code}")
 
 
-def path_excuse(diagnosis: Diagnosis, fabric: Fabric, node: Node, rail: str, check: str) -> Excuse | None:
-    return _rail_excuse(diagnosis, fabric, node, rail, check) if node.wants(check) else SKIPPED
+def path_skip_reason(diagnosis: Diagnosis, fabric: Fabric, node: Node, rail: str, check: str) -> CheckOutcome | None:
+    return _rail_skip_reason(diagnosis, fabric, node, rail, check) if node.wants(check) else SKIPPED
 
 
-def _rail_excuse(diagnosis: Diagnosis, fabric: Fabric, node: Node, rail: str, check: str) -> Excuse | None:
+def _rail_skip_reason(diagnosis: Diagnosis, fabric: Fabric, node: Node, rail: str, check: str) -> CheckOutcome | None:
     place = node.rails[rail]
     if check != "tcp" and not fabric.rdma:
-        return Excuse("not_applicable", "the transport is tcp")
+        return CheckOutcome("not_applicable", "the transport is tcp")
     if code := diagnosis.blocker(node.name, check, rail):
         return blocked_by(code)
     if check != "verbs" and not place.address and not place.rail.cidrs:
-        return Excuse("not_applicable", "the port has no IP address")
+        return CheckOutcome("not_applicable", "the port has no IP address")
     if (check != "verbs" and not place.address) or (check != "tcp" and not place.port):
-        return Excuse("not_run", f"no address or RDMA port on {rail}")
+        return CheckOutcome("not_run", f"no address or RDMA port on {rail}")
     if check == "verbs" and not any(view.rdma.pyverbs or view.rdma.perftest for view in (node.job, node.lender)):
-        return Excuse("not_run", "neither pyverbs nor perftest is installed; provision with --tags drivers")
+        return CheckOutcome("not_run", "neither pyverbs nor perftest is installed; provision with --tags drivers")
     listening = node.record.listening
     if listening and place.address and (error := listening.errors.get(f"{check} {place.address.ip}")):
-        return Excuse("not_run", f"cannot listen on {rail}: {error}")
+        return CheckOutcome("not_run", f"cannot listen on {rail}: {error}")
     return None
 
 
-def unwanted_load(node: Node, check: str) -> Excuse | None:
+def unwanted_load(node: Node, check: str) -> CheckOutcome | None:
     if not node.wants(check):
         return SKIPPED
-    return Excuse("skipped", "fabric_load is none") if node.settings.load == "none" else None
+    return CheckOutcome("skipped", "fabric_load is none") if node.settings.load == "none" else None
 
 
 def takes_load(node: Node) -> bool:
@@ -60,18 +62,18 @@ def other_work(node: Node) -> tuple[str, ...]:
     return node.record.became_busy or (node.host.other_work if node.settings.load == "idle" else ())
 
 
-def _busy(node: Node) -> Excuse | None:
-    return Excuse("deferred", f"busy with {listing(work, most=3)}") if (work := other_work(node)) else None
+def _busy(node: Node) -> CheckOutcome | None:
+    return CheckOutcome("deferred", f"busy with {listing(work, most=3)}") if (work := other_work(node)) else None
 
 
-def bandwidth_excuse(diagnosis: Diagnosis, fabric: Fabric, node: Node, rail: str) -> Excuse | None:
+def bandwidth_skip_reason(diagnosis: Diagnosis, fabric: Fabric, node: Node, rail: str) -> CheckOutcome | None:
     carrier = "verbs" if fabric.rdma else "tcp"
-    if excuse := unwanted_load(node, "bandwidth") or _rail_excuse(diagnosis, fabric, node, rail, carrier):
-        return excuse
+    if outcome := unwanted_load(node, "bandwidth") or _rail_skip_reason(diagnosis, fabric, node, rail, carrier):
+        return outcome
     if code := diagnosis.blocker(node.name, "bandwidth", rail):
         return blocked_by(code)
     if fabric.rdma and not (node.lender if fabric.measures_from_outside else node.job).rdma.perftest:
-        return Excuse("not_run", "perftest is not installed; provision with --tags drivers")
+        return CheckOutcome("not_run", "perftest is not installed; provision with --tags drivers")
     return _busy(node)
 
 
@@ -102,10 +104,10 @@ def _needs_no_gloo(fabric: Fabric, node: Node) -> bool:
     return bool(node.job.software.gpus_visible and not node.job.software.torch and has_partner and not lost_torch)
 
 
-def allreduce_excuse(diagnosis: Diagnosis, fabric: Fabric, node: Node, backend: str) -> Excuse | None:
+def allreduce_skip_reason(diagnosis: Diagnosis, fabric: Fabric, node: Node, backend: str) -> CheckOutcome | None:
     software = node.job.software
-    if excuse := unwanted_load(node, "allreduce"):
-        return excuse
+    if outcome := unwanted_load(node, "allreduce"):
+        return outcome
     if backend == "nccl" and not software.gpus_visible and not node.host.gpus.on_bus:
         return NO_GPU
     if backend == "gloo" and _needs_no_gloo(fabric, node):
@@ -114,13 +116,13 @@ def allreduce_excuse(diagnosis: Diagnosis, fabric: Fabric, node: Node, backend: 
         return blocked_by(code)
     # GPUs that hang keep load away, but must not turn an incomplete run into a pass.
     hung = backend == "nccl" and not software.gpus_visible and HUNG_GPUS in other_work(node)
-    if not hung and (excuse := _busy(node)):
-        return excuse
+    if not hung and (outcome := _busy(node)):
+        return outcome
     if backend == "nccl" and not software.gpus_visible:
-        return Excuse("not_run", f"there are GPUs on the PCI bus, but {software.gpu_error}")
+        return CheckOutcome("not_run", f"there are GPUs on the PCI bus, but {software.gpu_error}")
     if missing := _missing_software(fabric, node, backend):
-        return Excuse("not_run", missing)
+        return CheckOutcome("not_run", missing)
     driven = len(node.host.gpus.with_driver)
     if backend == "nccl" and software.gpus_visible < driven and "CUDA_VISIBLE_DEVICES" not in node.job.environment:
-        return Excuse("not_run", f"the job sees only {software.gpus_visible} of the {driven} GPUs")
+        return CheckOutcome("not_run", f"the job sees only {software.gpus_visible} of the {driven} GPUs")
     return None

@@ -18,7 +18,7 @@ from .._cluster.settings import PATH_CHECKS
 from .._diagnose.diagnosis import Diagnosis
 from .._diagnose.finding import unique
 from .._diagnose.names import names_of
-from .eligibility import path_excuse
+from .eligibility import path_skip_reason
 from .orders import Order
 
 T = TypeVar("T")
@@ -98,7 +98,9 @@ def _rail_paths(diagnosis: Diagnosis, fabric: Fabric, rail: Rail, pairing: Pairi
     wanted: dict[tuple[Node, Node], set[str]] = defaultdict(set)
     checks_of: dict[tuple[Node, ...], set[str]] = defaultdict(set)
     for check in PATH_CHECKS:
-        able = (node for node in fabric.nodes.values() if not path_excuse(diagnosis, fabric, node, rail.name, check))
+        able = (
+            node for node in fabric.nodes.values() if not path_skip_reason(diagnosis, fabric, node, rail.name, check)
+        )
         checks_of[tuple(able)].add(check)
     for members, checks in checks_of.items():
         for pair in pairing(list(members)):

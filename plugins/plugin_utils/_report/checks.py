@@ -20,11 +20,11 @@ from .._plan.allreduce import BACKENDS
 from .._plan.eligibility import (
     NO_GLOO,
     SKIPPED,
-    Excuse,
-    allreduce_excuse,
-    bandwidth_excuse,
+    CheckOutcome,
+    allreduce_skip_reason,
+    bandwidth_skip_reason,
     blocked_by,
-    path_excuse,
+    path_skip_reason,
     unwanted_load,
 )
 
@@ -44,11 +44,11 @@ class Tally:
     failed_by: tuple[str, ...] = ()
     proved: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
-    excused: dict[Excuse, list[str]] = field(default_factory=lambda: defaultdict(list))
+    without_result: dict[CheckOutcome, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     @property
     def status(self) -> str:
-        statuses = {excuse.status for excuse in self.excused}
+        statuses = {outcome.status for outcome in self.without_result}
         if self.failed_by:
             return "failed"
         if self.tested and "not_run" not in statuses:
@@ -58,55 +58,59 @@ class Tally:
     @property
     def reason(self) -> str:
         parts = [listing(self.failed_by), *self.notes]
-        for excuse, hosts in self.excused.items():
-            named = excuse.status in _GAPS or excuse == NO_GLOO or (self.tested and excuse.status == "skipped")
-            parts.append(f"{listing(unique(hosts))}: {excuse.reason}" if named else excuse.reason)
+        for outcome, hosts in self.without_result.items():
+            named = outcome.status in _GAPS or outcome == NO_GLOO or (self.tested and outcome.status == "skipped")
+            parts.append(f"{listing(unique(hosts))}: {outcome.reason}" if named else outcome.reason)
         return "; ".join(unique(filter(None, parts)))
 
     def hosts_with(self, *statuses: str) -> set[str]:
-        return {host for excuse, hosts in self.excused.items() if excuse.status in statuses for host in hosts}
+        return {host for outcome, hosts in self.without_result.items() if outcome.status in statuses for host in hosts}
 
     @property
     def unproved(self) -> set[str]:
         return self.hosts_with(*_GAPS)
 
-    def outcome_of(self, host: str) -> Excuse:
+    def outcome_of(self, host: str) -> CheckOutcome:
         """How the check went for one node that no finding blames."""
         own = sorted(
-            (excuse for excuse, hosts in self.excused.items() if host in hosts),
-            key=lambda excuse: _WITHOUT_RESULT.index(excuse.status),
+            (outcome for outcome, hosts in self.without_result.items() if host in hosts),
+            key=lambda outcome: _WITHOUT_RESULT.index(outcome.status),
         )
         if host in self.proved and not (own and own[0].status in ("not_run", "blocked")):
-            return Excuse("passed", "; ".join(self.notes))
-        return own[0] if own else Excuse("not_run", "no result")
+            return CheckOutcome("passed", "; ".join(self.notes))
+        return own[0] if own else CheckOutcome("not_run", "no result")
 
-    def excuse_all(self, excuses: dict[str, Excuse | None], proved: set[str], alone: bool, prefix: str = "") -> None:
-        """Account for every node. One that could have taken part, but had no partner, shares its partners' excuse."""
+    def record_outcomes(
+        self, outcomes: dict[str, CheckOutcome | None], proved: set[str], alone: bool, prefix: str = ""
+    ) -> None:
+        """Record each node's outcome. One that could have taken part, but had no partner, gets its partners' status."""
         self.proved |= proved
-        given = [excuse for excuse in excuses.values() if excuse]
-        if len(excuses) - len(given) > 1:
+        given = [outcome for outcome in outcomes.values() if outcome]
+        if len(outcomes) - len(given) > 1:
             # They had each other, so those to whom the check does not apply explain nothing.
-            given = [excuse for excuse in given if excuse.status != "not_applicable"]
-        worst = min(given, key=lambda excuse: _WITHOUT_RESULT.index(excuse.status), default=None)
+            given = [outcome for outcome in given if outcome.status != "not_applicable"]
+        worst = min(given, key=lambda outcome: _WITHOUT_RESULT.index(outcome.status), default=None)
         if alone and self.name in _IN_PAIRS:
-            lonely = Excuse("not_applicable", "the fabric has only one node")
-        elif len(excuses) == 1 and self.name in _IN_PAIRS:
-            lonely = Excuse("not_run", "this run has no second node to test with; add one to --limit")
+            lonely = CheckOutcome("not_applicable", "the fabric has only one node")
+        elif len(outcomes) == 1 and self.name in _IN_PAIRS:
+            lonely = CheckOutcome("not_run", "this run has no second node to test with; add one to --limit")
         else:
-            lonely = Excuse(worst.status if worst else "not_run", "no partner to test with" if worst else "no result")
-        for host, excuse in excuses.items():
-            if host not in proved or (excuse and excuse.status == "not_run"):
-                status, reason = excuse or lonely
-                self.excused[Excuse(status, prefix + reason)].append(host)
+            lonely = CheckOutcome(
+                worst.status if worst else "not_run", "no partner to test with" if worst else "no result"
+            )
+        for host, outcome in outcomes.items():
+            if host not in proved or (outcome and outcome.status == "not_run"):
+                status, reason = outcome or lonely
+                self.without_result[CheckOutcome(status, prefix + reason)].append(host)
 
 
-def _absence(diagnosis: Diagnosis, record: Record) -> Excuse:
+def _absence(diagnosis: Diagnosis, record: Record) -> CheckOutcome:
     if record.problem and record.problem.kind == "unavailable":
-        return Excuse("not_run", record.problem.message)
+        return CheckOutcome("not_run", record.problem.message)
     return blocked_by(str(diagnosis.blocker(record.name, "tcp")))
 
 
-def _lost(diagnosis: Diagnosis, fabric: Fabric, check: str) -> dict[str, Excuse | None]:
+def _lost(diagnosis: Diagnosis, fabric: Fabric, check: str) -> dict[str, CheckOutcome | None]:
     records = (diagnosis.observations.records[name] for name in sorted(diagnosis.lost))
     return {
         record.name: SKIPPED if check in record.settings.skip_checks else _absence(diagnosis, record)
@@ -116,14 +120,14 @@ def _lost(diagnosis: Diagnosis, fabric: Fabric, check: str) -> dict[str, Excuse 
 
 
 def _count_nodes(tally: Tally, diagnosis: Diagnosis, fabric: Fabric) -> None:
-    excuses = {name: None if node.wants(tally.name) else SKIPPED for name, node in fabric.nodes.items()}
+    outcomes = {name: None if node.wants(tally.name) else SKIPPED for name, node in fabric.nodes.items()}
     if tally.name == "names":
-        excuses |= {name: blocked_by("container-network") for name, node in fabric.nodes.items() if node.isolated}
-    proved = {name for name, excuse in excuses.items() if not excuse}
-    excuses |= _lost(diagnosis, fabric, tally.name)
-    tally.possible += len(excuses)
+        outcomes |= {name: blocked_by("container-network") for name, node in fabric.nodes.items() if node.isolated}
+    proved = {name for name, outcome in outcomes.items() if not outcome}
+    outcomes |= _lost(diagnosis, fabric, tally.name)
+    tally.possible += len(outcomes)
     tally.tested += len(proved)
-    tally.excuse_all(excuses, proved, fabric.alone)
+    tally.record_outcomes(outcomes, proved, fabric.alone)
     blind = [name for name in sorted(proved) if fabric.nodes[name].host.gpus.redirecting_bridges is None]
     if blind and tally.name == "node":
         tally.notes.append(f"{listing(blind)}: PCIe ACS could not be read without root")
@@ -156,24 +160,26 @@ def _count_paths(tally: Tally, diagnosis: Diagnosis, fabric: Fabric) -> None:
     check, lost = tally.name, _lost(diagnosis, fabric, tally.name)
     applies = check == "tcp" or fabric.rdma
     if not applies or fabric.unclear:
-        unclear = Excuse("not_applicable" if fabric.alone else "not_run", str(fabric.unclear))
+        unclear = CheckOutcome("not_applicable" if fabric.alone else "not_run", str(fabric.unclear))
         for name, node in fabric.nodes.items():
-            excuse = Excuse("not_applicable", "the transport is tcp") if not applies else unclear
-            tally.excused[excuse if node.wants(check) else SKIPPED].append(name)
+            outcome = CheckOutcome("not_applicable", "the transport is tcp") if not applies else unclear
+            tally.without_result[outcome if node.wants(check) else SKIPPED].append(name)
     tried, blocked = _senders(diagnosis, fabric, check) if applies else ({}, {})
     for rail in fabric.rails if applies else ():
-        excuses = {name: path_excuse(diagnosis, fabric, node, rail.name, check) for name, node in fabric.nodes.items()}
-        excuses |= dict.fromkeys(blocked[rail.name], blocked_by("neighbour-unresolved"))
-        excuses |= lost
+        outcomes = {
+            name: path_skip_reason(diagnosis, fabric, node, rail.name, check) for name, node in fabric.nodes.items()
+        }
+        outcomes |= dict.fromkeys(blocked[rail.name], blocked_by("neighbour-unresolved"))
+        outcomes |= lost
         proved = set(tried[rail.name])
         tally.tested += len(tried[rail.name])
-        if any(not excuse or excuse.status != "not_applicable" for excuse in excuses.values()):
-            tally.possible += len(excuses) * (len(excuses) - 1)
-        tally.excuse_all(excuses, proved, fabric.alone)
+        if any(not outcome or outcome.status != "not_applicable" for outcome in outcomes.values()):
+            tally.possible += len(outcomes) * (len(outcomes) - 1)
+        tally.record_outcomes(outcomes, proved, fabric.alone)
     if check == "verbs":
         tally.notes += _stand_ins([node for node in fabric.nodes.values() if node.name in tally.proved])
     if not fabric.nodes:
-        tally.excuse_all(lost, set(), fabric.alone)
+        tally.record_outcomes(lost, set(), fabric.alone)
 
 
 def _memory(fabric: Fabric) -> Iterator[str]:
@@ -190,26 +196,28 @@ def _memory(fabric: Fabric) -> Iterator[str]:
 def _count_bandwidth(tally: Tally, diagnosis: Diagnosis, fabric: Fabric) -> None:
     lost, measured = _lost(diagnosis, fabric, tally.name), set()
     if not fabric.rails:
-        unclear = Excuse("not_applicable" if fabric.alone else "not_run", str(fabric.unclear))
-        excuses = {name: unwanted_load(node, tally.name) or unclear for name, node in fabric.nodes.items()}
-        tally.excuse_all({**excuses, **lost}, set(), fabric.alone)
+        unclear = CheckOutcome("not_applicable" if fabric.alone else "not_run", str(fabric.unclear))
+        outcomes = {name: unwanted_load(node, tally.name) or unclear for name, node in fabric.nodes.items()}
+        tally.record_outcomes({**outcomes, **lost}, set(), fabric.alone)
     for rail in fabric.rails:
         speeds = Speeds.of(fabric, rail)
         # A slow node that could not be measured again has proved nothing either way.
         proved = speeds.proven.union(speeds.doubted)
         errors = {
-            end: Excuse("not_run", f"{rail.name}: {result.error}")
+            end: CheckOutcome("not_run", f"{rail.name}: {result.error}")
             for name, node in fabric.nodes.items()
             for result in node.record.flow_results
             if result.error and result.rail == rail.name and result.peer not in lost
             for end in {name, result.peer} - proved
         }
-        reasons = {name: bandwidth_excuse(diagnosis, fabric, node, rail.name) for name, node in fabric.nodes.items()}
+        reasons = {
+            name: bandwidth_skip_reason(diagnosis, fabric, node, rail.name) for name, node in fabric.nodes.items()
+        }
         delays = Delays.of(fabric, rail)
         if rail.max_latency_us:
-            untimed = Excuse("not_run", f"{rail.name} has max_latency_us, and ib_write_lat gave no result")
+            untimed = CheckOutcome("not_run", f"{rail.name} has max_latency_us, and ib_write_lat gave no result")
             errors |= dict.fromkeys(sorted(proved.difference(*delays.tests)), untimed)
-        tally.excuse_all({**reasons, **errors, **lost}, proved, fabric.alone)
+        tally.record_outcomes({**reasons, **errors, **lost}, proved, fabric.alone)
         if proved:
             latency = delay(delays.usual_us) if delays.tests else "latency not measured"
             tally.notes.append(f"{rail.name}: {rate(speeds.usual_gbps)}, {latency}")
@@ -237,17 +245,17 @@ def _reduced(search: Search) -> str:
     return ", ".join([*parts, *([f"with {listing(libraries, most=3)}"] if libraries else [])])
 
 
-def _not_started(fabric: Fabric, backend: str, search: Search | None) -> dict[str, Excuse]:
+def _not_started(fabric: Fabric, backend: str, search: Search | None) -> dict[str, CheckOutcome]:
     if search and search.never_launched:
         rank = search.first.ended("failed", "timeout")[0][1]
         words = " / ".join([str(rank.error), *rank.log[-_LAUNCHER_LINES:]])
-        return dict.fromkeys(search.first.members, Excuse("not_run", f"all_reduce_perf did not start: {words}"))
-    excuses = {}
+        return dict.fromkeys(search.first.members, CheckOutcome("not_run", f"all_reduce_perf did not start: {words}"))
+    outcomes = {}
     for name, node in fabric.nodes.items():
         for rank in node.record.ranks or ():
             if rank.backend == backend and rank.outcome == "unsupported":
-                excuses[name] = Excuse("not_run", str(rank.error))
-    return excuses
+                outcomes[name] = CheckOutcome("not_run", str(rank.error))
+    return outcomes
 
 
 def _count_allreduce(tally: Tally, diagnosis: Diagnosis, fabric: Fabric) -> None:
@@ -256,34 +264,34 @@ def _count_allreduce(tally: Tally, diagnosis: Diagnosis, fabric: Fabric) -> None
     tally.possible += len(fabric.nodes) + len(lost)
     tally.tested += len({host for ranks in groups.values() for host, _rank in ranks})
     planned = {
-        backend: {name: allreduce_excuse(diagnosis, fabric, node, backend) for name, node in fabric.nodes.items()}
+        backend: {name: allreduce_skip_reason(diagnosis, fabric, node, backend) for name, node in fabric.nodes.items()}
         for backend in BACKENDS
     }
     for backend in BACKENDS:
-        ranks, excuses = groups.get(backend, []), dict(planned[backend])
-        excuses |= _not_started(fabric, backend, found.get(backend))
+        ranks, outcomes = groups.get(backend, []), dict(planned[backend])
+        outcomes |= _not_started(fabric, backend, found.get(backend))
         spans_rdma = backend == "nccl" and fabric.rdma and len({host for host, _rank in ranks}) > 1
         logged = {host for host, rank in ranks if rank.links or rank.network == "Socket"}
         for host, rank in ranks:
             if spans_rdma and rank.outcome == "passed" and host not in logged:
-                excuses[host] = Excuse("not_run", "NCCL's log does not say whether it used RDMA")
+                outcomes[host] = CheckOutcome("not_run", "NCCL's log does not say whether it used RDMA")
         if ranks and all(rank.outcome == "passed" for _host, rank in ranks):
             tally.notes.append(_reduced(found[backend]))
         proved = {host for host, _rank in ranks}
         if backend == "gloo":
-            tally.excuse_all(excuses | lost, proved, fabric.alone)
-        elif ranks or excuses != planned["gloo"]:
-            with_gpus = any(not excuse or excuse.status != "not_applicable" for excuse in excuses.values())
-            tally.excuse_all(excuses | (lost if with_gpus else {}), proved, fabric.alone, "nccl: ")
+            tally.record_outcomes(outcomes | lost, proved, fabric.alone)
+        elif ranks or outcomes != planned["gloo"]:
+            with_gpus = any(not outcome or outcome.status != "not_applicable" for outcome in outcomes.values())
+            tally.record_outcomes(outcomes | (lost if with_gpus else {}), proved, fabric.alone, "nccl: ")
 
 
 def _count_nothing(tally: Tally, diagnosis: Diagnosis, fabric: Fabric) -> None:
     """Mark a check that has no counter as not run, since nothing shows that it ran."""
-    unproved = Excuse("not_run", "nothing reports this check's coverage")
-    excuses = {name: unproved if node.wants(tally.name) else SKIPPED for name, node in fabric.nodes.items()}
-    everyone = {**excuses, **_lost(diagnosis, fabric, tally.name)}
+    unproved = CheckOutcome("not_run", "nothing reports this check's coverage")
+    outcomes = {name: unproved if node.wants(tally.name) else SKIPPED for name, node in fabric.nodes.items()}
+    everyone = {**outcomes, **_lost(diagnosis, fabric, tally.name)}
     tally.possible += len(everyone)
-    tally.excuse_all(everyone, set(), fabric.alone)
+    tally.record_outcomes(everyone, set(), fabric.alone)
 
 
 _COUNTERS = {

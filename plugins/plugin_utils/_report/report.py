@@ -103,9 +103,9 @@ def _findings(assessment: Assessment, order: dict[str, int]) -> list[dict[str, A
 def _deferrals(tallies: list[Tally]) -> dict[str, str]:
     reasons: dict[str, str] = {}
     for tally in tallies:
-        for excuse, hosts in tally.excused.items():
-            for host in hosts if excuse.status == "deferred" else ():
-                reasons.setdefault(host, excuse.reason)
+        for outcome, hosts in tally.without_result.items():
+            for host in hosts if outcome.status == "deferred" else ():
+                reasons.setdefault(host, outcome.reason)
     return reasons
 
 
