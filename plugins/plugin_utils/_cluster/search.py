@@ -28,6 +28,7 @@ class Search:
         later = later_groups(fabric, self.backend)
         self.repeats = [group for group in later if len(group.members) == len(first.members)]
         self.pairs = [group for group in later if len(group.members) < len(first.members)]
+        self.groups = [first, *self.pairs, *self.repeats]
 
     @cached_property
     def fastest(self) -> Group:

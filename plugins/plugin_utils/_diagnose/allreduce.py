@@ -197,7 +197,7 @@ def _in_later_rounds(search: Search, found: Container[str]) -> Iterator[Finding]
 
 
 def _retried_launches(search: Search) -> Iterator[Finding]:
-    for group in (search.first, *search.pairs, *search.repeats):
+    for group in search.groups:
         if retried := [(host, rank.failed_launch) for host, rank in group.ranks if rank.failed_launch]:
             hosts = unique(host for host, _output in retried)
             summary = f"The launcher failed to start all_reduce_perf on {listing(hosts)}, and a retry started it."

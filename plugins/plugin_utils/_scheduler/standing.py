@@ -52,9 +52,7 @@ def _tried_in_vain(fabric: Fabric) -> Iterator[tuple[str, str]]:
             if all((rail, peer, check) in failed for peer in peers):
                 yield name, check
     for search in searches(fabric):
-        good = {
-            name for group in (search.first, *search.repeats, *search.pairs) if group.passed for name in group.members
-        }
+        good = {name for group in search.groups if group.passed for name in group.members}
         yield from ((name, "allreduce") for name in search.first.members if name not in good)
 
 
