@@ -1,4 +1,8 @@
-"""A simulated InfiniBand subnet, on which the real OpenSM and diagnostic tools run. It carries no data."""
+"""A simulated InfiniBand subnet, on which the real OpenSM and diagnostic tools run. It carries no data.
+
+A handover between subnet managers can hang here, so start the one with the highest priority first. OpenSM asks for a
+handover with a trap and waits for the TrapRepress. ibsim drops that reply and, unlike the kernel, reports no timeout.
+"""
 
 from __future__ import annotations
 

@@ -49,18 +49,28 @@ def master(cluster):
     return cluster.ssh("node3", "sminfo").stdout
 
 
+def manager_on(cluster, node):
+    return cluster.ssh(node, "sminfo -D 0").stdout
+
+
 def partition_keys(cluster, node):
     return cluster.sh(node, "smpquery -D pkeys 0").split()[1:3]
 
 
 def test_opensm_brings_the_subnet_up_and_restarts_only_with_consent(nodes):
     assert port(nodes, "node1") == ("INIT", 10)
-    first = drivers(nodes, environment={"PATH": f"{oldest_ansible()}:{os.environ['PATH']}"})
+    # The master starts first, because a handover can hang under ibsim.
+    first = drivers(nodes, "--limit", "node2")
     assert first.ok
-    assert first.recap("changed") == {"node1", "node2"}
+    assert first.recap("changed") == {"node2"}
     assert port(nodes, "node1") == ("ACTIVE", 10)
     assert port(nodes, NARROW) == ("ACTIVE", 2.5)
-    wait_until(lambda: "priority 14 state 3" in master(nodes), 60, lambda: master(nodes))
+
+    standby = drivers(nodes, environment={"PATH": f"{oldest_ansible()}:{os.environ['PATH']}"})
+    assert standby.ok
+    assert standby.recap("changed") == {"node1"}
+    wait_until(lambda: "priority 13 state 2 SMINFO_STANDBY" in manager_on(nodes, "node1"), 60, lambda: master(nodes))
+    assert "priority 14 state 3 SMINFO_MASTER" in master(nodes)
     assert f"sm guid {int(GUIDS['node2'], 16):#x}," in master(nodes)
     assert nodes.sh("node1", "readlink /etc/systemd/system/opensm.service") == "/dev/null\n"
 
