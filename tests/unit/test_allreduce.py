@@ -146,3 +146,21 @@ def test_ranks_of_one_node_that_fail_on_different_networks_are_a_finding():
         return failed if rank.backend == "nccl" else rank
 
     assert blamed(report_of(change(probed(cluster(1)), "gpu1.ranks.*", fail))) == {"allreduce-failed": "gpu1"}
+
+
+@pytest.mark.parametrize(
+    ("warning", "hosts"),
+    [("Cuda failure 'out of memory'", "gpu2"), ("Connection closed by remote peer gpu1", "gpu1 gpu2")],
+)
+def test_a_rank_that_times_out_is_blamed_by_what_nccl_had_logged(warning, hosts):
+    error = "The all-reduce timed out after 10 s"
+
+    def time_out(rank):
+        failed = replace(rank, outcome="failed", error=error, nccl_warning=warning if rank.rank else None)
+        return failed if rank.backend == "nccl" else rank
+
+    records = probed(cluster(2, gpus=1))
+    report = report_of(change(change(records, "gpu1.ranks.*", time_out), "gpu2.ranks.*", time_out))
+    assert blamed(report) == {"allreduce-failed": hosts}
+    if hosts == "gpu2":
+        assert f"{error}, and NCCL had logged: {warning}" in report["findings"][0]["evidence"]

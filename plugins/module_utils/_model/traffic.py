@@ -234,6 +234,8 @@ class RankResult:
     """The first line in which NCCL says that it cannot use libibverbs or a device."""
     failed_launch: tuple[str, ...] = ()
     """The error and output of a launch that failed at this rank, where this result is from the retry."""
+    nccl_warning: str | None = None
+    """NCCL's last warning, where the rank then timed out. Some releases log an error and hang."""
 
 
 class ProbeError(Exception):

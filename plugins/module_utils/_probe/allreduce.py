@@ -36,6 +36,7 @@ class _Rank:
         self._sources = sources
         self._log, self._words = NcclLog(), LastWords()
         self._bytes = 0
+        self._nccl_warning: str | None = None
         self._timings: list[tuple[int, float]] = []
         self._phase, self._phase_started = "start", time.monotonic()
         self._deadline = self._phase_started + order.deadline_s
@@ -60,6 +61,7 @@ class _Rank:
             return "timeout", f"still in {self._phase} after {time.monotonic() - self._phase_started:.0f} s"
         except ChannelError as error:
             return "failed", str(error)
+        self._nccl_warning = message["nccl_warning"]
         return message["outcome"], message["error"]
 
     def run(self, track: Track) -> RankResult:
@@ -84,6 +86,7 @@ class _Rank:
             timings=() if self._local_rank else tuple(Timing(*timing) for timing in self._timings),
             links=self._log.links(),
             why_no_rdma=self._log.why_no_rdma,
+            nccl_warning=self._nccl_warning,
         )
 
 

@@ -64,10 +64,7 @@ class LibncclRank(Rank):
         self._check(what, status)
 
     def _give_up(self, what: str) -> None:
-        waited = f"{self.order.timeout_s:g} s"
-        if warning := self._last_warning():
-            finish("failed", f"{what} did not end within {waited}, and NCCL had logged: {warning}")
-        finish("failed", f"{what} timed out after {waited}")
+        finish("failed", f"{what} timed out after {self.order.timeout_s:g} s", self._last_warning() or None)
 
     @contextlib.contextmanager
     def _deadline(self, what: str) -> Iterator[None]:

@@ -16,10 +16,10 @@ class UnsupportedError(Exception):
     """The job's software was built without the backend."""
 
 
-def finish(outcome: str, error: str | None) -> NoReturn:
+def finish(outcome: str, error: str | None, nccl_warning: str | None = None) -> NoReturn:
     """Report the rank's result and exit at once, since a library's own clean-up may wait for lost peers."""
     remove_segments()
-    tell_parent({"outcome": outcome, "error": error})
+    tell_parent({"outcome": outcome, "error": error, "nccl_warning": nccl_warning})
     os._exit(0)
 
 

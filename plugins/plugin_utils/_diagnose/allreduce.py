@@ -6,7 +6,7 @@ import re
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 
-from ...module_utils._model.traffic import GroupOrder
+from ...module_utils._model.traffic import GroupOrder, RankResult
 from .._cluster.busbw import Expectation, speed
 from .._cluster.groups import Group, Ranks
 from .._cluster.layout import Fabric, Node
@@ -58,10 +58,19 @@ _IN_TRAFFIC = {"gloo": ("link-flapping",), "nccl": ("link-flapping", "link-error
 _SLOWING = {"gloo": ("link-flapping",), "nccl": (*_IN_TRAFFIC["nccl"], "pcie-degraded")}
 
 
+def _failed_by_itself(rank: RankResult) -> bool:
+    """Return whether the rank has an error of its own, and did not just lose a peer or wait for one."""
+    return rank.outcome == "failed" and not _ECHO.search(rank.nccl_warning or rank.error or "")
+
+
+def _error_text(rank: RankResult) -> str:
+    return f"{rank.error}, and NCCL had logged: {rank.nccl_warning}" if rank.nccl_warning else str(rank.error)
+
+
 def _first_to_fail(group: Group) -> Ranks:
     """The ranks that got least far are the cause; those who then waited for them, or lost them, only noticed."""
     failed = group.ended("failed", "timeout")
-    first_hand = [item for item in failed if item[1].outcome == "failed" and not _ECHO.search(item[1].error or "")]
+    first_hand = [item for item in failed if _failed_by_itself(item[1])]
     # A rank may fail at the start of a phase while its peers are still ending the one before.
     phase = min((rank.phase for _host, rank in failed), key=_PHASES.index)
     if phase in ("all-reduce", "sweep") and first_hand:
@@ -99,8 +108,8 @@ def _failure(search: Search, group: Group) -> Finding:
     found = (item for item in (*culprits, *group.ended("failed", "timeout")) if item[0] in search.culprits)
     host, rank = next(found, culprits[0])
     place = f"{'first ' if (host, rank) in culprits else ''}at rank {rank.rank} on {host}"
-    scan = Scan()
-    scan.read(host, iter(["\n".join([*rank.log, rank.error or ""]).encode(errors="replace")]))
+    error, scan = _error_text(rank), Scan()
+    scan.read(host, iter(["\n".join([*rank.log, error]).encode(errors="replace")]))
     causes = [cause for cause in first_causes(with_context(scan.sightings)) if cause.message.kind is not Kind.HINT]
     size = f" at {rank.phase_bytes} bytes" if rank.phase_bytes else ""
     in_traffic = _IN_TRAFFIC[backend] if rank.phase in _TRAFFIC else ()
@@ -109,7 +118,7 @@ def _failure(search: Search, group: Group) -> Finding:
         unique(host for host, _rank in culprits),
         f"The {backend} all-reduce stopped in its {rank.phase} phase{size}, {place}.",
         (_remedy(fabric.nodes[host], group.orders[host], rank.phase),),
-        (str(rank.error), *rank.log[-_LOG_LINES:], *(f"The log says that {item.message.meaning}." for item in causes)),
+        (error, *rank.log[-_LOG_LINES:], *(f"The log says that {item.message.meaning}." for item in causes)),
         candidates=unique([*(code for cause in causes for code in cause.codes), *in_traffic]),
     )
 
