@@ -8,7 +8,7 @@ from lab import slurm
 from lab.cluster import JOB_USER
 from lab.host import wait_until
 from tests.support import jobs, login_node
-from tests.support.manual import block, commands
+from tests.support.manual import block, command
 from tests.support.provisioned import provisioned_namespaces
 from tests.support.runs import blamed, statuses
 
@@ -37,13 +37,15 @@ def site():
         yield cluster
 
 
-def typed(cluster, command, allocated=False):
-    command = f"salloc --nodes 2 bash -c {shlex.quote(command)}" if allocated else command
-    return login_node.run(cluster, "node1", f". ~/.profile; {command}")
+def typed(cluster, line, allocated=False):
+    line = f"salloc --nodes 2 bash -c {shlex.quote(line)}" if allocated else line
+    return login_node.run(cluster, "node1", f". ~/.profile; {line}")
 
 
 def test_my_job_hangs(site):
-    by_hostfile, by_slurm, validate, explain, preflight = commands("hangs.md")
+    by_hostfile = command("hangs.md", "-i hostfile playbooks/inspect.yml")
+    by_slurm = command("hangs.md", "-i slurm playbooks/inspect.yml")
+    validate, explain, preflight = (command("hangs.md", f"{name}.yml") for name in ("validate", "explain", "preflight"))
 
     def wait_for(text):
         def log():
@@ -70,15 +72,17 @@ def test_my_job_hangs(site):
 
 
 def test_when_a_job_fails(site):
-    deepspeed, batch, inspect, explain, by_hostfile, by_slurm, _salloc, in_step = commands("jobs.md")
-    assert {inspect, explain.strip()} <= set(commands("hangs.md"))
+    deepspeed, batch = command("jobs.md", "deepspeed"), command("jobs.md", "train.sbatch")
+    by_hostfile = command("jobs.md", "-i hostfile playbooks/validate.yml")
+    by_slurm = command("jobs.md", "-i slurm playbooks/validate.yml")
+    in_step = command("slurm.md", "validate.yml")
 
     # DeepSpeed starts the ranks in its own folder, which only node1 has.
     assert "the folder /srv/railyard on every host, and it is not on node2" in typed(site, deepspeed).output
     assert typed(site, batch, allocated=True).ok
     site.sh("node1", "cat > /srv/railyard/launch.yml", user=JOB_USER, stdin=block("jobs.md", "yaml")[0])
     assert typed(site, "ansible-playbook -i slurm playbooks/preflight.yml -e @launch.yml", allocated=True).ok
-    for command in (by_hostfile, by_slurm, in_step):
-        run = typed(site, command, allocated=command != by_hostfile)
+    for line in (by_hostfile, by_slurm, in_step):
+        run = typed(site, line, allocated=line != by_hostfile)
         assert run.ok
         assert statuses(run.report)["bandwidth"] == "passed"

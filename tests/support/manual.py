@@ -11,3 +11,9 @@ def block(page, language):
 
 def commands(page):
     return [line.partition("  #")[0] for text in block(page, "sh") for line in text.splitlines()]
+
+
+def command(page, text):
+    """Return the one command on the page that contains the text."""
+    (found,) = {line.strip() for line in commands(page) if text in line}
+    return found

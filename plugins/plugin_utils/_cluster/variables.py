@@ -36,9 +36,7 @@ SETTINGS = {
         "system's are tried.",
         "found",
     ),
-    "fabric_job_context": Variable(
-        "login", "Where the job runs: `login`, `container` or [`srun`](jobs.md#validate-inside-a-slurm-step)."
-    ),
+    "fabric_job_context": Variable("login", "Where the job runs: `login`, `container` or [`srun`](slurm.md)."),
     "fabric_job_container": Variable(
         None,
         "The `runtime`, `image` and `options` of the [job's container](containers.md#validating-inside-the-container).",
@@ -54,20 +52,20 @@ SETTINGS = {
     ),
     "fabric_min_busbw_gbytes_s": Variable(
         None,
-        "The bus bandwidth in GB/s that the [all-reduce](validation.md#the-all-reduce) must reach: NCCL's, or Gloo's "
+        "The bus bandwidth in GB/s that the [all-reduce](checks.md#the-all-reduce) must reach: NCCL's, or Gloo's "
         "in a fabric without GPUs.",
         "from the measured rails",
     ),
     "fabric_nccl_tests": Variable(
         None,
-        "The `launcher`, `binary` and `options` with which to run [nccl-tests](validation.md#with-nccl-tests) in place "
-        "of torch's NCCL. It needs the `login` context.",
+        "The `launcher`, `binary` and `options` with which to run [nccl-tests](checks.md#with-nccl-tests) in place "
+        "of Railyard's own ranks. It needs the `login` context.",
     ),
     "fabric_depth": Variable("quick", "`quick` tests each node against up to six others, and `full` tests every pair."),
-    "fabric_skip_checks": Variable([], "[Checks](validation.md#checks) to leave out."),
-    "fabric_report_dir": Variable("reports", "Where the latest run's files go, from the working folder."),
+    "fabric_skip_checks": Variable([], "[Checks](checks.md) to leave out."),
+    "fabric_report_dir": Variable("reports", "Where the latest run's files go, from the working directory."),
     "fabric_waivers": Variable(
-        [], "[Known faults](nightly.md#known-faults), each with `code`, `hosts`, `reason` and `expires`."
+        [], "[Waivers](nightly.md#waivers) for known faults, each with `code`, `hosts`, `reason` and `expires`."
     ),
     "fabric_expected_nodes": Variable(
         None,
@@ -76,10 +74,10 @@ SETTINGS = {
     ),
     "fabric_history_dir": Variable(
         None,
-        "The folder that keeps the [history](nightly.md#history) and the last runs' reports. "
+        "The directory that keeps the [history](nightly.md#history) and the last runs' reports. "
         "Without it nothing is kept.",
     ),
-    "fabric_history_host": Variable(None, "The host that has that folder.", "the controller"),
+    "fabric_history_host": Variable(None, "The host that has that directory.", "the controller"),
     "fabric_history_runs": Variable(14, "How many runs' reports are kept there."),
     "fabric_history_new_baseline": Variable(
         False, "Take this run's bandwidths as the [baseline](nightly.md#bandwidth)."
@@ -111,7 +109,7 @@ SCHEDULER = {
         "host has `ansible_become: false`. On the controller it never does.",
         "the controller",
     ),
-    "fabric_scheduler_bin": Variable("", "The folder of those programs.", "on `PATH`"),
+    "fabric_scheduler_bin": Variable("", "The directory of those programs.", "on `PATH`"),
     "fabric_scheduler_kubeconfig": Variable("", "The kubeconfig file on that host.", "kubectl's own"),
     "fabric_scheduler_context": Variable("", "The context in that file.", "kubectl's own"),
     "fabric_scheduler_node": Variable(
@@ -124,7 +122,7 @@ INPUTS = {
     "fabric_launch": Variable(
         None, "The job's command, script or variables, for [`preflight.yml`](jobs.md#check-its-launch)."
     ),
-    "fabric_log": Variable(None, "The log, or folder of logs, that [`explain.yml`](jobs.md#explain-its-log) reads."),
+    "fabric_log": Variable(None, "The log, or directory of logs, that [`explain.yml`](jobs.md#explain-its-log) reads."),
     "fabric_observations": Variable(None, "The saved run that `replay.yml` diagnoses again."),
 }
 

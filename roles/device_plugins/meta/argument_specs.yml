@@ -4,7 +4,7 @@ argument_specs:
     short_description: Offer rails and GPUs to Kubernetes pods
     description:
       - Configures the RDMA shared device plugin for each node's rails, and NVIDIA's device plugin for nodes with
-        GPUs. It writes the manifests to a folder, or applies them with kubectl and checks that every node advertises
+        GPUs. It writes the manifests to a directory, or applies them with kubectl and checks that every node advertises
         its resources. A node that does not fails with the cause and the fix.
       - Nodes that are down or outside C(--limit) keep their configuration. A node on which someone else runs one of
         these plugins, as NVIDIA's operators do, does not get Railyard's.
@@ -30,7 +30,7 @@ argument_specs:
         type: str
         default: ""
       device_plugins_dir:
-        description: The folder on the controller that C(render) writes to.
+        description: The directory on the controller that C(render) writes to.
         type: str
         default: manifests
       device_plugins_kubectl_host:
