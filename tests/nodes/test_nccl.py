@@ -51,6 +51,16 @@ def test_the_wheel_alone_takes_gpu_nodes_to_a_pass(pair):
     assert pair.each(lambda node: pair.sh(node, "ls /dev/shm")) == ["", ""]
 
 
+def test_a_rank_that_hangs_after_a_warning_quotes_it(pair):
+    """NCCL warns of this size and carries on. Both nodes have it, since either may give up first."""
+    gpus.install(pair, nccl=OLDER_NCCL)
+    pair.sh("node2", gpus.break_gpus("hang"))
+    pair.write_inventory(**NO_TORCH, fabric_job_env={"NCCL_WORK_FIFO_BYTES": "1000"}, validate_allreduce_timeout=10)
+    run = validate(pair)
+    assert list(blamed(run.report, "error")) == ["allreduce-failed"]
+    assert "timed out after 10 s, and NCCL had logged: NCCL_WORK_FIFO_BYTES=1000 is being ignored" in run.output
+
+
 def test_the_emulator_refuses_a_release_that_it_does_not_know(pair):
     gpus.install(pair, nccl=NCCL_RELEASES[0])
     outcome = run_job(pair, Job(nodes=("node1",)))

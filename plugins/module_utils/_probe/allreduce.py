@@ -13,6 +13,7 @@ from .._concurrent import Batch
 from .._model.codec import encode
 from .._model.traffic import GroupOrder, RankResult, Timing
 from .._observe.libnccl import NCCL_LOGGING
+from .._secrets import shown_text
 from .last_words import LastWords
 from .launchers import Track, run_launcher
 from .nccl_log import NcclLog
@@ -26,6 +27,11 @@ def _kill(child: Child) -> None:
     if child.process.poll() is None:
         remove_segments(child.process.pid)
         child.process.kill()
+
+
+def _for_report(message: str | None) -> str | None:
+    """Redact secrets from a rank's message, and cut it to a length that a report can hold."""
+    return message and shown_text(message)[:1000]
 
 
 class _Rank:
@@ -79,14 +85,14 @@ class _Rank:
             outcome=outcome,
             phase=self._phase,
             phase_s=round(time.monotonic() - self._phase_started, 2),
-            error=error and error[:1000],
+            error=_for_report(error),
             network=self._log.network,
             log=() if outcome == "passed" else self._words.lines(),
             phase_bytes=self._bytes,
             timings=() if self._local_rank else tuple(Timing(*timing) for timing in self._timings),
             links=self._log.links(),
             why_no_rdma=self._log.why_no_rdma,
-            nccl_warning=self._nccl_warning,
+            nccl_warning=_for_report(self._nccl_warning),
         )
 
 
