@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 import re
-import shlex
+from dataclasses import replace
 from pathlib import Path
 
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Invocation
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import load
+from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.diagnosis import Diagnosis
 from ansible_collections.railyard.fabric.plugins.plugin_utils._logs.explain import explain
-from ansible_collections.railyard.fabric.plugins.plugin_utils._report.replay import replay
+from ansible_collections.railyard.fabric.plugins.plugin_utils._report.report import build_report
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.text import report_text
 
 from lab.host import PROJECT
 
 EXAMPLE = re.compile(r"(?P<start><!-- `make docs` writes this output from (?P<source>\S+) -->\n```text\n).*?```", re.S)
-_COMMAND = ("ansible-playbook", "-i", "inventories/prod")
+_INVOCATION = Invocation(("ansible-playbook", "-i", "inventories/prod"))
 
 
 def _output(source: Path) -> str:
     """Return the text for a job's log or a recorded validation, with the manual's inventory in place of the lab's."""
     if source.suffix == ".log":
-        return report_text(explain(source, Invocation(_COMMAND[:1], "site.yml", "playbooks/validate.yml", 5)))
-    recorded_command = shlex.join(load(source).invocation.command)
-    return report_text(replay(source)[0]).replace(recorded_command, shlex.join(_COMMAND))
+        return report_text(explain(source, Invocation()))
+    return report_text(build_report(Diagnosis(replace(load(source), invocation=_INVOCATION))))
 
 
 def with_current_output(page: str) -> str:

@@ -1,8 +1,10 @@
-"""What the manual's pages tell a reader to type."""
+"""The manual's pages, and what they tell a reader to type."""
 
 import re
 
 from lab.host import PROJECT
+
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md")), *sorted(PROJECT.glob("roles/*/README.md"))]
 
 
 def block(page, language):

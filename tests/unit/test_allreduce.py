@@ -159,8 +159,7 @@ def test_a_rank_that_times_out_is_blamed_by_what_nccl_had_logged(warning, hosts)
         failed = replace(rank, outcome="failed", error=error, nccl_warning=warning if rank.rank else None)
         return failed if rank.backend == "nccl" else rank
 
-    records = probed(cluster(2, gpus=1))
-    report = report_of(change(change(records, "gpu1.ranks.*", time_out), "gpu2.ranks.*", time_out))
+    report = report_of(change(probed(cluster(2, gpus=1)), "*.ranks.*", time_out))
     assert blamed(report) == {"allreduce-failed": hosts}
     if hosts == "gpu2":
         assert f"{error}, and NCCL had logged: {warning}" in report["findings"][0]["evidence"]

@@ -5,8 +5,7 @@ import re
 import pytest
 
 from lab.host import PROJECT
-
-PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md")), *sorted(PROJECT.glob("roles/*/README.md"))]
+from tests.support.manual import PAGES
 
 
 def prose(page):

@@ -10,6 +10,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.variables
 
 from lab.host import PROJECT
 from tests.support.ansible import ansible
+from tests.support.manual import PAGES
 
 KNOWN = [*DEFAULTS, *INPUTS, *(name for own in role_defaults().values() for name in own)]
 
@@ -62,8 +63,7 @@ def test_a_name_with_more_at_its_end_warns(meant, more):
 
 def test_the_manual_has_every_variable_and_names_no_other():
     assert [name for name in KNOWN if f"`{name}`" not in (PROJECT / "docs/variables.md").read_text()] == []
-    pages = [PROJECT / "README.md", *PROJECT.glob("docs/*.md"), *PROJECT.glob("roles/*/README.md")]
-    named = {name for page in pages for name in re.findall(r"\bfabric_\w*[a-z]\b(?!\*)", page.read_text())}
+    named = {name for page in PAGES for name in re.findall(r"\bfabric_\w*[a-z]\b(?!\*)", page.read_text())}
     assert named - {*KNOWN, *role_defaults()} == {"fabric_facts", "fabric_network"}
 
 
