@@ -26,6 +26,7 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	PYTHONPATH=collections $(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/ansible-lint --offline < /dev/null
 
 test-unit: setup

@@ -62,12 +62,12 @@ def _read_s(log: Path) -> float:
 
 
 def measure(megabytes: int) -> Iterator[Figure]:
-    with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder) / "job.log"
+    with tempfile.TemporaryDirectory() as directory:
+        log = Path(directory) / "job.log"
         with log.open("wb") as file:
             file.writelines(_blocks(megabytes * 10**6))
         size_gb, read_s, started = log.stat().st_size / 1e9, _read_s(log), time.monotonic()
-        done = play("playbooks/explain.yml", "-e", json.dumps({"fabric_log": str(log), "fabric_report_dir": folder}))
+        done = play("playbooks/explain.yml", "-e", json.dumps({"fabric_log": str(log), "fabric_report_dir": directory}))
         seconds = time.monotonic() - started
     if f"FAIL  memlock-low  {_CULPRIT}" not in done.output:
         raise BenchError(f"The cause at the end of the log was not found:\n{done.output}")

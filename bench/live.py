@@ -44,17 +44,17 @@ class Session:
         self._cluster = cluster
         self._size = len(cluster.nodes)
         self._paths = len(RAILS) * self._size * (self._size - 1)
-        self._ping = cluster.folder / "ping.yml"
+        self._ping = cluster.directory / "ping.yml"
         self._ping.write_text(json.dumps(_PING))
         self._play("playbooks/provision.yml", "--tags", _VALIDATION_NEEDS)
 
     def _cpu_s(self) -> float:
         """Of Ansible and the nodes. The ssh connections that stay open are left out."""
-        nodes = (host.live_pid(self._cluster.folder / f"{node}.pid") for node in self._cluster.nodes)
+        nodes = (host.live_pid(self._cluster.directory / f"{node}.pid") for node in self._cluster.nodes)
         return cpu_s([os.getpid(), *sharing_host_name(nodes)])
 
     def _play(self, playbook: str | Path, *options: str, passes: bool = True, **variables: Any) -> _Run:
-        log = self._cluster.folder / "tasks.jsonl"
+        log = self._cluster.directory / "tasks.jsonl"
         environment, used_s, started = logging_to(log) | _KEEP_CONNECTIONS, self._cpu_s(), time.monotonic()
         done = self._cluster.play(playbook, "--forks", str(_FORKS), *options, environment=environment, **variables)
         seconds = time.monotonic() - started
@@ -109,7 +109,7 @@ class Session:
     def ssh_loop(self) -> Iterator[Figure]:
         ratio, text = self._against_loop()
         yield self._figure("`validate.yml` against a serial ssh loop", text, "10 times", ratio >= 10)
-        kept = ("-M", "-S", str(self._cluster.folder / "control/loop"))
+        kept = ("-M", "-S", str(self._cluster.directory / "control/loop"))
         host.run("ssh", "-F", self._cluster.ssh_config, *kept, "-o", "ControlPersist=60", "node1", "true")
         yield Figure("The same, with the loop's connection kept open", self._against_loop(*kept[1:])[1])
 

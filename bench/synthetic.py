@@ -24,16 +24,16 @@ class Run(NamedTuple):
     peak_bytes: int
 
 
-def _play(folder: Path, size: int, tasks: list[Any], **variables: Any) -> tuple[list[Task], Played]:
+def _play(directory: Path, size: int, tasks: list[Any], **variables: Any) -> tuple[list[Task], Played]:
     hosts = dict.fromkeys(f"gpu{number}" for number in range(1, size + 1))
-    inventory = {"fabric": {"hosts": hosts, "vars": {"fabric_report_dir": str(folder), **variables}}}
-    (folder / "hosts.json").write_text(json.dumps(inventory))
+    inventory = {"fabric": {"hosts": hosts, "vars": {"fabric_report_dir": str(directory), **variables}}}
+    (directory / "hosts.json").write_text(json.dumps(inventory))
     once = {"hosts": "fabric", "gather_facts": False, "run_once": True, "tasks": tasks}
-    (folder / "play.yml").write_text(json.dumps([once]))
-    done = play("-i", folder / "hosts.json", folder / "play.yml", **logging_to(folder / "tasks.jsonl"))
+    (directory / "play.yml").write_text(json.dumps([once]))
+    done = play("-i", directory / "hosts.json", directory / "play.yml", **logging_to(directory / "tasks.jsonl"))
     if not done.ok:
         raise BenchError(f"The synthetic run failed:\n{done.output[-4000:]}")
-    return read_tasks(folder / "tasks.jsonl"), done
+    return read_tasks(directory / "tasks.jsonl"), done
 
 
 def validate(size: int, faulty: bool = False) -> Run:
@@ -41,11 +41,11 @@ def validate(size: int, faulty: bool = False) -> Run:
     plan = {"railyard.fabric._plan_round": {"after": "{{ plan.round | default('', true) }}"}, "register": "plan"}
     one_round = [plan, _NODES, {"include_tasks": "round.yml", "when": "plan.round is not none"}]
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        (folder / "round.yml").write_text(json.dumps(one_round))
+        directory = Path(name)
+        (directory / "round.yml").write_text(json.dumps(one_round))
         steps = [_NODES, *one_round, {"railyard.fabric._report": {}}]
-        tasks, done = _play(folder, size, steps, synthetic_faulty=faulty)
-        return Run(tasks, done.output, json.loads((folder / "report.json").read_text()), done.peak_bytes)
+        tasks, done = _play(directory, size, steps, synthetic_faulty=faulty)
+        return Run(tasks, done.output, json.loads((directory / "report.json").read_text()), done.peak_bytes)
 
 
 def plan_roles(size: int) -> list[Task]:

@@ -32,8 +32,8 @@ echo '{ADMIN_USER} ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/lab
 
 
 def ssh_key() -> Path:
-    def build(folder: Path) -> None:
-        host.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "railyard-lab", "-f", folder / "key")
+    def build(directory: Path) -> None:
+        host.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "railyard-lab", "-f", directory / "key")
 
     return host.cached("ssh", "ed25519", build) / "key"
 
@@ -46,15 +46,15 @@ class Cluster(ABC):
 
     def __init__(self, name: str, size: int) -> None:
         self.nodes = [f"node{number}" for number in range(1, size + 1)]
-        self.folder = STATE / name
-        self.ssh_config = self.folder / "ssh_config"
-        self.inventory = self.folder / "inventory.json"
-        self.reports = self.folder / "reports"
+        self.directory = STATE / name
+        self.ssh_config = self.directory / "ssh_config"
+        self.inventory = self.directory / "inventory.json"
+        self.reports = self.directory / "reports"
         self.switch = Switch(f"railyard-{name}")
 
     @abstractmethod
     def _start(self) -> None:
-        """Start every node, each with a pid file in the cluster's folder."""
+        """Start every node, each with a pid file in the cluster's directory."""
 
     def _first_boot(self, node: str) -> str:
         """Return the script that a node runs once it answers."""
@@ -70,10 +70,10 @@ class Cluster(ABC):
     def up(self) -> None:
         if os.geteuid():
             raise LabError("The lab makes network namespaces, so it needs root. Run it with sudo.")
-        if any(map(host.live_pid, self.folder.glob("*.pid"))):
-            raise LabError(f"A lab is already running from {self.folder}. Stop it with: make lab-down")
+        if any(map(host.live_pid, self.directory.glob("*.pid"))):
+            raise LabError(f"A lab is already running from {self.directory}. Stop it with: make lab-down")
         self.down()
-        self.folder.mkdir(parents=True)
+        self.directory.mkdir(parents=True)
         try:
             self.switch.create()
             self._write_access()
@@ -86,14 +86,14 @@ class Cluster(ABC):
 
     def down(self) -> None:
         self.disconnect()
-        for pid_file in self.folder.glob("*.pid"):
+        for pid_file in self.directory.glob("*.pid"):
             host.kill(pid_file)
         self.switch.destroy()
-        shutil.rmtree(self.folder, ignore_errors=True)
+        shutil.rmtree(self.directory, ignore_errors=True)
 
     def disconnect(self) -> None:
         """Close the connections that Ansible keeps open."""
-        for control in self.folder.glob("control/*"):
+        for control in self.directory.glob("control/*"):
             subprocess.run(["ssh", "-O", "exit", "-S", control, "lab"], capture_output=True, check=False)
 
     def _write_access(self) -> None:
@@ -126,12 +126,12 @@ class Cluster(ABC):
 
     def _wait_for_ssh(self, node: str) -> None:
         def answers() -> bool:
-            if not host.live_pid(self.folder / f"{node}.pid"):
+            if not host.live_pid(self.directory / f"{node}.pid"):
                 raise LabError(f"{node} stopped:\n{log()}")
             return self.ssh(node, "true").returncode == 0
 
         def log() -> str:
-            return (self.folder / f"{node}.log").read_text(errors="replace")[-3000:]
+            return (self.directory / f"{node}.log").read_text(errors="replace")[-3000:]
 
         host.wait_until(answers, self.boot_timeout_s, lambda: f"{node} does not answer ssh:\n{log()}")
 
@@ -156,7 +156,7 @@ class Cluster(ABC):
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             "LC_ALL": "C.UTF-8",
             "ANSIBLE_COLLECTIONS_PATH": str(PROJECT / "collections"),
-            "ANSIBLE_SSH_CONTROL_PATH_DIR": str(self.folder / "control"),
+            "ANSIBLE_SSH_CONTROL_PATH_DIR": str(self.directory / "control"),
             "ANSIBLE_HOST_KEY_CHECKING": "false",
             "ANSIBLE_TIMEOUT": "60",
             "PYTHONWARNINGS": "ignore:DSA is deprecated",

@@ -10,19 +10,19 @@ from lab.host import LabError
 
 
 def programs(name: str, *packages: str) -> Path:
-    """The `bin` folder of an environment with those packages. Nodes see it at the same path."""
+    """The `bin` directory of an environment with those packages. Nodes see it at the same path."""
 
-    def build(folder: Path) -> None:
+    def build(directory: Path) -> None:
         if not (micromamba := shutil.which("micromamba")):
             raise LabError(
                 "These tests install programs from conda-forge with micromamba, which is not on PATH. "
                 "Install micromamba (under sudo it must be on root's PATH, as in /usr/local/bin) and run them again."
             )
         host.progress(f"Fetching {', '.join(packages)} (once)")
-        place = ("--root-prefix", folder / "mamba", "--prefix", folder / "env")
+        place = ("--root-prefix", directory / "mamba", "--prefix", directory / "env")
         host.run(
             micromamba, "create", "--yes", "--no-rc", "--override-channels", "-c", "conda-forge", *place, *packages
         )
-        shutil.rmtree(folder / "mamba")
+        shutil.rmtree(directory / "mamba")
 
     return host.cached(name, repr(packages), build) / "env/bin"

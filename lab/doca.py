@@ -29,24 +29,24 @@ fi
 """
 
 
-def _package(folder: Path, name: str, version: str, files: dict[str, str]) -> None:
+def _package(directory: Path, name: str, version: str, files: dict[str, str]) -> None:
     control = f"Package: {name}\nVersion: {version}\nArchitecture: all\nMaintainer: Lab\nDescription: synthetic\n"
-    folder.mkdir(parents=True, exist_ok=True)
+    directory.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as root:
         for path, text in {"DEBIAN/control": control, **files}.items():
             file = Path(root, path)
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(text)
         host.run("chmod", "-R", "755", root)
-        host.run("dpkg-deb", "--build", "--root-owner-group", root, folder)
-    packages.index(folder)
+        host.run("dpkg-deb", "--build", "--root-owner-group", root, directory)
+    packages.index(directory)
 
 
 class DocaRepository:
     """`key` has signed it, and `wrong_key` has not."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
         with tempfile.TemporaryDirectory() as home:
             try:
                 self._build(("gpg", "--homedir", home, "--batch", "--passphrase", ""))
@@ -60,23 +60,25 @@ class DocaRepository:
             host.run(*gpg, "--quick-generate-key", name, "ed25519", "sign", "never")
         self.key, self.wrong_key = (host.run(*gpg, "--armor", "--export", name) for name in ("signer", "stranger"))
         for release, version in DRIVER_VERSIONS.items():
-            folder = self._folder / f"doca/{release}/debian12/x86_64"
+            directory = self._directory / f"doca/{release}/debian12/x86_64"
             files = {
                 "DEBIAN/postinst": _POSTINST.format(version=version),
                 "etc/init.d/openibd": _OPENIBD,
                 "usr/bin/ofed_info": f"#!/bin/sh\necho OFED-internal-{version}:\n",
                 "usr/src/doca_dkms.py": _BUILD.read_text(),
             }
-            _package(folder, "doca-ofed", f"{release}-044000", files)
+            _package(directory, "doca-ofed", f"{release}-044000", files)
             date = "APT::FTPArchive::Release::Date=Mon, 01 Jan 2024 00:00:00 UTC"
-            (folder / "Release").write_text(host.run("apt-ftparchive", "-o", date, "release", folder))
-            host.run(*gpg, "-u", "signer", "--armor", "-o", folder / "Release.gpg", "--detach-sign", folder / "Release")
-        (self._folder / "doca/key.asc").write_text(self.key)
+            (directory / "Release").write_text(host.run("apt-ftparchive", "-o", date, "release", directory))
+            host.run(
+                *gpg, "-u", "signer", "--armor", "-o", directory / "Release.gpg", "--detach-sign", directory / "Release"
+            )
+        (self._directory / "doca/key.asc").write_text(self.key)
 
     def offer(self, cluster: Cluster, node: str) -> None:
         """Put it at MIRROR on the node, and synthetic kernel headers among the distribution's packages."""
         kernel = cluster.sh(node, "uname -r").strip()
-        headers = self._folder / f"headers-{node}"
+        headers = self._directory / f"headers-{node}"
         _package(headers, f"linux-headers-{kernel}", "1", {f"usr/lib/modules/{kernel}/build/Makefile": ""})
         packages.offer(cluster, node, headers, "headers")
-        packages.send(cluster, node, self._folder / "doca", "/srv/doca")
+        packages.send(cluster, node, self._directory / "doca", "/srv/doca")

@@ -46,19 +46,19 @@ def wait_until(condition: Callable[[], bool], timeout_s: float, failure: Callabl
 
 
 def cached(name: str, recipe: str, build: Callable[[Path], None]) -> Path:
-    """Return the folder that `build` fills, building it again only when `recipe` changes."""
-    folder = CACHE / name
-    stamp = folder / ".recipe"
+    """Return the directory that `build` fills, building it again only when `recipe` changes."""
+    directory = CACHE / name
+    stamp = directory / ".recipe"
     digest = hashlib.sha256(recipe.encode()).hexdigest()
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / f".{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not stamp.exists() or stamp.read_text() != digest:
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir(parents=True)
-            build(folder)
+            shutil.rmtree(directory, ignore_errors=True)
+            directory.mkdir(parents=True)
+            build(directory)
             stamp.write_text(digest)
-    return folder
+    return directory
 
 
 def _identity(pid: int) -> str | None:

@@ -46,15 +46,15 @@ def _early_files() -> dict[str, str]:
 
 
 def guest_image(debian: int, torch: bool) -> Path:
-    """Return the folder that holds `disk.raw`, `vmlinuz` and `initrd.img`."""
+    """Return the directory that holds `disk.raw`, `vmlinuz` and `initrd.img`."""
     role_variables = yaml.safe_load((host.PROJECT / "roles/rdma_drivers/vars/main.yml").read_text())
     repository = shlex.join(role_variables["__rdma_drivers_packages"]["debian"])
     files = _early_files()
     packages = f"{_PACKAGES},python3-torch" if torch else _PACKAGES
 
-    def build(folder: Path) -> None:
+    def build(directory: Path) -> None:
         host.progress("Building the guest image (once; a few minutes)")
-        root, early = folder / "root", folder / "early"
+        root, early = directory / "root", directory / "early"
         for name, content in files.items():
             (early / name).parent.mkdir(parents=True, exist_ok=True)
             (early / name).write_text(content)
@@ -72,8 +72,8 @@ def guest_image(debian: int, torch: bool) -> Path:
         host.progress("Packing the guest image")
         (root / "etc/resolv.conf").write_text("")
         for name in ("vmlinuz", "initrd.img"):
-            shutil.copy(root / name, folder / name)
-        host.run("mke2fs", "-q", "-t", "ext4", "-d", root, folder / "disk.raw", "6G")
+            shutil.copy(root / name, directory / name)
+        host.run("mke2fs", "-q", "-t", "ext4", "-d", root, directory / "disk.raw", "6G")
         shutil.rmtree(root)
 
     name = f"guest-{debian}{'-torch' if torch else ''}"

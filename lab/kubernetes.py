@@ -23,7 +23,7 @@ _LOOPBACK = "127.0.0.1"
 
 
 def programs() -> Path:
-    """The folder that has kubectl and the control plane."""
+    """The directory that has kubectl and the control plane."""
     return conda.programs("kubernetes", *_PACKAGES)
 
 
@@ -33,10 +33,10 @@ def _free_ports(count: int) -> list[int]:
 
 
 class ControlPlane:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
         self.programs = programs()
-        self.kubeconfig = folder / "kubeconfig"
+        self.kubeconfig = directory / "kubeconfig"
 
     def __enter__(self) -> Self:
         try:
@@ -47,17 +47,20 @@ class ControlPlane:
         return self
 
     def __exit__(self, *_exception: object) -> None:
-        for pid_file in self.folder.glob("*.pid"):
+        for pid_file in self.directory.glob("*.pid"):
             host.kill(pid_file)
 
     def _spawn(self, program: str, **options: object) -> None:
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-        host.spawn([str(self.programs / program), *flags], self.folder / f"{program}.pid")
+        host.spawn([str(self.programs / program), *flags], self.directory / f"{program}.pid")
 
     def _write_access(self, port: int) -> None:
         token = secrets.token_hex(16)
-        (self.folder / "tokens").write_text(f"{token},admin,admin,system:masters\n")
-        server = {"server": f"https://{_LOOPBACK}:{port}", "certificate-authority": str(self.folder / "apiserver.crt")}
+        (self.directory / "tokens").write_text(f"{token},admin,admin,system:masters\n")
+        server = {
+            "server": f"https://{_LOOPBACK}:{port}",
+            "certificate-authority": str(self.directory / "apiserver.crt"),
+        }
         access = {
             "apiVersion": "v1",
             "kind": "Config",
@@ -71,12 +74,12 @@ class ControlPlane:
     def _start(self) -> None:
         client, peer, port = _free_ports(3)
         etcd, peers = (f"http://{_LOOPBACK}:{number}" for number in (client, peer))
-        key = self.folder / "accounts.key"
+        key = self.directory / "accounts.key"
         host.run("ssh-keygen", "-q", "-t", "ecdsa", "-m", "PEM", "-N", "", "-f", key)
         self._write_access(port)
         self._spawn(
             "etcd",
-            data_dir=self.folder / "etcd",
+            data_dir=self.directory / "etcd",
             listen_client_urls=etcd,
             advertise_client_urls=etcd,
             listen_peer_urls=peers,
@@ -90,8 +93,8 @@ class ControlPlane:
             advertise_address=_LOOPBACK,
             endpoint_reconciler_type="none",
             secure_port=port,
-            cert_dir=self.folder,
-            token_auth_file=self.folder / "tokens",
+            cert_dir=self.directory,
+            token_auth_file=self.directory / "tokens",
             authorization_mode="RBAC",
             allow_privileged="true",
             service_cluster_ip_range="192.0.2.0/24",
@@ -110,17 +113,17 @@ class ControlPlane:
         self._wait_for("kube-controller-manager", "get", "serviceaccount", "default")
 
     def _argv(self, *arguments: str | Path) -> list[str | Path]:
-        return [self.programs / "kubectl", "--kubeconfig", self.kubeconfig, "--cache-dir", self.folder, *arguments]
+        return [self.programs / "kubectl", "--kubeconfig", self.kubeconfig, "--cache-dir", self.directory, *arguments]
 
     def _wait_for(self, program: str, *arguments: str) -> None:
         def answers() -> bool:
-            if not host.live_pid(self.folder / f"{program}.pid"):
+            if not host.live_pid(self.directory / f"{program}.pid"):
                 raise LabError(f"{program} stopped:\n{log()}")
             done = subprocess.run(self._argv(*arguments), stdin=subprocess.DEVNULL, capture_output=True, check=False)
             return done.returncode == 0
 
         def log() -> str:
-            return (self.folder / f"{program}.log").read_text(errors="replace")[-3000:]
+            return (self.directory / f"{program}.log").read_text(errors="replace")[-3000:]
 
         host.wait_until(answers, 180, lambda: f"{program} is not ready:\n{log()}")
 

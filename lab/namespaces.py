@@ -25,11 +25,11 @@ class NamespaceCluster(Cluster):
     def _start(self) -> None:
         for release in NCCL_RELEASES:
             libnccl(release)
-        scratch = self.folder / "scratch"
+        scratch = self.directory / "scratch"
         scratch.mkdir()
         arguments = (_INIT, scratch, ssh_key().with_suffix(".pub"), job_software())
         for number, node in enumerate(self.nodes, 1):
-            pid_file = self.folder / f"{node}.pid"
+            pid_file = self.directory / f"{node}.pid"
             host.spawn([*_UNSHARE, "bash", *map(str, arguments)], pid_file)
             self._cable(number, str(host.live_pid(pid_file)))
 

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Process 1 of a namespace node: a private copy-on-write view of the machine's root, and sshd.
-# Usage: node-init.sh EMPTY_FOLDER PUBLIC_KEY JOB_SOFTWARE
+# Usage: node-init.sh EMPTY_DIRECTORY PUBLIC_KEY JOB_SOFTWARE
 set -eu
 scratch=$1 public_key=$2 software=$3
 

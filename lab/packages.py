@@ -20,29 +20,29 @@ _OPEN_MPI = (
 _SLURM = "libhwloc15 liblua5.1-0 libmunge2 munge slurm-client slurm-wlm-basic-plugins slurmctld slurmd"
 
 
-def index(folder: Path) -> None:
-    (folder / "Packages").write_text(host.run("env", "--chdir", folder, "apt-ftparchive", "packages", "."))
+def index(directory: Path) -> None:
+    (directory / "Packages").write_text(host.run("env", "--chdir", directory, "apt-ftparchive", "packages", "."))
 
 
-def send(cluster: Cluster, node: str, folder: Path, destination: str, then: str = "") -> None:
+def send(cluster: Cluster, node: str, directory: Path, destination: str, then: str = "") -> None:
     """Copy a directory to a node, and run the script `then` in the same login."""
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
-        archive.add(folder, ".")
+        archive.add(directory, ".")
     unpack = f"mkdir -p {destination}; base64 -d | tar -xm -C {destination}; chmod -R a+rX {destination}"
     cluster.sh(node, f"{unpack}\n{then}", stdin=base64.b64encode(packed.getvalue()).decode())
 
 
-def offer(cluster: Cluster, node: str, folder: Path, name: str) -> None:
-    """Add the folder's packages to those that the node's distribution offers."""
-    send(cluster, node, folder, f"/srv/{name}")
+def offer(cluster: Cluster, node: str, directory: Path, name: str) -> None:
+    """Add the directory's packages to those that the node's distribution offers."""
+    send(cluster, node, directory, f"/srv/{name}")
     cluster.sh(node, f"echo 'deb [trusted=yes] file:/srv/{name} ./' > /etc/apt/sources.list.d/lab-{name}.list")
 
 
 def _fetched(name: str, packages: str) -> Path:
-    def build(folder: Path) -> None:
-        host.run("env", "--chdir", folder, "apt-get", "download", *packages.split())
-        index(folder)
+    def build(directory: Path) -> None:
+        host.run("env", "--chdir", directory, "apt-get", "download", *packages.split())
+        index(directory)
 
     return host.cached(name, packages, build)
 
@@ -63,8 +63,8 @@ def offer_tools(cluster: Cluster, node: str, *installed: str) -> None:
 def install_open_mpi(cluster: Cluster, node: str) -> None:
     """Unpacked only, and without the libraries of transports that a namespace node lacks."""
 
-    def build(folder: Path) -> None:
-        host.run("env", "--chdir", folder, "apt-get", "download", *_OPEN_MPI.split())
+    def build(directory: Path) -> None:
+        host.run("env", "--chdir", directory, "apt-get", "download", *_OPEN_MPI.split())
 
     packages = host.cached("open-mpi", _OPEN_MPI, build)
     send(cluster, node, packages, "/srv/open-mpi")

@@ -12,16 +12,16 @@ from lab import host
 _BROWSER = ("chromium-headless-shell", "fonts-dejavu-core")
 
 
-def _unpack(folder: Path) -> None:
-    for package in list(folder.glob("*.deb")):
-        host.run("dpkg-deb", "--extract", package, folder)
+def _unpack(directory: Path) -> None:
+    for package in list(directory.glob("*.deb")):
+        host.run("dpkg-deb", "--extract", package, directory)
         package.unlink()
 
 
 def promtool() -> Path:
-    def build(folder: Path) -> None:
-        host.run("env", "--chdir", folder, "apt-get", "download", "prometheus")
-        _unpack(folder)
+    def build(directory: Path) -> None:
+        host.run("env", "--chdir", directory, "apt-get", "download", "prometheus")
+        _unpack(directory)
 
     return host.cached("promtool", "prometheus", build) / "usr/bin/promtool"
 
@@ -32,14 +32,14 @@ def chromium() -> tuple[Path, dict[str, str]]:
     missing = {line.split()[1] for line in planned if line.startswith("Inst ")}
     packages = sorted({*_BROWSER, "chromium-common", *missing})
 
-    def build(folder: Path) -> None:
+    def build(directory: Path) -> None:
         host.progress("Fetching Chromium (once)")
-        host.run("env", "--chdir", folder, "apt-get", "download", *packages)
-        _unpack(folder)
-        fonts = f"<dir>{folder}/usr/share/fonts</dir><cachedir>{folder}/font-cache</cachedir>"
-        (folder / "fonts.conf").write_text(f"<fontconfig>{fonts}</fontconfig>\n")
+        host.run("env", "--chdir", directory, "apt-get", "download", *packages)
+        _unpack(directory)
+        fonts = f"<dir>{directory}/usr/share/fonts</dir><cachedir>{directory}/font-cache</cachedir>"
+        (directory / "fonts.conf").write_text(f"<fontconfig>{fonts}</fontconfig>\n")
 
-    folder = host.cached("chromium", repr(packages), build)
-    libraries = [*folder.glob("**/lib/*-linux-gnu"), *folder.glob("usr/lib/*-linux-gnu/pulseaudio")]
-    environment = {"LD_LIBRARY_PATH": ":".join(map(str, libraries)), "FONTCONFIG_FILE": str(folder / "fonts.conf")}
-    return folder / "usr/lib/chromium/chromium-headless-shell", environment
+    directory = host.cached("chromium", repr(packages), build)
+    libraries = [*directory.glob("**/lib/*-linux-gnu"), *directory.glob("usr/lib/*-linux-gnu/pulseaudio")]
+    environment = {"LD_LIBRARY_PATH": ":".join(map(str, libraries)), "FONTCONFIG_FILE": str(directory / "fonts.conf")}
+    return directory / "usr/lib/chromium/chromium-headless-shell", environment

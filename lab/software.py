@@ -45,12 +45,12 @@ def libnccl(release: str) -> Path:
 
 
 def job_software() -> Path:
-    def build(folder: Path) -> None:
+    def build(directory: Path) -> None:
         host.progress("Fetching torch (once)")
-        host.run(*_PIP, "download", "--dest", folder / "wheels", TORCH)
-        host.run("/usr/bin/python3", "-m", "venv", folder / "venv")
-        host.run(folder / "venv/bin/pip", "install", "--no-index", "--find-links", folder / "wheels", TORCH)
-        host.run("chmod", "-R", "a+rX", folder)
+        host.run(*_PIP, "download", "--dest", directory / "wheels", TORCH)
+        host.run("/usr/bin/python3", "-m", "venv", directory / "venv")
+        host.run(directory / "venv/bin/pip", "install", "--no-index", "--find-links", directory / "wheels", TORCH)
+        host.run("chmod", "-R", "a+rX", directory)
 
     return host.cached("job", TORCH, build)
 
@@ -60,11 +60,11 @@ def python(release: str) -> Path:
 
 
 def tools(name: str, requirements: str, interpreter: str | Path = "/usr/bin/python3") -> Path:
-    """The `bin` folder of an environment that has nothing else."""
+    """The `bin` directory of an environment that has nothing else."""
 
-    def build(folder: Path) -> None:
-        host.run(interpreter, "-m", "venv", folder)
-        host.run(folder / "bin/pip", "install", "--quiet", *requirements.split())
+    def build(directory: Path) -> None:
+        host.run(interpreter, "-m", "venv", directory)
+        host.run(directory / "bin/pip", "install", "--quiet", *requirements.split())
 
     return host.cached(name, requirements, build) / "bin"
 
@@ -79,15 +79,15 @@ def oldest_ansible() -> Path:
 
 
 def deepspeed() -> Path:
-    """The `bin` folder of an environment with DeepSpeed, which borrows the job's torch. Nodes see it at this path."""
+    """Return the `bin` of an environment with DeepSpeed and the job's torch. Nodes see it at this path."""
 
-    def build(folder: Path) -> None:
+    def build(directory: Path) -> None:
         host.progress("Fetching DeepSpeed (once)")
-        host.run("/usr/bin/python3", "-m", "venv", folder)
-        host.run(folder / "bin/pip", "install", "--quiet", "--no-deps", "--no-compile", _DEEPSPEED)
-        host.run(folder / "bin/pip", "install", "--quiet", *_DEEPSPEED_NEEDS)
-        packages = next(folder.glob("lib/*/site-packages"))
-        host.run(folder / "bin/python", "-m", "compileall", "-q", packages / "deepspeed")
-        (packages / "job.pth").write_text(f"/opt/job/venv/{packages.relative_to(folder)}\n")
+        host.run("/usr/bin/python3", "-m", "venv", directory)
+        host.run(directory / "bin/pip", "install", "--quiet", "--no-deps", "--no-compile", _DEEPSPEED)
+        host.run(directory / "bin/pip", "install", "--quiet", *_DEEPSPEED_NEEDS)
+        packages = next(directory.glob("lib/*/site-packages"))
+        host.run(directory / "bin/python", "-m", "compileall", "-q", packages / "deepspeed")
+        (packages / "job.pth").write_text(f"/opt/job/venv/{packages.relative_to(directory)}\n")
 
     return host.cached("deepspeed", repr((_DEEPSPEED, _DEEPSPEED_NEEDS)), build) / "bin"

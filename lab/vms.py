@@ -44,14 +44,14 @@ class VmCluster(Cluster):
         libraries = [f"file={nccl_disk(release)},if=virtio,format=raw,readonly=on" for release in self._nccl]
         host.progress(f"Booting {len(self.nodes)} guests")
         for number, node in enumerate(self.nodes, 1):
-            disk = self.folder / f"{node}.qcow2"
+            disk = self.directory / f"{node}.qcow2"
             host.run("qemu-img", "create", "-q", "-f", "qcow2", "-F", "raw", "-b", image / "disk.raw", disk)
             argv = [
                 *self.switch.enter,
                 *("qemu-system-x86_64", "-accel", "tcg", "-m", "2304", "-nodefaults", "-display", "none"),
                 *("-kernel", f"{image}/vmlinuz", "-initrd", f"{image}/initrd.img", "-append", _KERNEL_OPTIONS),
                 *("-drive", f"file={disk},if=virtio,cache=unsafe", "-device", "virtio-rng-pci", "-serial", "stdio"),
-                *("-qmp", f"unix:{self.folder}/{node}.qmp,server=on,wait=off"),
+                *("-qmp", f"unix:{self.directory}/{node}.qmp,server=on,wait=off"),
                 *(word for drive in libraries for word in ("-drive", drive)),
             ]
             for index, network in enumerate(NETWORKS):
@@ -62,7 +62,7 @@ class VmCluster(Cluster):
                 argv += ["-device", f"pci-bridge,id=b{index},chassis_nr={index + 1},shpc=off"]
                 card = f"virtio-net-pci,bus=b{index},addr=0,netdev=n{index},mac={mac_address(number, index)},romfile="
                 argv += ["-device", card]
-            host.spawn(argv, self.folder / f"{node}.pid")
+            host.spawn(argv, self.directory / f"{node}.pid")
 
     def _first_boot(self, node: str) -> str:
         places = {release: libnccl(release).parent for release in self._nccl}
@@ -99,7 +99,7 @@ class VmCluster(Cluster):
         )
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(300)
-            connection.connect(f"{self.folder}/{node}.qmp")
+            connection.connect(f"{self.directory}/{node}.qmp")
             messages = map(json.loads, connection.makefile())
             for request in requests:
                 connection.sendall(json.dumps(request).encode())

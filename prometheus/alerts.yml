@@ -19,7 +19,7 @@ groups:
           severity: warning
         annotations:
           summary: Prometheus has no results from Railyard.
-          description: Check that railyard.prom is in the folder of node_exporter's textfile collector.
+          description: Check that railyard.prom is in the directory of node_exporter's textfile collector.
 
       - alert: RailyardNodeUnfit
         expr: railyard_finding{severity="error", waived="false", scope=~"node|link"}

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Invocation
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import load
-from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.diagnosis import Diagnosis
-from ansible_collections.railyard.fabric.plugins.plugin_utils._logs.explain import explain
+from ansible_collections.railyard.fabric.plugins.plugin_utils._explain.explain import explain
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.report import build_report
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.text import report_text
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.diagnosis import Diagnosis
 
 from lab.host import PROJECT
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.catalogue import CATALOGUE
+from ansible_collections.railyard.fabric.plugins.plugin_utils._catalogue import CATALOGUE
 
 from lab.host import PROJECT
 from tests.faults.table import how_tested, was_printed

@@ -8,7 +8,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster import rails, variables
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config import rails, variables
 
 
 def _table(heads: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:

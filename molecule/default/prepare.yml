@@ -8,7 +8,7 @@
         name: containerd
         state: started
 
-    - name: Make cloud-init's seed folder
+    - name: Make cloud-init's seed directory
       ansible.builtin.file:
         path: /var/lib/cloud/seed/nocloud
         state: directory

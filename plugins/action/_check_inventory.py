@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..plugin_utils._cluster.settings import check_agreement, parse_settings
-from ..plugin_utils._cluster.values import SettingsError, described
-from ..plugin_utils._cluster.variables import DEFAULTS
-from ..plugin_utils._cluster.waivers import refuse_unknown_codes
-from ..plugin_utils._diagnose.catalogue import CATALOGUE
-from ..plugin_utils._provision.links import refuse_duplicates_given
-from ..plugin_utils._report.files import report_folder, set_aside_report
-from ..plugin_utils._runtime.action import ControllerAction, Result, plain, settings_variables
-from ..plugin_utils._runtime.spelling import check_names
+from ..plugin_utils._ansible.action import ControllerAction, Result, plain, settings_variables
+from ..plugin_utils._ansible.spelling import check_names
+from ..plugin_utils._catalogue import CATALOGUE
+from ..plugin_utils._common.errors import SettingsError
+from ..plugin_utils._common.text import safe_repr
+from ..plugin_utils._config.settings import check_agreement, parse_settings
+from ..plugin_utils._config.variables import DEFAULTS
+from ..plugin_utils._config.waivers import refuse_unknown_codes
+from ..plugin_utils._provision.fabric_links import refuse_duplicates_given
+from ..plugin_utils._report.files import report_directory, set_aside_report
 
 
 class ActionModule(ControllerAction):
@@ -31,10 +32,10 @@ class ActionModule(ControllerAction):
     def _refuse_no_hosts(self, group: str) -> None:
         groups = self.task_vars["groups"]
         if groups.get(group):
-            raise SettingsError(f"--limit leaves no host of the group {described(group)}.")
+            raise SettingsError(f"--limit leaves no host of the group {safe_repr(group)}.")
         others = ", ".join(name for name in groups if groups[name] and name not in ("all", "ungrouped")) or "none"
         raise SettingsError(
-            f"The inventory has no host in the group {described(group)} (groups with hosts: {others}). "
+            f"The inventory has no host in the group {safe_repr(group)} (groups with hosts: {others}). "
             "Give an inventory with -i, or name the group with -e fabric_group=NAME."
         )
 
@@ -45,7 +46,7 @@ class ActionModule(ControllerAction):
         in_play = {name: value for name, value in self.variables().items() if name in self._task.get_play().vars}
         if arguments["will_report"]:
             first = self.variables() | settings_variables(next(iter(hosts.values()), {})) | in_play
-            set_aside_report(report_folder({"fabric_report_dir": first.get("fabric_report_dir")}))
+            set_aside_report(report_directory({"fabric_report_dir": first.get("fabric_report_dir")}))
         check_names(self._task, self.task_vars, hosts)
         self._refuse_a_group_that_plays_cannot_see(group)
         if not hosts:

@@ -13,10 +13,10 @@ from ansible.errors import AnsibleError
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from jinja2 import UndefinedError
 
-from ..plugin_utils._cluster.settings import Settings, parse_settings
-from ..plugin_utils._cluster.values import SettingsError
+from ..plugin_utils._ansible.action import ControllerAction, Result, plain, settings_variables
+from ..plugin_utils._common.errors import SettingsError
+from ..plugin_utils._config.settings import Settings, parse_settings
 from ..plugin_utils._provision.variables import check_values
-from ..plugin_utils._runtime.action import ControllerAction, Result, plain, settings_variables
 
 _ROLES = Path(__file__).resolve().parents[2] / "roles"
 # With one of these empty, provision.yml does not enter the role.

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..module_utils._kubernetes.kubectl import run_kubectl
-from ..module_utils._observe.commands import Output
-from ..module_utils._packing import pack, unpack
-from ..plugin_utils._kubernetes.deploy import deploy
-from ..plugin_utils._kubernetes.trouble import messages, trouble_text
-from ..plugin_utils._runtime.action import Result
-from ..plugin_utils._runtime.survey import PlanAction
-from ..plugin_utils._runtime.terminal import display, warn
+from ..module_utils._common.commands import Output
+from ..module_utils._common.packing import pack, unpack
+from ..module_utils._delegate.kubectl import run_kubectl
+from ..plugin_utils._ansible.action import Result
+from ..plugin_utils._ansible.survey import PlanAction
+from ..plugin_utils._ansible.terminal import display, warn
+from ..plugin_utils._provision.device_plugins.deploy import deploy
+from ..plugin_utils._provision.device_plugins.trouble import messages, trouble_text
 
 _CONTROLLER = ("", "localhost")
 

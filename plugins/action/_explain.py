@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..plugin_utils._cluster.values import SettingsError, parse_path
-from ..plugin_utils._logs.explain import explain
-from ..plugin_utils._report.files import report_folder
-from ..plugin_utils._runtime.action import Result
-from ..plugin_utils._runtime.invocation import invocation
-from ..plugin_utils._runtime.reporting import ReportingAction
-from ..plugin_utils._runtime.spelling import check_names
+from ..plugin_utils._ansible.action import Result
+from ..plugin_utils._ansible.invocation import invocation
+from ..plugin_utils._ansible.reporting import ReportingAction
+from ..plugin_utils._ansible.spelling import check_names
+from ..plugin_utils._common.errors import SettingsError
+from ..plugin_utils._config.values import parse_path
+from ..plugin_utils._explain.explain import explain
+from ..plugin_utils._report.files import report_directory
 
 
 class ActionModule(ReportingAction):
@@ -18,9 +19,9 @@ class ActionModule(ReportingAction):
 
     def act(self, arguments: dict[str, Any]) -> Result:
         check_names(self._task, self.task_vars)
-        report_folder(self.variables())
+        report_directory(self.variables())
         if not arguments["path"]:
-            raise SettingsError("Name the log, or a folder of logs: -e fabric_log=FILE")
+            raise SettingsError("Name the log, or a directory of logs: -e fabric_log=FILE")
         # Without -i, Ansible's sources are its default file, which may not exist.
         given = self.task_vars if self.task_vars["groups"]["all"] else {}
         report = explain(parse_path("fabric_log", arguments["path"]), invocation(given))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..module_utils._agent.context import NEEDS_ROOT
-from ..plugin_utils._cluster.values import SettingsError
-from ..plugin_utils._cluster.waivers import parse_waivers, refuse_unknown_codes
-from ..plugin_utils._diagnose.catalogue import CATALOGUE
-from ..plugin_utils._runtime.action import NodeAction, Result
+from ..module_utils._agent.contexts.login import NEEDS_ROOT
+from ..plugin_utils._ansible.action import NodeAction, Result
+from ..plugin_utils._catalogue import CATALOGUE
+from ..plugin_utils._common.errors import SettingsError
+from ..plugin_utils._config.waivers import parse_waivers, refuse_unknown_codes
 
 
 class ActionModule(NodeAction):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..module_utils._agent.launch import LaunchSteps
+from ..module_utils._probe.job import LaunchSteps
+from ..plugin_utils._ansible.action import Result
+from ..plugin_utils._ansible.inquiry import InquiringAction
 from ..plugin_utils._launch.process import CONTROLLER
 from ..plugin_utils._launch.rounds import next_round
-from ..plugin_utils._plan.orders import STOP, joined
-from ..plugin_utils._runtime.action import Result
-from ..plugin_utils._runtime.inquiry import InquiringAction
+from ..plugin_utils._rounds import STOP, joined
 
 
 class ActionModule(InquiringAction):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..plugin_utils._cluster.settings import parse_settings
+from ..plugin_utils._ansible.action import ControllerAction, Result, plain
+from ..plugin_utils._config.settings import parse_settings
 from ..plugin_utils._provision.opensm import chosen_hosts, configuration, rail_devices
-from ..plugin_utils._runtime.action import ControllerAction, Result, plain
 
 
 class ActionModule(ControllerAction):

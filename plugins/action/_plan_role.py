@@ -6,18 +6,18 @@ import json
 import secrets
 from typing import Any
 
-from ..module_utils._packing import pack
-from ..plugin_utils._provision.drivers import plan_drivers
+from ..module_utils._common.packing import pack
+from ..plugin_utils._ansible.action import Result
+from ..plugin_utils._ansible.survey import PlanAction
+from ..plugin_utils._ansible.terminal import display, warn
+from ..plugin_utils._engine.store import Store
+from ..plugin_utils._provision.fabric_hosts import plan_hosts
+from ..plugin_utils._provision.fabric_links import plan_links
 from ..plugin_utils._provision.gpudirect import plan_gpudirect
-from ..plugin_utils._provision.hosts import plan_hosts
-from ..plugin_utils._provision.links import plan_links
+from ..plugin_utils._provision.job_env import plan_profiles
 from ..plugin_utils._provision.plan import Plan
-from ..plugin_utils._provision.profile import plan_profiles
-from ..plugin_utils._provision.qos import plan_qos
-from ..plugin_utils._runtime.action import Result
-from ..plugin_utils._runtime.store import Store
-from ..plugin_utils._runtime.survey import PlanAction
-from ..plugin_utils._runtime.terminal import display, warn
+from ..plugin_utils._provision.rdma_drivers.plan import plan_drivers
+from ..plugin_utils._provision.roce_qos import plan_qos
 
 _PLANNERS = {
     "rdma_drivers": plan_drivers,

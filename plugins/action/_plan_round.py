@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..plugin_utils._diagnose.diagnosis import Diagnosis
-from ..plugin_utils._plan.orders import STOP
-from ..plugin_utils._plan.rounds import ROUNDS, next_round, round_ahead
-from ..plugin_utils._runtime.action import ControllerAction, Result
+from ..plugin_utils._ansible.action import ControllerAction, Result
+from ..plugin_utils._rounds import STOP
+from ..plugin_utils._validation.diagnose.diagnosis import Diagnosis
+from ..plugin_utils._validation.plan.rounds import ROUNDS, next_round, round_ahead
 
 
 class ActionModule(ControllerAction):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..plugin_utils._runtime.action import NodeAction, Result
+from ..plugin_utils._ansible.action import NodeAction, Result
 
 
 class ActionModule(NodeAction):

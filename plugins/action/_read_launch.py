@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..plugin_utils._cluster.values import parse_variables
+from ..plugin_utils._ansible.action import ControllerAction, Result, plain
+from ..plugin_utils._config.values import parse_variables
 from ..plugin_utils._launch.reading.given import read_launch
-from ..plugin_utils._runtime.action import ControllerAction, Result, plain
 
 
 class ActionModule(ControllerAction):

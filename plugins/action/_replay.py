@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..plugin_utils._cluster.values import SettingsError, parse_path
-from ..plugin_utils._report.files import report_folder
+from ..plugin_utils._ansible.action import Result
+from ..plugin_utils._ansible.reporting import ReportingAction
+from ..plugin_utils._ansible.spelling import check_names
+from ..plugin_utils._common.errors import SettingsError
+from ..plugin_utils._config.values import parse_path
+from ..plugin_utils._report.files import report_directory
 from ..plugin_utils._report.replay import replay
-from ..plugin_utils._runtime.action import Result
-from ..plugin_utils._runtime.reporting import ReportingAction
-from ..plugin_utils._runtime.spelling import check_names
 
 
 class ActionModule(ReportingAction):
@@ -17,7 +18,7 @@ class ActionModule(ReportingAction):
 
     def act(self, arguments: dict[str, Any]) -> Result:
         check_names(self._task, self.task_vars)
-        report_folder(self.variables())
+        report_directory(self.variables())
         if not arguments["path"]:
             raise SettingsError("Name the saved observations: -e fabric_observations=reports/observations.json")
         report, files = replay(parse_path("fabric_observations", arguments["path"]))

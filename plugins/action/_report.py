@@ -7,17 +7,17 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from typing import Any
 
-from ..module_utils._history_folder import serve
-from ..plugin_utils._cluster.keeping import parse_keeping
-from ..plugin_utils._diagnose.diagnosis import Diagnosis
+from ..module_utils._delegate.history import serve
+from ..plugin_utils._ansible.action import Result, plain
+from ..plugin_utils._ansible.reporting import ReportingAction
+from ..plugin_utils._ansible.terminal import display, warn
+from ..plugin_utils._config.history import parse_history_config
+from ..plugin_utils._history.store import HistoryStore, Message
 from ..plugin_utils._report.files import Files, observation_files, report_files
 from ..plugin_utils._report.report import Report, build_report
 from ..plugin_utils._report.summary import summarise
 from ..plugin_utils._report.text import failure_lines
-from ..plugin_utils._runtime.action import Result, plain
-from ..plugin_utils._runtime.keeper import Keeper, Message
-from ..plugin_utils._runtime.reporting import ReportingAction
-from ..plugin_utils._runtime.terminal import display, warn
+from ..plugin_utils._validation.diagnose.diagnosis import Diagnosis
 
 
 class ActionModule(ReportingAction):
@@ -41,10 +41,10 @@ class ActionModule(ReportingAction):
         now = datetime.now(timezone.utc).isoformat(timespec="seconds")
         observations = replace(self.play_observations(), finished_at=now)
         saved = observation_files(observations)
-        if not (keeping := parse_keeping(self.variables())):
+        if not (keeping := parse_history_config(self.variables())):
             report = build_report(Diagnosis(observations))
             return {**self._deliver(report, report_files(report) | saved), "summary": summarise(report)}
-        keeper = Keeper(keeping, self._ask_delegate if keeping.host else serve, self._task.check_mode)
+        keeper = HistoryStore(keeping, self._ask_delegate if keeping.host else serve, self._task.check_mode)
         report = keeper.report(Diagnosis(observations))
         files = report_files(report) | saved
         try:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..plugin_utils._ansible.action import Result
+from ..plugin_utils._ansible.inquiry import InquiringAction
+from ..plugin_utils._ansible.reporting import ReportingAction
 from ..plugin_utils._launch.report import build_report
-from ..plugin_utils._runtime.action import Result
-from ..plugin_utils._runtime.inquiry import InquiringAction
-from ..plugin_utils._runtime.reporting import ReportingAction
 
 
 class ActionModule(InquiringAction, ReportingAction):

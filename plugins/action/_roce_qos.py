@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..plugin_utils._runtime.tuning import TuningAction
+from ..plugin_utils._ansible.boot_program import TuningAction
 
 
 class ActionModule(TuningAction):

@@ -5,28 +5,28 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from ..module_utils._model.codec import decode, encode
-from ..module_utils._model.scheduler import Answer, Request
-from ..module_utils._scheduler.serve import serve
+from ..module_utils._common.codec import decode, encode
+from ..module_utils._delegate.scheduler.serve import serve
+from ..module_utils._model.scheduler import SchedulerRequest, SchedulerResponse
+from ..plugin_utils._ansible.action import ControllerAction, Result, plain
+from ..plugin_utils._ansible.terminal import display
 from ..plugin_utils._cluster.observations import Observations
-from ..plugin_utils._cluster.scheduler import Hooks, parse_hooks
-from ..plugin_utils._cluster.values import SettingsError
-from ..plugin_utils._cluster.variables import SCHEDULER
-from ..plugin_utils._diagnose.diagnosis import Diagnosis
-from ..plugin_utils._runtime.action import ControllerAction, Result, plain
-from ..plugin_utils._runtime.terminal import display
+from ..plugin_utils._common.errors import SettingsError
+from ..plugin_utils._config.scheduler import Hooks, parse_hooks
+from ..plugin_utils._config.variables import SCHEDULER
 from ..plugin_utils._scheduler.hooks import Outcome, run_hooks
 from ..plugin_utils._scheduler.names import Identity, observed_aliases
+from ..plugin_utils._validation.diagnose.diagnosis import Diagnosis
 
 
 class ActionModule(ControllerAction):
     _requires_connection = True
 
-    def _ask_delegate(self, request: Request) -> Answer:
+    def _ask_delegate(self, request: SchedulerRequest) -> SchedulerResponse:
         result, error = self.on_delegate("_scheduler", json.dumps(request, default=encode))
         if error is not None:
-            return Answer(error=error)
-        answer: Answer = decode(Answer, json.loads(plain(result["answer"])))
+            return SchedulerResponse(error=error)
+        answer: SchedulerResponse = decode(SchedulerResponse, json.loads(plain(result["answer"])))
         return answer
 
     def _identities(self, hooks: Hooks, observations: Observations) -> dict[str, Identity]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ..module_utils._model.snapshot import Snapshot
-from ..plugin_utils._cluster.settings import Settings
-from ..plugin_utils._runtime.action import Result
-from ..plugin_utils._runtime.survey import SurveyAction
+from ..plugin_utils._ansible.action import Result
+from ..plugin_utils._ansible.survey import SurveyAction
+from ..plugin_utils._config.settings import Settings
 
 
 class ActionModule(SurveyAction):

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..module_utils._drivers.repository import FILES
-from ..module_utils._drivers.stack import Stack
-from ..module_utils._model.codec import decode
+from ..module_utils._common.codec import decode
+from ..module_utils._configure.rdma_drivers.repository import FILES
+from ..module_utils._configure.rdma_drivers.stack import Stack
 from ..module_utils._model.snapshot import Snapshot
-from ..plugin_utils._cluster.settings import Settings
-from ..plugin_utils._cluster.values import SettingsError
-from ..plugin_utils._provision.doca import repository_to_add
-from ..plugin_utils._runtime.action import Result, plain
-from ..plugin_utils._runtime.survey import SurveyAction
+from ..plugin_utils._ansible.action import Result, plain
+from ..plugin_utils._ansible.survey import SurveyAction
+from ..plugin_utils._common.errors import SettingsError
+from ..plugin_utils._config.settings import Settings
+from ..plugin_utils._provision.rdma_drivers.doca import repository_to_add
 
 
 class ActionModule(SurveyAction):

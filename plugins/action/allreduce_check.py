@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..plugin_utils._runtime.check import CHECK_ARGUMENTS, CheckAction
+from ..plugin_utils._ansible.check import CHECK_ARGUMENTS, CheckAction
 
 
 class ActionModule(CheckAction):

@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from ..module_utils._model.codec import encode
+from ..module_utils._common.codec import encode
 from ..module_utils._model.snapshot import JobView
-from ..plugin_utils._runtime.action import NodeAction, Result, dropped_out
-from ..plugin_utils._runtime.check import JOB_ARGUMENTS
+from ..plugin_utils._ansible.action import NodeAction, Result, dropped_out
+from ..plugin_utils._ansible.check import JOB_ARGUMENTS
 
 
 def facts_of(job: JobView) -> Any:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..plugin_utils._ansible.action import Result, dropped_out
+from ..plugin_utils._ansible.check import PATH_ARGUMENTS, CheckAction, outcome
 from ..plugin_utils._cluster.observations import Observations
-from ..plugin_utils._cluster.values import SettingsError, parse_addresses
-from ..plugin_utils._plan.orders import STOP
-from ..plugin_utils._plan.paths import start_order, unattended_paths
-from ..plugin_utils._runtime.action import Result, dropped_out
-from ..plugin_utils._runtime.check import PATH_ARGUMENTS, CheckAction, outcome
+from ..plugin_utils._common.errors import SettingsError
+from ..plugin_utils._config.values import parse_addresses
+from ..plugin_utils._rounds import STOP
+from ..plugin_utils._validation.plan.paths import start_order, unattended_paths
 
 
 class ActionModule(CheckAction):

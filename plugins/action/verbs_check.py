@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..plugin_utils._runtime.check import PATH_ARGUMENTS, CheckAction
+from ..plugin_utils._ansible.check import PATH_ARGUMENTS, CheckAction
 
 
 class ActionModule(CheckAction):

@@ -7,8 +7,9 @@ from typing import Any
 
 from ansible.errors import AnsibleFilterError
 
-from ..plugin_utils._cluster.values import SettingsError, parse_list
-from ..plugin_utils._runtime.action import plain
+from ..plugin_utils._ansible.action import plain
+from ..plugin_utils._common.errors import SettingsError
+from ..plugin_utils._config.values import parse_list
 
 DOCUMENTATION = r"""
 name: _names

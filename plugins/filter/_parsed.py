@@ -7,9 +7,9 @@ from typing import Any
 
 from ansible.errors import AnsibleFilterError
 
-from ..plugin_utils._cluster.values import SettingsError
+from ..plugin_utils._ansible.action import plain
+from ..plugin_utils._common.errors import SettingsError
 from ..plugin_utils._provision.variables import parse
-from ..plugin_utils._runtime.action import plain
 
 DOCUMENTATION = r"""
 name: _parsed

@@ -31,8 +31,8 @@ from ansible.errors import AnsibleParserError
 from ansible.plugins.inventory import BaseInventoryPlugin
 
 from ..module_utils._observe.slurm import list_nodes
-from ..plugin_utils._cluster.hostfile import expand_node_list, hostfile_text, parse_hostfile
-from ..plugin_utils._cluster.values import SettingsError
+from ..plugin_utils._common.errors import SettingsError
+from ..plugin_utils._config.hostfile import expand_node_list, hostfile_text, parse_hostfile
 
 _NAMED_SO = re.compile(r"(?!.*\.(ya?ml|json|ini|toml|py|sh)$).*(host|machine|node)[-_]?file", re.IGNORECASE)
 _HAS_SLOTS = re.compile(r"\S+\s+slots\s*=\s*\d+\s*(?:max|$)")

@@ -6,8 +6,8 @@ from typing import Any
 
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils._runtime.action import plain
-from ..plugin_utils._runtime.store import Store
+from ..plugin_utils._ansible.action import plain
+from ..plugin_utils._engine.store import Store
 
 DOCUMENTATION = r"""
 name: _planned

@@ -2,7 +2,7 @@
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 
 # This is a JSONARGS module: Ansible pipes it to Python as it is. One that used AnsibleModule would take twice as long
-# on every node in every round, and could not run where no temporary folder can be written.
+# on every node in every round, and could not run where no temporary directory can be written.
 
 DOCUMENTATION = r"""
 module: _agent
@@ -19,7 +19,7 @@ options:
 
 import sys
 
-# A piped script imports from the working folder first, which under sudo is not root's.
+# A piped script imports from the working directory first, which under sudo is not root's.
 sys.path[:] = filter(None, sys.path)
 
 import base64
@@ -33,7 +33,7 @@ def main() -> None:
     if sys.version_info < (3, 8):  # noqa: UP036
         sys.exit(sys.executable + " is older than Python 3.8. Name a newer one in ansible_python_interpreter.")
     message = json.loads(zlib.decompress(base64.b64decode(json.loads(_ARGUMENTS)["request"])))
-    exec(message["sources"]["_agent.loader"] + "load(message)", {"message": message})
+    exec(message["sources"]["_common.loader"] + "load(message)", {"message": message})
 
 
 if __name__ == "__main__":

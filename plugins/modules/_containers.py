@@ -34,13 +34,13 @@ import os
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._block import BlockError
-from ..module_utils._containers.runtimes import Docker, podman_edits, profile_edits
-from ..module_utils._containers.settings import ContainersError
-from ..module_utils._files import Edit
-from ..module_utils._observe.commands import keep_to_roots_tools, read
-from ..module_utils._observe.work import why_undisturbed
-from ..module_utils._profile import ENVIRONMENT, NCCL_CONF, exported
+from ..module_utils._common.commands import read, restrict_path_to_root_owned
+from ..module_utils._common.managed_block import BlockError
+from ..module_utils._configure.containers.runtimes import Docker, podman_edits, profile_edits
+from ..module_utils._configure.containers.settings import ContainersError
+from ..module_utils._configure.job_env import ENVIRONMENT, NCCL_CONF, exported
+from ..module_utils._configure.managed_files import Edit
+from ..module_utils._observe.work import disruption_blocker
 
 
 def _restart(module: AnsibleModule, docker: Docker, edits: list[Edit]) -> bool:
@@ -48,7 +48,7 @@ def _restart(module: AnsibleModule, docker: Docker, edits: list[Edit]) -> bool:
     if not docker.running() or not (edits or docker.started_before_its_file()):
         return False
     host = module.params["host"]
-    if why := why_undisturbed(module.params["may_restart"], "containers_restart_on", host) or docker.why_busy():
+    if why := disruption_blocker(module.params["may_restart"], "containers_restart_on", host) or docker.why_busy():
         module.warn(f"Pending on {host}: Docker gets its new defaults at its next restart; {why}.")
         return False
     if not module.check_mode and (failure := docker.restart()):
@@ -60,7 +60,7 @@ def _restart(module: AnsibleModule, docker: Docker, edits: list[Edit]) -> bool:
 
 
 def main() -> None:
-    keep_to_roots_tools()
+    restrict_path_to_root_owned()
     module = AnsibleModule(
         {
             "runtimes": {

@@ -15,12 +15,12 @@ import dataclasses
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._kubernetes.node import observe_node
-from ..module_utils._observe.commands import keep_to_roots_tools
+from ..module_utils._common.commands import restrict_path_to_root_owned
+from ..module_utils._observe.device_plugins import observe_node
 
 
 def main() -> None:
-    keep_to_roots_tools()
+    restrict_path_to_root_owned()
     AnsibleModule({}, supports_check_mode=True).exit_json(changed=False, node=dataclasses.asdict(observe_node()))
 
 

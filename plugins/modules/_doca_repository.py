@@ -33,10 +33,10 @@ import http.client
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.urls import open_url
 
-from ..module_utils._drivers.repository import FILES, RepositoryError, keyring, try_repository
-from ..module_utils._files import edits_for
-from ..module_utils._observe.commands import keep_to_roots_tools
-from ..module_utils._observe.work import why_undisturbed
+from ..module_utils._common.commands import restrict_path_to_root_owned
+from ..module_utils._configure.managed_files import edits_for
+from ..module_utils._configure.rdma_drivers.repository import FILES, RepositoryError, keyring, try_repository
+from ..module_utils._observe.work import disruption_blocker
 
 
 def _fetch(keys: list[str]) -> dict[str, bytes]:
@@ -53,7 +53,7 @@ def _fetch(keys: list[str]) -> dict[str, bytes]:
 
 
 def main() -> None:
-    keep_to_roots_tools()
+    restrict_path_to_root_owned()
     module = AnsibleModule(
         {
             "repository": {"type": "dict", "required": True},
@@ -72,7 +72,7 @@ def main() -> None:
         module.fail_json(msg=f"The repository {wanted['url']} cannot be used: {error}.")
     if module.params["state"] == "tried":
         module.exit_json(changed=False)
-    if module.params["installing"] and (busy := why_undisturbed(True, "rdma_drivers_replace_on", host)):
+    if module.params["installing"] and (busy := disruption_blocker(True, "rdma_drivers_replace_on", host)):
         module.warn(f"Pending on {host}: DOCA {wanted['release']} is not installed, since {busy}.")
         module.exit_json(changed=False, ready=False)
     files = FILES[family]

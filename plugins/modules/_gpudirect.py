@@ -22,16 +22,16 @@ options:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._model.codec import decode
-from ..module_utils._observe.commands import keep_to_roots_tools
-from ..module_utils._observe.work import why_undisturbed
-from ..module_utils._tune.change import Machine
-from ..module_utils._tune.gpudirect_work import Request, work_out
-from ..module_utils._tune.result import carry_out
+from ..module_utils._common.codec import decode
+from ..module_utils._common.commands import restrict_path_to_root_owned
+from ..module_utils._configure.apply import apply_changes
+from ..module_utils._configure.change import Machine
+from ..module_utils._configure.gpudirect.plan import Request, work_out
+from ..module_utils._observe.work import disruption_blocker
 
 
 def main() -> None:
-    keep_to_roots_tools()
+    restrict_path_to_root_owned()
     module = AnsibleModule(
         {"plan": {"type": "dict", "required": True}, "program": {"type": "dict", "required": True, "no_log": True}},
         supports_check_mode=True,
@@ -39,9 +39,9 @@ def main() -> None:
     request = decode(Request, {**module.params["plan"], "program": module.params["program"]})
 
     def why_wait(consent: bool) -> str | None:
-        return why_undisturbed(consent, "gpudirect_change_on", request.host)
+        return disruption_blocker(consent, "gpudirect_change_on", request.host)
 
-    carry_out(module, lambda: work_out(Machine(module=module), request, why_wait))
+    apply_changes(module, lambda: work_out(Machine(module=module), request, why_wait))
 
 
 if __name__ == "__main__":

@@ -5,13 +5,13 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _history
-short_description: Read and write the folder that keeps history and reports (private)
+short_description: Read and write the directory that keeps history and reports (private)
 description:
   - Private to the collection. It may change in any release.
 author: The Railyard contributors
 options:
   request:
-    description: The folder, the operation and its arguments, as JSON.
+    description: The directory, the operation and its arguments, as JSON.
     type: str
     required: true
 """
@@ -20,7 +20,7 @@ import json
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._history_folder import serve
+from ..module_utils._delegate.history import serve
 
 
 def main() -> None:

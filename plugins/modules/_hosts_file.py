@@ -22,22 +22,22 @@ options:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._block import BlockError
-from ..module_utils._files import Edit, text_of
-from ..module_utils._host_name import set_name
-from ..module_utils._hosts_file import PATH, NodeNames, edit
-from ..module_utils._model.codec import decode
-from ..module_utils._observe.commands import keep_to_roots_tools
+from ..module_utils._common.codec import decode
+from ..module_utils._common.commands import restrict_path_to_root_owned
+from ..module_utils._common.hosts_file import PATH, NodeNames, edit
+from ..module_utils._common.managed_block import BlockError
+from ..module_utils._common.packing import unpack
+from ..module_utils._configure.apply import apply_changes, as_changes
+from ..module_utils._configure.change import ChangeSet, ProvisionError
+from ..module_utils._configure.fabric_hosts import set_name
+from ..module_utils._configure.managed_files import Edit, text_of
 from ..module_utils._observe.names import look_up
-from ..module_utils._packing import unpack
-from ..module_utils._tune.change import TuneError, Work
-from ..module_utils._tune.result import as_changes, carry_out
 
 
-def _work_out(module: AnsibleModule) -> Work:
+def _work_out(module: AnsibleModule) -> ChangeSet:
     plan = unpack(module.params["plan"])
     if (old := text_of(PATH)) is None:
-        raise TuneError(f"There is no {PATH}. Make one with a line for localhost.")
+        raise ProvisionError(f"There is no {PATH}. Make one with a line for localhost.")
     try:
         new = edit(
             old,
@@ -46,19 +46,19 @@ def _work_out(module: AnsibleModule) -> Work:
             lambda names: {name: lookup.addresses for name, lookup in look_up(names).items()},
         )
     except BlockError as error:
-        raise TuneError(f"Cannot edit {PATH}: {error}") from None
-    return Work(
+        raise ProvisionError(f"Cannot edit {PATH}: {error}") from None
+    return ChangeSet(
         as_changes(module, [Edit(PATH, old, new)] if new != old else []) + set_name(module, module.params["hostname"])
     )
 
 
 def main() -> None:
-    keep_to_roots_tools()
+    restrict_path_to_root_owned()
     module = AnsibleModule(
         {"plan": {"type": "str", "required": True, "no_log": True}, "hostname": {"type": "str", "required": True}},
         supports_check_mode=True,
     )
-    carry_out(module, lambda: _work_out(module))
+    apply_changes(module, lambda: _work_out(module))
 
 
 if __name__ == "__main__":

@@ -19,8 +19,8 @@ options:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._kubernetes.kubectl import run_kubectl
-from ..module_utils._packing import pack, unpack
+from ..module_utils._common.packing import pack, unpack
+from ..module_utils._delegate.kubectl import run_kubectl
 
 
 def main() -> None:

@@ -29,15 +29,15 @@ from typing import NamedTuple
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._files import edits_for, text_of
-from ..module_utils._links import kernel, live
-from ..module_utils._links.apply import apply, configuration_of
-from ..module_utils._links.link import Link, LinkError
-from ..module_utils._links.manager import Configuration
-from ..module_utils._model.codec import decode
-from ..module_utils._observe.commands import keep_to_roots_tools, run
+from ..module_utils._common.codec import decode
+from ..module_utils._common.commands import restrict_path_to_root_owned, run
+from ..module_utils._configure.fabric_links import kernel, live
+from ..module_utils._configure.fabric_links.apply import apply, configuration_of
+from ..module_utils._configure.fabric_links.link import Link, LinkError
+from ..module_utils._configure.fabric_links.manager import Configuration
+from ..module_utils._configure.managed_files import edits_for, text_of
 from ..module_utils._observe.connection import ssh_addresses
-from ..module_utils._observe.work import why_undisturbed
+from ..module_utils._observe.work import disruption_blocker
 
 
 def _why_pending(module: AnsibleModule, link: Link, disruptive: bool, guarded: set[str]) -> str | None:
@@ -48,7 +48,7 @@ def _why_pending(module: AnsibleModule, link: Link, disruptive: bool, guarded: s
     if not live.in_use(link.interface):
         return None
     consent = module.params["may_disrupt"] or not disruptive
-    return why_undisturbed(consent, "fabric_links_change_on", module.params["host"], drops_links=disruptive)
+    return disruption_blocker(consent, "fabric_links_change_on", module.params["host"], drops_links=disruptive)
 
 
 class _Change(NamedTuple):
@@ -102,7 +102,7 @@ def _set_kernel(module: AnsibleModule, links: list[Link], pending: list[Link], n
 
 
 def main() -> None:
-    keep_to_roots_tools()
+    restrict_path_to_root_owned()
     module = AnsibleModule(
         {
             "plan": {"type": "json", "required": True},
@@ -112,7 +112,7 @@ def main() -> None:
         supports_check_mode=True,
     )
     plan = json.loads(module.params["plan"])
-    guarded = live.ansibles_way()
+    guarded = live.ssh_interfaces()
     links = [decode(Link, link) for link in plan["links"]]
     diffs: list[dict[str, str]] = []
     changes: list[_Change] = []

@@ -38,13 +38,20 @@ import time
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._files import edits_for
-from ..module_utils._observe.commands import find_tool, keep_to_roots_tools, run
-from ..module_utils._observe.work import why_undisturbed
-from ..module_utils._opensm import CONFIGURATION_FOLDER, enabled_guids, mask, needing_consent, runs_with, unit
-from ..module_utils._subnets import parse_ports
-from ..module_utils._tune.change import Change, Machine, TuneError, Work
-from ..module_utils._tune.result import as_changes, carry_out
+from ..module_utils._common.commands import find_tool, restrict_path_to_root_owned, run
+from ..module_utils._configure.apply import apply_changes, as_changes
+from ..module_utils._configure.change import Change, ChangeSet, Machine, ProvisionError
+from ..module_utils._configure.managed_files import edits_for
+from ..module_utils._configure.opensm.instances import (
+    CONFIGURATION_DIRECTORY,
+    enabled_guids,
+    mask,
+    needing_consent,
+    runs_with,
+    unit,
+)
+from ..module_utils._configure.opensm.subnets import parse_ports
+from ..module_utils._observe.work import disruption_blocker
 
 _FIRST_SWEEP_S = 120
 
@@ -66,7 +73,7 @@ def _allowed(module: AnsibleModule, running: list[str]) -> list[str]:
     """The other instances keep their files too, or a crash or a boot would do what had no consent."""
     host, masters = module.params["host"], module.params["masters"]
     held = dict(needing_consent(masters, running, module.params["files"]))
-    if not held or not (why := why_undisturbed(module.params["may_restart"], "opensm_restart_on", host)):
+    if not held or not (why := disruption_blocker(module.params["may_restart"], "opensm_restart_on", host)):
         return list(masters)
     for text in dict.fromkeys(held.values()):
         module.warn(f"Pending on {host}: {text}: {why}.")
@@ -92,25 +99,27 @@ def _wait_for_subnets(guids: list[str]) -> None:
             return
         if time.monotonic() > deadline:
             port = failing[0]
-            raise TuneError(
+            raise ProvisionError(
                 f"OpenSM has not brought up the subnet of {port} in {_FIRST_SWEEP_S} s. See `systemctl status "
                 f"{unit(port.guid)}` and /var/log/opensm.{port.guid}.log."
             )
 
 
-def _work_out(module: AnsibleModule) -> Work:
+def _work_out(module: AnsibleModule) -> ChangeSet:
     running = [guid for guid in module.params["masters"] if _is_running(guid)]
     guids, files = _allowed(module, running), module.params["files"]
-    edits = edits_for({f"{CONFIGURATION_FOLDER}/{guid}/{name}": files[name] for guid in guids for name in files}, 0o600)
+    edits = edits_for(
+        {f"{CONFIGURATION_DIRECTORY}/{guid}/{name}": files[name] for guid in guids for name in files}, 0o600
+    )
     changes = (mask(module) if find_tool("opensm") else []) + as_changes(module, edits)
     if commands := _commands(module, guids, running):
         changes += [Machine(run=run).call(*command) for command in (["systemctl", "daemon-reload"], *commands)]
         changes.append(Change("wait for the subnets", lambda: _wait_for_subnets(guids)))
-    return Work(changes)
+    return ChangeSet(changes)
 
 
 def main() -> None:
-    keep_to_roots_tools()
+    restrict_path_to_root_owned()
     module = AnsibleModule(
         {
             "host": {"type": "str", "required": True},
@@ -123,7 +132,7 @@ def main() -> None:
     )
     if find_tool("opensm"):
         _refuse_unknown_options(module)
-    carry_out(module, lambda: _work_out(module))
+    apply_changes(module, lambda: _work_out(module))
 
 
 if __name__ == "__main__":

@@ -18,16 +18,16 @@ options:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._observe.commands import keep_to_roots_tools
-from ..module_utils._profile import write_profile
-from ..module_utils._tune.change import Work
-from ..module_utils._tune.result import carry_out
+from ..module_utils._common.commands import restrict_path_to_root_owned
+from ..module_utils._configure.apply import apply_changes
+from ..module_utils._configure.change import ChangeSet
+from ..module_utils._configure.job_env import write_profile
 
 
 def main() -> None:
-    keep_to_roots_tools()
+    restrict_path_to_root_owned()
     module = AnsibleModule({"plan": {"type": "dict", "required": True}}, supports_check_mode=True)
-    carry_out(module, lambda: Work(write_profile(module, **module.params["plan"])))
+    apply_changes(module, lambda: ChangeSet(write_profile(module, **module.params["plan"])))
 
 
 if __name__ == "__main__":

@@ -46,11 +46,11 @@ import time
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._drivers import reload
-from ..module_utils._drivers.builds import installed_build, outdated
-from ..module_utils._observe.commands import find_tool, keep_to_roots_tools, read, run
+from ..module_utils._common.commands import find_tool, read, restrict_path_to_root_owned, run
+from ..module_utils._configure.rdma_drivers import reload
+from ..module_utils._configure.rdma_drivers.builds import installed_build, outdated
 from ..module_utils._observe.sysfs import read_ports
-from ..module_utils._observe.work import why_undisturbed
+from ..module_utils._observe.work import disruption_blocker
 
 _UDEV_TIMEOUT_S = 60
 _HINTS = {
@@ -91,7 +91,7 @@ def _replace_driver(module: AnsibleModule, difference: str) -> None:
     if module.params["rebooted"]:
         module.fail_json(msg=f"After a reboot, {difference}. If the initramfs holds the old driver, build that again.")
     consent = (module.params["may_reload"], "rdma_drivers_reload_on", host)
-    no_reload = reload.why_impossible() or why_undisturbed(*consent, drops_links=True)
+    no_reload = reload.why_impossible() or disruption_blocker(*consent, drops_links=True)
     if not no_reload:
         failure = None if module.check_mode else reload.reload_driver()
         if not failure:
@@ -101,7 +101,7 @@ def _replace_driver(module: AnsibleModule, difference: str) -> None:
             module.fail_json(msg=f"{no_reload}. To reboot instead, add {host} to rdma_drivers_reboot_on.", changed=True)
         module.warn(f"On {host}, {no_reload}.")
     # A shutdown unmounts storage before the links go.
-    no_reboot = why_undisturbed(may_reboot, "rdma_drivers_reboot_on", host)
+    no_reboot = disruption_blocker(may_reboot, "rdma_drivers_reboot_on", host)
     if no_reboot:
         module.warn(f"Pending on {host}: {difference}. No reload: {no_reload}. No reboot: {no_reboot}.")
     module.exit_json(changed=False, reboot=not no_reboot)
@@ -123,7 +123,7 @@ def _load(module: AnsibleModule) -> list[list[str]]:
 
 
 def main() -> None:
-    keep_to_roots_tools()
+    restrict_path_to_root_owned()
     module = AnsibleModule(
         {
             "modules": {"type": "list", "elements": "str", "required": True},

@@ -27,12 +27,12 @@ options:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._drivers.tools import add_tools
-from ..module_utils._observe.commands import keep_to_roots_tools
+from ..module_utils._common.commands import restrict_path_to_root_owned
+from ..module_utils._configure.rdma_drivers.tools import add_tools
 
 
 def main() -> None:
-    keep_to_roots_tools()
+    restrict_path_to_root_owned()
     module = AnsibleModule(
         {
             "host": {"type": "str", "required": True},

@@ -27,13 +27,13 @@ options:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._observe.commands import keep_to_roots_tools
-from ..module_utils._removal.parts import Request, work_out
-from ..module_utils._tune.result import carry_out
+from ..module_utils._common.commands import restrict_path_to_root_owned
+from ..module_utils._configure.apply import apply_changes
+from ..module_utils._configure.remove.parts import Request, work_out
 
 
 def main() -> None:
-    keep_to_roots_tools()
+    restrict_path_to_root_owned()
     module = AnsibleModule(
         {
             "parts": {"type": "list", "elements": "str", "required": True},
@@ -42,7 +42,7 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    carry_out(module, lambda: work_out(Request(module, **module.params)))
+    apply_changes(module, lambda: work_out(Request(module, **module.params)))
 
 
 if __name__ == "__main__":

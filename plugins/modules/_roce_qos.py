@@ -28,17 +28,17 @@ from dataclasses import replace
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._model.codec import decode
-from ..module_utils._observe.commands import keep_to_roots_tools
+from ..module_utils._common.codec import decode
+from ..module_utils._common.commands import restrict_path_to_root_owned
+from ..module_utils._configure.apply import apply_changes
+from ..module_utils._configure.change import Machine
+from ..module_utils._configure.roce_qos.plan import Request, work_out
 from ..module_utils._observe.connection import connection_interfaces, ssh_addresses
-from ..module_utils._observe.work import why_undisturbed
-from ..module_utils._tune.change import Machine
-from ..module_utils._tune.result import carry_out
-from ..module_utils._tune.roce_qos_work import Request, work_out
+from ..module_utils._observe.work import disruption_blocker
 
 
 def main() -> None:
-    keep_to_roots_tools()
+    restrict_path_to_root_owned()
     module = AnsibleModule(
         {
             "plan": {"type": "dict", "required": True},
@@ -51,9 +51,9 @@ def main() -> None:
     request = replace(planned, connection=tuple(connection_interfaces()) if ssh_addresses() else planned.connection)
 
     def why_wait() -> str | None:
-        return why_undisturbed(module.params["consent"], "roce_qos_change_on", request.host, drops_links=True)
+        return disruption_blocker(module.params["consent"], "roce_qos_change_on", request.host, drops_links=True)
 
-    carry_out(module, lambda: work_out(Machine(module=module), request, why_wait))
+    apply_changes(module, lambda: work_out(Machine(module=module), request, why_wait))
 
 
 if __name__ == "__main__":

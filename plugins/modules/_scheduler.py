@@ -21,14 +21,14 @@ import json
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._model.codec import decode, encode
-from ..module_utils._model.scheduler import Request
-from ..module_utils._scheduler.serve import serve
+from ..module_utils._common.codec import decode, encode
+from ..module_utils._delegate.scheduler.serve import serve
+from ..module_utils._model.scheduler import SchedulerRequest
 
 
 def main() -> None:
     module = AnsibleModule({"request": {"type": "str", "required": True}}, supports_check_mode=True)
-    answer = serve(decode(Request, json.loads(module.params["request"])))
+    answer = serve(decode(SchedulerRequest, json.loads(module.params["request"])))
     module.exit_json(answer=json.dumps(answer, default=encode))
 
 

@@ -20,7 +20,7 @@ options:
     type: int
     required: true
   drop_in:
-    description: The name of the role's file in each service's drop-in folder.
+    description: The name of the role's file in each service's drop-in directory.
     type: str
     required: true
   may_restart:
@@ -42,9 +42,9 @@ import re
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._observe.commands import keep_to_roots_tools, read, read_value, run
+from ..module_utils._common.commands import read, read_value, restrict_path_to_root_owned, run
 from ..module_utils._observe.host import read_limit_lines
-from ..module_utils._observe.work import why_undisturbed
+from ..module_utils._observe.work import disruption_blocker
 
 _PROPERTIES = "--property=Id,LoadState,MainPID,LimitNOFILE,NeedDaemonReload"
 
@@ -76,7 +76,7 @@ def _units(module: AnsibleModule) -> list[dict[str, str]]:
 
 
 def main() -> None:
-    keep_to_roots_tools()
+    restrict_path_to_root_owned()
     module = AnsibleModule(
         {
             "services": {"type": "list", "elements": "str", "required": True},
@@ -96,7 +96,7 @@ def main() -> None:
         )
     systemd = os.path.isdir("/run/systemd/system")
     units = _units(module) if systemd and module.params["services"] else []
-    folders = {unit["Id"]: f"/etc/systemd/system/{unit['Id']}.d" for unit in units}
+    directories = {unit["Id"]: f"/etc/systemd/system/{unit['Id']}.d" for unit in units}
     stale = {unit["Id"]: old for unit in units if (old := _old_limits(unit["MainPID"], nofile))}
     consent = (module.params[name] for name in ("may_restart", "consent_variable", "host"))
     module.exit_json(
@@ -107,15 +107,15 @@ def main() -> None:
         installed=[
             {
                 "unit": unit["Id"],
-                "folder": folders[unit["Id"]],
+                "directory": directories[unit["Id"]],
                 # A higher limit that someone else gave the service is not lowered.
                 "set_nofile": _size(unit["LimitNOFILE"]) <= nofile
-                or "LimitNOFILE" in read(f"{folders[unit['Id']]}/{module.params['drop_in']}"),
+                or "LimitNOFILE" in read(f"{directories[unit['Id']]}/{module.params['drop_in']}"),
             }
             for unit in units
         ],
         stale=stale,
-        why_pending=(why_undisturbed(*consent) or "") if stale else "",
+        why_pending=(disruption_blocker(*consent) or "") if stale else "",
     )
 
 

@@ -33,11 +33,11 @@ from typing import Iterator
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._observe.commands import find_tool, keep_to_roots_tools, read, run
+from ..module_utils._common.commands import find_tool, read, restrict_path_to_root_owned, run
+from ..module_utils._configure.opensm.instances import STATE_DIRECTORY, enabled_guids, running_guids
+from ..module_utils._configure.opensm.subnets import LocalPort, choose_ports, parse_ports, without_nvswitch_ports
 from ..module_utils._observe.sysfs import read_ports
 from ..module_utils._observe.work import command_lines
-from ..module_utils._opensm import STATE_FOLDER, enabled_guids, running_guids
-from ..module_utils._subnets import LocalPort, choose_ports, parse_ports, without_nvswitch_ports
 
 # OpenSM sweeps every 10 s.
 _SWEEP_S = 12
@@ -46,7 +46,7 @@ _SWEEP_S = 12
 def _other_instances() -> Iterator[str]:
     for path in glob.glob("/proc/[0-9]*/cmdline"):
         command = read(path)
-        if os.path.basename(command.partition("\0")[0]) == "opensm" and STATE_FOLDER not in command:
+        if os.path.basename(command.partition("\0")[0]) == "opensm" and STATE_DIRECTORY not in command:
             yield path.split("/")[2]
 
 
@@ -69,7 +69,7 @@ def _settled_ports(devices: list[str], running: list[str]) -> list[LocalPort]:
 
 
 def main() -> None:
-    keep_to_roots_tools()
+    restrict_path_to_root_owned()
     module = AnsibleModule(
         {
             "host": {"type": "str", "required": True},

@@ -23,13 +23,13 @@ options:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._drivers.stack import observe_stack
-from ..module_utils._model.codec import encode
-from ..module_utils._observe.commands import keep_to_roots_tools
+from ..module_utils._common.codec import encode
+from ..module_utils._common.commands import restrict_path_to_root_owned
+from ..module_utils._configure.rdma_drivers.stack import observe_stack
 
 
 def main() -> None:
-    keep_to_roots_tools()
+    restrict_path_to_root_owned()
     module = AnsibleModule(
         {
             "os_family": {"type": "str", "required": True},

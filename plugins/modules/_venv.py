@@ -24,20 +24,20 @@ options:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._observe.commands import keep_to_roots_tools
-from ..module_utils._tune.change import Work
-from ..module_utils._tune.result import carry_out
-from ..module_utils._venv import installation
+from ..module_utils._common.commands import restrict_path_to_root_owned
+from ..module_utils._configure.allreduce_runtime import installation
+from ..module_utils._configure.apply import apply_changes
+from ..module_utils._configure.change import ChangeSet
 
 
 def main() -> None:
-    keep_to_roots_tools()
+    restrict_path_to_root_owned()
     options = {
         "library": {"type": "str", "choices": ["torch", "nccl"], "required": True},
         "arguments": {"type": "list", "elements": "str", "required": True},
     }
     module = AnsibleModule(options, supports_check_mode=True)
-    carry_out(module, lambda: Work(installation(module.params["library"], module.params["arguments"])))
+    apply_changes(module, lambda: ChangeSet(installation(module.params["library"], module.params["arguments"])))
 
 
 if __name__ == "__main__":

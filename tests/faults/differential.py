@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from ansible_collections.railyard.fabric.plugins.module_utils._model.snapshot import Libnccl, Limit
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import load
-from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.diagnosis import Diagnosis
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.diagnosis import Diagnosis
 
 from lab import gpus
 from lab.cluster import JOB_USER

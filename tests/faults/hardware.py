@@ -12,7 +12,7 @@ from ansible_collections.railyard.fabric.plugins.module_utils._model.snapshot im
     Names,
     Qos,
 )
-from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import Failure, Link, PathTrouble
+from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import Failure, NcclLink, PathProblem
 
 from tests.faults.case import Row
 from tests.support.synthetic import change, cluster, node, port, probed
@@ -50,7 +50,7 @@ WITH_QOS = {"*.snapshot.host.qos": LOSSLESS, "*.snapshot.job.environment": {"NCC
 
 
 def fails_to(peers, check, failure):
-    return tuple(PathTrouble(peer, "rail1", {check: failure}, neighbour_resolved=True) for peer in peers)
+    return tuple(PathProblem(peer, "rail1", {check: failure}, neighbour_resolved=True) for peer in peers)
 
 
 OTHERS = ("gpu1", "gpu3", "gpu4")
@@ -371,7 +371,7 @@ HARDWARE_CASES = (
         {},
         {"nccl-socket-fallback": "gpu2"},
         says=("2 of 10 channels of gpu2 went over eno1.",),
-        after={"gpu2.ranks.2.links": lambda links: (*links, Link("NET/Socket", ("eno1",), False, 2))},
+        after={"gpu2.ranks.2.links": lambda links: (*links, NcclLink("NET/Socket", ("eno1",), False, 2))},
     ),
     HardwareCase(
         "nccl-leaves-a-rail-idle",

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Invocation
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import load
-from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.diagnosis import Diagnosis
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.report import build_report
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.diagnosis import Diagnosis
 
 from tests.faults.case import injected, run_scripts
 from tests.support.plain_jobs import run_job

@@ -11,14 +11,14 @@ import shlex
 import sys
 from pathlib import Path
 
-from plugins.module_utils._model.traffic import GroupOrder
-from plugins.module_utils._observe.software import observe_software
-from plugins.module_utils._probe.allreduce import Ranks
-from plugins.plugin_utils._cluster.groups import groups_of
-from plugins.plugin_utils._cluster.observations import Trial
-from plugins.plugin_utils._plan.allreduce import sweep
-from plugins.plugin_utils._report.measurements import allreduce_data
-from plugins.plugin_utils._runtime.bundle import probe_sources
+from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import GroupRequest
+from ansible_collections.railyard.fabric.plugins.module_utils._observe.software import observe_software
+from ansible_collections.railyard.fabric.plugins.module_utils._probe.allreduce import Ranks
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import AllreduceRound
+from ansible_collections.railyard.fabric.plugins.plugin_utils._engine.bundle import probe_sources
+from ansible_collections.railyard.fabric.plugins.plugin_utils._report.measurements import allreduce_data
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.analysis.groups import groups_of
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.plan.allreduce import sweep
 
 NODES = ("node1", "node2")
 TIMEOUT_S = 120
@@ -52,9 +52,9 @@ def reduce(tool, software, directory):
     options |= {"libnccl": software.libnccl.path} if tool == "libnccl" else {}
     for node, gpus, first_rank in zip(NODES, shares, (0, len(shares[0])), strict=True):
         place = (job_python(directory, node, gpus), "127.0.0.1", port, first_rank, len(gpus), world_size)
-        orders[node] = GroupOrder("nccl", *place, TIMEOUT_S, TIMEOUT_S, **options)
+        orders[node] = GroupRequest("nccl", *place, TIMEOUT_S, TIMEOUT_S, **options)
         agents[node].start([orders[node]])
-    return {node: Trial((orders[node],), tuple(agents[node].results())) for node in NODES}
+    return {node: AllreduceRound((orders[node],), tuple(agents[node].results())) for node in NODES}
 
 
 def shortcomings(group):

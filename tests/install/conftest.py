@@ -23,7 +23,7 @@ def repository(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tarball(repository, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("built")
-    argv = [PROJECT / ".venv/bin/ansible-galaxy", "collection", "build", "--output-path", folder]
+    directory = tmp_path_factory.mktemp("built")
+    argv = [PROJECT / ".venv/bin/ansible-galaxy", "collection", "build", "--output-path", directory]
     subprocess.run(argv, cwd=repository, stdin=subprocess.DEVNULL, capture_output=True, check=True)
-    return next(folder.glob("railyard-fabric-*.tar.gz"))
+    return next(directory.glob("railyard-fabric-*.tar.gz"))

@@ -22,11 +22,13 @@ for path in pathlib.Path("plugins/module_utils").rglob("*.py"):
 """
 
 
-def check(folder, tool, *arguments):
+def check(directory, tool, *arguments):
     tools = software.tools("checkers", CHECKERS)
-    environment = {"PATH": f"{tools}:{os.defpath}", "HOME": str(folder), "LC_ALL": "C.UTF-8"}
+    environment = {"PATH": f"{tools}:{os.defpath}", "HOME": str(directory), "LC_ALL": "C.UTF-8"}
     argv = [tools / tool, *arguments]
-    done = subprocess.run(argv, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    done = subprocess.run(
+        argv, cwd=directory, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout + done.stderr
 
@@ -35,8 +37,8 @@ def test_the_tarball_holds_the_product_alone(tarball):
     with tarfile.open(tarball) as archive:
         assert not [member.name for member in archive if member.issym() or "__pycache__" in member.name]
         tops = {name.partition("/")[0] for name in archive.getnames()}
-    folders = {"docs", "inventories", "meta", "playbooks", "plugins", "prometheus", "roles"}
-    assert tops == {"CHANGELOG.md", "FILES.json", "LICENSE", "MANIFEST.json", "README.md", *folders}
+    directories = {"docs", "inventories", "meta", "playbooks", "plugins", "prometheus", "roles"}
+    assert tops == {"CHANGELOG.md", "FILES.json", "LICENSE", "MANIFEST.json", "README.md", *directories}
 
 
 def test_galaxy_would_import_it(tarball, tmp_path):

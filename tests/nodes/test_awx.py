@@ -61,8 +61,8 @@ def test_the_workflow_provisions_only_the_blamed_node(site):
     ],
 )
 def test_the_fix_contacts_no_node_unless_nodes_are_blamed(site, variables, status, words):
-    contacted = site.folder / "contacted"
-    ssh = site.folder / "ssh"
+    contacted = site.directory / "contacted"
+    ssh = site.directory / "ssh"
     ssh.write_text(f"#!/bin/sh\ntouch {contacted}; exit 255\n")
     ssh.chmod(0o755)
     environment = {"ANSIBLE_SSH_EXECUTABLE": str(ssh), "PATH": f"{oldest_ansible()}:/usr/bin:/bin"}

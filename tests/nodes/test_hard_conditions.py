@@ -7,7 +7,7 @@ from tests.support.controller import Controller
 from tests.support.runs import blamed, statuses, validate
 from tests.support.stranger import set_on
 
-FOLDERS = "/tmp /var/tmp /home/admin /home/trainer /root"
+DIRECTORIES = "/tmp /var/tmp /home/admin /home/trainer /root"
 GERMAN = """
     localedef -i de_DE -f ISO-8859-1 de_DE
     printf 'LANG=de_DE\\nLC_ALL=de_DE\\nLANGUAGE=de\\n' | tee -a /etc/environment > /etc/default/locale
@@ -16,11 +16,11 @@ GERMAN = """
 
 
 def mount_over(options):
-    return f"for folder in {FOLDERS}; do mount -t tmpfs -o mode=1777,{options} tmpfs $folder; done"
+    return f"for directory in {DIRECTORIES}; do mount -t tmpfs -o mode=1777,{options} tmpfs $directory; done"
 
 
 def test_no_room_no_writing_no_executing_and_german(cluster):
-    fill = f"for folder in {FOLDERS}; do head -c 1M /dev/zero > $folder/full 2> /dev/null || true; done"
+    fill = f"for directory in {DIRECTORIES}; do head -c 1M /dev/zero > $directory/full 2> /dev/null || true; done"
     cluster.sh("node1", f"{mount_over('size=64k')}; {fill}")
     cluster.sh("node2", mount_over("ro"))
     cluster.sh("node3", f"{mount_over('noexec')}\n{GERMAN}")
@@ -50,7 +50,7 @@ def test_strangers_change_nothing_and_find_no_listener_on_all_addresses(cluster)
         assert set(cluster.sh(node, "cat /run/stranger.log").split()) == {f"192.0.2.{number}", f"203.0.113.{number}"}
 
 
-def test_root_imports_nothing_from_the_folder_that_it_starts_in(cluster):
+def test_root_imports_nothing_from_the_directory_that_it_starts_in(cluster):
     plant = "for name in json base64 zlib __future__; do echo 'raise SystemExit(\"planted\")' > ~/$name.py; done"
     cluster.sh("node1", plant, user=ADMIN_USER)
     cluster.write_inventory(ansible_user=ADMIN_USER)
@@ -58,15 +58,15 @@ def test_root_imports_nothing_from_the_folder_that_it_starts_in(cluster):
 
 
 def test_a_controller_with_a_full_disk_blames_no_node(cluster):
-    folder = cluster.folder / "controller"
-    folder.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=32k", "tmpfs", folder], check=True)
+    directory = cluster.directory / "controller"
+    directory.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=32k", "tmpfs", directory], check=True)
     try:
         with Controller(cluster, "playbooks/validate.yml", validate_lease=4) as controller:
             assert controller.finish() is None
     finally:
-        subprocess.run(["umount", "--lazy", folder], check=True)
-    assert f"Cannot write to {folder} on the controller: No space left on device" in controller.output
+        subprocess.run(["umount", "--lazy", directory], check=True)
+    assert f"Cannot write to {directory} on the controller: No space left on device" in controller.output
 
 
 def test_a_flood_of_strangers_does_not_use_up_the_probes_open_files(cluster):

@@ -75,7 +75,7 @@ def test_a_node_that_dies_in_mid_probe_is_blamed_alone(cluster, stage, victim):
         supervisor = cluster.sh("node3", "pgrep --oldest --full 'railyard[:]'")
         controller.read_until(stage)
         if victim == "node":
-            host.kill(cluster.folder / "node3.pid")
+            host.kill(cluster.directory / "node3.pid")
             cluster.nodes.remove("node3")
         else:
             cluster.sh("node3", f"kill -KILL {supervisor}")

@@ -77,8 +77,8 @@ def test_when_a_job_fails(site):
     by_slurm = command("jobs.md", "-i slurm playbooks/validate.yml")
     in_step = command("slurm.md", "validate.yml")
 
-    # DeepSpeed starts the ranks in its own folder, which only node1 has.
-    assert "the folder /srv/railyard on every host, and it is not on node2" in typed(site, deepspeed).output
+    # DeepSpeed starts the ranks in its own directory, which only node1 has.
+    assert "the directory /srv/railyard on every host, and it is not on node2" in typed(site, deepspeed).output
     assert typed(site, batch, allocated=True).ok
     site.sh("node1", "cat > /srv/railyard/launch.yml", user=JOB_USER, stdin=block("jobs.md", "yaml")[0])
     assert typed(site, "ansible-playbook -i slurm playbooks/preflight.yml -e @launch.yml", allocated=True).ok

@@ -31,7 +31,7 @@ def test_healthy_broken_still_broken_and_fixed_with_the_history_on_another_host(
     inventory = json.loads(cluster.inventory.read_text())
     login = {"ansible_host": "node2", "ansible_user": ADMIN_USER, "ansible_ssh_common_args": f"-F {cluster.ssh_config}"}
     cluster.inventory.write_text(json.dumps({**inventory, "others": {"hosts": {"keeper": login}}}))
-    folder = f"/home/{ADMIN_USER}/'fabric history'"
+    directory = f"/home/{ADMIN_USER}/'fabric history'"
 
     healthy = validate(cluster)
     assert (healthy.ok, healthy.report["findings"], healthy.report["changes"]["previous_run"]) == (True, [], None)
@@ -60,13 +60,13 @@ def test_healthy_broken_still_broken_and_fixed_with_the_history_on_another_host(
     part = validate(cluster, "--limit", "node1,node2", fabric_history_runs=1)
     assert (listed(part, "resolved"), listed(part, "not_retested")) == ({}, {"mtu-mismatch": ["node3"]})
     assert "This run saw only part of the cluster" in part.output
-    assert json.loads(cluster.sh("node2", f"cat {folder}/latest/report.json")) == waived.report
+    assert json.loads(cluster.sh("node2", f"cat {directory}/latest/report.json")) == waived.report
 
     fixed = validate(cluster, fabric_history_runs=2)
     assert (fixed.ok, fixed.report["findings"], listed(fixed, "resolved")) == (True, [], {"mtu-mismatch": ["node3"]})
     assert "Resolved: mtu-mismatch on node3" in fixed.output
-    assert json.loads(cluster.sh("node2", f"cat {folder}/latest/report.json")) == fixed.report
-    assert len(cluster.sh("node2", f"ls {folder}/runs").split()) == 2
+    assert json.loads(cluster.sh("node2", f"cat {directory}/latest/report.json")) == fixed.report
+    assert len(cluster.sh("node2", f"ls {directory}/runs").split()) == 2
 
 
 def job_from_look(cluster, node, number):
@@ -78,15 +78,15 @@ case "$1" in --query-compute*) echo >> /run/looks; [ $(wc -l < /run/looks) -lt {
 
 
 def test_two_runs_at_once_and_then_a_job_that_starts_during_a_run(cluster):
-    history = cluster.folder / "history"
+    history = cluster.directory / "history"
     cluster.write_inventory(fabric_history_dir=str(history), **ONLY_BANDWIDTH)
 
     def run_apart(name):
-        folder = cluster.folder / name
-        own = {"ANSIBLE_SSH_CONTROL_PATH_DIR": str(cluster.folder / f"c{name}")}
-        done = cluster.play("playbooks/validate.yml", environment=own, fabric_report_dir=str(folder))
+        directory = cluster.directory / name
+        own = {"ANSIBLE_SSH_CONTROL_PATH_DIR": str(cluster.directory / f"c{name}")}
+        done = cluster.play("playbooks/validate.yml", environment=own, fabric_report_dir=str(directory))
         assert done.returncode == 0, done.stdout
-        return json.loads((folder / "report.json").read_text())
+        return json.loads((directory / "report.json").read_text())
 
     with ThreadPoolExecutor() as pool:
         both = list(pool.map(run_apart, "ab"))

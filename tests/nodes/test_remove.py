@@ -210,7 +210,7 @@ def test_text_stays_text_and_bad_values_stop_every_node_first():
 
 
 @pytest.mark.long
-def test_root_runs_nothing_from_a_folder_that_others_can_change():
+def test_root_runs_nothing_from_a_directory_that_others_can_change():
     with NamespaceCluster(1) as node:
         node.write_inventory()
         task = [{"railyard.fabric._venv": {"arguments": ["--no-index", "torch"]}}]

@@ -12,7 +12,7 @@ from tests.support.runs import in_three_states
 
 def test_tasks_per_host_do_not_grow_and_probes_outlive_a_slow_start(cluster):
     def tasks(*options, **variables):
-        log = cluster.folder / "tasks.jsonl"
+        log = cluster.directory / "tasks.jsonl"
         done = cluster.play(
             "playbooks/validate.yml", *options, environment=logging_to(log), fabric_load="none", **variables
         )
@@ -31,7 +31,7 @@ def test_no_task_reads_all_hosts_once_for_each_host():
             {"import_playbook": str(PROJECT / "site.yml")},
             {"hosts": "fabric", "gather_facts": False, "tasks": checks},
         ]
-        playbook, log = cluster.folder / "all.yml", cluster.folder / "reads.jsonl"
+        playbook, log = cluster.directory / "all.yml", cluster.directory / "reads.jsonl"
         playbook.write_text(json.dumps(plays))
         cluster.write_inventory(fabric_load="none")
         environment = {"ANSIBLE_CALLBACK_PLUGINS": str(PROJECT / "tests/support/callback"), "RAILYARD_READS": str(log)}

@@ -79,7 +79,7 @@ def test_outside_an_allocation_a_busy_or_drained_node_is_untested(site):
 
 
 def test_an_allocation_ends_with_the_lease(site):
-    playbook = site.folder / "abandoned.yml"
+    playbook = site.directory / "abandoned.yml"
     tasks = [{"railyard.fabric.allreduce_check": {"state": "prepared", "lease": 3}}]
     playbook.write_text(json.dumps([{"hosts": "node1", "gather_facts": False, "tasks": tasks}]))
     assert site.play(playbook, fabric_job_context="srun").returncode == 0

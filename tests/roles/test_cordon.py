@@ -1,8 +1,8 @@
 """Cordoning on a real API server. There is no kubelet, so the Nodes' status is synthetic."""
 
 import pytest
-from ansible_collections.railyard.fabric.plugins.module_utils._scheduler.kubernetes import ANNOTATION
-from ansible_collections.railyard.fabric.plugins.module_utils._scheduler.serve import serve
+from ansible_collections.railyard.fabric.plugins.module_utils._delegate.scheduler.kubernetes import ANNOTATION
+from ansible_collections.railyard.fabric.plugins.module_utils._delegate.scheduler.serve import serve
 
 from lab.kubernetes import CONTEXT, ControlPlane
 from lab.namespaces import NamespaceCluster
@@ -16,7 +16,7 @@ from tests.support.scheduler import tell, with_small_shm
 @pytest.fixture(scope="module")
 def plane(tmp_path_factory):
     with ControlPlane(tmp_path_factory.mktemp("kubernetes")) as plane, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("KUBECACHEDIR", str(plane.folder))
+        patch.setenv("KUBECACHEDIR", str(plane.directory))
         yield plane
 
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import yaml
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
 
 from lab.host import wait_until
 from lab.kubernetes import CONTEXT, ControlPlane
@@ -44,7 +44,7 @@ def control_plane(tmp_path_factory):
 @pytest.fixture
 def plane(control_plane, monkeypatch):
     monkeypatch.setenv("PATH", f"{control_plane.programs}:{os.environ['PATH']}")
-    monkeypatch.setenv("KUBECACHEDIR", str(control_plane.folder))
+    monkeypatch.setenv("KUBECACHEDIR", str(control_plane.directory))
     yield control_plane
     for kinds in ("daemonsets,configmaps,nodes,events", "pods"):
         control_plane.kubectl("delete", kinds, "--all", "--all-namespaces", "--force", "--wait=false")
@@ -184,10 +184,10 @@ def test_the_wrong_cluster_is_refused_before_anything_changes(plane, apply):
     assert not versions(plane)
 
 
-def give_hardware(nodes, folder):
+def give_hardware(nodes, directory):
     """Cover each node's sysfs with a synthetic one, in which eth0 is an RDMA adapter too."""
-    write_sysfs(folder, ["eth0", "eth1", "eth2"])
-    archive = subprocess.run(["tar", "-cC", folder, "."], capture_output=True, check=True).stdout
+    write_sysfs(directory, ["eth0", "eth1", "eth2"])
+    archive = subprocess.run(["tar", "-cC", directory, "."], capture_output=True, check=True).stdout
     script = """
         mkdir /run/synthetic /dev/infiniband
         base64 -d | tar -xC /run/synthetic

@@ -10,7 +10,7 @@ from tests.support.removal import remove
 from tests.support.runs import provision
 from tests.support.synthetic_hardware import AS_AFTER_BOOT, state
 
-BOOT = "cd /usr/local/lib/railyard; for role in roce_qos gpudirect; do python3 -B -m $role._tune.$role; done"
+BOOT = "cd /usr/local/lib/railyard; for role in roce_qos gpudirect; do python3 -B -m $role._configure.$role.boot; done"
 ROLES = ("--tags", "links,gpu")
 
 

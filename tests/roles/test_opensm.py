@@ -15,11 +15,11 @@ from tests.support.removal import remove
 
 GUIDS = {"node1": "0x0000000000100001", "node2": "0x0000000000100003", NARROW: "0x0000000000100007"}
 
-# The simulator's library makes a sysfs tree in the working folder when a program first looks for one.
+# The simulator's library makes a sysfs tree in the working directory when a program first looks for one.
 READ_PORT = """
 import json, os, sys
 sys.path.insert(0, "/srv/railyard")
-from module_utils._model.codec import encode
+from module_utils._common.codec import encode
 from module_utils._observe.sysfs import read_ports
 os.listdir("/sys/class/infiniband")
 print(json.dumps(read_ports(f"sys-{os.getpid()}/sys")[0], default=encode))

@@ -57,6 +57,7 @@ def test_a_released_node_is_upgraded_and_removal_restores_it(release):
         write_files(cluster, sample["provisioned"])
         # Without consent, only the stored settings can bring PFC and ACS back at the next boot.
         provision(cluster, "--skip-tags", "drivers")
+        assert cluster.sh("node1", "find /usr/local/lib/railyard -path '*/_tune/*'") == ""
         assert state_after_boot(cluster) == TUNED
         remove(cluster)
         assert snapshot(cluster, "node1") == original

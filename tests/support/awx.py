@@ -50,8 +50,8 @@ class Job:
         return self.output[-6000:]
 
 
-def _lay_out(folder, cluster, variables):
-    shutil.copytree(PROJECT, folder / "project", symlinks=True, ignore=_NOT_CHECKED_IN)
+def _lay_out(directory, cluster, variables):
+    shutil.copytree(PROJECT, directory / "project", symlinks=True, ignore=_NOT_CHECKED_IN)
     group = json.loads(cluster.inventory.read_text())["fabric"]
     # The user comes from the credential, and the reports go where they do by default.
     shared = {name: value for name, value in group["vars"].items() if name not in ("ansible_user", "fabric_report_dir")}
@@ -65,17 +65,17 @@ def _lay_out(folder, cluster, variables):
         "env/extravars": yaml.dump({**variables, "awx_job_id": 1}, Dumper=_Untrusted),
     }
     for name, text in files.items():
-        (folder / name).parent.mkdir()
-        (folder / name).write_text(text)
-        (folder / name).chmod(0o700)
+        (directory / name).parent.mkdir()
+        (directory / name).write_text(text)
+        (directory / name).chmod(0o700)
 
 
 def launch(cluster, name, variables, limit="", environment=None):
-    """The job's folder is streamed to a worker, and nothing but its events is kept."""
+    """The job's directory is streamed to a worker, and nothing but its events is kept."""
     template = TEMPLATES[name]
     options = ["-u", "root", f"--forks={template['forks']}"]
     options += [*(["--diff"] if template.get("diff_mode") else []), *(["-l", limit] if limit else [])]
-    with tempfile.TemporaryDirectory(dir=cluster.folder) as scratch:
+    with tempfile.TemporaryDirectory(dir=cluster.directory) as scratch:
         sent, received = Path(scratch, "sent"), Path(scratch, "runner")
         _lay_out(sent, cluster, variables)
         transmit = [_RUNNER, "transmit", sent, "--playbook", template["playbook"], f"--cmdline={shlex.join(options)}"]

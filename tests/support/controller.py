@@ -6,14 +6,14 @@ import os
 import signal
 import subprocess
 
-from ansible_collections.railyard.fabric.plugins.module_utils._agent.children import family_of
+from ansible_collections.railyard.fabric.plugins.module_utils._common.children import family_of
 
 from lab.host import PROJECT
 
 
 class Controller(contextlib.AbstractContextManager):
     def __init__(self, cluster, playbook, **variables):
-        self.temporary = cluster.folder / "controller"
+        self.temporary = cluster.directory / "controller"
         self.output = ""
         self._cluster = cluster
         self._process = subprocess.Popen(

@@ -39,7 +39,7 @@ def prepare(cluster):
 
 
 def _first_process(cluster, node):
-    pid = live_pid(cluster.folder / f"{node}.pid")
+    pid = live_pid(cluster.directory / f"{node}.pid")
     return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0]
 
 

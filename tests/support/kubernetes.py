@@ -4,11 +4,11 @@ import json
 from dataclasses import asdict
 
 import yaml
-from ansible_collections.railyard.fabric.plugins.module_utils._kubernetes.kubectl import run_kubectl
-from ansible_collections.railyard.fabric.plugins.module_utils._kubernetes.node import Function, NodeFacts
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.layout import lay_out
+from ansible_collections.railyard.fabric.plugins.module_utils._delegate.kubectl import run_kubectl
+from ansible_collections.railyard.fabric.plugins.module_utils._observe.device_plugins import Function, NodeFacts
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
-from ansible_collections.railyard.fabric.plugins.plugin_utils._kubernetes.deploy import deploy
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.topology import build_topology
+from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.device_plugins.deploy import deploy
 from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.plan import Survey
 
 from lab.host import PROJECT, wait_until
@@ -46,7 +46,7 @@ def run_role(records, *, absent=(), hosts=None, check_mode=False, **variables):
         name: {**DEFAULTS, "facts": facts_of(record), **variables, **(hosts or {}).get(name, {})}
         for name, record in records.items()
     }
-    fabrics = lay_out(Observations(records, tuple(absent)))
+    fabrics = build_topology(Observations(records, tuple(absent)))
     return deploy(Survey(fabrics, options, tuple(absent), check_mode, (*records, *absent)), run_kubectl)
 
 

@@ -21,19 +21,19 @@ _ANSIBLE_PLAYBOOK = "#!/usr/bin/python3\nfrom ansible.cli.playbook import main\n
 
 def set_up(cluster, node):
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+        directory = Path(name)
         for library in _LIBRARIES:
             package = Path(importlib.util.find_spec(library).origin).parent
             for part in (package, *package.parent.glob(f"{library}*.dist-info")):
-                shutil.copytree(part, folder / "lib" / part.name)
-        (folder / "lib/ansible-playbook").write_text(_ANSIBLE_PLAYBOOK)
-        (folder / "lib/ansible-playbook").chmod(0o755)
+                shutil.copytree(part, directory / "lib" / part.name)
+        (directory / "lib/ansible-playbook").write_text(_ANSIBLE_PLAYBOOK)
+        (directory / "lib/ansible-playbook").chmod(0o755)
         for part in _PROJECT_PARTS:
             if (PROJECT / part).is_dir():
-                shutil.copytree(PROJECT / part, folder / part, symlinks=True)
+                shutil.copytree(PROJECT / part, directory / part, symlinks=True)
             else:
-                shutil.copy(PROJECT / part, folder)
-        packages.send(cluster, node, folder, "/srv/railyard")
+                shutil.copy(PROJECT / part, directory)
+        packages.send(cluster, node, directory, "/srv/railyard")
     cluster.sh(node, f"chown -R {JOB_USER} /srv/railyard")
     names = (f"Host {name}\nHostName {MANAGEMENT.address(number)}\n" for number, name in enumerate(cluster.nodes, 1))
     ssh = f"StrictHostKeyChecking no\n{''.join(names)}"
@@ -42,7 +42,7 @@ def set_up(cluster, node):
 
 
 def run(cluster, node, command):
-    """Type a command in the project's folder."""
+    """Type a command in the project's directory."""
     prelude = "cd /srv/railyard; rm -rf reports; export LC_ALL=C.UTF-8 PYTHONPATH=$PWD/lib PATH=$PATH:$PWD/lib"
     process = cluster.ssh(node, f"exec 2>&1; {prelude}; {command}", user=JOB_USER)
     print(process.stdout)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import jsonschema
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import load
-from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.diagnosis import Diagnosis
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.report import build_report
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.diagnosis import Diagnosis
 
 from tests.support import synthetic
 from tests.support.runs import SCHEMA

@@ -91,7 +91,7 @@ def validate(cluster, *options, **variables):
 
 def play_tasks(cluster, tasks, *options, **keywords):
     """Run tasks as they would stand in someone else's playbook."""
-    path = cluster.folder / "theirs.yml"
+    path = cluster.directory / "theirs.yml"
     path.write_text(json.dumps([{"hosts": "fabric", "gather_facts": False, "tasks": tasks, **keywords}]))
     return play(cluster, path, *options)
 

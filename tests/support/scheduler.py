@@ -1,11 +1,11 @@
 """The scheduler hooks on synthetic nodes."""
 
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.scheduler import parse_hooks
-from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.diagnosis import Diagnosis
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.scheduler import parse_hooks
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.report import build_report
 from ansible_collections.railyard.fabric.plugins.plugin_utils._scheduler.hooks import run_hooks
 from ansible_collections.railyard.fabric.plugins.plugin_utils._scheduler.names import Identity, observed_aliases
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.diagnosis import Diagnosis
 
 from tests.support import synthetic
 

@@ -5,22 +5,22 @@ import ipaddress
 import json
 from dataclasses import replace
 
+from ansible_collections.railyard.fabric.plugins.module_utils._common.codec import encode
 from ansible_collections.railyard.fabric.plugins.module_utils._model import snapshot as model
-from ansible_collections.railyard.fabric.plugins.module_utils._model.codec import encode
 from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import (
     FlowResult,
-    Link,
     Listening,
+    NcclLink,
     PathResults,
     RankResult,
     Timing,
 )
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations, Record
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import parse_settings
-from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.diagnosis import Diagnosis
-from ansible_collections.railyard.fabric.plugins.plugin_utils._plan.orders import file_reply
-from ansible_collections.railyard.fabric.plugins.plugin_utils._plan.rounds import next_round
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import NodeRecord, Observations
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.settings import parse_settings
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.report import build_report
+from ansible_collections.railyard.fabric.plugins.plugin_utils._rounds import apply_response
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.diagnosis import Diagnosis
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.plan.rounds import next_round
 
 RAILS = ("192.0.2", "203.0.113")
 FULL_BUSBW = 370
@@ -101,7 +101,7 @@ def node(number, kind="roce", gpus=2, rails=RAILS, management="198.51.100", **va
             modules=("ib_uverbs", "rdma_ucm", "mlx5_ib"),
             device_nodes={file: model.DeviceNode(f"/dev/infiniband/{file}", 0o666, None) for file in files},
             missing_libraries=(),
-            trials={item.device: model.VerbsTrial() for item in ports},
+            trials={item.device: model.VerbsAttempt() for item in ports},
             pyverbs=True,
             perftest=True,
         ),
@@ -123,7 +123,7 @@ def node(number, kind="roce", gpus=2, rails=RAILS, management="198.51.100", **va
         counters=model.Counters({str(item): {"symbol_error": 7, "link_downed": 1} for item in ports}),
     )
     settings = parse_settings({"fabric_networks": [str(_network(rail)) for rail in rails], **variables})
-    return Record(name, settings, snapshot=model.Snapshot(job, host))
+    return NodeRecord(name, settings, snapshot=model.Snapshot(job, host))
 
 
 def cluster(size=4, kind="roce", **options):
@@ -179,7 +179,11 @@ def _rank(record, group, index, result):
         return RankResult(group.backend, rank, result, "all-reduce", 0, "synthetic timeout", None, ())
     traffic = 2 * max(group.world_size - 1, 1) / group.world_size
     timings = tuple(Timing(size, 20 + size * traffic / result / 1000) for size in group.sizes if not index)
-    link = Link("NET/IB", (str(ports[index % len(ports)]),), True, 4) if ports else Link("NET/Socket", (), False, 4)
+    link = (
+        NcclLink("NET/IB", (str(ports[index % len(ports)]),), True, 4)
+        if ports
+        else NcclLink("NET/Socket", (), False, 4)
+    )
     network, links = (link.transport[4:], (link,)) if nccl else (None, ())
     return RankResult(group.backend, rank, "passed", "finish", 0, None, network, (), 0, timings, links)
 
@@ -206,7 +210,7 @@ def answered(records, orders, results, slow, late, reducing):
         if order.operation == "start_flows":
             results[name] = [_measured(name, flow, slow, late) for flow in order.arguments["flows"]]
         collects = order.operation in ("collect_flows", "collect_allreduce")
-        records[name] = file_reply(records[name], order, results[name] if collects else _healthy_reply(order))
+        records[name] = apply_response(records[name], order, results[name] if collects else _healthy_reply(order))
     return records
 
 

@@ -5,24 +5,28 @@ from dataclasses import replace
 from ansible_collections.railyard.fabric.plugins.module_utils._model import launch as model
 from ansible_collections.railyard.fabric.plugins.module_utils._model.snapshot import Limit
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
+from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.cluster_view import ClusterView
 from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.report import build_report
-from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.rounds import Inquiry
-from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.scene import Scene
+from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.rounds import JobCheck
 
 
 def running(pid, argv, environment, **changes):
     unlimited = Limit(None, None)
-    process = model.Running(pid, None, "trainer", 5, False, argv, "/job", environment, unlimited, unlimited, 9, ())
+    process = model.RunningProcess(
+        pid, None, "trainer", 5, False, argv, environment, unlimited, unlimited, 9, (), "/job"
+    )
     return replace(process, **changes)
 
 
 def inspect(records, processes):
     """`processes` has a list for each node."""
-    opened = model.Opened(
+    opened = model.OpenedPorts(
         {name: record.snapshot.job.names.lookup for name, record in records.items()}, {}, {}, 29501, None
     )
     answered = {
-        name: replace(record, answers=model.Answers(model.Processes(tuple(processes.get(name, ())), ()), opened=opened))
+        name: replace(
+            record, answers=model.JobFacts(model.Processes(tuple(processes.get(name, ())), ()), opened=opened)
+        )
         for name, record in records.items()
     }
-    return build_report(Inquiry(Scene(Observations(answered)), None))
+    return build_report(JobCheck(ClusterView(Observations(answered)), None))

@@ -1,4 +1,4 @@
-"""Synthetic /sys and /proc files for adapters and GPUs, as shell scripts that make them in the working folder."""
+"""Synthetic /sys and /proc files for adapters and GPUs, as shell scripts that make them in the working directory."""
 
 import struct
 import subprocess
@@ -17,7 +17,7 @@ def files(contents):
 
 
 def roce_port(index, interface):
-    """An inbox mlx5 port. Its configfs folder is there already, since only the kernel can fill a new one."""
+    """An inbox mlx5 port. Its configfs directory is there already, since only the kernel can fill a new one."""
     port, function = f"sys/class/infiniband/mlx5_{index}/ports/1", f"sys/devices/0000:1{index}:00.0"
     contents = {
         f"{port}/link_layer": "Ethernet",
@@ -42,10 +42,10 @@ def gpu_server(nvswitch=False, driver="Open Kernel Module"):
     }
     bridges = [BRIDGES.rpartition("/")[0], BRIDGES, *(f"{BRIDGES}/0000:02:0{at}.0" for at in range(3))]
     script = files({"sys/module/nvidia/version": DRIVER, "proc/driver/nvidia/version": f"NVIDIA UNIX {driver}"})
-    for folder, (vendor, kind) in functions.items():
-        script += files({f"{folder}/vendor": vendor, f"{folder}/class": kind})
-    for folder in bridges:
-        script += f"{{ head -c 256 /dev/zero; printf '{_ACS}'; }} > {folder}/config\n"
+    for directory, (vendor, kind) in functions.items():
+        script += files({f"{directory}/vendor": vendor, f"{directory}/class": kind})
+    for directory in bridges:
+        script += f"{{ head -c 256 /dev/zero; printf '{_ACS}'; }} > {directory}/config\n"
     return f"{script}mkdir -p sys/bus/pci/devices; ln -sfr {' '.join([*functions, *bridges])} sys/bus/pci/devices\n"
 
 

@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from ansible_collections.railyard.fabric.plugins.module_utils._observe import commands
+from ansible_collections.railyard.fabric.plugins.module_utils._common import commands
 
 
 @pytest.fixture(autouse=True)

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import CHECKS, parse_settings
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.variables import DEFAULTS
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.settings import CHECKS, parse_settings
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.variables import DEFAULTS
 
 from lab.host import PROJECT
 from tests.support.ansible import ansible

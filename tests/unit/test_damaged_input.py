@@ -8,21 +8,21 @@ import re
 
 import jsonschema
 import pytest
-from ansible_collections.railyard.fabric.plugins.module_utils._model.codec import decode, encode
+from ansible_collections.railyard.fabric.plugins.module_utils._common.codec import decode, encode
 from ansible_collections.railyard.fabric.plugins.module_utils._model.launch import TextFile
 from ansible_collections.railyard.fabric.plugins.module_utils._model.snapshot import Limit
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.hostfile import expand_node_list, parse_hostfile
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Invocation, Observations
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import Settings, parse_settings
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError
-from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.diagnosis import Diagnosis
+from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.hostfile import expand_node_list, parse_hostfile
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.settings import Settings, parse_settings
+from ansible_collections.railyard.fabric.plugins.plugin_utils._explain.explain import explain
 from ansible_collections.railyard.fabric.plugins.plugin_utils._history.model import EMPTY, Damaged, TooNew, dumps, loads
 from ansible_collections.railyard.fabric.plugins.plugin_utils._history.review import Review
 from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.launchers import deepspeed_files
-from ansible_collections.railyard.fabric.plugins.plugin_utils._logs.explain import explain
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.files import report_files
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.replay import replay
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.text import report_text
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.diagnosis import Diagnosis
 
 from tests.faults.logs import LOG_CASES
 from tests.support.damage import damaged, damaged_data

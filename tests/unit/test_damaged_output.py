@@ -7,17 +7,19 @@ import socket
 import struct
 
 import pytest
-from ansible_collections.railyard.fabric.plugins.module_utils import _secrets, _subnets
-from ansible_collections.railyard.fabric.plugins.module_utils._model.codec import decode, encode
+from ansible_collections.railyard.fabric.plugins.module_utils._common import commands, redaction
+from ansible_collections.railyard.fabric.plugins.module_utils._common.codec import decode, encode
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.opensm import subnets
+from ansible_collections.railyard.fabric.plugins.module_utils._delegate.scheduler import kubernetes, program
+from ansible_collections.railyard.fabric.plugins.module_utils._delegate.scheduler import slurm as slurm_nodes
 from ansible_collections.railyard.fabric.plugins.module_utils._model.scheduler import Access, SchedulerError
-from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import Member
+from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import LaunchHost
 from ansible_collections.railyard.fabric.plugins.module_utils._observe import (
-    commands,
     connection,
+    deepspeed,
     environment,
     gpus,
     host,
-    launching,
     libnccl,
     limits,
     names,
@@ -31,9 +33,7 @@ from ansible_collections.railyard.fabric.plugins.module_utils._observe import (
     sysfs,
     work,
 )
-from ansible_collections.railyard.fabric.plugins.module_utils._probe import last_words, nccl_log, nccl_tests, perftest
-from ansible_collections.railyard.fabric.plugins.module_utils._scheduler import kubernetes, program
-from ansible_collections.railyard.fabric.plugins.module_utils._scheduler import slurm as slurm_nodes
+from ansible_collections.railyard.fabric.plugins.module_utils._probe import log_tail, nccl_log, nccl_tests, perftest
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.nccl import parse_integer
 from ansible_collections.railyard.fabric.plugins.plugin_utils._scheduler.reason import parse_reason
 
@@ -85,23 +85,23 @@ READERS = {
     "nccl log": (NCCL, lambda text: by_line(nccl_log.NcclLog(), text).links(), '["mlx5_0:1"]'),
     "nccl-tests": (
         TABLE,
-        lambda text: list(by_line(nccl_tests.Output([Member("gpu1", 1)], {}), text).results(0)),
+        lambda text: list(by_line(nccl_tests.Output([LaunchHost("gpu1", 1)], {}), text).results(0)),
         "150.5",
     ),
     "last words": (
         "frame #1: a\nNCCL WARN b\nc",
-        lambda text: by_line(last_words.LastWords(), text).lines(),
+        lambda text: by_line(log_tail.LogTail(), text).lines(),
         '["c", "NCCL WARN b"]',
     ),
     "ibstat": (
         "CA 'mlx5_0'\n\tPort 1:\n\t\tState: Active\n\t\tPort GUID: 0x2f\n\t\tLink layer: InfiniBand\n",
-        _subnets.parse_ports,
+        subnets.parse_ports,
         "0x000000000000002f",
     ),
     "reason": ("railyard: a,b: Low. [format 1; recheck node]", lambda text: str(parse_reason(text)), "a,b: Low."),
     "nccl's numbers": (" -0x1f", parse_integer, "-31"),
     "nccl's decimals": ("106", parse_integer, "106"),
-    "secrets": ("""A=1 --key 'b' {"token": "c"} s3://d:e@f""", _secrets.shown_text, "A=1 --key '(hidden)'"),
+    "secrets": ("""A=1 --key 'b' {"token": "c"} s3://d:e@f""", redaction.redact, "A=1 --key '(hidden)'"),
     "limits": ("Max open files   1024   unlimited   files\n", lambda _text: limits.limits_of(1), '"soft": 1024'),
     "limits.conf": ("* soft memlock 64 # low\n", lambda _text: list(host.read_limit_lines()), '"* soft memlock 64"'),
     "nccl.conf": (
@@ -130,7 +130,7 @@ READERS = {
     "drained": ("gpu1|gpu1|192.0.2.1|idle+drain|a|b", lambda _text: slurm_nodes.members(ACCESS), '"reason": "a|b"'),
     "ssh": (
         "192.0.2.1\n\nrailyard is gpu1\nrailyard lacks 0\nNCCL_A=1",
-        lambda _text: launching.reach_hosts(["gpu1"], None, ["/a"]),
+        lambda _text: deepspeed.reach_hosts(["gpu1"], None, ["/a"]),
         '"lacks": ["/a"], "environment": {"NCCL_A": "1"}',
     ),
     "connection": (
@@ -160,11 +160,11 @@ def node(monkeypatch):
         "read": lambda path: "" if "\0" in path else given["text"],
         "run": lambda *_arguments, **_options: commands.Output(True, given["text"].strip()),
         "find_tool": lambda name: name,
-        "entries": lambda _folder: ["7"],
+        "entries": lambda _directory: ["7"],
         "look_up": lambda hosts: dict.fromkeys(hosts, names.Lookup((), "unknown")),
         "_full_name": str,
     }
-    for module in (commands, connection, host, launching, limits, names, processes, program, slurm, software, work):
+    for module in (commands, connection, host, deepspeed, limits, names, processes, program, slurm, software, work):
         for name in stand_ins.keys() & vars(module).keys():
             monkeypatch.setattr(module, name, stand_ins[name])
     monkeypatch.setattr(socket, "gethostname", lambda: "gpu1")

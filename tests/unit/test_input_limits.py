@@ -3,18 +3,18 @@
 import os
 
 import pytest
-from ansible_collections.railyard.fabric.plugins.module_utils._history_folder import serve
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.hostfile import (
+from ansible_collections.railyard.fabric.plugins.module_utils._delegate.history import serve
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Invocation
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import load
+from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.hostfile import (
     expand_node_list,
     hostfile_text,
     parse_hostfile,
 )
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Invocation
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import load
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import parse_settings
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.values import SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.settings import parse_settings
+from ansible_collections.railyard.fabric.plugins.plugin_utils._explain.explain import explain
 from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.reading.given import read_launch
-from ansible_collections.railyard.fabric.plugins.plugin_utils._logs.explain import explain
 
 
 def launch(given):
@@ -22,7 +22,7 @@ def launch(given):
 
 
 def history(path):
-    raise SettingsError(serve({"folder": str(path.parent), "operation": "read", "arguments": {}})["error"])
+    raise SettingsError(serve({"directory": str(path.parent), "operation": "read", "arguments": {}})["error"])
 
 
 FILES = {

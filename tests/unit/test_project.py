@@ -24,7 +24,7 @@ def test_the_links_make_the_clone_a_collection():
 
 def test_the_roles_modules_run_only_roots_tools():
     modules = {path.stem: path.read_text() for path in PROJECT.glob("plugins/modules/_*.py")}
-    unguarded = {name for name, text in modules.items() if "def main() -> None:\n    keep_to_roots_tools()" not in text}
+    unguarded = {name for name, text in modules.items() if "def main() -> None:\n    restrict_path_to_root_owned()" not in text}
     # The first leaves it to its supervisor, the second runs no tool, and the others run the one that the site names.
     assert unguarded == {"_agent", "_history", "_kubectl", "_scheduler"}
 

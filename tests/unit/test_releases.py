@@ -7,18 +7,22 @@ import jsonschema
 import junitparser
 import pytest
 from ansible_collections.railyard.fabric.plugins.action.fabric_facts import facts_of
-from ansible_collections.railyard.fabric.plugins.module_utils._model.codec import encode
-from ansible_collections.railyard.fabric.plugins.module_utils._tune import gpudirect, roce_qos
-from ansible_collections.railyard.fabric.plugins.module_utils._tune.change import Machine
-from ansible_collections.railyard.fabric.plugins.module_utils._tune.stored import read_settings, settings_path
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.hostfile import parse_hostfile
+from ansible_collections.railyard.fabric.plugins.module_utils._common.codec import encode
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.boot_settings import (
+    read_settings,
+    settings_path,
+)
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.change import Machine
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.gpudirect import boot as gpudirect
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.roce_qos import boot as roce_qos
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import as_document, load
-from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.diagnosis import Diagnosis
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.hostfile import parse_hostfile
 from ansible_collections.railyard.fabric.plugins.plugin_utils._history import model as history
 from ansible_collections.railyard.fabric.plugins.plugin_utils._history.review import Review
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.files import report_files
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.replay import replay
 from ansible_collections.railyard.fabric.plugins.plugin_utils._scheduler.reason import Reason, parse_reason
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.diagnosis import Diagnosis
 
 from tests.releases import RELEASES
 from tests.support.runs import SCHEMA

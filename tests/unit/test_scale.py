@@ -4,11 +4,11 @@ import math
 
 import pytest
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.settings import Timeouts
-from ansible_collections.railyard.fabric.plugins.plugin_utils._diagnose.diagnosis import Diagnosis
-from ansible_collections.railyard.fabric.plugins.plugin_utils._plan.lease import lease_s
-from ansible_collections.railyard.fabric.plugins.plugin_utils._plan.orders import Order, file_reply
-from ansible_collections.railyard.fabric.plugins.plugin_utils._plan.rounds import next_round, round_ahead
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.settings import Timeouts
+from ansible_collections.railyard.fabric.plugins.plugin_utils._engine.lease import lease_s
+from ansible_collections.railyard.fabric.plugins.plugin_utils._rounds import Request, apply_response
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.diagnosis import Diagnosis
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.plan.rounds import next_round, round_ahead
 
 from bench import synthetic
 from bench.task_log import largest_result
@@ -36,7 +36,7 @@ def test_only_a_path_that_failed_keeps_the_ways_to_its_peer():
         _name, orders = next_round(Diagnosis(Observations(records)), after, "token")
         records = answered(records, orders, {}, {}, {}, {})
     trouble = {"peer": "gpu3", "rail": "rail0", "failures": {"verbs": {"step": "connect", "message": "timed out"}}}
-    record = file_reply(records["gpu1"], Order("collect_paths"), {"troubles": [trouble], "lookups": {}})
+    record = apply_response(records["gpu1"], Request("collect_paths"), {"troubles": [trouble], "lookups": {}})
     assert {path.peer: bool(path.out_of_band) for path in record.paths} == {"gpu2": False, "gpu3": True}
 
 
@@ -55,9 +55,9 @@ def test_nor_is_a_role_s_plan():
 @pytest.mark.parametrize("start_s", [1, 30, 119])
 def test_the_first_node_outlives_the_start_of_the_others_at_five_forks(start_s):
     others_s = (math.ceil(1024 / 5) - 1) * start_s
-    assert lease_s(Timeouts(), Order("observe"), 1024, 5, None) > others_s
-    assert others_s < lease_s(Timeouts(), Order("listen"), 1024, 5, start_s) <= others_s + 40 * 60
+    assert lease_s(Timeouts(), Request("observe"), 1024, 5, None) > others_s
+    assert others_s < lease_s(Timeouts(), Request("listen"), 1024, 5, start_s) <= others_s + 40 * 60
 
 
 def test_a_run_of_one_wave_expires_with_the_plain_lease():
-    assert lease_s(Timeouts(lease_s=7), Order("observe"), 5, 5, None) == 7
+    assert lease_s(Timeouts(lease_s=7), Request("observe"), 5, 5, None) == 7

@@ -71,7 +71,7 @@ SYNTHETIC_GPU = f"""
 mkdir /run/synthetic; cd /run/synthetic
 {gpu_server(nvswitch=True)}
 for link in sys/bus/pci/devices/*; do ln -sfn "$(realpath $link)" $link; done
-for folder in sys/bus/pci/devices sys/module proc/driver; do mount --bind $folder /$folder; done
+for directory in sys/bus/pci/devices sys/module proc/driver; do mount --bind $directory /$directory; done
 mkdir -p /srv/nvidia package/DEBIAN package/usr/bin package/lib/systemd/system
 cat > package/lib/systemd/system/nvidia-fabricmanager.service <<'END'
 [Service]

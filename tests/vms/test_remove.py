@@ -37,9 +37,11 @@ NETWORK_MANAGER = """
 """
 DOCKER = """mkdir -p /etc/docker; echo '{ "dns": ["192.0.2.53"] }' > /etc/docker/daemon.json"""
 # The packages that provisioning installs bring files of their own to /etc, and stay.
-FOLDERS = "hosts environment nccl.conf profile.d security/limits.d systemd/network netplan sysctl.d docker containers"
+DIRECTORIES = (
+    "hosts environment nccl.conf profile.d security/limits.d systemd/network netplan sysctl.d docker containers"
+)
 LOOK = f"""
-    cd /etc; find {FOLDERS} cloud -type f -exec sha256sum {{}} + 2> /dev/null || true
+    cd /etc; find {DIRECTORIES} cloud -type f -exec sha256sum {{}} + 2> /dev/null || true
     find /etc /run/systemd/network /usr/local/lib -path '*railyard*'
     systemctl show --property DefaultLimitMEMLOCK; systemctl show-environment
     {{ ip -4 -brief address; ip -4 route show table all; }} | grep eth; grep . /sys/class/net/eth?/mtu; ip -4 rule

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from ansible_collections.railyard.fabric.plugins.plugin_utils._plan.orders import STOP
-from ansible_collections.railyard.fabric.plugins.plugin_utils._runtime.action import ControllerAction, Result, plain
-from ansible_collections.railyard.fabric.plugins.plugin_utils._runtime.store import Store
+from ansible_collections.railyard.fabric.plugins.plugin_utils._ansible.action import ControllerAction, Result, plain
+from ansible_collections.railyard.fabric.plugins.plugin_utils._engine.store import Store
+from ansible_collections.railyard.fabric.plugins.plugin_utils._rounds import STOP
 
 from tests.support import synthetic
 

@@ -11,16 +11,25 @@ import threading
 import traceback
 from typing import Any
 
-from .._concurrent import Batch
-from .._model.codec import decode, encode
+from .._common.batch import Batch
+from .._common.channel import send_to_parent
+from .._common.codec import decode, encode
 from .._model.snapshot import JobView
-from .._model.traffic import Call, FlowOrder, FlowResult, GroupOrder, Listening, PathOrder, PathResults, RankResult
+from .._model.traffic import (
+    AdvertisedAddress,
+    FlowRequest,
+    FlowResult,
+    GroupRequest,
+    Listening,
+    PathRequest,
+    PathResults,
+    RankResult,
+)
 from .._observe.job import observe_job
 from .._probe.allreduce import Ranks
-from .._probe.flows import measure
+from .._probe.bandwidth import measure
 from .._probe.listeners import Listeners
 from .._probe.paths import PathRun
-from .channel import tell_parent
 
 
 class _Agent:
@@ -42,14 +51,14 @@ class _Agent:
         return Listening(listeners.tcp_ports, listeners.rdma_cm_ports, listeners.errors, store_ports)
 
     def start_paths(self, token: str, paths: list[Any], calls: list[Any], names: list[str], timeout_s: float) -> None:
-        orders = [decode(PathOrder, path) for path in paths]
-        self._paths = PathRun(orders, [decode(Call, call) for call in calls], names, token, timeout_s)
+        orders = [decode(PathRequest, path) for path in paths]
+        self._paths = PathRun(orders, [decode(AdvertisedAddress, call) for call in calls], names, token, timeout_s)
 
     def collect_paths(self, wait_s: float) -> PathResults:
         return self._paths.results(wait_s)
 
     def start_flows(self, token: str, flows: list[Any], timeout_s: float, wait_s: float) -> None:
-        self._flows = [decode(FlowOrder, flow) for flow in flows]
+        self._flows = [decode(FlowRequest, flow) for flow in flows]
         self._measuring = Batch(lambda flow: measure(flow, token, timeout_s, wait_s), self._flows, threads=1)
 
     def collect_flows(self, wait_s: float) -> list[FlowResult]:
@@ -59,7 +68,7 @@ class _Agent:
     @functools.cached_property
     def _launch_steps(self) -> Any:
         # A validation has no use for these, and need not wait for them to compile.
-        from .launch import LaunchSteps
+        from .._probe.job import LaunchSteps
 
         return LaunchSteps()
 
@@ -67,7 +76,7 @@ class _Agent:
         return getattr(self._launch_steps, step)(**arguments)
 
     def start_allreduce(self, groups: list[Any]) -> None:
-        self._ranks.start([decode(GroupOrder, group) for group in groups])
+        self._ranks.start([decode(GroupRequest, group) for group in groups])
 
     def collect_allreduce(self) -> list[RankResult]:
         return self._ranks.results()
@@ -86,7 +95,7 @@ def main(_arguments: None, sources: dict[str, str]) -> None:
     try:
         while True:
             request = requests.get()
-            tell_parent(getattr(agent, request["operation"])(**request["arguments"]), default=encode)
+            send_to_parent(getattr(agent, request["operation"])(**request["arguments"]), default=encode)
     except Exception:
         traceback.print_exc()
         os._exit(1)

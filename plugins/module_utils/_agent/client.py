@@ -11,14 +11,14 @@ import sys
 import time
 from typing import Any
 
-from . import control
+from .._common import control
 
 _START_TIMEOUT_S = 60
 
 
 def _start_supervisor(request: dict[str, Any], sources: dict[str, str]) -> None:
     # Only the first request brings this module, and the others need not wait for its imports.
-    from .channel import STUB, ChannelError, Child
+    from .._common.channel import STUB, ChannelError, Child
 
     child = Child([sys.executable, "-I", "-B", "-c", STUB], cwd="/")
     try:

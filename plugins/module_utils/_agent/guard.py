@@ -8,9 +8,9 @@ import socket
 import time
 from typing import Any
 
-from .._observe.commands import read
+from .._common import control
+from .._common.commands import read
 from .._observe.work import command_lines, work_beside_load
-from . import control
 
 LOAD_OPERATIONS = ("start_flows", "collect_flows", "start_allreduce", "collect_allreduce")
 
@@ -20,10 +20,10 @@ _SETTLE_S = 2
 
 def _is_probe(work: str) -> bool:
     """A process that is ending has no command line any more, and may hold its GPU for long."""
-    folder = f"/proc/{work.rpartition(' ')[2]}"
-    if not work.startswith("GPU process") or not os.path.isdir(folder):
+    directory = f"/proc/{work.rpartition(' ')[2]}"
+    if not work.startswith("GPU process") or not os.path.isdir(directory):
         return False
-    command = read(f"{folder}/cmdline")
+    command = read(f"{directory}/cmdline")
     return not command or bool(_OWN_PROGRAMS.search(command))
 
 

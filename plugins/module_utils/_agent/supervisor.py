@@ -11,17 +11,17 @@ import socket
 import time
 from typing import Any
 
-from .._model.codec import encode
-from .._observe.commands import keep_to_roots_tools
+from .._common import control
+from .._common.channel import ChannelError, send_to_parent
+from .._common.children import children_of
+from .._common.codec import encode
+from .._common.commands import restrict_path_to_root_owned
 from .._observe.host import observe_firewall, observe_host
 from .._observe.sysfs import read_counters
-from . import control
-from .channel import ChannelError, tell_parent
-from .children import children_of
-from .container import Container
-from .context import ContextError, Login
+from .contexts.container import Container
+from .contexts.login import ContextError, Login
+from .contexts.srun import Srun
 from .guard import LOAD_OPERATIONS, LoadGuard
-from .srun import Srun
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -122,9 +122,9 @@ def _detach() -> None:
 
 def main(arguments: dict[str, Any], sources: dict[str, str]) -> None:
     server = control.listen(arguments["name"])
-    tell_parent("listening")
+    send_to_parent("listening")
     _detach()
-    keep_to_roots_tools()
+    restrict_path_to_root_owned()
     # Callers are told the id of the process that listened last.
     server.listen()
     supervisor = _Supervisor(sources)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from .._common.codec import stored_as
 from .snapshot import Limit, Lookup
 from .traffic import Failure
 
@@ -20,7 +21,7 @@ class Socket:
 
 
 @dataclass(frozen=True)
-class Running:
+class RunningProcess:
     """A launcher or a rank, with the sockets of the helper processes under it."""
 
     pid: int
@@ -30,17 +31,17 @@ class Running:
     age_s: float
     stopped: bool
     argv: tuple[str, ...]
-    folder: str
     environment: dict[str, str]
     memlock_bytes: Limit
     open_files: Limit
     files_open: int
     sockets: tuple[Socket, ...]
+    directory: str = stored_as("folder")
 
 
 @dataclass(frozen=True)
 class Processes:
-    running: tuple[Running, ...]
+    running: tuple[RunningProcess, ...]
     listening: tuple[Socket, ...]
     """Anybody's."""
 
@@ -55,21 +56,21 @@ class TextFile:
 
 
 @dataclass(frozen=True)
-class Launching:
+class LauncherHost:
     """The place where DeepSpeed's launcher would be started."""
 
     user: str
     os_family: str
-    folder: str
     python: str | None
     environment: dict[str, str]
     hostfile: TextFile
     environment_files: tuple[TextFile, ...]
     pdsh_error: str | None
+    directory: str = stored_as("folder")
 
 
 @dataclass(frozen=True)
-class Reached:
+class SshResult:
     """What a command sees that is sent to a host by ssh, as DeepSpeed sends its own."""
 
     error: str | None = None
@@ -81,7 +82,7 @@ class Reached:
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenedPorts:
     lookups: dict[str, Lookup]
     ports: dict[str, int]
     """By address, a listener on an ephemeral port."""
@@ -93,7 +94,7 @@ class Opened:
 
 
 @dataclass(frozen=True)
-class Dial:
+class ConnectRequest:
     peer: str
     address: str
     port: int
@@ -102,19 +103,19 @@ class Dial:
 
 
 @dataclass(frozen=True)
-class Dialled:
-    dial: Dial
+class ConnectResult:
+    dial: ConnectRequest
     failure: Failure | None
     interface: str | None
     """Where the route leaves."""
 
 
 @dataclass(frozen=True)
-class Answers:
+class JobFacts:
     """Each is None until it has been asked for."""
 
     processes: Processes | None = None
-    launching: Launching | None = None
-    reached: dict[str, Reached] | None = None
-    opened: Opened | None = None
-    dialled: tuple[Dialled, ...] | None = None
+    launching: LauncherHost | None = None
+    reached: dict[str, SshResult] | None = None
+    opened: OpenedPorts | None = None
+    dialled: tuple[ConnectResult, ...] | None = None

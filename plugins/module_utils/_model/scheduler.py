@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from .._common.codec import stored_as
+
 MARK = "railyard: "
 """How Railyard's reasons start."""
 
@@ -15,14 +17,14 @@ class SchedulerError(Exception):
 @dataclass(frozen=True)
 class Access:
     scheduler: str
-    folder: str = ""
+    directory: str = stored_as("folder", default="")
     """Where its programs are, if not on the path."""
     kubeconfig: str = ""
     context: str = ""
 
 
 @dataclass(frozen=True)
-class Member:
+class SchedulerNode:
     """A node as the scheduler has it."""
 
     name: str
@@ -36,7 +38,7 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Move:
+class StateChange:
     """Take a node out for this reason. Without a reason, put it back."""
 
     node: str
@@ -44,16 +46,16 @@ class Move:
 
 
 @dataclass(frozen=True)
-class Request:
+class SchedulerRequest:
     """Without moves, a request for the members."""
 
     access: Access
-    moves: tuple[Move, ...] = ()
+    moves: tuple[StateChange, ...] = ()
 
 
 @dataclass(frozen=True)
-class Answer:
-    members: tuple[Member, ...] = ()
+class SchedulerResponse:
+    members: tuple[SchedulerNode, ...] = ()
     done: int = 0
     """How many of the moves were made."""
     error: str = ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from .codec import stored_as
+from .._common.codec import stored_as
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class DeviceNode:
 
 
 @dataclass(frozen=True)
-class VerbsTrial:
+class VerbsAttempt:
     """How far libibverbs got with one device: `list`, `open` or `register` is the step that failed."""
 
     failed_step: str | None = None
@@ -140,7 +140,7 @@ class Rdma:
     modules: tuple[str, ...]
     device_nodes: dict[str, DeviceNode]
     missing_libraries: tuple[str, ...]
-    trials: dict[str, VerbsTrial]
+    trials: dict[str, VerbsAttempt]
     pyverbs: bool
     perftest: bool = False
 
@@ -281,7 +281,7 @@ class HostView:
     vendor_stack: bool
     ssh_address: str | None
     limit_lines: tuple[Line, ...]
-    trials: dict[str, VerbsTrial]
+    trials: dict[str, VerbsAttempt]
     """Made only as root."""
     other_work: tuple[str, ...]
     rdma_driver_version: str = ""

@@ -20,7 +20,7 @@ class Listening:
 
 
 @dataclass(frozen=True)
-class VerbsEnd:
+class VerbsEndpoint:
     """One end of a queue pair, with the choices that NCCL would make there."""
 
     device: str
@@ -32,7 +32,7 @@ class VerbsEnd:
 
 
 @dataclass(frozen=True)
-class PathOrder:
+class PathRequest:
     """One direction of one rail between two nodes. A check whose details are None is left out."""
 
     peer: str
@@ -46,7 +46,7 @@ class PathOrder:
     rdma_cm_port: int | None = None
     attended: bool = True
     """The peer is a node of this run, with listeners."""
-    verbs: tuple[VerbsEnd, VerbsEnd] | None = None
+    verbs: tuple[VerbsEndpoint, VerbsEndpoint] | None = None
     by_perftest: bool = False
     out_of_band: tuple[tuple[str, int], ...] = ()
     from_outside: bool = False
@@ -58,7 +58,7 @@ class PathOrder:
 
 
 @dataclass(frozen=True)
-class Call:
+class AdvertisedAddress:
     """A connection to an address off the rails that NCCL or Gloo would tell its peers to dial."""
 
     peer: str
@@ -77,7 +77,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class PathTrouble:
+class PathProblem:
     """A path on which a check failed, or whose route leaves the rail."""
 
     peer: str
@@ -94,7 +94,7 @@ class PathTrouble:
 class PathResults:
     """Every ordered path that is not listed here passed."""
 
-    troubles: tuple[PathTrouble, ...]
+    troubles: tuple[PathProblem, ...]
     lookups: dict[str, Lookup]
     unreachable: tuple[str, ...] = ()
     """The addresses of the `Call`s that failed."""
@@ -104,14 +104,14 @@ class PathResults:
 
 
 @dataclass(frozen=True)
-class FlowOrder:
+class FlowRequest:
     """Bandwidth to a peer and back. Without `verbs` it is TCP's, over the first of `ways`."""
 
     peer: str
     rail: str
     ways: tuple[tuple[str, int], ...]
     source: str | None
-    verbs: tuple[VerbsEnd, VerbsEnd] | None
+    verbs: tuple[VerbsEndpoint, VerbsEndpoint] | None
     seconds: float
     from_outside: bool = False
     gpudirect: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
@@ -142,13 +142,13 @@ class FlowResult:
 
 
 @dataclass(frozen=True)
-class Member:
+class LaunchHost:
     hostname: str
     ranks: int
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchRequest:
     """How the first node of a group starts nccl-tests on all of it."""
 
     launcher: str
@@ -156,13 +156,13 @@ class Launch:
     binary: str
     variables: tuple[str, ...]
     """The names of those to pass on."""
-    members: tuple[Member, ...]
+    members: tuple[LaunchHost, ...]
     exclusive: bool = False
     """Slurm is to grant the nodes only if no other job has them."""
 
 
 @dataclass(frozen=True)
-class GroupOrder:
+class GroupRequest:
     """This node's part in one all-reduce."""
 
     backend: str
@@ -182,7 +182,7 @@ class GroupOrder:
     sweep_s: float = 0
     tool: str = "torch"
     """What runs the ranks: torch, libnccl or nccl-tests."""
-    launch: Launch | None = None
+    launch: LaunchRequest | None = None
     libnccl: str = ""
     """The library that the tool libnccl loads."""
     value_counts: tuple[int, ...] = ()
@@ -201,7 +201,7 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Link:
+class NcclLink:
     """A rank's channels that NCCL's log shows to take one way, such as NET/IB over mlx5_0:1, or P2P."""
 
     transport: str
@@ -229,7 +229,7 @@ class RankResult:
     phase_bytes: int = 0
     timings: tuple[Timing, ...] = ()
     """Only a node's first rank has them."""
-    links: tuple[Link, ...] = ()
+    links: tuple[NcclLink, ...] = ()
     why_no_rdma: str | None = None
     """The first line in which NCCL says that it cannot use libibverbs or a device."""
     failed_launch: tuple[str, ...] = ()

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import re
 
+from .._common.commands import read
 from . import netlink
-from .commands import read
 from .network import observe_network
 
 

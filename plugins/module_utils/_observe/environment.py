@@ -6,9 +6,9 @@ import glob
 import os
 import re
 
+from .._common.commands import numbered_lines
+from .._common.redaction import redact, redact_value
 from .._model.snapshot import Line
-from .._secrets import shown, shown_text
-from .commands import numbered_lines
 
 _NAME = r"(?:NCCL|GLOO|TORCH_NCCL|TORCH_DISTRIBUTED|DMLC)_\w+|CUDA_VISIBLE_DEVICES"
 _PLACES = re.compile(r"(LOCAL_|CROSS_)?RANK|WORLD_SIZE|MASTER_(ADDR|PORT)|(PET|BYTEPS)_\w+")
@@ -30,11 +30,11 @@ _LOGIN_FILES = (
 )
 
 
-def steers(name: str) -> bool:
+def is_nccl_variable(name: str) -> bool:
     return bool(re.fullmatch(_NAME, name))
 
 
-def places(name: str) -> bool:
+def is_rank_variable(name: str) -> bool:
     """Whether it tells a launcher or a rank its place in the job."""
     return bool(_PLACES.fullmatch(name))
 
@@ -46,7 +46,7 @@ def is_submitted(name: str) -> bool:
 
 def observe_variables() -> dict[str, str]:
     pairs = ((name.decode(errors="replace"), value.decode(errors="replace")) for name, value in os.environb.items())
-    return {name: shown(name, value) for name, value in sorted(pairs) if steers(name)}
+    return {name: redact_value(name, value) for name, value in sorted(pairs) if is_nccl_variable(name)}
 
 
 def observe_nccl_conf() -> tuple[Line, ...]:
@@ -55,7 +55,7 @@ def observe_nccl_conf() -> tuple[Line, ...]:
         for number, text in numbered_lines(path):
             name, equals, value = text.partition("=")
             if equals and re.search(rf"\b(?:{_NAME})", name) and not name.lstrip().startswith("#"):
-                lines.append(Line(path, number, f"{shown_text(name)}={shown(name.strip(), value)}"))
+                lines.append(Line(path, number, f"{redact(name)}={redact_value(name.strip(), value)}"))
     return tuple(lines)
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import re
 
+from .._common.commands import entries, read, read_value, run
 from .._model.snapshot import Gpus
 from . import pci
-from .commands import entries, read, read_value, run
 
 _DISPLAY, _NVSWITCH = "0x03", "0x0680"
 _PEERMEM = ("kernel/mm/memory_peers/nv_mem", "kernel/mm/memory_peers/nv_mem_nc", "module/nvidia_peermem")
@@ -47,7 +47,7 @@ def observe_gpus(commands: str, sys: str = "/sys", proc: str = "/proc") -> Gpus:
         model=gpus[-1].model,
         with_driver=tuple(entries(f"{proc}/driver/nvidia/gpus")),
         driver_version=read_value(f"{sys}/module/nvidia/version"),
-        peermem=any(os.path.exists(f"{sys}/{folder}/version") for folder in _PEERMEM),
+        peermem=any(os.path.exists(f"{sys}/{directory}/version") for directory in _PEERMEM),
         dma_buf="Open Kernel Module" in read(f"{proc}/driver/nvidia/version") and kernel >= KERNEL_WITH_DMA_BUF,
         needs_fabric_manager=has_nvswitches(sys) and not _fabric_manager_runs(commands),
         redirecting_bridges=() if virtual else pci.redirecting_bridges(addresses, adapters, sys),

@@ -9,8 +9,8 @@ import os
 import re
 from typing import Any, Iterator
 
+from .._common.commands import find_tool, numbered_lines, read_number, read_value, run
 from .._model.snapshot import HostView, Line
-from .commands import find_tool, numbered_lines, read_number, read_value, run
 from .gpus import observe_gpus
 from .qos import observe_qos
 from .rdma import try_devices

@@ -8,8 +8,8 @@ import pwd
 import re
 from typing import Any, Callable
 
+from .._common.commands import read, watched
 from .._model.snapshot import JobView, SharedMemory
-from .commands import read, watched
 from .environment import observe_login_lines, observe_nccl_conf, observe_variables
 from .limits import own_limits
 from .names import observe_names

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
+from .._common.commands import run
+from .._common.redaction import redact
 from .._model.snapshot import Libnccl
-from .._secrets import shown_text
-from .commands import run
 
 # NCCL says what it chose only in its log. Nothing here changes the choice.
 NCCL_LOGGING = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,BOOTSTRAP,ENV,NET", "NCCL_DEBUG_FILE": ""}
@@ -47,7 +47,7 @@ def ask_libnccl(python: str, name: str) -> tuple[Libnccl | None, str | None]:
     if not output.ok:
         absent = f"OSError: {name}: cannot open shared object file: No such file" in output.text
         reason = output.text.rpartition("\n")[2][:300] or "the process that loaded it crashed"
-        return None, None if absent else f"{name} does not load: {shown_text(reason)}"
+        return None, None if absent else f"{name} does not load: {redact(reason)}"
     file = re.search(r"^file (.+)", output.text, re.MULTILINE)
     if not (answer := parse_answer(file[1] if file else name, output.text)):
         return None, f"the log of {name} does not say which interface it takes"

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 import resource
 
+from .._common.commands import read
 from .._model.snapshot import Limit
-from .commands import read
 
 RESOURCES = {"memlock": resource.RLIMIT_MEMLOCK, "nofile": resource.RLIMIT_NOFILE}
 _TITLES = {"memlock": "Max locked memory", "nofile": "Max open files"}

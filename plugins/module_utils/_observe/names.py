@@ -5,10 +5,10 @@ from __future__ import annotations
 import socket
 from typing import Sequence
 
-from .._concurrent import Batch
-from .._hosts_file import rail_addresses
+from .._common.batch import Batch
+from .._common.commands import numbered_lines, read
+from .._common.hosts_file import rail_addresses
 from .._model.snapshot import Line, Lookup, Names
-from .commands import numbered_lines, read
 
 RESOLVER_TIMEOUT_S = 12
 

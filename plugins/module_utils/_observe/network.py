@@ -10,9 +10,9 @@ import ipaddress
 import socket
 from typing import Any, Iterator
 
+from .._common.commands import entries, read_number, read_value
 from .._model.snapshot import Address, Interface, Network
 from . import netlink
-from .commands import entries, read_number, read_value
 
 _MAX_ROUTES = 256
 _UP, _LOOPBACK, _RUNNING, _NOARP = 0x1, 0x8, 0x40, 0x80
@@ -47,9 +47,9 @@ def _getifaddrs() -> Iterator[Any]:
 
 
 def _vlan_parent(name: str) -> str | None:
-    folder = f"/sys/class/net/{name}"
-    below = (entry[len("lower_") :] for entry in entries(folder) if entry.startswith("lower_"))
-    return next(below, None) if "DEVTYPE=vlan" in read_value(f"{folder}/uevent") else None
+    directory = f"/sys/class/net/{name}"
+    below = (entry[len("lower_") :] for entry in entries(directory) if entry.startswith("lower_"))
+    return next(below, None) if "DEVTYPE=vlan" in read_value(f"{directory}/uevent") else None
 
 
 def _interface(name: str, flags: int) -> Interface:

@@ -7,8 +7,8 @@ import re
 import struct
 from typing import Iterable, Iterator, NamedTuple
 
+from .._common.commands import entries, read_value
 from .._model.snapshot import Adapter, PciLink
-from .commands import entries, read_value
 
 MELLANOX, NVIDIA = "0x15b3", "0x10de"
 
@@ -31,9 +31,9 @@ class AcsControl(NamedTuple):
 
 def functions(vendor: str, root: str = "/sys") -> Iterator[Function]:
     for address in entries(f"{root}/bus/pci/devices"):
-        folder = f"{root}/bus/pci/devices/{address}"
-        if read_value(f"{folder}/vendor") == vendor:
-            yield Function(address, read_value(f"{folder}/class"), read_value(f"{folder}/device"))
+        directory = f"{root}/bus/pci/devices/{address}"
+        if read_value(f"{directory}/vendor") == vendor:
+            yield Function(address, read_value(f"{directory}/class"), read_value(f"{directory}/device"))
 
 
 def read_adapters(root: str = "/sys") -> tuple[Adapter, ...]:
@@ -45,22 +45,22 @@ def read_adapters(root: str = "/sys") -> tuple[Adapter, ...]:
     )
 
 
-def read_link(folder: str) -> PciLink | None:
+def read_link(directory: str) -> PciLink | None:
     """None where there is no link to read, as for a virtual function."""
     names = ("current_link_speed", "current_link_width", "max_link_speed", "max_link_width")
-    found = [re.match(r"[1-9][0-9]{0,3}(\.[0-9]+)?", read_value(f"{folder}/{name}")) for name in names]
+    found = [re.match(r"[1-9][0-9]{0,3}(\.[0-9]+)?", read_value(f"{directory}/{name}")) for name in names]
     if not all(found):
         return None
     speed, width, max_speed, max_width = (float(match[0]) for match in found if match)
-    return PciLink(os.path.basename(os.path.realpath(folder)), speed, int(width), max_speed, int(max_width))
+    return PciLink(os.path.basename(os.path.realpath(directory)), speed, int(width), max_speed, int(max_width))
 
 
-def read_acs(folder: str) -> AcsControl | None:
+def read_acs(directory: str) -> AcsControl | None:
     """Raises OSError if the config space cannot be read that far, as it cannot without root."""
-    with open(f"{folder}/config", "rb") as file:
+    with open(f"{directory}/config", "rb") as file:
         config = file.read(4096)
     if len(config) < _FIRST_EXTENDED_CAPABILITY:
-        raise PermissionError(f"{folder}/config is cut short")
+        raise PermissionError(f"{directory}/config is cut short")
     offset, seen = _FIRST_EXTENDED_CAPABILITY, set()
     while offset and offset not in seen and offset + 8 <= len(config):
         seen.add(offset)
@@ -71,18 +71,18 @@ def read_acs(folder: str) -> AcsControl | None:
     return None
 
 
-def _redirects(folder: str) -> bool | None:
+def _redirects(directory: str) -> bool | None:
     """Whether ACS sends peer-to-peer traffic up to the CPU."""
     try:
-        control = read_acs(folder)
+        control = read_acs(directory)
     except OSError:
         return None
     return bool(control and control.value & _ACS_REDIRECTS)
 
 
-def bridges_above(folder: str) -> list[str]:
+def bridges_above(directory: str) -> list[str]:
     """From the root port down to the device."""
-    return re.findall(_ADDRESS, os.path.realpath(folder))[:-1]
+    return re.findall(_ADDRESS, os.path.realpath(directory))[:-1]
 
 
 def redirecting_bridges(gpus: Iterable[str], adapters: Iterable[str], root: str = "/sys") -> tuple[str, ...] | None:

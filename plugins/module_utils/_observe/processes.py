@@ -9,10 +9,10 @@ import re
 import time
 from typing import NamedTuple
 
-from .._model.launch import Processes, Running, Socket
-from .._secrets import shown, shown_words
-from .commands import entries, read, watched
-from .environment import places, steers
+from .._common.commands import entries, read, watched
+from .._common.redaction import redact_argv, redact_value
+from .._model.launch import Processes, RunningProcess, Socket
+from .environment import is_nccl_variable, is_rank_variable
 from .job import name_of
 from .limits import limits_of
 from .sockets import read_sockets, socket_inodes
@@ -56,7 +56,11 @@ def _processes() -> dict[int, _Process]:
                 stat[0] in "Tt",
                 int(stat[19]) / os.sysconf("SC_CLK_TCK"),
                 read(f"/proc/{pid}/cmdline").rstrip("\0").split("\0"),
-                {name: shown(name, value) for name, value in pairs if steers(name) or places(name)},
+                {
+                    name: redact_value(name, value)
+                    for name, value in pairs
+                    if is_nccl_variable(name) or is_rank_variable(name)
+                },
             )
     return found
 
@@ -107,14 +111,14 @@ def observe_processes() -> Processes:
         with contextlib.suppress(OSError, KeyError):
             limits = limits_of(pid)
             running.append(
-                Running(
+                RunningProcess(
                     pid=pid,
                     parent=parents[pid],
                     user=name_of(pwd.getpwuid, os.stat(f"/proc/{pid}").st_uid),
                     age_s=round(time.clock_gettime(time.CLOCK_BOOTTIME) - table[pid].started_s, 1),
                     stopped=table[pid].stopped,
-                    argv=shown_words(table[pid].argv),
-                    folder=os.readlink(f"/proc/{pid}/cwd"),
+                    argv=redact_argv(table[pid].argv),
+                    directory=os.readlink(f"/proc/{pid}/cwd"),
                     environment=table[pid].environment,
                     memlock_bytes=limits["memlock"],
                     open_files=limits["nofile"],

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import Iterable
 
+from .._common.commands import run
 from .._model.snapshot import Port, Qos
-from .commands import run
 
 
 def parse_qos(pfc: str, dscp: str) -> Qos:

@@ -11,8 +11,8 @@ import stat
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any, Iterable
 
-from .._model.snapshot import DeviceNode, Rdma, VerbsTrial
-from .commands import find_tool
+from .._common.commands import find_tool
+from .._model.snapshot import DeviceNode, Rdma, VerbsAttempt
 from .pci import read_adapters
 from .sysfs import read_ports
 
@@ -46,9 +46,9 @@ def load_library(name: str, signatures: dict[str, tuple[Any, ...]]) -> ctypes.CD
     return library
 
 
-def _try_device(verbs: ctypes.CDLL, device: int) -> VerbsTrial:
-    def failed(step: str) -> VerbsTrial:
-        return VerbsTrial(step, os.strerror(ctypes.get_errno()))
+def _try_device(verbs: ctypes.CDLL, device: int) -> VerbsAttempt:
+    def failed(step: str) -> VerbsAttempt:
+        return VerbsAttempt(step, os.strerror(ctypes.get_errno()))
 
     with contextlib.ExitStack() as cleanup:
         if not (context := verbs.ibv_open_device(device)):
@@ -62,12 +62,12 @@ def _try_device(verbs: ctypes.CDLL, device: int) -> VerbsTrial:
         if not (region := verbs.ibv_reg_mr(domain, start, TRIAL_BYTES, _LOCAL_WRITE)):
             return failed("register")
         cleanup.callback(verbs.ibv_dereg_mr, region)
-    return VerbsTrial()
+    return VerbsAttempt()
 
 
-def try_devices(names: Iterable[str]) -> dict[str, VerbsTrial]:
+def try_devices(names: Iterable[str]) -> dict[str, VerbsAttempt]:
     """Open each device and register memory with it. Empty where libibverbs does not load."""
-    trials = dict.fromkeys(names, VerbsTrial("list", "libibverbs does not list it"))
+    trials = dict.fromkeys(names, VerbsAttempt("list", "libibverbs does not list it"))
     if not trials or not (verbs := load_library("libibverbs.so.1", _VERBS)):
         return {}
     count = c_int()

@@ -6,8 +6,8 @@ import os
 import re
 from typing import Iterator, NamedTuple
 
+from .._common.commands import entries, numbered_lines, read, read_value, run
 from .._model.snapshot import Limit, Line, Slurm
-from .commands import entries, numbered_lines, read, read_value, run
 from .limits import limits_of
 from .network import observe_network
 

@@ -9,8 +9,8 @@ import re
 import struct
 from typing import NamedTuple
 
+from .._common.commands import entries, read
 from .._model.launch import Socket
-from .commands import entries, read
 
 _STATES = {"01": "connected", "02": "dialling", "0A": "listening"}
 _END = r"((?:[0-9A-F]{8}|[0-9A-F]{32}):[0-9A-F]{4})"

@@ -11,9 +11,9 @@ import sys
 from dataclasses import replace
 from typing import Iterable, NamedTuple
 
+from .._common.commands import find_tool, read, run
+from .._common.redaction import redact
 from .._model.snapshot import Libnccl, Software, Torch
-from .._secrets import shown_text
-from .commands import find_tool, read, run
 from .libnccl import ask_libnccl
 
 _RUNTIME = "/opt/railyard/runtime"
@@ -50,7 +50,7 @@ class _Environment(NamedTuple):
 def _look_into(python: str) -> _Environment:
     output = run([python, "-B", "-c", _FIND])
     if not output.ok:
-        reason = shown_text(output.text.rpartition("\n")[2][:300])
+        reason = redact(output.text.rpartition("\n")[2][:300])
         return _Environment(python, error=f"{python} does not run: {reason}", hangs=output.timed_out)
     torch = re.search(r"^torch (.+)/__init__\.py$", output.text, re.MULTILINE)
     libnccl = re.search(r"^libnccl (.+)", output.text, re.MULTILINE)
@@ -67,20 +67,20 @@ def _search(pythons: Iterable[str]) -> list[_Environment]:
     return environments
 
 
-def _has_cuda(folder: str) -> bool:
-    return os.path.exists(f"{folder}/lib/libtorch_cuda.so")
+def _has_cuda(directory: str) -> bool:
+    return os.path.exists(f"{directory}/lib/libtorch_cuda.so")
 
 
-def _torch(python: str, folder: str) -> Torch:
-    version = re.search(r"__version__ = ['\"]([^'\"\n]+)", read(f"{folder}/version.py"))
-    return Torch(python, version[1] if version else "unknown", _has_cuda(folder))
+def _torch(python: str, directory: str) -> Torch:
+    version = re.search(r"__version__ = ['\"]([^'\"\n]+)", read(f"{directory}/version.py"))
+    return Torch(python, version[1] if version else "unknown", _has_cuda(directory))
 
 
 def torch_version_beside(program: str) -> str | None:
     """The torch in the environment that has this file in its `bin`, found without running anything of it."""
     prefix = os.path.dirname(os.path.dirname(os.path.expanduser(program)))
-    folders = sorted(glob.glob(f"{glob.escape(prefix)}/lib/python*/site-packages/torch")) if prefix else []
-    return _torch(program, folders[-1]).version if folders else None
+    directories = sorted(glob.glob(f"{glob.escape(prefix)}/lib/python*/site-packages/torch")) if prefix else []
+    return _torch(program, directories[-1]).version if directories else None
 
 
 def _libraries(environments: list[_Environment]) -> list[str]:

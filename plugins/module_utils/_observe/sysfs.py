@@ -8,8 +8,8 @@ import re
 import time
 from typing import Iterator
 
+from .._common.commands import entries, read_number, read_value
 from .._model.snapshot import Counters, Gid, Port
-from .commands import entries, read_number, read_value
 from .pci import read_link
 
 # Tables have up to 1,024 slots, and the kernel fills the lowest free one.
@@ -34,8 +34,8 @@ def _label(path: str) -> str:
     return read_value(path).rpartition(": ")[2]
 
 
-def _slots(folder: str) -> list[int]:
-    return [int(name) for name in entries(folder) if name.isdecimal()]
+def _slots(directory: str) -> list[int]:
+    return [int(name) for name in entries(directory) if name.isdecimal()]
 
 
 def _gid(path: str) -> ipaddress.IPv6Address:
@@ -122,8 +122,8 @@ def read_ports(root: str = "/sys") -> tuple[Port, ...]:
     return tuple(ports)
 
 
-def _numbers(folder: str, files: tuple[str, ...]) -> dict[str, int]:
-    values = {os.path.basename(name): read_number(f"{folder}/{name}") for name in files}
+def _numbers(directory: str, files: tuple[str, ...]) -> dict[str, int]:
+    values = {os.path.basename(name): read_number(f"{directory}/{name}") for name in files}
     return {name: value for name, value in values.items() if value is not None}
 
 

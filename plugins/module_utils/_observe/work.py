@@ -7,8 +7,8 @@ import os
 import re
 from typing import Iterator
 
-from .._concurrent import Batch
-from .commands import find_tool, is_refused, read, run
+from .._common.batch import Batch
+from .._common.commands import find_tool, is_refused, read, run
 
 HUNG_GPUS = "unknown GPU work (nvidia-smi hangs)"
 
@@ -80,7 +80,7 @@ def _kernel_users() -> Iterator[str]:
     yield from (f"RDMA connections of {name}" for name in sorted(set(owners) - {"ib_ipoib", "mlx5_ib"}))
 
 
-def why_undisturbed(consent: bool, variable: str, host: str, drops_links: bool = False) -> str | None:
+def disruption_blocker(consent: bool, variable: str, host: str, drops_links: bool = False) -> str | None:
     """Why a change that ends running work, or `drops_links`, must wait. Ask just before making it, as root."""
     if not consent:
         return f"to allow it, add {host} to {variable}"

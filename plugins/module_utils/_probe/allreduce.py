@@ -8,14 +8,14 @@ import threading
 import time
 from typing import Callable
 
-from .._agent.channel import STUB, ChannelError, ChannelTimeoutError, Child
-from .._concurrent import Batch
-from .._model.codec import encode
-from .._model.traffic import GroupOrder, RankResult, Timing
+from .._common.batch import Batch
+from .._common.channel import STUB, ChannelError, ChannelTimeoutError, Child
+from .._common.codec import encode
+from .._common.redaction import redact
+from .._model.traffic import GroupRequest, RankResult, Timing
 from .._observe.libnccl import NCCL_LOGGING
-from .._secrets import shown_text
-from .last_words import LastWords
 from .launchers import Track, run_launcher
+from .log_tail import LogTail
 from .nccl_log import NcclLog
 from .shared_memory import remove_segments
 from .wire import hold_port
@@ -31,16 +31,16 @@ def _kill(child: Child) -> None:
 
 def _for_report(message: str | None) -> str | None:
     """Redact secrets from a rank's message, and cut it to a length that a report can hold."""
-    return message and shown_text(message)[:1000]
+    return message and redact(message)[:1000]
 
 
 class _Rank:
-    def __init__(self, order: GroupOrder, local_rank: int, sources: dict[str, str], token: str) -> None:
+    def __init__(self, order: GroupRequest, local_rank: int, sources: dict[str, str], token: str) -> None:
         self._order = order
         self._token = token
         self._local_rank = local_rank
         self._sources = sources
-        self._log, self._words = NcclLog(), LastWords()
+        self._log, self._words = NcclLog(), LogTail()
         self._bytes = 0
         self._nccl_warning: str | None = None
         self._timings: list[tuple[int, float]] = []
@@ -103,7 +103,7 @@ class Ranks:
         self._held: list[socket.socket] = []
         self._endings: list[Callable[[], None]] = []
         self._called_off = threading.Event()
-        self._running: Batch[GroupOrder, list[RankResult]] = Batch(self._run, [], threads=1)
+        self._running: Batch[GroupRequest, list[RankResult]] = Batch(self._run, [], threads=1)
 
     def hold_store_port(self) -> int:
         """For the stores of every round."""
@@ -124,7 +124,7 @@ class Ranks:
         self._endings.clear()
         self._called_off.clear()
 
-    def _run(self, group: GroupOrder) -> list[RankResult]:
+    def _run(self, group: GroupRequest) -> list[RankResult]:
         if self._called_off.is_set():
             return []
         if group.tool == "nccl-tests":
@@ -133,7 +133,7 @@ class Ranks:
         finished = Batch(lambda rank: rank.run(self._track), ranks, len(ranks)).results()
         return [finished[rank] for rank in ranks]
 
-    def start(self, groups: list[GroupOrder]) -> None:
+    def start(self, groups: list[GroupRequest]) -> None:
         """One after the other. A group's ranks all meet first and last, so no sweep overlaps another on any node."""
         self._call_off()
         self._running = Batch(self._run, groups, threads=1)

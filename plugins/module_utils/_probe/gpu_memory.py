@@ -6,8 +6,8 @@ import functools
 import re
 from typing import NamedTuple, Sequence
 
+from .._common.commands import entries, find_tool, run
 from .._observe import pci
-from .._observe.commands import entries, find_tool, run
 from .._observe.rdma import PERFTEST
 
 _BY_ADDRESS, _DMA_BUF = "--use_cuda_bus_id", "--use_cuda_dmabuf"

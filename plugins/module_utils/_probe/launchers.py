@@ -11,9 +11,9 @@ import time
 from dataclasses import replace
 from typing import Callable
 
-from .._concurrent import Batch
-from .._model.traffic import GroupOrder, Launch, RankResult
-from .._observe.commands import find_tool
+from .._common.batch import Batch
+from .._common.commands import find_tool
+from .._model.traffic import GroupRequest, LaunchRequest, RankResult
 from .._observe.libnccl import NCCL_LOGGING
 from .._observe.slurm import list_nodes
 from .nccl_tests import SIZE_FACTOR, Output
@@ -28,7 +28,7 @@ _GRACE_S = 10
 _PASSES = ("-w", "2", "-n", "5")
 
 
-def _mpirun(order: GroupOrder, launch: Launch) -> list[str]:
+def _mpirun(order: GroupRequest, launch: LaunchRequest) -> list[str]:
     hosts = ",".join(f"{member.hostname}:{member.ranks}" for member in launch.members)
     passed_on = [*_LOGGING, *(name for name in ("LD_LIBRARY_PATH", *launch.variables) if name in os.environ)]
     placing = ["-np", str(order.world_size), "--host", hosts, "--bind-to", "none"]
@@ -36,7 +36,7 @@ def _mpirun(order: GroupOrder, launch: Launch) -> list[str]:
     return [*placing, "--timeout", str(math.ceil(order.deadline_s) + _GRACE_S), *exports]
 
 
-def _srun(order: GroupOrder, launch: Launch, slurm_names: dict[str, str]) -> list[str]:
+def _srun(order: GroupRequest, launch: LaunchRequest, slurm_names: dict[str, str]) -> list[str]:
     hosts = (member.hostname.partition(".")[0] for member in launch.members)
     return [
         "--job-name=railyard",
@@ -52,11 +52,11 @@ def _srun(order: GroupOrder, launch: Launch, slurm_names: dict[str, str]) -> lis
     ]
 
 
-def _is_srun(launch: Launch) -> bool:
+def _is_srun(launch: LaunchRequest) -> bool:
     return os.path.basename(launch.launcher) == "srun"
 
 
-def command(order: GroupOrder, launch: Launch, slurm_names: dict[str, str]) -> list[str]:
+def command(order: GroupRequest, launch: LaunchRequest, slurm_names: dict[str, str]) -> list[str]:
     """Return the launcher's command line. It has a time limit of its own, in case this process is killed first."""
     ours = _srun(order, launch, slurm_names) if _is_srun(launch) else _mpirun(order, launch)
     sweep = ["-b", str(order.sizes[0]), "-e", str(order.sizes[-1]), "-f", str(SIZE_FACTOR), "-g", "1", "-c", "1"]
@@ -75,7 +75,7 @@ def _wait(process: subprocess.Popen[bytes], deadline_s: float) -> int | None:
 
 
 def _launch(
-    order: GroupOrder, launch: Launch, slurm_names: dict[str, str], track: Track, deadline: float
+    order: GroupRequest, launch: LaunchRequest, slurm_names: dict[str, str], track: Track, deadline: float
 ) -> tuple[list[RankResult], bool]:
     """Run the launcher once. Return the ranks' results, and whether a GPU or RDMA may have been used."""
     output, lock, pipe = Output(launch.members, slurm_names), threading.Lock(), subprocess.PIPE
@@ -101,7 +101,7 @@ def _launch(
         return list(output.results(status)), output.used_hardware
 
 
-def run_launcher(order: GroupOrder, launch: Launch, track: Track) -> list[RankResult]:
+def run_launcher(order: GroupRequest, launch: LaunchRequest, track: Track) -> list[RankResult]:
     """Run all_reduce_perf on the group, and return every rank's result.
 
     A launch that fails before any GPU or RDMA is used gets one retry, since MPI's start-up crashes now and then on

@@ -10,7 +10,7 @@ import time
 from ctypes import byref, c_size_t, c_void_p
 from typing import Any, ContextManager, Iterator
 
-from .._model.traffic import GroupOrder
+from .._model.traffic import GroupRequest
 from .cuda import Gpu
 from .nccl_log import HARMLESS_WARNING
 from .rank import Rank, finish, store_secret
@@ -32,7 +32,7 @@ class _UniqueId(ctypes.Structure):
 
 
 class LibncclRank(Rank):
-    def __init__(self, order: GroupOrder, local_rank: int) -> None:
+    def __init__(self, order: GroupRequest, local_rank: int) -> None:
         super().__init__(order, local_rank)
         self._nccl = ctypes.CDLL(order.libnccl)
         self._nccl.ncclGetErrorString.restype = ctypes.c_char_p

@@ -13,10 +13,10 @@ import time
 
 from .._model.traffic import ProbeError
 from .._observe.names import family_of
-from . import flows, perftest, rdma_cm, tcp, verbs
+from . import bandwidth, perftest, rdma_cm, tcp, verbs
 from .wire import Wire
 
-_SERVICES = {"tcp": tcp.serve, "verbs": verbs.serve, "perftest": perftest.serve, "flow": flows.serve}
+_SERVICES = {"tcp": tcp.serve, "verbs": verbs.serve, "perftest": perftest.serve, "flow": bandwidth.serve}
 _SESSION_TIMEOUT_S = 120
 _MOST_GREETING_BYTES = 256
 _MOST_STRANGERS = 512

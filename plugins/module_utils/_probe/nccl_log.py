@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from .._model.traffic import Link
+from .._model.traffic import NcclLink
 
 # NCCL 2.32 warns of these in every healthy job on a node without GDRCopy, or without RDMA.
 HARMLESS_WARNING = re.compile(r"rma_socket requires GDRCopy|lib wrapper not initialized")
@@ -62,8 +62,8 @@ class NcclLog:
         # A data-direct device is a second way into the same port.
         return found[1], tuple(re.sub(r"_dma\b", "", name) for name in names), "/GDRDMA" in way
 
-    def links(self) -> tuple[Link, ...]:
+    def links(self) -> tuple[NcclLink, ...]:
         counts: Counter[tuple[str, tuple[str, ...], bool]] = Counter()
         for way, channels in list(self._ways.items()):
             counts[self._link(way)] += channels
-        return tuple(Link(*link, channels) for link, channels in sorted(counts.items()))
+        return tuple(NcclLink(*link, channels) for link, channels in sorted(counts.items()))

@@ -7,8 +7,8 @@ import contextlib
 import re
 from typing import Iterator, Mapping, Sequence
 
-from .._model.traffic import Member, RankResult, Timing
-from .._secrets import shown_text
+from .._common.redaction import redact
+from .._model.traffic import LaunchHost, RankResult, Timing
 from .nccl_log import NcclLog
 
 # What `mpirun --tag-output` and `srun --label` put in front.
@@ -33,7 +33,7 @@ SIZE_FACTOR = 4
 
 
 class Output:
-    def __init__(self, members: Sequence[Member], slurm_names: Mapping[str, str]) -> None:
+    def __init__(self, members: Sequence[LaunchHost], slurm_names: Mapping[str, str]) -> None:
         """`slurm_names` gives Slurm's node name for each short host name, since srun's errors use those."""
         self.timings: list[Timing] = []
         self.ranks: dict[int, tuple[str, str]] = {}
@@ -139,7 +139,7 @@ class Output:
             reached = "all-reduce" if self.timings or process in self._connected else "connect"
             phase = "finish" if self.wrong is not None else reached if self.ranks or said else "launch"
             tells = outcome in ("failed", "timeout") and (host in named or rank == 0)
-            log = tuple(map(shown_text, (*self._rest, *self._warnings[host]))) if tells else ()
+            log = tuple(map(redact, (*self._rest, *self._warnings[host]))) if tells else ()
             seen, timings = self._logs[process], tuple(self.timings) if rank == 0 else ()
             ways = seen.links(), seen.why_no_rdma
             yield RankResult("nccl", rank, outcome, phase, 0, error, seen.network, log, size, timings, *ways)

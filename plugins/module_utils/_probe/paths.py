@@ -8,12 +8,20 @@ import functools
 import ipaddress
 from typing import Callable
 
-from .._concurrent import Batch
-from .._model.traffic import Call, Failure, PathOrder, PathResults, PathTrouble, ProbeError, VerbsEnd
+from .._common.batch import Batch
+from .._model.traffic import (
+    AdvertisedAddress,
+    Failure,
+    PathProblem,
+    PathRequest,
+    PathResults,
+    ProbeError,
+    VerbsEndpoint,
+)
 from .._observe import netlink
 from .._observe.names import look_up
 from . import perftest, rdma_cm, tcp, verbs
-from .wire import Wire, dial
+from .wire import Wire, connect
 
 _THREADS = 64
 
@@ -27,7 +35,7 @@ def _attempt(probe: Callable[[], None]) -> Failure | None:
 
 
 class _Path:
-    def __init__(self, order: PathOrder, token: str, timeout_s: float) -> None:
+    def __init__(self, order: PathRequest, token: str, timeout_s: float) -> None:
         self._order = order
         self._token = token
         self._timeout_s = timeout_s
@@ -36,14 +44,14 @@ class _Path:
         self.source_routed = False
         self._check = (order.checks or ["tcp"])[0]
 
-    def stuck(self) -> PathTrouble:
+    def stuck(self) -> PathProblem:
         """What to report if `probe` has not returned by the deadline."""
         failure = Failure("stuck", "a call into the driver had not returned at the deadline")
-        return PathTrouble(self._order.peer, self._order.rail, {self._check: failure})
+        return PathProblem(self._order.peer, self._order.rail, {self._check: failure})
 
-    def probe(self) -> PathTrouble | None:
+    def probe(self) -> PathProblem | None:
         order = self._order
-        seen = PathTrouble(order.peer, order.rail, {})
+        seen = PathProblem(order.peer, order.rail, {})
         if order.address:
             seen = self._probe_address(order.address, seen)
         if ends := order.verbs:
@@ -59,12 +67,12 @@ class _Path:
                 seen.failures["verbs"] = failure
         return seen if seen.failures or seen.covering_routes or seen.route_error else None
 
-    def _probe_address(self, address: str, seen: PathTrouble) -> PathTrouble:
+    def _probe_address(self, address: str, seen: PathProblem) -> PathProblem:
         order = self._order
         seen = self._route(address, self._source, seen)
         # RDMA takes its source from the GID, so a rail that is routed by source address works for NCCL.
         if self._strays(seen) and order.source and (order.verbs or order.rdma_cm_port):
-            by_source = self._route(address, order.source, PathTrouble(order.peer, order.rail, {}))
+            by_source = self._route(address, order.source, PathProblem(order.peer, order.rail, {}))
             if not self._strays(by_source):
                 seen, self._source, self.source_routed = by_source, order.source, True
         if order.tcp_port and (failure := _attempt(functools.partial(self._tcp, address, order.tcp_port))):
@@ -87,24 +95,24 @@ class _Path:
             return dataclasses.replace(seen, neighbour_resolved=resolved)
         return seen
 
-    def _route(self, address: str, source: str | None, seen: PathTrouble) -> PathTrouble:
+    def _route(self, address: str, source: str | None, seen: PathProblem) -> PathProblem:
         try:
             return dataclasses.replace(seen, route=netlink.route_to(address, source))
         except OSError as error:
             return dataclasses.replace(seen, route_error=error.strerror)
 
-    def _strays(self, seen: PathTrouble) -> bool:
+    def _strays(self, seen: PathProblem) -> bool:
         return seen.route is None or self._order.interface not in (None, seen.route.interface)
 
     def _dial(self, address: str, port: int, service: str, source: str | None = None) -> Wire:
         peer, token = self._order.peer, self._token
-        return dial(address, port, source=source, peer=peer, token=token, service=service, timeout_s=self._timeout_s)
+        return connect(address, port, source=source, peer=peer, token=token, service=service, timeout_s=self._timeout_s)
 
     def _tcp(self, address: str, port: int) -> None:
         with contextlib.closing(self._dial(address, port, "tcp", self._source)) as wire:
             tcp.check(wire)
 
-    def _verbs(self, local: VerbsEnd, remote: VerbsEnd, rail_works: bool) -> None:
+    def _verbs(self, local: VerbsEndpoint, remote: VerbsEndpoint, rail_works: bool) -> None:
         errors = []
         service, check = ("perftest", perftest.check) if self._order.by_perftest else ("verbs", verbs.check)
         with verbs.OUTBOUND:
@@ -120,9 +128,9 @@ class _Path:
         raise ProbeError("out-of-band", f"no TCP connection to set up queue pairs over ({'; '.join(errors)})")
 
 
-def _answers(call: Call, token: str, timeout_s: float) -> bool:
+def _answers(call: AdvertisedAddress, token: str, timeout_s: float) -> bool:
     try:
-        dial(
+        connect(
             call.address, call.port, source=None, peer=call.peer, token=token, service="tcp", timeout_s=timeout_s
         ).close()
     except ProbeError:
@@ -132,7 +140,7 @@ def _answers(call: Call, token: str, timeout_s: float) -> bool:
 
 class PathRun:
     def __init__(
-        self, orders: list[PathOrder], calls: list[Call], names: list[str], token: str, timeout_s: float
+        self, orders: list[PathRequest], calls: list[AdvertisedAddress], names: list[str], token: str, timeout_s: float
     ) -> None:
         self._paths = {_Path(order, token, timeout_s): order.rail for order in orders}
         self._names = tuple(names)

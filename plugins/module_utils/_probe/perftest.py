@@ -8,9 +8,9 @@ import re
 import time
 from typing import Sequence
 
-from .._model.codec import decode, encode
-from .._model.traffic import ProbeError, VerbsEnd
-from .._observe.commands import Output, find_tool, run
+from .._common.codec import decode, encode
+from .._common.commands import Output, find_tool, run
+from .._model.traffic import ProbeError, VerbsEndpoint
 from .._observe.rdma import PERFTEST
 from .queue_pair import ACK_TIMEOUT
 from .tunnel import LOOPBACK, run_client, run_server
@@ -27,7 +27,7 @@ _FAILED_COMPLETION = re.compile(r"Failed status (\d+)")
 _GBPS_PER_UNIT = {"Gb": 1.0, "MiB": 8e-9 * (1 << 20), "MB": 8e-9 * (1 << 20)}
 
 
-def _command(end: VerbsEnd, port: int, work: list[str]) -> list[str]:
+def _command(end: VerbsEndpoint, port: int, work: list[str]) -> list[str]:
     """`work` is the tool and its own options."""
     options = {
         "ib-dev": end.device,
@@ -52,7 +52,7 @@ def _a_stream(seconds: float, memory: Sequence[str]) -> list[str]:
     return [PERFTEST, "--size=65536", "--qp=2", "--tx-depth=32", duration, "--report_gbits", *memory]
 
 
-def _client(wire: Wire, end: VerbsEnd, work: list[str], timeout_s: float) -> Output:
+def _client(wire: Wire, end: VerbsEndpoint, work: list[str], timeout_s: float) -> Output:
     return run_client(wire, lambda port: [*_command(end, port, work), LOOPBACK], timeout_s + START_S)
 
 
@@ -62,7 +62,7 @@ def _can_bind() -> bool:
     return _BIND in run([PERFTEST, "--help"]).text
 
 
-def _server(wire: Wire, end: VerbsEnd, work: list[str], timeout_s: float) -> None:
+def _server(wire: Wire, end: VerbsEndpoint, work: list[str], timeout_s: float) -> None:
     """It outlasts its client, which decides when the time is up."""
     binding = [f"{_BIND}={LOOPBACK}"] if _can_bind() else []
     run_server(wire, lambda port: [*_command(end, port, work), *binding], timeout_s + START_S + 5)
@@ -72,7 +72,7 @@ def _failed(done: Output) -> ProbeError:
     return ProbeError("perftest", f"{PERFTEST} failed: {' '.join(done.text.split())[-300:]}")
 
 
-def check(wire: Wire, local: VerbsEnd, remote: VerbsEnd, timeout_s: float) -> None:
+def check(wire: Wire, local: VerbsEndpoint, remote: VerbsEndpoint, timeout_s: float) -> None:
     """It proves delivery, but does not compare the content."""
     for name, size in SIZES.items():
         for _attempt in range(2):
@@ -95,7 +95,7 @@ def serve(wire: Wire) -> None:
     while True:
         request = wire.hear()
         work = _a_few(min(int(request["size"]), max(SIZES.values())))
-        _server(wire, decode(VerbsEnd, request["end"]), work, float(request["timeout_s"]))
+        _server(wire, decode(VerbsEndpoint, request["end"]), work, float(request["timeout_s"]))
 
 
 def parse_bandwidth(output: str, duration_s: int = 1) -> float | None:
@@ -112,11 +112,11 @@ def parse_bandwidth(output: str, duration_s: int = 1) -> float | None:
     return average * _GBPS_PER_UNIT[unit[1]] or 8e-9 * size * messages / (duration_s - 2 * (duration_s // 4))
 
 
-def serve_stream(wire: Wire, end: VerbsEnd, seconds: float, memory: Sequence[str]) -> None:
+def serve_stream(wire: Wire, end: VerbsEndpoint, seconds: float, memory: Sequence[str]) -> None:
     _server(wire, end, _a_stream(seconds, memory), seconds)
 
 
-def measure(wire: Wire, end: VerbsEnd, seconds: float, memory: Sequence[str]) -> float:
+def measure(wire: Wire, end: VerbsEndpoint, seconds: float, memory: Sequence[str]) -> float:
     """Gb/s. Traffic that stalls under load has a rate of 0, while a tool that cannot run has none."""
     done = _client(wire, end, _a_stream(seconds, memory), seconds)
     if done.timed_out or _FAILED_COMPLETION.search(done.text):
@@ -140,12 +140,12 @@ def _both_can_ping(wire: Wire) -> bool:
     return bool(wire.hear().get("can_ping")) and own
 
 
-def measure_latency(wire: Wire, end: VerbsEnd) -> float | None:
+def measure_latency(wire: Wire, end: VerbsEndpoint) -> float | None:
     """Always from the host's memory, since ib_write_lat polls the buffer. None if it cannot be had."""
     done = _client(wire, end, _PING_PONG, 0) if _both_can_ping(wire) else None
     return parse_latency(done.text) if done and done.ok else None
 
 
-def serve_latency(wire: Wire, end: VerbsEnd) -> None:
+def serve_latency(wire: Wire, end: VerbsEndpoint) -> None:
     if _both_can_ping(wire):
         _server(wire, end, _PING_PONG, 0)

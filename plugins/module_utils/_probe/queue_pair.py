@@ -9,7 +9,7 @@ import os
 import time
 from typing import Any, Iterator
 
-from .._model.traffic import ProbeError, VerbsEnd
+from .._model.traffic import ProbeError, VerbsEndpoint
 
 BUFFER_BYTES = 64 << 10
 
@@ -52,7 +52,7 @@ def _open(device: str) -> tuple[Any, Any]:
 
 
 class QueuePair:
-    def __init__(self, end: VerbsEnd, cleanup: contextlib.ExitStack) -> None:
+    def __init__(self, end: VerbsEndpoint, cleanup: contextlib.ExitStack) -> None:
         from pyverbs.cq import CQ
         from pyverbs.mr import MR
         from pyverbs.qp import QP, QPCap, QPInitAttr

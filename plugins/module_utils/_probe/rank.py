@@ -7,8 +7,8 @@ import os
 from abc import ABC, abstractmethod
 from typing import Any, ContextManager, NoReturn
 
-from .._agent.channel import tell_parent
-from .._model.traffic import GroupOrder
+from .._common.channel import send_to_parent
+from .._model.traffic import GroupRequest
 from .shared_memory import remove_segments
 
 
@@ -19,7 +19,7 @@ class UnsupportedError(Exception):
 def finish(outcome: str, error: str | None, nccl_warning: str | None = None) -> NoReturn:
     """Report the rank's result and exit at once, since a library's own clean-up may wait for lost peers."""
     remove_segments()
-    tell_parent({"outcome": outcome, "error": error, "nccl_warning": nccl_warning})
+    send_to_parent({"outcome": outcome, "error": error, "nccl_warning": nccl_warning})
     os._exit(0)
 
 
@@ -29,7 +29,7 @@ def store_secret(token: str) -> str:
 
 
 class Rank(ABC):
-    def __init__(self, order: GroupOrder, local_rank: int) -> None:
+    def __init__(self, order: GroupRequest, local_rank: int) -> None:
         """Load the library."""
         self.order = order
         self.local_rank = local_rank

@@ -10,7 +10,7 @@ import struct
 import time
 from typing import Any, Iterator
 
-from .._model.traffic import GroupOrder
+from .._model.traffic import GroupRequest
 from .._observe.names import family_of
 from .wire import Wire
 
@@ -28,7 +28,7 @@ def _greeted_rank(connection: socket.socket, secret: str) -> int | None:
     return None
 
 
-def _admit(order: GroupOrder, secret: str, deadline: float) -> dict[int, socket.socket]:
+def _admit(order: GroupRequest, secret: str, deadline: float) -> dict[int, socket.socket]:
     """Return a connection from every other rank. A stranger who connects and says nothing delays nobody."""
     place, family = (order.master_address, order.master_port), family_of(order.master_address)
     missing, admitted = set(range(1, order.world_size)), {}
@@ -56,7 +56,7 @@ def _admit(order: GroupOrder, secret: str, deadline: float) -> dict[int, socket.
     return admitted
 
 
-def _connect(order: GroupOrder, deadline: float) -> socket.socket:
+def _connect(order: GroupRequest, deadline: float) -> socket.socket:
     """Connect to rank 0, which may not have started yet."""
     while True:
         try:
@@ -81,7 +81,7 @@ def _talking_to(rank: int) -> Iterator[None]:
 
 
 class Rendezvous:
-    def __init__(self, order: GroupOrder, rank: int, secret: str) -> None:
+    def __init__(self, order: GroupRequest, rank: int, secret: str) -> None:
         """Return once all ranks have come."""
         deadline, self._leads = time.monotonic() + order.join_timeout_s, rank == 0
         connections = _admit(order, secret, deadline) if self._leads else {0: _connect(order, deadline)}

@@ -11,7 +11,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, Callable, ContextManager
 
-from .._model.traffic import GroupOrder
+from .._model.traffic import GroupRequest
 from .._observe.names import family_of
 from .rank import Rank, UnsupportedError, store_secret
 from .values import VALUE_BYTES
@@ -38,7 +38,7 @@ def _host_store(open_store: Callable[..., Any], address: str, port: int) -> Any:
 
 
 class TorchRank(Rank):
-    def __init__(self, order: GroupOrder, local_rank: int) -> None:
+    def __init__(self, order: GroupRequest, local_rank: int) -> None:
         super().__init__(order, local_rank)
         import torch
         from torch import distributed

@@ -16,7 +16,7 @@ import threading
 import time
 from typing import Callable, Iterator, List
 
-from .._observe.commands import Output
+from .._common.commands import Output
 from .wire import Wire, hold_port
 
 LOOPBACK = "127.0.0.1"

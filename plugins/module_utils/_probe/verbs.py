@@ -8,8 +8,8 @@ import os
 import threading
 from typing import Any
 
-from .._model.codec import decode, encode
-from .._model.traffic import ProbeError, VerbsEnd
+from .._common.codec import decode, encode
+from .._model.traffic import ProbeError, VerbsEndpoint
 from .queue_pair import BUFFER_BYTES, READ, WRITE, QueuePair
 from .wire import Wire, step
 
@@ -34,7 +34,7 @@ def _ask(wire: Wire, **question: Any) -> dict[str, Any]:
     return answer
 
 
-def check(wire: Wire, local: VerbsEnd, remote: VerbsEnd, timeout_s: float) -> None:
+def check(wire: Wire, local: VerbsEndpoint, remote: VerbsEndpoint, timeout_s: float) -> None:
     """Write random bytes to the peer, have it confirm them, and read them back."""
     with contextlib.ExitStack() as cleanup:
         pair = QueuePair(local, cleanup)
@@ -54,7 +54,7 @@ def serve(wire: Wire) -> None:
     request = wire.hear()
     with _INBOUND, contextlib.ExitStack() as cleanup:
         try:
-            pair = QueuePair(decode(VerbsEnd, request["end"]), cleanup)
+            pair = QueuePair(decode(VerbsEndpoint, request["end"]), cleanup)
             pair.connect(request["pair"])
         except ProbeError as error:
             wire.say(**encode(error.failure))

@@ -53,7 +53,9 @@ class Wire:
         return self._reader.readinto(buffer)
 
 
-def dial(address: str, port: int, *, source: str | None, peer: str, token: str, service: str, timeout_s: float) -> Wire:
+def connect(
+    address: str, port: int, *, source: str | None, peer: str, token: str, service: str, timeout_s: float
+) -> Wire:
     """Connect to the listener of `peer` and make sure that it is the one who answers."""
     with contextlib.ExitStack() as on_error:
         with step("connect"):

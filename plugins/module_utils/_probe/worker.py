@@ -8,9 +8,9 @@ import threading
 import time
 from typing import Any
 
-from .._agent.channel import tell_parent
-from .._model.codec import decode
-from .._model.traffic import GroupOrder
+from .._common.channel import send_to_parent
+from .._common.codec import decode
+from .._model.traffic import GroupRequest
 from .libnccl_rank import LibncclRank
 from .rank import Rank, UnsupportedError, finish
 from .shared_memory import remove_segments
@@ -28,21 +28,21 @@ def _die_with_agent() -> None:
     os._exit(1)
 
 
-def _check_values(rank: Rank, order: GroupOrder) -> str | None:
+def _check_values(rank: Rank, order: GroupRequest) -> str | None:
     """Sum one value, then counts that span many packets and do not divide evenly among the ranks."""
     wrong = None
     for count in order.value_counts:
-        tell_parent({"phase": "all-reduce", "bytes": VALUE_BYTES * count})
+        send_to_parent({"phase": "all-reduce", "bytes": VALUE_BYTES * count})
         result = rank.sum_integers(contribution(count, rank.number))
         wrong = wrong or find_wrong_values(result, order.world_size)
     return wrong
 
 
-def _sweep(rank: Rank, order: GroupOrder) -> list[tuple[int, float]]:
+def _sweep(rank: Rank, order: GroupRequest) -> list[tuple[int, float]]:
     """Return the mean microseconds of each size. Rank 0 decides how often and how far, so that all do the same."""
     timings, end = [], time.monotonic() + order.sweep_s
     for size in order.sizes:
-        tell_parent({"phase": "sweep", "bytes": size})
+        send_to_parent({"phase": "sweep", "bytes": size})
         with rank.zeros(size) as values:
             # NCCL connects an algorithm when a size first needs it, so the first pass only warms up.
             warm_up_s = rank.time_sums(values, size, 1)
@@ -58,29 +58,29 @@ def _sweep(rank: Rank, order: GroupOrder) -> list[tuple[int, float]]:
     return timings
 
 
-def _run(order: GroupOrder, local_rank: int, token: str) -> str | None:
+def _run(order: GroupRequest, local_rank: int, token: str) -> str | None:
     """Go through every phase, and return what was wrong with the values."""
-    tell_parent({"phase": "import"})
+    send_to_parent({"phase": "import"})
     rank = _RANKS[order.tool](order, local_rank)
     if order.backend == "nccl":
-        tell_parent({"phase": "gpu"})
+        send_to_parent({"phase": "gpu"})
         rank.open_gpu()
-    tell_parent({"phase": "rendezvous"})
+    send_to_parent({"phase": "rendezvous"})
     rank.join(token)
-    tell_parent({"phase": "connect"})
+    send_to_parent({"phase": "connect"})
     rank.connect()
     # NCCL connects only at the first collective.
     rank.sum_integers(bytearray(VALUE_BYTES))
     wrong = _check_values(rank, order)
     timings = _sweep(rank, order)
     # A rank that left early would break its peers' last transfers.
-    tell_parent({"phase": "finish", "timings": timings})
+    send_to_parent({"phase": "finish", "timings": timings})
     rank.leave()
     return wrong
 
 
 def main(arguments: dict[str, Any], _sources: dict[str, str]) -> None:
-    order = decode(GroupOrder, arguments["order"])
+    order = decode(GroupRequest, arguments["order"])
     # The kernel delivers this even while a library holds the interpreter.
     signal.alarm(int(order.deadline_s) + 5)
     threading.Thread(target=_die_with_agent, daemon=True).start()

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...module_utils._model.snapshot import Address, Port, Snapshot
-from .addresses import ip, network, subnet, why_private, working_addresses
-from .rails import Rail
+from .._common.addresses import ip, network, subnet, why_private, working_addresses
+from .._config.rails import Rail
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Discovery:
     rails: tuple[Rail, ...]
     doubt: str | None
     """Why this is only a guess, which provisioning must not act on."""
-    passed_over: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()
     """Ports that may be rails too: as fast, but on few nodes or used for management, or active on no node."""
 
     def as_variable(self) -> list[Any]:

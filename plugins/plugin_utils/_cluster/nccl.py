@@ -10,7 +10,7 @@ import socket
 from dataclasses import dataclass, replace
 
 from ...module_utils._model.snapshot import Address, Gid, Gpus, JobView, Line, Port, Software
-from .addresses import ip, network, subnet, within
+from .._common.addresses import ip, network, subnet, within
 
 _MAX_INTERFACES = 16
 _MAX_PORTS = 32

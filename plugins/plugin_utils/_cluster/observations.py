@@ -4,11 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...module_utils._model.codec import stored_as
-from ...module_utils._model.launch import Answers
+from ...module_utils._common.codec import stored_as
+from ...module_utils._model.launch import JobFacts
 from ...module_utils._model.snapshot import Counters, Firewall, Snapshot
-from ...module_utils._model.traffic import Call, FlowResult, GroupOrder, Listening, PathOrder, PathResults, RankResult
-from .settings import Settings
+from ...module_utils._model.traffic import (
+    AdvertisedAddress,
+    FlowResult,
+    GroupRequest,
+    Listening,
+    PathRequest,
+    PathResults,
+    RankResult,
+)
+from .._config.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -21,15 +29,15 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Trial:
+class AllreduceRound:
     """A node's part in one round of all-reduces."""
 
-    groups: tuple[GroupOrder, ...]
+    groups: tuple[GroupRequest, ...]
     ranks: tuple[RankResult, ...] | None = None
 
 
 @dataclass(frozen=True)
-class Record:
+class NodeRecord:
     """One node's part. A result is None until it has been collected."""
 
     name: str
@@ -39,8 +47,8 @@ class Record:
     problem: Problem | None = None
     snapshot: Snapshot | None = None
     listening: Listening | None = None
-    paths: tuple[PathOrder, ...] = ()
-    calls: tuple[Call, ...] = ()
+    paths: tuple[PathRequest, ...] = ()
+    calls: tuple[AdvertisedAddress, ...] = ()
     probing: bool = False
     path_results: PathResults | None = None
     firewall: Firewall | None = None
@@ -52,17 +60,17 @@ class Record:
     measuring_s: float = 0
     """How long the bandwidth tests that are running may take."""
     flow_results: tuple[FlowResult, ...] = ()
-    groups: tuple[GroupOrder, ...] = ()
+    groups: tuple[GroupRequest, ...] = ()
     ranks: tuple[RankResult, ...] | None = None
     counters: Counters | None = None
     """As they stood at the end of the run."""
-    isolation_rounds: tuple[Trial, ...] = stored_as("retrials", default=())
+    isolation_rounds: tuple[AllreduceRound, ...] = stored_as("retrials", default=())
     """The rounds that followed `groups`, to find a node."""
-    answers: Answers | None = None
+    answers: JobFacts | None = None
     """Only in a preflight or an inspection."""
 
     @property
-    def reducing(self) -> tuple[GroupOrder, ...] | None:
+    def reducing(self) -> tuple[GroupRequest, ...] | None:
         """The groups whose results are still to be collected."""
         if self.isolation_rounds:
             return self.isolation_rounds[-1].groups if self.isolation_rounds[-1].ranks is None else None
@@ -81,7 +89,7 @@ class Invocation:
 
 @dataclass(frozen=True)
 class Observations:
-    records: dict[str, Record]
+    records: dict[str, NodeRecord]
     left_out: tuple[str, ...] = ()
     """Nodes of the inventory that this run was not asked to see."""
     invocation: Invocation = Invocation()

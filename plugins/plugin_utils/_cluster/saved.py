@@ -7,9 +7,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ...module_utils._model.codec import decode
+from ...module_utils._common.codec import decode
+from .._common.errors import SettingsError
+from .._common.text import safe_repr
+from .._config.values import read_named
 from .observations import Observations
-from .values import SettingsError, described, read_named
 
 FORMAT_VERSION = 1
 
@@ -32,7 +34,7 @@ def load(path: Path) -> Observations:
         raise SettingsError(f"{path} does not hold saved observations. A run writes them beside report.json.")
     if document[_MARK] != FORMAT_VERSION:
         raise SettingsError(
-            f"{path} has format {described(document[_MARK])}, and this release reads format {FORMAT_VERSION}."
+            f"{path} has format {safe_repr(document[_MARK])}, and this release reads format {FORMAT_VERSION}."
         )
     try:
         observations: Observations = decode(Observations, document.get("observations"))

@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._cluster.speeds import SHARE_OF_PEERS_IN_SOFTWARE, Speeds, rate
-from .._diagnose.bandwidth import BANDWIDTH_LOW
-from .._diagnose.diagnosis import Diagnosis
-from .._diagnose.finding import Finding, Step
+from .._common.units import format_gbps
+from .._findings.finding import Finding, Step
+from .._validation.analysis.bandwidth import SHARE_OF_PEERS_IN_SOFTWARE, BandwidthStats
+from .._validation.diagnose.bandwidth import BANDWIDTH_LOW
+from .._validation.diagnose.diagnosis import Diagnosis
 from .model import Baseline
 
 _SHARE_ON_ADAPTERS = 0.85
@@ -31,9 +32,9 @@ def readings(diagnosis: Diagnosis) -> dict[str, Readings]:
     """Each node's best test on each rail. Pairs that the run already finds slow are left to that."""
     found: dict[str, Readings] = defaultdict(dict)
     for fabric in diagnosis.fabrics:
-        share = _SHARE_ON_ADAPTERS if fabric.on_adapters else SHARE_OF_PEERS_IN_SOFTWARE
+        share = _SHARE_ON_ADAPTERS if fabric.hardware_rdma else SHARE_OF_PEERS_IN_SOFTWARE
         for rail in fabric.rails:
-            speeds = Speeds.of(fabric, rail)
+            speeds = BandwidthStats.of(fabric, rail)
             for pair in sorted(speeds.best.keys() - speeds.slow):
                 key = f"{rail.name} {fabric.transport} {speeds.tests[pair][-1].memory}"
                 for name, partner in (pair, pair[::-1]):
@@ -48,8 +49,8 @@ def findings(name: str, own: Readings, baselines: dict[str, Baseline]) -> Iterat
             yield Finding(
                 BANDWIDTH_LOW,
                 (name,),
-                f"{name} reaches {rate(reading.gbps)} with {reading.partner} on {reading.rail}, "
-                f"where its baseline of {baseline.saved_at[:10]} is {rate(baseline.gbps)}.",
+                f"{name} reaches {format_gbps(reading.gbps)} with {reading.partner} on {reading.rail}, "
+                f"where its baseline of {baseline.saved_at[:10]} is {format_gbps(baseline.gbps)}.",
                 (
                     Step("Either end, or a switch between them, may be the cause. Look at what has changed since."),
                     Step("If the new rate is right, validate once with -e fabric_history_new_baseline=true."),

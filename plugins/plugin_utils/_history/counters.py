@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ...module_utils._model.snapshot import Counters
-from .._cluster.layout import Node
-from .._diagnose.counters import FLAPS, cable_finding, devices_of
-from .._diagnose.finding import Finding
+from .._cluster.topology import Node
+from .._findings.finding import Finding
+from .._validation.diagnose.counters import FLAPS, cable_finding, devices_of
 
 # Bringing a link up takes it down once or twice.
 _FLAPS_OF_A_START = 2

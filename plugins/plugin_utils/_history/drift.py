@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from .._cluster.layout import Attachment, Node
+from .._cluster.topology import Attachment, Node
 
 _VARIABLE = "the variable "
 _IN_FILE = "nccl.conf's "

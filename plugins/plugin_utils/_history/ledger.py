@@ -6,8 +6,9 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from .._diagnose.finding import Finding, unique
-from .._report.assessment import Assessment
+from .._common.text import unique
+from .._findings.finding import Finding
+from .._validation.assessment import Assessment
 from .model import UNKNOWN, History, Known
 
 _MOST_PARTNERS = 8

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from ...module_utils._model.codec import decode, encode
+from ...module_utils._common.codec import decode, encode
 from ...module_utils._model.snapshot import Counters
 
 FORMAT_VERSION = 1

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
-from .._cluster.layout import Node
-from .._diagnose.diagnosis import Diagnosis
-from .._diagnose.finding import Finding
-from .._plan.eligibility import takes_load
-from .._report.assessment import Assessment
+from .._cluster.topology import Node
+from .._findings.finding import Finding
 from .._report.report import Report, report_on
+from .._validation.assessment import Assessment
+from .._validation.diagnose.diagnosis import Diagnosis
+from .._validation.plan.eligibility import takes_load
 from . import baseline, counters, drift
 from .ledger import Ledger
 from .model import UNKNOWN, History, NodeHistory, horizon

@@ -90,7 +90,7 @@ class Process:
     """Variables that a correction sets."""
 
     @property
-    def folder(self) -> str:
+    def directory(self) -> str:
         return os.path.join(".", *(words[-1] for words in self.setup if words[0] == "cd" and words[1:])).removeprefix(
             "./"
         )

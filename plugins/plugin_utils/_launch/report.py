@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from .._diagnose import contact
-from .._diagnose.command import command
-from .._diagnose.finding import Finding, Provision, Step, listing, merge, unique
+from .._common.command import command
+from .._common.text import join_names, unique
+from .._findings.finding import Finding, Provision, Step, merge
 from .._report.report import Report, finding_data, one_check_report
+from .._validation.diagnose import contact
 from .launchers.launcher import RELAUNCH, Launcher
 from .process import CONTROLLER
-from .rounds import Inquiry
+from .rounds import JobCheck
 from .rules.examine import examine, why_it_hangs
 from .rules.hangs import ranks_data
 
@@ -31,7 +32,7 @@ def _needs_root(step: Step | Provision) -> bool:
 def _note(findings: list[Finding], data: list[dict[str, Any]], user: str) -> Iterator[str]:
     for finding, shown in zip(findings, data, strict=True):
         if steps := [item for step, item in zip(finding.fix, shown["fix"], strict=True) if _needs_root(step)]:
-            hosts = listing(shown["hosts"], most=20)
+            hosts = join_names(shown["hosts"], most=20)
             yield f"A job of {user} cannot run on {hosts}, and the fix needs root ({finding.code})."
             yield from (f"  {line}" for line in (finding.summary, *finding.evidence))
             for step in steps:
@@ -45,10 +46,10 @@ def _note(findings: list[Finding], data: list[dict[str, Any]], user: str) -> Ite
 
 def _description(job: Launcher) -> str:
     first = next(iter(job.endpoints.values()), None)
-    return f"{job.NAME} on {listing(job.hosts) or 'no node'}" + (f", meeting at {first}" if first else "")
+    return f"{job.NAME} on {join_names(job.hosts) or 'no node'}" + (f", meeting at {first}" if first else "")
 
 
-def build_report(inquiry: Inquiry) -> Report:
+def build_report(inquiry: JobCheck) -> Report:
     observations, jobs = inquiry.scene.observations, inquiry.jobs()
     findings = merge(contact.rules(observations))
     for job in jobs:
@@ -59,9 +60,9 @@ def build_report(inquiry: Inquiry) -> Report:
     errors = unique(finding.code for finding in findings if finding.is_error)
     gaps = [gap for job in jobs for gap in job.gaps if inquiry.launch or not errors]
     if not (jobs or inquiry.launch or errors):
-        users = listing(unique(map(inquiry.scene.user, inquiry.scene.nodes)))
+        users = join_names(unique(map(inquiry.scene.user, inquiry.scene.nodes)))
         gaps.append(f"no launcher or rank that {users or 'the user'} can see runs on these nodes")
-    reasons = [listing(errors), *map(_description, jobs), *gaps]
+    reasons = [join_names(errors), *map(_description, jobs), *gaps]
     if not (inquiry.launch or errors or gaps):
         reasons.append("all have met, so a hang lies later: run validate.yml, and `py-spy dump` on the ranks")
     seen = len(unique(host for job in jobs for host in job.hosts))

@@ -7,25 +7,25 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ...module_utils._agent.launch import DIAL_THREADS
-from ...module_utils._model.launch import Dial
-from ...module_utils._observe.launching import SSH_THREADS, SSH_TIMEOUT_S
-from .._cluster.addresses import working_addresses
-from .._diagnose.finding import unique
-from .._plan.orders import Order
+from ...module_utils._model.launch import ConnectRequest
+from ...module_utils._observe.deepspeed import SSH_THREADS, SSH_TIMEOUT_S
+from ...module_utils._probe.job import CONNECT_THREADS
+from .._common.addresses import working_addresses
+from .._common.text import unique
+from .._rounds import Request
+from .cluster_view import ClusterView, leads_nowhere
 from .launchers.deepspeed import DeepSpeed
 from .launchers.kinds import LAUNCHERS
 from .launchers.launcher import Launcher
 from .process import CONTROLLER, Process
 from .reading.running import running_jobs
-from .scene import Scene, leads_nowhere
 from .words import as_path, is_known
 
-Orders = dict[str, Order]
+Orders = dict[str, Request]
 
 
-class Inquiry(NamedTuple):
-    scene: Scene
+class JobCheck(NamedTuple):
+    scene: ClusterView
     launch: list[Process] | None
     """None to look for the jobs that run."""
     token: str = ""
@@ -42,21 +42,21 @@ class Inquiry(NamedTuple):
         return [] if any(process.host in self.lost for process in self.launch) else [job]
 
 
-def _order(step: str, timeout_s: float = 120, /, **arguments: Any) -> Order:
-    return Order("launch", {"step": step, "arguments": arguments}, timeout_s)
+def _order(step: str, timeout_s: float = 120, /, **arguments: Any) -> Request:
+    return Request("launch", {"step": step, "arguments": arguments}, timeout_s)
 
 
-def _read_processes(inquiry: Inquiry) -> Orders:
+def _read_processes(inquiry: JobCheck) -> Orders:
     return {} if inquiry.launch else dict.fromkeys((*inquiry.scene.nodes, CONTROLLER), _order("read_processes"))
 
 
-def _read_launching(inquiry: Inquiry) -> Orders:
+def _read_launching(inquiry: JobCheck) -> Orders:
     return {
         job.at: _order("read_launching", **job.files_wanted()) for job in inquiry.jobs() if isinstance(job, DeepSpeed)
     }
 
 
-def _reach(inquiry: Inquiry) -> Orders:
+def _reach(inquiry: JobCheck) -> Orders:
     return {
         job.at: _order("reach", 60 + SSH_TIMEOUT_S * math.ceil(len(wanted["hosts"]) / SSH_THREADS), **wanted)
         for job in inquiry.jobs()
@@ -71,7 +71,7 @@ def _program(process: Process) -> str:
     return next((path for path in paths if is_known(path) and path.startswith(("/", "~"))), "")
 
 
-def _open(inquiry: Inquiry) -> Orders:
+def _open(inquiry: JobCheck) -> Orders:
     names: dict[str, list[str | None]] = defaultdict(list)
     ports: dict[str, list[int]] = defaultdict(list)
     programs: dict[str, str] = {}
@@ -99,7 +99,7 @@ def _open(inquiry: Inquiry) -> Orders:
     }
 
 
-def _dials(job: Launcher) -> Iterator[tuple[str, Dial]]:
+def _dials(job: Launcher) -> Iterator[tuple[str, ConnectRequest]]:
     """Every node tries the store's host on all its addresses, and its two neighbours in the job."""
     scene, hosts = job.scene, job.hosts
     store = job.store_host if job.endpoints else None
@@ -108,7 +108,9 @@ def _dials(job: Launcher) -> Iterator[tuple[str, Dial]]:
         for peer in unique(filter(None, (store, hosts[at - 1], hosts[(at + 1) % len(hosts)]))):
             ports = scene.opened(peer).ports if peer != host else {}
             yield from (
-                (host, Dial(peer, address, port)) for address, port in ports.items() if scene.owners(address) == [peer]
+                (host, ConnectRequest(peer, address, port))
+                for address, port in ports.items()
+                if scene.owners(address) == [peer]
             )
     opened = scene.opened(store or "")
     for process, endpoint in job.endpoints.items():
@@ -118,10 +120,10 @@ def _dials(job: Launcher) -> Iterator[tuple[str, Dial]]:
         forwarded = [address for address in resolved if not scene.owners(address) and not leads_nowhere(address)]
         for address in (*opened.ports, *forwarded) if store and process.host != store else ():
             ports_there = filter(None, (free and endpoint.port, address not in forwarded and opened.spare_port))
-            yield from ((process.host, Dial(str(store), address, port)) for port in ports_there)
+            yield from ((process.host, ConnectRequest(str(store), address, port)) for port in ports_there)
 
 
-def _all_dials(inquiry: Inquiry) -> dict[str, tuple[Dial, ...]]:
+def _all_dials(inquiry: JobCheck) -> dict[str, tuple[ConnectRequest, ...]]:
     dials = defaultdict(list)
     for job in inquiry.jobs():
         for host, dial in _dials(job):
@@ -129,26 +131,26 @@ def _all_dials(inquiry: Inquiry) -> dict[str, tuple[Dial, ...]]:
     return {host: unique(own) for host, own in dials.items()}
 
 
-def _timeout_s(inquiry: Inquiry, host: str) -> float:
+def _timeout_s(inquiry: JobCheck, host: str) -> float:
     return inquiry.scene.nodes[host].settings.timeouts.path_s
 
 
-def _start_dials(inquiry: Inquiry) -> Orders:
+def _start_dials(inquiry: JobCheck) -> Orders:
     return {
         host: _order("start_dials", token=inquiry.token, dials=dials, timeout_s=_timeout_s(inquiry, host))
         for host, dials in _all_dials(inquiry).items()
     }
 
 
-def _collect_dials(inquiry: Inquiry) -> Orders:
+def _collect_dials(inquiry: JobCheck) -> Orders:
     waits = {
-        host: math.ceil(len(dials) / DIAL_THREADS) * (3 * _timeout_s(inquiry, host) + 30)
+        host: math.ceil(len(dials) / CONNECT_THREADS) * (3 * _timeout_s(inquiry, host) + 30)
         for host, dials in _all_dials(inquiry).items()
     }
     return {host: _order("collect_dials", wait_s + 30, wait_s=wait_s) for host, wait_s in waits.items()}
 
 
-ROUNDS: dict[str, Callable[[Inquiry], Orders]] = {
+ROUNDS: dict[str, Callable[[JobCheck], Orders]] = {
     "Read the job's processes": _read_processes,
     "Read DeepSpeed's files": _read_launching,
     "Log in to DeepSpeed's hosts": _reach,
@@ -158,7 +160,7 @@ ROUNDS: dict[str, Callable[[Inquiry], Orders]] = {
 }
 
 
-def next_round(inquiry: Inquiry, after: str | None) -> tuple[str, Orders] | None:
+def next_round(inquiry: JobCheck, after: str | None) -> tuple[str, Orders] | None:
     titles = list(ROUNDS)
     planned = ((title, ROUNDS[title](inquiry)) for title in titles[titles.index(after) + 1 if after else 0 :])
     return next(((title, orders) for title, orders in planned if orders), None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 
-from .._cluster.values import SettingsError
+from .._common.errors import SettingsError
 
 _OPEN, _CLOSE = "\ue000", "\ue001"
 _UNKNOWN = re.compile(f"{_OPEN}([0-9a-f]*){_CLOSE}")

@@ -6,9 +6,10 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from ...module_utils._files import header
-from .._cluster.rails import Rail
-from .._cluster.values import SettingsError, parse_list
+from ...module_utils._configure.managed_files import header
+from .._common.errors import SettingsError
+from .._config.rails import Rail
+from .._config.values import parse_list
 
 # 15 stays free for a subnet manager that must take over.
 _FIRST_PRIORITY = 14

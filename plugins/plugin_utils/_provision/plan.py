@@ -7,9 +7,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._cluster.layout import Fabric
 from .._cluster.observations import Invocation
-from .._cluster.values import SettingsError
+from .._cluster.topology import Fabric
+from .._common.errors import SettingsError
 
 
 @dataclass(frozen=True)

@@ -7,23 +7,17 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
-from ...module_utils._containers.settings import size_bytes
-from .._cluster.settings import Settings
-from .._cluster.values import (
-    SettingsError,
-    described,
-    parse_choice,
-    parse_list,
-    parse_text,
-    parse_whole_number,
-    parse_words,
-)
-from .._kubernetes.options import check_forms
+from ...module_utils._configure.containers.settings import size_bytes
+from .._common.errors import SettingsError
+from .._common.text import safe_repr
+from .._config.settings import Settings
+from .._config.values import parse_choice, parse_list, parse_text, parse_whole_number, parse_words
 from . import opensm
-from .hosts import check_hostname
-from .links import check_addresses
-from .profile import parse_overrides
-from .qos import parse_marking
+from .device_plugins.options import check_forms
+from .fabric_hosts import check_hostname
+from .fabric_links import check_addresses
+from .job_env import parse_overrides
+from .roce_qos import parse_marking
 
 
 def _names(pattern: str, expected: str, name: str, value: Any) -> list[str]:
@@ -32,7 +26,7 @@ def _names(pattern: str, expected: str, name: str, value: Any) -> list[str]:
 
 def _shm_size(name: str, value: Any) -> str:
     if size_bytes(value) < 1 << 30:
-        raise SettingsError(f"{name} must be a size of 1g or more, not {described(value)}.")
+        raise SettingsError(f"{name} must be a size of 1g or more, not {safe_repr(value)}.")
     return str(value).strip().lower()
 
 
@@ -95,7 +89,7 @@ def check_values(
             parse_list(name, value or [])
         # An argument spec takes these for true, and the filter `bool` does not.
         elif typed[name] is True and str(value).lower() not in ("true", "yes", "on", "1"):
-            raise SettingsError(f"{name} must be true or false, not {described(value)}.")
+            raise SettingsError(f"{name} must be true or false, not {safe_repr(value)}.")
     parse_overrides(typed["job_env_overrides"])
     if typed["fabric_hosts_set_hostname"] and "fabric_hosts_hostname" not in deferred:
         check_hostname(given.get("fabric_hosts_hostname", host), host, is_given=True)

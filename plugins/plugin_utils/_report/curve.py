@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from .._cluster.busbw import speed
+from .._common.units import format_busbw
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 76, 490, 12, 190
 _MOST_LABELS = 7
@@ -52,5 +52,5 @@ def curve(sizes: list[dict[str, Any]]) -> Curve | None:
     return Curve(
         points=[(x(size), y(size["busbw_gbytes_s"])) for size in sizes],
         x_labels=[(x(size), byte_size(size["bytes"])) for size in labelled],
-        y_labels=[(y(at * step), speed(at * step) if at else "0") for at in range(steps + 1)],
+        y_labels=[(y(at * step), format_busbw(at * step) if at else "0") for at in range(steps + 1)],
     )

@@ -10,12 +10,12 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from ...module_utils._model.codec import encode
+from ...module_utils._common.codec import encode
 from .._cluster.observations import Observations
 from .._cluster.saved import as_document
-from .._cluster.values import parse_path
-from .._cluster.variables import with_defaults
-from .._whole_file import write_whole
+from .._common.atomic_write import write_atomically
+from .._config.values import parse_path
+from .._config.variables import with_defaults
 from .junit import junit
 from .metrics import metrics
 from .node_lists import hostfile, slurm_exclude
@@ -31,17 +31,17 @@ Files = dict[str, Callable[[], str]]
 """Each file's text by its name. It is made when it is first needed, so report.json does not wait for the rest."""
 
 
-def report_folder(variables: dict[str, Any]) -> Path:
+def report_directory(variables: dict[str, Any]) -> Path:
     return parse_path("fabric_report_dir", with_defaults(variables)["fabric_report_dir"])
 
 
-def set_aside_report(folder: Path) -> None:
+def set_aside_report(directory: Path) -> None:
     """A run that stops early must not leave an earlier run's verdict standing as its own."""
     with contextlib.suppress(OSError):
-        (folder / "report.json").replace(folder / "report.previous.json")
+        (directory / "report.json").replace(directory / "report.previous.json")
     for name in _OF_THE_RUN:
         with contextlib.suppress(OSError):
-            (folder / name).unlink()
+            (directory / name).unlink()
 
 
 def _json(data: Any, indent: int | None) -> str:
@@ -64,6 +64,6 @@ def observation_files(observations: Observations) -> Files:
     return {"observations.json": functools.cache(lambda: _json(as_document(observations), indent=None))}
 
 
-def write_files(folder: Path, files: Files) -> None:
+def write_files(directory: Path, files: Files) -> None:
     for name, text in files.items():
-        write_whole(folder / name, text(), "fabric_report_dir")
+        write_atomically(directory / name, text(), "fabric_report_dir")

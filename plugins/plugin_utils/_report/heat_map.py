@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from .._cluster.speeds import SHARE_OF_PEERS, SHARE_OF_PEERS_IN_SOFTWARE, rate
+from .._common.units import format_gbps
+from .._validation.analysis.bandwidth import SHARE_OF_PEERS, SHARE_OF_PEERS_IN_SOFTWARE
 from .node_lists import folded
 from .paths import parse_ranges
 from .report import Report, is_blaming
@@ -99,7 +100,7 @@ def _speed_marks(pairs: list[dict[str, Any]], usual_gbps: float, position: dict[
         gbps, target = pair["gbps"], position[pair["to"]]
         share = gbps / usual_gbps if usual_gbps else 0
         level = next(level for level, least in SHARES.items() if share >= least)
-        yield Mark(level, position[pair["from"]], target, target, rate(gbps), gbps)
+        yield Mark(level, position[pair["from"]], target, target, format_gbps(gbps), gbps)
 
 
 def _count_failed(marks: list[Mark]) -> int:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from .._diagnose.finding import listing
+from .._common.text import join_names, sanitize
 from .report import Report, is_blaming
 from .text import finding_text
-from .wording import codes_by_host, showable, why_untested
+from .wording import codes_by_host, why_untested
 
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 _CHECK_OUTCOMES = {"passed": None, "failed": "failure", "not_run": "error"}
@@ -25,7 +25,7 @@ class _Case(NamedTuple):
 
 def _findings(report: Report) -> Iterator[_Case]:
     for finding in report["findings"]:
-        name, detail = f"{finding['code']} ({listing(finding['hosts'])})", finding_text(finding)
+        name, detail = f"{finding['code']} ({join_names(finding['hosts'])})", finding_text(finding)
         if waiver := finding.get("waiver"):
             yield _Case(name, "skipped", f"waived until {waiver['expires']}: {waiver['reason']}", detail)
         elif is_blaming(finding):
@@ -33,7 +33,7 @@ def _findings(report: Report) -> Iterator[_Case]:
         else:
             yield _Case(name, "skipped", f"warning: {finding['summary']}", detail)
     for gone in report.get("changes", {}).get("resolved", ()):
-        yield _Case(f"{gone['code']} ({listing(gone['hosts'])})", None, detail=f"Resolved: {gone['summary']}")
+        yield _Case(f"{gone['code']} ({join_names(gone['hosts'])})", None, detail=f"Resolved: {gone['summary']}")
 
 
 def _checks(report: Report) -> Iterator[_Case]:
@@ -86,4 +86,4 @@ def junit(report: Report) -> str:
         if cases:
             _add_suite(root, f"railyard.{name}", cases, report)
     ElementTree.indent(root)
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{showable(ElementTree.tostring(root, encoding="unicode"))}\n'
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{sanitize(ElementTree.tostring(root, encoding="unicode"))}\n'

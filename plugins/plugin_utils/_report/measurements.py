@@ -6,17 +6,17 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from .._cluster.delays import Delays
-from .._cluster.groups import Group
-from .._cluster.layout import Fabric
-from .._cluster.search import Search, searches
-from .._cluster.speeds import Speeds
+from .._cluster.topology import Fabric
+from .._validation.analysis.bandwidth import BandwidthStats
+from .._validation.analysis.groups import Group
+from .._validation.analysis.isolation import FaultIsolation, isolations
+from .._validation.analysis.latency import LatencyStats
 
 
 def _bandwidth(fabric: Fabric) -> Iterator[dict[str, Any]]:
     for rail in fabric.rails:
-        latencies = Delays.of(fabric, rail).best
-        for pair, results in Speeds.of(fabric, rail).tests.items():
+        latencies = LatencyStats.of(fabric, rail).best
+        for pair, results in BandwidthStats.of(fabric, rail).tests.items():
             there = max((result.sent_gbps, result.memory) for result in results)
             back = max((result.received_gbps, result.memory) for result in results)
             for (source, target), (gbps, memory) in ((pair, there), (pair[::-1], back)):
@@ -56,7 +56,7 @@ def allreduce_data(fabric: str, group: Group) -> dict[str, Any]:
     }
 
 
-def _allreduce(search: Search) -> dict[str, Any]:
+def _allreduce(search: FaultIsolation) -> dict[str, Any]:
     libraries = [{**library._asdict(), "nodes": nodes} for library, nodes in search.libraries.items()]
     return {**allreduce_data(search.fabric.name, search.fastest), "libraries": libraries}
 
@@ -64,5 +64,5 @@ def _allreduce(search: Search) -> dict[str, Any]:
 def measurements(fabrics: list[Fabric]) -> dict[str, Any]:
     return {
         "bandwidth": [entry for fabric in fabrics for entry in _bandwidth(fabric)],
-        "allreduce": [_allreduce(search) for fabric in fabrics for search in searches(fabric)],
+        "allreduce": [_allreduce(search) for fabric in fabrics for search in isolations(fabric)],
     }

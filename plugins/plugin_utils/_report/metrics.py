@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
 
+from .._common.text import sanitize
 from .report import Report
-from .wording import showable
 
 _Sample = tuple[dict[str, str], float]
 
@@ -22,7 +22,7 @@ def _seconds(moment: str) -> float:
 
 
 def _label(name: str, value: str) -> str:
-    escaped = showable(value).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    escaped = sanitize(value).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
     return f'{name}="{escaped}"'
 
 

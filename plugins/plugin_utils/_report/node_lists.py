@@ -7,14 +7,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .._cluster.observations import Record
+from .._cluster.observations import NodeRecord
 from .paths import runs
 
 # Scripts paste these lists into commands, and a node may call itself anything.
 _HOST = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
-def launch_facts(record: Record) -> dict[str, Any]:
+def launch_facts(record: NodeRecord) -> dict[str, Any]:
     """What a launcher needs to know of a node, for its entry in the report."""
     if not (snapshot := record.snapshot):
         return {}

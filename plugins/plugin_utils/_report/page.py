@@ -11,14 +11,12 @@ from typing import Any
 
 import jinja2
 
-from .._cluster.busbw import speed
-from .._cluster.delays import delay
-from .._cluster.speeds import rate
-from .._diagnose.finding import listing
+from .._common.text import join_names, sanitize
+from .._common.units import format_busbw, format_gbps, format_latency
 from .curve import byte_size, curve
 from .heat_map import SHARES, Level, heat_maps
 from .report import Report, is_blaming, is_partial
-from .wording import all_names, codes_by_host, showable, why_untested
+from .wording import all_names, codes_by_host, why_untested
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
@@ -67,8 +65,10 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(all_names=all_names, listing=listing, moment=_moment, kind=_kind, curve=curve)
-    environment.filters.update(byte_size=byte_size, delay=delay, figure=_figure, rate=rate, speed=speed)
+    environment.filters.update(all_names=all_names, listing=join_names, moment=_moment, kind=_kind, curve=curve)
+    environment.filters.update(
+        byte_size=byte_size, delay=format_latency, figure=_figure, rate=format_gbps, speed=format_busbw
+    )
     return environment.get_template("page.html")
 
 
@@ -88,4 +88,4 @@ def page(report: Report) -> str:
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    return showable(text) + "\n"
+    return sanitize(text) + "\n"

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .._cluster.layout import Node
-from .._diagnose.diagnosis import Diagnosis
+from .._cluster.topology import Node
+from .._validation.diagnose.diagnosis import Diagnosis
 
 
 def runs(numbers: Iterable[int]) -> Iterator[tuple[int, int]]:

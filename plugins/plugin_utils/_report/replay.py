@@ -5,8 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 
 from .._cluster.saved import load
-from .._cluster.values import SettingsError, described
-from .._diagnose.diagnosis import Diagnosis
+from .._common.errors import SettingsError
+from .._common.text import safe_repr
+from .._validation.diagnose.diagnosis import Diagnosis
 from .files import Files, report_files
 from .report import Report, build_report
 
@@ -20,6 +21,6 @@ def replay(path: Path) -> tuple[Report, Files]:
             render()
     except Exception as error:
         raise SettingsError(
-            f"{path} contradicts itself, or has a value that no node gives: {described(error)}."
+            f"{path} contradicts itself, or has a value that no node gives: {safe_repr(error)}."
         ) from None
     return report, files

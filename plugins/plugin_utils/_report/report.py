@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from .._cluster.layout import Fabric
 from .._cluster.observations import Invocation
-from .._diagnose.command import command
-from .._diagnose.diagnosis import Diagnosis
-from .._diagnose.finding import Finding, Provision, Step, merge
-from .assessment import Assessment
-from .checks import Tally
+from .._cluster.topology import Fabric
+from .._common.command import command
+from .._findings.finding import Finding, Provision, Step, merge
+from .._validation.assessment import Assessment
+from .._validation.checks.tally import Tally
+from .._validation.diagnose.diagnosis import Diagnosis
 from .measurements import measurements
 from .node_lists import launch_facts
 from .paths import paths_data

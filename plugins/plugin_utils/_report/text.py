@@ -9,9 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from .._diagnose.finding import listing
+from .._common.text import join_names, one_line
 from .report import Report, is_blaming
-from .wording import one_line
 
 _MANY = 12
 _LISTED = 6
@@ -35,7 +34,7 @@ def _rows(steps: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
         yield from [("Fix:", step["option"]), ("", step["text"])] if "option" in step else [("Fix:", step["text"])]
         return
     verb, nodes = "Run" if step.get("launch") else "Fix", [item["run_on"] for item in steps]
-    where = f"{len(nodes)} nodes" if len(nodes) > _LISTED else listing(nodes)
+    where = f"{len(nodes)} nodes" if len(nodes) > _LISTED else join_names(nodes)
     yield f"{verb}:" if where == "controller" else f"{verb}, on {where}:", step["command"]
     yield "", step["text"] + (" It may drop the link." if step["disruptive"] else "")
     yield from (("", line) for line in _in_full("Nodes", nodes))
@@ -78,12 +77,12 @@ def _standing(finding: dict[str, Any]) -> Iterator[str]:
         if history["new_on"] == finding["hosts"]:
             yield "New in this run."
         else:
-            spread = f", and new on {listing(history['new_on'])}" if history["new_on"] else ""
+            spread = f", and new on {join_names(history['new_on'])}" if history["new_on"] else ""
             yield f"Open since {_when(history['since'])}{spread}."
 
 
 def finding_text(finding: dict[str, Any], validate_command: str | None = None) -> str:
-    place = ", ".join([listing(finding["hosts"]), *finding["rails"]])
+    place = ", ".join([join_names(finding["hosts"]), *finding["rails"]])
     facts = [*_standing(finding), finding["summary"], *finding["evidence"], *_in_full("Nodes", finding["hosts"])]
     facts += [f"It may also be: {', '.join(finding['candidates'])}"] if finding["candidates"] else []
     facts += [f"Jobs see: {finding['jobs_see']}"] if finding["jobs_see"] else []
@@ -99,12 +98,12 @@ def _some(lines: list[str]) -> list[str]:
 def _changed(changes: dict[str, Any]) -> Iterator[str]:
     for label, key in (("Resolved", "resolved"), ("Not ruled out by this run", "not_retested")):
         for item in changes[key]:
-            yield f"{label}: {item['code']} on {listing(item['hosts'])}, first found {_when(item['since'])}."
+            yield f"{label}: {item['code']} on {join_names(item['hosts'])}, first found {_when(item['since'])}."
     drift = defaultdict(list)
     for item in changes["drift"]:
         before, after = ("unset" if item[key] is None else item[key] for key in ("before", "after"))
         drift[f"{item['what']} was {before} and is {after}"].append(item["node"])
-    yield from _some([f"Drift: on {listing(nodes)}, {what}." for what, nodes in drift.items()])
+    yield from _some([f"Drift: on {join_names(nodes)}, {what}." for what, nodes in drift.items()])
     rises = sorted(changes["counters"], key=lambda item: -item["rise"])
     yield from _some([f"Counted: on {at['node']}, {at['device']} {at['counter']} +{at['rise']}." for at in rises])
 
@@ -135,7 +134,7 @@ def _deferred(report: Report) -> Iterator[str]:
     lines = []
     for time, names in sorted(nodes.items()):
         proved = f", last proved {_when(time)}" if time else ", not yet proved" if "changes" in report else ""
-        lines.append(f"Deferred: {listing(names)}{proved}.")
+        lines.append(f"Deferred: {join_names(names)}{proved}.")
     return (f"  {line}" for line in _some(lines))
 
 
@@ -147,7 +146,8 @@ def _ranks(ranks: list[dict[str, Any]]) -> Iterator[str]:
         for dial in rank["dials"]:
             callers[tuple(dial.values())].append(f"{who} on {rank['node']}")
     for (address, port, state, listener), names in list(callers.items())[:_MANY]:
-        yield f"  {address} port {port}, where {listener or 'nobody'} listens. {state.capitalize()}: {listing(names)}."
+        where = f"{address} port {port}, where {listener or 'nobody'} listens"
+        yield f"  {where}. {state.capitalize()}: {join_names(names)}."
     yield from [""] if callers else []
 
 
@@ -164,7 +164,7 @@ def _closing(report: Report) -> Iterator[str]:
         yield f"  {check['name']:12} {check['status']:15} {'; '.join(filter(None, [tested, check['reason']]))}"
     yield ""
     if report["left_out"]:
-        yield f"  This run saw only part of the cluster. Left out: {listing(report['left_out'])}."
+        yield f"  This run saw only part of the cluster. Left out: {join_names(report['left_out'])}."
     if missing := report.get("nodes_missing"):
         yield (
             f"  This run saw only part of the cluster. Its inventory lacks {missing} of fabric_expected_nodes, "

@@ -6,13 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from ...module_utils._model.scheduler import Answer, Request
-from ...module_utils._secrets import shown_text
-from .._cluster.scheduler import Hooks
-from .._diagnose.diagnosis import Diagnosis
-from .._diagnose.finding import listing
+from ...module_utils._common.redaction import redact
+from ...module_utils._model.scheduler import SchedulerRequest, SchedulerResponse
+from .._common.text import join_names, one_line
+from .._config.scheduler import Hooks
 from .._report.report import Report
-from .._report.wording import one_line
+from .._validation.diagnose.diagnosis import Diagnosis
 from .names import Identity
 from .plan import Change, Plan, plan_changes
 from .standing import standings
@@ -45,12 +44,12 @@ def _lines(hooks: Hooks, plan: Plan, made: list[Change]) -> Iterator[str]:
         hosts = defaultdict(list)
         for host, why in whys.items():
             hosts[why].append(host)
-        yield from (f"{title}: {listing(names)}: {why}." for why, names in hosts.items())
+        yield from (f"{title}: {join_names(names)}: {why}." for why, names in hosts.items())
     yield f"Out of service: {plan.out_after(made)} of {plan.size} nodes, where {plan.allowed} may be."
 
 
-def _error(hooks: Hooks, what: str, answer: Answer) -> str:
-    said = one_line(" ".join(shown_text(answer.error).split()))
+def _error(hooks: Hooks, what: str, answer: SchedulerResponse) -> str:
+    said = one_line(" ".join(redact(answer.error).split()))
     return (
         f"{what} on {hooks.host or 'the controller'}: {said[-500:].rstrip('.')}. "
         "The way to the scheduler is set by fabric_scheduler_host and fabric_scheduler_bin, and for Kubernetes by "
@@ -63,19 +62,21 @@ def run_hooks(
     diagnosis: Diagnosis,
     report: Report,
     identities: Mapping[str, Identity],
-    ask: Callable[[Request], Answer],
+    ask: Callable[[SchedulerRequest], SchedulerResponse],
     check_mode: bool,
 ) -> Outcome:
-    title, answer = _TITLES[hooks.access.scheduler], ask(Request(hooks.access))
+    title, answer = _TITLES[hooks.access.scheduler], ask(SchedulerRequest(hooks.access))
     if answer.error:
         return Outcome(error=_error(hooks, f"The nodes of {title} cannot be listed", answer))
     plan = plan_changes(hooks, standings(diagnosis, report), identities, answer.members, report.get("nodes_missing", 0))
     made, error = plan.changes, ""
     if made and not check_mode:
-        answer = ask(Request(hooks.access, tuple(change.move for change in made)))
+        answer = ask(SchedulerRequest(hooks.access, tuple(change.move for change in made)))
         made, unmade = made[: answer.done], made[answer.done :]
         if answer.error:
-            error = _error(hooks, f"{listing([change.member.name for change in unmade])} could not be changed", answer)
+            error = _error(
+                hooks, f"{join_names([change.member.name for change in unmade])} could not be changed", answer
+            )
         plan.left_in |= {change.host: "the change failed" for change in unmade if change.kind == "taken_out"}
     text = "".join(f"  {one_line(line)}\n" for line in _lines(hooks, plan, made))
     heading = f"{title}, as it would be without check mode" if check_mode else title

@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ...module_utils._model.scheduler import Member
+from ...module_utils._model.scheduler import SchedulerNode
 from ...module_utils._model.snapshot import Snapshot
-from .._cluster.values import SettingsError
+from .._common.errors import SettingsError
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def _keys(aliases: Iterable[str]) -> set[str]:
     return whole | {alias.partition(".")[0] for alias in whole if not re.fullmatch(r"[\d.]+|.*:.*", alias)}
 
 
-def match(identities: Mapping[str, Identity], members: Sequence[Member]) -> dict[str, Member]:
+def match(identities: Mapping[str, Identity], members: Sequence[SchedulerNode]) -> dict[str, SchedulerNode]:
     """A name or address counts only if no other host has it, and all that count must agree on one node."""
     by_name, by_key = {member.name: member for member in members}, defaultdict(set)
     for member in members:

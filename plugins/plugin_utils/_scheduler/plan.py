@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ...module_utils._model.scheduler import MARK, Member, Move
-from .._cluster.scheduler import Hooks
-from .._diagnose.finding import listing, unique
+from ...module_utils._model.scheduler import MARK, SchedulerNode, StateChange
+from .._common.text import join_names, unique
+from .._config.scheduler import Hooks
 from .names import Identity, match
 from .reason import Reason, parse_reason
 from .standing import Standing
@@ -19,12 +19,12 @@ _TOO_FEW = "this run saw too few sound nodes to judge it by; validate the whole 
 @dataclass(frozen=True)
 class Change:
     host: str
-    member: Member
+    member: SchedulerNode
     reason: str = ""
 
     @property
-    def move(self) -> Move:
-        return Move(self.member.name, self.reason)
+    def move(self) -> StateChange:
+        return StateChange(self.member.name, self.reason)
 
     @property
     def kind(self) -> str:
@@ -50,7 +50,7 @@ class Plan:
 
 
 def _census(
-    hooks: Hooks, members: Sequence[Member], matched: Mapping[str, Member], unplaced: int, missing: int
+    hooks: Hooks, members: Sequence[SchedulerNode], matched: Mapping[str, SchedulerNode], unplaced: int, missing: int
 ) -> Plan:
     """The cluster is the inventory's nodes, since a scheduler may have many others.
 
@@ -79,7 +79,7 @@ def _judged_fabrics(standings: Mapping[str, Standing], serving: set[str], unseen
     return {fabric for fabric, count in lead.items() if count > unseen or not unseen}
 
 
-def _review(plan: Plan, hooks: Hooks, host: str, standing: Standing, member: Member, compared: bool) -> None:
+def _review(plan: Plan, hooks: Hooks, host: str, standing: Standing, member: SchedulerNode, compared: bool) -> None:
     """Decide about a node that is out already."""
     earlier = parse_reason(member.reason) if member.ours else None
     if not earlier:
@@ -94,9 +94,9 @@ def _review(plan: Plan, hooks: Hooks, host: str, standing: Standing, member: Mem
     elif standing.status != "fit":
         plan.left_out[host] = f"this run found it {standing.status}"
     elif waived := sorted(standing.codes.intersection(earlier.codes)):
-        plan.left_out[host] = f"it still has {listing(waived)}; a waiver puts no node back"
+        plan.left_out[host] = f"it still has {join_names(waived)}; a waiver puts no node back"
     elif untried := sorted(earlier.checks - standing.passed):
-        plan.left_out[host] = f"it must be proved again by {listing(untried)}, which this run did not do"
+        plan.left_out[host] = f"it must be proved again by {join_names(untried)}, which this run did not do"
     elif not hooks.resume:
         plan.left_out[host] = "it is proved fit, but fabric_scheduler_resume is off"
     else:
@@ -107,7 +107,7 @@ def plan_changes(
     hooks: Hooks,
     standings: Mapping[str, Standing],
     identities: Mapping[str, Identity],
-    members: Sequence[Member],
+    members: Sequence[SchedulerNode],
     missing: int = 0,
 ) -> Plan:
     """`identities` has every node of the inventory, and `standings` those of this run."""

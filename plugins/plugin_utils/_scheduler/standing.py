@@ -7,14 +7,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .._cluster.layout import Fabric
-from .._cluster.search import searches
-from .._cluster.settings import PATH_CHECKS
-from .._diagnose.catalogue import CATALOGUE
-from .._diagnose.diagnosis import Diagnosis
-from .._diagnose.finding import Finding
-from .._report.checks import Tally, tally_checks
+from .._catalogue import CATALOGUE
+from .._cluster.topology import Fabric
+from .._config.settings import PATH_CHECKS
+from .._findings.finding import Finding
 from .._report.report import Report, is_blaming
+from .._validation.analysis.isolation import isolations
+from .._validation.checks.tally import Tally, tally_checks
+from .._validation.diagnose.diagnosis import Diagnosis
 
 # These say that the node could not be tested. A wrong key or option on the controller gives them too.
 _UNTESTED = ("node-unreachable", "job-login-failed", "job-container-failed", "job-step-failed")
@@ -51,7 +51,7 @@ def _tried_in_vain(fabric: Fabric) -> Iterator[tuple[str, str]]:
             peers = (path.peer for path in node.record.paths if path.rail == rail and check in path.checks)
             if all((rail, peer, check) in failed for peer in peers):
                 yield name, check
-    for search in searches(fabric):
+    for search in isolations(fabric):
         good = {name for group in search.groups if group.passed for name in group.members}
         yield from ((name, "allreduce") for name in search.first.members if name not in good)
 

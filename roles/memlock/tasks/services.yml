@@ -1,10 +1,10 @@
 ---
-- name: Make the drop-in folders
+- name: Make the drop-in directories
   ansible.builtin.file:
     path: "{{ item }}"
     state: directory
     mode: "0755"
-  loop: "{{ ['/etc/systemd/system.conf.d'] + __memlock_state.installed | map(attribute='folder') | list }}"
+  loop: "{{ ['/etc/systemd/system.conf.d'] + __memlock_state.installed | map(attribute='directory') | list }}"
 
 - name: Give every service unlimited locked memory, those installed later too
   ansible.builtin.template:
@@ -16,7 +16,7 @@
 - name: Override the limits in the services' own units
   ansible.builtin.template:
     src: service.conf.j2
-    dest: "{{ item.folder }}/{{ __memlock_file }}"
+    dest: "{{ item.directory }}/{{ __memlock_file }}"
     mode: "0644"
   loop: "{{ __memlock_state.installed }}"
   loop_control:

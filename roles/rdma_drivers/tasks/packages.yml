@@ -1,5 +1,5 @@
 ---
-- name: Make the folder for udev rules, which an image without udev lacks
+- name: Make the directory for udev rules, which an image without udev lacks
   ansible.builtin.file:
     path: /etc/udev/rules.d
     state: directory

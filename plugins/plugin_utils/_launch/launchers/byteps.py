@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from functools import cached_property
 
-from ....module_utils._model.launch import Dial
+from ....module_utils._model.launch import ConnectRequest
 from ....module_utils._model.snapshot import Address
-from ..._cluster.addresses import ip, why_private
-from ..._diagnose.finding import listing, unique
+from ..._common.addresses import ip, why_private
+from ..._common.text import join_names, unique
 from ..process import Process
 from .launcher import PORT, Endpoint, Launcher
 
@@ -111,7 +111,7 @@ class BytePs(Launcher):
         if self.hosts[1:] and (kind := why_private(address)):
             return f"which is {kind}"
         callers = self.scene.cannot_reach(address.ip) if self.transport != "RDMA" else []
-        return f"which {listing(callers)} cannot reach" if callers else None
+        return f"which {join_names(callers)} cannot reach" if callers else None
 
     def corrected_address(self, process: Process) -> Address | None:
         """What it will advertise once that is right: if need be, an address on the network that the others use."""
@@ -126,7 +126,7 @@ class BytePs(Launcher):
                     return own[name]
         return usable[0] if usable else None
 
-    def further_dials(self, host: str) -> list[Dial]:
+    def further_dials(self, host: str) -> list[ConnectRequest]:
         """To each peer's address as it is, and as it will be if it has to be corrected."""
         orders = []
         for process in (process for process in self.processes if process.host == host and self.transport == "RDMA"):
@@ -138,6 +138,8 @@ class BytePs(Launcher):
                 for address in filter(None, (self.advertised(peer)[1], self.corrected_address(peer))):
                     if not why_private(address):
                         orders.append(
-                            Dial(peer.host, address.ip, _PROBE_PORT, rdma=True, source=bound.ip if bound else None)
+                            ConnectRequest(
+                                peer.host, address.ip, _PROBE_PORT, rdma=True, source=bound.ip if bound else None
+                            )
                         )
         return list(unique(orders))

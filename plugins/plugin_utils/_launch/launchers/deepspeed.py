@@ -9,9 +9,10 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from ....module_utils._model.launch import Launching, Reached, TextFile
-from ..._diagnose.command import Command
-from ..._diagnose.finding import Step, listing, unique
+from ....module_utils._model.launch import LauncherHost, SshResult, TextFile
+from ..._common.command import Command
+from ..._common.text import join_names, unique
+from ..._findings.finding import Step
 from ..process import Process
 from ..words import as_path, is_known, known
 from . import deepspeed_edits, deepspeed_files
@@ -26,7 +27,7 @@ _FLAGS = """module no-python no-local-rank no-ssh no-ssh-check force-multi save-
 _SELECTION = r"([\w.-]+(:\d{1,6}(,\d{1,6})*)?(@|$))*"
 _NOT_FORWARDED = re.compile(r"(GLOO|TORCH|CUDA|FI)_\w+|LD_LIBRARY_PATH")
 INFERRED = "Without --master_addr, DeepSpeed takes the first word that `ssh {} hostname -I` prints."
-_NOTHING = Launching("", "", "", None, {}, TextFile(""), (), None)
+_NOTHING = LauncherHost("", "", None, {}, TextFile(""), (), None, "")
 
 
 class DeepSpeed(Launcher):
@@ -46,7 +47,7 @@ class DeepSpeed(Launcher):
     @classmethod
     def refuse_unreadable(cls, process: Process) -> None:
         super().refuse_unreadable(process)
-        known("The folder that DeepSpeed starts in", as_path(process.folder))
+        known("The directory that DeepSpeed starts in", as_path(process.directory))
 
     @classmethod
     def starts_its_peers(cls, process: Process) -> bool:
@@ -61,17 +62,17 @@ class DeepSpeed(Launcher):
         return self.processes[0].host
 
     @property
-    def launching(self) -> Launching:
+    def launching(self) -> LauncherHost:
         return self.scene.answers(self.at).launching or _NOTHING
 
     @property
-    def reached(self) -> dict[str, Reached]:
+    def reached(self) -> dict[str, SshResult]:
         return self.scene.answers(self.at).reached or {}
 
     def files_wanted(self) -> dict[str, Any]:
         process = self.processes[0]
         return {
-            "folder": as_path(process.folder),
+            "directory": as_path(process.directory),
             "program": as_path(process.argv[0]),
             "hostfile": as_path(self.given.get("hostfile", "/job/hostfile")),
             "environment_file": self.given.get("DS_ENV_FILE"),
@@ -79,7 +80,7 @@ class DeepSpeed(Launcher):
 
     def logins_wanted(self) -> dict[str, Any] | None:
         hosts = list(self.slots) if self.by_ssh else list(self.slots)[:1] if "master-addr" not in self.given else []
-        paths = [self.launching.folder, *filter(None, [self.launching.python])] if self.by_ssh else []
+        paths = [self.launching.directory, *filter(None, [self.launching.python])] if self.by_ssh else []
         return {"hosts": hosts, "port": self.given.get("ssh-port"), "paths": paths} if hosts else None
 
     @cached_property
@@ -126,7 +127,7 @@ class DeepSpeed(Launcher):
                 names.setdefault(alias, []).append(name)
         found = {}
         for entry in self.hostfile.slots:
-            host, reached = entry.rpartition("@")[2], self.reached.get(entry, Reached())
+            host, reached = entry.rpartition("@")[2], self.reached.get(entry, SshResult())
             choices = (names.get(reached.hostname), [host] if host in self.scene.nodes else None, names.get(host))
             found[entry] = next((nodes[0] for nodes in choices if nodes and len(nodes) == 1), "")
         return {entry: node for entry, node in found.items() if node}
@@ -180,7 +181,7 @@ class DeepSpeed(Launcher):
     @cached_property
     def endpoints(self) -> dict[Process, Endpoint]:
         first = next(iter(self.slots), "")
-        inferred = self.reached.get(first, Reached())
+        inferred = self.reached.get(first, SshResult())
         if first not in self.node_of or not ("master-addr" in self.given or inferred.hostname):
             return {}
         given = {process: self.settings(process) for process in self.members}
@@ -209,7 +210,7 @@ class DeepSpeed(Launcher):
     def forward(self, name: str, value: str | None) -> Iterator[Step]:
         """The last file that is read wins."""
         files = [file.path for file in self.launching.environment_files if name in deepspeed_files.variables_of(file)]
-        last = os.path.join(self.launching.folder, self.given.get("DS_ENV_FILE", ".deepspeed_env"))
+        last = os.path.join(self.launching.directory, self.given.get("DS_ENV_FILE", ".deepspeed_env"))
         for path in files if value is None else [last]:
             text = f"Have every rank get {name}." if value is not None else f"Take {name} out."
             yield self.own_step(text, deepspeed_edits.set_in_environment(path, name, value))
@@ -225,7 +226,7 @@ class DeepSpeed(Launcher):
             return super().set_for_ranks(name, own)
         wanted = unique(values.values())
         if wanted[1:] and name.startswith("GLOO"):
-            each = listing([f"{value} on {process.host}" for process, value in values.items()])
+            each = join_names([f"{value} on {process.host}" for process, value in values.items()])
             text = f"DeepSpeed sends all nodes one value, so export {name} first in each node's own ~/.bashrc: {each}."
             return (Step(text), *self.forward(name, None))
         if name in self.processes[0].environment:
@@ -256,7 +257,7 @@ class DeepSpeed(Launcher):
         path = (
             f"{self.launching.hostfile.path}.fixed"
             if not self.launching.hostfile.error
-            else f"{self.launching.folder}/hostfile.fixed"
+            else f"{self.launching.directory}/hostfile.fixed"
         )
         for process in self.processes:
             self.set_option(process, "hostfile", path)

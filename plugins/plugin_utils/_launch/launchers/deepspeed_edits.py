@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ....module_utils._model.launch import TextFile
-from ..._diagnose.command import Command, command, in_turn, into, operands, piped
+from ..._common.command import Command, command, in_turn, into, operands, piped
 from ..words import quoted
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ....module_utils._model.launch import TextFile
-from ..._cluster.values import described
+from ..._common.text import safe_repr
 
 _HOST = re.compile(r"\w[\w.@:-]*", re.ASCII)
 _ENTRY = re.compile(r"(\S+)\s+slots=(\d{1,6})")
@@ -40,7 +40,7 @@ def read_hostfile(file: TextFile) -> Hostfile:
             continue
         entry = _ENTRY.match(line)
         if not (entry and _HOST.fullmatch(entry[1])):
-            faults.append(f"{file.path}:{number} is not `HOST slots=N`: {described(line)}.")
+            faults.append(f"{file.path}:{number} is not `HOST slots=N`: {safe_repr(line)}.")
             entry = _MEANT.match(line)
         if entry and entry[1] in slots:
             faults.append(f"{file.path}:{number} has {entry[1]} a second time.")

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ..._diagnose.command import command
-from ..._diagnose.finding import Step, unique
+from ..._common.command import command
+from ..._common.text import unique
+from ..._findings.finding import Step
+from ..cluster_view import ClusterView
 from ..process import Process
-from ..scene import Scene
 from ..words import quoted
 from .deepspeed import INFERRED, DeepSpeed
 from .deepspeed_edits import set_in_environment
@@ -20,7 +21,7 @@ class DeepSpeedRanks(FromEnvironment):
 
     NAME = "DeepSpeed"
 
-    def __init__(self, scene: Scene, processes: list[Process], starters: list[Process]) -> None:
+    def __init__(self, scene: ClusterView, processes: list[Process], starters: list[Process]) -> None:
         super().__init__(scene, processes)
         self._starter = DeepSpeed(scene, starters) if starters else None
         self._options = ""
@@ -40,7 +41,7 @@ class DeepSpeedRanks(FromEnvironment):
             lines = " or ".join(f"{name}={quoted(value)}" if value else f"no {name}" for value in wanted)
             return Step(f"Give each node's ranks {lines}, by .deepspeed_env or by its own ~/.bashrc."), RELAUNCH
         first = self._starter.processes[0]
-        edit = set_in_environment(f"{first.folder}/.deepspeed_env", name, wanted[0])
+        edit = set_in_environment(f"{first.directory}/.deepspeed_env", name, wanted[0])
         return Step(f"Set {name} for every rank.", edit, first.host, user=self.scene.user_of(first)), RELAUNCH
 
     @property

@@ -9,13 +9,14 @@ from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
-from ....module_utils._model.launch import Dial
+from ....module_utils._model.launch import ConnectRequest
 from ....module_utils._model.snapshot import Address
-from ..._cluster.values import SettingsError
-from ..._diagnose.command import Command
-from ..._diagnose.finding import Step, unique
+from ..._common.command import Command
+from ..._common.errors import SettingsError
+from ..._common.text import unique
+from ..._findings.finding import Step
+from ..cluster_view import ClusterView
 from ..process import Process
-from ..scene import Scene
 from ..words import as_path, known, quoted
 from .options import Grammar
 
@@ -55,7 +56,7 @@ class Launcher(ABC):
     """The options, and in capitals the variables, that the rules read, with the pattern of each."""
     USES_TORCH: ClassVar[bool] = True
 
-    def __init__(self, scene: Scene, processes: list[Process]) -> None:
+    def __init__(self, scene: ClusterView, processes: list[Process]) -> None:
         self.scene = scene
         self.processes = processes
         self.corrected = {process: process for process in processes}
@@ -161,7 +162,7 @@ class Launcher(ABC):
         """What that node must look up."""
         return list(unique(endpoint.address for endpoint in self.endpoints.values()))
 
-    def further_dials(self, host: str) -> list[Dial]:
+    def further_dials(self, host: str) -> list[ConnectRequest]:
         return []
 
     def why_gloo(self, process: Process) -> str | None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from functools import cached_property
 
-from ..._cluster.addresses import literal
 from ..._cluster.nccl import release
-from ..._diagnose.finding import unique
-from ..._plan.paths import pairs
+from ..._common.addresses import literal
+from ..._common.text import unique
+from ..._validation.plan.paths import pairs
+from ..cluster_view import leads_nowhere
 from ..process import Process
-from ..scene import leads_nowhere
 from .launcher import MASTER_PORT, NUMBER, PORT, Endpoint, Launcher, Roster, split_endpoint
 from .options import Grammar
 

@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..._cluster.values import SettingsError
+from ..._common.errors import SettingsError
 from ..words import known, quoted
 
 _SHORT = {"-N": "nodes", "-n": "ntasks", "-w": "nodelist", "-r": "relative"}

@@ -11,33 +11,34 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from ....module_utils._observe.environment import is_submitted, places, steers
-from ....module_utils._secrets import shown
-from ..._cluster.addresses import literal
-from ..._cluster.values import SettingsError, described, parse_variables, suggest
-from ..._diagnose.finding import listing, unique
+from ....module_utils._common.redaction import redact_value
+from ....module_utils._observe.environment import is_nccl_variable, is_rank_variable, is_submitted
+from ..._common.addresses import literal
+from ..._common.errors import SettingsError
+from ..._common.text import join_names, safe_repr, unique
+from ..._config.values import parse_variables, suggest
 from ..launchers.kinds import LAUNCHERS
 from ..process import CONTROLLER, Process
 from ..words import variable, variables_in
 from .batch import Layout
 from .script import Script, read_script
-from .shell import FIRST_NODE, OWN_FOLDER
+from .shell import FIRST_NODE, OWN_DIRECTORY
 
 _USAGE = """-e 'fabric_launch="torchrun --nnodes 2 ..."', or -e fabric_launch=train.sh"""
 
 
 def _texts(given: Any) -> Iterator[tuple[str, str]]:
-    """Each with its folder."""
+    """Each with its directory."""
     for item in given if isinstance(given, list) else [given]:
         if isinstance(item, Mapping):
             variables = parse_variables("fabric_launch", item)
             yield "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()), "."
         elif not isinstance(item, str):
-            raise SettingsError(f"A process is a command or a mapping of variables, and not {described(item)}.")
+            raise SettingsError(f"A process is a command or a mapping of variables, and not {safe_repr(item)}.")
         elif "\0" not in item and os.path.exists(path := os.path.expanduser(item)):
             yield read_script(Path(path)), os.path.dirname(os.path.abspath(path))
         elif re.fullmatch(r"[^\s=]+", item):
-            raise SettingsError(f"{described(item)} is no file, and no whole command. Quote a command twice: {_USAGE}.")
+            raise SettingsError(f"{safe_repr(item)} is no file, and no whole command. Quote a command twice: {_USAGE}.")
         else:
             yield item, "."
 
@@ -49,7 +50,7 @@ def _by_host(launches: Mapping[str, Any]) -> dict[str, Any]:
         return {host: given for host, given in launches.items() if given}
     for name in shared.keys() - launches.keys() - {CONTROLLER}:
         raise SettingsError(
-            f"fabric_launch names {described(name)}, which is no node of this run.{suggest(str(name), launches)}"
+            f"fabric_launch names {safe_repr(name)}, which is no node of this run.{suggest(str(name), launches)}"
         )
     return {host: shared[host] for host in (*launches, CONTROLLER) if shared.get(host)}
 
@@ -76,23 +77,23 @@ def _once_on_a_node(processes: list[Process], nodes: int) -> list[Process]:
 
 
 def _is_exported(name: str) -> bool:
-    return places(name) or is_submitted(name) or name == "DS_ENV_FILE"
+    return is_rank_variable(name) or is_submitted(name) or name == "DS_ENV_FILE"
 
 
 def _judged_values(process: Process) -> list[str]:
     kind = LAUNCHERS[process.program.launcher]
     settings = process.environment | kind.settings(process)
-    return [value for name, value in settings.items() if name in kind.JUDGED or steers(name)]
+    return [value for name, value in settings.items() if name in kind.JUDGED or is_nccl_variable(name)]
 
 
-def _processes(host: str, text: str, folder: str, hosts: list[str], environment: Mapping[str, str]) -> list[Process]:
+def _processes(host: str, text: str, directory: str, hosts: list[str], environment: Mapping[str, str]) -> list[Process]:
     """Any of the job's variables may be a secret whatever its name. It stays a variable unless it steers the job, is a
     count, a node or an address, or turns out to give a value that the rules read."""
 
     def read(plain: set[str]) -> list[Process]:
-        known = {FIRST_NODE: hosts[0], OWN_FOLDER: folder, "SLURM_SUBMIT_DIR": variable("PWD")}
+        known = {FIRST_NODE: hosts[0], OWN_DIRECTORY: directory, "SLURM_SUBMIT_DIR": variable("PWD")}
         for name, value in environment.items():
-            known[name] = shown(name, value, variable) if name in plain else variable(name)
+            known[name] = redact_value(name, value, variable) if name in plain else variable(name)
         exported = list(filter(_is_exported, environment))
         return Script(host, Layout(hosts.index(host), len(hosts)), known, exported).processes(text)
 
@@ -108,8 +109,8 @@ def _processes(host: str, text: str, folder: str, hosts: list[str], environment:
 
 
 def _on_host(host: str, given: Any, hosts: list[str], environment: Mapping[str, str]) -> Iterator[Process]:
-    for text, folder in _texts(given):
-        if not (found := _processes(host, text, folder, hosts, environment)):
+    for text, directory in _texts(given):
+        if not (found := _processes(host, text, directory, hosts, environment)):
             raise SettingsError(f"It starts none of: {', '.join(LAUNCHERS)} (a process with RANK and WORLD_SIZE).")
         for process in _once_on_a_node(_first_job(found), len(hosts)):
             LAUNCHERS[process.program.launcher].refuse_unreadable(process)
@@ -129,7 +130,7 @@ def read_launch(launches: Mapping[str, Any], environments: Mapping[str, Mapping[
     if not processes:
         raise SettingsError("Slurm would start nothing of fabric_launch on these nodes.")
     if len(kinds := unique(process.program.launcher for process in processes)) > 1:
-        raise SettingsError(f"fabric_launch mixes {listing(kinds)}. Check one job at a time.")
+        raise SettingsError(f"fabric_launch mixes {join_names(kinds)}. Check one job at a time.")
     if LAUNCHERS[kinds[0]].starts_its_peers(processes[0]):
         if len(unique(map(str, processes))) > 1:
             raise SettingsError(f"{kinds[0]} is started once, and fabric_launch has several commands for it.")

@@ -6,27 +6,27 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ....module_utils._model.launch import Running
-from ....module_utils._secrets import shown, shown_words
-from ..._cluster.values import SettingsError
+from ....module_utils._common.redaction import redact_argv, redact_value
+from ....module_utils._model.launch import RunningProcess
+from ..._common.errors import SettingsError
+from ..cluster_view import ClusterView
 from ..launchers.deepspeed import DeepSpeed
 from ..launchers.deepspeed_ranks import DeepSpeedRanks
 from ..launchers.kinds import LAUNCHERS
 from ..launchers.launcher import MASTER_PORT, Launcher
 from ..process import CONTROLLER, Process, recognise
-from ..scene import Scene
 from ..words import is_known, variable
 
 
-def _as_process(host: str, running: Running) -> Process | None:
+def _as_process(host: str, running: RunningProcess) -> Process | None:
     # Its words are text. One with the mark of an unknown piece would be printed as shell code.
-    if not all(map(is_known, (running.folder, *running.argv, *running.environment.values()))):
+    if not all(map(is_known, (running.directory, *running.argv, *running.environment.values()))):
         return None
-    environment = {name: shown(name, value, variable) for name, value in running.environment.items()}
+    environment = {name: redact_value(name, value, variable) for name, value in running.environment.items()}
     if not (program := recognise(running.argv, environment)):
         return None
     process = Process(
-        host, shown_words(running.argv, variable), environment, program, (("cd", running.folder),), pid=running.pid
+        host, redact_argv(running.argv, variable), environment, program, (("cd", running.directory),), pid=running.pid
     )
     try:
         LAUNCHERS[program.launcher].refuse_unreadable(process)
@@ -35,7 +35,7 @@ def _as_process(host: str, running: Running) -> Process | None:
     return process
 
 
-def _started_by_hand(scene: Scene) -> Iterator[Process]:
+def _started_by_hand(scene: ClusterView) -> Iterator[Process]:
     """Those that no launcher on their node started, and DeepSpeed's ranks, whose launcher runs on one node only."""
     for host in (*scene.nodes, *{CONTROLLER} - scene.nodes.keys()):
         processes = {pid: process for pid, item in scene.running(host).items() if (process := _as_process(host, item))}
@@ -45,7 +45,7 @@ def _started_by_hand(scene: Scene) -> Iterator[Process]:
                 yield processes[pid]
 
 
-def _job(scene: Scene, processes: list[Process], starters: list[Process]) -> Launcher:
+def _job(scene: ClusterView, processes: list[Process], starters: list[Process]) -> Launcher:
     if "CROSS_RANK" not in processes[0].environment:
         return LAUNCHERS[processes[0].program.launcher](scene, processes)
     port = processes[0].environment.get("MASTER_PORT")
@@ -55,7 +55,7 @@ def _job(scene: Scene, processes: list[Process], starters: list[Process]) -> Lau
     return DeepSpeedRanks(scene, processes, [replace(item, environment={}) for item in on_nodes or own])
 
 
-def running_jobs(scene: Scene) -> list[Launcher]:
+def running_jobs(scene: ClusterView) -> list[Launcher]:
     """Processes that look for one store are one job. So are parts of jobs of one size that disagree about it."""
     everything = list(_started_by_hand(scene))
     starters = [process for process in everything if process.program.launcher == DeepSpeed.NAME]

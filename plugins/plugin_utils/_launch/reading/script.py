@@ -10,9 +10,10 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ....module_utils._observe.files import decoded
-from ....module_utils._secrets import is_secret, shown, shown_words
-from ..._cluster.values import SettingsError, read_named
+from ....module_utils._common.files import decoded
+from ....module_utils._common.redaction import is_secret, redact_argv, redact_value
+from ..._common.errors import SettingsError
+from ..._config.values import read_named
 from ..process import Origin, Process, recognise
 from ..words import as_path, quoted, variable
 from . import shell
@@ -148,13 +149,13 @@ class Script:
         elif argv[0] in ("source", ".") and argv[1:] and argv[1].endswith((".sh", ".env")) and self._file(argv[1]):
             self._follow(self._file(argv[1]))
         elif argv[0] in _SETUP and argv[1:2] != ["run"]:
-            self.setup.append(shown_words(["cd" if argv[0] == "pushd" else argv[0], *argv[1:]], variable))
+            self.setup.append(redact_argv(["cd" if argv[0] == "pushd" else argv[0], *argv[1:]], variable))
         else:
             child._run(argv)
 
     def _path(self, word: str) -> Path:
-        folder = os.path.join(".", *(as_path(words[-1]) for words in self.setup if words[0] == "cd"))
-        return Path(os.path.expanduser(folder.removeprefix("./")), os.path.expanduser(as_path(word)))
+        directory = os.path.join(".", *(as_path(words[-1]) for words in self.setup if words[0] == "cd"))
+        return Path(os.path.expanduser(directory.removeprefix("./")), os.path.expanduser(as_path(word)))
 
     def _file(self, word: str) -> str:
         return read_script(self._path(word)) if os.path.isfile(self._path(word)) else ""
@@ -214,7 +215,7 @@ class Script:
         if not (text := self._file(script[0])) and len(self._read) == 1 and not self._found:
             raise SettingsError(f"{quoted(script[0])} is empty, or is not on this machine.")
         self.variables |= shell.arguments_as_variables(argv[argv.index(script[0]) + 1 :])
-        self.variables[shell.OWN_FOLDER] = str(self._path(script[0]).absolute().parent)
+        self.variables[shell.OWN_DIRECTORY] = str(self._path(script[0]).absolute().parent)
         self._follow(text)
 
     def _environment(self) -> dict[str, str]:
@@ -222,8 +223,8 @@ class Script:
 
     def _launch(self, argv: list[str]) -> None:
         if program := recognise(argv, environment := self._environment()):
-            words, around = shown_words(argv, variable), shown_words(self._wrapper, variable)
-            environment = {name: shown(name, value, variable) for name, value in environment.items()}
+            words, around = redact_argv(argv, variable), redact_argv(self._wrapper, variable)
+            environment = {name: redact_value(name, value, variable) for name, value in environment.items()}
             process = Process(self.host, words, environment, program, tuple(self.setup), around)
             origin = replace(
                 self.origin,

@@ -8,8 +8,9 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ....module_utils._secrets import shown, shown_text
-from ..._cluster.values import SettingsError, described
+from ....module_utils._common.redaction import redact, redact_value
+from ..._common.errors import SettingsError
+from ..._common.text import safe_repr
 from ..words import unknown, variable
 
 _BREAK = "\ue002"
@@ -37,8 +38,8 @@ _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.m
 
 FIRST_NODE = "first node"
 """The variable that stands for Slurm's idiom for the first node's name."""
-OWN_FOLDER = "own folder"
-"""Likewise for the script's own folder."""
+OWN_DIRECTORY = "own directory"
+"""Likewise for the script's own directory."""
 
 
 class Command(NamedTuple):
@@ -98,7 +99,7 @@ def _substitution(text: str, variables: Mapping[str, str]) -> str | None:
     if _FIRST_NODE.search(text):
         return variables.get(FIRST_NODE)
     if re.search(r"dirname\b.*(\$\{?0|BASH_SOURCE)", text) and ".." not in text:
-        return variables.get(OWN_FOLDER)
+        return variables.get(OWN_DIRECTORY)
     if text.startswith("$(("):
         sum_ = re.sub(r"\$?\{?([A-Za-z_]\w*)\}?", lambda name: variables.get(name[1], "?"), text[3:-2])
         try:
@@ -114,11 +115,11 @@ def _value(text: str, variables: Mapping[str, str], in_quotes: bool) -> str:
     found = _PARAMETER.fullmatch(text[:-1] if text.startswith("${") else text)
     value = variables.get(found["name"]) if found else _substitution(text, variables)
     if found and found["rule"] and not found["rule"].endswith("?") and not value:
-        value = shown(found["name"], expand(found["default"], variables), variable)
+        value = redact_value(found["name"], expand(found["default"], variables), variable)
     if value is None and found and not found["all"]:
         return variable(found["name"])
     if value is None:
-        text = shown_text(text, lambda name: f"${{{name}}}")
+        text = redact(text, lambda name: f"${{{name}}}")
         return unknown(f'"{text}"' if in_quotes else text)
     return value if in_quotes else re.sub(r"\s+", _BREAK, value)
 
@@ -138,7 +139,7 @@ def _expanded(word: str, variables: Mapping[str, str], in_quotes: bool = False) 
             piece = unknown(piece)
         pieces.append(piece)
     if sum(map(len, pieces)) > _MAX_VALUE:
-        raise SettingsError(f"The value of {described(word)} is longer than 64 KiB.")
+        raise SettingsError(f"The value of {safe_repr(word)} is longer than 64 KiB.")
     text = "".join(pieces)
     return variable("HOME") + text[1:] if not in_quotes and re.match(r"~(/|$)", word) else text
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..._diagnose.finding import Finding, Step, listing
-from ..._diagnose.resources import size
+from ..._common.text import join_names
+from ..._findings.finding import Finding, Step
+from ..._validation.diagnose.resources import size
 from ..launchers.byteps import COUNTS, DEPTHS, ROLES, ROOT_PORT, TRANSPORTS, BytePs
 from ..launchers.launcher import Endpoint
 from . import byteps_paths
@@ -87,7 +88,7 @@ def _locked_memory(job: BytePs) -> Iterator[Finding]:
         needed = endpoints * (start + 2 * receive) * job.scene.opened(process.host).page_bytes
         why = (
             f"the {job.role(process)}'s {endpoints} endpoints pin {size(needed)} before any tensor, "
-            f"with {listing([f'{name}={depth}' for name, depth in zip(DEPTHS, (start, receive), strict=True)])}"
+            f"with {join_names([f'{name}={depth}' for name, depth in zip(DEPTHS, (start, receive), strict=True)])}"
         )
         yield from too_little(job, process, needed, why)
 

@@ -6,13 +6,14 @@ import errno
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ....module_utils._model.launch import Dialled
-from ..._cluster.addresses import ip
-from ..._diagnose.blame import blame
-from ..._diagnose.finding import Fault, Finding, Step, listing, unique
-from ..._diagnose.interfaces import IFNAME_INVALID, IFNAME_NOT_FABRIC
-from ..._diagnose.path_causes import NEIGHBOUR_UNRESOLVED, RDMA_CM_FAILED
-from ..._diagnose.routes import ROUTE_MISSING, ROUTE_WRONG_DEVICE
+from ....module_utils._model.launch import ConnectResult
+from ..._common.addresses import ip
+from ..._common.text import join_names, unique
+from ..._findings.finding import Fault, Finding, Step
+from ..._validation.diagnose.blame import blame
+from ..._validation.diagnose.interfaces import IFNAME_INVALID, IFNAME_NOT_FABRIC
+from ..._validation.diagnose.path_causes import NEIGHBOUR_UNRESOLVED, RDMA_CM_FAILED
+from ..._validation.diagnose.routes import ROUTE_MISSING, ROUTE_WRONG_DEVICE
 from ..launchers.byteps import NO_DEVICE, ROLES, ROOT_PORT, BytePs
 from ..launchers.launcher import RELAUNCH, Endpoint
 from ..process import Process
@@ -32,11 +33,11 @@ def correct(
     )
 
 
-def _results(job: BytePs) -> list[tuple[str, Dialled]]:
+def _results(job: BytePs) -> list[tuple[str, ConnectResult]]:
     return [(host, item) for host in job.hosts for item in job.scene.answers(host).dialled or () if item.dial.rdma]
 
 
-def _seen(results: list[tuple[str, Dialled]]) -> tuple[str, ...]:
+def _seen(results: list[tuple[str, ConnectResult]]) -> tuple[str, ...]:
     return unique(
         f"rdma_cm from {host} to {item.dial.address}: {item.failure.message}." for host, item in results if item.failure
     )
@@ -100,7 +101,7 @@ def _roots(job: BytePs) -> Iterator[Finding]:
                 )
 
 
-def _cause(job: BytePs, host: str, item: Dialled) -> Fault:
+def _cause(job: BytePs, host: str, item: ConnectResult) -> Fault:
     if not job.has_rdma(host, item.interface):
         return ROUTE_WRONG_DEVICE if item.interface else ROUTE_MISSING
     silent = item.failure and (item.failure.event, item.failure.status) == ("ADDR_ERROR", -errno.ETIMEDOUT)
@@ -129,7 +130,7 @@ def _connections(job: BytePs) -> Iterator[Finding]:
     step = Step("Have the fabric mended; validate.yml gives the exact fix.", for_admin=True)
     for (fault, hosts), own in cases.items():
         others = unique(name for host, item in own for name in (host, item.dial.peer) if name not in hosts)
-        ends = " and ".join(filter(None, (listing(hosts), listing(others))))
+        ends = " and ".join(filter(None, (join_names(hosts), join_names(others))))
         summary = f"BytePS's rdma_cm connections will fail between {ends}."
         routes = unique(
             f"{host} routes {item.dial.address} through {item.interface}, {NO_DEVICE}."

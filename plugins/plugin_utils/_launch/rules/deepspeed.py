@@ -6,7 +6,8 @@ import math
 import os
 from collections.abc import Iterator
 
-from ..._diagnose.finding import Finding, Step, listing
+from ..._common.text import join_names
+from ..._findings.finding import Finding, Step
 from ..launchers import deepspeed_edits, deepspeed_files
 from ..launchers.deepspeed import DeepSpeed
 from ..launchers.launcher import RELAUNCH
@@ -40,7 +41,7 @@ def _hosts(job: DeepSpeed) -> Iterator[Finding]:
     yield from (misconfigured(job, fault, *job.rewritten_hostfile) for fault in job.hostfile.faults)
     yield from _selections(job)
     if unseen := [entry for entry in job.slots if entry not in job.node_of]:
-        job.gaps.append(f"{listing(unseen)} of the hostfile cannot be found among this run's nodes")
+        job.gaps.append(f"{join_names(unseen)} of the hostfile cannot be found among this run's nodes")
 
 
 def _selections(job: DeepSpeed) -> Iterator[Finding]:
@@ -56,7 +57,7 @@ def _selections(job: DeepSpeed) -> Iterator[Finding]:
         counted = name in job.given and job.given.keys() & {"num-nodes", "num-gpus"}
         if strangers or counted:
             why = (
-                f"names {listing(strangers)}, which the hostfile lacks"
+                f"names {join_names(strangers)}, which the hostfile lacks"
                 if strangers
                 else "cannot go with --num_nodes or --num_gpus"
             )
@@ -90,7 +91,7 @@ def _node_ranks(job: DeepSpeed) -> Iterator[Finding]:
         yield Finding(
             RANK_LAYOUT,
             tuple(idle),
-            f"Nothing is started on {listing(idle)}, and the others wait for that.",
+            f"Nothing is started on {join_names(idle)}, and the others wait for that.",
             (step,),
         )
 
@@ -107,7 +108,7 @@ def _variables(job: DeepSpeed) -> Iterator[Finding]:
             harm = next(filter(None, (gloo_trouble(job.scene, *item) for item in views)), None) if needed else None
             yield misconfigured(
                 job,
-                f"DeepSpeed does not forward {name}, so the ranks on {listing(lacking)} will not have it.",
+                f"DeepSpeed does not forward {name}, so the ranks on {join_names(lacking)} will not have it.",
                 *job.forward(name, value),
                 RELAUNCH,
                 evidence=(f"Without it, {harm.what}.",) if harm else (),

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..._diagnose.command import command, operands
-from ..._diagnose.finding import Finding, Step, listing
+from ..._common.command import command, operands
+from ..._common.text import join_names
+from ..._findings.finding import Finding, Step
 from ..launchers.deepspeed import DeepSpeed
 from ..launchers.launcher import RELAUNCH
 from .deepspeed import misconfigured
@@ -59,8 +60,8 @@ def rules(job: DeepSpeed) -> Iterator[Finding]:
         for path in reached.lacks:
             lacking[path].append(entry)
     for path, entries in lacking.items():
-        what = "folder" if path == launching.folder else "Python"
-        step = Step(f"Put it at that path on {listing(entries)} too, or start from a {what} that all nodes share.")
+        what = "directory" if path == launching.directory else "Python"
+        step = Step(f"Put it at that path on {join_names(entries)} too, or start from a {what} that all nodes share.")
         yield misconfigured(
-            job, f"DeepSpeed will use the {what} {path} on every host, and it is not on {listing(entries)}.", step
+            job, f"DeepSpeed will use the {what} {path} on every host, and it is not on {join_names(entries)}.", step
         )

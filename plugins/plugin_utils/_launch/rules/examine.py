@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from ..._diagnose.finding import Finding
+from ..._findings.finding import Finding
 from ..launchers.byteps import BytePs
 from ..launchers.deepspeed import DeepSpeed
 from ..launchers.launcher import Launcher

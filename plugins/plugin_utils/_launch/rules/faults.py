@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..._diagnose.finding import Fault, Finding, Step
-from ..._diagnose.gpus import GPU_MISSING
+from ..._findings.finding import Fault, Finding, Step
+from ..._validation.diagnose.gpus import GPU_MISSING
 
 RANK_LAYOUT = Fault(
     "rank-layout",

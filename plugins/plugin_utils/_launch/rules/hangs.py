@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from ....module_utils._model.launch import Running
-from ..._diagnose.command import command
-from ..._diagnose.finding import Fault, Finding, Step, listing, unique
-from ..._diagnose.resources import NOFILE_LOW
+from ....module_utils._model.launch import RunningProcess
+from ..._common.command import command
+from ..._common.text import join_names, unique
+from ..._findings.finding import Fault, Finding, Step
+from ..._validation.diagnose.resources import NOFILE_LOW
+from ..cluster_view import leads_nowhere
 from ..launchers.launcher import RELAUNCH, Endpoint, Launcher, Roster
-from ..scene import leads_nowhere
 from .faults import RANK_LAYOUT
 from .master import MASTER_ADDRESS, PORT_IN_USE, shut_out
 
@@ -27,7 +28,7 @@ RANK_STOPPED = Fault(
 _STARTING_S = 60
 
 
-def _family(job: Launcher) -> Iterator[tuple[str, Running, Endpoint | None]]:
+def _family(job: Launcher) -> Iterator[tuple[str, RunningProcess, Endpoint | None]]:
     """The job's processes and the workers under them, each with the store that it looks for."""
     for process in job.processes:
         for item in job.scene.running(process.host).values():
@@ -52,7 +53,7 @@ def _listener(job: Launcher, host: str, endpoint: Endpoint) -> str | None:
     return None
 
 
-def _state(item: Running, endpoint: Endpoint) -> str:
+def _state(item: RunningProcess, endpoint: Endpoint) -> str:
     states = {socket.state for socket in item.sockets if endpoint.port in (socket.remote_port, socket.local_port)}
     return next((state for state in ("dialling", "connected", "listening") if state in states), "unconnected")
 
@@ -78,7 +79,7 @@ def ranks_data(job: Launcher) -> Iterator[dict[str, Any]]:
 
 
 def _numbers(noun: str, numbers: list[int]) -> str:
-    listed = listing(list(map(str, numbers)), most=12)
+    listed = join_names(list(map(str, numbers)), most=12)
     return f"{noun}s {listed} are" if numbers[1:] else f"{noun} {listed} is"
 
 
@@ -97,7 +98,7 @@ def _roll_call(job: Launcher, roster: Roster) -> Iterator[Finding]:
         idle = tuple(host for host in job.scene.nodes if host not in job.hosts)
         fewest = min(Counter(process.host for process in job.processes).items(), key=lambda item: item[1])[0]
         which = "" if roster.noun == "node" else f": {_numbers(roster.noun, absent)} absent"
-        evidence = [f"None of its processes runs on {listing(idle)}."] if idle else []
+        evidence = [f"None of its processes runs on {join_names(idle)}."] if idle else []
         if (age_s := min(item.age_s for item in running.values())) < _STARTING_S:
             evidence.append(f"The last of the others started only {age_s:.0f} s ago, so it may still be starting.")
         step = Step(
@@ -205,4 +206,4 @@ def gaps(job: Launcher) -> Iterator[str]:
         for rank in ranks_data(job)
         if any(dial["state"] in ("unconnected", "dialling") for dial in rank["dials"])
     ):
-        yield f"{listing(waiting)} had not connected; if the job has just started, look again"
+        yield f"{join_names(waiting)} had not connected; if the job has just started, look again"

@@ -8,16 +8,17 @@ from typing import NamedTuple
 
 from ....module_utils._model.snapshot import Address, JobView
 from ..._cluster import gloo
-from ..._cluster.addresses import why_private
 from ..._cluster.nccl import Nccl
-from ..._diagnose.blame import blame
-from ..._diagnose.finding import Fault, Finding, Step, listing, unique
-from ..._diagnose.interfaces import IFNAME_INVALID, IFNAME_NOT_FABRIC
-from ..._diagnose.names import HOSTNAME_LOOPBACK, HOSTNAME_NOT_LOCAL
-from ..._diagnose.variables import ENV_INEFFECTIVE, why_ineffective
+from ..._common.addresses import why_private
+from ..._common.text import join_names, unique
+from ..._findings.finding import Fault, Finding, Step
+from ..._validation.diagnose.blame import blame
+from ..._validation.diagnose.interfaces import IFNAME_INVALID, IFNAME_NOT_FABRIC
+from ..._validation.diagnose.names import HOSTNAME_LOOPBACK, HOSTNAME_NOT_LOCAL
+from ..._validation.diagnose.variables import ENV_INEFFECTIVE, why_ineffective
+from ..cluster_view import ClusterView, leads_nowhere
 from ..launchers.launcher import Launcher
 from ..process import Process
-from ..scene import Scene, leads_nowhere
 from .faults import LAUNCHER_CONFIG
 from .master import shut_out
 
@@ -29,24 +30,24 @@ class Trouble(NamedTuple):
     what: str
 
 
-def _why_unusable(scene: Scene, library: str, host: str, address: Address) -> Trouble | None:
+def _why_unusable(scene: ClusterView, library: str, host: str, address: Address) -> Trouble | None:
     callers = scene.cannot_reach(address.ip)
     if kind := why_private(address):
         why = f"which is {kind}"
     elif scene.owners(address.ip) != [host]:
         why = "which other nodes have too"
     elif callers:
-        why = f"which {listing(callers)} cannot reach"
+        why = f"which {join_names(callers)} cannot reach"
     else:
         return None
     return Trouble(IFNAME_NOT_FABRIC, f"{library} will tell its peers to dial {address.ip} on {address.label}, {why}")
 
 
-def gloo_trouble(scene: Scene, host: str, view: JobView) -> Trouble | None:
+def gloo_trouble(scene: ClusterView, host: str, view: JobView) -> Trouble | None:
     named, names = gloo.named_interfaces(view), view.names
     if absent := [repr(name) for name, address in named.items() if not address]:
         return Trouble(
-            IFNAME_INVALID, f"GLOO_SOCKET_IFNAME names {listing(absent)}, and no such interface has an address"
+            IFNAME_INVALID, f"GLOO_SOCKET_IFNAME names {join_names(absent)}, and no such interface has an address"
         )
     by_name = gloo.address_by_hostname(view)
     if not named and leads_nowhere(by_name):
@@ -60,7 +61,7 @@ def gloo_trouble(scene: Scene, host: str, view: JobView) -> Trouble | None:
     return next(filter(None, (_why_unusable(scene, "Gloo", host, address) for address in used)), None)
 
 
-def _nccl_trouble(scene: Scene, host: str, view: JobView) -> Trouble | None:
+def _nccl_trouble(scene: ClusterView, host: str, view: JobView) -> Trouble | None:
     nccl, login = Nccl.of(view), scene.nodes[host].nccl
     # libnccl was asked with the login's variables.
     if any(nccl.text(name) != login.text(name) for name in _SELECTORS):

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ....module_utils._model.snapshot import Limit
-from ..._diagnose.finding import Finding, Provision, Step
-from ..._diagnose.limit_sources import Resource, explain_limit
-from ..._diagnose.resources import MEMLOCK_LOW, size
+from ..._findings.finding import Finding, Provision, Step
+from ..._validation.diagnose.limit_sources import Resource, explain_limit
+from ..._validation.diagnose.resources import MEMLOCK_LOW, size
 from ..launchers.launcher import RELAUNCH, Launcher
 from ..process import Process
 

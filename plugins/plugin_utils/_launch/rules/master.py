@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from ..._diagnose.finding import Fault, Finding, Step, listing, unique
-from ..._diagnose.path_causes import TCP_BLOCKED
+from ..._common.text import join_names, unique
+from ..._findings.finding import Fault, Finding, Step
+from ..._validation.diagnose.path_causes import TCP_BLOCKED
+from ..cluster_view import ClusterView, leads_nowhere
 from ..launchers.launcher import RELAUNCH, Endpoint, Launcher
-from ..scene import Scene, leads_nowhere
 
 MASTER_ADDRESS = Fault(
     "master-address",
@@ -28,7 +29,7 @@ PORT_IN_USE = Fault(
 )
 
 
-def _gets_through(scene: Scene, host: str, address: str, port: int | None) -> bool | None:
+def _gets_through(scene: ClusterView, host: str, address: str, port: int | None) -> bool | None:
     """By the job's own connections if it runs, and by the probes'. None if neither has tried."""
     states = {item.state for item in scene.sockets(host) if (item.remote, item.remote_port) == (address, port)}
     if states:
@@ -37,7 +38,7 @@ def _gets_through(scene: Scene, host: str, address: str, port: int | None) -> bo
     return not tried.failure if tried else None
 
 
-def why_astray(scene: Scene, host: str, name: str, target: str, port: int | None = None) -> str | None:
+def why_astray(scene: ClusterView, host: str, name: str, target: str, port: int | None = None) -> str | None:
     """Why dialling `name` does not take `host` to the node `target`. The resolver's answers are tried in turn."""
     lookup = scene.resolve(host, name)
     if not lookup.addresses:
@@ -56,7 +57,7 @@ def why_astray(scene: Scene, host: str, name: str, target: str, port: int | None
     if host in owners:
         return f"{what} on its own {scene.interface_with(host, first)}, so it dials itself"
     if target not in owners:
-        return f"{what} an address of {listing(owners) if owners else 'no node here'}"
+        return f"{what} an address of {join_names(owners) if owners else 'no node here'}"
     tried = scene.dials_to(first).get(host)
     failure = f" ({tried.failure.message})" if tried and tried.failure else ""
     return f"{what} on {scene.interface_with(target, first)} of {target}, and out of reach{failure}"
@@ -81,7 +82,7 @@ def _open_endpoint(job: Launcher, addresses: list[str], port: int) -> Endpoint |
 
 def shut_out(host: str, callers: list[str], what: str) -> Finding:
     text = f"Let the job's nodes make TCP connections to {host} on all ports; validate.yml, as root, names the rule."
-    summary = f"{listing(callers)} cannot connect to {host} {what}."
+    summary = f"{join_names(callers)} cannot connect to {host} {what}."
     return Finding(TCP_BLOCKED, (host,), summary, (Step(text, for_admin=True),), affected=tuple(callers))
 
 
@@ -95,12 +96,12 @@ def _problems(job: Launcher, meant: Endpoint, live: list[str]) -> Iterator[tuple
         elif endpoint.port != meant.port:
             astray[str(endpoint), f"has another port than the store's, {meant.port}"].append(process.host)
     for (address, why), callers in astray.items():
-        summary = f"The store will be on {host}. For {listing(unique(callers))}, its address {address} {why}."
+        summary = f"The store will be on {host}. For {join_names(unique(callers))}, its address {address} {why}."
         yield MASTER_ADDRESS, summary.replace("will be", "is") if scene.sockets(host) else summary, callers
     if why := scene.opened(host).taken.get(str(meant.port)):
         yield PORT_IN_USE, f"On {host}, the job cannot listen on port {meant.port}: {why}.", []
     elif not astray and (callers := [name for item in live for name in _blocked_on(job, item, meant.port)]):
-        yield TCP_BLOCKED, f"{listing(callers)} can reach {host}, but not its port {meant.port}.", callers
+        yield TCP_BLOCKED, f"{join_names(callers)} can reach {host}, but not its port {meant.port}.", callers
 
 
 def _lacks_its_first(job: Launcher) -> bool:

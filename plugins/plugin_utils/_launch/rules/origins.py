@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from ....module_utils._observe.environment import steers
-from ..._diagnose.finding import Finding, Step, listing, unique
+from ....module_utils._observe.environment import is_nccl_variable
+from ..._common.text import join_names, unique
+from ..._findings.finding import Finding, Step
 from ..launchers.launcher import Launcher
 from ..words import is_known
 from .faults import LAUNCHER_CONFIG, RANK_LAYOUT
@@ -14,8 +15,8 @@ from .faults import LAUNCHER_CONFIG, RANK_LAYOUT
 
 def _gaps(job: Launcher) -> Iterator[str]:
     variables = (item for process in job.processes for item in process.environment.items())
-    if names := unique(name for name, value in variables if steers(name) and not is_known(value)):
-        yield f"only running the script would show {listing(names)}; give the value in the command"
+    if names := unique(name for name, value in variables if is_nccl_variable(name) and not is_known(value)):
+        yield f"only running the script would show {join_names(names)}; give the value in the command"
     if any(process.origin.followed for process in job.processes):
         yield "only the script's first job is checked; give a later one's command by itself"
     for process in (process for process in job.processes if process.host in job.scene.nodes):

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
 
-from ..._diagnose.finding import Finding, listing
+from ..._common.text import join_names
+from ..._findings.finding import Finding
 from ..launchers.launcher import RELAUNCH
 from ..launchers.ranks import Fairseq, FromEnvironment, Numbered
 from .faults import LAUNCHER_CONFIG, RANK_LAYOUT, no_gpu
@@ -18,8 +19,9 @@ def _layout(job: Numbered) -> Iterator[Finding]:
     spans = {process: job.span(process) for process in job.order}
     *starts, total = accumulate((span.ranks for span in spans.values()), initial=0)
     evidence = (
-        f"As given, {listing([f'{process.host} has {span}' for process, span in spans.items()])}.",
-        f"{job.RANK} must be {listing(list(map(str, starts)))} on {listing([process.host for process in spans])}.",
+        f"As given, {join_names([f'{process.host} has {span}' for process, span in spans.items()])}.",
+        f"{job.RANK} must be {join_names(list(map(str, starts)))} "
+        f"on {join_names([process.host for process in spans])}.",
     )
     for (process, span), start in zip(spans.items(), starts, strict=True):
         for name, given, right in ((job.RANK, span.first, start), (job.WORLD_SIZE, span.world_size, total)):

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..._diagnose.finding import Finding, Step, listing, unique
-from ..._diagnose.names import HOSTNAME_NOT_LOCAL, PEER_NAME_MISMATCH, PEER_NAME_UNRESOLVED
+from ..._common.text import join_names, unique
+from ..._findings.finding import Finding, Step
+from ..._validation.diagnose.names import HOSTNAME_NOT_LOCAL, PEER_NAME_MISMATCH, PEER_NAME_UNRESOLVED
 from ..launchers.launcher import RELAUNCH
 from ..launchers.torchrun import Torchrun
 from .master import MASTER_ADDRESS, why_astray
@@ -27,7 +28,7 @@ def _hosting(job: Torchrun) -> Iterator[Finding]:
                 why = (
                     "it has is_host=0"
                     if told is False
-                    else f"torchrun goes by its host name, which resolves to {listing(names.lookup.addresses)}"
+                    else f"torchrun goes by its host name, which resolves to {join_names(names.lookup.addresses)}"
                 )
                 summary = f"No node will host the store at {endpoint}. That is {process.host}, but {why}."
                 yield Finding(MASTER_ADDRESS, (process.host,), summary, (RELAUNCH,))
@@ -49,7 +50,7 @@ def _node_names(job: Torchrun) -> Iterator[Finding]:
         yield Finding(
             PEER_NAME_UNRESOLVED if why.startswith("does not resolve") else PEER_NAME_MISMATCH,
             tuple(hosts),
-            f"On {listing(hosts)}, {peer.host}'s name {job.node_address(peer)} {why}.",
+            f"On {join_names(hosts)}, {peer.host}'s name {job.node_address(peer)} {why}.",
             (fix,),
             (f"Whatever the endpoint, MASTER_ADDR is the name of rank 0's node, {first.host}.",),
             severity="error" if certain else "warning",

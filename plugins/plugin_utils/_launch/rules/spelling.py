@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..._diagnose.finding import Finding
+from ..._findings.finding import Finding
 from ..launchers.launcher import RELAUNCH, Launcher
 from .faults import LAUNCHER_CONFIG
 

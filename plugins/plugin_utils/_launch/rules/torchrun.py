@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..._diagnose.finding import Finding, listing
+from ..._common.text import join_names
+from ..._findings.finding import Finding
 from ..launchers.launcher import RELAUNCH
 from ..launchers.torchrun import Torchrun
 from ..process import Process
@@ -42,7 +43,7 @@ def _node_ranks(job: Torchrun) -> Iterator[Finding]:
     order = sorted(job.processes, key=lambda process: (process is not job.first, given[process]))
     if job.miscounted or sorted(given.values()) == list(range(len(given))):
         return
-    evidence = [f"The node ranks must be {listing([f'{at} on {item.host}' for at, item in enumerate(order)])}."]
+    evidence = [f"The node ranks must be {join_names([f'{at} on {item.host}' for at, item in enumerate(order)])}."]
     if not any(given.values()) and any(settings.get("rdzv-endpoint") for settings in job.given.values()):
         evidence.append("--rdzv-endpoint alone does not select c10d, which would hand the ranks out.")
     if job.first.origin.by_srun:

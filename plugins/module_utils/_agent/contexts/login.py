@@ -1,0 +1,122 @@
+"""The agent in a fresh login of the job's user."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import os
+import pwd
+import shlex
+import shutil
+import subprocess
+import sys
+from typing import Any, Sequence
+
+from ..._common.channel import STUB, ChannelError, Child
+from ..._common.commands import run
+
+NEEDS_ROOT = "needs root, and this connection is not root"
+FLAGS = ("-I", "-B", "-c")
+
+_SYSTEM_PYTHON = "/usr/bin/python3"
+_SUITABLE = "import sys, pyverbs; sys.exit(sys.version_info < (3, 8))"
+
+
+class ContextError(Exception):
+    """The job's context cannot be entered."""
+
+    problem = "context"
+
+
+def _python() -> str:
+    """Distributions package pyverbs for their own Python only, which may not be the one that Ansible found."""
+    if os.path.realpath(sys.executable) == os.path.realpath(_SYSTEM_PYTHON):
+        return _SYSTEM_PYTHON
+    if not importlib.util.find_spec("pyverbs") and run([_SYSTEM_PYTHON, "-I", "-c", _SUITABLE]).ok:
+        return _SYSTEM_PYTHON
+    return sys.executable
+
+
+def stub_command() -> list[str]:
+    return [_python(), *FLAGS, STUB]
+
+
+def _account(named: str | None) -> pwd.struct_passwd:
+    became_root = os.environ.get("SUDO_USER") or os.environ.get("DOAS_USER")
+    name = named or (became_root if os.geteuid() == 0 else None)
+    try:
+        return pwd.getpwnam(name) if name else pwd.getpwuid(os.geteuid())
+    except KeyError:
+        raise ContextError(f"there is no user {name or os.geteuid()}") from None
+
+
+def log_in(user: str | None, argv: list[str]) -> Child:
+    account, command = _account(user), f"exec {shlex.join(argv)}"
+    if os.geteuid() == 0:
+        # su -l applies PAM's limits and environment, which sudo does not.
+        return Child([shutil.which("su") or "/bin/su", "-l", account.pw_name, "-c", command])
+    if account.pw_uid != os.geteuid():
+        raise ContextError(f"logging in as {account.pw_name} {NEEDS_ROOT}")
+    # Only root can open a PAM session, so this one has the limits of Ansible's own, fresh connection.
+    shell = account.pw_shell or "/bin/sh"
+    home = account.pw_dir if os.path.isdir(account.pw_dir) else "/"
+    return Child([f"-{os.path.basename(shell)}", "-c", command], executable=shell, cwd=home)
+
+
+def enter(
+    child: Child,
+    environment: dict[str, str],
+    exempt: bool,
+    sources: dict[str, str],
+    timeout_s: float,
+    limits: Sequence[Any] = (),
+) -> None:
+    """Turn a child that runs the stub into the agent. Only an `exempt` root may lock memory beyond its limit."""
+    entry = {"argv": [*FLAGS, STUB], "environment": environment, "exempt": exempt, "limits": limits}
+    child.load(
+        {name: sources[name] for name in ("_common.loader", "_agent.contexts.enter")},
+        "_agent.contexts.enter",
+        entry,
+        timeout_s,
+    )
+    child.load(sources, "_agent.agent", None, timeout_s)
+
+
+def ask_each(operation: str, orders: list[tuple[Child | None, dict[str, Any]]], timeout_s: float) -> list[Any]:
+    """The agents work at the same time, each with its own arguments."""
+    for agent, arguments in orders:
+        if agent is None:
+            raise ChannelError("it was never started")
+        agent.send({"operation": operation, "arguments": arguments})
+    return [agent.receive(timeout_s) for agent, _arguments in orders if agent]
+
+
+class Login:
+    """`context` has the job's `user` and `environment`, and `login`: false to stay in this process's own."""
+
+    _agent: Child | None = None
+
+    def __init__(self, context: dict[str, Any]) -> None:
+        self._context = context
+
+    def start(self, sources: dict[str, str], timeout_s: float) -> None:
+        argv, user = stub_command(), self._context["user"]
+        environment = {} if self._context["container"] else self._context["environment"]
+        try:
+            self._agent = log_in(user, argv) if self._context["login"] else Child(argv)
+            enter(self._agent, environment, user is not None, sources, timeout_s)
+        except (OSError, ChannelError) as error:
+            raise ContextError(f"the login did not start Python: {error}") from None
+
+    def observe(self, arguments: dict[str, Any], timeout_s: float) -> dict[str, Any]:
+        return {"job": self.ask("observe", arguments, timeout_s)}
+
+    def ask(self, operation: str, arguments: dict[str, Any], timeout_s: float) -> Any:
+        return ask_each(operation, [(self._agent, arguments)], timeout_s)[0]
+
+    def end(self) -> None:
+        if self._agent:
+            # The end of its input tells the agent to go, which lets su close its PAM session in order.
+            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+                self._agent.process.stdin.close()
+                self._agent.process.wait(5)

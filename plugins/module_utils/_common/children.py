@@ -1,0 +1,17 @@
+"""Who has started whom."""
+
+from __future__ import annotations
+
+import glob
+
+from .commands import read
+
+
+def children_of(pid: int) -> list[int]:
+    stats = ((path, read(path).rpartition(")")[2].split()) for path in glob.glob("/proc/[0-9]*/stat"))
+    return [int(path.split("/")[2]) for path, fields in stats if fields[1:2] == [str(pid)]]
+
+
+def family_of(pid: int) -> list[int]:
+    """The process and all below it."""
+    return [pid, *(member for child in children_of(pid) for member in family_of(child))]

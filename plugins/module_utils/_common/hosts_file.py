@@ -1,0 +1,190 @@
+"""Edit the text of /etc/hosts. Railyard's entries stand in one block, each tagged with its node and rail."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from dataclasses import dataclass
+from typing import Callable, Collection, Iterable, Iterator, Mapping, NamedTuple, Sequence
+from urllib.parse import quote, unquote
+
+from . import managed_block
+from .managed_block import BlockError
+
+PATH = "/etc/hosts"
+TAG = "# railyard node="
+REPLACED = "# railyard replaced: "
+"""In /etc/hosts, what is left of the line follows it."""
+
+_REMOVED = "# railyard removed: "
+_ROLE = "fabric_hosts"
+_ENTRY = re.compile(rf"(\S+)\s+([^#]+?)\s+{TAG}(\S+)(?: rail=(\S+))?\s*")
+
+
+@dataclass(frozen=True)
+class NodeNames:
+    node: str
+    names: tuple[str, ...]
+    """The host name in its long and short forms, longest first."""
+    home: str | None
+    """Where those names should lead if they do not lead to the node yet."""
+    own_addresses: tuple[str, ...]
+    rails: dict[str, str | None]
+    repoint: bool
+
+
+class _Entry(NamedTuple):
+    node: str
+    rail: str | None
+    address: str
+    names: tuple[str, ...]
+
+    def __str__(self) -> str:
+        rail = f" rail={self.rail}" if self.rail else ""
+        return f"{self.address} {' '.join(self.names)} {TAG}{quote(self.node, safe='')}{rail}"
+
+
+def _canonical(address: str) -> str | None:
+    try:
+        return str(ipaddress.ip_address(address.partition("%")[0]))
+    except ValueError:
+        return None
+
+
+def _fields(line: str) -> tuple[str | None, list[str]]:
+    address, *names = line.partition("#")[0].split() or [""]
+    return _canonical(address), names
+
+
+def _split(text: str) -> tuple[list[str], list[_Entry], list[str]]:
+    """The lines before the block, its entries, and the lines after it."""
+    before, inside, after = managed_block.split(text, _ROLE)
+    entries, strays = [], []
+    for line in inside:
+        if match := _ENTRY.fullmatch(line):
+            entries.append(_Entry(unquote(match[3]), match[4], match[1], tuple(match[2].split())))
+        elif line.strip():
+            strays.append(line)
+    # A line that someone put inside the block is theirs, and moves out.
+    return before, entries, strays + after
+
+
+def _shortened(line: str, names: list[str]) -> str:
+    _before, mark, comment = line.rstrip().partition("#")
+    ending = line[len(line.rstrip("\r\n")) :]
+    return f"{line.split()[0]}\t{' '.join(names)}{f' {mark}{comment}' if mark else ''}{ending}"
+
+
+def _without(lines: list[str], unwanted: Callable[[str, str], bool]) -> Iterator[str]:
+    """Take names off lines. The line as it was stays as a comment."""
+    for line in lines:
+        address, names = _fields(line)
+        kept = [name for name in names if not (address and unwanted(name.lower(), address))]
+        if kept == names:
+            yield line
+        elif kept:
+            yield REPLACED + line + ("" if line.endswith("\n") else "\n")
+            yield _shortened(line, kept)
+        else:
+            yield _REMOVED + line
+
+
+def _listed(lines: Iterable[str]) -> dict[str, list[str]]:
+    addresses: dict[str, list[str]] = {}
+    for address, names in map(_fields, lines):
+        for name in names if address else ():
+            addresses.setdefault(name.lower(), []).append(str(address))
+    return addresses
+
+
+def _entries(node: NodeNames, taken: Collection[str], old: Mapping[tuple[str, str | None], _Entry]) -> Iterator[_Entry]:
+    """An address that is missing just now leaves the old entry as it is."""
+    short = node.names[-1]
+    wanted: list[tuple[str | None, str | None, tuple[str, ...]]] = [
+        (None, node.home, tuple(name for name in node.names if name.lower() in taken))
+    ]
+    wanted += [(rail, address, (f"{short}-{rail}",)) for rail, address in node.rails.items()]
+    for rail, address, names in wanted:
+        if address and names:
+            yield _Entry(node.node, rail, address, names)
+        elif names and (node.node, rail) in old:
+            yield old[node.node, rail]
+
+
+def _keep_unseen(old: list[_Entry], new: list[_Entry], seen: Collection[str], absent: Collection[str]) -> list[_Entry]:
+    owners = {name.lower(): entry.node for entry in new for name in entry.names}
+    kept = []
+    for entry in old:
+        clash = next((name for name in entry.names if name.lower() in owners), None)
+        if entry.node in seen or entry.node not in absent:
+            continue
+        if clash:
+            raise BlockError(
+                f"{clash} is the name of both {owners[clash.lower()]} and {entry.node}. "
+                "Set fabric_hosts_set_hostname to true, to name each node as the inventory does."
+            )
+        kept.append(entry)
+    return kept
+
+
+def rail_addresses(text: str, hostname: str) -> dict[str, str]:
+    """By rail, the addresses that the block gives a host."""
+    entries = filter(None, map(_ENTRY.fullmatch, text.split("\n")))
+    return {entry[4]: entry[1] for entry in entries if entry[2] == f"{hostname.partition('.')[0]}-{entry[4]}"}
+
+
+def edit(
+    text: str,
+    nodes: Sequence[NodeNames],
+    absent: Collection[str],
+    resolve: Callable[[Sequence[str]], Mapping[str, Sequence[str]]],
+) -> str:
+    """Return `text` with `nodes` in it.
+
+    The entries of `absent` nodes stay, and those of any other node go, since it has left the inventory.
+    `resolve` is asked about names that the file does not have.
+    """
+    if bare := re.search(r"\r(?!\r*\n|$)", text):
+        number = text.count("\n", 0, bare.start()) + 1
+        raise BlockError(f"Line {number} has a carriage return inside it, which the resolver takes for a space.")
+    before, old, after = _split(text)
+    leads_to: dict[str, Sequence[str]] = {name.lower(): () for entry in old for name in entry.names}
+    leads_to.update(_listed(before + after))
+    plain = {name.lower(): node for node in nodes for name in node.names}
+    leads_to.update(resolve([name for name, node in plain.items() if name not in leads_to and not node.repoint]))
+    taken = {name for name, node in plain.items() if node.repoint or not set(leads_to[name]) & set(node.own_addresses)}
+    old_by_place = {(entry.node, entry.rail): entry for entry in old}
+    new = [entry for node in nodes for entry in _entries(node, taken, old_by_place)]
+    entries = sorted(new + _keep_unseen(old, new, {node.node for node in nodes}, absent), key=lambda entry: entry.node)
+    ours = {name.lower(): entry.address for entry in new for name in entry.names}
+
+    def unwanted(name: str, address: str) -> bool:
+        if name in ours:
+            return address != ours[name]
+        return name in plain and name not in taken and address not in plain[name].own_addresses
+
+    return managed_block.join(_ROLE, _without(before, unwanted), entries, _without(after, unwanted))
+
+
+def _is_left_of(original: str, line: str) -> bool:
+    names = _fields(line)[1]
+    return set() < set(names) < set(_fields(original)[1]) and line.rstrip() == _shortened(original, names).rstrip()
+
+
+def restore(text: str) -> str:
+    """Return `text` without the block, and with the lines that `edit` changed as they were.
+
+    What was left of a line stays beside it if someone has changed that since.
+    """
+    before, _entries, after = _split(text)
+    lines = managed_block.split(managed_block.join(_ROLE, before, None, after), _ROLE).before
+    # From the end, since what was left of a line may have been changed in turn.
+    for index in reversed(range(len(lines))):
+        if lines[index].startswith(_REMOVED):
+            lines[index] = lines[index][len(_REMOVED) :]
+        elif lines[index].startswith(REPLACED):
+            original = lines[index] = lines[index][len(REPLACED) :]
+            left = next((at for at in range(index + 1, len(lines)) if _is_left_of(original, lines[at])), None)
+            if left and not lines.pop(left).endswith("\n") and index == len(lines) - 1:
+                lines[index] = original[:-1]
+    return "".join(lines)

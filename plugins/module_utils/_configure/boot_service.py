@@ -1,0 +1,112 @@
+"""Keep what the kernel forgets: a copy of the code that set it, its settings, and a service that runs it again."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import sys
+from dataclasses import dataclass
+
+from .apply import as_changes
+from .boot_settings import settings_path, settings_text
+from .change import Change, ChangeSet, Machine, ProvisionError
+from .managed_files import edits_for, header, open_to_others
+
+PROGRAMS = "/usr/local/lib/railyard"
+
+# openibd loads NVIDIA's drivers anew, and the others start or need what is set here.
+_UNIT = """\
+[Unit]
+Description={description}
+ConditionPathExists={settings}
+After=openibd.service
+Before=slurmd.service kubelet.service nvidia-fabricmanager.service
+StartLimitIntervalSec=0
+
+[Service]
+Type=oneshot
+WorkingDirectory={directory}
+ExecStart={command}
+TimeoutStartSec=300
+
+[Install]
+WantedBy=multi-user.target
+"""
+
+
+@dataclass(frozen=True)
+class Service:
+    role: str
+    description: str
+    program: dict[str, str]
+    """Source files by their paths under module_utils, among them _configure/ROLE/boot.py."""
+    settings: object
+    devices: tuple[str, ...] = ()
+    """udev matches for the devices whose arrival runs it again."""
+
+
+def _files(machine: Machine, role: str, files: dict[str, str], show: bool = True) -> list[Change]:
+    wanted: dict[str, str | None] = {machine.root + path: header(role) + body for path, body in files.items()}
+    return as_changes(machine.module, edits_for(wanted, shown=show))
+
+
+def _obsolete_files(machine: Machine, role: str, program: dict[str, str]) -> list[Change]:
+    """Return the removal of the source files that only an earlier release's program had."""
+    installed = glob.glob(f"{glob.escape(machine.root)}{PROGRAMS}/{role}/**/*.py", recursive=True)
+    obsolete = sorted(set(installed) - {machine.root + path for path in program})
+    return as_changes(machine.module, edits_for(dict.fromkeys(obsolete), shown=False))
+
+
+def _python(machine: Machine) -> str:
+    """Root runs it at every boot, long after Ansible has gone."""
+    if re.fullmatch(r"[\w/.+-]+", sys.executable) and not open_to_others(sys.executable):
+        return sys.executable
+    if machine.run(["/usr/bin/python3", "-I", "-c", "import sys; sys.exit(sys.version_info < (3, 8))"]).ok:
+        return "/usr/bin/python3"
+    raise ProvisionError(
+        "A boot service needs Python 3.8 or later at a plain path that only root can change, "
+        f"unlike {sys.executable}. Set ansible_python_interpreter to one."
+    )
+
+
+def _refuse_open_paths(machine: Machine, paths: list[str]) -> None:
+    # Older Debians give /usr/local to the group staff, which they count as root.
+    for path in paths:
+        trusted = os.path.dirname(PROGRAMS) if path.startswith(PROGRAMS) else "/etc"
+        if unsafe := open_to_others(machine.root + path, machine.root + trusted):
+            raise ProvisionError(f"Users other than root can change {unsafe}, which root would read at boot. Close it.")
+
+
+def _rules(unit: str, devices: tuple[str, ...]) -> str:
+    return (
+        '# A device that is renamed has its final name only in the "move" event.\n'
+        "# A start would be merged into a run that has already passed over the device, hence the restart.\n"
+    ) + "".join(f'ACTION=="add|move", {match}, RUN+="/bin/systemctl --no-block restart {unit}"\n' for match in devices)
+
+
+def install_boot_service(machine: Machine, service: Service, host: str) -> ChangeSet:
+    role, name = service.role, f"railyard-{service.role.replace('_', '-')}"
+    unit, command = f"{name}.service", f"{_python(machine)} -B -m {role}._configure.{role}.boot"
+    program = {f"{PROGRAMS}/{role}/{path}": text for path, text in service.program.items()}
+    _refuse_open_paths(machine, [*program, settings_path(role)])
+    changes = _files(machine, role, program, show=False)
+    changes += _files(machine, role, {settings_path(role): settings_text(service.settings)})
+    obsolete = _obsolete_files(machine, role, program)
+    if not os.path.isdir(f"{machine.root}/run/systemd/system"):
+        return ChangeSet(
+            changes + obsolete, [f"{host} has no systemd. Have it run this at boot, in {PROGRAMS}: {command}"]
+        )
+
+    text = _UNIT.format(
+        description=service.description, settings=settings_path(role), directory=PROGRAMS, command=command
+    )
+    if written := _files(machine, role, {f"/etc/systemd/system/{unit}": text}):
+        changes += [*written, machine.call("systemctl", "daemon-reload")]
+    if not machine.run(["systemctl", "is-enabled", unit]).ok:
+        changes.append(machine.call("systemctl", "enable", unit))
+    rules = {f"/etc/udev/rules.d/91-{name}.rules": _rules(unit, service.devices)} if service.devices else {}
+    if written := _files(machine, role, rules):
+        changes += [*written, machine.call("udevadm", "control", "--reload")]
+    # These go last, since the unit of an earlier release runs them until it has been replaced.
+    return ChangeSet(changes + obsolete)

@@ -1,0 +1,36 @@
+"""The settings that a role leaves on a node for its boot program: a header line, and JSON."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import TypeVar, cast
+
+from .._common.codec import decode, encode
+from .._common.commands import read
+from .change import Machine, ProvisionError
+
+T = TypeVar("T")
+
+
+def settings_path(role: str) -> str:
+    return f"/etc/railyard/{role}.conf"
+
+
+def settings_text(settings: object) -> str:
+    return json.dumps(settings, default=encode, indent=2, sort_keys=True) + "\n"
+
+
+def read_settings(machine: Machine, role: str, model: type[T]) -> T | None:
+    path = settings_path(role)
+    if not os.path.exists(machine.root + path):
+        return None
+    first, _newline, rest = read(machine.root + path).partition("\n")
+    if not first.startswith(f"# railyard {role}, format 1."):
+        raise ProvisionError(
+            f"{path} is not in format 1, which is all that this release reads. Use a later one, or delete it."
+        )
+    try:
+        return cast(T, decode(model, json.loads(rest)))
+    except ValueError as error:
+        raise ProvisionError(f"{path} is damaged ({error}). Delete it, and run the role {role} again.") from None

@@ -1,0 +1,69 @@
+"""Changes to a node, worked out before any is made, so that check mode, diff and the real run agree."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Callable, Iterable
+
+from .._common.commands import Output, run
+
+
+class ProvisionError(Exception):
+    """The node cannot be set as asked; the message says why."""
+
+
+@dataclass(frozen=True)
+class Change:
+    text: str
+    make: Callable[[], object]
+    diff: dict[str, str] | None = None
+    optional: bool = False
+    """Its failure is a warning, and the rest goes on."""
+    path: str | None = None
+    """The file that it writes or removes."""
+
+
+@dataclass
+class ChangeSet:
+    changes: list[Change] = field(default_factory=list)
+    pending: list[str] = field(default_factory=list)
+    """What is left undone, and why."""
+
+    def __add__(self, other: ChangeSet) -> ChangeSet:
+        return ChangeSet(self.changes + other.changes, self.pending + other.pending)
+
+
+@dataclass(frozen=True)
+class Machine:
+    root: str = ""
+    run: Callable[..., Output] = field(default=run)
+    module: Any = None
+    """Ansible's, which writes the files. A boot program has none."""
+
+    def must(self, argv: list[str], timeout_s: float = 120, **variables: str) -> str:
+        done = self.run(argv, timeout_s, **variables)
+        if not done.ok:
+            raise ProvisionError(f"`{' '.join(argv)}` failed: {done.text[-1000:].rstrip('.')}.")
+        return done.text
+
+    def call(self, *argv: str) -> Change:
+        return Change(" ".join(argv), partial(self.must, list(argv)))
+
+
+def make_all(parts: Iterable[Callable[[], Iterable[Change]]]) -> None:
+    """At boot: a part that fails does not hold up the others, and fails the service in the end."""
+    # The next device to arrive restarts the service, and this run must tidy up as it goes.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    failed = False
+    for part in parts:
+        try:
+            for change in part():
+                print(change.text, flush=True)
+                change.make()
+        except (ProvisionError, OSError) as error:
+            print(error, file=sys.stderr, flush=True)
+            failed = True
+    sys.exit(int(failed))

@@ -1,0 +1,129 @@
+"""Docker's and Podman's files on this node, each new text checked by the runtime itself."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import re
+import tempfile
+from typing import Iterator
+
+from ..._common.commands import entries, find_tool, read, run
+from ..managed_files import Edit, edits_for, text_of
+from ..saved_state import SavedState, records
+from .settings import HEADER, ContainersError, cdi_spec, docker_settings, docker_state, docker_text, podman_settings
+
+_PODMAN_FILE = "/etc/containers/containers.conf.d/zz-railyard.conf"
+_PODMAN_EARLIER = ("/usr/share/containers/containers.conf", "/etc/containers/containers.conf")
+_PID_FILE = "/var/run/docker.pid"
+_TIMEOUT_S = 120
+
+
+@contextlib.contextmanager
+def _draft(text: str | None) -> Iterator[str]:
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".conf") as file:
+        file.write(text or "")
+        file.flush()
+        yield file.name
+
+
+def _require(tool: str) -> None:
+    if not find_tool(tool):
+        raise ContainersError(f"{tool} is not installed. Install it, or take it out of containers_runtimes here.")
+
+
+def _version(tool: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", run([tool, "--version"], _TIMEOUT_S).text)[:2]))
+
+
+def _docker_refusal(text: str | None) -> str | None:
+    with _draft(text) as path:
+        checked = run(["dockerd", "--validate", "--config-file", path], _TIMEOUT_S)
+        if "unknown flag: --validate" not in checked.text:
+            return None if checked.ok else checked.text
+        # Before Docker 23 there is only this way: it reads its file, and then refuses to run without root.
+        os.chown(path, 65534, 65534)
+        nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", find_tool("dockerd") or "dockerd"]
+        checked = run([*nobody, "--config-file", path], _TIMEOUT_S)
+        return None if "needs to be started with root" in checked.text else checked.text
+
+
+class Docker:
+    def __init__(self) -> None:
+        _require("dockerd")
+        # The unit may take flags from a variable, which only the running daemon or the variable's file shows.
+        unit = run(["systemctl", "show", "--property=ExecStart,Environment,EnvironmentFiles", "docker.service"]).text
+        files = (read(path) for path in re.findall(r"^EnvironmentFiles=(\S+)", unit, re.MULTILINE))
+        running = read(f"/proc/{read(_PID_FILE).strip()}/cmdline").replace("\0", " ") if self.running() else ""
+        self._flags = "\n".join([running, unit, *(re.sub(r"(?m)^\s*#.*$", "", text) for text in files)])
+        self.set_by_flags = sorted(set(re.findall(r"--default-(?:ulimit|shm-size)", self._flags)))
+        named = re.search(r"--config-file[= ](\S+)", self._flags)
+        self.path = named[1] if named else "/etc/docker/daemon.json"
+
+    def edits(self, shm_size: str) -> list[Edit]:
+        version = _version("dockerd")
+        try:
+            edits = edits_for({self.path: docker_settings(text_of(self.path), shm_size, version, self._flags)})
+            if edits and (refusal := _docker_refusal(edits[0].new)):
+                raise ContainersError(f"dockerd would refuse it: {refusal[-400:]}")
+        except ContainersError as error:
+            raise ContainersError(f"{self.path} is left as it is, because {error}.") from None
+        return edits and SavedState("docker", self.path).keep(*map(docker_state, (edits[0].old, edits[0].new))) + edits
+
+    @staticmethod
+    def running() -> bool:
+        return "dockerd" in read(f"/proc/{read(_PID_FILE).strip()}/comm")
+
+    def started_before_its_file(self) -> bool:
+        return (
+            self.running() and os.path.exists(self.path) and os.path.getmtime(_PID_FILE) < os.path.getmtime(self.path)
+        )
+
+    @staticmethod
+    def why_busy() -> str | None:
+        listed = run(["docker", "ps", "--format", "{{.Names}}"], _TIMEOUT_S)
+        if not listed.ok:
+            return f"docker cannot list its containers ({listed.text[-200:]})"
+        return f"it runs containers, such as {listed.text.split()[0]}" if listed.text else None
+
+    @staticmethod
+    def restart() -> str | None:
+        """Why it failed, if it did."""
+        run(["systemctl", "reset-failed", "docker.service"])
+        done = run(["systemctl", "restart", "docker.service"], 5 * _TIMEOUT_S)
+        return None if done.ok else done.text
+
+
+def docker_removal() -> list[Edit]:
+    edits = []
+    for record in records("docker"):
+        try:
+            if (text := text_of(record.subject)) is not None:
+                edits += edits_for({record.subject: docker_text(record.without_railyard(docker_state(text)))})
+        except ContainersError as error:
+            raise ContainersError(f"{record.subject} cannot be restored, because {error}.") from None
+        edits += record.forget()
+    return edits
+
+
+def profile_edits(variables: list[str], has_nccl_conf: bool) -> list[Edit]:
+    return edits_for(
+        {
+            "/etc/cdi/railyard.yaml": cdi_spec(entries("/dev/infiniband"), variables, has_nccl_conf),
+            "/etc/railyard/job.env": HEADER + "".join(f"{line}\n" for line in variables),
+        }
+    )
+
+
+def podman_edits(shm_size: str) -> list[Edit]:
+    _require("podman")
+    drop_ins = sorted(path for path in glob.glob(f"{os.path.dirname(_PODMAN_FILE)}/*.conf") if path < _PODMAN_FILE)
+    # Older releases refuse to start a rootless container that asks for more than its login has. Those inherit instead.
+    memlock = _version("podman") >= (4, 9) or not find_tool("newuidmap")
+    edits = edits_for({_PODMAN_FILE: podman_settings(map(read, (*_PODMAN_EARLIER, *drop_ins)), shm_size, memlock)})
+    for edit in edits:
+        with _draft(edit.new) as path:
+            if not (checked := run(["podman", "--version"], _TIMEOUT_S, CONTAINERS_CONF=path)).ok:
+                raise ContainersError(f"Podman would refuse {_PODMAN_FILE}: {checked.text[-400:]}")
+    return edits

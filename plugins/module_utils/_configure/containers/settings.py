@@ -1,0 +1,117 @@
+"""The text of the runtimes' files, from the text that they have."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any, Iterable
+
+from ..change import ProvisionError
+from ..job_env import NCCL_CONF
+from ..managed_files import header
+
+HEADER = header("containers")
+
+_UNLIMITED = {"Name": "memlock", "Soft": -1, "Hard": -1}
+_CHANGED = (("default-ulimits", "memlock"), ("", "default-shm-size"), ("features", "cdi"))
+_CDI_IS_OPTIONAL = ((25, 0), (28, 1))
+
+
+class ContainersError(ProvisionError):
+    pass
+
+
+def size_bytes(text: object) -> int:
+    """A size as Docker and Podman read it; 0 if it is not one."""
+    size = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", str(text).strip().lower())
+    return int(float(size[1]) * 1024 ** " kmgt".index(size[2] or " ")) if size else 0
+
+
+def _section(settings: dict[str, Any], key: str) -> dict[str, Any]:
+    if not isinstance(section := settings.get(key) or {}, dict):
+        raise ContainersError(f"its {key} is not a JSON object")
+    return section
+
+
+def _parse(text: str | None) -> dict[str, Any]:
+    try:
+        settings = json.loads((text or "").lstrip("\ufeff").strip() or "{}")
+    except ValueError as error:
+        raise ContainersError(f"it is not JSON: {error}") from None
+    if not isinstance(settings, dict):
+        raise ContainersError("it is not a JSON object")
+    return settings
+
+
+def _text(settings: dict[str, Any]) -> str:
+    return json.dumps(settings, indent=2, ensure_ascii=False) + "\n"
+
+
+def docker_settings(old: str | None, shm_size: str, version: tuple[int, ...], flags: str = "") -> str | None:
+    """daemon.json with the defaults merged in. A file that has them already stays as it is, to the byte.
+
+    dockerd does not start with a setting that is among its `flags` too.
+    """
+    settings = _parse(old)
+    merged, limits = dict(settings), _section(settings, "default-ulimits")
+    memlock = _section(limits, "memlock")
+    if {key.title(): value for key, value in memlock.items()} != _UNLIMITED and "--default-ulimit" not in flags:
+        merged["default-ulimits"] = {**limits, "memlock": _UNLIMITED}
+    if size_bytes(settings.get("default-shm-size")) < size_bytes(shm_size) and "--default-shm-size" not in flags:
+        merged["default-shm-size"] = shm_size
+    if _CDI_IS_OPTIONAL[0] <= version[:2] <= _CDI_IS_OPTIONAL[1]:
+        merged["features"] = {"cdi": True, **_section(settings, "features")}
+    return old if merged == settings else _text(merged)
+
+
+def docker_state(text: str | None) -> dict[str, Any]:
+    """The file, and the settings in it that `docker_settings` may change."""
+    settings = _parse(text)
+    return {"text": text, **{key: (_section(settings, at) if at else settings).get(key) for at, key in _CHANGED}}
+
+
+def docker_text(state: dict[str, Any]) -> str | None:
+    """The state's text with the state's settings."""
+    settings, present = _parse(state["text"]), docker_state(state["text"])
+    for at, key in (place for place in _CHANGED if state[place[1]] != present[place[1]]):
+        section = _section(settings, at) if at else settings
+        section[key] = state[key]
+        if state[key] is None:
+            del section[key]
+        if at and section:
+            settings[at] = section
+        elif at:
+            del settings[at]
+    return state["text"] if state == present else _text(settings)
+
+
+def podman_settings(earlier: Iterable[str], shm_size: str, memlock: bool = True) -> str:
+    """A drop-in. Its list replaces those of the `earlier` files, so the limits of the last of them are repeated."""
+    limits: list[str] = []
+    for text in earlier:
+        bare = re.sub(r"(?m)(^|\s)#.*$", "", text)
+        if listed := re.search(r"(?m)^\s*(?:containers\.)?default_ulimits\s*=\s*\[([^\]]*)\]", bare):
+            appended = re.search(r"append\s*=\s*true", listed[1])
+            limits = (limits if appended else []) + re.findall(r"""["']([^"']+)["']""", listed[1])
+        if size := re.search(r"""(?m)^\s*(?:containers\.)?shm_size\s*=\s*["']([^"']+)""", bare):
+            shm_size = max(shm_size, size[1], key=size_bytes)
+    limits = [*(limit for limit in limits if not limit.startswith("memlock=")), "memlock=-1:-1"]
+    lines = ["[containers]", *([f"default_ulimits = {json.dumps(limits)}"] if memlock else [])]
+    return HEADER + "".join(f"{line}\n" for line in (*lines, f"shm_size = {json.dumps(shm_size)}"))
+
+
+def cdi_spec(files: Iterable[str], variables: list[str], has_profile: bool) -> str | None:
+    """None where there is no RDMA device. It is JSON, which is YAML, under a comment."""
+    devices = [{"path": f"/dev/infiniband/{name}"} for name in files if re.fullmatch(r"uverbs\d+|rdma_cm", name)]
+    edits: dict[str, Any] = {"deviceNodes": devices}
+    if variables:
+        edits["env"] = variables
+    if has_profile:
+        edits["mounts"] = [{"hostPath": NCCL_CONF, "containerPath": NCCL_CONF, "options": ["ro", "bind"]}]
+    # Runtimes refuse a version newer than their own, so this is the oldest that has these fields.
+    spec = {
+        "cdiVersion": "0.3.0",
+        "kind": "railyard.fabric/rdma",
+        "devices": [{"name": "all", "containerEdits": edits}],
+    }
+    return f"{HEADER}{json.dumps(spec, indent=2)}\n" if devices else None

@@ -1,0 +1,42 @@
+"""The kernel settings that rails need: ARP on a shared subnet, and room for every neighbour."""
+
+from __future__ import annotations
+
+from typing import Iterable
+
+from ..._common.commands import read_value
+from .link import HEADER, Link
+
+FILE = "/etc/sysctl.d/90-railyard-links.conf"
+
+# Each interface speaks only for its own address, and takes packets whose replies the main table would send by another.
+_SHARED_SUBNET = {"arp_ignore": 1, "arp_announce": 2, "rp_filter": 2}
+
+
+def current(name: str) -> str:
+    return read_value(f"/proc/sys/{name}")
+
+
+def settings(links: Iterable[Link], neighbours: int) -> dict[str, int]:
+    """Names have slashes, since an interface's may have dots. A table is never made smaller."""
+    wanted = {
+        f"net/ipv4/conf/{link.interface}/{name}": value
+        for link in links
+        if link.source_routed and link.version == 4
+        for name, value in _SHARED_SUBNET.items()
+    }
+    size = max(8192, 4 * neighbours)
+    for family in ("ipv4", "ipv6"):
+        for level, entries in ((3, size), (2, size // 2), (1, size // 8)):
+            if present := current(name := f"net/{family}/neigh/default/gc_thresh{level}"):
+                wanted[name] = max(entries, int(present))
+    return wanted
+
+
+def file_text(wanted: dict[str, int]) -> str:
+    return HEADER + "".join(f"{name} = {value}\n" for name, value in wanted.items())
+
+
+def set_now(name: str, value: int) -> None:
+    with open(f"/proc/sys/{name}", "w") as file:
+        file.write(f"{value}\n")

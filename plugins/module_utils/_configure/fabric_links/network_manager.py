@@ -1,0 +1,174 @@
+"""Links under NetworkManager: additions to the interface's stored profile, or a profile of ours where it has none."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Iterator
+
+from ..._common.commands import run
+from ..saved_state import SavedState
+from . import live
+from .link import MARKS, Link
+from .manager import Configuration, must
+
+_NMCLI = ("nmcli", "--escape", "no", "--wait", "60")
+
+
+def manages(interface: str) -> bool:
+    state = run([*_NMCLI, "--get-values", "GENERAL.STATE", "device", "show", interface], 60)
+    return state.ok and "unmanaged" not in state.text
+
+
+def _profile(link: Link) -> str | None:
+    """The UUID of the stored profile in use, or failing that of one that names the interface."""
+    rows = must(*_NMCLI, "--terse", "--fields", "UUID,DEVICE,FILENAME", "connection", "show").splitlines()
+    # Those in /run are NetworkManager's own guesses and last until the next boot, unless netplan put them there.
+    stored = [row.split(":", 2) for row in rows if ":/run/" not in row or "/netplan-" in row]
+    named = (
+        uuid
+        for uuid, device, _file in stored
+        if not device and _values(uuid, ["connection.interface-name"])["connection.interface-name"] == link.interface
+    )
+    return next((uuid for uuid, device, _file in stored if device == link.interface), None) or next(named, None)
+
+
+def _values(uuid: str, names: list[str]) -> dict[str, str]:
+    shown = must(*_NMCLI, "--terse", "--fields", ",".join(names), "connection", "show", uuid)
+    return {**dict.fromkeys(names, ""), **dict(re.findall(r"^([^:\n]+):(.*)$", shown, re.MULTILINE))}
+
+
+def _items(value: str) -> list[str]:
+    return [item.strip() for item in value.split(",") if item.strip()]
+
+
+def _theirs(value: str, mark_pattern: str) -> list[str]:
+    marks = ((item, re.search(mark_pattern, item)) for item in _items(value))
+    return [item for item, mark in marks if not mark or int(mark[1]) not in MARKS]
+
+
+def _routes(link: Link) -> Iterator[str]:
+    for route in link.routes():
+        words = (route.destination, route.gateway, route.metric, route.table and f"table={route.table}")
+        yield " ".join(map(str, filter(None, words)))
+
+
+def wanted_values(link: Link, old: dict[str, str], leased: bool = False) -> dict[str, str]:
+    """The profile's settings with the link's merged in. One that has `leased` an address goes on doing so."""
+    ip, medium, wanted = f"ipv{link.version}", "infiniband" if link.infiniband else "802-3-ethernet", {}
+    if link.mtu:
+        wanted[f"{medium}.mtu"] = str(link.mtu)
+    if link.ipoib_mode:
+        wanted["infiniband.transport-mode"] = link.ipoib_mode
+    if not link.address:
+        return wanted
+    addresses = _items(old.get(f"{ip}.addresses", ""))
+    if (link.address_is_given or not leased) and link.address not in addresses:
+        wanted[f"{ip}.addresses"] = ", ".join(
+            [link.address, *(item for item in addresses if not link.is_on_rail(item))]
+        )
+        wanted[f"{ip}.method"] = old.get(f"{ip}.method", "auto") if leased else "manual"
+    rule = [f"priority {link.mark} from {link.ip} table {link.mark}"] if link.source_routed else []
+    wanted[f"{ip}.routes"] = ", ".join([*_theirs(old.get(f"{ip}.routes", ""), r" (\d+)(?: |$)"), *_routes(link)])
+    wanted[f"{ip}.routing-rules"] = ", ".join(_theirs(old.get(f"{ip}.routing-rules", ""), r"priority (\d+)") + rule)
+    return wanted
+
+
+def _new_profile(link: Link) -> dict[str, str]:
+    values = {
+        "type": "infiniband" if link.infiniband else "ethernet",
+        "connection.id": f"railyard-{link.interface}",
+        "connection.interface-name": link.interface,
+        "connection.autoconnect-priority": "100",
+        "ipv4.method": "disabled",
+        "ipv6.method": "link-local",
+    }
+    if link.parent:
+        values.update({"infiniband.parent": link.parent, "infiniband.p-key": f"{link.pkey:#06x}"})
+    return values
+
+
+def _lines(values: dict[str, str]) -> str:
+    return "".join(f"{name}: {value}\n" for name, value in values.items() if value)
+
+
+def _words(values: dict[str, str]) -> list[str]:
+    return [word for item in values.items() for word in item]
+
+
+def _as_state(values: dict[str, str]) -> dict[str, Any]:
+    lists = (".addresses", ".routes", ".routing-rules")
+    return {name: _items(value) if name.endswith(lists) else value for name, value in values.items()}
+
+
+def _earlier(record: SavedState, now: dict[str, Any]) -> dict[str, Any]:
+    """A method that allows no address does not come back while the site has added one."""
+    values = record.without_railyard(now)
+    for family in ("ipv4", "ipv6"):
+        if values.get(f"{family}.addresses") and values.get(f"{family}.method") in ("disabled", "ignore", "link-local"):
+            del values[f"{family}.method"]
+    return values
+
+
+def removal(changed: list[SavedState]) -> tuple[list[list[str]], list[str]]:
+    """The commands that delete our profiles and undo the additions to others, and the interfaces of ours."""
+    rows = must(*_NMCLI, "--terse", "--fields", "UUID,DEVICE,NAME", "connection", "show").splitlines()
+    commands, own, by_uuid = [], [], {record.subject: record for record in changed}
+    for uuid, device, name in (row.split(":", 2) for row in rows):
+        if name == f"railyard-{_values(uuid, ['connection.interface-name'])['connection.interface-name']}":
+            commands.append([*_NMCLI, "connection", "delete", uuid])
+            own.append(name.partition("-")[2])
+        elif record := by_uuid.get(uuid):
+            now = _as_state(_values(uuid, list(record.values())))
+            old = {key: value for key, value in _earlier(record, now).items() if value != now[key]}
+            words = _words({key: ", ".join(value) if isinstance(value, list) else value for key, value in old.items()})
+            commands += [[*_NMCLI, "connection", "modify", uuid, *words]] if words else []
+            commands += [[*_NMCLI, "device", "reapply", device]] if words and device else []
+    return commands, own
+
+
+class NetworkManager(Configuration):
+    def __init__(self, link: Link) -> None:
+        super().__init__(link)
+        self._uuid = _profile(link)
+        self.takes_over = self._uuid is None
+        self._name = self._uuid or f"railyard-{link.interface}"
+        old = _values(self._uuid, list(wanted_values(link, {})) or ["connection.id"]) if self._uuid else {}
+        leased = live.addresses(link.interface) != live.addresses(link.interface, leased_too=False)
+        self._stored_addresses = old.get(f"ipv{link.version}.addresses", "")
+        wanted = wanted_values(link, old, leased) if self._uuid else {**_new_profile(link), **wanted_values(link, {})}
+        self._new = {name: value for name, value in wanted.items() if _items(value) != _items(old.get(name, ""))}
+        self._old = {name: old[name] for name in self._new if name in old}
+        record = SavedState("profile", self._name)
+        self._kept = record.keep(_as_state(self._old), _as_state(self._new)) if self._uuid and self._new else []
+        header = f"NetworkManager's profile of {link.interface}"
+        diff = {
+            "before_header": header,
+            "after_header": header,
+            "before": _lines(self._old),
+            "after": _lines(self._new),
+        }
+        self.diffs = [diff] if self._new else []
+
+    def why_not_activate(self) -> str | None:
+        lost = live.unowned(self.link, self._stored_addresses)
+        return f"remove {lost[0]}" if lost else None
+
+    def write(self, module: Any) -> None:
+        for edit in self._kept:
+            edit.make(module)
+        if self._new:
+            must(*_NMCLI, "connection", *(("modify", self._name) if self._uuid else ("add",)), *_words(self._new))
+
+    def undo(self, module: Any) -> None:
+        if not self._uuid:
+            run([*_NMCLI, "connection", "delete", self._name], 60)
+        elif self._old:
+            must(*_NMCLI, "connection", "modify", self._name, *_words(self._old))
+        for edit in self._kept:
+            edit.undo(module)
+
+    def activate(self, afresh: bool) -> None:
+        if afresh or self.takes_over:
+            run([*_NMCLI, "connection", "up", self._name, "ifname", self.link.interface], 90)
+        else:
+            run([*_NMCLI, "device", "reapply", self.link.interface], 90)

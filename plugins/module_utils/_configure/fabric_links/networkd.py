@@ -1,0 +1,186 @@
+"""Links under systemd-networkd: a drop-in for the interface's own file, or a file of ours where it has none."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import time
+from typing import Any, Iterator
+
+from ..._common.commands import find_tool, read, read_value
+from ..managed_files import Edit, edits_for
+from . import live
+from .link import HEADER, Link, LinkError
+from .manager import Configuration, must
+
+_DIRECTORY = "/etc/systemd/network"
+_STATE = "/run/systemd/netif/links"
+
+
+def _file_in(state_path: str) -> str | None:
+    found = re.search(r"^NETWORK_FILE=(.+)$", read(state_path), re.MULTILINE)
+    return found[1] if found else None
+
+
+def network_file(interface: str) -> str | None:
+    return _file_in(f"{_STATE}/{read_value(f'/sys/class/net/{interface}/ifindex')}")
+
+
+def _parts(path: str) -> list[str]:
+    """A file and its drop-ins."""
+    name = os.path.basename(path)
+    return [path, *glob.glob(f"{_DIRECTORY}/{name}.d/*.conf"), *glob.glob(f"/run/systemd/network/{name}.d/*.conf")]
+
+
+def site_text(path: str | None) -> str:
+    return "".join(read(part) for part in _parts(path) if "railyard" not in os.path.basename(part)) if path else ""
+
+
+def must_store_address(link: Link, site: str, ours: str) -> bool:
+    """An address that neither the site's files nor a lease give was put there by hand, and would not last."""
+    by_hand = link.address in live.addresses(link.interface, leased_too=False) and f"{link.ip}/" not in site_text(site)
+    return link.address_is_given or by_hand or f"{link.ip}/" in ours
+
+
+def _started() -> float:
+    shown = must("systemctl", "show", "--value", "--property=ExecMainStartTimestampMonotonic", "systemd-networkd")
+    return time.time() - time.monotonic() + int(shown) / 1e6
+
+
+def site_file(link: Link, interface: str) -> str | None:
+    """The site's file for this interface, unless there is none or it serves others too and so cannot be added to."""
+    path = network_file(interface)
+    if not path or "railyard-" in os.path.basename(path):
+        return None
+    users = [state for state in glob.glob(f"{_STATE}/*") if _file_in(state) == path]
+    if len(users) == 1 and not re.search(r"^Name=.*[*?\[]", read(path), re.MULTILINE):
+        return path
+    if link.address and not link.address_is_given:
+        raise LinkError(f"{path} serves other interfaces too. Give the rail's address in fabric_links_addresses")
+    return None
+
+
+def refuse_sites_address(link: Link, path: str, ours: str) -> None:
+    for old in live.replaced_addresses(link):
+        if old not in ours:
+            raise LinkError(
+                f"it has {old} by the site's own configuration ({path}). Take that out, or use that address"
+            )
+
+
+def _sections(link: Link, with_address: bool) -> Iterator[str]:
+    if link.mtu:
+        yield f"[Link]\nMTUBytes={link.mtu}"
+    if link.address and with_address:
+        yield f"[Network]\nAddress={link.address}"
+    for route in link.routes():
+        way = f"Gateway={route.gateway}" if route.gateway else "Scope=link"
+        yield f"[Route]\nDestination={route.destination}\n{way}\nMetric={route.metric}\nTable={route.table or 'main'}"
+    if link.source_routed:
+        yield f"[RoutingPolicyRule]\nFrom={link.ip}\nTable={link.mark}\nPriority={link.mark}"
+
+
+def _text(sections: list[str]) -> str:
+    return HEADER + "\n\n".join(sections) + "\n"
+
+
+def _own_file(interface: str) -> str:
+    return f"{_DIRECTORY}/00-railyard-{interface}.network"
+
+
+def _match(interface: str) -> str:
+    return f"[Match]\nName={interface}\n\n[Network]\nIPv6AcceptRA=no"
+
+
+def _partition(link: Link, parent: str) -> dict[str, str | None]:
+    path = network_file(parent)
+    if not path or path == _own_file(parent):
+        path, base = _own_file(parent), {_own_file(parent): _text([_match(parent)])} if not path else {}
+    elif site_file(Link(parent, 0), parent):
+        base = {}
+    else:
+        raise LinkError(f"{path} serves other interfaces than {parent} too, so a partition cannot be added to it")
+    device = [f"[NetDev]\nName={link.interface}\nKind=ipoib", f"[IPoIB]\nPartitionKey={link.pkey:#06x}"]
+    child = _text([f"[Network]\nIPoIB={link.interface}"])
+    return {
+        **base,
+        f"{_DIRECTORY}/{os.path.basename(path)}.d/railyard-{link.interface}.conf": child,
+        f"{_DIRECTORY}/00-railyard-{link.interface}.netdev": _text(device),
+    }
+
+
+def _set_mode(link: Link) -> list[str]:
+    return [
+        find_tool("ip") or "ip",
+        "link",
+        "set",
+        "dev",
+        link.interface,
+        "type",
+        "ipoib",
+        "mode",
+        str(link.ipoib_mode),
+    ]
+
+
+def _mode_rule(link: Link) -> dict[str, str | None]:
+    """systemd 252 ignores the section [IPoIB] of a .network file, so udev sets the mode."""
+    rule = f'ACTION=="add|move", SUBSYSTEM=="net", KERNEL=="{link.interface}", RUN+="{" ".join(_set_mode(link))}"'
+    return {f"/etc/udev/rules.d/90-railyard-{link.interface}.rules": _text([rule])} if link.ipoib_mode else {}
+
+
+def why_not_reload(links: list[Link]) -> str | None:
+    """What else networkd would disturb if it were told of these links' files."""
+    own, started = {link: network_file(link.interface) for link in links}, _started()
+    # netplan writes all its files again whenever systemd reloads its units.
+    for path in {_file_in(state) for state in glob.glob(f"{_STATE}/*")} - set(own.values()):
+        theirs = [part for part in _parts(path) if "railyard" not in os.path.basename(part)] if path else []
+        if any(not os.path.exists(part) or os.path.getmtime(part) > started for part in theirs):
+            return f"set up the interface of {path} again"
+    if live.has_unowned_rules():
+        return "remove routing rules that it does not know"
+    lost = [what for link, path in own.items() for what in live.unowned(link, site_text(path))]
+    return f"remove {lost[0]}" if lost else None
+
+
+class Networkd(Configuration):
+    def __init__(self, link: Link) -> None:
+        super().__init__(link)
+        self._edits = self._plan() + edits_for(_mode_rule(link))
+        self.diffs = [edit.diff for edit in self._edits]
+
+    def _plan(self) -> list[Edit]:
+        link, name = self.link, self.link.interface
+        wanted = _partition(link, link.parent) if link.parent else {}
+        if site := site_file(link, name):
+            drop_in = f"{_DIRECTORY}/{os.path.basename(site)}.d/railyard.conf"
+            refuse_sites_address(link, site, read(drop_in))
+            sections = list(_sections(link, must_store_address(link, site, read(drop_in))))
+            wanted[drop_in] = _text(sections) if sections else None
+        else:
+            wanted[_own_file(name)] = _text([_match(name), *_sections(link, with_address=True)])
+        self.takes_over = not site and network_file(name) != _own_file(name)
+        return edits_for(wanted)
+
+    def why_not_activate(self) -> str | None:
+        return why_not_reload([self.link])
+
+    def write(self, module: Any) -> None:
+        for edit in self._edits:
+            edit.make(module)
+        if self.link.ipoib_mode:
+            must("udevadm", "control", "--reload")
+            if read_value(f"/sys/class/net/{self.link.interface}/mode") not in ("", self.link.ipoib_mode):
+                must(*_set_mode(self.link))
+
+    def undo(self, module: Any) -> None:
+        for edit in self._edits:
+            edit.undo(module)
+
+    def activate(self, afresh: bool) -> None:
+        if afresh:
+            name = self.link.interface
+            must("networkctl", "reconfigure", name if live.exists(name) else str(self.link.parent))
+        else:
+            must("networkctl", "reload")

@@ -1,0 +1,120 @@
+"""What one run of gpudirect does on a node: what may change now, what must wait, and what is kept for the next boot."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+from dataclasses import dataclass, replace
+from typing import Callable, Iterator
+
+from ..._common.commands import entries, read, read_value
+from ..._observe.gpus import KERNEL_WITH_DMA_BUF, nvswitch_adapters
+from ..boot_service import Service, install_boot_service
+from ..boot_settings import read_settings
+from ..change import ChangeSet, Machine, ProvisionError
+from . import fabric_manager
+from .boot import PEERMEM, ROLE, Stored, acs_changes, is_loaded, module_changes
+
+
+@dataclass(frozen=True)
+class Request:
+    host: str
+    os_family: str
+    memory: str | None
+    """None where no adapter could reach a GPU's memory."""
+    clear_acs: bool
+    consent: bool
+    program: dict[str, str]
+
+
+def _old_libibverbs() -> bool:
+    """A node without the library gets it from rdma_drivers, or has it in its containers."""
+    try:
+        return not hasattr(ctypes.CDLL("libibverbs.so.1"), "ibv_reg_dmabuf_mr")
+    except OSError:
+        return False
+
+
+def _dma_buf_lacks(machine: Machine) -> Iterator[str]:
+    if "Open Kernel Module" not in read(f"{machine.root}/proc/driver/nvidia/version"):
+        yield "NVIDIA's open kernel modules (this driver is the proprietary one)"
+    release = read_value(f"{machine.root}/proc/sys/kernel/osrelease")
+    if tuple(map(int, re.findall(r"\d+", release)[:2])) < KERNEL_WITH_DMA_BUF:
+        yield f"Linux 5.12 (this is {release})"
+    if _old_libibverbs():
+        yield "libibverbs from rdma-core 34 (this one is older)"
+
+
+def _wants_peermem(machine: Machine, memory: str, before: Stored) -> bool:
+    """`auto` stays with what the node already uses, and otherwise prefers DMA-BUF, which needs no module."""
+    lacks = " and ".join(_dma_buf_lacks(machine))
+    if memory == "dma_buf":
+        if lacks:
+            raise ProvisionError(f"gpudirect_memory is dma_buf, which needs {lacks}.")
+        return False
+    if is_loaded(machine, PEERMEM):
+        return True
+    # The older nv_peer_mem has a service of its own, and the two exclude each other.
+    if is_loaded(machine, "nv_peer_mem"):
+        return False
+    available = machine.run(["modinfo", PEERMEM]).ok
+    if memory == "auto" and not lacks:
+        return available and PEERMEM in before.modules
+    if not available:
+        other = f"DMA-BUF needs {lacks}" if lacks else "DMA-BUF would work: set gpudirect_memory to auto"
+        raise ProvisionError(f"This kernel has no {PEERMEM}, which comes with GPU drivers from 470 on. {other}.")
+    return True
+
+
+def _memory(machine: Machine, request: Request, before: Stored) -> tuple[list[str], ChangeSet]:
+    """The modules for it, and their loading. Under `auto`, what cannot be had is reported and stops nothing."""
+    auto = request.memory == "auto"
+    try:
+        modules = [PEERMEM] if request.memory and _wants_peermem(machine, request.memory, before) else []
+    except ProvisionError as error:
+        if not auto:
+            raise
+        kept = [name for name in before.modules if name == PEERMEM]
+        return kept, ChangeSet(pending=[f"On {request.host}, adapters cannot reach GPU memory. {error}"])
+    loading = module_changes(machine, modules)
+    return modules, ChangeSet([replace(item, text=f"{item.text} on {request.host}", optional=auto) for item in loading])
+
+
+def _acs(machine: Machine, host: str, why_wait: Callable[[], str | None]) -> ChangeSet:
+    try:
+        changes = acs_changes(machine)
+    except ProvisionError as error:
+        return ChangeSet(pending=[f"On {host}, ACS is left as it is. {error}"])
+    if changes and (reason := why_wait()):
+        return ChangeSet(pending=[f"On {host}, clearing ACS is pending. That reroutes PCIe traffic; {reason}."])
+    return ChangeSet(changes)
+
+
+def work_out(machine: Machine, request: Request, why_wait: Callable[[bool], str | None]) -> ChangeSet:
+    """`why_wait` takes whether there is consent."""
+    # The GPU operator makes this directory on every node, and fills it only where it brings the driver.
+    if entries(f"{machine.root}/run/nvidia/driver"):
+        return ChangeSet()
+    if not os.path.exists(f"{machine.root}/sys/module/nvidia/version"):
+        return ChangeSet(
+            pending=[f"{request.host} has GPUs, and NVIDIA's driver is not loaded. gpudirect installs none."]
+        )
+    before = read_settings(machine, ROLE, Stored)
+    for_switches = ["ib_umad"] if nvswitch_adapters(f"{machine.root}/sys") else []
+    for_memory, memory = _memory(machine, request, before or Stored())
+    # Starting what is down needs no consent, only an idle node.
+    manager = fabric_manager.work_out(machine, request.host, request.os_family, lambda: why_wait(True))
+    acs = _acs(machine, request.host, lambda: why_wait(request.consent)) if request.clear_acs else ChangeSet()
+
+    stored = Stored(
+        (*for_switches, *for_memory), request.clear_acs and (not acs.pending or bool(before and before.clear_acs))
+    )
+    service = Service(ROLE, "GPUDirect RDMA", request.program, stored)
+    boot = install_boot_service(machine, service, request.host) if before or stored != Stored() else ChangeSet()
+    # Without the fabric manager no GPU works at all, so nothing else may stand in its way.
+    first = [*module_changes(machine, for_switches), *manager.changes]
+    return ChangeSet(
+        [*first, *acs.changes, *memory.changes, *boot.changes],
+        [*manager.pending, *acs.pending, *memory.pending, *boot.pending],
+    )

@@ -1,0 +1,94 @@
+"""The files of a node's job profile."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from typing import Any, Mapping
+
+from .._common import managed_block
+from .apply import as_changes
+from .change import Change, Machine, ProvisionError
+from .managed_files import edits_for, header, refuse_open_link, text_of
+from .saved_state import SavedState
+
+NCCL_CONF, ENVIRONMENT = "/etc/nccl.conf", "/etc/environment"
+
+_ROLE = "job_env"
+_SHELLS = "/etc/profile.d/railyard.sh"
+_SERVICES = "/etc/systemd/system.conf.d/zz-railyard-job-env.conf"
+
+
+def with_block(text: str, lines: list[str], at_top: bool = False) -> str:
+    before, _old, after = managed_block.split(text, _ROLE, at_top)
+    return managed_block.join(_ROLE, before, lines or None, after)
+
+
+def exported(environment: str) -> list[str]:
+    """The profile's variables in /etc/environment, as NAME=VALUE."""
+    block = "".join(managed_block.split(environment, _ROLE).inside)
+    return [f"{name}={value}" for name, value in re.findall(r'(?m)^(\w+)="(.*)"$', block)]
+
+
+def _edited(path: str, lines: list[str]) -> str:
+    try:
+        # In nccl.conf the first line for a variable wins, and in /etc/environment the last.
+        return with_block(text_of(path) or "", lines, at_top=path == NCCL_CONF)
+    except managed_block.BlockError as error:
+        raise ProvisionError(f"Cannot edit {path}: {error}") from None
+
+
+def _state(path: str) -> dict[str, Any]:
+    exists = os.path.exists(path)
+    return {"exists": exists, "mode": os.stat(path).st_mode & 0o7777 if exists else 0o644}
+
+
+def _chmod(path: str, mode: int) -> list[Change]:
+    def change() -> None:
+        refuse_open_link(path)
+        os.chmod(path, mode)
+
+    return [Change(f"chmod {mode:o} {path}", change)] if mode != _state(path)["mode"] else []
+
+
+def _write_block(module: Any, path: str, lines: list[str], more_access: int) -> list[Change]:
+    now = _state(path)
+    if not lines and not now["exists"]:
+        return []
+    new = {"exists": True, "mode": now["mode"] | more_access}
+    kept = SavedState("file", path).keep(now, new) if new != now else []
+    return as_changes(module, kept + edits_for({path: _edited(path, lines)})) + _chmod(path, new["mode"])
+
+
+def write_profile(module: Any, nccl_conf: Mapping[str, str], exports: Mapping[str, str]) -> list[Change]:
+    variables = sorted(exports.items())
+    changes = _write_block(module, NCCL_CONF, [f"{name}={value}" for name, value in sorted(nccl_conf.items())], 0o444)
+    # PAM reads this file as root, and it may hold secrets, so no one else gains access.
+    changes += _write_block(module, ENVIRONMENT, [f'{name}="{value}"' for name, value in variables], 0)
+    script = "# A value that the job has already set is kept.\n" + "".join(
+        f'[ -n "${{{name}+set}}" ] || export {name}={shlex.quote(value)}\n' for name, value in variables
+    )
+    changes += as_changes(module, edits_for({_SHELLS: header(_ROLE) + script}))
+    defaults = "".join(f'DefaultEnvironment="{name}={value}"\n' for name, value in variables).replace("%", "%%")
+    edits = edits_for({_SERVICES: f"{header(_ROLE)}[Manager]\n{defaults}"})
+    if edits and os.path.isdir("/run/systemd/system"):
+        changes += [*as_changes(module, edits), Machine().call("systemctl", "daemon-reload")]
+    return changes
+
+
+def without_profile(path: str) -> str | None:
+    """What is left of one of the two shared files. One that provisioning made goes, unless someone has added to it."""
+    now = _state(path)
+    text = _edited(path, [])
+    return text if text or (now["exists"] and SavedState("file", path).without_railyard(now)["exists"]) else None
+
+
+def remove_blocks(module: Any) -> list[Change]:
+    changes = []
+    for path in (NCCL_CONF, ENVIRONMENT):
+        record, text = SavedState("file", path), without_profile(path)
+        changes += as_changes(module, edits_for({path: text}))
+        changes += _chmod(path, record.without_railyard(_state(path))["mode"]) if text is not None else []
+        changes += as_changes(module, record.forget())
+    return changes

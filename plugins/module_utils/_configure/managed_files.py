@@ -1,0 +1,144 @@
+"""Files that a module keeps on a node: compared first, replaced whole, and put back if what follows fails."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import glob
+import os
+import tempfile
+from typing import Any, NamedTuple
+
+from .._common.redaction import redact
+
+_DRAFT = ".railyard-draft-"
+
+
+def header(role: str) -> str:
+    """The first line of a file that is wholly a role's. Removal knows the file by it."""
+    return f"# railyard {role}, format 1. Changes are overwritten.\n"
+
+
+class Edit(NamedTuple):
+    path: str
+    old: str | None
+    new: str | None
+    """None where there is no file."""
+    mode: int = 0o644
+    shown: bool = True
+    """Whether its text belongs in a diff."""
+
+    @property
+    def diff(self) -> dict[str, str]:
+        before, after = (_bytes(text or "").decode(errors="replace") for text in (self.old, self.new))
+        return {"before_header": self.path, "after_header": self.path, "before": before, "after": after}
+
+    @property
+    def diff_without_secrets(self) -> dict[str, str]:
+        return {part: redact(text) for part, text in self.diff.items()}
+
+    def make(self, module: Any) -> None:
+        if text_of(self.path) not in (self.old, self.new):
+            raise OSError(errno.EAGAIN, "something else has just changed it; run this again", self.path)
+        _put(module, self.path, self.new, self.mode)
+
+    def undo(self, module: Any) -> None:
+        # On a full disk the edit was never made, and the old text could not be written again.
+        if text_of(self.path) != self.old:
+            _put(module, self.path, self.old, self.mode)
+
+
+def text_of(path: str) -> str | None:
+    try:
+        with open(path, encoding="utf-8", errors="surrogateescape", newline="") as file:
+            return file.read()
+    except FileNotFoundError:
+        return None
+
+
+def edits_for(wanted: dict[str, str | None], mode: int = 0o644, shown: bool = True) -> list[Edit]:
+    """The files that are not as wanted. `mode` is for those that are new."""
+    edits = (Edit(path, text_of(path), text, mode, shown) for path, text in wanted.items())
+    return [edit for edit in edits if edit.old != edit.new]
+
+
+def open_to_others(path: str, trusted: str = "/") -> str | None:
+    """The first file or directory on the way from `trusted` to `path` that another user can change."""
+    if path in (trusted, "/"):
+        return None
+    directory = os.path.dirname(path)
+    if above := open_to_others(directory, trusted):
+        return above
+    if not os.path.exists(path):
+        return None
+    if os.path.islink(path):
+        target = os.path.normpath(os.path.join(os.path.realpath(directory), os.readlink(path)))
+        return open_to_others(target, trusted)
+    found = os.stat(path)
+    is_open = found.st_uid not in (0, os.geteuid()) or found.st_mode & (0o022 if found.st_gid else 0o002)
+    return path if is_open else None
+
+
+def refuse_open_link(path: str) -> None:
+    """Whoever can change a link's way could make root write to any file."""
+    if os.path.islink(path) and (unsafe := open_to_others(path)):
+        raise OSError(errno.EPERM, f"it is a link, and users other than root can change {unsafe}", path)
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _put(module: Any, path: str, text: str | None, mode: int) -> None:
+    if text is not None:
+        refuse_open_link(path)
+    target = path if text is None else os.path.realpath(path)
+    # A module that was killed has left its draft.
+    drafts = glob.glob(f"{glob.escape(os.path.dirname(target))}/{_DRAFT}*")
+    try:
+        for unwanted in [*drafts, target] if text is None else drafts:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(unwanted)
+        if text is not None and _is_mount_point(target):
+            _overwrite(target, _bytes(text))
+        elif text is not None:
+            _replace(module, target, _bytes(text), mode)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
+
+
+def _is_mount_point(path: str) -> bool:
+    with open("/proc/self/mountinfo", errors="replace") as mounts:
+        return any(line.split()[4] == path for line in mounts)
+
+
+def _overwrite(path: str, content: bytes) -> None:
+    """A bind mount cannot be renamed over. Between these steps it is the old or the new text, and empty lines."""
+    size = os.path.getsize(path)
+    try:
+        with open(path, "ab") as file:
+            file.write(b"\n" * (len(content) - size))
+    except OSError:
+        os.truncate(path, size)
+        raise
+    with open(path, "r+b") as file:
+        file.write(content.ljust(size, b"\n"))
+        file.truncate(len(content))
+
+
+def _replace(module: Any, path: str, content: bytes, mode: int) -> None:
+    umask = os.umask(0o022)
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=os.path.dirname(path), prefix=_DRAFT, delete=False) as draft:
+            module.add_cleanup_file(draft.name)
+            draft.write(content)
+            draft.flush()
+            os.fsync(draft.fileno())
+        if not os.path.exists(path):
+            os.chmod(draft.name, mode)
+        # Ansible keeps the owner, mode and SELinux label of a file that exists, and gives a new one the umask's.
+        os.umask(0o777 & ~mode)
+        module.atomic_move(draft.name, path)
+    finally:
+        os.umask(umask)

@@ -1,0 +1,45 @@
+"""Which build of the driver the kernel runs, and which it would load now."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import NamedTuple
+
+from ..._common.commands import read_value, run
+
+_MODULES = ("mlx5_core", "mlx5_ib", "ib_core")
+
+
+class Build(NamedTuple):
+    version: str
+    checksum: str
+    in_tree: bool
+
+    def __str__(self) -> str:
+        if self.in_tree:
+            return "the kernel's own"
+        return " ".join(filter(None, (self.version, self.checksum and f"({self.checksum[:8]})"))) or "a separate build"
+
+
+def loaded_build(module: str) -> Build | None:
+    directory = f"/sys/module/{module}"
+    if not os.path.exists(f"{directory}/initstate"):
+        return None
+    version, checksum, taint = (read_value(f"{directory}/{name}") for name in ("version", "srcversion", "taint"))
+    return Build(version, checksum, "O" not in taint)
+
+
+def installed_build(module: str) -> Build | None:
+    shown = run(["modinfo", module], timeout_s=60)
+    fields = dict(re.findall(r"^(\w+): *(.*?) *$", shown.text, re.MULTILINE))
+    return Build(fields.get("version", ""), fields.get("srcversion", ""), "intree" in fields) if shown.ok else None
+
+
+def outdated() -> str | None:
+    """How the running driver differs from the installed one."""
+    for module in _MODULES:
+        loaded = loaded_build(module)
+        if loaded and (installed := installed_build(module)) and installed != loaded:
+            return f"the loaded {module} is {loaded}, and the installed one is {installed}"
+    return None

@@ -1,0 +1,117 @@
+"""The DOCA repository's files, and a trial of them by the real package manager, away from the node's own state."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import glob
+import os
+import re
+import tempfile
+from typing import NamedTuple
+
+from ..._common.commands import read, run
+
+PACKAGE = "doca-ofed"
+
+_TIMEOUT_S = 300
+_ARMOUR = re.compile(rb"-----BEGIN PGP PUBLIC KEY BLOCK-----(.*?)-----END PGP PUBLIC KEY BLOCK-----", re.DOTALL)
+# The first byte of a public key's packet, in the old format's three lengths and in the new format.
+_KEY_PACKETS = (b"\x98", b"\x99", b"\x9a", b"\xc6")
+_NO_HOOKS = "".join(f"#clear APT::Update::{hook};\n" for hook in ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success"))
+
+
+class Files(NamedTuple):
+    source: str
+    keyring: str
+
+
+FILES = {
+    "debian": Files("/etc/apt/sources.list.d/railyard-doca.list", "/etc/apt/keyrings/railyard-doca.gpg"),
+    "rhel": Files("/etc/yum.repos.d/railyard-doca.repo", "/etc/pki/rpm-gpg/RPM-GPG-KEY-railyard-doca"),
+}
+
+
+class RepositoryError(Exception):
+    """The repository cannot be used; the message says why."""
+
+
+def is_release(package_version: str, release: str) -> bool:
+    """DOCA 3.2.1 has packages such as 3.2.1-044000."""
+    return re.match(rf"{re.escape(release)}(?!\d)", package_version) is not None
+
+
+def _unarmoured(key: bytes) -> bytes:
+    blocks = _ARMOUR.findall(key)
+    lines = ([line for line in block.splitlines() if re.fullmatch(rb"\s*[\w+/][\w+/=]*\s*", line)] for block in blocks)
+    try:
+        return b"".join(base64.b64decode(b"".join(block)) for block in lines) if blocks else key
+    except binascii.Error:
+        return b""
+
+
+def keyring(family: str, keys: dict[str, bytes]) -> bytes:
+    """One file of all keys, given by where they came from. apt reads binary keys, and rpm armoured ones."""
+    for origin, key in keys.items():
+        if not _unarmoured(key).startswith(_KEY_PACKETS):
+            raise RepositoryError(f"{origin} is not an OpenPGP public key")
+        if family == "rhel" and not _ARMOUR.search(key):
+            raise RepositoryError(f"{origin} is a binary key, and rpm needs it armoured")
+    return b"".join(map(_unarmoured, keys.values())) if family == "debian" else b"\n".join(keys.values())
+
+
+def _refuse_second_entry(url: str) -> None:
+    """With one repository under two keyrings, every apt command fails."""
+    others = ["/etc/apt/sources.list", *glob.glob("/etc/apt/sources.list.d/*")]
+    for path in others:
+        listed = re.search(rf"^[^#\n]*{re.escape(url.rstrip('/'))}/?(\s|$)", read(path), re.MULTILINE)
+        if listed and path != FILES["debian"].source and path.endswith((".list", ".sources")):
+            raise RepositoryError(f"{path} lists it already, and apt refuses a second entry; take that one out")
+
+
+def _ask_apt(directory: str, source: str) -> list[str]:
+    os.makedirs(f"{directory}/lists/partial")
+    with open(f"{directory}/apt.conf", "w") as file:
+        file.write(_NO_HOOKS)
+    settings = {
+        "Dir::Etc::sourcelist": source,
+        "Dir::Etc::sourceparts": "-",
+        "Dir::State::lists": f"{directory}/lists",
+        "Dir::Cache": directory,
+        "APT::Update::Error-Mode": "any",
+        "Acquire::AllowInsecureRepositories": "false",
+    }
+    options = [f"--config-file={directory}/apt.conf", *(f"--option={name}={value}" for name, value in settings.items())]
+    updated = run(["apt-get", *options, "update"], _TIMEOUT_S)
+    if not updated.ok:
+        unsigned = re.search("NO_PUBKEY|Missing key|is not signed", updated.text)
+        cause = "it is not signed with a key of rdma_drivers_doca_keys" if unsigned else "apt cannot read it"
+        raise RepositoryError(f"{cause} ({' '.join(updated.text.split())})")
+    return re.findall(r"^\s*\S+ \| +(?:\d+:)?(\S+) \|", run(["apt-cache", *options, "madison", PACKAGE], 60).text, re.M)
+
+
+def _ask_dnf(directory: str) -> list[str]:
+    """dnf checks signatures when it installs, since they are on the packages."""
+    options = [f"--setopt={name}={directory}" for name in ("reposdir", "cachedir", "logdir", "persistdir")]
+    query = ["repoquery", "--queryformat=%{version}-%{release}\n", PACKAGE]
+    listing = run(["dnf", "--quiet", "--disableplugin=subscription-manager", *options, *query], _TIMEOUT_S)
+    if not listing.ok:
+        raise RepositoryError(f"dnf cannot read it ({' '.join(listing.text.split())})")
+    return listing.text.split()
+
+
+def try_repository(family: str, url: str, release: str, text: str, keys: bytes) -> None:
+    """Raise RepositoryError unless the repository that `text` describes offers that release."""
+    if family == "debian":
+        _refuse_second_entry(url)
+    with tempfile.TemporaryDirectory(prefix="railyard-") as directory:
+        source, trial_keys = (f"{directory}/{os.path.basename(path)}" for path in FILES[family])
+        for path, content in ((source, text.replace(FILES[family].keyring, trial_keys).encode()), (trial_keys, keys)):
+            with open(path, "wb") as file:
+                file.write(content)
+        # apt checks signatures as a user of its own.
+        os.chmod(directory, 0o755)
+        os.chmod(trial_keys, 0o644)
+        versions = _ask_apt(directory, source) if family == "debian" else _ask_dnf(directory)
+    if not any(is_release(version, release) for version in versions):
+        raise RepositoryError(f"it has no {PACKAGE} {release}" + (f", only {', '.join(versions)}" if versions else ""))

@@ -1,0 +1,91 @@
+"""The node's system and its installed RDMA software."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from dataclasses import dataclass
+from typing import Iterable
+
+from ..._common.commands import entries, read, read_value, run
+from .repository import FILES
+
+DOCA_PROFILES = ("doca-ofed", "doca-all", "doca-networking", "doca-roce")
+
+_QUERIES = {
+    "debian": ["dpkg-query", "--show", "--showformat=${db:Status-Status} ${Package} ${Version}\n"],
+    "rhel": ["rpm", "--query", "--all", "--queryformat", "installed %{NAME} %{VERSION}-%{RELEASE}\n"],
+}
+_DKMS_CERTIFICATES = ("/var/lib/shim-signed/mok/MOK.der", "/var/lib/dkms/mok.pub")
+
+
+@dataclass(frozen=True)
+class Stack:
+    distribution: str
+    release: str
+    architecture: str
+    kernel: str
+    packages: dict[str, str]
+    """The versions of those that were asked for and are installed."""
+    has_headers: bool = False
+    driver_container: bool = False
+    signed_modules_only: bool = False
+    dkms_certificate: str | None = None
+    dkms_certificate_enrolled: bool = False
+    repository_text: str = ""
+    """The role's own file for the DOCA repository."""
+
+
+def _os_release(name: str) -> str:
+    found = re.search(rf"^{name}=[\"']?([^\"'\n]*)", read("/etc/os-release"), re.MULTILINE)
+    return found[1] if found else ""
+
+
+def _packages(family: str, names: Iterable[str]) -> dict[str, str]:
+    listing = run(_QUERIES[family], timeout_s=120).text if family in _QUERIES else ""
+    versions = dict(re.findall(r"^installed (\S+) (?:\d+:)?(\S+)$", listing, re.MULTILINE))
+    return {name: versions[name] for name in names if name in versions}
+
+
+def has_driver_container(root: str = "") -> bool:
+    """The GPU operator makes the same directories, but leaves them empty."""
+    shared = f"{root}/run/mellanox/drivers"
+    return os.path.exists(f"{shared}/.driver-ready") or bool(entries(f"{shared}/usr/src"))
+
+
+def _signed_modules_only() -> bool:
+    """Distributions lock the kernel down under Secure Boot, unless shim was told not to validate."""
+    locked_down = re.search(r"\[(integrity|confidentiality)\]", read("/sys/kernel/security/lockdown"))
+    return bool(locked_down) or read_value("/sys/module/module/parameters/sig_enforce") == "Y"
+
+
+def _dkms_certificate() -> str | None:
+    settings = "\n".join(map(read, ["/etc/dkms/framework.conf", *sorted(glob.glob("/etc/dkms/framework.conf.d/*"))]))
+    chosen = re.findall(r"^mok_certificate=[\"']?([^\"'\s]+)", settings, re.MULTILINE)[-1:]
+    return next((path for path in chosen or _DKMS_CERTIFICATES if os.path.exists(path)), None)
+
+
+def _is_enrolled(certificate: str) -> bool:
+    """mokutil's exit status for an enrolled key differs between its releases, and so does the stream that it uses."""
+    answer = run(["sh", "-c", 'mokutil --test-key "$0" 2>&1', certificate]).text
+    return re.search("already (enrolled|in db|in the built-in)", answer) is not None
+
+
+def observe_stack(family: str, packages: Iterable[str]) -> Stack:
+    system = os.uname()
+    signed_only = _signed_modules_only()
+    certificate = _dkms_certificate() if signed_only else None
+    return Stack(
+        distribution=_os_release("ID"),
+        release=_os_release("VERSION_ID"),
+        architecture=system.machine,
+        kernel=system.release,
+        packages=_packages(family, [*packages, *DOCA_PROFILES]),
+        has_headers=os.path.isdir(f"/lib/modules/{system.release}/build"),
+        driver_container=has_driver_container(),
+        signed_modules_only=signed_only,
+        dkms_certificate=certificate,
+        dkms_certificate_enrolled=certificate is not None and _is_enrolled(certificate),
+        repository_text=read(FILES[family].source) if family in FILES else "",
+    )

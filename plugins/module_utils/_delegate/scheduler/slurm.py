@@ -1,0 +1,30 @@
+"""Read, drain and resume Slurm's nodes."""
+
+from __future__ import annotations
+
+from ..._model.scheduler import MARK, Access, SchedulerNode, StateChange
+from .program import output_of
+
+_FORMAT = "--Format=NodeList:|,NodeHost:|,NodeAddr:|,StateComplete:|,Reason:"
+_OUT = ("down", "drain", "error", "fail", "future", "inval", "maint", "not_responding", "reboot", "unknown")
+
+
+def parse_member(name: str, hostname: str, address: str, state: str, reason: str) -> SchedulerNode:
+    causes = [flag for flag in state.lower().split("+") if flag.startswith(_OUT)]
+    ours = causes == ["drain"] and reason.startswith(MARK)
+    return SchedulerNode(
+        name, (hostname, address), bool(causes), ours, "+".join(causes) if reason == "none" else reason
+    )
+
+
+def members(access: Access) -> tuple[SchedulerNode, ...]:
+    lines = output_of(access, "sinfo", "--all", "--Node", "--noheader", _FORMAT).split("\n")
+    rows = ([field.strip() for field in line.split("|", 4)] for line in lines)
+    # A node has a line in each of its partitions, and a reason may have several lines.
+    return tuple({row[0]: parse_member(*row) for row in rows if len(row) == 5}.values())
+
+
+def make(access: Access, move: StateChange) -> None:
+    # Unlike RESUME, UNDRAIN does not bring back a node that has gone down meanwhile.
+    change = ("State=DRAIN", f"Reason={move.reason}") if move.reason else ("State=UNDRAIN",)
+    output_of(access, "scontrol", "update", f"NodeName={move.node}", *change)

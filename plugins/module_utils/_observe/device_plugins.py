@@ -1,0 +1,83 @@
+"""A node as the device plugins will see it, read from sysfs, /dev and /proc."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from typing import Iterator
+
+from .._common.commands import entries, read, read_value
+
+OWN_VARIABLE = "RAILYARD_NODE"
+"""Set in the plugins that Railyard deploys, and in no others."""
+
+_NETWORK_CLASS = "0x02"
+_PROGRAMS = {"k8s-rdma-shared-dp": "rdma", "nvidia-device-plugin": "gpu"}
+
+
+@dataclass(frozen=True)
+class Function:
+    """A PCI network controller. The RDMA plugin looks at nothing else."""
+
+    address: str
+    vendor: str
+    model: str
+    interface: str
+    """The first in byte order, which is the only one that the plugin's selector is compared with; or none."""
+    devices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class NodeFacts:
+    functions: tuple[Function, ...] = ()
+    with_umad: tuple[str, ...] = ()
+    with_uverbs: tuple[str, ...] = ()
+    rdma_cm: bool = False
+    exclusive: bool = False
+    """RDMA devices belong to one network namespace each."""
+    kubelet_name: str = ""
+    """The running kubelet's --hostname-override."""
+    other_plugins: tuple[str, ...] = ()
+    """The kinds of device plugin that run here and are someone else's."""
+
+
+def _functions(root: str) -> Iterator[Function]:
+    for address in entries(f"{root}/sys/bus/pci/devices"):
+        directory = f"{root}/sys/bus/pci/devices/{address}"
+        if read_value(f"{directory}/class").startswith(_NETWORK_CLASS):
+            vendor, model = (read_value(f"{directory}/{name}")[2:] for name in ("vendor", "device"))
+            interface = min(entries(f"{directory}/net"), default="")
+            yield Function(address, vendor, model, interface, tuple(entries(f"{directory}/infiniband")))
+
+
+def _served(directory: str, prefix: str) -> tuple[str, ...]:
+    return tuple(read_value(f"{directory}/{name}/ibdev") for name in entries(directory) if name.startswith(prefix))
+
+
+def _processes(root: str) -> Iterator[tuple[str, str, str]]:
+    """Each one's directory, program and command line."""
+    for pid in filter(str.isdigit, entries(f"{root}/proc")):
+        words = read(f"{root}/proc/{pid}/cmdline").split("\0")
+        yield f"{root}/proc/{pid}", os.path.basename(words[0]), " ".join(words)
+
+
+def observe_node(root: str = "") -> NodeFacts:
+    kubelet_name, others = "", set()
+    for directory, program, command in _processes(root):
+        if program == "kubelet" and (given := re.search(r"--hostname-override[= ](\S+)", command)):
+            kubelet_name = given[1]
+        # Only root can read another user's environment, and whose the process is stays unknown without it.
+        elif (
+            program in _PROGRAMS and (variables := read(f"{directory}/environ")) and f"{OWN_VARIABLE}=" not in variables
+        ):
+            others.add(_PROGRAMS[program])
+    return NodeFacts(
+        functions=tuple(_functions(root)),
+        with_umad=_served(f"{root}/sys/class/infiniband_mad", "umad"),
+        with_uverbs=_served(f"{root}/sys/class/infiniband_verbs", "uverbs"),
+        rdma_cm=os.path.exists(f"{root}/dev/infiniband/rdma_cm"),
+        exclusive=read_value(f"{root}/sys/module/ib_core/parameters/netns_mode") == "N",
+        kubelet_name=kubelet_name,
+        other_plugins=tuple(sorted(others)),
+    )

@@ -1,0 +1,63 @@
+"""The agent's part in a preflight or an inspection."""
+
+from __future__ import annotations
+
+import mmap
+from typing import Any
+
+from .._common.batch import Batch
+from .._common.codec import decode
+from .._model.launch import ConnectRequest, ConnectResult, JobFacts, OpenedPorts
+from .._model.traffic import Failure
+from .._observe.deepspeed import observe_launching, reach_hosts
+from .._observe.names import look_up
+from .._observe.processes import observe_processes
+from .._observe.software import torch_version_beside
+from .job_ports import spare_port, try_connect, why_taken
+from .listeners import Listeners
+
+CONNECT_THREADS = 64
+
+
+class LaunchSteps:
+    """Each public method is a step that the controller can order."""
+
+    def read_processes(self) -> JobFacts:
+        return JobFacts(processes=observe_processes())
+
+    def read_launching(self, **arguments: Any) -> JobFacts:
+        return JobFacts(launching=observe_launching(**arguments))
+
+    def reach(self, **arguments: Any) -> JobFacts:
+        return JobFacts(reached=reach_hosts(**arguments))
+
+    def open(
+        self,
+        node: str,
+        token: str,
+        names: list[str],
+        addresses: list[str],
+        ports: list[int],
+        running: bool,
+        program: str,
+    ) -> JobFacts:
+        """The ports of a job that is `running` are left alone."""
+        tried = [] if running else ports
+        taken = {str(port): why for port in tried if (why := why_taken(port))}
+        spare = spare_port(ports[0], ports) if ports else None
+        for port in filter(None, (*tried, spare)):
+            if str(port) not in taken:
+                Listeners(node, token, addresses, [], port)
+        ephemeral = Listeners(node, token, addresses, []).tcp_ports
+        return JobFacts(
+            opened=OpenedPorts(look_up(names), ephemeral, taken, spare, torch_version_beside(program), mmap.PAGESIZE)
+        )
+
+    def start_dials(self, token: str, dials: list[Any], timeout_s: float) -> JobFacts:
+        self._dials = [decode(ConnectRequest, item) for item in dials]
+        self._dialling = Batch(lambda item: try_connect(item, token, timeout_s), self._dials, CONNECT_THREADS)
+        return JobFacts()
+
+    def collect_dials(self, wait_s: float) -> JobFacts:
+        done, stuck = self._dialling.results(wait_s), Failure("stuck", "the call had not returned at the deadline")
+        return JobFacts(dialled=tuple(done.get(item, ConnectResult(item, stuck, None)) for item in self._dials))

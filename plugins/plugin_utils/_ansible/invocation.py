@@ -1,0 +1,48 @@
+"""Recover the command line that a fix must repeat."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ansible import context
+
+from ...module_utils._common.redaction import redact
+from .._cluster.observations import Invocation
+
+_PROJECT = Path(__file__).resolve().parents[3]
+_REPEATABLE = re.compile(
+    r"@.*|(fabric_(group|networks|name|transport|job_user|job_python)|ansible_user)=\S*"
+    r"|fabric_job_context=srun|fabric_job_srun_options=(?!.*--export).*"
+)
+_WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\S)+""")
+
+
+def _near(path: str | Path) -> str:
+    relative = os.path.relpath(path)
+    return str(path) if relative.startswith("..") else relative
+
+
+def _options(sources: list[str]) -> Iterator[str]:
+    for source in sources:
+        yield from ("-i", _near(source) if os.path.isabs(source) else source)
+    if user := context.CLIARGS.get("remote_user"):
+        yield from ("-u", user)
+    # Other extra variables may be passwords.
+    for extra in context.CLIARGS.get("extra_vars") or ():
+        for word in [extra] if extra.startswith("@") else _WORD.findall(extra):
+            if _REPEATABLE.fullmatch(word) and redact(word) == word:
+                yield from ("-e", word)
+
+
+def invocation(task_vars: Mapping[str, Any]) -> Invocation:
+    in_clone = (_PROJECT / "site.yml").exists()
+    return Invocation(
+        command=("ansible-playbook", *map(str, _options(list(task_vars.get("ansible_inventory_sources", ()))))),
+        site=_near(_PROJECT / "site.yml") if in_clone else "railyard.fabric.site",
+        validate=_near(_PROJECT / "playbooks/validate.yml") if in_clone else "railyard.fabric.validate",
+        forks=int(task_vars.get("ansible_forks", 5)),
+    )

@@ -1,0 +1,23 @@
+"""Look for misspelt variables in each place where Ansible takes them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._common.errors import SettingsError
+from .._config.spelling import check_spelling
+from .terminal import warn
+
+
+def check_names(task: Any, task_vars: Mapping[str, Any], hosts: Mapping[str, Mapping[str, Any]] | None = None) -> None:
+    """-e is judged by itself, since what it is meant to override is often set in the inventory."""
+    removing = "__railyard_removes" in task_vars
+    warnings = check_spelling(task.get_variable_manager().extra_vars, removing)
+    for host, variables in (hosts or {}).items():
+        try:
+            warnings += check_spelling(variables, removing)
+        except SettingsError as error:
+            raise SettingsError(f"On {host}: {error}") from None
+    for warning in dict.fromkeys([*warnings, *check_spelling(task_vars, removing)]):
+        warn(warning)

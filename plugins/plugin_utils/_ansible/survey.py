@@ -1,0 +1,54 @@
+"""The bases of the roles' actions: one surveys a node, and one plans for all that were surveyed."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import Any
+
+from ...module_utils._model.snapshot import Snapshot
+from .._cluster.topology import build_topology
+from .._config.settings import Settings, check_agreement
+from .._provision.plan import Survey, require_plain_names
+from .action import ControllerAction, NodeAction, Result, dropped_out, plain
+
+
+class SurveyAction(NodeAction):
+    """Keeps a node's snapshot with the node's values of the role's variables."""
+
+    PURPOSE = "provision"
+    ARGUMENTS = {"options": {"type": "dict", "default": {}}, "as_job": {"type": "bool", "default": False}}  # noqa: RUF012
+
+    @abstractmethod
+    def look_further(self, snapshot: Snapshot, settings: Settings, options: dict[str, Any]) -> Result:
+        """May add to `options`. Returns the task's result."""
+
+    def act(self, arguments: dict[str, Any]) -> Result:
+        record = self.observe({}, login=arguments["as_job"], last=True, container=None, srun=None)
+        # The job's user may not exist yet, and provisioning can do without what only its login shows.
+        if record.problem and record.problem.kind == "context" and arguments["as_job"]:
+            record = self.observe({}, login=False, last=True, container=None)
+        if not record.snapshot:
+            return dropped_out(record)
+        result = self.look_further(record.snapshot, record.settings, arguments["options"])
+        self.store.put("options", self.host, arguments["options"])
+        return result
+
+
+class PlanAction(ControllerAction):
+    PURPOSE = "provision"
+
+    def survey(self) -> Survey:
+        records = self.records(plain(self.task_vars["ansible_play_batch"]))
+        check_agreement({host: record.settings for host, record in records.items()})
+        observations = self.observations(records)
+        known = dict.fromkeys([*observations.left_out, *plain(self.task_vars["ansible_play_hosts_all"])])
+        fabrics = build_topology(observations)
+        require_plain_names(fabrics)
+        return Survey(
+            fabrics=fabrics,
+            options={host: self.store.get("options", host) for host in records},
+            absent=tuple(host for host in known if host not in records),
+            check_mode=self._task.check_mode,
+            inventory=tuple(plain(self.task_vars["groups"]["all"])),
+            invocation=observations.invocation,
+        )

@@ -1,0 +1,292 @@
+"""Observations arranged as fabrics, rails and each node's place on them."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any
+
+from ...module_utils._model.snapshot import Address, HostView, Interface, JobView, Port, Slurm, Snapshot, Software
+from ...module_utils._model.traffic import VerbsEndpoint
+from .._common.addresses import management_address, number, span, why_private
+from .._config.rails import Rail
+from .._config.settings import Settings
+from . import gloo
+from .discovery import Discovery, discover
+from .nccl import Nccl
+from .observations import NodeRecord, Observations
+
+# Most nodes' ends are equal, and one object is stored once in a record, however many paths have it.
+_verbs_end = cache(VerbsEndpoint)
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """What a node has on a rail. Any part may be missing."""
+
+    rail: Rail
+    interface: Interface | None
+    address: Address | None
+    port: Port | None
+    rivals: tuple[str, ...] = ()
+    """Other interfaces that fit the rail's description just as well."""
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    name: str
+    record: NodeRecord
+    job: JobView
+    host: HostView
+    management: Address | None
+    rails: dict[str, Attachment]
+    outside: JobView | None = None
+    isolated: bool = False
+    """Its container lacks the rails. `job` then has the node's network and names, so that the rest can be judged."""
+
+    @property
+    def rdma_tools_view(self) -> JobView:
+        """Whose RDMA tools can stand in for the job's: the login's, if its container has the same addresses."""
+        return (
+            self.outside if self.outside and self.outside.network.addresses == self.job.network.addresses else self.job
+        )
+
+    @property
+    def settings(self) -> Settings:
+        return self.record.settings
+
+    @property
+    def slurm(self) -> Slurm | None:
+        return self.record.snapshot.slurm if self.record.snapshot else None
+
+    @cached_property
+    def nccl(self) -> Nccl:
+        return Nccl.of(self.job)
+
+    @cached_property
+    def bootstrap(self) -> tuple[Address, ...]:
+        return tuple(self.nccl.bootstrap(self.job))
+
+    @cached_property
+    def side_addresses(self) -> tuple[str, ...]:
+        """Where queue pairs can be set up if the rail has no working IP: as NCCL would, or where Ansible comes in."""
+        return tuple(item.ip for item in (*self.bootstrap, self.management) if item and not why_private(item))
+
+    @cached_property
+    def verbs_ends(self) -> dict[str, VerbsEndpoint]:
+        """For each rail that has an RDMA port."""
+        nccl = self.nccl
+        choices = {
+            "pkey_index": max(nccl.integer("NCCL_IB_PKEY", 0), 0) & 0xFFFF,
+            "service_level": max(nccl.integer("NCCL_IB_SL", 0), 0) & 0xF,
+            "traffic_class": max(nccl.integer("NCCL_IB_TC", 0), 0) & 0xFF,
+        }
+        return {
+            rail: _verbs_end(port.device, port.number, nccl.gid_index(port), **choices)
+            for rail, place in self.rails.items()
+            if (port := place.port)
+        }
+
+    @cached_property
+    def advertised_off_rails(self) -> dict[str, str]:
+        """The addresses off the rails that NCCL or Gloo would tell peers to dial, with the library for each."""
+        chosen = {gloo.advertised_address(self.job): "Gloo"} | {item.ip: "NCCL" for item in self.bootstrap}
+        on_rails = {place.address for place in self.rails.values()}
+        addresses = (item for item in self.job.network.addresses if item not in on_rails and not why_private(item))
+        return {item.ip: chosen[item.ip] for item in addresses if item.ip in chosen}
+
+    def wants(self, check: str) -> bool:
+        return check not in self.settings.skip_checks
+
+
+@dataclass(frozen=True, eq=False)
+class Fabric:
+    name: str
+    transport: str
+    rails: tuple[Rail, ...]
+    nodes: dict[str, Node]
+    """Those that are still in the run."""
+    alone: bool
+    """The inventory has no second node for this fabric."""
+    discovery: Discovery | None
+
+    @cached_property
+    def rdma(self) -> bool:
+        return self.transport != "tcp"
+
+    @property
+    def hardware_rdma(self) -> bool:
+        """Its traffic does not pass the kernel."""
+        return self.transport in ("infiniband", "roce")
+
+    @cached_property
+    def has_ports(self) -> bool:
+        return any(node.job.rdma.ports for node in self.nodes.values())
+
+    @cached_property
+    def gpu_software(self) -> list[Software]:
+        """The job's software on each node that has GPUs."""
+        return [node.job.software for node in self.nodes.values() if node.job.software.gpus_visible]
+
+    @cached_property
+    def nccl_tool(self) -> str:
+        """What runs Railyard's own NCCL ranks. A group's ranks cannot mix, so torch serves only if all have it."""
+        return "libnccl" if any(item.libnccl and not item.has_cuda_torch for item in self.gpu_software) else "torch"
+
+    @cached_property
+    def gpus_have_torch(self) -> bool:
+        return any(item.torch for item in self.gpu_software)
+
+    @cached_property
+    def gpus_have_cuda_torch(self) -> bool:
+        return any(item.has_cuda_torch for item in self.gpu_software)
+
+    def with_records(self, records: dict[str, NodeRecord]) -> Fabric:
+        """The same layout for records that have only moved on by a round, which is quicker than laying them out."""
+        return replace(self, nodes={name: replace(node, record=records[name]) for name, node in self.nodes.items()})
+
+    @cached_property
+    def cache(self) -> dict[object, Any]:
+        """A place for what others derive from it."""
+        return {}
+
+    @cached_property
+    def owners(self) -> dict[str, list[str]]:
+        """The nodes that have each address."""
+        owners = defaultdict(list)
+        for node in self.nodes.values():
+            for address in {item.ip for item in node.job.network.addresses}:
+                owners[address].append(node.name)
+        return dict(owners)
+
+    @cached_property
+    def rail_interfaces(self) -> set[tuple[str, str]]:
+        """Each rail with each name that its interface has on some node."""
+        places = (place for node in self.nodes.values() for place in node.rails.values())
+        return {(place.rail.name, place.interface.name) for place in places if place.interface}
+
+    @cached_property
+    def measures_from_host(self) -> bool:
+        """One agent on each node takes all its bandwidth tests, so that they wait for each other."""
+        return self.rdma and any(
+            node.rdma_tools_view.rdma.perftest > node.job.rdma.perftest for node in self.nodes.values()
+        )
+
+    @cached_property
+    def unclear(self) -> str | None:
+        """Why the rails are not known well enough to test or configure all of them."""
+        if not self.rails and self.discovery:
+            return f"{self.discovery.doubt}; set fabric_networks"
+        if self.discovery and self.discovery.skipped:
+            return f"{', '.join(self.discovery.skipped)} may be on a rail too; set fabric_networks"
+        for node in self.nodes.values():
+            for place in node.rails.values():
+                if place.interface and place.rivals:
+                    return (
+                        f"on {node.name}, {place.rail.name} fits {place.interface.name} and {', '.join(place.rivals)}; "
+                        "give fabric_networks an entry for each, as {name, cidrs, devices}"
+                    )
+        return None
+
+
+def _attach(rail: Rail, job: JobView, numbered: list[tuple[Address, int]]) -> Attachment:
+    ports = list(job.rdma.ports)
+    names = [name for name in rail.devices if name in job.network.interfaces]
+    if rail.devices:
+        ports = [port for port in ports if {port.device, str(port), *port.interfaces} & set(rail.devices)]
+        ports.sort(key=lambda port: port.state != "ACTIVE")
+        names = names or [name for port in ports for name in port.interfaces if name in job.network.interfaces]
+        # A partition's address is on a child of the IPoIB interface.
+        on_ports = [
+            name for port in ports if port.link_layer == "InfiniBand" and rail.cidrs for name in port.interfaces
+        ]
+        children = [name for name in on_ports if name.rpartition(".")[0] in names]
+        numbered = [(item, own) for item, own in numbered if item.interface in names + children]
+    if spans := [span(cidr) for cidr in rail.cidrs]:
+        addresses = [item for item, own in numbered for numbers in spans if own in numbers]
+    else:
+        addresses = [item for item, _own in numbered if not why_private(item)]
+    names = list(dict.fromkeys(item.interface for item in addresses)) or names[:1]
+    if not names:
+        return Attachment(rail, None, None, ports[0] if rail.devices and ports else None)
+    port = next((port for port in ports if names[0] in port.interfaces), None)
+    return Attachment(rail, job.network.interfaces[names[0]], next(iter(addresses), None), port, tuple(names[1:]))
+
+
+def _places(rails: tuple[Rail, ...], job: JobView) -> dict[str, Attachment]:
+    addresses = [item for item in job.network.addresses if not job.network.interfaces[item.interface].loopback]
+    numbered = [(item, number(item.ip)) for item in addresses]
+    return {rail.name: _attach(rail, job, numbered) for rail in rails}
+
+
+def _kind(port: Port) -> str:
+    if port.driver == "rxe":
+        return "soft_roce"
+    return "infiniband" if port.link_layer == "InfiniBand" else "roce"
+
+
+def _transport(nodes: list[Node]) -> str:
+    """The rails' own ports decide. Failing those, any adapter at all rules out tcp."""
+    on_rails = [_kind(place.port) for node in nodes for place in node.rails.values() if place.port]
+    anywhere = [_kind(port) for node in nodes for port in node.job.rdma.ports]
+    on_bus = ["infiniband" if item.infiniband else "roce" for node in nodes for item in node.job.rdma.adapters]
+    return Counter(on_rails or anywhere or on_bus or ["tcp"]).most_common(1)[0][0]
+
+
+def _node(record: NodeRecord, snapshot: Snapshot, rails: tuple[Rail, ...], management: Address | None) -> Node:
+    job, outside = snapshot.job, snapshot.outside
+    places = _places(rails, job)
+    if outside:
+        on_host = _places(rails, outside)
+        needed = [name for name, place in on_host.items() if place.address]
+        by_management = not needed and management and management not in job.network.addresses
+        # Rootless Podman's pasta gives a network of its own the node's address.
+        copied = job.network_namespace != outside.network_namespace and management in job.network.addresses
+        if by_management or copied or any(not places[name].address for name in needed):
+            rdma = replace(job.rdma, ports=outside.rdma.ports)
+            # NCCL's own choice of interface was made in the wrong network too.
+            software = replace(job.software, libnccl=None)
+            job = replace(job, network=outside.network, names=outside.names, rdma=rdma, software=software)
+            return Node(record.name, record, job, snapshot.host, management, on_host, outside, isolated=True)
+    return Node(record.name, record, job, snapshot.host, management, places, outside)
+
+
+def _fabric(name: str, records: list[NodeRecord], alone: bool) -> Fabric:
+    # The rails are the node's, whatever a container shows of them.
+    snapshots = {
+        record.name: replace(seen, job=seen.outside or seen.job) for record in records if (seen := record.snapshot)
+    }
+    management = {
+        record.name: management_address(snapshots[record.name], record.settings.connection_address)
+        for record in records
+        if record.snapshot
+    }
+    transport, rails, discovery = records[0].settings.transport, records[0].settings.rails, None
+    if not rails:
+        has_ports = any(snapshot.job.rdma.ports for snapshot in snapshots.values())
+        has_adapters = transport == "auto" and any(snapshot.job.rdma.adapters for snapshot in snapshots.values())
+        rdma = transport in ("infiniband", "roce") or (transport != "tcp" and has_ports) or has_adapters
+        discovery = discover(snapshots, management, rdma)
+        rails = discovery.rails
+    nodes = [
+        _node(record, record.snapshot, record.settings.rails or rails, management[record.name])
+        for record in records
+        if record.snapshot and not record.problem
+    ]
+    return Fabric(
+        name=name,
+        transport=_transport(nodes) if transport == "auto" else transport,
+        rails=rails,
+        nodes={node.name: node for node in nodes},
+        alone=alone,
+        discovery=discovery,
+    )
+
+
+def build_topology(observations: Observations) -> list[Fabric]:
+    members = defaultdict(list)
+    for record in observations.records.values():
+        members[record.settings.fabric].append(record)
+    whole = not (observations.left_out or observations.nodes_missing)
+    return [_fabric(name, records, len(records) == 1 and whole) for name, records in members.items()]

@@ -1,0 +1,42 @@
+"""Prepare names and untrusted text for messages."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+from ...module_utils._common.redaction import redact
+
+T = TypeVar("T")
+
+# What XML cannot hold, what UTF-8 cannot encode, and what would make a command look other than it is.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def unique(items: Iterable[T]) -> tuple[T, ...]:
+    """Return the items without duplicates, in their order."""
+    return tuple(dict.fromkeys(items))
+
+
+def join_names(names: Sequence[str], most: int = 6) -> str:
+    """Join names as `a, b and c`. A list longer than `most` ends in `and N more`."""
+    if len(names) > most:
+        return f"{', '.join(names[: most - 1])} and {len(names) - most + 1} more"
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def sanitize(text: str) -> str:
+    """Replace control characters, so that text from a node cannot drive a terminal or break a file format."""
+    return _UNSAFE.sub("\ufffd", text)
+
+
+def one_line(text: str) -> str:
+    """Sanitize text, and put it on one line."""
+    return sanitize(re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text)).rstrip()
+
+
+def safe_repr(value: Any) -> str:
+    """Quote a value for a message: short, on one line, and with secrets redacted."""
+    text = redact(repr(value)[:4096])
+    return text if len(text) <= 100 else f"{text[:100]}..."

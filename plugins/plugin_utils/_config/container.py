@@ -1,0 +1,48 @@
+"""The variable `fabric_job_container`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .._common.errors import SettingsError
+from .values import parse_choice, parse_command_options, parse_mapping, parse_text
+
+_NAME = "fabric_job_container"
+# Validation needs the container in the foreground, with plain pipes and under a name of its own.
+_DROPPED_FLAG = re.compile(r"-[dit]+|--(detach|interactive|tty|rm|replace)(=\w+)?")
+_DROPPED_WITH_VALUE = ("--name", "--entrypoint", "--restart", "--pull", "--cidfile")
+
+
+@dataclass(frozen=True)
+class Container:
+    """The options are left out: they may hold secrets, and this is saved."""
+
+    runtime: str
+    image: str
+
+
+def _kept(words: list[str]) -> Iterator[str]:
+    remaining = iter(words)
+    for word in remaining:
+        if word in _DROPPED_WITH_VALUE:
+            next(remaining, None)
+        elif not _DROPPED_FLAG.fullmatch(word) and word.partition("=")[0] not in _DROPPED_WITH_VALUE:
+            yield word
+
+
+def parse_options(value: Mapping[str, Any]) -> list[str]:
+    words = parse_command_options(f"{_NAME}.options", value.get("options") or [], "no `run`, image or command")
+    return list(_kept(words))
+
+
+def parse_container(value: Any) -> Container:
+    if not value or not parse_mapping(_NAME, value, ("runtime", "image", "options")).get("image"):
+        raise SettingsError(f"With fabric_job_context=container, {_NAME} must be {{runtime, image, options}}.")
+    parse_options(value)
+    return Container(
+        runtime=parse_choice(f"{_NAME}.runtime", value.get("runtime") or "docker", ("docker", "podman")),
+        image=parse_text(f"{_NAME}.image", value["image"], r"[\w/]\S*", "an image's name"),
+    )

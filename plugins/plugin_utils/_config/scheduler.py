@@ -1,0 +1,51 @@
+"""The `fabric_scheduler*` variables, checked and put in one form."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from ...module_utils._model.scheduler import Access
+from .values import parse_boolean, parse_choice, parse_text
+from .variables import with_defaults
+
+
+@dataclass(frozen=True)
+class Hooks:
+    access: Access
+    host: str
+    """Where the scheduler's commands run. Empty for the controller."""
+    max_out: str
+    resume: bool
+    node: str
+
+    def allowed(self, size: int) -> int:
+        """How many nodes of a cluster of this size may be out of service."""
+        if not self.max_out.endswith("%"):
+            return int(self.max_out)
+        return math.floor(Fraction(self.max_out[:-1].strip()) * size / 100)
+
+
+def parse_hooks(variables: Mapping[str, Any]) -> Hooks:
+    value = with_defaults(variables)
+
+    def text(key: str, pattern: str, expected: str) -> str:
+        name = f"fabric_scheduler_{key}"
+        return "" if value[name] == "" else parse_text(name, value[name], pattern, expected)
+
+    host = text("host", r"\w[\w.:-]*", "one host's name")
+    return Hooks(
+        access=Access(
+            scheduler=parse_choice("fabric_scheduler", value["fabric_scheduler"], ("none", "slurm", "kubernetes")),
+            directory=text("bin", r".*", "a path"),
+            kubeconfig=text("kubeconfig", r".*", "a path"),
+            context=text("context", r".*", "a context's name"),
+        ),
+        host="" if host == "localhost" else host,
+        max_out=text("max_out", r"(?a)\d{1,7}|(100|\d\d?(\.\d{1,7})?) ?%", "a number of nodes, or a share such as 10%"),
+        resume=parse_boolean("fabric_scheduler_resume", value["fabric_scheduler_resume"]),
+        node=text("node", r"[\w.-]*", "one node's name"),
+    )

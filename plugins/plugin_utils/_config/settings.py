@@ -1,0 +1,158 @@
+"""The `fabric_*` variables of one host, checked and put in one form."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .._common.errors import SettingsError
+from .container import Container, parse_container
+from .history import parse_history_config
+from .nccl_tests import NcclTests, parse_nccl_tests
+from .rails import Rail, parse_rails
+from .scheduler import parse_hooks
+from .srun import Srun, parse_srun
+from .values import (
+    parse_boolean,
+    parse_choice,
+    parse_list,
+    parse_number,
+    parse_path,
+    parse_text,
+    parse_variables,
+    parse_whole_number,
+)
+from .variables import with_defaults
+from .waivers import Waiver, parse_waivers
+
+CHECKS = ("node", "names", "environment", "tcp", "rdma_cm", "verbs", "bandwidth", "allreduce")
+PATH_CHECKS = ("tcp", "rdma_cm", "verbs")
+TRANSPORTS = ("auto", "infiniband", "roce", "soft_roce", "tcp")
+
+_SECONDS = {"bandwidth_duration": (0.1, 600)}
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    path_s: float = 5
+    startup_s: float = 180
+    allreduce_s: float = 60
+    lease_s: float = 300
+    bandwidth_s: float = 2
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The values of `fabric_job_env` are left out: they may be secret, and these settings are saved."""
+
+    rails: tuple[Rail, ...] = ()
+    fabric: str = "fabric"
+    transport: str = "auto"
+    job_user: str | None = None
+    job_env_names: tuple[str, ...] = ()
+    job_python: str | None = None
+    gpus: int | None = None
+    load: str = "idle"
+    depth: str = "quick"
+    skip_checks: tuple[str, ...] = ()
+    timeouts: Timeouts = Timeouts()
+    connection_address: str | None = None
+    roce_dscp: int | None = None
+    min_busbw_gbytes_s: float | None = None
+    nccl_tests: NcclTests | None = None
+    container: Container | None = None
+    srun: Srun | None = None
+    expected_nodes: int | None = None
+    waivers: tuple[Waiver, ...] = ()
+
+    @property
+    def traffic_class(self) -> int | None:
+        """The IP header's byte for that code point, with the bits that allow ECN marks."""
+        return None if self.roce_dscp is None else self.roce_dscp << 2 | 2
+
+
+def parse_timeouts(values: Mapping[str, Any]) -> Timeouts:
+    fields = {
+        "path_timeout": "path_s",
+        "startup_timeout": "startup_s",
+        "allreduce_timeout": "allreduce_s",
+        "lease": "lease_s",
+        "bandwidth_duration": "bandwidth_s",
+    }
+    given = {name: value for name, value in values.items() if name in fields and value is not None}
+    return Timeouts(
+        **{fields[name]: parse_number(name, value, *_SECONDS.get(name, (1, 86_400))) for name, value in given.items()}
+    )
+
+
+def parse_settings(variables: Mapping[str, Any], timeouts: Timeouts = Timeouts()) -> Settings:
+    value = with_defaults(variables)
+
+    def optional(name: str, pattern: str, expected: str) -> str | None:
+        return None if value[name] is None else parse_text(name, value[name], pattern, expected)
+
+    def whole_number(name: str, most: int) -> int | None:
+        return None if value[name] is None else parse_whole_number(name, value[name], 0, most)
+
+    context = parse_choice("fabric_job_context", value["fabric_job_context"], ("login", "container", "srun"))
+    parse_hooks(variables)
+    parse_path("fabric_report_dir", value["fabric_report_dir"])
+    parse_boolean("fabric_pipelining", value["fabric_pipelining"])
+    parse_history_config(variables)
+    for batch in parse_list("fabric_rollout", value["fabric_rollout"]):
+        parse_text(
+            "An item of fabric_rollout",
+            batch,
+            r"[1-9][0-9]{0,6}|(100|[1-9][0-9]?)%",
+            "a number of nodes, or a share such as 25%",
+        )
+    floor, tests = value["fabric_min_busbw_gbytes_s"], value["fabric_nccl_tests"]
+    return Settings(
+        rails=parse_rails(value["fabric_networks"]),
+        fabric=parse_text("fabric_name", value["fabric_name"], r"[\w.-]+", "one word"),
+        transport=parse_choice("fabric_transport", value["fabric_transport"], TRANSPORTS),
+        job_user=optional("fabric_job_user", r"\w[\w.@$\\-]*", "a user's name"),
+        job_env_names=tuple(parse_variables("fabric_job_env", value["fabric_job_env"])),
+        job_python=optional("fabric_job_python", r".+", "the path of a Python"),
+        gpus=whole_number("fabric_gpus", 1024),
+        load=parse_choice("fabric_load", value["fabric_load"], ("none", "idle", "all")),
+        depth=parse_choice("fabric_depth", value["fabric_depth"], ("quick", "full")),
+        skip_checks=tuple(
+            parse_choice("An item of fabric_skip_checks", check, CHECKS)
+            for check in parse_list("fabric_skip_checks", value["fabric_skip_checks"])
+        ),
+        timeouts=timeouts,
+        container=parse_container(value["fabric_job_container"]) if context == "container" else None,
+        srun=parse_srun(value["fabric_job_srun_options"]) if context == "srun" else None,
+        roce_dscp=whole_number("fabric_roce_dscp", 63),
+        min_busbw_gbytes_s=None if floor is None else parse_number("fabric_min_busbw_gbytes_s", floor, 0.001, 100_000),
+        nccl_tests=None if tests is None else parse_nccl_tests(tests, context),
+        expected_nodes=whole_number("fabric_expected_nodes", 1_000_000),
+        waivers=parse_waivers(value["fabric_waivers"]),
+        connection_address=str(value["ansible_host"]) if "ansible_host" in value else None,
+    )
+
+
+def check_agreement(settings: Mapping[str, Settings]) -> None:
+    """The hosts of one fabric must describe the same fabric."""
+    first: dict[str, str] = {}
+    for host, own in settings.items():
+        other = first.setdefault(own.fabric, host)
+        if own.transport != settings[other].transport:
+            difference = f"fabric_transport ({settings[other].transport} and {own.transport})"
+        elif own.roce_dscp != settings[other].roce_dscp:
+            difference = f"fabric_roce_dscp ({settings[other].roce_dscp} and {own.roce_dscp})"
+        elif (own.nccl_tests, own.min_busbw_gbytes_s) != (
+            settings[other].nccl_tests,
+            settings[other].min_busbw_gbytes_s,
+        ):
+            difference = "fabric_nccl_tests or fabric_min_busbw_gbytes_s"
+        elif [rail.name for rail in own.rails] != [rail.name for rail in settings[other].rails]:
+            difference = "the rails in fabric_networks"
+        else:
+            continue
+        raise SettingsError(
+            f"{other} and {host} are in one fabric but differ in {difference}. "
+            "Make them agree, or give each fabric its own fabric_name."
+        )

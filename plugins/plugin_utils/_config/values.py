@@ -1,0 +1,166 @@
+"""Single values as people type them, checked and put in one form."""
+
+from __future__ import annotations
+
+import difflib
+import ipaddress
+import os
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ...module_utils._common.files import read_file
+from .._common.errors import SettingsError
+from .._common.text import safe_repr
+
+_MAX_TEXT = 4096
+_MAX_WORDS_TEXT = 128 << 10
+_YES, _NO = ("true", "yes", "on", "1", "y"), ("false", "no", "off", "0", "n")
+_ONLY_TEXT = """-e name=value gives only text, so use the inventory, or -e '{"name": ...}'."""
+
+
+def suggest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    close = difflib.get_close_matches(word[:100], list(known), n=1, cutoff=cutoff)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+def parse_choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
+    word = re.sub(r"[- ]", "_", str(value).strip().lower())
+    if word not in choices:
+        raise SettingsError(
+            f"{name} cannot be {safe_repr(value)}. Use one of: {', '.join(choices)}.{suggest(word, choices)}"
+        )
+    return word
+
+
+def parse_boolean(name: str, value: Any) -> bool:
+    if (word := str(value).strip().lower()) not in (*_YES, *_NO):
+        raise SettingsError(f"{name} cannot be {safe_repr(value)}. Use true or false.")
+    return word in _YES
+
+
+def parse_text(name: str, value: Any, pattern: str, expected: str) -> str:
+    text = str(value).strip()
+    if len(text) > _MAX_TEXT:
+        raise SettingsError(f"{name} is longer than {_MAX_TEXT} characters.")
+    is_text = isinstance(value, (str, int)) and not isinstance(value, bool)
+    if not is_text or re.search(r"[\0-\x08\x0e-\x1f\x7f]", text) or not re.fullmatch(pattern, text):
+        raise SettingsError(f"{name} must be {expected}, not {safe_repr(value)}.")
+    return text
+
+
+def parse_path(name: str, value: Any) -> Path:
+    """On the controller."""
+    path = os.path.expanduser(parse_text(name, value, r".+", "a path"))
+    if path.startswith("~"):
+        raise SettingsError(f"{name} is {safe_repr(value)}, and this machine has no such user.")
+    return Path(path)
+
+
+def read_named(path: Path, most_bytes: int) -> bytes:
+    try:
+        return read_file(path, most_bytes)
+    except OSError as error:
+        raise SettingsError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def parse_number(name: str, value: Any, low: float, high: float) -> float:
+    text = str(value).strip()
+    if not re.fullmatch(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", text, re.ASCII):
+        raise SettingsError(f"{name} must be a number, not {safe_repr(value)}.")
+    if not low <= float(text) <= high:
+        raise SettingsError(f"{name} must be between {low:.10g} and {high:.10g}, not {safe_repr(value)}.")
+    return float(text)
+
+
+def parse_whole_number(name: str, value: Any, low: int, high: int) -> int:
+    if not (number := parse_number(name, value, low, high)).is_integer():
+        raise SettingsError(f"{name} must be a whole number, not {safe_repr(value)}.")
+    return int(number)
+
+
+def parse_list(name: str, value: Any) -> list[Any]:
+    """A list, or the words of a string, which is all that `-e name=value` and surveys can give."""
+    if isinstance(value, list):
+        return value
+    if not isinstance(value, (str, int)) or isinstance(value, bool):
+        raise SettingsError(f"{name} must be a list, not {safe_repr(value)}.")
+    text = str(value).strip()
+    if "{" in text:
+        raise SettingsError(f"{name} is the text {safe_repr(value)}. {_ONLY_TEXT}")
+    if "[" in text[1:]:
+        raise SettingsError(f"{name} takes each item by itself, and no range such as {safe_repr(value)}.")
+    return re.findall(r"[^\s,\[\]'\"]+", text)
+
+
+def parse_mapping(name: str, value: Any, keys: tuple[str, ...]) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        hint = f" {_ONLY_TEXT}" if isinstance(value, str) else ""
+        raise SettingsError(f"{name} must be {{{', '.join(keys)}}}, not {safe_repr(value)}.{hint}")
+    refuse_unknown_keys(name, value, keys)
+    return value
+
+
+def refuse_unknown_keys(name: str, value: Mapping[str, Any], keys: tuple[str, ...]) -> None:
+    for key in (key for key in value if key not in keys):
+        raise SettingsError(
+            f"{name} has the key {safe_repr(key)}. Its keys are: {', '.join(keys)}.{suggest(str(key).lower(), keys)}"
+        )
+
+
+def parse_words(name: str, options: Any) -> list[str]:
+    """No message quotes them, since any may be a secret."""
+    items = options if isinstance(options, list) else [options]
+    if not all(isinstance(item, (str, int, float)) and not isinstance(item, bool) for item in items):
+        raise SettingsError(f"{name} must be text as on a command line, or a list of options.")
+    texts = [re.sub(r"\\\r?\n", " ", str(item)) for item in items]
+    if sum(map(len, texts)) > _MAX_WORDS_TEXT or "\0" in "".join(texts):
+        raise SettingsError(f"{name} is longer than 128 KiB or has a null character, so no command can take it.")
+    try:
+        splits = ((text, items is not options or re.match(r"-[\w-]+\s", text)) for text in texts)
+        return [word for text, split in splits for word in (shlex.split(text) if split else [text])]
+    except ValueError as error:
+        raise SettingsError(f"{name} cannot be split into words: {error}.") from None
+
+
+def parse_command_options(name: str, value: Any, without: str) -> list[str]:
+    """A command's options as words. It would take a second word in a row for what to run, in place of the probe."""
+    words = parse_words(name, value)
+    for before, word in zip(["=", *words], words, strict=False):
+        if not word.startswith("-") and (not before.startswith("-") or "=" in before):
+            raise SettingsError(f"{name} must hold only options: {without}.")
+    return words
+
+
+def parse_variables(name: str, value: Any) -> dict[str, str]:
+    """Environment variables from YAML. Booleans become 1 and 0, because NCCL reads `true` as 0."""
+    if not isinstance(value, Mapping):
+        hint = f" {_ONLY_TEXT}" if isinstance(value, str) else ""
+        raise SettingsError(f"{name} must be a mapping of variable names to values.{hint}")
+    variables = {}
+    for key, item in value.items():
+        if "=" in str(key):
+            raise SettingsError(f"{name} has {safe_repr(str(key).partition('=')[0])} with `=`. Write NAME: value.")
+        variable = parse_text(f"A name in {name}", key, r"[A-Za-z_][A-Za-z0-9_]*", "letters, digits and underscores")
+        if not isinstance(item, (str, int, float)) or "\0" in str(item):
+            raise SettingsError(f"{name}.{variable} must be text, a number or a boolean.")
+        if len(str(item)) > _MAX_WORDS_TEXT:
+            raise SettingsError(f"{name}.{variable} is longer than 128 KiB, so no process can have it.")
+        variables[variable] = str(int(item) if isinstance(item, bool) else item)
+    return variables
+
+
+def parse_addresses(name: str, values: list[str]) -> list[str]:
+    addresses = []
+    for value in values:
+        try:
+            # Python takes any text after a % for an IPv6 address's zone.
+            address = ipaddress.ip_address(parse_text(name, str(value), r"[^%]+", "an IP address"))
+        except ValueError:
+            raise SettingsError(f"{name} has {safe_repr(value)}, which is not an IP address.") from None
+        if address.is_loopback or address.is_link_local or address.is_unspecified or address.is_multicast:
+            raise SettingsError(f"{name} has {address}, which cannot be another node's address on a rail.")
+        addresses.append(str(address))
+    return list(dict.fromkeys(addresses))

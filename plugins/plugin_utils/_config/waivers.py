@@ -1,0 +1,71 @@
+"""The variable `fabric_waivers`: faults that are known, and are not to count for a while."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from datetime import date
+from fnmatch import fnmatchcase
+from typing import Any
+
+from .._common.errors import SettingsError
+from .._common.text import safe_repr
+from .values import parse_list, parse_mapping, parse_text, suggest
+
+_KEYS = ("code", "hosts", "reason", "expires")
+
+
+@dataclass(frozen=True)
+class Waiver:
+    code: str
+    hosts: tuple[str, ...]
+    """Inventory names, in which * and ? match as in a shell."""
+    reason: str
+    expires: str
+    """The last day on which it holds, in UTC."""
+
+    def holds(self, now: str) -> bool:
+        return now[:10] <= self.expires
+
+
+def waiver_for(waivers: Iterable[Waiver], code: str, host: str) -> Waiver | None:
+    """The one that lasts longest, so that a renewal can stand beside the old entry."""
+    own = (item for item in waivers if item.code == code and any(fnmatchcase(host, name) for name in item.hosts))
+    return max(own, key=lambda waiver: waiver.expires, default=None)
+
+
+def _day(name: str, value: Any) -> str:
+    expected = "a day written as year-month-day, such as 2031-03-31"
+    text = parse_text(name, str(value), r"\d{4}-\d\d?-\d\d?", expected)
+    try:
+        return date(*map(int, text.split("-"))).isoformat()
+    except ValueError:
+        raise SettingsError(f"{name} must be {expected}, not {text!r}.") from None
+
+
+def _waiver(where: str, entry: Any) -> Waiver:
+    parse_mapping(where, entry, _KEYS)
+    if missing := [key for key in _KEYS if not entry.get(key)]:
+        raise SettingsError(f"{where} needs {' and '.join(missing)}.")
+    code = parse_text(f"{where}.code", entry["code"], r".+", "a finding's code").lower()
+    hosts = tuple(
+        parse_text(f"An item of {where}.hosts", host, r"[^\s\[\]]+", "an inventory name, with * and ? but no range")
+        for host in parse_list(f"{where}.hosts", entry["hosts"])
+    )
+    if not hosts:
+        raise SettingsError(f"{where} needs hosts.")
+    reason = " ".join(parse_text(f"{where}.reason", entry["reason"], r"(?s).+", "text").split())
+    return Waiver(code, hosts, reason, _day(f"{where}.expires", entry["expires"]))
+
+
+def parse_waivers(value: Any) -> tuple[Waiver, ...]:
+    entries = value if isinstance(value, list) else [value]
+    return tuple(_waiver(f"fabric_waivers[{index}]", entry) for index, entry in enumerate(entries))
+
+
+def refuse_unknown_codes(waivers: Iterable[Waiver], codes: Collection[str]) -> None:
+    for index, code in enumerate(waiver.code for waiver in waivers):
+        if code not in codes:
+            raise SettingsError(
+                f"fabric_waivers[{index}].code is {safe_repr(code)}, which no finding has.{suggest(code, codes)}"
+            )

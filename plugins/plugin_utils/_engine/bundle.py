@@ -1,0 +1,15 @@
+"""The probe program: the node-side source files, sent as text because a module cannot start itself again."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+_ROOT = Path(__file__).resolve().parents[2] / "module_utils"
+_PARTS = ("_agent/**/*.py", "_common/*.py", "_model/*.py", "_observe/*.py", "_probe/*.py")
+_CLIENT = ("_common/loader.py", "_agent/client.py", "_common/control.py")
+
+
+def probe_sources(whole: bool = True) -> dict[str, str]:
+    """Once the program runs, a task needs only the part that reaches it."""
+    files = (path for part in (_PARTS if whole else _CLIENT) for path in sorted(_ROOT.glob(part)))
+    return {".".join(path.relative_to(_ROOT).with_suffix("").parts): path.read_text("utf-8") for path in files}

@@ -1,0 +1,97 @@
+"""The usual report, from a job's log and no cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from .._catalogue import CATALOGUE
+from .._cluster.observations import Invocation
+from .._common.command import command
+from .._common.errors import SettingsError
+from .._common.text import join_names, unique
+from .._findings.finding import Finding, Step, merge
+from .._findings.logs.causes import Cause, Sightings, first_causes, with_context
+from .._findings.logs.message import Kind, Message
+from .._findings.logs.messages import NCCL_INFO
+from .._findings.logs.scan import Scan
+from .._report.report import Report, finding_data, one_check_report
+from .files import log_files, pieces
+
+_MOST_NOTES = 10
+
+
+def _writers(found: Sightings, messages: Iterable[Message]) -> tuple[str, ...]:
+    return unique(writer for message in messages for writer in found[message].writers)
+
+
+def _finding(found: Sightings, cause: Cause, validate: Step) -> Finding:
+    fault, others = CATALOGUE[cause.codes[0]], cause.codes[1:]
+    own = [cause.message, *cause.agreeing]
+    hosts = _writers(found, own)
+    evidence = [f"{found[message].place}: {found[message].quote}" for message in own]
+    evidence += [f"Follows from it, at {found[message].place}: {found[message].quote}" for message in cause.echoes]
+    if cause.message.kind is Kind.SYMPTOM:
+        evidence.append("A rank that died of something else gives this too, so look at the other ranks' logs as well.")
+    return Finding(
+        fault,
+        hosts,
+        f"The log of {join_names(hosts)} says that {cause.message.meaning}.",
+        (validate,) if others else (Step(fault.fix), *([validate] if fault.scope != "job" else [])),
+        tuple(evidence),
+        severity=cause.severity,
+        affected=tuple(writer for writer in _writers(found, cause.echoes) if writer not in hosts),
+        candidates=others,
+    )
+
+
+def _reason(found: Sightings, findings: list[Finding]) -> list[str]:
+    parts = [join_names([finding.code for finding in findings if finding.is_error])]
+    if other := next((item for item in found if item.kind is Kind.UNRELATED), None):
+        parts.append(f"{other.meaning} ({found[other].place}), which is no fault of the network")
+    elif not parts[0] and (echo := next((found[item] for item in found if item.kind is Kind.ECHO), None)):
+        parts = [f"it shows only that another rank failed first ({echo.place}); give every rank's log"]
+    elif not parts[0] and NCCL_INFO in found:
+        parts = ["it has no error that Railyard knows; if the job hangs, run inspect.yml while it does"]
+    elif not parts[0]:
+        parts = ["it has no error that Railyard knows; run the job again with NCCL_DEBUG=INFO"]
+    harmless = (message for message in found if message.kind is Kind.HARMLESS)
+    return list(filter(None, parts)) + [f"set aside {found[message].place}: {message.meaning}" for message in harmless]
+
+
+def _validation(hosts: list[str], invocation: Invocation) -> list[str]:
+    """With no inventory at hand, the hosts that the log names will do for one."""
+    if "-i" in invocation.command:
+        return [*invocation.command, invocation.validate]
+    inventory = ("-i", f"{','.join(hosts)},", "-e", "fabric_group=all") if hosts[1:] else ("-i", "hostfile")
+    return [*invocation.command, *inventory, invocation.validate]
+
+
+def explain(path: Path, invocation: Invocation) -> Report:
+    scan, files = Scan(), log_files(path)
+    notes: list[str] = []
+    for file in files:
+        try:
+            scan.read(str(file.relative_to(path)) if path.is_dir() else file.name, pieces(file, notes))
+        except SettingsError as error:
+            # A job's directory often holds checkpoints too, which are zip files.
+            if len(files) == 1:
+                raise
+            notes.append(f"not read: {error}".removesuffix("."))
+    found = with_context(scan.sightings)
+    writers = {writer: is_host for sighting in found.values() for writer, is_host in sighting.writers.items()}
+    hosts = sorted(writer for writer, is_host in writers.items() if is_host)
+    line = command(*_validation(hosts, invocation))
+    validate = Step(
+        "Validate the job's nodes: that decides the cause and the node, and gives the exact fix.", line, "controller"
+    )
+    findings = merge(_finding(found, cause, validate) for cause in first_causes(found))
+    failed = any(finding.is_error for finding in findings)
+    order = {writer: index for index, writer in enumerate(sorted(writers))}
+    check = {
+        "name": "log",
+        "status": "failed" if failed else "not_run",
+        "reason": "; ".join([*_reason(found, findings), *notes[:_MOST_NOTES]]),
+        "coverage": {"tested": len(files) - len(notes), "possible": len(files), "unit": "files"},
+    }
+    return one_check_report(check, [finding_data(finding, invocation, order) for finding in findings], line)

@@ -1,0 +1,131 @@
+"""A kind of fault, a finding of it, and the steps that fix it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from .._common.command import Command, command
+from .._common.text import unique
+
+ALL_TRAFFIC = ("tcp", "rdma_cm", "verbs", "allreduce")
+RDMA_TRAFFIC = ("rdma_cm", "verbs", "allreduce")
+LOAD = ("bandwidth", "allreduce")
+
+RETRIES_EXCEEDED = "NET/IB: Got completion from peer ADDRESS with status=IBV_WC_RETRY_EXC_ERR(12)"
+
+_MAX_EVIDENCE = 16
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What a code stands for. Each is a constant of its rule file, from which docs/findings.md is generated."""
+
+    code: str
+    check: str
+    meaning: str
+    fix: str
+    jobs_see: str = ""
+    """Lines that a library prints, with `; ` between them. ADDRESS, NAME, PORT and N stand for what varies."""
+    blocks: tuple[str, ...] = ("allreduce",)
+    """The checks that it dooms on the blamed nodes, as an error. Bandwidth is doomed with the check that carries it."""
+    scope: str = "node"
+
+
+@dataclass(frozen=True)
+class Step:
+    text: str
+    command: Command | None = None
+    run_on: str | None = None
+    disruptive: bool = False
+    option: str | None = None
+    """What to add to the command that starts the job's container."""
+    user: str | None = None
+    """Who runs the command, where that is not root."""
+    launch: bool = False
+    """The command starts the job."""
+    for_admin: bool = False
+    """It is no command, and needs root."""
+
+
+@dataclass(frozen=True)
+class Provision:
+    """A run of site.yml. It becomes a command once all the blamed hosts are known."""
+
+    text: str
+    tag: str
+    whole_cluster: bool = False
+    variable: str | None = None
+    consent: str | None = None
+    """The variable that must name the blamed hosts."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    fault: Fault
+    hosts: tuple[str, ...]
+    summary: str
+    fix: tuple[Step | Provision, ...]
+    evidence: tuple[str, ...] = ()
+    severity: str = "error"
+    rail: str | None = None
+    affected: tuple[str, ...] = ()
+    candidates: tuple[str, ...] = ()
+    blocks_affected: bool = False
+    """Probing those who only noticed would mislead, so it blocks them too."""
+    located: bool = False
+    """A node's own configuration shows the cause of this failure of traffic."""
+    scope: str | None = None
+    fails: tuple[str, ...] | None = None
+    blocks: tuple[str, ...] | None = None
+    """Scope, the checks that it fails and those that it blocks are the fault's unless given."""
+
+    @property
+    def code(self) -> str:
+        return self.fault.code
+
+    @property
+    def is_error(self) -> bool:
+        return self.severity == "error"
+
+    @property
+    def failed_checks(self) -> tuple[str, ...]:
+        return self.fails or (self.fault.check,)
+
+    @property
+    def blocked_checks(self) -> tuple[str, ...]:
+        if self.blocks is not None:
+            return self.blocks
+        return self.fault.blocks if self.is_error else ()
+
+
+def on_node(node: str, text: str, *argv: object, disruptive: bool = False) -> Step:
+    """A command to run as root."""
+    return Step(text, command(*argv), node, disruptive)
+
+
+def _merge(parts: list[Finding]) -> Finding:
+    hosts = unique(host for part in parts for host in part.hosts)
+    lines = unique(line for part in parts for line in (part.summary, *part.evidence))[1:]
+    if len(lines) > _MAX_EVIDENCE:
+        lines = (*lines[:_MAX_EVIDENCE], f"({len(lines) - _MAX_EVIDENCE} more lines like these.)")
+    steps = unique(step for part in parts for step in part.fix)
+    return replace(
+        parts[0],
+        hosts=hosts,
+        evidence=lines,
+        rail=", ".join(unique(part.rail for part in parts if part.rail)) or None,
+        affected=unique(host for part in parts for host in part.affected if host not in hosts),
+        candidates=unique(code for part in parts for code in part.candidates),
+        fix=tuple(sorted(steps, key=lambda step: isinstance(step, Provision))),
+        fails=unique(check for part in parts for check in part.failed_checks),
+    )
+
+
+def merge(findings: Iterable[Finding]) -> list[Finding]:
+    """The same fault on many nodes or rails is one finding. Errors come first."""
+    groups = defaultdict(list)
+    for finding in findings:
+        groups[finding.code, finding.severity].append(finding)
+    return sorted(map(_merge, groups.values()), key=lambda finding: not finding.is_error)

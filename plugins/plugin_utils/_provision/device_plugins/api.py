@@ -1,0 +1,112 @@
+"""Read and change a Kubernetes cluster through kubectl."""
+
+from __future__ import annotations
+
+import copy
+import json
+from collections.abc import Callable, Iterable
+
+from ....module_utils._common.commands import Output
+from ..._common.errors import SettingsError
+from .capacity import Status
+from .changes import Change, as_yaml
+from .manifests import KIND_LABEL, NAMESPACE, Object, Plugin, as_objects, from_objects, is_ours
+from .options import Options
+from .others import other_kind, served_nodes
+from .plan import Existing
+
+Runner = Callable[[str, list[str], str], Output]
+
+_HERE = f"--namespace={NAMESPACE}"
+_OURS = (_HERE, f"--selector={KIND_LABEL}")
+# Fields that others have added stay. Those that Railyard sets are taken back.
+_APPLY = ("apply", "--server-side", "--force-conflicts", "--field-manager=railyard", "--filename=-")
+_BOOKKEEPING = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
+
+
+def _title(item: Object) -> str:
+    return f"{item['kind'].lower()}/{item['metadata']['name']}"
+
+
+def _comparable(item: Object | None) -> str:
+    if not item:
+        return ""
+    item = copy.deepcopy(item)
+    item.pop("status", None)
+    for key in _BOOKKEEPING:
+        item["metadata"].pop(key, None)
+    item["metadata"].get("annotations", {}).pop("deprecated.daemonset.template.generation", None)
+    return as_yaml([json.loads(json.dumps(item, sort_keys=True))])
+
+
+class Api:
+    def __init__(self, run: Runner, options: Options) -> None:
+        self._run, self._options = run, options
+        self._live: list[Object] = []
+
+    def _kubectl(self, *arguments: str, objects: list[Object] | None = None) -> str:
+        context = [f"--context={self._options.context}"] if self._options.context else []
+        stdin = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}) if objects else ""
+        output = self._run(self._options.kubeconfig, [*context, *arguments], stdin)
+        if not output.ok:
+            raise SettingsError(
+                f"`kubectl {' '.join(arguments[:2])}` failed on {self._options.kubectl_host or 'the controller'}: "
+                f"{output.text[-1000:].rstrip('.')}. The way to the cluster is set by device_plugins_kubectl_host, "
+                "device_plugins_kubeconfig and device_plugins_context; device_plugins_mode=render needs none."
+            )
+        return output.text
+
+    def _items(self, *arguments: str, objects: list[Object] | None = None) -> list[Object]:
+        text = self._kubectl(*arguments, "--output=json", objects=objects)
+        try:
+            answer = json.loads(text)
+        except ValueError:
+            raise SettingsError(f"`kubectl {' '.join(arguments[:2])}` did not print JSON: {text[:200]!r}") from None
+        return list(answer.get("items", [answer]))
+
+    def _nodes(self) -> dict[str, Object]:
+        return {item["metadata"]["name"]: item for item in self._items("get", "nodes")}
+
+    def existing(self) -> Existing:
+        nodes, others = self._nodes(), {}
+        daemon_sets = self._items("get", "daemonsets", "--all-namespaces")
+        self._live = [*filter(is_ours, daemon_sets), *self._items("get", "configmaps", *_OURS)]
+        for item in daemon_sets:
+            if kind := other_kind(item):
+                namespace, labels = item["metadata"]["namespace"], item["spec"]["selector"].get("matchLabels", {})
+                selector = ",".join(f"{key}={value}" for key, value in labels.items())
+                pods = self._items("get", "pods", f"--namespace={namespace}", f"--selector={selector}")
+                for node in served_nodes(item, pods, nodes):
+                    others[kind, node] = f"the DaemonSet {namespace}/{item['metadata']['name']}"
+        return Existing(from_objects(self._live), nodes, others)
+
+    def update(self, plugins: Iterable[Plugin], check_mode: bool) -> list[Change]:
+        """Follows `existing`. The server's own dry run says what would change, and refuses before anything does."""
+        live = {_title(item): item for item in self._live}
+        wanted: list[Object] = []
+        unwanted: list[str] = []
+        for plugin in plugins:
+            if plugin.members:
+                wanted += as_objects(plugin)
+            else:
+                unwanted += [title for title in map(_title, reversed(as_objects(plugin))) if title in live]
+        results = self._items(*_APPLY, "--dry-run=server", objects=wanted) if wanted else []
+        after = dict.fromkeys(unwanted, "") | {_title(item): _comparable(item) for item in results}
+        versions = (Change(title, _comparable(live.get(title)), text) for title, text in after.items())
+        changes = [change for change in versions if change.before != change.after]
+        if unwanted and not check_mode:
+            self._kubectl("delete", *unwanted, _HERE, "--ignore-not-found", "--wait=false")
+        if any(change.after for change in changes) and not check_mode:
+            self._kubectl(*_APPLY, objects=wanted)
+        return changes
+
+    def status(self) -> Status:
+        # Pods first: a capacity that was read before the pod started would be the old pod's.
+        pods = self._items("get", "pods", *_OURS)
+        return Status(self._nodes(), pods)
+
+    def refusals(self) -> dict[str, str]:
+        """By DaemonSet, the last reason why its pods could not be created."""
+        wanted = "--field-selector=reason=FailedCreate,involvedObject.kind=DaemonSet"
+        events = sorted(self._items("get", "events", _HERE, wanted), key=lambda item: item.get("lastTimestamp") or "")
+        return {item["involvedObject"]["name"]: item.get("message", "") for item in events}

@@ -1,0 +1,165 @@
+"""Which plugin each node should run, merged into what is already deployed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from ..._cluster.topology import Fabric, Node
+from ..._common.errors import SettingsError
+from ..._common.text import join_names
+from ..plan import Survey, require_known_rails
+from . import devices
+from .manifests import NAMESPACE, Member, Object, Plugin, default_resource, plugin_name, rdma_config
+from .node_names import node_names
+from .options import KINDS, SAME_IN_FABRIC, Options, agreed
+from .trouble import Trouble
+
+GPU_RESOURCE = "nvidia.com/gpu"
+
+
+@dataclass(frozen=True)
+class Existing:
+    plugins: dict[str, Plugin] = field(default_factory=dict)
+    nodes: dict[str, Object] | None = None
+    """None where there is no cluster to ask."""
+    others: dict[tuple[str, str], str] = field(default_factory=dict)
+    """By kind and Node, the DaemonSet of someone else that serves it."""
+
+
+@dataclass(frozen=True)
+class Expectation:
+    host: str
+    node: str
+    kind: str
+    resource: str
+    at_least: int
+    plugin: str
+    ours: bool = True
+    """Someone else's plugin has its own names and counts, so any resource of the kind will do for it."""
+
+
+@dataclass
+class Plan:
+    plugins: dict[str, Plugin] = field(default_factory=dict)
+    """Those that this run has a say in. One without members is to be removed."""
+    expected: list[Expectation] = field(default_factory=list)
+    troubles: list[Trouble] = field(default_factory=list)
+    """What the nodes themselves show, without any waiting."""
+    warnings: list[str] = field(default_factory=list)
+
+
+class _Planner:
+    def __init__(self, survey: Survey, options: Mapping[str, Options], existing: Existing) -> None:
+        self.survey, self.options, self.existing = survey, options, existing
+        self.plan = Plan()
+        nodes = {host: node for fabric in survey.fabrics for host, node in fabric.nodes.items()}
+        self.names = node_names(nodes, options, existing.nodes or {})
+        self.taken, self.inventory = set(self.names.values()), set(survey.inventory)
+
+    def require_right_cluster(self) -> None:
+        known = self.existing.nodes
+        if known is not None and not self.taken & known.keys():
+            raise SettingsError(
+                f"The Kubernetes cluster has no Node for {join_names(list(self.names))}; it has "
+                f"{join_names(sorted(known)) or 'none'}. If it is the wrong cluster, set device_plugins_kubeconfig or "
+                "device_plugins_context. Otherwise join the nodes to it, or set device_plugins_node_name."
+            )
+
+    def _is_this_inventorys(self, plugin: Plugin) -> bool:
+        return any(host in self.inventory or member.node in self.taken for host, member in plugin.members.items())
+
+    def _unseen(self, plugin: Plugin) -> dict[str, Member]:
+        """The members that are still in the inventory, and of which this run knows nothing."""
+        unseen = {
+            host: member
+            for host, member in plugin.members.items()
+            if host in self.inventory and host not in self.names and member.node not in self.taken
+        }
+        if lost := [host for host, member in unseen.items() if plugin.kind == "rdma" and not member.config]:
+            self.plan.warnings.append(
+                f"The ConfigMap {plugin.name} has lost {join_names(lost)}. Run this on them again."
+            )
+        return {host: member for host, member in unseen.items() if host not in lost}
+
+    def _expect(self, node: Node, kind: str, resource: str, at_least: int, plugin: str, ours: bool = True) -> None:
+        self.plan.expected.append(Expectation(node.name, self.names[node.name], kind, resource, at_least, plugin, ours))
+
+    def _rdma_member(self, fabric: Fabric, node: Node, name: str) -> Member | None:
+        require_known_rails(fabric)
+        options, own = self.options[node.name], self.names[node.name]
+        selectors = devices.select(node, options.facts, fabric.transport)
+        if isinstance(selectors, Trouble):
+            self.plan.troubles.append(selectors)
+            # A device that is missing just now does not take away what the node has.
+            before = self.existing.plugins[name].members.get(node.name) if name in self.existing.plugins else None
+            return replace(before, node=own) if before and before.config else None
+        if extra := devices.sibling_ports(node):
+            self.plan.warnings.append(f"On {node.name}, pods get {join_names(extra)} too, as part of a rail's device.")
+        resource = options.resource or default_resource(fabric.name)
+        if obstacles := list(devices.rdma_obstacles(node, options.facts)):
+            self.plan.troubles += obstacles
+        else:
+            self._expect(node, "rdma", f"rdma/{resource}", 1, name)
+        return Member(own, rdma_config(resource, selectors))
+
+    def _gpu_member(self, node: Node, name: str) -> Member:
+        if obstacles := list(devices.gpu_obstacles(node)):
+            self.plan.troubles += obstacles
+        else:
+            self._expect(node, "gpu", GPU_RESOURCE, devices.gpu_count(node), name)
+        return Member(self.names[node.name])
+
+    def _member(self, kind: str, fabric: Fabric, node: Node, name: str) -> Member | None:
+        options = self.options[node.name]
+        if kind not in options.offer or not (fabric.rdma if kind == "rdma" else devices.gpu_count(node)):
+            return None
+        other = self.existing.others.get((kind, self.names[node.name]))
+        if other or kind in options.facts.other_plugins:
+            resource = "rdma/*" if kind == "rdma" else GPU_RESOURCE
+            self._expect(node, kind, resource, 1, other or "a plugin that already runs", ours=False)
+            return None
+        return self._rdma_member(fabric, node, name) if kind == "rdma" else self._gpu_member(node, name)
+
+    def add(self, kind: str, fabric: Fabric) -> None:
+        advice = "One DaemonSet serves a fabric, so make them agree."
+        options = agreed({host: self.options[host] for host in fabric.nodes}, SAME_IN_FABRIC, advice)
+        name = plugin_name(kind, fabric.name)
+        seen = {
+            host: member for host, node in fabric.nodes.items() if (member := self._member(kind, fabric, node, name))
+        }
+        before = self.existing.plugins.get(name)
+        if not seen:
+            return
+        if before and not self._is_this_inventorys(before):
+            raise SettingsError(
+                f"The DaemonSet {NAMESPACE}/{name} serves {join_names(list(before.members))}, none of which is in this "
+                "inventory. Give this fabric its own fabric_name, or delete the DaemonSet if those nodes are gone."
+            )
+        members = (self._unseen(before) if before else {}) | seen
+        runtime_class = options.runtime_class if kind == "gpu" else ""
+        self.plan.plugins[name] = Plugin(kind, name, options.image(kind), runtime_class, members)
+
+    def withdraw(self) -> None:
+        """Take this run's nodes, and those that have left the inventory, out of the plugins that they do not need."""
+        for name, plugin in self.existing.plugins.items():
+            if name not in self.plan.plugins and self._is_this_inventorys(plugin):
+                members = self._unseen(plugin)
+                if members != plugin.members:
+                    self.plan.plugins[name] = replace(plugin, members=members)
+
+
+def plan_plugins(survey: Survey, options: Mapping[str, Options], existing: Existing) -> Plan:
+    planner = _Planner(survey, options, existing)
+    planner.require_right_cluster()
+    for fabric in survey.fabrics:
+        for kind in KINDS if fabric.nodes else ():
+            planner.add(kind, fabric)
+    planner.withdraw()
+    plan = planner.plan
+    served = {want.host for want in plan.expected} | {trouble.host for trouble in plan.troubles}
+    if bare := [host for host in options if options[host].offer and host not in served]:
+        plan.warnings.append(
+            f"No device plugin is deployed on {join_names(bare)}: there is no RDMA rail or GPU to offer."
+        )
+    return plan

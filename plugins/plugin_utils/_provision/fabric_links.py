@@ -1,0 +1,178 @@
+"""What each rail's interface should be on each node."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ...module_utils._common.codec import encode
+from ...module_utils._configure.fabric_links.link import FIRST_MARK, Link
+from .._cluster.topology import Attachment, Fabric, Node
+from .._common.addresses import ip, network, within
+from .._common.errors import SettingsError
+from .._common.text import join_names
+from .._config.rails import Rail, share_subnet
+from .._config.values import parse_addresses, parse_text, refuse_unknown_keys
+from .plan import Plan, Survey
+
+_FULL_MEMBER = 0x8000
+_LONGEST_INTERFACE_NAME = 15
+
+
+def _by_rail(rails: Iterable[str], options: Mapping[str, Any], key: str) -> dict[str, Any]:
+    given = {str(rail).lower(): value for rail, value in options[key].items() if value not in (None, "")}
+    refuse_unknown_keys(f"fabric_links_{key}", given, tuple(rails))
+    return given
+
+
+def _address(rail: Rail, value: Any) -> str:
+    name = f"fabric_links_addresses.{rail.name}"
+    text, _slash, length = parse_text(name, value, r"[^/]+(/\d{1,3})?", "an address such as 192.0.2.1/24").partition(
+        "/"
+    )
+    (address,) = parse_addresses(name, [text])
+    holding = [cidr for cidr in rail.cidrs if within(address, [cidr])]
+    if rail.cidrs and not holding:
+        raise SettingsError(f"{name} is {address}, which is not in {join_names(rail.cidrs)}.")
+    if not (length or holding) or int(length or 0) > ip(address).max_prefixlen:
+        raise SettingsError(f"{name} needs a prefix length that fits, as in {address}/24.")
+    subnet = network(f"{address}/{length or network(holding[0]).prefixlen}")
+    if subnet.version == 4 and subnet.num_addresses > 2 and ip(address) in (subnet[0], subnet[-1]):
+        raise SettingsError(f"{name} is {address}, which is the first or last address of {subnet}.")
+    return f"{address}/{subnet.prefixlen}"
+
+
+def _gateway(rail: Rail, value: Any, address: str | None) -> str:
+    name = f"fabric_links_gateways.{rail.name}"
+    (gateway,) = parse_addresses(name, [str(value)])
+    if not address or not within(gateway, [address]) or address.startswith(f"{gateway}/"):
+        raise SettingsError(f"{name} is {gateway}, which is not another address in the node's subnet on that rail.")
+    return gateway
+
+
+def _partition_key(rail: Rail, value: Any) -> int:
+    name = f"fabric_links_partitions.{rail.name}"
+    key = int(parse_text(name, value, r"0[xX][\da-fA-F]{1,4}|[1-9]\d{0,4}", "a partition key such as 0x8001"), 0)
+    if not 0 < key & ~_FULL_MEMBER < 0x7FFF:
+        raise SettingsError(f"{name} needs a key from 0x0001 to 0x7ffe, with or without 0x8000.")
+    return key
+
+
+def _given(rail: Rail, rails: Collection[str], options: Mapping[str, Any]) -> list[Any]:
+    return [_by_rail(rails, options, key).get(rail.name) for key in ("addresses", "gateways", "partitions")]
+
+
+def check_addresses(rails: Sequence[Rail], options: Mapping[str, Any]) -> None:
+    """What can be told without the node."""
+    if not rails:
+        raise SettingsError("fabric_links does not act on a guess of the rails; set fabric_networks.")
+    for rail in rails:
+        given, gateway, pkey = _given(rail, [item.name for item in rails], options)
+        address = _address(rail, given) if given else None
+        if gateway and address:
+            _gateway(rail, gateway, address)
+        elif gateway:
+            parse_addresses(f"fabric_links_gateways.{rail.name}", [str(gateway)])
+        if pkey:
+            _partition_key(rail, pkey)
+
+
+def _in_partition(link: Link, rail: Rail, value: Any) -> Link:
+    name = f"fabric_links_partitions.{rail.name}"
+    key = _partition_key(rail, value)
+    if not link.infiniband:
+        raise SettingsError(f"{name} needs an InfiniBand rail.")
+    parent = re.sub(r"\.[\da-f]{4}$", "", link.interface)
+    if len(child := f"{parent}.{key | _FULL_MEMBER:04x}") > _LONGEST_INTERFACE_NAME:
+        raise SettingsError(f"{name} would make the interface {child}, and the kernel allows 15 characters.")
+    return replace(link, interface=child, parent=parent, pkey=key | _FULL_MEMBER)
+
+
+def _link(node: Node, options: Mapping[str, Any], place: Attachment, mark: int) -> Link | None:
+    rail = place.rail
+    given, gateway, pkey = _given(rail, node.rails, options)
+    if given and not place.interface:
+        advice = "Is its adapter there, and its driver loaded?" if rail.devices else "Name it in that rail's devices."
+        raise SettingsError(f"No interface is known for {rail.name} of fabric_networks. {advice}")
+    present = place.address and f"{place.address.ip}/{place.address.prefix_length}"
+    address = _address(rail, given) if given else present
+    if not place.interface or not address:
+        return None
+    infiniband = place.port is not None and place.port.link_layer == "InfiniBand"
+    link = Link(
+        interface=place.interface.name,
+        mark=mark,
+        address=address,
+        address_is_given=bool(given),
+        cidrs=rail.cidrs,
+        mtu=rail.mtu,
+        gateway=_gateway(rail, gateway, address) if gateway else None,
+        source_routed=any(share_subnet(rail, other.rail) for other in node.rails.values() if other is not place),
+        infiniband=infiniband,
+        ipoib_mode=options["ipoib_mode"] if infiniband and options["ipoib_mode"] != "keep" else None,
+    )
+    if pkey and (child := _in_partition(link, rail, pkey)).interface != link.interface and present:
+        raise SettingsError(f"{link.interface} has {present}. Take that off before {rail.name} moves to a partition.")
+    return child if pkey else link
+
+
+def _links(node: Node, options: Mapping[str, Any], plan: Plan) -> Iterator[Link]:
+    links = []
+    for index, place in enumerate(node.rails.values()):
+        if link := _link(node, options, place, FIRST_MARK + index):
+            links.append(link)
+        elif place.rail.cidrs:
+            plan.warnings.append(
+                f"{node.name} has no address on {place.rail.name}; give one in fabric_links_addresses."
+            )
+    for name, count in Counter(link.interface for link in links).items():
+        if count > 1:
+            raise SettingsError(f"{name} is the interface of {count} rails; give each its own devices.")
+    subnets = Counter(ipaddress.ip_interface(str(link.address)).network for link in links)
+    for link in links:
+        shared = subnets[ipaddress.ip_interface(str(link.address)).network] > 1
+        yield replace(link, source_routed=link.source_routed or shared)
+
+
+def _refuse_duplicates(fabric: Fabric, links: Mapping[str, list[Link]]) -> None:
+    users = defaultdict(list)
+    for name, node in fabric.nodes.items():
+        present = [place.address.ip for place in node.rails.values() if place.address]
+        for address in [link.ip for link in links[name]] if name in links else present:
+            users[address].append(name)
+    for address, names in users.items():
+        if len(names) > 1:
+            raise SettingsError(f"{join_names(names)} would all have {address}. Correct fabric_links_addresses.")
+
+
+def refuse_duplicates_given(addresses: Mapping[tuple[str, str], Any]) -> None:
+    """`addresses` has fabric_links_addresses by fabric and host, for nodes outside this run too."""
+    users: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for (fabric, host), given in addresses.items():
+        for address in given.values() if isinstance(given, Mapping) else ():
+            users[fabric, str(address).partition("/")[0].strip().lower()] += [host] if address else []
+    for (_fabric, address), hosts in users.items():
+        if len(hosts) > 1:
+            raise SettingsError(f"{join_names(hosts)} would all have {address}. Correct fabric_links_addresses.")
+
+
+def plan_links(survey: Survey) -> Plan:
+    plan = Plan()
+    for fabric in survey.fabrics:
+        if fabric.discovery or fabric.unclear:
+            why = fabric.unclear or "it does not act on a guess; set fabric_networks"
+            raise SettingsError(f"fabric_links cannot tell the rails of {fabric.name}: {why}.")
+        links = {}
+        for name, node in fabric.nodes.items():
+            try:
+                links[name] = list(_links(node, survey.options[name], plan))
+            except SettingsError as error:
+                raise SettingsError(f"On {name}: {error}") from None
+            peers = len(fabric.nodes) + len(survey.absent)
+            plan.hosts[name] = {"links": list(map(encode, links[name])), "neighbours": peers * len(links[name])}
+        _refuse_duplicates(fabric, links)
+    return plan

@@ -1,0 +1,193 @@
+"""NCCL's and Gloo's settings for each node.
+
+NCCL's go into the node's own nccl.conf. Launchers copy the environment of one node to all, so a variable is exported
+only if its value holds on every node.
+"""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from typing import Any
+
+from .._cluster.gids import gid_problem
+from .._cluster.nccl import Nccl, Setting, gid_address, release
+from .._cluster.topology import Attachment, Fabric, Node
+from .._common.addresses import ip, network, subnet
+from .._common.errors import SettingsError
+from .._common.text import join_names, unique
+from .._config.values import parse_variables
+from .plan import Plan, Survey, require_known_rails
+from .rdma_drivers.plan import soft_roce_devices
+
+Variables = dict[str, str]
+
+_PROFILES: dict[str, Variables] = {
+    "infiniband": {"NCCL_IB_DISABLE": "0"},
+    "roce": {"NCCL_IB_DISABLE": "0"},
+    "soft_roce": {"NCCL_IB_DISABLE": "0", "NCCL_NET_GDR_LEVEL": "LOC"},
+    "tcp": {"NCCL_IB_DISABLE": "1"},
+}
+_DEBUG = {
+    "NCCL_DEBUG": "INFO",
+    "NCCL_DEBUG_SUBSYS": "INIT,BOOTSTRAP,ENV,NET",
+    "TORCH_CPP_LOG_LEVEL": "INFO",
+    "TORCH_DISTRIBUTED_DEBUG": "INFO",
+}
+# These look like NCCL's, but are read before nccl.conf is, or by PyTorch.
+_NOT_FROM_FILE = (
+    "NCCL_CONF_FILE",
+    "NCCL_ASYNC_ERROR_HANDLING",
+    "NCCL_BLOCKING_WAIT",
+    "NCCL_DESYNC_DEBUG",
+    "NCCL_ENABLE_TIMING",
+)
+_BOOLEANS = {"true": "1", "yes": "1", "on": "1", "false": "0", "no": "0", "off": "0"}
+_GLOO = "GLOO_SOCKET_IFNAME"
+
+
+class _NotReadyError(Exception):
+    """The node lacks something that its profile would name."""
+
+
+def _in_file(name: str) -> bool:
+    return name.startswith("NCCL_") and name not in _NOT_FROM_FILE
+
+
+def parse_overrides(overrides: dict[str, Any]) -> dict[str, str | None]:
+    """None takes a variable out of the profile."""
+    parsed: dict[str, str | None] = {name: None for name, value in overrides.items() if value is None}
+    given = parse_variables(
+        "job_env_overrides", {name: value for name, value in overrides.items() if value is not None}
+    )
+    for name, text in given.items():
+        # nccl.conf keeps quotes and spaces as part of the value, and reads the word `true` as 0.
+        value = re.sub(r"""^(["'])(.*)\1$""", r"\2", text.strip())
+        if re.search(r"""[\x00-\x1f"'`\\$#]""", value) or len(value) > 1000:
+            raise SettingsError(
+                f"job_env_overrides.{name} is too long, or has a quote, backslash, $, # or line break, "
+                "which nccl.conf and /etc/environment do not keep as written."
+            )
+        if name == "NCCL_HOSTID":
+            raise SettingsError("NCCL_HOSTID in a profile makes NCCL take several nodes for one. Take it out.")
+        parsed[name] = _BOOLEANS.get(value.lower(), value) if _in_file(name) and name != "NCCL_NET_PLUGIN" else value
+    return parsed
+
+
+def _sockets(node: Node, profile: str) -> Variables:
+    addresses = [place.address for place in node.rails.values() if place.address]
+    if not addresses and node.management:
+        addresses = [node.management]
+    if not addresses:
+        raise _NotReadyError("has no address that NCCL could use to find its peers")
+    # Beside RDMA, sockets carry only the set-up, and every node must pick the same network for it.
+    used = addresses if profile == "tcp" else addresses[:1]
+    variables = {"NCCL_SOCKET_IFNAME": "=" + ",".join(unique(address.interface for address in used))}
+    if ip(used[0].ip).version == 6:
+        variables["NCCL_SOCKET_FAMILY"] = "AF_INET6"
+    if next(item for item in node.job.network.addresses if item.label == used[0].label) == used[0]:
+        variables[_GLOO] = used[0].label
+    return variables
+
+
+def _covering_range(places: list[Attachment]) -> str:
+    subnets = [network(subnet(place.address)) for place in places if place.address]
+    cover = subnets[0]
+    while not all(item.version != cover.version or item.subnet_of(cover) for item in subnets):  # type: ignore[arg-type]
+        cover = cover.supernet()
+    return str(cover)
+
+
+def _pinned_gid(places: list[Attachment]) -> Variables:
+    indexes = {
+        gid.index
+        for place in places
+        if place.port and place.address
+        for gid in place.port.gids
+        if gid.roce_version == 2 and gid_address(gid) == ipaddress.ip_address(place.address.ip)
+    }
+    if len(indexes) != 1:
+        raise _NotReadyError("needs a GID index for NCCL, and no one index is the RoCE v2 GID of all its rails")
+    return {"NCCL_IB_GID_INDEX": str(indexes.pop())}
+
+
+def _gid_steering(node: Node, version: str | None) -> Variables:
+    """The least that makes NCCL take each rail's own GID. An index comes last, since it moves when addresses do."""
+    places = [
+        place for place in node.rails.values() if place.address and place.port and place.port.link_layer == "Ethernet"
+    ]
+    if not places:
+        return {}
+    nccl_release = release(version) if version else node.nccl.release
+    ipv6 = any(place.address and ip(place.address.ip).version == 6 for place in places)
+    family = {"NCCL_IB_ADDR_FAMILY": "AF_INET6"} if ipv6 else {}
+    for variables in (family, {**family, "NCCL_IB_ADDR_RANGE": _covering_range(places)}):
+        nccl = Nccl({name: Setting(value, None) for name, value in variables.items()}, nccl_release)
+        if nccl.picks_gid and not any(gid_problem(nccl, place) for place in places):
+            return variables
+    return _pinned_gid(places)
+
+
+def _rdma(node: Node, profile: str, version: str | None, check_mode: bool) -> Variables:
+    # In check mode, the devices that rdma_drivers would have made do not exist yet.
+    coming = soft_roce_devices(node) if check_mode and profile == "soft_roce" else {}
+    if missing := [rail for rail, place in node.rails.items() if not place.port and rail not in coming]:
+        raise _NotReadyError(f"has no RDMA device on {join_names(missing)}")
+    ports = unique(str(place.port or f"{coming[rail]}:1") for rail, place in node.rails.items())
+    return {"NCCL_IB_HCA": "=" + ",".join(ports), **_gid_steering(node, version)}
+
+
+def _variables(fabric: Fabric, node: Node, options: dict[str, Any], check_mode: bool) -> Variables:
+    profile = fabric.transport if options["profile"] == "auto" else options["profile"]
+    overrides = parse_overrides(options["overrides"])
+    if missing := [rail for rail, place in node.rails.items() if place.rail.cidrs and not place.address]:
+        raise _NotReadyError(f"has no address on {join_names(missing)}")
+    variables = _sockets(node, profile) | _PROFILES[profile]
+    if profile != "tcp":
+        variables |= _rdma(node, profile, options["nccl_version"], check_mode)
+    if profile in ("roce", "soft_roce") and node.settings.traffic_class is not None:
+        variables["NCCL_IB_TC"] = str(node.settings.traffic_class)
+    merged = {**variables, **(_DEBUG if options["debug"] else {}), **overrides}
+    return {name: value for name, value in sorted(merged.items()) if value is not None}
+
+
+def _refuse_unequal(survey: Survey, wanted: dict[str, Variables]) -> None:
+    asked = {name for host in wanted for name in survey.options[host]["overrides"] if not _in_file(name)}
+    for name in sorted(asked):
+        hosts = {variables.get(name): host for host, variables in wanted.items()}
+        if len(hosts) > 1:
+            raise SettingsError(
+                f"job_env_overrides.{name} differs between {join_names(list(hosts.values()))}. "
+                "It would be exported, and launchers copy one node's environment to all. "
+                "Give it one value, or set it in the job on each node."
+            )
+
+
+def _exports(fabric: Fabric, survey: Survey, wanted: dict[str, Variables], host: str, agreed: Variables) -> Variables:
+    unseen = survey.absent or len(wanted) < len(fabric.nodes)
+    guessed = _GLOO in agreed and _GLOO not in survey.options[host]["overrides"]
+    # Whether the unseen nodes have this interface is unknown, so what the last whole run decided stands.
+    if unseen and guessed and fabric.nodes[host].job.environment.get(_GLOO) != agreed[_GLOO]:
+        return {name: value for name, value in agreed.items() if name != _GLOO}
+    return agreed
+
+
+def plan_profiles(survey: Survey) -> Plan:
+    plan = Plan()
+    for fabric in survey.fabrics:
+        require_known_rails(fabric, survey.check_mode)
+        wanted = {}
+        for name, node in fabric.nodes.items():
+            try:
+                wanted[name] = _variables(fabric, node, survey.options[name], survey.check_mode)
+            except _NotReadyError as error:
+                plan.warnings.append(f"{name} {error}, so its job profile is left as it is.")
+        _refuse_unequal(survey, wanted)
+        common = set.intersection(*(set(variables.items()) for variables in wanted.values())) if wanted else set()
+        agreed = {name: value for name, value in sorted(common) if not _in_file(name)}
+        for host, variables in wanted.items():
+            plan.hosts[host] = {
+                "nccl_conf": {name: value for name, value in variables.items() if _in_file(name)},
+                "exports": _exports(fabric, survey, wanted, host, agreed),
+            }
+    return plan

@@ -1,0 +1,40 @@
+"""The bus bandwidth that an all-reduce should reach."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..._cluster.topology import Fabric
+from ..._common.units import format_busbw
+from .bandwidth import BandwidthStats
+from .groups import Group
+
+_SHARE_OF_RAILS = 0.4
+# Over TCP or soft-RoCE the processors set the pace, so only a collapse says anything about the network.
+_SHARE_OF_A_RAIL_IN_SOFTWARE = 0.02
+# With less for each rank to pass on, a ring shows only its latency.
+BYTES_PER_RANK = 64 << 10
+
+
+class Expectation(NamedTuple):
+    gbytes_s: float
+    source: str
+    stated: bool = False
+
+
+def expectation(fabric: Fabric, group: Group) -> Expectation | None:
+    if len(group.orders) < 2 or group.busbw is None:
+        return None
+    nodes, nccl = [fabric.nodes[name] for name in group.orders], group.order.backend == "nccl"
+    floor = nodes[0].settings.min_busbw_gbytes_s
+    if floor and (nccl or not any(node.job.software.gpus_visible for node in nodes)):
+        return Expectation(floor, f"fabric_min_busbw_gbytes_s asks for {format_busbw(floor)}", stated=True)
+    if (fabric.hardware_rdma and not nccl) or group.sizes[-1].bytes < BYTES_PER_RANK * group.order.world_size:
+        return None
+    rails = sorted(speeds.usual_gbps / 8 for rail in fabric.rails if (speeds := BandwidthStats.of(fabric, rail)).proven)
+    # A GPU drives one rail.
+    carried = sum(rails[: min(order.local_ranks for order in group.orders.values()) if fabric.hardware_rdma else 1])
+    share = _SHARE_OF_RAILS if fabric.hardware_rdma else _SHARE_OF_A_RAIL_IN_SOFTWARE
+    return (
+        Expectation(carried * share, f"the rails were measured to carry {format_busbw(carried)}") if carried else None
+    )

@@ -1,0 +1,103 @@
+"""The all-reduces that have run, put together from the nodes' records."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from ....module_utils._model.traffic import GroupRequest, RankResult
+from ..._cluster.observations import AllreduceRound
+from ..._cluster.topology import Fabric
+
+Ranks = list[tuple[str, RankResult]]
+
+
+class Size(NamedTuple):
+    bytes: int
+    time_us: float
+    algbw_gbytes_s: float
+    busbw_gbytes_s: float
+
+    @classmethod
+    def of(cls, size: int, time_us: float, ranks: int) -> Size:
+        """As nccl-tests has it: each rank sends and receives 2 (n - 1) / n times the data."""
+        algbw = size / time_us / 1000
+        return cls(size, time_us, algbw, algbw * 2 * (ranks - 1) / ranks)
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    orders: dict[str, GroupRequest]
+    ranks: Ranks
+
+    @property
+    def order(self) -> GroupRequest:
+        return next(iter(self.orders.values()))
+
+    @cached_property
+    def members(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(host for host, _rank in self.ranks))
+
+    def ended(self, *outcomes: str) -> Ranks:
+        return [item for item in self.ranks if item[1].outcome in outcomes]
+
+    @cached_property
+    def passed(self) -> bool:
+        return all(rank.outcome == "passed" for _host, rank in self.ranks)
+
+    @cached_property
+    def sizes(self) -> list[Size]:
+        times = defaultdict(list)
+        for _host, rank in self.ranks if self.passed else ():
+            for timing in rank.timings:
+                times[timing.bytes].append(timing.time_us)
+        return [Size.of(size, statistics.fmean(times[size]), self.order.world_size) for size in sorted(times)]
+
+    @cached_property
+    def busbw(self) -> float | None:
+        """The best of the large sizes. Small ones show only latency, and noise only ever slows a test."""
+        return max((size.busbw_gbytes_s for size in self.sizes if size.bytes >= self.order.large_bytes), default=None)
+
+    @cached_property
+    def on_sockets(self) -> Ranks:
+        """The ranks for which NCCL took TCP, be it for one channel."""
+        return [
+            (host, rank)
+            for host, rank in self.ranks
+            if rank.network == "Socket" or any(link.transport == "NET/Socket" for link in rank.links)
+        ]
+
+
+def groups_of(trials: Mapping[str, AllreduceRound]) -> list[Group]:
+    """One round's groups, unless a node was lost or could not run it, which dooms the others."""
+    orders: dict[tuple[str, str], dict[str, GroupRequest]] = defaultdict(dict)
+    for name, trial in trials.items():
+        for order in trial.groups:
+            orders[order.backend, order.master][name] = order
+    groups = []
+    for (backend, _master), own in orders.items():
+        # Under a launcher, the first node reports every rank.
+        hosts = {order.first_rank + at: name for name, order in own.items() for at in range(order.local_ranks)}
+        results = (rank for name in own for rank in trials[name].ranks or () if rank.backend == backend)
+        group = Group(own, [(hosts[rank.rank], rank) for rank in results if rank.rank in hosts])
+        whole = len(group.ranks) == group.order.world_size or any(trials[name].ranks is None for name in own)
+        if group.ranks and whole and not group.ended("unsupported"):
+            groups.append(group)
+    return groups
+
+
+def first_groups(fabric: Fabric) -> dict[str, Group]:
+    trials = {name: AllreduceRound(node.record.groups, node.record.ranks) for name, node in fabric.nodes.items()}
+    return {group.order.backend: group for group in groups_of(trials)}
+
+
+def later_groups(fabric: Fabric, backend: str) -> list[Group]:
+    rounds: dict[int, dict[str, AllreduceRound]] = defaultdict(dict)
+    for name, node in fabric.nodes.items():
+        for index, trial in enumerate(node.record.isolation_rounds):
+            rounds[index][name] = trial
+    return [group for index in sorted(rounds) for group in groups_of(rounds[index]) if group.order.backend == backend]

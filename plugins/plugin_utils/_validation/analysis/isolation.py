@@ -1,0 +1,113 @@
+"""What the all-reduces of pairs say about the node that spoils a whole group's."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from functools import cached_property
+from typing import NamedTuple
+
+from ..._cluster.topology import Fabric
+from .bandwidth import SHARE_OF_PEERS, SHARE_OF_PEERS_IN_SOFTWARE
+from .busbw import Expectation, expectation
+from .groups import Group, first_groups, later_groups
+
+ALONE_PHASES = ("start", "import", "gpu")
+"""A rank needs no other in these, so a failure there names its own node."""
+
+
+class Library(NamedTuple):
+    path: str
+    version: str
+    origin: str
+
+
+class FaultIsolation:
+    def __init__(self, fabric: Fabric, first: Group) -> None:
+        self.fabric, self.first, self.backend = fabric, first, first.order.backend
+        later = later_groups(fabric, self.backend)
+        self.repeats = [group for group in later if len(group.members) == len(first.members)]
+        self.pairs = [group for group in later if len(group.members) < len(first.members)]
+        self.groups = [first, *self.pairs, *self.repeats]
+
+    @cached_property
+    def fastest(self) -> Group:
+        """Of the whole group's runs."""
+        return max([self.first, *self.repeats], key=lambda group: group.busbw or 0)
+
+    @cached_property
+    def libraries(self) -> dict[Library, list[str]]:
+        """The nodes whose ranks loaded each libnccl. It is not known for nccl-tests, or if torch has NCCL built in."""
+        users = defaultdict(list)
+        for name in self.first.members if self.backend == "nccl" and self.first.order.tool != "nccl-tests" else ():
+            if (found := self.fabric.nodes[name].job.software.libnccl) and found.origin:
+                users[Library(found.path, found.version, found.origin)].append(name)
+        return users
+
+    @cached_property
+    def expected(self) -> Expectation | None:
+        return expectation(self.fabric, self.first)
+
+    def misses(self, group: Group) -> bool:
+        return bool(self.expected and (group.busbw or 0) < self.expected.gbytes_s)
+
+    @cached_property
+    def mixes_networks(self) -> bool:
+        """NCCL took sockets on some nodes and RDMA on others. They cannot connect, whatever else is right."""
+        networks = {rank.network for _host, rank in self.first.ranks if rank.network}
+        return self.fabric.rdma and len(self.first.orders) > 1 and "Socket" in networks and len(networks) > 1
+
+    @cached_property
+    def trouble(self) -> str | None:
+        """What there is to search for: the group `failed`, was `wrong` or was `slow`, and no rank shows why."""
+        if failed := self.first.ended("failed", "timeout"):
+            return None if self.mixes_networks or any(rank.phase in ALONE_PHASES for _, rank in failed) else "failed"
+        if wrong := {host for host, _rank in self.first.ended("wrong")}:
+            return "wrong" if len(wrong) > 1 else None
+        return "slow" if self.misses(self.first) and not (self.fabric.rdma and self.first.on_sockets) else None
+
+    @cached_property
+    def never_launched(self) -> bool:
+        """A launcher that starts on no nodes at all has tested none of them."""
+        return all(rank.phase == "launch" for group in (self.first, *self.pairs) for _host, rank in group.ranks)
+
+    @property
+    def stays_slow(self) -> bool:
+        return self.trouble == "slow" and self.misses(self.fastest) and all(group.passed for group in self.repeats)
+
+    @cached_property
+    def usual(self) -> float:
+        """The median of the nodes' best in pairs that are fast enough, or 0 if none is."""
+        fast = sorted((pair.busbw or 0, pair.members) for pair in self.pairs if not self.misses(pair))
+        best = {name: busbw for busbw, members in fast for name in members}
+        return statistics.median_high(best.values()) if best else 0
+
+    def is_bad(self, pair: Group) -> bool:
+        """A pair that just misses what its equals just reach is neither bad nor good."""
+        share = SHARE_OF_PEERS if self.fabric.hardware_rdma and self.backend == "nccl" else SHARE_OF_PEERS_IN_SOFTWARE
+        return not pair.passed or (self.trouble == "slow" and (pair.busbw or 0) < share * self.usual)
+
+    @cached_property
+    def cleared(self) -> set[str]:
+        good = (pair for pair in self.pairs if not self.is_bad(pair))
+        return {name for pair in good if self.trouble != "slow" or not self.misses(pair) for name in pair.members}
+
+    @cached_property
+    def culprits(self) -> dict[str, list[Group]]:
+        """The nodes that are good with nobody, while others are, and their bad pairs. Slowness must show twice."""
+        bad = defaultdict(list)
+        for pair in filter(self.is_bad, self.pairs) if self.cleared else ():
+            for name in set(pair.members) - self.cleared:
+                bad[name].append(pair)
+        return {name: bad[name] for name in self.first.members if len(bad[name]) > (self.trouble == "slow")}
+
+    def is_singled_out(self, name: str) -> bool:
+        return any(self.cleared.intersection(pair.members) for pair in self.culprits.get(name, ()))
+
+    @cached_property
+    def undecided(self) -> list[str]:
+        return [name for name in self.first.members if name not in self.cleared and not self.is_singled_out(name)]
+
+
+def isolations(fabric: Fabric) -> list[FaultIsolation]:
+    return [FaultIsolation(fabric, group) for group in first_groups(fabric).values()]

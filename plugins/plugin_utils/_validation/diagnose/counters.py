@@ -1,0 +1,65 @@
+"""Error counters that rose during the run. Old counts say nothing about today."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..._cluster.topology import Attachment, Fabric, Node
+from ..._common.text import join_names
+from ..._findings.finding import RETRIES_EXCEEDED, Fault, Finding, Step
+
+LINK_ERRORS = Fault(
+    "link-errors",
+    check="node",
+    meaning="A rail's error counters rose in the run, or since the history's last. "
+    "A warning until traffic fails there.",
+    fix="Clean, reseat or replace the cable and the transceivers.",
+    jobs_see=RETRIES_EXCEEDED,
+)
+LINK_FLAPPING = Fault(
+    "link-flapping",
+    check="node",
+    meaning="A rail's link went down in the run, or since the history's last. A warning until traffic fails there.",
+    fix="Clean, reseat or replace the cable and the transceivers.",
+    jobs_see="Got non-fatal async event: port error",
+)
+
+FLAPS = ("link_downed", "carrier_down_count")
+
+
+def devices_of(place: Attachment) -> list[str]:
+    """The names under which a rail's counters stand."""
+    return [str(name) for name in (place.port, place.interface and place.interface.name) if name]
+
+
+def _rises(node: Node, place: Attachment) -> dict[str, int]:
+    before, after = node.host.counters.of, node.record.counters.of if node.record.counters else {}
+    return {
+        counter: rise
+        for name in devices_of(place)
+        for counter, value in after.get(name, {}).items()
+        if (rise := value - before.get(name, {}).get(counter, value)) > 0
+    }
+
+
+def cable_finding(node: Node, rail: str, rises: dict[str, int], when: str) -> Finding:
+    name = devices_of(node.rails[rail])[0]
+    # A link that goes down counts errors as it goes.
+    flaps = any(counter in rises for counter in FLAPS)
+    fault, what = (LINK_FLAPPING, "lost its link") if flaps else (LINK_ERRORS, "counted errors")
+    counts = join_names([f"{counter} +{rise}" for counter, rise in rises.items()])
+    return Finding(
+        fault,
+        (node.name,),
+        f"{when}, {name} on {node.name} {what}: {counts}.",
+        (Step(f"Have the cable and the transceivers of {name} on {node.name} cleaned, reseated or replaced."),),
+        severity="warning",
+        rail=rail,
+    )
+
+
+def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
+    for node in fabric.nodes.values():
+        for rail, place in node.rails.items() if node.record.counters else ():
+            if rises := _rises(node, place):
+                yield cable_finding(node, rail, rises, "During the run")

@@ -1,0 +1,105 @@
+"""The RDMA ports that NCCL will select, given the job's variables and nccl.conf files."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ....module_utils._model.snapshot import Port
+from ..._cluster.nccl import gid_address
+from ..._cluster.topology import Fabric, Node
+from ..._common.addresses import subnet
+from ..._common.text import join_names
+from ..._findings.finding import RETRIES_EXCEEDED, Fault, Finding
+from .earlier import broken_rails
+from .setting_sources import setting_finding
+
+HCA_SELECTION = Fault(
+    "hca-selection",
+    check="environment",
+    meaning="NCCL_IB_HCA selects no rail, a port off the rails, or other networks than on other nodes. "
+    "A warning where the nodes' choices still reach each other: they leave the same or the last rails out, all add a "
+    "RoCE port of one subnet that is as fast as the rails, or the variable is unset beside other ports.",
+    fix="Take the setting out where it is made, and provision with the tag `env`.",
+    jobs_see=f"NET/IB : No device found.; {RETRIES_EXCEEDED}",
+)
+
+
+def _joined_rails(fabric: Fabric) -> set[str]:
+    """Return the rails from which another may be reached: those on InfiniBand, behind a router or in one subnet."""
+    joined = set()
+    for node in fabric.nodes.values():
+        routed = {route.interface for route in node.job.network.routes if route.gateway}
+        subnets = Counter(subnet(place.address) for place in node.rails.values() if place.address)
+        for rail, place in node.rails.items():
+            on_infiniband = place.port and place.port.link_layer == "InfiniBand"
+            if on_infiniband or (
+                place.address and (place.address.interface in routed or subnets[subnet(place.address)] > 1)
+            ):
+                joined.add(rail)
+    return joined
+
+
+def _uses_all(fabric: Fabric, node: Node) -> bool:
+    """Say whether NCCL uses every port that it selects. Left to itself, it takes the adapters nearest to each GPU."""
+    return bool(node.nccl.text("NCCL_IB_HCA")) or not fabric.hardware_rdma
+
+
+def _networks_differ(fabric: Fabric, nodes: list[Node]) -> bool:
+    """Say whether NCCL will pair ports that cannot reach each other.
+
+    It pairs the nodes' ports in their order, and uses only as many as the node with the fewest has. Where a port off
+    the rails comes in that order depends on the release.
+    """
+    joined, orders, others = _joined_rails(fabric), set(), set()
+    for node in nodes:
+        rails = {str(place.port): "joined" if rail in joined else rail for rail, place in node.rails.items()}
+        if ports := node.nccl.ports(node.job):
+            orders.add(tuple(rails[str(port)] for port in ports if str(port) in rails))
+            strays = {name for port in ports if str(port) not in rails for name in port.interfaces}
+            addresses = (item for item in node.job.network.addresses if item.interface in strays)
+            others.add(frozenset(map(subnet, addresses) if _uses_all(fabric, node) else ()))
+    longest = max(orders, key=len, default=())
+    return len(others) > 1 or any(order != longest[: len(order)] for order in orders)
+
+
+def _could_be_a_rail(node: Node, stray: Port, rail: Port) -> bool:
+    """Say whether a port off the rails is as good as one on them. On InfiniBand, nothing shows whom it reaches."""
+    gid = node.nccl.gid(stray)
+    on_roce = stray.link_layer == rail.link_layer == "Ethernet"
+    return bool(
+        gid and on_roce and not gid_address(gid).is_link_local and (stray.rate_gbps or 0) >= (rail.rate_gbps or 0)
+    )
+
+
+def _hca(fabric: Fabric, node: Node, networks_differ: bool) -> Iterator[Finding]:
+    selected, on_rails = node.nccl.ports(node.job), [place.port for place in node.rails.values() if place.port]
+    names = list(map(str, on_rails))
+    strays = [port for port in selected if str(port) not in names]
+    if not strays and len(selected) >= len(on_rails):
+        return
+    poorer = not all(_could_be_a_rail(node, stray, rail) for stray in strays for rail in on_rails[:1])
+    harmful = not selected or (_uses_all(fabric, node) and (networks_differ or poorer or strays == selected))
+    chosen = (
+        f"{'' if strays else 'only '}{join_names(list(map(str, strays or selected)))}" if selected else "no RDMA port"
+    )
+    summary = f"NCCL selects {chosen}, and the rails are on {join_names(names, most=16)}"
+    finding = setting_finding(
+        HCA_SELECTION, node, ("NCCL_IB_HCA",), summary, severity="error" if harmful else "warning"
+    )
+    if harmful and selected and networks_differ:
+        crossed = "Other nodes select other networks, so NCCL will pair ports that cannot reach each other."
+        finding = replace(finding, evidence=(*finding.evidence, crossed))
+    yield finding
+
+
+def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
+    # Where the rails are in doubt, a port that looks off them may be on one.
+    if not fabric.rdma or fabric.unclear:
+        return
+    broken = broken_rails(earlier)
+    nodes = [node for node in fabric.nodes.values() if node.rails and node.name not in broken]
+    networks_differ = _networks_differ(fabric, nodes)
+    for node in nodes:
+        yield from _hca(fabric, node, networks_differ)

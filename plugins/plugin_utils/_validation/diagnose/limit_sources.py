@@ -1,0 +1,109 @@
+"""Where a job's resource limit comes from, and how to lift it there."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from ....module_utils._model.snapshot import JobView, Line, Slurm
+from ..._cluster.topology import Node
+from ..._common.text import unique
+from ..._config.srun import Srun
+from ..._findings.finding import Provision, Step
+from . import containers, slurm_limits
+from .edits import edit_line
+
+
+class Resource(NamedTuple):
+    """`enough` and `raised` are in the units of limits.conf and ulimit."""
+
+    item: str
+    ulimit_flag: str
+    enough: int
+    raised: str
+
+
+def _precedence(node: Node, domain: str) -> int | None:
+    """In pam_limits a user's own line beats a group's, which beats `*`. None if the line is for someone else."""
+    job = node.job
+    if domain == job.user:
+        return 2
+    if uids := re.fullmatch(r"(\d*):(\d*)", domain):
+        low = int(uids[1] or uids[2] or 0)
+        return 2 if low <= job.uid <= int(uids[2] or job.uid) else None
+    if job.uid == 0 and node.host.os_family == "debian":
+        return None
+    if domain.startswith("@"):
+        return 1 if domain[1:] in job.groups else None
+    return 0 if domain == "*" else None
+
+
+def _deciding_line(node: Node, item: str, kind: str) -> Line | None:
+    best: tuple[int, Line | None] = (-1, None)
+    for line in node.host.limit_lines:
+        domain, line_kind, line_item, _value = line.text.split()
+        precedence = _precedence(node, domain)
+        if line_item.lower() == item and line_kind in (kind, "-") and precedence is not None and precedence >= best[0]:
+            best = (precedence, line)
+    return best[1]
+
+
+def _causes(node: Node, resource: Resource) -> Iterator[tuple[str, Step | Provision]]:
+    def is_low(value: str) -> bool:
+        return value.isdigit() and int(value) < resource.enough
+
+    text = "Lift the limit there."
+    for line in node.job.login_lines:
+        if (call := re.search(rf"(-\w*{resource.ulimit_flag})\s+(\d+)", line.text)) and is_low(call[2]):
+            edit = rf"s/{call[1]}\s+{call[2]}/{call[1]} hard/"
+            yield f"{line} runs: {line.text}", edit_line(node, text, line, edit)
+    deciding = [_deciding_line(node, resource.item, kind) for kind in ("soft", "hard")]
+    for line in unique(filter(None, deciding)):
+        if is_low(line.text.split()[3]):
+            edit = rf"s/({resource.item}\s+)[0-9]+/\1{resource.raised}/I"
+            yield f"{line} says: {line.text}", edit_line(node, text, line, edit)
+    if not all(deciding):
+        step = Provision("Raise the limits of logins and services.", "memlock")
+        yield f"No line of /etc/security/limits.conf or limits.d on {node.name} raises it.", step
+
+
+def _in_container(node: Node, outside: JobView, resource: Resource) -> Iterator[tuple[str, Step | Provision]]:
+    value = "-1" if resource.raised == "unlimited" else resource.raised
+    cause = f"The container on {node.name} gets the limit from its runtime."
+    if resource.item == "memlock":
+        cause += " IPC_LOCK does not lift it in a rootless container, or under Docker for a user other than root."
+    yield cause, containers.option("Lift the container's limit.", f"--ulimit {resource.item}={value}:{value}")
+    # Rootless Podman cannot give more than the login has.
+    hard = outside.memlock_bytes.hard if resource.item == "memlock" else outside.open_files.hard
+    capped = hard is not None and (value == "-1" or hard < int(value))
+    if capped and outside.uid and node.settings.container and node.settings.container.runtime == "podman":
+        yield from _causes(replace(node, job=outside), resource)
+
+
+def _in_step(node: Node, slurm: Slurm, srun: Srun, resource: Resource) -> Iterator[tuple[str, Step | Provision]]:
+    found = list(slurm_limits.causes(node, slurm, srun, resource.item, resource.ulimit_flag, resource.enough))
+    yield from found or [
+        (
+            f"Neither the controller nor slurmd on {node.name} has so low a limit.",
+            Step("Look for it in Slurm's plugins and task prolog, and in limits.conf if slurm.conf has UsePAM."),
+        )
+    ]
+
+
+def _sources(node: Node, resource: Resource) -> Iterator[tuple[str, Step | Provision]]:
+    if node.slurm and node.settings.srun:
+        return _in_step(node, node.slurm, node.settings.srun, resource)
+    return _in_container(node, node.outside, resource) if node.outside else _causes(node, resource)
+
+
+def explain_limit(node: Node, resource: Resource) -> tuple[tuple[str, ...], tuple[Step | Provision, ...]]:
+    """Each thing that holds the limit down, and the steps that lift it."""
+    causes = list(_sources(node, resource)) or [
+        (
+            f"The limits files of {node.name} allow more, but its logins do not get it.",
+            Step("See that /etc/pam.d/sshd and su use pam_limits.so, and that no container caps the hard limit."),
+        )
+    ]
+    return unique(cause for cause, _step in causes), tuple(step for _cause, step in causes)

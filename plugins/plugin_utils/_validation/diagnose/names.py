@@ -1,0 +1,167 @@
+"""Host names: each node's own, and its peers' as it resolves them."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+from ..._cluster import gloo
+from ..._cluster.topology import Fabric, Node
+from ..._common.addresses import ip
+from ..._common.text import join_names
+from ..._findings.finding import Fault, Finding, Provision, Step
+from . import containers
+from .containers import has_own_name
+from .earlier import blamed_for
+
+HOSTNAME_LOOPBACK = Fault(
+    "hostname-loopback",
+    check="names",
+    meaning="The node's own name resolves to loopback, which Gloo then gives to its peers. "
+    "A warning where GLOO_SOCKET_IFNAME shields Gloo, since torchrun still uses the name.",
+    fix="Provision with the tag `hosts`.",
+    jobs_see="remote=[127.0.1.1]:PORT, error=SO_ERROR: Connection refused",
+)
+HOSTNAME_NOT_LOCAL = Fault(
+    "hostname-not-local",
+    check="names",
+    meaning="The node's own name resolves to none of its addresses, so Gloo falls back on loopback. "
+    "A warning where GLOO_SOCKET_IFNAME shields Gloo.",
+    fix="Provision with the tag `hosts`.",
+    jobs_see="Unable to resolve hostname to a (local) address. Using the loopback address as fallback.",
+)
+HOSTNAME_DUPLICATE = Fault(
+    "hostname-duplicate",
+    check="names",
+    meaning="Two nodes have the same host name, up to the first dot.",
+    fix="Provision with the tag `hosts` and `fabric_hosts_set_hostname: true`.",
+    jobs_see="The connection to the C10d store has failed.",
+    blocks=(),
+)
+PEER_NAME_UNRESOLVED = Fault(
+    "peer-name-unresolved",
+    check="names",
+    meaning="A peer's host name does not resolve on this node.",
+    fix="Provision with the tag `hosts`.",
+    jobs_see="The IPv6 network addresses of (NAME, PORT) cannot be retrieved",
+    blocks=(),
+)
+PEER_NAME_MISMATCH = Fault(
+    "peer-name-mismatch",
+    check="names",
+    meaning="On this node, a peer's host name resolves to an address that the peer does not have.",
+    fix="Provision with the tag `hosts`.",
+    jobs_see="connect to ADDRESS returned Connection refused",
+    blocks=(),
+)
+
+_HOSTS = (Provision("Give the nodes' names their real addresses.", "hosts", whole_cluster=True),)
+_RENAME = Provision(
+    "Name each node as the inventory does.", "hosts", whole_cluster=True, variable="fabric_hosts_set_hostname=true"
+)
+
+
+_WITHOUT_DNS = Provision(
+    "If the resolver is meant to work, mend that instead. If there is no DNS, this gives the name the rail's address.",
+    "hosts",
+    variable="fabric_hosts_repoint_hostname=true",
+)
+
+
+def _short_name(hostname: str) -> str:
+    return hostname if re.fullmatch(r"[\d.]+", hostname) else hostname.partition(".")[0].lower()
+
+
+def _own_name(fabric: Fabric, node: Node) -> Finding | None:
+    names = node.job.names
+    if not ip(gloo.address_by_hostname(node.job)).is_loopback:
+        return None
+    shielded = bool(gloo.named_interfaces(node.job))
+    if shielded:
+        effect = "GLOO_SOCKET_IFNAME shields Gloo, but torchrun still goes by the name."
+    else:
+        effect = "Gloo tells its peers to dial loopback, so a job works on one node and fails on two."
+    if names.bindable:
+        fault, result = HOSTNAME_LOOPBACK, f"resolves to {names.bindable[0]}"
+    elif names.lookup.addresses:
+        fault, result = HOSTNAME_NOT_LOCAL, f"resolves to {join_names(names.lookup.addresses)}, which it does not have"
+    else:
+        fault, result = HOSTNAME_NOT_LOCAL, f"does not resolve ({names.lookup.error})"
+    fix: tuple[Step | Provision, ...] = (_WITHOUT_DNS, *_HOSTS) if names.lookup.temporary else _HOSTS
+    if _short_name(names.hostname) == "localhost":
+        fix = (_RENAME,)
+    if node.outside and not ip(gloo.address_by_hostname(node.outside)).is_loopback:
+        result += " in the container, though the node's own name works outside it"
+        fix = (containers.HOST_NAME, containers.HOSTS_FILE) if has_own_name(node) else (containers.HOSTS_FILE,)
+    return Finding(
+        fault,
+        (node.name,),
+        f"On {node.name}, the host name {names.hostname} {result}.",
+        fix,
+        (*(f"{line} says: {line.text}" for line in names.hosts_lines), effect),
+        severity="warning" if shielded or fabric.alone else "error",
+    )
+
+
+def _lost_a_rail(earlier: list[Finding]) -> set[str]:
+    return blamed_for(earlier, "address-", "port-", "rail-", "rdma-driver-")
+
+
+def _own_names(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
+    # A name that leads to the address of a broken rail will work again with the rail.
+    waiting = {
+        name
+        for name in _lost_a_rail(earlier)
+        if set((names := fabric.nodes[name].job.names).lookup.addresses) & set(names.provisioned.values())
+    }
+    bearers = defaultdict(list)
+    for node in fabric.nodes.values():
+        bearers[_short_name(node.job.names.hostname)].append(node.name)
+    for name, hosts in bearers.items():
+        if len(hosts) > 1:
+            # Renaming rewrites the nodes' own entries too, so those are not findings of their own.
+            broken = any((own := _own_name(fabric, fabric.nodes[host])) and own.is_error for host in hosts)
+            summary = f"{join_names(hosts)} have the same host name, {name}."
+            fix = containers.HOST_NAME if any(has_own_name(fabric.nodes[host]) for host in hosts) else _RENAME
+            yield Finding(HOSTNAME_DUPLICATE, tuple(hosts), summary, (fix,), blocks=("allreduce",) if broken else ())
+        elif hosts[0] not in waiting and (finding := _own_name(fabric, fabric.nodes[hosts[0]])):
+            yield finding
+
+
+def names_of(node: Node) -> list[str]:
+    """What peers may be given to dial: Gloo and launchers use the host name, and torchrun the FQDN."""
+    names = node.job.names
+    return [name for name in dict.fromkeys([names.hostname, names.fqdn]) if "localhost" not in _short_name(name)]
+
+
+def _peers_names(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
+    """A node whose own name is at fault is passed over: one fix mends both."""
+    explained = blamed_for(earlier, "hostname-") | _lost_a_rail(earlier)
+    bearers = {name: node for node in fabric.nodes.values() if node.name not in explained for name in names_of(node)}
+    for node in fabric.nodes.values():
+        if not (results := node.record.path_results):
+            continue
+        for name, lookup in results.lookups.items():
+            if not (peer := bearers.get(name)):
+                continue
+            finding = partial(Finding, hosts=(node.name,), fix=_HOSTS, affected=(peer.name,))
+            outside = results.outside_lookups.get(name)
+            if has_own_name(peer):
+                finding = partial(finding, hosts=(peer.name,), fix=(containers.HOST_NAME,), affected=(node.name,))
+            elif outside and outside.addresses and outside != lookup:
+                evidence = (f"Outside the container on {node.name}, it resolves to {outside.addresses[0]}.",)
+                finding = partial(finding, fix=(containers.HOSTS_FILE,), evidence=evidence)
+            wrong = [item for item in lookup.addresses if fabric.owners.get(item) != [peer.name]]
+            if not lookup.addresses:
+                yield finding(PEER_NAME_UNRESOLVED, summary=f"On {node.name}, {name} does not resolve: {lookup.error}.")
+            elif wrong:
+                summary = f"On {node.name}, {name} resolves to {wrong[0]}, which does not lead to {peer.name}."
+                yield finding(PEER_NAME_MISMATCH, summary=summary)
+
+
+def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
+    own = list(_own_names(fabric, earlier))
+    yield from own
+    yield from _peers_names(fabric, earlier + own)

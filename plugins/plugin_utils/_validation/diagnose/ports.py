@@ -1,0 +1,154 @@
+"""RDMA ports that have a link, compared along their rail: link layer, GUID, partition, speed and PCIe."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ....module_utils._model.snapshot import PciLink, Port
+from ..._cluster.topology import Fabric, Node
+from ..._config.rails import Rail
+from ..._findings.finding import ALL_TRAFFIC, RETRIES_EXCEEDED, Fault, Finding, Step, on_node
+from .earlier import healthy_attachments
+from .majority import majority
+
+LINK_DEGRADED = Fault(
+    "link-degraded",
+    check="node",
+    meaning="A port's rate is below the one in `fabric_networks`, or below that of most nodes.",
+    fix="Reseat or replace the cable, and check the switch port.",
+    blocks=("bandwidth",),
+)
+PCIE_DEGRADED = Fault(
+    "pcie-degraded",
+    check="node",
+    meaning="An adapter's PCIe link is slower than its peers', or has too few lanes for the port's rate. "
+    "A warning while it still carries that rate.",
+    fix="Reseat the adapter, or move it to a full slot.",
+    blocks=("bandwidth",),
+)
+PKEY_MISMATCH = Fault(
+    "pkey-mismatch",
+    check="node",
+    meaning="The InfiniBand partition key that NCCL would use is absent, is not that of most nodes, or is limited.",
+    fix="Have the subnet manager add the port, or set NCCL_IB_PKEY to the key's index.",
+    jobs_see=RETRIES_EXCEEDED,
+    blocks=ALL_TRAFFIC,
+)
+GUID_ZERO = Fault(
+    "guid-zero",
+    check="node",
+    meaning="An InfiniBand device has no GUID, as a virtual function has until it is given one.",
+    fix="Give it node and port GUIDs.",
+    jobs_see="RDMA_CM_EVENT_ADDR_ERROR",
+    blocks=ALL_TRAFFIC,
+)
+LINK_LAYER_MIXED = Fault(
+    "link-layer-mixed",
+    check="node",
+    meaning="A rail's port is Ethernet in an InfiniBand fabric, or the other way round.",
+    fix="Change the port's link type, or give the node its own `fabric_name`.",
+    jobs_see="NET/IB : Attempted to merge incompatible devices",
+    blocks=ALL_TRAFFIC,
+)
+
+Ports = dict[Node, Port]
+
+_FULL_MEMBER = 0x8000
+
+
+def _identity(fabric: Fabric, node: Node, port: Port, rail: str) -> Finding | None:
+    wanted = "InfiniBand" if fabric.transport == "infiniband" else "Ethernet"
+    if port.link_layer != wanted:
+        summary = f"{port} on {node.name} has link layer {port.link_layer}, and the transport is {fabric.transport}."
+        step = Step(
+            f"Switch the port to {wanted} (LINK_TYPE_P{port.number} in mstconfig, then a reboot). "
+            "If the node belongs to another fabric, give it that fabric_name."
+        )
+        return Finding(LINK_LAYER_MIXED, (node.name,), summary, (step,), rail=rail)
+    if wanted == "InfiniBand" and port.node_guid and not port.node_guid.strip("0:"):
+        step = Step(f"Give {port.device} node and port GUIDs; for a virtual function, with `ip link set` on its host.")
+        return Finding(GUID_ZERO, (node.name,), f"{port.device} on {node.name} has a GUID of zero.", (step,), rail=rail)
+    return None
+
+
+def _partitions(rail: Rail, ports: Ports) -> Iterator[Finding]:
+    """NCCL takes whatever key stands at one index of the table, so the same keys in another order fail too."""
+    indexes = {node: node.nccl.integer("NCCL_IB_PKEY", 0) for node, port in ports.items() if port.pkeys}
+    keys = {node: ports[node].pkeys.get(str(index), 0) for node, index in indexes.items()}
+    if len(keys) < 2:
+        return
+    wanted, others = majority(
+        {node: key | _FULL_MEMBER for node, key in keys.items() if key} or dict.fromkeys(keys, 0xFFFF)
+    )
+    limited = [node for node, key in keys.items() if key | _FULL_MEMBER == wanted and not key & _FULL_MEMBER]
+    for node, key in keys.items():
+        if not key:
+            what = "no partition key"
+        elif key | _FULL_MEMBER != wanted:
+            what = f"partition key {key:#06x}, where {others} {wanted:#06x}"
+        elif node in limited and len(limited) > 1:
+            what = f"the limited partition key {key:#06x}, and limited members cannot reach each other"
+        else:
+            continue
+        port = ports[node]
+        elsewhere = next((index for index, value in port.pkeys.items() if value == wanted), None)
+        step = Step(
+            f"Set NCCL_IB_PKEY to {elsewhere} in job_env_overrides of {node.name}: that index has the key."
+            if elsewhere
+            else f"Have {port} of {node.name} (GUID {port.node_guid}) made a full member of the partition."
+        )
+        summary = f"At index {indexes[node]}, which NCCL uses, {port} on {node.name} has {what}."
+        yield Finding(PKEY_MISMATCH, (node.name,), summary, (step,), rail=rail.name)
+
+
+def _rates(rail: Rail, ports: Ports) -> Iterator[Finding]:
+    rates = {node: port.rate_gbps for node, port in ports.items() if port.rate_gbps and port.driver != "rxe"}
+    if not rates:
+        return
+    wanted, others = (rail.rate_gbps, "fabric_networks says") if rail.rate_gbps else majority(rates)
+    for node, rate in rates.items():
+        if rate < wanted:
+            summary = f"{ports[node]} on {node.name} runs at {rate:g} Gb/s, where {others} {wanted:g}."
+            step = Step(
+                f"Have the cable of {ports[node]} on {node.name} reseated or replaced, and its switch port checked."
+            )
+            yield Finding(LINK_DEGRADED, (node.name,), summary, (step,), rail=rail.name)
+
+
+def _gbps(link: PciLink) -> float:
+    return link.speed_gts * link.width
+
+
+def _pcie(rail: Rail, ports: Ports) -> Iterator[Finding]:
+    """A slot slower than its card is the machine's design, unless it lacks lanes or the peers' are faster."""
+    links = {node: port.pci for node, port in ports.items() if port.pci}
+    if not links:
+        return
+    wanted, others = majority({node: _gbps(link) for node, link in links.items()})
+    for node, link in links.items():
+        port = ports[node]
+        narrow = link.width < link.max_width and _gbps(link) < (port.rate_gbps or 0)
+        if narrow or _gbps(link) < min(wanted, link.max_speed_gts * link.max_width):
+            text = "Reseat the adapter, or move it to a full slot. This shows how the link trained."
+            yield Finding(
+                PCIE_DEGRADED,
+                (node.name,),
+                f"{port.device} on {node.name} has a PCIe link of {link.speed_gts:g} GT/s x{link.width}, "
+                f"and can do {link.max_speed_gts:g} GT/s x{link.max_width}.",
+                (on_node(node.name, text, "lspci", "-vv", "-s", link.address),),
+                (f"That is {_gbps(link):g} Gb/s before overhead, where {others} {wanted:g}.",) if not narrow else (),
+                severity="error" if _gbps(link) < (port.rate_gbps or 0) else "warning",
+                rail=rail.name,
+            )
+
+
+def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
+    for rail in fabric.rails if fabric.rdma else ():
+        ports = {}
+        for node, place in healthy_attachments(fabric, rail.name, earlier).items():
+            if place.port and (finding := _identity(fabric, node, place.port, rail.name)):
+                yield finding
+            elif place.port:
+                ports[node] = place.port
+        for rule in (_partitions, _rates, _pcie):
+            yield from rule(rail, ports)

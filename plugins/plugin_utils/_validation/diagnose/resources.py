@@ -1,0 +1,111 @@
+"""What a job may use: locked memory, open files and shared memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ....module_utils._observe.rdma import TRIAL_BYTES
+from ..._cluster.topology import Fabric, Node
+from ..._findings.finding import Fault, Finding, on_node
+from . import containers
+from .limit_sources import Resource, explain_limit
+
+MEMLOCK_LOW = Fault(
+    "memlock-low",
+    check="node",
+    meaning="The job's user cannot register memory, or may lock less than 1 GiB.",
+    fix="Change the line that sets the limit, provision with the tag `memlock`, or give the container `--ulimit`. "
+    "Under Slurm, set `PropagateResourceLimitsExcept=MEMLOCK`.",
+    jobs_see="Call to ibv_reg_mr failed with error Cannot allocate memory",
+)
+SHM_SMALL = Fault(
+    "shm-small",
+    check="node",
+    meaning="/dev/shm is not writable, or holds 64 MiB or less. A warning below 1 GB.",
+    fix="Remount it larger, or give the container `--shm-size`.",
+    jobs_see="Error while creating shared memory segment; Error: failed to extend /dev/shm/nccl-",
+)
+NOFILE_LOW = Fault(
+    "nofile-low",
+    check="node",
+    meaning="A warning: the job may open fewer files than 512 and four for each rank of the fabric.",
+    fix="Change the line that sets the limit, or provision with the tag `memlock`.",
+    jobs_see="Too many open files",
+)
+
+_MIB, _GIB = 1 << 20, 1 << 30
+
+# What the RDMA probes lock at most, which is also the kernel's default limit.
+_PROBES_BYTES = 8 * _MIB
+_FILES_BASE, _FILES_PER_RANK = 512, 4
+# Podman 4 makes this much of `--shm-size 1g`.
+_SHM_BYTES = 10**9
+
+
+def size(size_bytes: int) -> str:
+    return f"{size_bytes >> 20} MiB" if size_bytes >= _MIB else f"{size_bytes >> 10} KiB"
+
+
+def _memlock(node: Node) -> Finding | None:
+    job, limit = node.job, node.job.memlock_bytes.soft
+    devices = [place.port.device for place in node.rails.values() if place.port]
+    refused = [name for name in devices if name in job.rdma.trials and job.rdma.trials[name].failed_step == "register"]
+    exempt = job.may_lock and (node.outside or node.settings.job_user) and not refused
+    if not devices or limit is None or limit >= _GIB or exempt:
+        return None
+    evidence = []
+    if refused:
+        error = job.rdma.trials[refused[0]].error
+        evidence.append(f"Registering {size(TRIAL_BYTES)} with {refused[0]} on {node.name} fails: {error}.")
+        if (as_root := node.host.trials.get(refused[0])) and not as_root.failed_step:
+            evidence.append("Root can register it, so a test run as root will not show this.")
+    causes, steps = explain_limit(node, Resource("memlock", "l", _GIB >> 10, "unlimited"))
+    return Finding(
+        MEMLOCK_LOW,
+        (node.name,),
+        f"On {node.name}, {job.user} may lock only {size(limit)} of memory, and RDMA jobs pin gigabytes.",
+        steps,
+        (*evidence, *causes),
+        blocks=("rdma_cm", "verbs", "allreduce") if refused or limit < _PROBES_BYTES else None,
+    )
+
+
+def _open_files(node: Node, ranks: int) -> Finding | None:
+    limit, needed = node.job.open_files.soft, _FILES_BASE + _FILES_PER_RANK * ranks
+    if limit is None or limit >= needed:
+        return None
+    causes, steps = explain_limit(node, Resource("nofile", "n", needed, "1048576"))
+    summary = (
+        f"On {node.name}, {node.job.user} may open {limit} files, and a job of {ranks} ranks needs about {needed}."
+    )
+    return Finding(NOFILE_LOW, (node.name,), summary, steps, causes, severity="warning")
+
+
+def _shared_memory(node: Node) -> Finding | None:
+    shm = node.job.shared_memory
+    # A tmpfs with no limit reports a size of 0.
+    if shm.writable and not 0 < shm.size_bytes < _SHM_BYTES:
+        return None
+    place = "On"
+    if shm.writable:
+        what = f"/dev/shm holds {size(shm.size_bytes)}; NCCL and data loaders want 1 GB or more"
+        text = "Let it grow to half of the memory, and keep that in /etc/fstab."
+        steps = [on_node(node.name, text, "mount", "-o", "remount,size=50%", "/dev/shm")]
+    else:
+        what = f"{node.job.user} cannot write to /dev/shm"
+        steps = [
+            on_node(node.name, "Mount it writable.", "mount", "-o", "remount,rw", "/dev/shm"),
+            on_node(node.name, "Open it to all users.", "chmod", "1777", "/dev/shm"),
+        ]
+    if node.outside and shm != node.outside.shared_memory:
+        place, steps = "In the container on", [containers.SHARED_MEMORY]
+    severity = "warning" if shm.writable and shm.size_bytes > 64 * _MIB else "error"
+    return Finding(SHM_SMALL, (node.name,), f"{place} {node.name}, {what}.", tuple(steps), severity=severity)
+
+
+def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
+    ranks = sum(max(node.job.software.gpus_visible, 1) for node in fabric.nodes.values())
+    for node in fabric.nodes.values():
+        yield from filter(
+            None, (_memlock(node) if fabric.rdma else None, _open_files(node, ranks), _shared_memory(node))
+        )

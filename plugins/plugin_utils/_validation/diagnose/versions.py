@@ -1,0 +1,50 @@
+"""Releases that differ between nodes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ..._cluster.nccl import release
+from ..._cluster.topology import Fabric, Node
+from ..._findings.finding import Fault, Finding, Step
+from .majority import majority
+
+VERSION_SKEW = Fault(
+    "version-skew",
+    check="node",
+    meaning="The job's NCCL is not the release that most nodes have. A warning for drivers and firmware.",
+    fix="Install the same release on every node.",
+    jobs_see="Message truncated : received N bytes instead of N",
+)
+
+_NCCL = "the job's NCCL"
+
+
+def _versions(fabric: Fabric, node: Node) -> Iterator[tuple[str, str]]:
+    if libnccl := node.job.software.libnccl:
+        yield _NCCL, libnccl.version
+    yield "the NVIDIA driver", node.host.gpus.driver_version
+    for place in node.rails.values():
+        if fabric.rdma and place.port:
+            yield "the RDMA driver", node.host.rdma_driver_version
+            yield f"the firmware of the {place.port.model} adapters", place.port.firmware
+
+
+def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
+    found: dict[str, dict[tuple[Node, str], str]] = defaultdict(dict)
+    for node in fabric.nodes.values():
+        for what, version in _versions(fabric, node):
+            if version:
+                found[what][node, version] = version
+    for what, versions in found.items():
+        wanted, others = majority(versions, release)
+        for node, version in versions:
+            if version != wanted:
+                yield Finding(
+                    VERSION_SKEW,
+                    (node.name,),
+                    f"On {node.name}, {what} is {version}, where {others} {wanted}.",
+                    (Step(f"Bring {what} on {node.name} to {wanted}."),),
+                    severity="error" if what == _NCCL else "warning",
+                )

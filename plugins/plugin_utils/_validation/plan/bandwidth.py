@@ -1,0 +1,148 @@
+"""Who measures bandwidth with whom. A pair is in inventory order, and its first node runs the test."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from ....module_utils._model.traffic import FlowRequest
+from ..._cluster.topology import Fabric, Node
+from ..._config.rails import Rail
+from ..._rounds import Request
+from ..analysis.bandwidth import BandwidthStats
+from ..analysis.latency import LatencyStats
+from ..analysis.pair_stats import Pair, PairStats
+from ..diagnose.diagnosis import Diagnosis
+from .eligibility import bandwidth_skip_reason
+from .paths import path_between
+
+# On a busy processor, one TCP or soft-RoCE test may be several times slower than the next.
+_RETESTS_IN_SOFTWARE = 3
+
+
+def matching(names: Sequence[str]) -> list[Pair]:
+    """Pairs from opposite halves of the inventory, so that most cross the spine. An odd count leaves a triangle."""
+    half = len(names) // 2
+    pairs = list(zip(names[:half], names[half:], strict=False))
+    return [*pairs, *((name, names[-1]) for name in pairs[-1])] if pairs and len(names) % 2 else pairs
+
+
+def _again(tests: PairStats, able: list[str]) -> list[Pair]:
+    """Every slow pair again, and each node that has been fast with nobody against one that has."""
+    place = {name: index for index, name in enumerate(able)}
+    pairs = [pair for pair in tests.slow if place.keys() >= set(pair)]
+    doubted = dict.fromkeys(name for pair in pairs for name in pair if name not in tests.proven)
+    partners = itertools.cycle(name for name in able if name in tests.proven)
+    fresh = [(min(two, key=place.__getitem__), max(two, key=place.__getitem__)) for two in zip(doubted, partners)]  # noqa: B905
+    return [*pairs, *fresh]
+
+
+def _neighbours(able: list[str]) -> list[Pair]:
+    return [*zip(able[::2], able[1::2], strict=False), *([(able[-2], able[-1])] if len(able) % 2 else [])]
+
+
+def _with_repeats(fabric: Fabric, pairs: list[Pair]) -> list[Pair]:
+    return pairs * (1 if fabric.hardware_rdma else _RETESTS_IN_SOFTWARE)
+
+
+def second_tests(fabric: Fabric, rail: Rail, able: list[str]) -> list[Pair]:
+    speeds = BandwidthStats.of(fabric, rail)
+    if 2 * len(speeds.slow) > len(speeds.tests) and len(able) > 3:
+        # All pairs at once may be more than the spine carries, while neighbours in the inventory share a switch.
+        return _neighbours(able)
+    delays = LatencyStats.of(fabric, rail)
+    pairs = list(dict.fromkeys([*_again(speeds, able), *_again(delays, able)]))
+    slow = {*speeds.slow, *delays.slow}
+    repeated = _with_repeats(fabric, [pair for pair in pairs if pair in slow])
+    return [*repeated, *(pair for pair in pairs if pair not in slow)]
+
+
+def _with_good_ones(tests: PairStats, able: list[str]) -> Iterator[Pair]:
+    """Each slow node that has had no retest with a good one, and the nearest of those, which may share its switch."""
+    only_at_first = {pair for pair in matching(able) if len(tests.tests.get(pair, ())) == 1}
+    retested = (pair for pair in tests.slow if pair not in only_at_first and tests.proven.intersection(pair))
+    doubted = tests.slow_with.keys() - tests.proven - {name for pair in retested for name in pair}
+    good = [index for index, name in enumerate(able) if name in tests.proven]
+    for index, name in enumerate(able) if good else ():
+        if name in doubted:
+            after = bisect.bisect(good, index)
+            other = min((abs(at - index), at) for at in good[max(after - 1, 0) : after + 1])[1]
+            yield able[min(index, other)], able[max(index, other)]
+
+
+def further_tests(fabric: Fabric, rail: Rail, able: list[str]) -> list[Pair]:
+    speeds = BandwidthStats.of(fabric, rail)
+    if speeds.slow and not speeds.proven and len(able) > 3:
+        # Every pair so far may have had one bad node.
+        return [pair for pair in (*_neighbours(able[1:-1]), (able[0], able[-1])) if pair not in speeds.tests]
+    return list(dict.fromkeys([*_with_good_ones(speeds, able), *_with_good_ones(LatencyStats.of(fabric, rail), able)]))
+
+
+def lone_tests(fabric: Fabric, rail: Rail, able: list[str]) -> list[Pair]:
+    """A spine that is only oversubscribed is fast for one pair. Traffic that stalled is always tried again."""
+    speeds, present = BandwidthStats.of(fabric, rail), set(able)
+    crowded = sorted((pair for pair in speeds.crowded if present.issuperset(pair)), key=speeds.best.__getitem__)
+    return _with_repeats(fabric, [pair for pair in crowded if not speeds.best[pair]] or crowded[:1])
+
+
+def _flow(fabric: Fabric, rail: Rail, node: Node, peer: Node) -> FlowRequest:
+    carrier = {"verbs" if fabric.rdma else "tcp"}
+    path = path_between(rail.name, node, peer, carrier, bind_source=True, outside=fabric.measures_from_host)
+    seconds = node.settings.timeouts.bandwidth_s
+    if path.verbs:
+        here, there = (end.nccl.gpudirect_ways(end.host.gpus) if fabric.hardware_rdma else () for end in (node, peer))
+        gpudirect = (here, there) if here and there else ((), ())
+        return FlowRequest(
+            peer.name, rail.name, path.out_of_band, None, path.verbs, seconds, path.from_outside, gpudirect
+        )
+    ways = ((path.address, path.tcp_port),) if path.address and path.tcp_port else ()
+    return FlowRequest(peer.name, rail.name, ways, path.source, None, seconds)
+
+
+def _orders(
+    diagnosis: Diagnosis, fabric: Fabric, token: str, pairing: Callable[[Rail, list[str]], list[Pair]], again: bool
+) -> dict[str, Request]:
+    flows: dict[str, list[FlowRequest]] = defaultdict(list)
+    busy_s: Counter[str] = Counter()
+    for rail in fabric.rails:
+        if again and not (BandwidthStats.of(fabric, rail).slow or LatencyStats.of(fabric, rail).slow):
+            continue
+        able = [
+            name for name, node in fabric.nodes.items() if not bandwidth_skip_reason(diagnosis, fabric, node, rail.name)
+        ]
+        retests: Counter[Pair] = Counter()
+        for name, peer in pairing(rail, able):
+            retests[name, peer] += again
+            flow = _flow(fabric, rail, fabric.nodes[name], fabric.nodes[peer])
+            flows[name].append(replace(flow, retest=retests[name, peer]))
+            busy_s.update(dict.fromkeys((name, peer), round(2 * flow.deadline_s)))
+    # A node may wait for a peer that waits for another. Those who only answer get an order too, to outlive the tests.
+    wait_s = 2 * max(busy_s.values(), default=0)
+    arguments = {"token": token, "wait_s": wait_s}
+    return {
+        name: Request(
+            "start_flows",
+            {**arguments, "flows": flows[name], "timeout_s": fabric.nodes[name].settings.timeouts.path_s},
+            wait_s + 30,
+        )
+        for name in busy_s
+    }
+
+
+def start_orders(diagnosis: Diagnosis, fabric: Fabric, token: str) -> dict[str, Request]:
+    return _orders(diagnosis, fabric, token, lambda _rail, able: matching(able), again=False)
+
+
+def retest_orders(
+    choose: Callable[[Fabric, Rail, list[str]], list[Pair]], diagnosis: Diagnosis, fabric: Fabric, token: str
+) -> dict[str, Request]:
+    return _orders(diagnosis, fabric, token, partial(choose, fabric), again=True)
+
+
+def collect_orders(_diagnosis: Diagnosis, fabric: Fabric, _token: str) -> dict[str, Request]:
+    waits = {name: node.record.measuring_s for name, node in fabric.nodes.items() if node.record.measuring_s}
+    return {name: Request("collect_flows", {"wait_s": wait_s}, wait_s + 30) for name, wait_s in waits.items()}

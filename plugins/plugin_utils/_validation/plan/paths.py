@@ -1,0 +1,195 @@
+"""Who listens where, and who probes whom."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TypeVar
+
+from ....module_utils._model.snapshot import JobView
+from ....module_utils._model.traffic import AdvertisedAddress, PathRequest
+from ....module_utils._observe.names import RESOLVER_TIMEOUT_S
+from ..._cluster.topology import Fabric, Node
+from ..._common.addresses import subnet, within
+from ..._common.text import unique
+from ..._config.rails import Rail, share_subnet
+from ..._config.settings import PATH_CHECKS
+from ..._rounds import Request
+from ..diagnose.diagnosis import Diagnosis
+from ..diagnose.names import names_of
+from .eligibility import path_skip_reason
+
+T = TypeVar("T")
+Pairing = Callable[[list[Node]], list[tuple[Node, Node]]]
+
+# Any port will do where nobody listens: the peer's kernel answers that nobody does.
+_UNATTENDED_PORT = 7174
+
+
+def pairs(members: Sequence[T], full: bool) -> list[tuple[T, T]]:
+    """Both directions of every pair, or of enough pairs that each member has up to six partners, near and far."""
+    count = len(members)
+    offsets = range(1, count) if full else (1, 2, count // 2)
+    steps = sorted({sign * offset % count for offset in offsets for sign in (1, -1)} - {0}) if count else []
+    return [(member, members[(index + step) % count]) for index, member in enumerate(members) for step in steps]
+
+
+def listen_order(fabric: Fabric, node: Node, token: str) -> Request:
+    places = [place for place in node.rails.values() if place.address]
+    on_rails = [place.address.ip for place in places if place.address]
+    verbs = fabric.rdma and (node.wants("verbs") or node.wants("bandwidth"))
+    rdma_cm = fabric.rdma and node.wants("rdma_cm")
+    tcp = (
+        [*on_rails, *node.side_addresses] if verbs else on_rails if node.wants("tcp") or node.wants("bandwidth") else []
+    )
+    arguments = {
+        "node": node.name,
+        "token": token,
+        "tcp": unique([*tcp, *(node.advertised_off_rails if node.wants("environment") else ())]),
+        "rdma_cm": [place.address.ip for place in places if rdma_cm and place.address and place.port],
+        "backends": ["gloo", "nccl"] if node.wants("allreduce") else [],
+    }
+    return Request("listen", arguments)
+
+
+def _tool(one: JobView, other: JobView) -> str | None:
+    """What both ends have to send verbs traffic with."""
+    if one.rdma.pyverbs and other.rdma.pyverbs:
+        return "pyverbs"
+    return "perftest" if one.rdma.perftest and other.rdma.perftest else None
+
+
+def path_between(
+    rail: str, source: Node, target: Node, checks: set[str], bind_source: bool, outside: bool | None = None
+) -> PathRequest:
+    """Unless `outside` says, verbs traffic leaves a container only if it lacks the tools."""
+    here, there = source.rails[rail], target.rails[rail]
+    listening = target.record.listening
+    tcp_ports, rdma_cm_ports = (listening.tcp_ports, listening.rdma_cm_ports) if listening else ({}, {})
+    address = there.address.ip if there.address and here.address else None
+    local, remote = (source.verbs_ends.get(rail), target.verbs_ends.get(rail)) if "verbs" in checks else (None, None)
+    if outside is None:
+        outside = not _tool(source.job, target.job) and bool(source.outside or target.outside)
+    tool = _tool(source.rdma_tools_view, target.rdma_tools_view) if outside else _tool(source.job, target.job)
+    side_ports = listening.outside_ports if listening and outside and target.outside else tcp_ports
+    side_ways = unique([address, *target.side_addresses, *side_ports])[:4] if local else ()
+    return PathRequest(
+        peer=target.name,
+        rail=rail,
+        address=address,
+        interface=here.address.interface if here.address else None,
+        source=here.address.ip if here.address else None,
+        bind_source=bind_source,
+        roce=here.port is not None and here.port.link_layer == "Ethernet",
+        tcp_port=tcp_ports.get(address or "") if "tcp" in checks else None,
+        rdma_cm_port=rdma_cm_ports.get(address or "") if "rdma_cm" in checks else None,
+        verbs=(local, remote) if local and remote else None,
+        by_perftest=tool != "pyverbs",
+        out_of_band=tuple((way, side_ports[way]) for way in side_ways if way and way in side_ports),
+        from_outside=outside and local is not None,
+    )
+
+
+def _rail_paths(
+    diagnosis: Diagnosis, fabric: Fabric, rail: Rail, pairing: Pairing
+) -> Iterator[tuple[str, PathRequest]]:
+    # On a shared subnet the routing table alone cannot tell the rails apart, so applications must bind as well.
+    shared = any(share_subnet(rail, other) for other in fabric.rails if other is not rail)
+    wanted: dict[tuple[Node, Node], set[str]] = defaultdict(set)
+    checks_of: dict[tuple[Node, ...], set[str]] = defaultdict(set)
+    for check in PATH_CHECKS:
+        able = (
+            node for node in fabric.nodes.values() if not path_skip_reason(diagnosis, fabric, node, rail.name, check)
+        )
+        checks_of[tuple(able)].add(check)
+    for members, checks in checks_of.items():
+        for pair in pairing(list(members)):
+            wanted[pair] |= checks
+    for (source, target), checks in wanted.items():
+        yield source.name, path_between(rail.name, source, target, checks, shared)
+
+
+def start_order(
+    node: Node,
+    token: str,
+    paths: Sequence[PathRequest],
+    calls: Sequence[AdvertisedAddress] = (),
+    names: Sequence[str] = (),
+) -> Request:
+    timeout_s = node.settings.timeouts.path_s
+    arguments = {"token": token, "paths": paths, "calls": calls, "names": names, "timeout_s": timeout_s}
+    return Request("start_paths", arguments, collect_order(node, len(paths)).timeout_s)
+
+
+def collect_order(node: Node, paths: int) -> Request:
+    """The timeout allows for every step of every path to run out, eight paths at a time."""
+    worst_s = math.ceil(paths / 8) * (10 * node.settings.timeouts.path_s + 60)
+    return Request("collect_paths", {"wait_s": worst_s}, worst_s + RESOLVER_TIMEOUT_S + 30)
+
+
+def start_orders(diagnosis: Diagnosis, fabric: Fabric, token: str) -> dict[str, Request]:
+    full = any(node.settings.depth == "full" for node in fabric.nodes.values())
+    paths = defaultdict(list)
+    names: dict[str, list[str]] = defaultdict(list)
+    calls: dict[str, list[AdvertisedAddress]] = defaultdict(list)
+    for rail in fabric.rails:
+        for source, path in _rail_paths(diagnosis, fabric, rail, partial(pairs, full=full)):
+            paths[source].append(path)
+    for node, peer in pairs([node for node in fabric.nodes.values() if not node.isolated], full):
+        names[node.name] += names_of(peer) if node.wants("names") else []
+        ports = peer.record.listening.tcp_ports if peer.record.listening and peer.wants("environment") else {}
+        calls[node.name] += [
+            AdvertisedAddress(peer.name, item, ports[item]) for item in peer.advertised_off_rails if item in ports
+        ]
+    return {
+        name: start_order(node, token, paths[name], calls[name], names[name])
+        for name, node in fabric.nodes.items()
+        if paths[name] or calls[name] or names[name]
+    }
+
+
+def _second_opinions(fabric: Fabric, rail: str, able: list[Node]) -> list[tuple[Node, Node]]:
+    """Pair each node that has worked with nobody with two that have, in case it was its partners who were at fault."""
+    tested, failed = set(), set()
+    for node in fabric.nodes.values():
+        troubles = node.record.path_results.troubles if node.record.path_results else ()
+        tested |= {frozenset((node.name, path.peer)) for path in node.record.paths if path.rail == rail}
+        failed |= {frozenset((node.name, item.peer)) for item in troubles if item.rail == rail}
+    working = {name for pair in tested - failed for name in pair}
+    doubted = {name for pair in failed if not pair & working for name in pair}
+    proven = [node for node in able if node.name in working]
+    chosen = []
+    for index, node in enumerate(node for node in able if node.name in doubted):
+        fresh = [peer for peer in proven if frozenset((node.name, peer.name)) not in tested]
+        chosen += [(node, fresh[(2 * index + step) % len(fresh)]) for step in range(min(2, len(fresh)))]
+    return chosen + [(peer, node) for node, peer in chosen]
+
+
+def retest_orders(diagnosis: Diagnosis, fabric: Fabric, token: str) -> dict[str, Request]:
+    paths = defaultdict(list)
+    for rail in fabric.rails:
+        if any(item.rail == rail.name and item.scope == "link" for item in diagnosis.findings):
+            for source, path in _rail_paths(diagnosis, fabric, rail, partial(_second_opinions, fabric, rail.name)):
+                paths[source].append(path)
+    return {name: start_order(fabric.nodes[name], token, own) for name, own in paths.items()}
+
+
+def unattended_paths(node: Node, addresses: list[str]) -> list[PathRequest]:
+    """rdma_cm probes of addresses where nothing of ours runs. The node's own addresses would test nothing."""
+    places = [(place, place.address) for place in node.rails.values() if place.port and place.address]
+    own = {item.ip for item in node.job.network.addresses}
+    paths = []
+    for address in addresses if places else ():
+        fitting = [(place, local) for place, local in places if within(address, (subnet(local), *place.rail.cidrs))]
+        place, local = (fitting or places)[0]
+        # An address beyond a router may lie on any rail, so no interface can be called the wrong one.
+        interface, source = (local.interface, local.ip) if len(fitting) == 1 else (None, None)
+        if address not in own:
+            paths.append(
+                PathRequest(
+                    address, place.rail.name, address, interface, source, rdma_cm_port=_UNATTENDED_PORT, attended=False
+                )
+            )
+    return paths

@@ -1,0 +1,40 @@
+"""The quick ways to classify an address must agree with Python's `ipaddress`."""
+
+import ipaddress
+
+import pytest
+from ansible_collections.railyard.fabric.plugins.module_utils._model.snapshot import Address
+from ansible_collections.railyard.fabric.plugins.plugin_utils._common.addresses import subnet, why_private
+
+KINDS = {
+    "0.0.0.1": None,
+    "126.255.255.255": None,
+    "127.0.0.0": "loopback",
+    "127.255.255.255": "loopback",
+    "128.0.0.0": None,
+    "169.254.0.0": "link-local",
+    "169.254.255.255": "link-local",
+    "169.255.0.0": None,
+    "255.255.255.255": None,
+    "::": None,
+    "::1": "loopback",
+    "::7f00:1": None,
+    "fd00::5": None,
+    "fe80::1": "link-local",
+    "fe80::1%eth0": "link-local",
+    "febf:ffff::1": "link-local",
+    "fec0::1": None,
+}
+
+
+@pytest.mark.parametrize(("text", "kind"), KINDS.items())
+def test_what_other_nodes_cannot_use(text, kind):
+    assert why_private(Address("eth0", "eth0", text, 24)) == kind
+    assert why_private(Address("docker0", "docker0", text, 24)) == (kind or "a container bridge")
+
+
+@pytest.mark.parametrize("text", KINDS)
+def test_subnets(text):
+    for length in range(ipaddress.ip_address(text).max_prefixlen + 1):
+        expected = ipaddress.ip_network((text.partition("%")[0], length), strict=False)
+        assert subnet(Address("eth0", "eth0", text, length)) == str(expected)

@@ -1,0 +1,58 @@
+import json
+
+import pytest
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.containers.settings import (
+    ContainersError,
+    cdi_spec,
+    docker_settings,
+    podman_settings,
+)
+
+MEMLOCK = {"memlock": {"Name": "memlock", "Soft": -1, "Hard": -1}}
+
+
+@pytest.mark.parametrize("old", [None, "", " \n", "{}", "\ufeff{}\r\n"])
+def test_an_empty_daemon_file(old):
+    assert json.loads(docker_settings(old, "16g", (28, 2))) == {"default-ulimits": MEMLOCK, "default-shm-size": "16g"}
+
+
+def test_dockers_other_settings_and_a_larger_size_stay():
+    site = {"runtimes": {"nvidia": {"path": "x"}}, "default-shm-size": "64G", "features": {"buildkit": True}}
+    merged = docker_settings(json.dumps(site), "16g", (27, 5))
+    assert json.loads(merged) == site | {"default-ulimits": MEMLOCK, "features": {"buildkit": True, "cdi": True}}
+    saved_again = json.dumps(json.loads(merged), indent="\t").replace("\n", "\r\n")
+    assert docker_settings(saved_again, "16g", (27, 5)) == saved_again
+
+
+@pytest.mark.parametrize(
+    ("old", "message"),
+    [('{"a": 1,}', "not JSON"), ("[]", "not a JSON object"), ('{"default-ulimits": ["x"]}', "its default-ulimits")],
+)
+def test_a_damaged_daemon_file_is_refused(old, message):
+    with pytest.raises(ContainersError, match=message):
+        docker_settings(old, "16g", (28, 2))
+
+
+def test_podmans_list_is_the_last_one_with_ours_in_place_of_its_memlock():
+    earlier = [
+        '[containers]\ndefault_ulimits = ["stack=1:1"]\n#shm_size = "99g"',
+        "[containers]\r\ndefault_ulimits = [\r\n 'nofile=5:5', # \"no\"\r\n \"memlock=1:1\",\r\n]\r\nshm_size = '32g'",
+        '[containers]\ndefault_ulimits = ["nproc=7:7", {append=true}]',
+    ]
+    assert podman_settings(earlier, "16g").splitlines()[2:] == [
+        'default_ulimits = ["nofile=5:5", "nproc=7:7", "memlock=-1:-1"]',
+        'shm_size = "32g"',
+    ]
+
+
+def test_the_cdi_spec_offers_no_management_device():
+    spec = json.loads(cdi_spec(["issm0", "rdma_cm", "umad0", "uverbs0", "by-ibdev"], [], False).partition("\n")[2])
+    nodes = [{"path": "/dev/infiniband/rdma_cm"}, {"path": "/dev/infiniband/uverbs0"}]
+    assert spec["devices"] == [{"name": "all", "containerEdits": {"deviceNodes": nodes}}]
+    assert cdi_spec([], [], True) is None
+
+
+def test_what_a_flag_sets_stays_out_of_the_file():
+    merged = docker_settings(None, "16g", (28, 2), "dockerd -H fd:// --default-shm-size=1G")
+    assert json.loads(merged) == {"default-ulimits": MEMLOCK}
+    assert "ulimits" not in podman_settings([], "16g", memlock=False)

@@ -1,0 +1,257 @@
+"""The role rdma_drivers' plans for synthetic nodes, and its readers on synthetic trees."""
+
+import base64
+
+import pytest
+import yaml
+from ansible_collections.railyard.fabric.plugins.module_utils._common.commands import Output
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.rdma_drivers import tools
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.rdma_drivers.connection import why_reload_cuts
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.rdma_drivers.reload import why_impossible
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.rdma_drivers.repository import (
+    RepositoryError,
+    keyring,
+)
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.rdma_drivers.stack import (
+    Stack,
+    has_driver_container,
+)
+from ansible_collections.railyard.fabric.plugins.module_utils._model.snapshot import VerbsAttempt
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.topology import build_topology
+from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.plan import Survey
+from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.rdma_drivers.doca import NVIDIA
+from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.rdma_drivers.plan import plan_drivers
+
+from lab.host import PROJECT
+from tests.support.synthetic import change, cluster
+from tests.support.synthetic_sysfs import build, files
+
+PACKAGES = yaml.safe_load((PROJECT / "roles/rdma_drivers/vars/main.yml").read_text())["__rdma_drivers_packages"]
+OPTIONS = {
+    "stack": "doca",
+    "doca_version": "3.2.1",
+    "doca_mirror": NVIDIA,
+    "doca_keys": [],
+    "may_replace": True,
+    "packages": PACKAGES,
+    "extra_packages": [],
+    "repository_error": None,
+}
+FAMILIES = {"ubuntu": "debian", "debian": "debian", "sles": "sles"}
+
+
+def plan(system="ubuntu 24.04 x86_64 6.8.0-51-generic", records=None, found=None, **options):
+    stack = Stack(*system.split(), **{"packages": {}, **(found or {})})
+    records = change(records or cluster(2), "*.snapshot.host.os_family", FAMILIES.get(stack.distribution, "rhel"))
+    per_host = dict.fromkeys(records, OPTIONS | options | {"found": stack})
+    return plan_drivers(Survey(build_topology(Observations(records)), per_host, ()))
+
+
+@pytest.mark.parametrize(
+    ("system", "release", "directory", "packages"),
+    [
+        ("ubuntu 22.04 aarch64 6.5.0-1-nvidia", "3.2.1", "ubuntu22.04/arm64-sbsa", ["linux-headers-6.5.0-1-nvidia"]),
+        ("debian 12 x86_64 6.1.0-9-amd64", "2.9.3", "debian12.5/x86_64", ["linux-headers-6.1.0-9-amd64"]),
+        ("rocky 9.4 x86_64 5.14.0-427.el9_4.x86_64", "2.9.3", "rhel9.4/x86_64", []),
+        ("rhel 9.6 x86_64 5.14.0-570.el9.x86_64", "3.2.1", "rhel9/x86_64", ["kernel-devel-5.14.0-570.el9.x86_64"]),
+        ("rhel 9.6 aarch64 5.14.0-5.aarch64+64k", "3.10.0", "rhel9/arm64-sbsa", ["kernel-64k-devel-5.14.0-5.aarch64"]),
+        ("ol 9.5 x86_64 5.15.0-3.el9uek.x86_64", "3.2.1", "rhel9/x86_64", ["kernel-uek-devel-5.15.0-3.el9uek.x86_64"]),
+    ],
+)
+def test_each_system_gets_its_repository_and_headers(system, release, directory, packages):
+    node = plan(system, doca_version=release).hosts["gpu1"]
+    assert node["doca_repository"]["url"] == f"{NVIDIA}/{release}/{directory}/"
+    assert node["packages"] == packages
+
+
+def test_rhel_checks_signatures_and_pins_the_release():
+    node = plan("almalinux 9.6 x86_64 5.14.0", doca_mirror="http://mirror.example/doca/").hosts["gpu1"]
+    assert node["doca_package"] == "doca-ofed-3.2.1"
+    assert {"gpgcheck=1", "baseurl=http://mirror.example/doca/3.2.1/rhel9/x86_64/"} < set(
+        node["doca_repository"]["text"].splitlines()
+    )
+    assert all(key.startswith(NVIDIA) for key in node["doca_repository"]["keys"])
+
+
+def test_inbox_installs_only_what_is_missing():
+    have = dict.fromkeys(set(PACKAGES["rhel"]) - {"perftest"}, "1")
+    node = plan("rhel 8.10 ppc64le 4.18.0", found={"packages": have}, stack="inbox", extra_packages=["mstflint"])
+    assert [node.hosts["gpu1"][key] for key in ("packages", "tools", "naming")] == [["mstflint"], ["perftest"], None]
+
+
+@pytest.mark.parametrize("trials", [{}, {"mlx5_0": VerbsAttempt("list", "libibverbs does not list it")}])
+def test_a_stack_without_its_library_or_provider_gets_every_package(trials):
+    node = plan(records=change(cluster(2), "*.snapshot.job.rdma.trials", trials), stack="inbox").hosts["gpu1"]
+    assert (node["packages"], node["tools"]) == (PACKAGES["debian"], [])
+
+
+@pytest.mark.parametrize(
+    ("family", "trial", "why"),
+    [
+        ("debian", Output(True, "Inst libpci3 (1:3.9 Debian [amd64]) []\nInst perftest (4.5 Debian [amd64])"), None),
+        ("debian", Output(True, "Inst libibverbs1 [44.0-1] (44.0-2 Debian [amd64])"), "would upgrade"),
+        ("debian", Output(True, "Remv librdmacm1 [44.0-1]"), "would upgrade or remove"),
+        ("debian", Output(False, "E: Unable to locate package perftest"), "Unable to locate"),
+        ("rhel", Output(False, "Installing:\n perftest\n\nTransaction Summary\nOperation aborted."), None),
+        (
+            "rhel",
+            Output(False, "Installing:\n perftest\nUpgrading:\n libibverbs\nTransaction Summary"),
+            "would upgrade",
+        ),
+        ("rhel", Output(False, "Installing:\n perftest\n     replacing  old\nTransaction Summary"), "would upgrade"),
+        ("rhel", Output(False, "Error: Failed to download metadata"), "Failed to download"),
+    ],
+)
+@pytest.mark.parametrize("check_mode", [False, True])
+def test_a_tool_is_added_only_if_nothing_else_changes(monkeypatch, family, trial, why, check_mode):
+    installs = []
+
+    def run(argv, *_timeout, **_variables):
+        if {"--yes", "--assumeyes"} & set(argv):
+            installs.append(argv[-1])
+            return Output(True, "")
+        return Output(False, "no route") if "update" in argv else trial
+
+    monkeypatch.setattr(tools, "run", run)
+    found = tools.add_tools(family, ["perftest"], check_mode)["perftest"]
+    assert why in found if why else found is None
+    assert installs == ([] if why or check_mode else ["perftest"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"system": "sles 15.6 x86_64 6.4", "stack": "inbox"}, "On gpu1 and gpu2: sles 15.6 is not supported"),
+        ({"system": "centos 7 x86_64 3.10", "stack": "inbox"}, "centos 7 is too old"),
+        ({"system": "debian 12 armv7l 6.1", "stack": "inbox"}, "armv7l is not supported"),
+        ({"system": "fedora 41 x86_64 6.11"}, "not made for fedora 41"),
+        ({"system": "debian 11 x86_64 5.10"}, "not made for debian 11"),
+        ({"system": "rhel 9.6 ppc64le 5.14"}, "not made for ppc64le"),
+        ({"doca_version": ""}, "must name one release"),
+        ({"doca_version": "latest-3.2-LTS"}, "must name one release"),
+        ({"doca_version": "2.5.0"}, "2.9.0 or later"),
+        ({"doca_mirror": "https://me:secret@mirror.example"}, "no password"),
+        ({"doca_keys": ["http://mirror.example/key"]}, "plain http"),
+        ({"records": cluster(2, fabric_transport="soft_roce")}, "no soft-RoCE"),
+        ({"records": change(cluster(2), "gpu2.snapshot.job.rdma.adapters.0.module", "mlx4_ib")}, "gpu2: .*ConnectX-3"),
+        ({"found": {"signed_modules_only": True}}, "update-secureboot-policy --new-key"),
+        ({"found": {"signed_modules_only": True, "dkms_certificate": "/mok.der"}}, "or run `mokutil --import /mok.der"),
+    ],
+)
+def test_refusals(arguments, message):
+    with pytest.raises(SettingsError, match=message):
+        plan(**arguments)
+
+
+def test_secure_boot_passes_with_an_enrolled_key_and_warns_for_prebuilt_modules():
+    assert plan(found={"signed_modules_only": True, "dkms_certificate_enrolled": True}).hosts["gpu1"]["doca_package"]
+    prebuilt = plan("rhel 9.4 x86_64 5.14", found={"signed_modules_only": True}, doca_version="2.9.3")
+    assert "Enrol NVIDIA's module key" in prebuilt.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "warning"),
+    [
+        ({"may_replace": False}, "Pending on gpu1 and gpu2: DOCA 3.2.1 would replace the distribution's stack"),
+        ({"may_replace": False, "records": change(cluster(2), "*.snapshot.host.vendor_stack", True)}, "another OFED"),
+        ({"found": {"packages": {"doca-ofed": "3.2.10-1"}}}, "DOCA 3.2.10-1 on gpu1 and gpu2 is newer"),
+        ({"found": {"packages": {"doca-all": "3.2.1-044000"}}}, None),
+        ({"stack": "inbox", "records": change(cluster(2), "*.snapshot.host.vendor_stack", True)}, None),
+    ],
+)
+def test_a_stack_that_is_there_is_left_alone(arguments, warning):
+    planned = plan(**arguments)
+    assert not planned.hosts["gpu1"]["install"]
+    assert [warning in text for text in planned.warnings] == ([True] if warning else [])
+
+
+def test_an_rdma_port_is_a_stack_in_use_even_without_the_hosts_libraries():
+    records = change(cluster(2), "*.snapshot.job.rdma.missing_libraries", ("libibverbs.so.1", "librdmacm.so.1"))
+    records = change(change(records, "*.snapshot.job.rdma.trials", {}), "gpu2.snapshot.job.rdma.ports", ())
+    hosts = plan(records=records, may_replace=False).hosts
+    assert (hosts["gpu1"]["doca_package"], hosts["gpu2"]["doca_package"]) == (None, "doca-ofed=3.2.1-*")
+
+
+def test_doca_under_peermem_calls_for_a_rebuild():
+    records = change(change(cluster(2), "*.snapshot.host.gpus.peermem", False), "gpu2.snapshot.host.gpus.peermem", True)
+    (warning,) = plan(records=records).warnings
+    assert "nvidia_peermem on gpu2 was built" in warning
+
+
+def test_a_new_mirror_or_key_rewrites_the_repository_and_installs_nothing():
+    text = plan().hosts["gpu1"]["doca_repository"]["text"]
+    found = {"packages": {"doca-ofed": "3.2.1-1"}, "has_headers": True, "repository_text": text}
+    assert not plan(found=found).hosts["gpu1"]["install"]
+    for options in ({"doca_mirror": "file:/srv"}, {"doca_keys": ["file:/key"]}):
+        node = plan(found=found, **options).hosts["gpu1"]
+        assert node["doca_repository"] and not node["doca_package"]
+
+
+def test_devices_keep_the_kind_of_name_that_they_have():
+    hosts = plan(records=change(cluster(2), "gpu2.snapshot.job.rdma.ports.0.device", "rocep193s0f0")).hosts
+    assert (hosts["gpu1"]["naming"], hosts["gpu2"]["naming"]) == ("kernel", "slot")
+
+
+def test_a_soft_roce_rail_that_names_its_interface_needs_no_address_yet():
+    def devices(rail):
+        records = cluster(2, "tcp", fabric_transport="soft_roce", fabric_networks=[rail])
+        return plan(records=records, stack="inbox").hosts["gpu1"]["soft_roce"]
+
+    assert devices({"cidrs": ["10.9.0.0/24"], "devices": ["ens1"]}) == {"rxe0": "ens1"}
+    for rail in ("10.9.0.0/24", {"cidrs": ["10.9.0.0/24"], "devices": ["ens9"]}):
+        with pytest.raises(SettingsError, match="No node in this run has an address"):
+            devices(rail)
+
+
+def test_the_gpu_operators_empty_directories_are_no_driver_container(tmp_path):
+    (tmp_path / "run/mellanox/drivers/usr/src").mkdir(parents=True)
+    assert not has_driver_container(str(tmp_path))
+    (tmp_path / "run/mellanox/drivers/usr/src/ofa_kernel").mkdir()
+    assert has_driver_container(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("interfaces", "why"),
+    [
+        (["eno1"], None),
+        (["br0"], None),
+        (["eno1", "ens1"], "over ens1, which"),
+        (["bond0.7"], "over bond0.7 on ens1, which"),
+        (["wg0"], "adapter under that is not known"),
+        ([], "is not known"),
+    ],
+)
+def test_a_reload_is_refused_unless_the_connection_is_known_to_survive(tmp_path, interfaces, why):
+    for path in ("bond0.7/lower_bond0", "bond0/lower_eno1", "bond0/lower_ens1", "br0/lower_eno1", "br0/lower_veth1"):
+        (tmp_path / "class/net" / path).mkdir(parents=True)
+    for name, driver in (("eno1", "igb"), ("ens1", "mlx5_core")):
+        (tmp_path / f"class/net/{name}/device").mkdir(parents=True)
+        (tmp_path / f"class/net/{name}/device/driver").symlink_to(f"../drivers/{driver}")
+    found = why_reload_cuts(interfaces, str(tmp_path))
+    assert why in found if why else found is None
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        {"sys/module/nvidia_peermem/version": "570"},
+        {"sys/bus/pci/devices/0000:05:00.2/vendor": "0x15b3", "sys/bus/pci/devices/0000:05:00.2/vpd": "SMDL=SW_MNG"},
+    ],
+)
+def test_peermem_and_nvswitches_behind_an_adapter_rule_out_a_reload(tmp_path, holder):
+    build(tmp_path, files({"etc/init.d/openibd": "", **holder}))
+    assert "it takes a reboot" in why_impossible(str(tmp_path))
+
+
+def test_keys_are_joined_in_the_form_that_the_package_manager_reads():
+    binary = b"\x99\x00\x03key"
+    armoured = b"-----BEGIN PGP PUBLIC KEY BLOCK-----\nVersion: 2\n\n%s\n=AbCd\n-----END PGP PUBLIC KEY BLOCK-----"
+    armoured %= base64.b64encode(binary)
+    assert keyring("debian", {"a": armoured * 2, "b": binary}) == binary * 3
+    assert keyring("rhel", {"a": armoured}) == armoured
+    with pytest.raises(RepositoryError, match="b is a binary key"):
+        keyring("rhel", {"b": binary})
+    with pytest.raises(RepositoryError, match="c is not an OpenPGP public key"):
+        keyring("debian", {"c": b"<html>Log in</html>"})

@@ -1,0 +1,132 @@
+"""Rails, pairs, ranks and coverage, on synthetic nodes."""
+
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.checks import tally
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.blame import blame
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.plan.bandwidth import matching
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.plan.paths import pairs
+
+from tests.support.runs import blamed, statuses
+from tests.support.synthetic import NETWORKS, change, cluster, node, probed, report_of
+
+
+@pytest.mark.parametrize("count", [2, 3, 7, 8, 33])
+def test_quick_pairs_go_both_ways_and_give_everyone_enough_partners(count):
+    quick = pairs(range(count), full=False)
+    assert len(quick) == len(set(quick))
+    assert set(quick) == {(target, source) for source, target in quick}
+    assert all(min(count - 1, 4) <= partners <= 6 for partners in Counter(source for source, _ in quick).values())
+    assert len(set(pairs(range(count), full=True))) == count * (count - 1)
+
+
+@pytest.mark.parametrize(
+    ("failed", "working", "expected"),
+    [
+        ("ab", "", "ab"),
+        ("ab ac", "bc", "a a"),
+        ("ab", "ac bc", "ab"),
+        ("ab ac", "ad bc", "a a"),
+        ("ab ac ad bc bd", "cd", "ab a a b b"),
+        ("ab ac bc", "", "ab ac bc"),
+    ],
+)
+def test_blame(failed, working, expected):
+    verdicts = blame(*([frozenset(pair) for pair in text.split()] for text in (failed, working)))
+    assert ["".join(sorted(hosts)) for hosts in verdicts.values()] == expected.split()
+
+
+def test_nccl_ranks_follow_the_gpus_and_gloo_has_one_a_node():
+    records = probed({record.name: record for record in (node(1, gpus=8), node(2, gpus=8), node(3, gpus=0))})
+    layout = {
+        (name, group.backend): (group.first_rank, group.local_ranks, group.world_size, group.master_address)
+        for name, record in records.items()
+        for group in record.groups
+    }
+    assert layout == {
+        ("gpu1", "gloo"): (0, 1, 3, "192.0.2.1"),
+        ("gpu2", "gloo"): (1, 1, 3, "192.0.2.1"),
+        ("gpu3", "gloo"): (2, 1, 3, "192.0.2.1"),
+        ("gpu1", "nccl"): (0, 8, 16, "192.0.2.1"),
+        ("gpu2", "nccl"): (8, 8, 16, "192.0.2.1"),
+    }
+
+
+def test_results_that_never_came_are_not_a_pass():
+    report = report_of(cluster())
+    assert report["verdict"] == "incomplete"
+    assert {statuses(report)[check] for check in ("tcp", "rdma_cm", "verbs", "allreduce")} == {"not_run"}
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "check", "status", "verdict"),
+    [
+        ("job.rdma", lambda rdma: replace(rdma, pyverbs=False, perftest=False), "verbs", "not_run", "incomplete"),
+        ("job.software.torch", None, "allreduce", "not_run", "incomplete"),
+        ("host.other_work", ("Slurm job 7",), "allreduce", "passed", "pass"),
+    ],
+)
+def test_a_node_that_cannot_take_part_is_untested(path, value, check, status, verdict):
+    report = report_of(probed(change(cluster(), f"gpu2.snapshot.{path}", value)))
+    assert (statuses(report)[check], report["verdict"]) == (status, verdict)
+    assert [item["status"] for item in report["nodes"]] == ["fit", "untested", "fit", "fit"]
+
+
+@pytest.mark.parametrize(("load", "status"), [("idle", "deferred"), ("none", "skipped"), ("all", "passed")])
+def test_load_on_busy_nodes(load, status):
+    report = report_of(probed(change(cluster(fabric_load=load), "*.snapshot.host.other_work", ("Slurm job 7",))))
+    assert (statuses(report)["allreduce"], report["verdict"]) == (status, "pass")
+
+
+def test_coverage_counts_directed_paths():
+    for depth, tested in (("quick", 2 * 12 * 5), ("full", 2 * 12 * 11)):
+        checks = {check["name"]: check for check in report_of(probed(cluster(12, fabric_depth=depth)))["checks"]}
+        assert checks["verbs"]["coverage"] == {"tested": tested, "possible": 2 * 12 * 11, "unit": "paths"}
+
+
+@pytest.mark.parametrize("kind", ["roce", "infiniband", "tcp"])
+def test_discovery_and_transport(kind):
+    fabric = report_of(cluster(3, kind, fabric_networks=[]))["fabrics"][0]
+    assert (fabric["transport"], fabric["discovered"]["fabric_networks"]) == (kind, NETWORKS)
+    assert bool(fabric["discovered"]["doubt"]) == (kind == "tcp")
+
+
+def test_auto_never_settles_for_tcp_where_there_is_an_adapter():
+    report = report_of(probed(change(cluster(2, fabric_networks=[]), "*.snapshot.job.rdma.ports", ())))
+    assert report["fabrics"][0]["transport"] == "roce"
+    assert blamed(report) == {"rdma-driver-missing": "gpu1 gpu2"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "path", "value"),
+    [
+        ("roce", "job.rdma.ports.1", lambda port: replace(port, state="DOWN", physical_state="Disabled", rate_gbps=40)),
+        ("infiniband", "job.rdma.ports.1.state", "INIT"),
+        ("roce", "host.ssh_address", None),
+    ],
+)
+def test_a_port_that_may_be_a_rail_is_not_passed_over_in_silence(kind, path, value):
+    records = cluster(4, kind, fabric_networks=[])
+    for number, name in enumerate(records, 1):
+        records = change(records, f"{name}.snapshot.{path}", value or f"203.0.113.{number}")
+    report = report_of(probed(records))
+    assert (report["verdict"], report["findings"]) == ("incomplete", [])
+    assert "mlx5_1:1 may be on a rail too" in report["checks"][3]["reason"]
+
+
+@pytest.mark.parametrize("size", range(2, 12))
+def test_bandwidth_pairs_cover_every_node_in_inventory_order(size):
+    names = [f"n{number:02}" for number in range(size)]
+    chosen = matching(names)
+    assert {name for pair in chosen for name in pair} == set(names)
+    assert all(one < other for one, other in chosen)
+    assert len(chosen) == size // 2 + 2 * (size % 2)
+
+
+def test_a_check_that_reports_no_coverage_is_not_run(monkeypatch):
+    monkeypatch.setattr(tally, "CHECKS", (*tally.CHECKS, "gpu"))
+    report = report_of(probed(cluster()))
+    assert (statuses(report)["gpu"], report["verdict"]) == ("not_run", "incomplete")
+    assert {item["status"] for item in report["nodes"]} == {"untested"}
