@@ -19,8 +19,9 @@ class NamespaceCluster(Cluster):
     variables: ClassVar[dict[str, Any]] = {"fabric_job_python": JOB_PYTHON, "validate_bandwidth_duration": 0.2}
     boot_timeout_s = 60
 
-    def __init__(self, size: int, name: str = "namespaces") -> None:
-        super().__init__(name, size)
+    def __init__(self, size: int, name: str | None = None) -> None:
+        """Each pytest-xdist worker has a cluster of its own, so that tests can run in parallel."""
+        super().__init__(name or f"namespaces{os.environ.get('PYTEST_XDIST_WORKER', '')}", size)
 
     def _start(self) -> None:
         for release in NCCL_RELEASES:

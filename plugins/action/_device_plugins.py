@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from ..module_utils._common.commands import Output
-from ..module_utils._common.packing import pack, unpack
 from ..module_utils._delegate.kubectl import run_kubectl
 from ..plugin_utils._ansible.action import Result
 from ..plugin_utils._ansible.survey import PlanAction
@@ -20,10 +19,8 @@ class ActionModule(PlanAction):
     _requires_connection = True
 
     def _delegated_kubectl(self, kubeconfig: str, arguments: list[str], stdin: str) -> Output:
-        result, error = self.on_delegate("_kubectl", pack([kubeconfig, arguments, stdin]), expected="succeeded")
-        if error is not None:
-            return Output(False, error)
-        return Output(bool(result["succeeded"]), unpack(result["text"]))
+        response, error = self.on_delegate("kubectl", [kubeconfig, arguments, stdin])
+        return Output(*response) if error is None else Output(False, error)
 
     def act(self, arguments: dict[str, Any]) -> Result:
         survey = self.survey()

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import replace
 from datetime import datetime, timezone
 from typing import Any
 
 from ..module_utils._delegate.history import serve
-from ..plugin_utils._ansible.action import Result, plain
+from ..plugin_utils._ansible.action import Result
 from ..plugin_utils._ansible.reporting import ReportingAction
 from ..plugin_utils._ansible.terminal import display, warn
 from ..plugin_utils._config.history import parse_history_config
@@ -26,11 +25,8 @@ class ActionModule(ReportingAction):
     _requires_connection = True
 
     def _ask_delegate(self, request: Message) -> Message:
-        result, error = self.on_delegate("_history", json.dumps(request))
-        if error is not None:
-            return {"error": error}
-        answer: Message = json.loads(plain(result["answer"]))
-        return answer
+        response, error = self.on_delegate("history", request)
+        return dict(response) if error is None else {"error": error}
 
     def _deliver(self, report: Report, files: Files) -> Result:
         self.store.put("failures", "", failure_lines(report))

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
-from ..module_utils._common.codec import decode, encode
+from ..module_utils._common.codec import decode
 from ..module_utils._delegate.scheduler.serve import serve
 from ..module_utils._model.scheduler import SchedulerRequest, SchedulerResponse
 from ..plugin_utils._ansible.action import ControllerAction, Result, plain
@@ -23,11 +22,8 @@ class ActionModule(ControllerAction):
     _requires_connection = True
 
     def _ask_delegate(self, request: SchedulerRequest) -> SchedulerResponse:
-        result, error = self.on_delegate("_scheduler", json.dumps(request, default=encode))
-        if error is not None:
-            return SchedulerResponse(error=error)
-        answer: SchedulerResponse = decode(SchedulerResponse, json.loads(plain(result["answer"])))
-        return answer
+        response, error = self.on_delegate("scheduler", request)
+        return decode(SchedulerResponse, response) if error is None else SchedulerResponse(error=error)
 
     def _identities(self, hooks: Hooks, observations: Observations) -> dict[str, Identity]:
         identities, schedulers = {}, {}

@@ -24,9 +24,11 @@ def test_the_links_make_the_clone_a_collection():
 
 def test_the_roles_modules_run_only_roots_tools():
     modules = {path.stem: path.read_text() for path in PROJECT.glob("plugins/modules/_*.py")}
-    unguarded = {name for name, text in modules.items() if "def main() -> None:\n    restrict_path_to_root_owned()" not in text}
-    # The first leaves it to its supervisor, the second runs no tool, and the others run the one that the site names.
-    assert unguarded == {"_agent", "_history", "_kubectl", "_scheduler"}
+    unguarded = {
+        name for name, text in modules.items() if "def main() -> None:\n    restrict_path_to_root_owned()" not in text
+    }
+    # The first leaves it to its supervisor, and the second runs the tools that the site names.
+    assert unguarded == {"_agent", "_delegate"}
 
 
 def test_each_module_without_an_action_is_routed_to_the_normal_one():

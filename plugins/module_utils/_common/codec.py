@@ -5,7 +5,9 @@ from __future__ import annotations
 import dataclasses
 import functools
 import sys
-from typing import Any
+from typing import Any, Literal, TypeVar, cast, get_args, get_origin
+
+T = TypeVar("T")
 
 _STORED_AS = "stored_as"
 
@@ -52,6 +54,9 @@ def _build(annotation: str, value: Any, names: dict[str, Any]) -> Any:
             return tuple(_build(item_kind, item, names) for item_kind, item in zip(kinds, value))
     elif kind == "dict" and isinstance(value, dict):
         return {key: _build(arguments[1], item, names) for key, item in value.items()}
+    elif get_origin(names.get(kind)) is Literal:
+        if value in get_args(names[kind]):
+            return value
     elif kind in names and kind not in _SCALARS:
         return decode(names[kind], value)
     elif kind in _SCALARS and isinstance(value, _SCALARS[kind]) and (kind not in _NUMBERS or abs(value) < _LARGEST):
@@ -59,13 +64,13 @@ def _build(annotation: str, value: Any, names: dict[str, Any]) -> Any:
     raise ValueError(f"expected {annotation}, got {value!r:.60}")
 
 
-def decode(model: Any, data: Any) -> Any:
+def decode(model: type[T], data: Any) -> T:
     """Return the dataclass `model` made from `data`, or raise ValueError naming the field that does not fit."""
     if not isinstance(data, dict):
         raise ValueError(f"expected {model.__name__}, got {data!r:.60}")
     names = vars(sys.modules[model.__module__])
     values = {}
-    for key, field in _fields(model).items():
+    for key, field in _fields(cast(Any, model)).items():
         if key in data:
             try:
                 values[field.name] = _build(str(field.type), data[key], names)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from .._common.codec import decode, encode
 from .._common.commands import read
@@ -31,6 +31,6 @@ def read_settings(machine: Machine, role: str, model: type[T]) -> T | None:
             f"{path} is not in format 1, which is all that this release reads. Use a later one, or delete it."
         )
     try:
-        return cast(T, decode(model, json.loads(rest)))
+        return decode(model, json.loads(rest))
     except ValueError as error:
         raise ProvisionError(f"{path} is damaged ({error}). Delete it, and run the role {role} again.") from None

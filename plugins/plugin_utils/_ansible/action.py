@@ -9,13 +9,13 @@ import time
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 
 from ...module_utils._common.codec import encode
-from ...module_utils._common.packing import pack
+from ...module_utils._common.packing import pack, unpack
 from ...module_utils._common.redaction import redact
 from ...module_utils._observe.limits import own_limits
 from .._cluster.observations import NodeRecord, Observations, Problem
@@ -34,6 +34,7 @@ from .._rounds import STOP, Request, apply_response
 from .invocation import invocation
 
 Result = dict[str, Any]
+Service = Literal["history", "scheduler", "kubectl"]
 
 _READ_VARIABLES = (*DEFAULTS, "ansible_host")
 
@@ -83,15 +84,16 @@ class ControllerAction(ActionBase):  # type: ignore[misc]
         names = (name for name in _READ_VARIABLES if name in self.task_vars)
         return {name: plain(self._templar.template(self.task_vars[name])) for name in names}
 
-    def on_delegate(self, module: str, request: str, expected: str = "answer") -> tuple[Result, str | None]:
-        """The module's result, or why it has not given the `expected` key."""
+    def on_delegate(self, service: Service, request: Any) -> tuple[Any, str | None]:
+        """Send a request to a service on the task's delegate. Return the response as JSON data, or else the error."""
+        arguments = {"request": pack([service, request])}
         try:
-            result = self._execute_module(f"railyard.fabric.{module}", {"request": request}, task_vars=self.task_vars)
+            result = self._execute_module("railyard.fabric._delegate", arguments, task_vars=self.task_vars)
         except AnsibleError as error:
-            return {}, plain(error)
-        if expected not in result:
-            return {}, " ".join(plain(result.get(key) or "") for key in ("msg", "module_stderr"))
-        return result, None
+            return None, plain(error)
+        if "response" not in result:
+            return None, " ".join(plain(result.get(key) or "") for key in ("msg", "module_stderr"))
+        return unpack(result["response"]), None
 
     def group_members(self) -> list[str]:
         group = self.variables().get("fabric_group") or DEFAULTS["fabric_group"]

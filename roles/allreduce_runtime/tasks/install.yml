@@ -22,7 +22,7 @@
 
     # The pip module needs the packaging library on the node, which a bare one lacks.
     - name: Install the requirements in a virtual environment
-      railyard.fabric._venv:
+      railyard.fabric._allreduce_runtime:
         library: "{{ __allreduce_runtime_library }}"
         arguments: >-
           {{ allreduce_runtime_pip_options | railyard.fabric._parsed('allreduce_runtime_pip_options')

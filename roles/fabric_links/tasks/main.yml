@@ -17,7 +17,7 @@
       register: __fabric_links_plan
 
     - name: Store and apply the links
-      railyard.fabric._links:
+      railyard.fabric._fabric_links:
         plan: "{{ lookup('railyard.fabric._planned', __fabric_links_plan.id, inventory_hostname) }}"
         may_disrupt: "{{ inventory_hostname in fabric_links_change_on | railyard.fabric._names('fabric_links_change_on') }}"
         host: "{{ inventory_hostname }}"

@@ -1,6 +1,6 @@
 ---
 - name: Read the limits of the services that start jobs
-  railyard.fabric._service_limits:
+  railyard.fabric._memlock:
     services: "{{ memlock_services | railyard.fabric._parsed('memlock_services') }}"
     nofile: "{{ memlock_nofile | railyard.fabric._parsed('memlock_nofile') }}"
     drop_in: "{{ __memlock_file }}"

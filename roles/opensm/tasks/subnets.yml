@@ -12,7 +12,7 @@
   ignore_unreachable: true
 
 - name: Find the subnets and their masters
-  railyard.fabric._subnets:
+  railyard.fabric._opensm_subnets:
     host: "{{ inventory_hostname }}"
     devices: "{{ __opensm_plan.devices }}"
     ours: "{{ __opensm_peers.results | map(attribute='stdout', default='') | list }}"

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 DOCUMENTATION = r"""
-module: _profile
+module: _job_env
 short_description: Write a node's job profile (private)
 description:
   - Private to the collection. Use the role job_env.

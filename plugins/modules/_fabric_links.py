@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 DOCUMENTATION = r"""
-module: _links
+module: _fabric_links
 short_description: Configure the rails' interfaces through the node's network manager (private)
 description:
   - Private to the collection. Use the role fabric_links.

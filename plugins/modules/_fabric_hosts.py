@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 DOCUMENTATION = r"""
-module: _hosts_file
+module: _fabric_hosts
 short_description: Put the fabric's names in /etc/hosts, and set the host name (private)
 description:
   - Private to the collection. Use the role fabric_hosts.

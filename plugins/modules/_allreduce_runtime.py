@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 DOCUMENTATION = r"""
-module: _venv
+module: _allreduce_runtime
 short_description: Install torch or NCCL in a virtual environment (private)
 description:
   - Private to the collection. Use the role allreduce_runtime.

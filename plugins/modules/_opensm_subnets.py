@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 DOCUMENTATION = r"""
-module: _subnets
+module: _opensm_subnets
 short_description: Choose the ports on which a node runs OpenSM (private)
 description:
   - Private to the collection. Use the role opensm.

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 DOCUMENTATION = r"""
-module: _service_limits
+module: _memlock
 short_description: Read the limits of systemd services (private)
 description:
   - Private to the collection. Use the role memlock.

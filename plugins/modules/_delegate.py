@@ -1,0 +1,45 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _delegate
+short_description: Reach the history, the scheduler or kubectl on another host (private)
+description:
+  - Private to the collection. It may change in any release.
+  - It runs in check mode too, in which the caller asks only for reads and dry runs.
+author: The Railyard contributors
+options:
+  request:
+    description: The service's name and the request for it, as compressed JSON in base64.
+    type: str
+    required: true
+"""
+
+from typing import Any, Callable
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._common.codec import decode
+from ..module_utils._common.packing import pack, unpack
+from ..module_utils._delegate import history
+from ..module_utils._delegate.kubectl import run_kubectl
+from ..module_utils._delegate.scheduler.serve import serve
+from ..module_utils._model.scheduler import SchedulerRequest
+
+_SERVICES: dict[str, Callable[[Any], Any]] = {
+    "history": history.serve,
+    "scheduler": lambda request: serve(decode(SchedulerRequest, request)),
+    "kubectl": lambda request: run_kubectl(*request),
+}
+
+
+def main() -> None:
+    module = AnsibleModule({"request": {"type": "str", "required": True, "no_log": True}}, supports_check_mode=True)
+    service, request = unpack(module.params["request"])
+    module.exit_json(response=pack(_SERVICES[service](request)))
+
+
+if __name__ == "__main__":
+    main()
