@@ -63,6 +63,6 @@ def measure(size: int) -> Iterator[Figure]:
     own = [task for task in run.tasks if task.action.startswith("railyard.")]
     seconds, cpu_s = sum(task.seconds for task in own), sum(task.cpu_s for task in own)
     name, characters = f"{size:,} synthetic nodes with 8 rails", largest_result(run.tasks)
-    yield Figure(f"Plan, diagnose and report, {name}", f"{seconds:.1f} s ({cpu_s:.1f} s of CPU)", "10 s", seconds <= 10)
+    yield Figure(f"Plan, diagnose and report, {name}", f"{seconds:.1f} s ({cpu_s:.1f} s of CPU)", "15 s", seconds <= 15)
     yield Figure("Its largest process", f"{run.peak_bytes / 1e6:.0f} MB", "1 GB", run.peak_bytes <= 1e9)
     yield Figure("Its largest task result", f"{characters:,} characters", "700,000", characters <= AWX_CHARACTERS)

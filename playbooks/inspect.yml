@@ -1,5 +1,5 @@
 ---
 - name: Say why a running job hangs
-  ansible.builtin.import_playbook: _inquiry.yml
+  ansible.builtin.import_playbook: _check_job.yml
   vars:
-    __railyard_job_runs: true
+    __railyard_workflow: inspect

@@ -1,5 +1,5 @@
 ---
 - name: Check a job's launch settings against the cluster
-  ansible.builtin.import_playbook: _inquiry.yml
+  ansible.builtin.import_playbook: _check_job.yml
   vars:
-    __railyard_job_runs: false
+    __railyard_workflow: preflight

@@ -11,7 +11,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved imp
 from ansible_collections.railyard.fabric.plugins.plugin_utils._explain.explain import explain
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.report import build_report
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.text import report_text
-from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.diagnosis import Diagnosis
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.run import diagnose
 
 from lab.host import PROJECT
 
@@ -23,7 +23,7 @@ def _output(source: Path) -> str:
     """Return the text for a job's log or a recorded validation, with the manual's inventory in place of the lab's."""
     if source.suffix == ".log":
         return report_text(explain(source, Invocation()))
-    return report_text(build_report(Diagnosis(replace(load(source), invocation=_INVOCATION))))
+    return report_text(build_report(diagnose(replace(load(source), invocation=_INVOCATION))))
 
 
 def with_current_output(page: str) -> str:

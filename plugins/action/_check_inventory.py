@@ -14,6 +14,7 @@ from ..plugin_utils._config.variables import DEFAULTS
 from ..plugin_utils._config.waivers import refuse_unknown_codes
 from ..plugin_utils._provision.fabric_links import refuse_duplicates_given
 from ..plugin_utils._report.files import report_directory, set_aside_report
+from ..plugin_utils._validation.checks.registry import refuse_unknown_checks
 
 
 class ActionModule(ControllerAction):
@@ -56,6 +57,7 @@ class ActionModule(ControllerAction):
             try:
                 settings[host] = parse_settings(settings_variables(variables) | in_play)
                 refuse_unknown_codes(settings[host].waivers, CATALOGUE)
+                refuse_unknown_checks(settings[host])
             except SettingsError as error:
                 raise SettingsError(f"On {host}: {error}") from None
         check_agreement(settings)

@@ -24,5 +24,4 @@ class ActionModule(ReportingAction):
             raise SettingsError("Name the log, or a directory of logs: -e fabric_log=FILE")
         # Without -i, Ansible's sources are its default file, which may not exist.
         given = self.task_vars if self.task_vars["groups"]["all"] else {}
-        report = explain(parse_path("fabric_log", arguments["path"]), invocation(given))
-        return {**self.publish(report), "failed": True, "msg": f"The verdict is {report['verdict']}."}
+        return self.conclude(explain(parse_path("fabric_log", arguments["path"]), invocation(given)))

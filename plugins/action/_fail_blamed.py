@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from ..plugin_utils._ansible.action import ControllerAction, Result
+from ..plugin_utils._engine.finish import FAILURES
 
 
 class ActionModule(ControllerAction):
     def act(self, arguments: dict[str, Any]) -> Result:
-        reason = self.store.get("failures", "").get(self.host)
+        reason = (self.store.get(FAILURES) or {}).get(self.host)
         return {"failed": True, "msg": reason} if reason else {}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..module_utils._agent.contexts.login import NEEDS_ROOT
 from ..plugin_utils._ansible.action import NodeAction, Result
 from ..plugin_utils._catalogue import CATALOGUE
 from ..plugin_utils._common.errors import SettingsError
@@ -22,4 +21,4 @@ class ActionModule(NodeAction):
         # A new container or Slurm step would not see the job's processes, or would wait for the job to end.
         context = {"job_context": "login"} if arguments["beside_job"] else {}
         problem = self.observe(arguments["timeouts"] | context).problem
-        return {"needs_root": problem is not None and NEEDS_ROOT in problem.message and not self._task.become}
+        return {"needs_root": problem is not None and problem.cause == "needs_root" and not self._task.become}

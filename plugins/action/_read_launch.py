@@ -6,6 +6,7 @@ from typing import Any
 
 from ..plugin_utils._ansible.action import ControllerAction, Result, plain
 from ..plugin_utils._config.values import parse_variables
+from ..plugin_utils._engine.driver import LAUNCH
 from ..plugin_utils._launch.reading.given import read_launch
 
 
@@ -22,5 +23,5 @@ class ActionModule(ControllerAction):
             host: parse_variables("fabric_job_env", given or {})
             for host, given in self._by_host("fabric_job_env").items()
         }
-        self.store.put("launch", "", read_launch(self._by_host("fabric_launch"), environments))
+        self.store.put(LAUNCH, "", read_launch(self._by_host("fabric_launch"), environments))
         return {}

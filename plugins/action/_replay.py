@@ -21,6 +21,4 @@ class ActionModule(ReportingAction):
         report_directory(self.variables())
         if not arguments["path"]:
             raise SettingsError("Name the saved observations: -e fabric_observations=reports/observations.json")
-        report, files = replay(parse_path("fabric_observations", arguments["path"]))
-        result = self.publish(report, files)
-        return {**result, "failed": report["verdict"] != "pass", "msg": f"The verdict is {report['verdict']}."}
+        return self.conclude(*replay(parse_path("fabric_observations", arguments["path"])))

@@ -13,9 +13,10 @@ from ..plugin_utils._cluster.observations import Observations
 from ..plugin_utils._common.errors import SettingsError
 from ..plugin_utils._config.scheduler import Hooks, parse_hooks
 from ..plugin_utils._config.variables import SCHEDULER
+from ..plugin_utils._engine.finish import REPORT
 from ..plugin_utils._scheduler.hooks import Outcome, run_hooks
 from ..plugin_utils._scheduler.names import Identity, observed_aliases
-from ..plugin_utils._validation.diagnose.diagnosis import Diagnosis
+from ..plugin_utils._validation.run import diagnose
 
 
 class ActionModule(ControllerAction):
@@ -41,11 +42,13 @@ class ActionModule(ControllerAction):
 
     def _outcome(self, hooks: Hooks) -> Outcome:
         observations = self.play_observations()
+        if not (report := self.store.get(REPORT)):
+            return Outcome(error="The run has no report.")
         try:
             return run_hooks(
                 hooks,
-                Diagnosis(observations),
-                self.store.get("report", ""),
+                diagnose(observations),
+                report,
                 self._identities(hooks, observations),
                 self._ask_delegate if hooks.host else serve,
                 self._task.check_mode,

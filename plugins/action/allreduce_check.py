@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..plugin_utils._ansible.check import CHECK_ARGUMENTS, CheckAction
+from ..plugin_utils._engine.single_check import CheckSteps
 
 
 class ActionModule(CheckAction):
@@ -13,7 +14,4 @@ class ActionModule(CheckAction):
         "startup_timeout": {"type": "float"},
         "allreduce_timeout": {"type": "float"},
     }
-    OTHER_CHECKS = ("node", "names", "environment")
-    STARTING = "start_allreduce"
-    FOLLOWING = ()
-    FINISHING = "collect_allreduce"
+    STEPS = CheckSteps(("node", "names", "environment"), start="start_allreduce", follow=(), finish="collect_allreduce")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from ..plugin_utils._ansible.check import PATH_ARGUMENTS, CheckAction
+from ..plugin_utils._engine.single_check import CheckSteps
 
 
 class ActionModule(CheckAction):
     PURPOSE = "verbs"
     ARGUMENTS = PATH_ARGUMENTS
-    OTHER_CHECKS = ("node", "environment", "tcp")
+    STEPS = CheckSteps(("node", "environment", "tcp"))

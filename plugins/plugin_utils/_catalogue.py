@@ -1,12 +1,14 @@
-"""Every fault by its code, collected from the rule files."""
+"""Every fault by its code, collected from the modules that hold the rules."""
 
 from __future__ import annotations
 
+import sys
+
 from ._findings.finding import Fault
 from ._launch.rules.examine import LAUNCH_RULES
-from ._validation.diagnose import contact, path_causes, routes
-from ._validation.diagnose.diagnosis import LOAD_RULES, NODE_RULES, SETTING_RULES
+from ._validation.diagnose import contact
+from ._validation.run import RULES
 
-RULE_FILES = (contact, *NODE_RULES, routes, path_causes, *SETTING_RULES, *LOAD_RULES, *LAUNCH_RULES)
+_MODULES = (contact, *(sys.modules[rule.__module__] for _layer, rule in RULES), *LAUNCH_RULES)
 
-CATALOGUE = {item.code: item for file in RULE_FILES for item in vars(file).values() if isinstance(item, Fault)}
+CATALOGUE = {item.code: item for module in _MODULES for item in vars(module).values() if isinstance(item, Fault)}

@@ -1,81 +1,66 @@
-"""What the planner can ask of a node, and where each answer goes."""
+"""Requests to nodes, and the rounds in which they are sent. Validation, preflight and inspect all plan in these."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from ..module_utils._common.codec import decode
-from ..module_utils._model.launch import JobFacts
-from ..module_utils._model.snapshot import Counters, Firewall, Snapshot
-from ..module_utils._model.traffic import FlowResult, Listening, PathResults, RankResult
-from ._cluster.observations import AllreduceRound, NodeRecord
+from ..module_utils._model.operation import STOP, Operation
+from ..module_utils._model.snapshot import Counters, Firewall
+from ._cluster.observations import NodeRecord
+
+DEFAULT_TIMEOUT_S = 120
+
+SaveReply = Callable[[NodeRecord, "Request", Any], NodeRecord]
+"""Returns the node's record with the reply in it. Requests are pickled, so it cannot be a lambda."""
+
+
+def _save_nothing(record: NodeRecord, _request: Request, _reply: Any) -> NodeRecord:
+    return record
+
+
+def _save_as(name: str, model: type, record: NodeRecord, _request: Request, reply: Any) -> NodeRecord:
+    changes: dict[str, Any] = {name: decode(model, reply)}
+    return replace(record, **changes)
+
+
+def save_as(name: str, model: type) -> SaveReply:
+    """Return a function that decodes a reply as `model`, and saves it in the record's field `name`."""
+    return partial(_save_as, name, model)
 
 
 @dataclass(frozen=True)
 class Request:
-    operation: str
+    """What one node is asked to do in one round."""
+
+    operation: Operation
     arguments: dict[str, Any] = field(default_factory=dict)
-    timeout_s: float = 120
+    timeout_s: float = DEFAULT_TIMEOUT_S
+    save: SaveReply = _save_nothing
     guard: dict[str, Any] | None = None
+    """With this, the node checks whether it has become busy."""
 
 
-STOP = Request("stop")
+Requests = dict[str, Request]
+STOP_REQUEST = Request(STOP, save=save_as("counters", Counters))
 
 
-def _file_paths(record: NodeRecord, order: Request, reply: Any) -> NodeRecord:
-    if order.operation == "start_paths":
-        paths, calls = (*record.paths, *order.arguments["paths"]), (*record.calls, *order.arguments["calls"])
-        return replace(record, paths=paths, calls=calls, probing=True)
-    results = decode(PathResults, reply)
-    if first := record.path_results:
-        results = replace(first, troubles=first.troubles + results.troubles)
-    # The ways to a peer's listener are much of a large record, and say nothing of a path that passed.
-    failed = {(trouble.peer, trouble.rail) for trouble in results.troubles}
-    paths = tuple(path if (path.peer, path.rail) in failed else replace(path, out_of_band=()) for path in record.paths)
-    return replace(record, paths=paths, path_results=results, probing=False)
+class Round(NamedTuple):
+    """One task for all nodes. A round whose plan has no request is skipped."""
+
+    name: str
+    title: str
+    plan: Callable[[], Requests]
 
 
-def _file_allreduce(record: NodeRecord, order: Request, reply: Any) -> NodeRecord:
-    if order.operation == "start_allreduce":
-        groups = tuple(order.arguments["groups"])
-        if record.ranks is None:
-            return replace(record, groups=groups)
-        return replace(record, isolation_rounds=(*record.isolation_rounds, AllreduceRound(groups)))
-    ranks = tuple(decode(RankResult, rank) for rank in reply)
-    if not record.isolation_rounds:
-        return replace(record, ranks=ranks)
-    return replace(
-        record, isolation_rounds=(*record.isolation_rounds[:-1], replace(record.isolation_rounds[-1], ranks=ranks))
-    )
-
-
-def joined(known: JobFacts | None, new: JobFacts) -> JobFacts:
-    return replace(known or new, **{name: value for name, value in vars(new).items() if value is not None})
-
-
-def apply_response(record: NodeRecord, order: Request, reply: Any) -> NodeRecord:
-    """Raises ValueError if the reply is not what the operation returns."""
-    if isinstance(reply, dict) and "busy" in reply:
-        record, reply = replace(record, became_busy=tuple(reply["busy"]), busy_at=order.operation), reply["reply"]
-    match order.operation:
-        case "observe":
-            return replace(record, snapshot=decode(Snapshot, reply))
-        case "listen":
-            return replace(record, listening=decode(Listening, reply))
-        case "start_paths" | "collect_paths":
-            return _file_paths(record, order, reply)
-        case "read_firewall":
-            return replace(record, firewall=decode(Firewall, reply))
-        case "start_flows":
-            return replace(record, measuring_s=order.arguments["wait_s"])
-        case "collect_flows":
-            flows = (*record.flow_results, *(decode(FlowResult, flow) for flow in reply))
-            return replace(record, flow_results=flows, measuring_s=0)
-        case "start_allreduce" | "collect_allreduce":
-            return _file_allreduce(record, order, reply)
-        case "launch":
-            return replace(record, answers=joined(record.answers, decode(JobFacts, reply)))
-        case "stop":
-            return replace(record, counters=decode(Counters, reply))
-    return record
+def apply_response(record: NodeRecord, request: Request, response: dict[str, Any]) -> NodeRecord:
+    """Return the record with the node's response in it. Raise ValueError or TypeError if that is damaged."""
+    if "firewall" in response:
+        record = replace(record, firewall=decode(Firewall, response["firewall"]))
+    if "busy" in response:
+        work, operation = tuple(response["busy"]), request.operation.name
+        record = replace(record, became_busy=work, busy_at=operation, gpus_hang=response["gpus_hang"])
+    return request.save(record, request, response["reply"])

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from ansible_collections.railyard.fabric.plugins.module_utils._model.snapshot import Libnccl, Limit
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import load
-from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.diagnosis import Diagnosis
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.run import diagnose
 
 from lab import gpus
 from lab.cluster import JOB_USER
@@ -72,7 +72,7 @@ def _with_settings(observations, drawn, answers):
         if kib := settings["memlock_kib"]:
             job = replace(job, memlock_bytes=Limit(kib << 10, job.memlock_bytes.hard))
         records[node] = replace(record, snapshot=replace(record.snapshot, job=job))
-    return Diagnosis(replace(observations, records=records))
+    return diagnose(replace(observations, records=records))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Invocation
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import load
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.report import build_report
-from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.diagnosis import Diagnosis
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.run import diagnose
 
 from tests.faults.case import injected, run_scripts
 from tests.support.plain_jobs import run_job
@@ -42,7 +42,7 @@ def _placed(cluster, case, job):
 def _report(cluster, case):
     """Diagnose the row's recording, so that the fixes are today's without two more validations."""
     invocation = Invocation(("ansible-playbook", "-i", str(cluster.inventory)))
-    return build_report(Diagnosis(replace(load(case.recording), invocation=invocation)))
+    return build_report(diagnose(replace(load(case.recording), invocation=invocation)))
 
 
 def judge(cluster, case, record):

@@ -1,6 +1,6 @@
 """The rows of the fault table that need kernel RDMA. They run on three provisioned soft-RoCE VMs."""
 
-from ansible_collections.railyard.fabric.plugins.plugin_utils._config.settings import CHECKS
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.checks.registry import CHECKS
 
 from tests.faults.case import DENY_BY_DEFAULT, FORGET, ONE_SUBNET, ONE_SUBNET_RAILS, Case, drop
 from tests.faults.containers import CONTAINER_CASES

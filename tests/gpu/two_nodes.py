@@ -11,9 +11,11 @@ import shlex
 import sys
 from pathlib import Path
 
+from ansible_collections.railyard.fabric.plugins.module_utils._common.codec import encode
 from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import GroupRequest
 from ansible_collections.railyard.fabric.plugins.module_utils._observe.software import observe_software
-from ansible_collections.railyard.fabric.plugins.module_utils._probe.allreduce import Ranks
+from ansible_collections.railyard.fabric.plugins.module_utils._probe.allreduce import AllreduceProbe
+from ansible_collections.railyard.fabric.plugins.module_utils._probe.wire import hold_port
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import AllreduceRound
 from ansible_collections.railyard.fabric.plugins.plugin_utils._engine.bundle import probe_sources
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.measurements import allreduce_data
@@ -46,15 +48,16 @@ def job_python(directory, node, gpus):
 
 def reduce(tool, software, directory):
     token, shares = secrets.token_hex(16), share_gpus(software)
-    agents, orders = {node: Ranks(probe_sources(), token) for node in NODES}, {}
-    port, world_size = agents[NODES[0]].hold_store_port(), sum(map(len, shares))
+    agents, orders = {node: AllreduceProbe(probe_sources()) for node in NODES}, {}
+    reserved = hold_port()
+    port, world_size = reserved.getsockname()[1], sum(map(len, shares))
     options = {"tool": tool, **sweep("nccl", world_size, TIMEOUT_S)}
     options |= {"libnccl": software.libnccl.path} if tool == "libnccl" else {}
     for node, gpus, first_rank in zip(NODES, shares, (0, len(shares[0])), strict=True):
         place = (job_python(directory, node, gpus), "127.0.0.1", port, first_rank, len(gpus), world_size)
         orders[node] = GroupRequest("nccl", *place, TIMEOUT_S, TIMEOUT_S, **options)
-        agents[node].start([orders[node]])
-    return {node: AllreduceRound((orders[node],), tuple(agents[node].results())) for node in NODES}
+        agents[node].start_allreduce(token, [encode(orders[node])])
+    return {node: AllreduceRound((orders[node],), tuple(agents[node].collect_allreduce())) for node in NODES}
 
 
 def shortcomings(group):

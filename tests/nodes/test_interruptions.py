@@ -12,13 +12,13 @@ from tests.support.runs import NEW_FILES, blamed, probe_processes, provision, st
 VALIDATE = "playbooks/validate.yml"
 STAGES = (
     "Observe the node",
-    "Open listeners",
+    "Open the listeners",
     "Start probing the rails",
-    "Collect the probes",
+    "Collect the probe results",
     "Start measuring bandwidth",
-    "Collect the bandwidths",
+    "Collect the bandwidth results",
     "Start the all-reduce",
-    "Collect the all-reduce",
+    "Collect the all-reduce results",
     "Stop the probes",
 )
 LISTENERS = "ss -Hltn 'not sport 22'"
@@ -48,14 +48,14 @@ def test_the_run_after_one_killed_at_any_stage_is_clean():
             assert now or stage == STAGES[-1]
             before = now
         with Controller(cluster, VALIDATE) as controller:
-            controller.read_until("Collect the probes", "Start measuring")
+            controller.read_until("Collect the probe results", "Start measuring")
         run = validate(cluster)
         assert [node["status"] for node in run.report["nodes"]] == ["fit", "fit"]
         wait_for_nothing_left(cluster, controller, 5)
         assert cluster.each(lambda node: cluster.sh(node, NEW_FILES)) == ["", ""]
 
 
-@pytest.mark.parametrize("stage", ["Open listeners", pytest.param("Start the all-reduce", marks=pytest.mark.long)])
+@pytest.mark.parametrize("stage", ["Open the listeners", pytest.param("Start the all-reduce", marks=pytest.mark.long)])
 def test_with_no_further_run_all_ends_at_its_deadline(cluster, stage):
     timeouts = {"validate_lease": 4, "validate_startup_timeout": 10, "validate_allreduce_timeout": 5}
     with Controller(cluster, VALIDATE, **timeouts) as controller:
@@ -66,7 +66,11 @@ def test_with_no_further_run_all_ends_at_its_deadline(cluster, stage):
 
 @pytest.mark.parametrize(
     ("stage", "victim"),
-    [("Collect the probes", "node"), ("Collect the bandwidths", "supervisor"), ("Collect the all-reduce", "node")],
+    [
+        ("Collect the probe results", "node"),
+        ("Collect the bandwidth results", "supervisor"),
+        ("Collect the all-reduce results", "node"),
+    ],
 )
 def test_a_node_that_dies_in_mid_probe_is_blamed_alone(cluster, stage, victim):
     timeouts = {"validate_startup_timeout": 15, "validate_allreduce_timeout": 10, "validate_bandwidth_duration": 1}

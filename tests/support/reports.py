@@ -8,7 +8,7 @@ from pathlib import Path
 import jsonschema
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import load
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.report import build_report
-from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.diagnosis import Diagnosis
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.run import diagnose
 
 from tests.support import synthetic
 from tests.support.runs import SCHEMA
@@ -24,7 +24,7 @@ def dated(report):
 
 
 def recorded(name):
-    return dated(build_report(Diagnosis(load(RECORDED / f"{name}.json"))))
+    return dated(build_report(diagnose(load(RECORDED / f"{name}.json"))))
 
 
 def slow_node(size=8):

@@ -5,7 +5,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._config.scheduler 
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.report import build_report
 from ansible_collections.railyard.fabric.plugins.plugin_utils._scheduler.hooks import run_hooks
 from ansible_collections.railyard.fabric.plugins.plugin_utils._scheduler.names import Identity, observed_aliases
-from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.diagnosis import Diagnosis
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.run import diagnose
 
 from tests.support import synthetic
 
@@ -20,7 +20,7 @@ def tell(records, ask, *, left_out=(), check_mode=False, edit=lambda report: rep
     """`variables` lack the prefix fabric_scheduler_, and `edit` changes the report."""
     given = {"fabric_scheduler": variables.pop("scheduler", "slurm")}
     hooks = parse_hooks(given | {f"fabric_scheduler_{name}": value for name, value in variables.items()})
-    diagnosis = Diagnosis(Observations(records, tuple(left_out), finished_at="2031-01-02T02:00:00+00:00"))
+    diagnosis = diagnose(Observations(records, tuple(left_out), finished_at="2031-01-02T02:00:00+00:00"))
     identities = {host: Identity(aliases=(host,)) for host in (*records, *left_out)}
     for host, record in records.items():
         if record.snapshot:

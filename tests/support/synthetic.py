@@ -19,8 +19,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observati
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.settings import parse_settings
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.report import build_report
 from ansible_collections.railyard.fabric.plugins.plugin_utils._rounds import apply_response
-from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.diagnosis import Diagnosis
-from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.plan.rounds import next_round
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.run import diagnose, validation_rounds
 
 RAILS = ("192.0.2", "203.0.113")
 FULL_BUSBW = 370
@@ -148,12 +147,12 @@ def with_many_faults(records):
     }
 
 
-def _healthy_reply(order):
-    arguments = order.arguments
-    if order.operation == "listen":
+def _healthy_reply(request):
+    arguments = request.arguments
+    if request.operation.name == "listen":
         ports = (dict.fromkeys(arguments[kind], 40000) for kind in ("tcp", "rdma_cm"))
         return encode(Listening(*ports, {}, dict.fromkeys(arguments["backends"], 41000)))
-    if order.operation == "collect_paths":
+    if request.operation.name == "collect_paths":
         return encode(PathResults((), {}))
     return None
 
@@ -188,11 +187,11 @@ def _rank(record, group, index, result):
     return RankResult(group.backend, rank, "passed", "finish", 0, None, network, (), 0, timings, links)
 
 
-def _reduced(records, orders, reducing):
+def _reduced(records, requests, reducing):
     """By node, the replies of the ranks that these orders start."""
-    groups, replies = {}, {name: [] for name in orders}
-    for name, order in orders.items():
-        for group in order.arguments["groups"]:
+    groups, replies = {}, {name: [] for name in requests}
+    for name, request in requests.items():
+        for group in request.arguments["groups"]:
             groups.setdefault((group.backend, group.master), {})[name] = group
     for (backend, _master), parts in groups.items():
         result = _next(reducing, set(parts), 85) if backend == "nccl" else 2
@@ -201,16 +200,17 @@ def _reduced(records, orders, reducing):
     return json.loads(json.dumps(replies, default=encode))
 
 
-def answered(records, orders, results, slow, late, reducing):
+def answered(records, requests, results, slow, late, reducing):
     """The records after one round. `results` keeps what a round has started for the one that collects it."""
     records = dict(records)
-    if next(iter(orders.values())).operation == "start_allreduce":
-        results.update(_reduced(records, orders, reducing))
-    for name, order in orders.items():
-        if order.operation == "start_flows":
-            results[name] = [_measured(name, flow, slow, late) for flow in order.arguments["flows"]]
-        collects = order.operation in ("collect_flows", "collect_allreduce")
-        records[name] = apply_response(records[name], order, results[name] if collects else _healthy_reply(order))
+    if next(iter(requests.values())).operation.name == "start_allreduce":
+        results.update(_reduced(records, requests, reducing))
+    for name, request in requests.items():
+        if request.operation.name == "start_flows":
+            results[name] = [_measured(name, flow, slow, late) for flow in request.arguments["flows"]]
+        collects = request.operation.name in ("collect_flows", "collect_allreduce")
+        reply = results[name] if collects else _healthy_reply(request)
+        records[name] = apply_response(records[name], request, {"reply": reply})
     return records
 
 
@@ -218,14 +218,21 @@ def stopped(records):
     return {name: replace(record, counters=record.snapshot.host.counters) for name, record in records.items()}
 
 
+def next_round(records, after):
+    """The name and the requests of the next round that has any."""
+    rounds = validation_rounds(Observations(records), "token")
+    first = [item.name for item in rounds].index(after) + 1 if after else 0
+    return next(((item.name, requests) for item in rounds[first:] if (requests := item.plan())), None)
+
+
 def probed(records, slow=None, late=None, reducing=None):
     """Run the real planner over the records. Every probe passes at full speed, but for what the arguments say."""
     after, results, odd = None, {}, copy.deepcopy((slow or {}, late or {}, reducing or {}))
-    while planned := next_round(Diagnosis(Observations(records)), after, "token"):
-        after, orders = planned
-        records = answered(records, orders, results, *odd)
+    while planned := next_round(records, after):
+        after, requests = planned
+        records = answered(records, requests, results, *odd)
     return stopped(records)
 
 
 def report_of(records):
-    return build_report(Diagnosis(Observations(records)))
+    return build_report(diagnose(Observations(records)))

@@ -1,5 +1,6 @@
 """A preflight on synthetic nodes: the real rounds and rules, with made-up answers."""
 
+from collections import defaultdict
 from dataclasses import replace
 from inspect import signature
 
@@ -7,20 +8,19 @@ from ansible_collections.railyard.fabric.plugins.module_utils._model import laun
 from ansible_collections.railyard.fabric.plugins.module_utils._model.snapshot import Lookup
 from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import Failure
 from ansible_collections.railyard.fabric.plugins.module_utils._observe.deepspeed import observe_launching
-from ansible_collections.railyard.fabric.plugins.module_utils._probe.job import LaunchSteps
+from ansible_collections.railyard.fabric.plugins.module_utils._probe.job import JobProbe
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
 from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.cluster_view import ClusterView
 from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.reading.given import read_launch
 from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.report import build_report
-from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.rounds import JobCheck, next_round
-from ansible_collections.railyard.fabric.plugins.plugin_utils._rounds import joined
+from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.rounds import JobCheck, job_rounds
 
 
 def _answer(addresses, fails, host, step, arguments):
-    signature(getattr(LaunchSteps(), step)).bind(**arguments)
-    if step == "read_launching":
+    signature(getattr(JobProbe({}), step)).bind(**arguments)
+    if step == "read_launcher_host":
         return model.JobFacts(launching=replace(observe_launching(**arguments), pdsh_error=None))
-    if step == "reach":
+    if step == "try_ssh":
         reached = {
             name: model.SshResult(None, name, addresses[name])
             if name in addresses
@@ -28,15 +28,15 @@ def _answer(addresses, fails, host, step, arguments):
             for name in arguments["hosts"]
         }
         return model.JobFacts(reached=reached)
-    if step == "open":
+    if step == "open_ports":
         known = {**addresses, "localhost": "127.0.0.1"}
         names, ports = arguments["names"], dict.fromkeys(arguments["addresses"], 40000)
         lookups = {name: Lookup((known[name],), None) if name in known else Lookup((), "unknown") for name in names}
         return model.JobFacts(opened=model.OpenedPorts(lookups, ports, {}, 29501, None))
-    if step == "start_dials":
+    if step == "start_connects":
         dialled = (
             model.ConnectResult(dial, Failure("timeout", "synthetic") if fails(host, dial) else None, "ens0")
-            for dial in arguments["dials"]
+            for dial in arguments["connections"]
         )
         return model.JobFacts(dialled=tuple(dialled))
     return model.JobFacts()
@@ -46,15 +46,17 @@ def preflight(records, launch, fails=lambda _host, _dial: False):
     """DeepSpeed's files are real ones, on this machine."""
     processes = read_launch(dict.fromkeys(records, launch), {})
     addresses = {name: record.snapshot.job.names.lookup.addresses[0] for name, record in records.items()}
-    answers, after = {}, None
-    while True:
-        answered = {name: replace(record, answers=answers.get(name)) for name, record in records.items()}
-        inquiry = JobCheck(ClusterView(Observations(answered), answers.get("controller")), processes)
-        if not (planned := next_round(inquiry, after)):
-            return build_report(inquiry)
-        after, orders = planned
-        for host, order in orders.items():
-            answers[host] = joined(answers.get(host), _answer(addresses, fails, host, **order.arguments))
+    facts = defaultdict(model.JobFacts)
+
+    def job_check():
+        known = {name: replace(record, answers=facts.get(name)) for name, record in records.items()}
+        return JobCheck(ClusterView(Observations(known), facts.get("controller")), processes)
+
+    for number in range(len(job_rounds(job_check()))):
+        for host, request in job_rounds(job_check())[number].plan().items():
+            reply = _answer(addresses, fails, host, request.operation.name, request.arguments)
+            facts[host] = facts[host].updated(reply)
+    return build_report(job_check())
 
 
 def commands(report):

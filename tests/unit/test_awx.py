@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from ansible_collections.railyard.fabric.plugins.plugin_utils._config.settings import CHECKS, parse_settings
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.settings import parse_settings
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.variables import DEFAULTS
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.checks.registry import CHECKS
 
 from lab.host import PROJECT
 from tests.support.ansible import ansible
@@ -74,7 +75,7 @@ def test_awx_would_offer_the_playbook(name):
 def test_every_answer_to_the_survey_is_accepted_and_none_is_given_for_the_user():
     questions = {item["variable"]: item for item in TEMPLATES["Railyard validate"]["related"]["survey_spec"]["spec"]}
     assert questions.keys() <= DEFAULTS.keys()
-    assert tuple(questions["fabric_skip_checks"]["choices"]) == CHECKS
+    assert questions["fabric_skip_checks"]["choices"] == list(CHECKS)
     for variable, question in questions.items():
         assert (question["required"], "default" in question) == (False, False)
         answers = [[choice] if question["type"] == "multiselect" else choice for choice in question["choices"]]

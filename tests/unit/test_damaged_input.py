@@ -22,7 +22,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.launchers 
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.files import report_files
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.replay import replay
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.text import report_text
-from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.diagnosis import Diagnosis
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.run import diagnose
 
 from tests.faults.logs import LOG_CASES
 from tests.support.damage import damaged, damaged_data
@@ -158,9 +158,9 @@ def test_saved_observations(name, tmp_path):
 
 def test_a_history_never_costs_the_run_its_report():
     records = change(cluster(2), "gpu2.snapshot.job.open_files", Limit(256, 256))
-    first = Review(Diagnosis(Observations(probed(records), finished_at="2031-01-01T02:00:00+00:00")), EMPTY, True)
+    first = Review(diagnose(Observations(probed(records), finished_at="2031-01-01T02:00:00+00:00")), EMPTY, True)
     whole, pick, compared = json.loads(dumps(first.history)), random.Random(0), 0
-    diagnosis = Diagnosis(Observations(probed(cluster(2)), finished_at=NIGHT))
+    diagnosis = diagnose(Observations(probed(cluster(2)), finished_at=NIGHT))
     for _ in range(4 * ROUNDS):
         with contextlib.suppress(Damaged, TooNew):
             review = Review(diagnosis, loads(json.dumps(damaged_data(whole, pick)).encode()), False)

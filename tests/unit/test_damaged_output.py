@@ -115,7 +115,11 @@ READERS = {
     "torch": ("__version__ = '2.9.0'\n", lambda _text: software._torch("python", "/absent"), '"2.9.0"'),
     "tc": ("qdisc tbf 1: dev eth1 root rate 1Mbit", lambda _text: host._shapers(), '{"eth1": "tbf"}'),
     "nft": ('{"nftables": [{"table": {"name": "a"}}]}', lambda _text: host.observe_firewall(), '[{"table"'),
-    "work": ("slurmstepd: [7.0]\n41\n", lambda text: list(work.other_work(text)), '["Slurm job 7", "GPU process 41"]'),
+    "work": (
+        "slurmstepd: [7.0]\n41\n",
+        lambda text: list(map(str, work.other_work(text))),
+        '["Slurm job 7", "GPU process 41"]',
+    ),
     "storage": (
         "a:/y /data nfs rw,proto=rdma 0 0\nlink a/1 type RC pid 0 comm [nvme_rdma]",
         lambda _text: list(work._kernel_users()),

@@ -22,7 +22,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._history.review im
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.files import report_files
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.replay import replay
 from ansible_collections.railyard.fabric.plugins.plugin_utils._scheduler.reason import Reason, parse_reason
-from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.diagnosis import Diagnosis
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.run import diagnose
 
 from tests.releases import RELEASES
 from tests.support.runs import SCHEMA
@@ -72,7 +72,7 @@ def test_a_report_is_still_valid_and_its_run_means_the_same(path):
     jsonschema.validate(old, SCHEMA)
     if path.with_name("history.json").exists():
         earlier = history.loads(path.with_name("earlier-history.json").read_bytes())
-        new = Review(Diagnosis(load(path.parent)), earlier, False).report()
+        new = Review(diagnose(load(path.parent)), earlier, False).report()
     else:
         new = {"finished_at": old["finished_at"], **replay(path.parent)[0]}
     assert list(differences(old, as_json(new), WORDING)) == []
@@ -85,7 +85,7 @@ def test_history_loses_no_value(path):
 
 @samples("runs/*/history.json")
 def test_findings_in_the_history_are_still_open(path):
-    report = Review(Diagnosis(load(path.parent)), history.loads(path.read_bytes()), False).report()
+    report = Review(diagnose(load(path.parent)), history.loads(path.read_bytes()), False).report()
     stored = {
         item["code"]: ("open", item["history"]["since"])
         for item in read_json(path.with_name("report.json"))["findings"]

@@ -3,16 +3,15 @@
 import math
 
 import pytest
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
+from ansible_collections.railyard.fabric.plugins.module_utils._model.operation import OBSERVE
+from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import LISTEN
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.settings import Timeouts
 from ansible_collections.railyard.fabric.plugins.plugin_utils._engine.lease import lease_s
 from ansible_collections.railyard.fabric.plugins.plugin_utils._rounds import Request, apply_response
-from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.diagnosis import Diagnosis
-from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.plan.rounds import next_round, round_ahead
 
 from bench import synthetic
 from bench.task_log import largest_result
-from tests.support.synthetic import FULL_BUSBW, answered, large_cluster
+from tests.support.synthetic import FULL_BUSBW, answered, large_cluster, next_round
 
 
 @pytest.mark.parametrize(
@@ -20,10 +19,7 @@ from tests.support.synthetic import FULL_BUSBW, answered, large_cluster
 )
 def test_a_healthy_run_has_the_same_rounds_whatever_its_size(size, rails, depth):
     records, rounds, started = large_cluster(size, rails, fabric_depth=depth), [None], {}
-    ahead = None
-    while planned := next_round(Diagnosis(Observations(records)), rounds[-1], "token"):
-        assert ahead == (planned if planned[0].startswith("collect_") else None)
-        ahead = round_ahead(Diagnosis(Observations(records)), *planned, "token")
+    while planned := next_round(records, rounds[-1]):
         rounds.append(planned[0])
         records = answered(records, planned[1], started, {}, {}, {"": [FULL_BUSBW]})
     stages = ("paths", "bandwidth", "allreduce")
@@ -33,10 +29,14 @@ def test_a_healthy_run_has_the_same_rounds_whatever_its_size(size, rails, depth)
 def test_only_a_path_that_failed_keeps_the_ways_to_its_peer():
     records = large_cluster(3, 1)
     for after in (None, "listen"):
-        _name, orders = next_round(Diagnosis(Observations(records)), after, "token")
+        _name, orders = next_round(records, after)
         records = answered(records, orders, {}, {}, {}, {})
     trouble = {"peer": "gpu3", "rail": "rail0", "failures": {"verbs": {"step": "connect", "message": "timed out"}}}
-    record = apply_response(records["gpu1"], Request("collect_paths"), {"troubles": [trouble], "lookups": {}})
+    record = apply_response(
+        records["gpu1"],
+        next_round(records, "start_paths")[1]["gpu1"],
+        {"reply": {"troubles": [trouble], "lookups": {}}},
+    )
     assert {path.peer: bool(path.out_of_band) for path in record.paths} == {"gpu2": False, "gpu3": True}
 
 
@@ -55,9 +55,9 @@ def test_nor_is_a_role_s_plan():
 @pytest.mark.parametrize("start_s", [1, 30, 119])
 def test_the_first_node_outlives_the_start_of_the_others_at_five_forks(start_s):
     others_s = (math.ceil(1024 / 5) - 1) * start_s
-    assert lease_s(Timeouts(), Request("observe"), 1024, 5, None) > others_s
-    assert others_s < lease_s(Timeouts(), Request("listen"), 1024, 5, start_s) <= others_s + 40 * 60
+    assert lease_s(Timeouts(), Request(OBSERVE), 1024, 5, None) > others_s
+    assert others_s < lease_s(Timeouts(), Request(LISTEN), 1024, 5, start_s) <= others_s + 40 * 60
 
 
 def test_a_run_of_one_wave_expires_with_the_plain_lease():
-    assert lease_s(Timeouts(lease_s=7), Request("observe"), 5, 5, None) == 7
+    assert lease_s(Timeouts(lease_s=7), Request(OBSERVE), 5, 5, None) == 7

@@ -30,7 +30,7 @@ def test_perftest_ends_with_a_probe_that_is_killed(vms):
     only = {"fabric_skip_checks": ["rdma_cm", "verbs", "allreduce"], "validate_bandwidth_duration": 300}
     vms.write_inventory(fabric_networks=["192.0.2.0/24"])
     with Controller(vms, "playbooks/validate.yml", **only) as controller:
-        controller.read_until("Collect the bandwidths")
+        controller.read_until("Collect the bandwidth results")
         wait_until(lambda: "ib_write_bw" in running(), 180, lambda: "perftest did not start")
     vms.each(lambda node: vms.sh(node, "kill -KILL $(pgrep --full 'railyard[:]')"))
     wait_until(lambda: not running(), 30, lambda: "perftest is left")

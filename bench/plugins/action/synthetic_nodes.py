@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from ansible_collections.railyard.fabric.plugins.plugin_utils._ansible.action import ControllerAction, Result, plain
+from ansible_collections.railyard.fabric.plugins.plugin_utils._engine.client import RECORD
+from ansible_collections.railyard.fabric.plugins.plugin_utils._engine.driver import REQUEST
 from ansible_collections.railyard.fabric.plugins.plugin_utils._engine.store import Store
-from ansible_collections.railyard.fabric.plugins.plugin_utils._rounds import STOP
+from ansible_collections.railyard.fabric.plugins.plugin_utils._rounds import STOP_REQUEST
 
 from tests.support import synthetic
 
@@ -19,18 +21,18 @@ class ActionModule(ControllerAction):
         if arguments["options"]:
             self.store = Store(self._task.get_play()._uuid, "provision")
         hosts = plain(self.task_vars["ansible_play_hosts_all"])
-        orders = {host: order for host in hosts if (order := self.store.get("order", host))}
+        requests = self.store.get_many(REQUEST, hosts)
         if not (records := self.records(hosts)):
             records = synthetic.large_cluster(len(hosts))
             if self.task_vars.get("synthetic_faulty"):
                 records = synthetic.with_many_faults(records)
-        elif STOP in orders.values():
+        elif any(request.operation == STOP_REQUEST.operation for request in requests.values()):
             records = synthetic.stopped(records)
         else:
             started = self.store.get("started", "") or {}
-            records = synthetic.answered(records, orders, started, {}, {}, {"": [synthetic.FULL_BUSBW]})
+            records = synthetic.answered(records, requests, started, {}, {}, {"": [synthetic.FULL_BUSBW]})
             self.store.put("started", "", started)
         for host, record in records.items():
-            self.store.put("record", host, record)
+            self.store.put(RECORD, host, record)
             self.store.put("options", host, arguments["options"])
         return {}

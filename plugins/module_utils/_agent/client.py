@@ -1,4 +1,4 @@
-"""What one Ansible task does on a node: hand its request to the supervisor, and print the answer."""
+"""What one Ansible task does on a node: hand its request to the supervisor, and print the response."""
 
 from __future__ import annotations
 
@@ -71,8 +71,8 @@ def _begin(request: dict[str, Any], sources: dict[str, str]) -> Any:
 
 def main(request: dict[str, Any], sources: dict[str, str]) -> None:
     try:
-        answer = _begin(request, sources) if request["operation"] == "observe" else _call(request)
+        response = _begin(request, sources) if "context" in request else _call(request)
     except OSError as error:
-        answer = {"problem": "agent", "message": f"the probe's supervisor does not answer: {error}"}
+        response = {"problem": {"kind": "agent", "message": f"the probe's supervisor does not respond: {error}"}}
     # A login script may have left its last line open.
-    print("\n" + json.dumps({"changed": False, "answer": json.dumps(answer)}))
+    print("\n" + json.dumps({"changed": False, "response": json.dumps(response)}))

@@ -10,18 +10,16 @@ from typing import Any
 
 from .._common import control
 from .._common.commands import read
-from .._observe.work import command_lines, work_beside_load
-
-LOAD_OPERATIONS = ("start_flows", "collect_flows", "start_allreduce", "collect_allreduce")
+from .._observe.work import HUNG_GPUS, Work, command_lines, work_beside_load
 
 _OWN_PROGRAMS = re.compile(r"railyard:|^\S*(ib_write_bw|ib_write_lat|all_reduce_perf)\b")
 _SETTLE_S = 2
 
 
-def _is_probe(work: str) -> bool:
+def _is_probe(work: Work) -> bool:
     """A process that is ending has no command line any more, and may hold its GPU for long."""
-    directory = f"/proc/{work.rpartition(' ')[2]}"
-    if not work.startswith("GPU process") or not os.path.isdir(directory):
+    directory = f"/proc/{work.id}"
+    if work.kind != "gpu_process" or not os.path.isdir(directory):
         return False
     command = read(f"{directory}/cmdline")
     return not command or bool(_OWN_PROGRAMS.search(command))
@@ -30,13 +28,14 @@ def _is_probe(work: str) -> bool:
 class LoadGuard:
     def __init__(self) -> None:
         # The snapshot tells of these, or they are the run's own.
-        self._known = {work for work in work_beside_load(command_lines()) if work.startswith("Slurm")}
+        self._known = {work for work in work_beside_load(command_lines()) if work.kind == "slurm_job"}
         self._claim: list[socket.socket] = []
         self.busy: list[str] = []
+        self.gpus_hang = False
 
-    def _new_work(self, submits: bool) -> list[str]:
+    def _new_work(self, submits: bool) -> list[Work]:
         new = (work for work in work_beside_load(command_lines()) if work not in self._known and not _is_probe(work))
-        return [work for work in new if not (submits and work.startswith("Slurm"))]
+        return [work for work in new if not (submits and work.kind == "slurm_job")]
 
     def _hold(self, name: str) -> bool:
         """An abstract socket's name is taken for all users, and is free again however its process ends."""
@@ -55,7 +54,8 @@ class LoadGuard:
         if not self.busy and guard["only_idle"] and self._new_work(guard["submits"]):
             # nvidia-smi may still list a probe that has just ended.
             time.sleep(_SETTLE_S)
-            self.busy = self._new_work(guard["submits"])
+            work = self._new_work(guard["submits"])
+            self.busy, self.gpus_hang = list(map(str, work)), HUNG_GPUS in work
         if not self.busy and not self._claim_node(guard["run"]):
             self.busy = ["another validation"]
         while self.busy and self._claim:

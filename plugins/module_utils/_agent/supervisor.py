@@ -14,14 +14,16 @@ from typing import Any
 from .._common import control
 from .._common.channel import ChannelError, send_to_parent
 from .._common.children import children_of
-from .._common.codec import encode
+from .._common.codec import decode, encode
 from .._common.commands import restrict_path_to_root_owned
+from .._model.operation import OBSERVE, READ_FIREWALL, STOP, Operation
+from .._model.traffic import COLLECT_PATHS
 from .._observe.host import observe_firewall, observe_host
 from .._observe.sysfs import read_counters
 from .contexts.container import Container
 from .contexts.login import ContextError, Login
 from .contexts.srun import Srun
-from .guard import LOAD_OPERATIONS, LoadGuard
+from .guard import LoadGuard
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -31,53 +33,57 @@ class _Supervisor:
         self._sources = sources
         self._job: Login | None = None
 
-    def answer(self, request: dict[str, Any]) -> dict[str, Any]:
+    def respond(self, request: dict[str, Any]) -> dict[str, Any]:
+        """Return the operation's `reply` and what else the controller should know, or else a `problem`."""
+        operation = decode(Operation, request["operation"])
         try:
-            self._extras: dict[str, Any] = {}
-            return {"reply": self._guarded(request), **self._extras}
+            return self._execute_guarded(operation, request)
         except ContextError as error:
-            return {"problem": error.problem, "message": str(error)}
+            return {"problem": {"kind": error.kind, "message": str(error), "cause": error.cause}}
         except ChannelError as error:
-            return {"problem": "agent", "message": f"the probe stopped during {request['operation']}: {error}"}
+            return {"problem": {"kind": "agent", "message": f"the probe stopped during {operation.name}: {error}"}}
 
-    def _guarded(self, request: dict[str, Any]) -> Any:
-        """The guard looks before load starts, and after whatever is collected."""
-        operation, guard = request["operation"], request["guard"]
-        if operation in LOAD_OPERATIONS and self._guard.busy:
-            return []
-        if not guard:
-            return self._carry_out(request)
-        starts = operation.startswith("start_")
-        reply = None if starts else self._carry_out(request)
-        self._guard.look(guard)
+    def _execute_guarded(self, operation: Operation, request: dict[str, Any]) -> dict[str, Any]:
+        """Check for other work before load starts, and after results are collected."""
+        if operation.is_load and self._guard.busy:
+            return {"reply": []}
+        if not request["guard"]:
+            return self._execute(operation, request)
+        starts = operation.mode == "start"
+        response = {"reply": None} if starts else self._execute(operation, request)
+        self._guard.look(request["guard"])
         if not self._guard.busy:
-            return self._carry_out(request) if starts else reply
-        if operation in LOAD_OPERATIONS:
+            return self._execute(operation, request) if starts else response
+        if operation.is_load:
             # That closes the listeners too, and so stops what partners send.
             self.end_everything()
-        return {"busy": self._guard.busy, "reply": reply}
+        return {**response, "busy": self._guard.busy, "gpus_hang": self._guard.gpus_hang}
 
-    def _carry_out(self, request: dict[str, Any]) -> Any:
-        operation, arguments, timeout_s = request["operation"], request["arguments"], request["timeout_s"]
-        if operation == "observe":
-            context = request["context"]
-            in_container = context["container"] is not None
-            # A runtime's helpers, such as rootless Podman's pause process, serve other containers too.
-            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(not in_container), 0, 0, 0)
-            self._job = (Container if in_container else Srun if context["srun"] else Login)(context)
-            self._job.start(self._sources, timeout_s)
-            self._guard = LoadGuard()
-            views = self._job.observe(arguments, timeout_s)
-            return {"host": observe_host(views["job"]["slurm_job"] or context["slurm_job"]), **views}
+    def _observe(self, context: dict[str, Any], arguments: dict[str, Any], timeout_s: float) -> dict[str, Any]:
+        in_container = context["container"] is not None
+        # A runtime's helpers, such as rootless Podman's pause process, serve other containers too.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(not in_container), 0, 0, 0)
+        self._job = (Container if in_container else Srun if context["srun"] else Login)(context)
+        self._job.start(self._sources, timeout_s)
+        self._guard = LoadGuard()
+        views = self._job.observe(arguments, timeout_s)
+        return {"host": observe_host(views["job"]["slurm_job"] or context["slurm_job"]), **views}
+
+    def _execute(self, operation: Operation, request: dict[str, Any]) -> dict[str, Any]:
+        arguments, timeout_s = request["arguments"], request["timeout_s"]
+        if operation == OBSERVE:
+            return {"reply": self._observe(request["context"], arguments, timeout_s)}
         if self._job is None:
             raise ChannelError("it was never started")
-        if operation == "read_firewall":
-            return observe_firewall()
-        reply: Any = read_counters() if operation == "stop" else self._job.ask(operation, arguments, timeout_s)
-        if operation == "collect_paths" and any(item["neighbour_resolved"] is not None for item in reply["troubles"]):
-            # The controller would ask for it next, at the price of a round.
-            self._extras["firewall"] = observe_firewall()
-        return reply
+        if operation == READ_FIREWALL:
+            return {"reply": observe_firewall()}
+        if operation == STOP:
+            return {"reply": read_counters()}
+        reply = self._job.ask(operation, arguments, timeout_s)
+        if operation == COLLECT_PATHS and any(item["neighbour_resolved"] is not None for item in reply["troubles"]):
+            # The controller would ask for it next, at the cost of a round.
+            return {"reply": reply, "firewall": observe_firewall()}
+        return {"reply": reply}
 
     def end_everything(self) -> None:
         if self._job:
@@ -100,12 +106,12 @@ def _serve(server: socket.socket, supervisor: _Supervisor, lease_s: float) -> No
                 continue
             connection.settimeout(60)
             request = control.receive(connection)
-            answer = supervisor.answer(request)
-            last = request["last"] or "problem" in answer
+            response = supervisor.respond(request)
+            last = request["last"] or "problem" in response
             if last:
                 supervisor.end_everything()
                 server.close()
-            control.send(connection, answer, default=encode)
+            control.send(connection, response, default=encode)
         if last:
             return
         expiry = time.monotonic() + request["lease_s"]

@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .._common.codec import stored_as
+from .operation import Operation
 from .snapshot import Limit, Lookup
 from .traffic import Failure
+
+READ_PROCESSES = Operation("read_processes", "job.JobProbe")
+READ_LAUNCHER_HOST = Operation("read_launcher_host", "job.JobProbe")
+TRY_SSH = Operation("try_ssh", "job.JobProbe")
+OPEN_PORTS = Operation("open_ports", "job.JobProbe")
+START_CONNECTS = Operation("start_connects", "job.JobProbe", "start")
+COLLECT_CONNECTS = Operation("collect_connects", "job.JobProbe", "collect")
+
+CONNECT_THREADS = 64
 
 
 @dataclass(frozen=True)
@@ -119,3 +129,7 @@ class JobFacts:
     reached: dict[str, SshResult] | None = None
     opened: OpenedPorts | None = None
     dialled: tuple[ConnectResult, ...] | None = None
+
+    def updated(self, new: JobFacts) -> JobFacts:
+        """Return these facts, with those that `new` has in their place."""
+        return replace(self, **{name: value for name, value in vars(new).items() if value is not None})

@@ -293,6 +293,8 @@ class HostView:
     shapers: dict[str, str] = field(default_factory=dict)
     """By interface, the kind of its root queue if that is one which limits the rate."""
     kernel: str = ""
+    gpus_hang: bool = False
+    """nvidia-smi timed out, so the GPUs may be in use."""
 
 
 @dataclass(frozen=True)

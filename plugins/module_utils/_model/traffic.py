@@ -3,8 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Literal
 
+from .operation import Operation
 from .snapshot import Lookup, Route
+
+LISTEN = Operation("listen", "listeners.ListenProbe")
+START_PATHS = Operation("start_paths", "paths.PathProbe", "start")
+COLLECT_PATHS = Operation("collect_paths", "paths.PathProbe", "collect")
+START_FLOWS = Operation("start_flows", "bandwidth.BandwidthProbe", "start", is_load=True)
+COLLECT_FLOWS = Operation("collect_flows", "bandwidth.BandwidthProbe", "collect", is_load=True)
+START_ALLREDUCE = Operation("start_allreduce", "allreduce.AllreduceProbe", "start", is_load=True)
+COLLECT_ALLREDUCE = Operation("collect_allreduce", "allreduce.AllreduceProbe", "collect", is_load=True)
+
+Backend = Literal["gloo", "nccl"]
+RankTool = Literal["torch", "libnccl", "nccl-tests"]
+RankOutcome = Literal["passed", "failed", "wrong", "timeout", "ended", "unsupported"]
+"""A rank is `ended` by its launcher when another fails. `unsupported` software lacks the backend."""
 
 
 @dataclass(frozen=True)
@@ -165,7 +180,7 @@ class LaunchRequest:
 class GroupRequest:
     """This node's part in one all-reduce."""
 
-    backend: str
+    backend: Backend
     python: str
     master_address: str
     master_port: int
@@ -180,8 +195,7 @@ class GroupRequest:
     large_bytes: int = 0
     """The sweep always gets this far, and beyond only within `sweep_s`. Its speed is judged from here on."""
     sweep_s: float = 0
-    tool: str = "torch"
-    """What runs the ranks: torch, libnccl or nccl-tests."""
+    tool: RankTool = "torch"
     launch: LaunchRequest | None = None
     libnccl: str = ""
     """The library that the tool libnccl loads."""
@@ -216,11 +230,11 @@ class NcclLink:
 
 @dataclass(frozen=True)
 class RankResult:
-    """`outcome` is passed, failed, wrong, timeout, ended by a launcher for another's failure, or unsupported."""
+    """How one rank of an all-reduce ended."""
 
-    backend: str
+    backend: Backend
     rank: int
-    outcome: str
+    outcome: RankOutcome
     phase: str
     phase_s: float
     error: str | None
@@ -236,6 +250,8 @@ class RankResult:
     """The error and output of a launch that failed at this rank, where this result is from the retry."""
     nccl_warning: str | None = None
     """NCCL's last warning, where the rank then timed out. Some releases log an error and hang."""
+    waited_for_peer: bool = False
+    """It failed because it timed out waiting for another rank, or lost one."""
 
 
 class ProbeError(Exception):

@@ -5,14 +5,30 @@ from __future__ import annotations
 import glob
 import os
 import re
-from typing import Iterator
+from typing import Iterator, Literal, NamedTuple
 
 from .._common.batch import Batch
 from .._common.commands import find_tool, is_refused, read, run
 
-HUNG_GPUS = "unknown GPU work (nvidia-smi hangs)"
-
 _READERS, _PATIENCE_S = 16, 20
+
+
+class Work(NamedTuple):
+    """A Slurm job, a process that uses a GPU, or GPUs whose users cannot be listed."""
+
+    kind: Literal["slurm_job", "gpu_process", "gpus_hang", "gpus_fail"]
+    id: str = ""
+
+    def __str__(self) -> str:
+        return {
+            "slurm_job": f"Slurm job {self.id}",
+            "gpu_process": f"GPU process {self.id}",
+            "gpus_hang": "unknown GPU work (nvidia-smi hangs)",
+            "gpus_fail": "unknown GPU work (nvidia-smi fails)",
+        }[self.kind]
+
+
+HUNG_GPUS = Work("gpus_hang")
 
 
 def command_lines() -> str:
@@ -36,28 +52,27 @@ def _holders(prefix: str) -> list[int]:
     return sorted(pids)
 
 
-def other_work(commands: str, cautious: bool = False, own_job: str | None = None) -> Iterator[str]:
-    """Slurm jobs and GPU processes, by the host's command lines. If `cautious`, GPUs that give no answer count too."""
+def other_work(commands: str, own_job: str | None = None) -> Iterator[Work]:
+    """Find the Slurm jobs among the host's command lines, and the processes that use a GPU."""
     jobs = set(re.findall(r"^slurmstepd: \[(\d+)\.", commands, re.MULTILINE)) - {
         own_job,
         os.environ.get("SLURM_JOB_ID"),
     }
-    yield from (f"Slurm job {job}" for job in sorted(jobs))
+    yield from (Work("slurm_job", job) for job in sorted(jobs))
     if (tool := find_tool("nvidia-smi")) and not is_refused(tool):
         users = run(["nvidia-smi", "--query-compute-apps=pid", "--format=csv,noheader"], timeout_s=30)
         if users.ok:
-            yield from (f"GPU process {pid}" for pid in sorted(set(re.findall(r"(?m)^\d+\b", users.text))))
-        elif cautious and read("/sys/module/nvidia/version"):
-            yield HUNG_GPUS if users.timed_out else "unknown GPU work (nvidia-smi fails)"
+            yield from (Work("gpu_process", str(pid)) for pid in sorted(set(re.findall(r"(?m)^\d+\b", users.text))))
+        elif read("/sys/module/nvidia/version"):
+            yield HUNG_GPUS if users.timed_out else Work("gpus_fail")
     elif read("/sys/module/nvidia/version"):
         # Every CUDA context holds this device, and the daemons that only keep the GPUs initialised do not.
-        yield from (f"GPU process {pid}" for pid in _holders("/dev/nvidia-uvm"))
+        yield from (Work("gpu_process", str(pid)) for pid in _holders("/dev/nvidia-uvm"))
 
 
-def work_beside_load(commands: str, own_job: str | None = None) -> list[str]:
+def work_beside_load(commands: str, own_job: str | None = None) -> list[Work]:
     """GPUs that hang may be in use. No job runs on those for which nvidia-smi fails at once."""
-    work = other_work(commands, cautious=True, own_job=own_job)
-    return [item for item in work if item == HUNG_GPUS or not item.startswith("unknown")]
+    return [item for item in other_work(commands, own_job) if item.kind != "gpus_fail"]
 
 
 def _rdma_users() -> Iterator[str]:
@@ -84,5 +99,5 @@ def disruption_blocker(consent: bool, variable: str, host: str, drops_links: boo
     """Why a change that ends running work, or `drops_links`, must wait. Ask just before making it, as root."""
     if not consent:
         return f"to allow it, add {host} to {variable}"
-    work = [*other_work(command_lines(), cautious=True), *_rdma_users(), *(_kernel_users() if drops_links else ())]
+    work = [*map(str, other_work(command_lines())), *_rdma_users(), *(_kernel_users() if drops_links else ())]
     return f"{host} is busy with {', '.join(work[:3])}" if work else None

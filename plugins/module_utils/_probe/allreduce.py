@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import os
-import socket
 import threading
 import time
-from typing import Callable
+from typing import Any, Callable
 
 from .._common.batch import Batch
 from .._common.channel import STUB, ChannelError, ChannelTimeoutError, Child
-from .._common.codec import encode
+from .._common.codec import decode, encode
 from .._common.redaction import redact
-from .._model.traffic import GroupRequest, RankResult, Timing
+from .._model.traffic import GroupRequest, RankOutcome, RankResult, Timing
 from .._observe.libnccl import NCCL_LOGGING
 from .launchers import Track, run_launcher
 from .log_tail import LogTail
 from .nccl_log import NcclLog
+from .probe import Probe
 from .shared_memory import remove_segments
-from .wire import hold_port
 
 _BEFORE_MEETING = ("start", "import", "gpu", "rendezvous")
 
@@ -43,6 +42,7 @@ class _Rank:
         self._log, self._words = NcclLog(), LogTail()
         self._bytes = 0
         self._nccl_warning: str | None = None
+        self._waited_for_peer = False
         self._timings: list[tuple[int, float]] = []
         self._phase, self._phase_started = "start", time.monotonic()
         self._deadline = self._phase_started + order.deadline_s
@@ -56,7 +56,7 @@ class _Rank:
         left_s = self._deadline - time.monotonic()
         return left_s if self._phase in _BEFORE_MEETING else min(left_s, 2 * self._order.timeout_s + 5)
 
-    def _follow(self, child: Child) -> tuple[str, str | None]:
+    def _follow(self, child: Child) -> tuple[RankOutcome, str | None]:
         arguments = {"order": encode(self._order), "local_rank": self._local_rank, "token": self._token}
         try:
             child.load(self._sources, "_probe.worker", arguments, self._order.deadline_s)
@@ -67,7 +67,7 @@ class _Rank:
             return "timeout", f"still in {self._phase} after {time.monotonic() - self._phase_started:.0f} s"
         except ChannelError as error:
             return "failed", str(error)
-        self._nccl_warning = message["nccl_warning"]
+        self._nccl_warning, self._waited_for_peer = message["nccl_warning"], message["waited_for_peer"]
         return message["outcome"], message["error"]
 
     def run(self, track: Track) -> RankResult:
@@ -93,22 +93,17 @@ class _Rank:
             links=self._log.links(),
             why_no_rdma=self._log.why_no_rdma,
             nccl_warning=_for_report(self._nccl_warning),
+            waited_for_peer=self._waited_for_peer,
         )
 
 
-class Ranks:
-    def __init__(self, sources: dict[str, str], token: str) -> None:
-        self._token = token
-        self._sources = sources
-        self._held: list[socket.socket] = []
+class AllreduceProbe(Probe):
+    def __init__(self, sources: dict[str, str]) -> None:
+        super().__init__(sources)
+        self._token = ""
         self._endings: list[Callable[[], None]] = []
         self._called_off = threading.Event()
         self._running: Batch[GroupRequest, list[RankResult]] = Batch(self._run, [], threads=1)
-
-    def hold_store_port(self) -> int:
-        """For the stores of every round."""
-        self._held.append(hold_port())
-        return int(self._held[-1].getsockname()[1])
 
     def _track(self, end: Callable[[], None]) -> None:
         self._endings.append(end)
@@ -129,14 +124,15 @@ class Ranks:
             return []
         if group.tool == "nccl-tests":
             return run_launcher(group, group.launch, self._track) if group.launch else []
-        ranks = [_Rank(group, index, self._sources, self._token) for index in range(group.local_ranks)]
+        ranks = [_Rank(group, index, self.sources, self._token) for index in range(group.local_ranks)]
         finished = Batch(lambda rank: rank.run(self._track), ranks, len(ranks)).results()
         return [finished[rank] for rank in ranks]
 
-    def start(self, groups: list[GroupRequest]) -> None:
+    def start_allreduce(self, token: str, groups: list[Any]) -> None:
         """One after the other. A group's ranks all meet first and last, so no sweep overlaps another on any node."""
         self._call_off()
-        self._running = Batch(self._run, groups, threads=1)
+        self._token = token
+        self._running = Batch(self._run, [decode(GroupRequest, group) for group in groups], threads=1)
 
-    def results(self) -> list[RankResult]:
+    def collect_allreduce(self) -> list[RankResult]:
         return [rank for ranks in self._running.results().values() for rank in ranks]

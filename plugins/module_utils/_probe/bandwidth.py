@@ -7,12 +7,14 @@ import struct
 import threading
 import time
 from dataclasses import replace
-from typing import Iterator, Sequence
+from typing import Any, Iterator, Sequence
 
+from .._common.batch import Batch
 from .._common.codec import decode, encode
 from .._model.traffic import FlowRequest, FlowResult, ProbeError, VerbsEndpoint
 from . import perftest, tcp
 from .gpu_memory import Memory, memory_for
+from .probe import Probe
 from .wire import Wire, connect, step
 
 # A node is in one test at a time. It is always the earlier node of a pair that dials, so waits cannot form a circle.
@@ -91,7 +93,13 @@ def _dial(order: FlowRequest, token: str, timeout_s: float) -> Wire:
     for address, port in order.ways:
         try:
             return connect(
-                address, port, source=order.source, peer=order.peer, token=token, service="flow", timeout_s=timeout_s
+                address,
+                port,
+                source=order.source,
+                peer=order.peer,
+                token=token,
+                service="bandwidth",
+                timeout_s=timeout_s,
             )
         except ProbeError as error:
             failure = error
@@ -148,3 +156,13 @@ def serve(wire: Wire) -> None:
             _send(wire, end, seconds, memory.options)
     except ProbeError as error:
         wire.say(error=str(error))
+
+
+class BandwidthProbe(Probe):
+    def start_flows(self, token: str, flows: list[Any], timeout_s: float, wait_s: float) -> None:
+        self._flows = [decode(FlowRequest, flow) for flow in flows]
+        self._measuring = Batch(lambda flow: measure(flow, token, timeout_s, wait_s), self._flows, threads=1)
+
+    def collect_flows(self, wait_s: float) -> list[FlowResult]:
+        results = self._measuring.results(wait_s)
+        return [results.get(flow, FlowResult(flow.peer, flow.rail, 0, 0, "it did not end")) for flow in self._flows]

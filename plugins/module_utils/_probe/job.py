@@ -7,7 +7,7 @@ from typing import Any
 
 from .._common.batch import Batch
 from .._common.codec import decode
-from .._model.launch import ConnectRequest, ConnectResult, JobFacts, OpenedPorts
+from .._model.launch import CONNECT_THREADS, ConnectRequest, ConnectResult, JobFacts, OpenedPorts
 from .._model.traffic import Failure
 from .._observe.deepspeed import observe_launching, reach_hosts
 from .._observe.names import look_up
@@ -15,23 +15,20 @@ from .._observe.processes import observe_processes
 from .._observe.software import torch_version_beside
 from .job_ports import spare_port, try_connect, why_taken
 from .listeners import Listeners
+from .probe import Probe
 
-CONNECT_THREADS = 64
 
-
-class LaunchSteps:
-    """Each public method is a step that the controller can order."""
-
+class JobProbe(Probe):
     def read_processes(self) -> JobFacts:
         return JobFacts(processes=observe_processes())
 
-    def read_launching(self, **arguments: Any) -> JobFacts:
+    def read_launcher_host(self, **arguments: Any) -> JobFacts:
         return JobFacts(launching=observe_launching(**arguments))
 
-    def reach(self, **arguments: Any) -> JobFacts:
+    def try_ssh(self, **arguments: Any) -> JobFacts:
         return JobFacts(reached=reach_hosts(**arguments))
 
-    def open(
+    def open_ports(
         self,
         node: str,
         token: str,
@@ -53,11 +50,11 @@ class LaunchSteps:
             opened=OpenedPorts(look_up(names), ephemeral, taken, spare, torch_version_beside(program), mmap.PAGESIZE)
         )
 
-    def start_dials(self, token: str, dials: list[Any], timeout_s: float) -> JobFacts:
-        self._dials = [decode(ConnectRequest, item) for item in dials]
-        self._dialling = Batch(lambda item: try_connect(item, token, timeout_s), self._dials, CONNECT_THREADS)
+    def start_connects(self, token: str, connections: list[Any], timeout_s: float) -> JobFacts:
+        self._connections = [decode(ConnectRequest, item) for item in connections]
+        self._connecting = Batch(lambda item: try_connect(item, token, timeout_s), self._connections, CONNECT_THREADS)
         return JobFacts()
 
-    def collect_dials(self, wait_s: float) -> JobFacts:
-        done, stuck = self._dialling.results(wait_s), Failure("stuck", "the call had not returned at the deadline")
-        return JobFacts(dialled=tuple(done.get(item, ConnectResult(item, stuck, None)) for item in self._dials))
+    def collect_connects(self, wait_s: float) -> JobFacts:
+        done, stuck = self._connecting.results(wait_s), Failure("stuck", "the call had not returned at the deadline")
+        return JobFacts(dialled=tuple(done.get(item, ConnectResult(item, stuck, None)) for item in self._connections))

@@ -64,7 +64,12 @@ class LibncclRank(Rank):
         self._check(what, status)
 
     def _give_up(self, what: str) -> None:
-        finish("failed", f"{what} timed out after {self.order.timeout_s:g} s", self._last_warning() or None)
+        finish(
+            "failed",
+            f"{what} timed out after {self.order.timeout_s:g} s",
+            self._last_warning() or None,
+            waited_for_peer=True,
+        )
 
     @contextlib.contextmanager
     def _deadline(self, what: str) -> Iterator[None]:

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import hmac
+import importlib
 import json
 import resource
 import selectors
 import socket
 import threading
 import time
+from typing import Sequence
 
-from .._model.traffic import ProbeError
+from .._model.traffic import Listening, ProbeError
 from .._observe.names import family_of
-from . import bandwidth, perftest, rdma_cm, tcp, verbs
-from .wire import Wire
+from . import rdma_cm
+from .probe import Probe
+from .wire import Wire, hold_port
 
-_SERVICES = {"tcp": tcp.serve, "verbs": verbs.serve, "perftest": perftest.serve, "flow": bandwidth.serve}
 _SESSION_TIMEOUT_S = 120
 _MOST_GREETING_BYTES = 256
 _MOST_STRANGERS = 512
@@ -26,8 +28,16 @@ class Listeners:
     """One thread hears all greetings. Whoever has not shown the token holds only a descriptor, and not for long."""
 
     def __init__(
-        self, node: str, token: str, tcp_addresses: list[str], rdma_cm_addresses: list[str], port: int = 0
+        self,
+        node: str,
+        token: str,
+        tcp_addresses: list[str],
+        rdma_cm_addresses: list[str],
+        port: int = 0,
+        services: Sequence[str] = ("tcp",),
     ) -> None:
+        """`services` are the modules of this package whose `serve` a peer may ask for."""
+        self._services = {name: importlib.import_module(f".{name}", __package__).serve for name in services}
         self._node = node
         self._port = port
         self._token = token
@@ -104,4 +114,15 @@ class Listeners:
         # The client reports whatever goes wrong in a session.
         with contextlib.suppress(OSError), connection, contextlib.closing(Wire(connection, _SESSION_TIMEOUT_S)) as wire:
             wire.say(node=self._node)
-            _SERVICES[service](wire)
+            self._services[service](wire)
+
+
+class ListenProbe(Probe):
+    def listen(
+        self, node: str, token: str, tcp: list[str], rdma_cm: list[str], services: list[str], backends: list[str]
+    ) -> Listening:
+        """Open the listeners, and reserve a port for the rendezvous of each all-reduce backend."""
+        listeners = Listeners(node, token, tcp, rdma_cm, services=services)
+        self._reserved = {backend: hold_port() for backend in backends}
+        store_ports = {backend: held.getsockname()[1] for backend, held in self._reserved.items()}
+        return Listening(listeners.tcp_ports, listeners.rdma_cm_ports, listeners.errors, store_ports)

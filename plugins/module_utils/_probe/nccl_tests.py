@@ -8,7 +8,7 @@ import re
 from typing import Iterator, Mapping, Sequence
 
 from .._common.redaction import redact
-from .._model.traffic import LaunchHost, RankResult, Timing
+from .._model.traffic import LaunchHost, RankOutcome, RankResult, Timing
 from .nccl_log import NcclLog
 
 # What `mpirun --tag-output` and `srun --label` put in front.
@@ -112,7 +112,7 @@ class Output:
             "it must be built with MPI=1, for the MPI that the launcher speaks"
         )
 
-    def _ending(self, status: int | None) -> tuple[str, str | None]:
+    def _ending(self, status: int | None) -> tuple[RankOutcome, str | None]:
         if refusal := next((line for line in self._rest if _NOT_GRANTED in line), None):
             return "unsupported", f"Slurm did not grant the nodes for all_reduce_perf ({refusal})"
         if self.wrong is not None and (misfit := self._misfit()):

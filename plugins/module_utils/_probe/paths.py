@@ -6,9 +6,10 @@ import contextlib
 import dataclasses
 import functools
 import ipaddress
-from typing import Callable
+from typing import Any, Callable
 
 from .._common.batch import Batch
+from .._common.codec import decode
 from .._model.traffic import (
     AdvertisedAddress,
     Failure,
@@ -21,6 +22,7 @@ from .._model.traffic import (
 from .._observe import netlink
 from .._observe.names import look_up
 from . import perftest, rdma_cm, tcp, verbs
+from .probe import Probe
 from .wire import Wire, connect
 
 _THREADS = 64
@@ -138,17 +140,16 @@ def _answers(call: AdvertisedAddress, token: str, timeout_s: float) -> bool:
     return True
 
 
-class PathRun:
-    def __init__(
-        self, orders: list[PathRequest], calls: list[AdvertisedAddress], names: list[str], token: str, timeout_s: float
-    ) -> None:
-        self._paths = {_Path(order, token, timeout_s): order.rail for order in orders}
+class PathProbe(Probe):
+    def start_paths(self, token: str, paths: list[Any], calls: list[Any], names: list[str], timeout_s: float) -> None:
+        self._paths = {_Path(decode(PathRequest, path), token, timeout_s): path["rail"] for path in paths}
+        addresses = [decode(AdvertisedAddress, call) for call in calls]
         self._names = tuple(names)
         self._lookups = Batch(look_up, [self._names], threads=1)
-        self._calls = Batch(lambda call: _answers(call, token, timeout_s), calls, _THREADS)
+        self._calls = Batch(lambda call: _answers(call, token, timeout_s), addresses, _THREADS)
         self._probes = Batch(_Path.probe, list(self._paths), _THREADS)
 
-    def results(self, wait_s: float) -> PathResults:
+    def collect_paths(self, wait_s: float) -> PathResults:
         outcomes = self._probes.results(wait_s)
         return PathResults(
             troubles=tuple(filter(None, (outcomes.get(path, path.stuck()) for path in self._paths))),

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from typing import Any, ContextManager, NoReturn
 
 from .._common.channel import send_to_parent
-from .._model.traffic import GroupRequest
+from .._model.traffic import GroupRequest, RankOutcome
 from .shared_memory import remove_segments
 
 
@@ -16,10 +16,18 @@ class UnsupportedError(Exception):
     """The job's software was built without the backend."""
 
 
-def finish(outcome: str, error: str | None, nccl_warning: str | None = None) -> NoReturn:
+class PeerError(OSError):
+    """The rank timed out waiting for another, or lost it."""
+
+
+def finish(
+    outcome: RankOutcome, error: str | None, nccl_warning: str | None = None, waited_for_peer: bool = False
+) -> NoReturn:
     """Report the rank's result and exit at once, since a library's own clean-up may wait for lost peers."""
     remove_segments()
-    send_to_parent({"outcome": outcome, "error": error, "nccl_warning": nccl_warning})
+    send_to_parent(
+        {"outcome": outcome, "error": error, "nccl_warning": nccl_warning, "waited_for_peer": waited_for_peer}
+    )
     os._exit(0)
 
 

@@ -12,6 +12,7 @@ from typing import Any, Iterator
 
 from .._model.traffic import GroupRequest
 from .._observe.names import family_of
+from .rank import PeerError
 from .wire import Wire
 
 _GREETING = struct.Struct("!16sI")
@@ -52,7 +53,7 @@ def _admit(order: GroupRequest, secret: str, deadline: float) -> dict[int, socke
                 else:
                     connection.close()
     if missing:
-        raise TimeoutError(f"timed out waiting for {len(missing)} of {order.world_size} ranks, first {min(missing)}")
+        raise PeerError(f"timed out waiting for {len(missing)} of {order.world_size} ranks, first {min(missing)}")
     return admitted
 
 
@@ -65,19 +66,19 @@ def _connect(order: GroupRequest, deadline: float) -> socket.socket:
         except OSError as error:
             if time.monotonic() > deadline:
                 place = f"{order.master_address} port {order.master_port}"
-                raise TimeoutError(f"timed out trying to reach rank 0 at {place}: {error}") from None
+                raise PeerError(f"timed out trying to reach rank 0 at {place}: {error}") from None
             time.sleep(_RETRY_S)
 
 
 @contextlib.contextmanager
 def _talking_to(rank: int) -> Iterator[None]:
-    """Name the rank in an error, in words that show it to be the result of that rank's trouble."""
+    """Turn a socket error into a PeerError that names the rank."""
     try:
         yield
     except socket.timeout:
-        raise TimeoutError(f"timed out waiting for rank {rank}") from None
+        raise PeerError(f"timed out waiting for rank {rank}") from None
     except OSError:
-        raise ConnectionError(f"the connection was closed by rank {rank}") from None
+        raise PeerError(f"the connection was closed by rank {rank}") from None
 
 
 class Rendezvous:

@@ -12,7 +12,7 @@ from .._common.channel import send_to_parent
 from .._common.codec import decode
 from .._model.traffic import GroupRequest
 from .libnccl_rank import LibncclRank
-from .rank import Rank, UnsupportedError, finish
+from .rank import PeerError, Rank, UnsupportedError, finish
 from .shared_memory import remove_segments
 from .torch_rank import TorchRank
 from .values import VALUE_BYTES, contribution, find_wrong_values
@@ -88,6 +88,8 @@ def main(arguments: dict[str, Any], _sources: dict[str, str]) -> None:
         wrong = _run(order, arguments["local_rank"], arguments["token"])
     except UnsupportedError as error:
         finish("unsupported", str(error))
+    except PeerError as error:
+        finish("failed", str(error), waited_for_peer=True)
     except Exception as exception:
         finish("failed", f"{type(exception).__name__}: {exception}")
     finish("wrong" if wrong else "passed", wrong)

@@ -1,19 +1,21 @@
-"""The base of actions that end in a report."""
+"""The base of the actions that end in a report."""
 
 from __future__ import annotations
 
-from .._report.files import Files, report_directory, report_files, write_files
+from .._engine.finish import Publisher
+from .._report.files import Files, report_directory
 from .._report.report import Report
-from .._report.text import report_text
 from .action import ControllerAction, Result
-from .terminal import display
+from .terminal import display, warn
 
 
 class ReportingAction(ControllerAction):
-    def publish(self, report: Report, files: Files | None = None) -> Result:
-        # Printed first, so that the findings are not lost if the file cannot be written.
-        display(report_text(report))
-        path = report_directory(self.variables()) / "report.json"
-        write_files(path.parent, files or report_files(report))
-        display(f"  Report: {path}\n")
-        return {"verdict": report["verdict"], "report": str(path.absolute())}
+    def publisher(self) -> Publisher:
+        return Publisher(report_directory(self.variables()), display, warn)
+
+    def conclude(self, report: Report, files: Files | None = None) -> Result:
+        """Publish the report, and return a result that fails the task unless the verdict is pass."""
+        publisher, verdict = self.publisher(), report["verdict"]
+        publisher.publish(report, files)
+        path = str(publisher.report_path.absolute())
+        return {"verdict": verdict, "report": path, "failed": verdict != "pass", "msg": f"The verdict is {verdict}."}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ...module_utils._common.codec import stored_as
 from ...module_utils._model.launch import JobFacts
+from ...module_utils._model.operation import ProblemCause, ProblemKind
 from ...module_utils._model.snapshot import Counters, Firewall, Snapshot
 from ...module_utils._model.traffic import (
     AdvertisedAddress,
@@ -21,11 +22,11 @@ from .._config.settings import Settings
 
 @dataclass(frozen=True)
 class Problem:
-    """Why a node dropped out. It is `connection`, `python`, the job's `context`, `container` or `srun` step, the
-    `agent`, or an `earlier` task. A node that is `unavailable` from Slurm is not at fault."""
+    """Why a node dropped out."""
 
-    kind: str
+    kind: ProblemKind
     message: str
+    cause: ProblemCause | None = None
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,10 @@ class NodeRecord:
     became_busy: tuple[str, ...] = ()
     busy_at: str = ""
     """The work that came after the snapshot, and the operation at which the node saw it."""
+    gpus_hang: bool = False
+    """nvidia-smi began to hang after the snapshot."""
     peer_left: bool = stored_as("stranded", default=False)
-    """It was ordered to start an all-reduce that has lost a member. Only `undisturbed` sets this."""
+    """Its all-reduce has lost a member. Only `discard_results_of_busy_nodes` sets this."""
     measuring_s: float = 0
     """How long the bandwidth tests that are running may take."""
     flow_results: tuple[FlowResult, ...] = ()

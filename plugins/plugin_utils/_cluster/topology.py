@@ -11,7 +11,7 @@ from ...module_utils._model.snapshot import Address, HostView, Interface, JobVie
 from ...module_utils._model.traffic import VerbsEndpoint
 from .._common.addresses import management_address, number, span, why_private
 from .._config.rails import Rail
-from .._config.settings import Settings
+from .._config.settings import Settings, Transport
 from . import gloo
 from .discovery import Discovery, discover
 from .nccl import Nccl
@@ -103,10 +103,12 @@ class Node:
 @dataclass(frozen=True, eq=False)
 class Fabric:
     name: str
-    transport: str
+    transport: Transport
     rails: tuple[Rail, ...]
     nodes: dict[str, Node]
     """Those that are still in the run."""
+    lost: dict[str, NodeRecord]
+    """Those that have dropped out."""
     alone: bool
     """The inventory has no second node for this fabric."""
     discovery: Discovery | None
@@ -141,10 +143,6 @@ class Fabric:
     @cached_property
     def gpus_have_cuda_torch(self) -> bool:
         return any(item.has_cuda_torch for item in self.gpu_software)
-
-    def with_records(self, records: dict[str, NodeRecord]) -> Fabric:
-        """The same layout for records that have only moved on by a round, which is quicker than laying them out."""
-        return replace(self, nodes={name: replace(node, record=records[name]) for name, node in self.nodes.items()})
 
     @cached_property
     def cache(self) -> dict[object, Any]:
@@ -220,18 +218,20 @@ def _places(rails: tuple[Rail, ...], job: JobView) -> dict[str, Attachment]:
     return {rail.name: _attach(rail, job, numbered) for rail in rails}
 
 
-def _kind(port: Port) -> str:
+def _kind(port: Port) -> Transport:
     if port.driver == "rxe":
         return "soft_roce"
     return "infiniband" if port.link_layer == "InfiniBand" else "roce"
 
 
-def _transport(nodes: list[Node]) -> str:
+def _transport(nodes: list[Node]) -> Transport:
     """The rails' own ports decide. Failing those, any adapter at all rules out tcp."""
     on_rails = [_kind(place.port) for node in nodes for place in node.rails.values() if place.port]
     anywhere = [_kind(port) for node in nodes for port in node.job.rdma.ports]
-    on_bus = ["infiniband" if item.infiniband else "roce" for node in nodes for item in node.job.rdma.adapters]
-    return Counter(on_rails or anywhere or on_bus or ["tcp"]).most_common(1)[0][0]
+    on_bus: list[Transport] = [
+        "infiniband" if item.infiniband else "roce" for node in nodes for item in node.job.rdma.adapters
+    ]
+    return Counter(kinds).most_common(1)[0][0] if (kinds := on_rails or anywhere or on_bus) else "tcp"
 
 
 def _node(record: NodeRecord, snapshot: Snapshot, rails: tuple[Rail, ...], management: Address | None) -> Node:
@@ -279,6 +279,7 @@ def _fabric(name: str, records: list[NodeRecord], alone: bool) -> Fabric:
         transport=_transport(nodes) if transport == "auto" else transport,
         rails=rails,
         nodes={node.name: node for node in nodes},
+        lost={record.name: record for record in records if record.problem},
         alone=alone,
         discovery=discovery,
     )

@@ -8,7 +8,7 @@ import os
 import time
 from pathlib import Path
 
-from .errors import SettingsError
+from .errors import RailyardError
 
 _STALE_S = 600
 
@@ -35,4 +35,4 @@ def write_atomically(path: Path, text: str | None, variable: str) -> None:
     except OSError as error:
         if partial.exists():
             partial.unlink()
-        raise SettingsError(f"Cannot write {path}: {error.strerror}. Set {variable} to another directory.") from None
+        raise RailyardError(f"Cannot write {path}: {error.strerror}. Set {variable} to another directory.") from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 from .._common.errors import SettingsError
 from .container import Container, parse_container
@@ -14,6 +14,7 @@ from .rails import Rail, parse_rails
 from .scheduler import parse_hooks
 from .srun import Srun, parse_srun
 from .values import (
+    normalize_choice,
     parse_boolean,
     parse_choice,
     parse_list,
@@ -26,9 +27,10 @@ from .values import (
 from .variables import with_defaults
 from .waivers import Waiver, parse_waivers
 
-CHECKS = ("node", "names", "environment", "tcp", "rdma_cm", "verbs", "bandwidth", "allreduce")
-PATH_CHECKS = ("tcp", "rdma_cm", "verbs")
-TRANSPORTS = ("auto", "infiniband", "roce", "soft_roce", "tcp")
+Transport = Literal["infiniband", "roce", "soft_roce", "tcp"]
+TransportSetting = Literal["auto", Transport]
+Load = Literal["none", "idle", "all"]
+Depth = Literal["quick", "full"]
 
 _SECONDS = {"bandwidth_duration": (0.1, 600)}
 
@@ -48,13 +50,13 @@ class Settings:
 
     rails: tuple[Rail, ...] = ()
     fabric: str = "fabric"
-    transport: str = "auto"
+    transport: TransportSetting = "auto"
     job_user: str | None = None
     job_env_names: tuple[str, ...] = ()
     job_python: str | None = None
     gpus: int | None = None
-    load: str = "idle"
-    depth: str = "quick"
+    load: Load = "idle"
+    depth: Depth = "quick"
     skip_checks: tuple[str, ...] = ()
     timeouts: Timeouts = Timeouts()
     connection_address: str | None = None
@@ -111,17 +113,14 @@ def parse_settings(variables: Mapping[str, Any], timeouts: Timeouts = Timeouts()
     return Settings(
         rails=parse_rails(value["fabric_networks"]),
         fabric=parse_text("fabric_name", value["fabric_name"], r"[\w.-]+", "one word"),
-        transport=parse_choice("fabric_transport", value["fabric_transport"], TRANSPORTS),
+        transport=parse_choice("fabric_transport", value["fabric_transport"], get_args(TransportSetting)),
         job_user=optional("fabric_job_user", r"\w[\w.@$\\-]*", "a user's name"),
         job_env_names=tuple(parse_variables("fabric_job_env", value["fabric_job_env"])),
         job_python=optional("fabric_job_python", r".+", "the path of a Python"),
         gpus=whole_number("fabric_gpus", 1024),
-        load=parse_choice("fabric_load", value["fabric_load"], ("none", "idle", "all")),
-        depth=parse_choice("fabric_depth", value["fabric_depth"], ("quick", "full")),
-        skip_checks=tuple(
-            parse_choice("An item of fabric_skip_checks", check, CHECKS)
-            for check in parse_list("fabric_skip_checks", value["fabric_skip_checks"])
-        ),
+        load=parse_choice("fabric_load", value["fabric_load"], get_args(Load)),
+        depth=parse_choice("fabric_depth", value["fabric_depth"], get_args(Depth)),
+        skip_checks=tuple(map(normalize_choice, parse_list("fabric_skip_checks", value["fabric_skip_checks"]))),
         timeouts=timeouts,
         container=parse_container(value["fabric_job_container"]) if context == "container" else None,
         srun=parse_srun(value["fabric_job_srun_options"]) if context == "srun" else None,

@@ -7,13 +7,15 @@ import ipaddress
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ...module_utils._common.files import read_file
 from .._common.errors import SettingsError
 from .._common.text import safe_repr
+
+Choice = TypeVar("Choice", bound=str)
 
 _MAX_TEXT = 4096
 _MAX_WORDS_TEXT = 128 << 10
@@ -26,13 +28,19 @@ def suggest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     return f" Did you mean {close[0]}?" if close else ""
 
 
-def parse_choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
-    word = re.sub(r"[- ]", "_", str(value).strip().lower())
-    if word not in choices:
-        raise SettingsError(
-            f"{name} cannot be {safe_repr(value)}. Use one of: {', '.join(choices)}.{suggest(word, choices)}"
-        )
-    return word
+def normalize_choice(value: Any) -> str:
+    """Return a typed choice in lower case, with underscores for hyphens and spaces."""
+    return re.sub(r"[- ]", "_", str(value).strip().lower())
+
+
+def parse_choice(name: str, value: Any, choices: Sequence[Choice]) -> Choice:
+    word = normalize_choice(value)
+    for choice in choices:
+        if choice == word:
+            return choice
+    raise SettingsError(
+        f"{name} cannot be {safe_repr(value)}. Use one of: {', '.join(choices)}.{suggest(word, choices)}"
+    )
 
 
 def parse_boolean(name: str, value: Any) -> bool:

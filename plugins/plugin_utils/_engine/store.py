@@ -12,19 +12,25 @@ import fcntl
 import os
 import pickle
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar, overload
 from urllib.parse import quote
 
 from ansible import constants
 
-from .._common.errors import SettingsError
+from .._common.errors import RailyardError
 from .controller import remove_when_killed
 
+T = TypeVar("T")
 
-def _refusal(cause: str) -> SettingsError:
-    return SettingsError(
+
+class Key(str, Generic[T]):
+    """The name of a kind of value in the store, with the type of those values."""
+
+
+def _refusal(cause: str) -> RailyardError:
+    return RailyardError(
         f"Cannot write to {Path(constants.DEFAULT_LOCAL_TMP).parent} on the controller: {cause}. "
         "Make room there, or set ANSIBLE_LOCAL_TEMP to another directory."
     )
@@ -62,11 +68,11 @@ class Store:
         draft.write_bytes(pickle.dumps(value))
         return draft
 
-    def put(self, kind: str, host: str, value: Any) -> None:
+    def put(self, kind: Key[T] | str, host: str, value: T) -> None:
         with self._writing():
             self._draft(value).replace(self._path(kind, host))
 
-    def put_each(self, kind: str, values: Mapping[str, Any]) -> None:
+    def put_each(self, kind: Key[T] | str, values: Mapping[str, T]) -> None:
         """Every host's value in one indexed file. It is for a kind that `put` is not used for, while nobody reads."""
         starts = {}
         with self._writing(), open(self._path(f"{kind}-all", ""), "wb") as file:
@@ -84,7 +90,13 @@ class Store:
         except FileNotFoundError:
             return None
 
-    def get(self, kind: str, host: str) -> Any:
+    @overload
+    def get(self, kind: Key[T], host: str = "") -> T | None: ...
+
+    @overload
+    def get(self, kind: str, host: str = "") -> Any: ...
+
+    def get(self, kind: Key[T] | str, host: str = "") -> Any:
         if (value := self._read(kind, host)) is not None:
             return value
         if not self._starts.get(kind):
@@ -92,8 +104,11 @@ class Store:
         start = self._starts[kind].get(host)
         return None if start is None else self._read(f"{kind}-all", "", start)
 
+    def get_many(self, kind: Key[T], hosts: Iterable[str]) -> dict[str, T]:
+        return {host: value for host in hosts if (value := self.get(kind, host)) is not None}
+
     @contextlib.contextmanager
-    def alone(self) -> Iterator[None]:
+    def lock(self) -> Iterator[None]:
         """Other workers that come here wait until this one has left."""
         with open(self._path("lock", ""), "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)

@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from .._common.command import Command, command
 from .._common.text import unique
+
+Severity = Literal["error", "warning"]
+Scope = Literal["node", "link", "fabric", "job"]
 
 ALL_TRAFFIC = ("tcp", "rdma_cm", "verbs", "allreduce")
 RDMA_TRAFFIC = ("rdma_cm", "verbs", "allreduce")
@@ -30,7 +34,7 @@ class Fault:
     """Lines that a library prints, with `; ` between them. ADDRESS, NAME, PORT and N stand for what varies."""
     blocks: tuple[str, ...] = ("allreduce",)
     """The checks that it dooms on the blamed nodes, as an error. Bandwidth is doomed with the check that carries it."""
-    scope: str = "node"
+    scope: Scope = "node"
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ class Finding:
     summary: str
     fix: tuple[Step | Provision, ...]
     evidence: tuple[str, ...] = ()
-    severity: str = "error"
+    severity: Severity = "error"
     rail: str | None = None
     affected: tuple[str, ...] = ()
     candidates: tuple[str, ...] = ()
@@ -76,10 +80,16 @@ class Finding:
     """Probing those who only noticed would mislead, so it blocks them too."""
     located: bool = False
     """A node's own configuration shows the cause of this failure of traffic."""
-    scope: str | None = None
+    scope: Scope | None = None
     fails: tuple[str, ...] | None = None
     blocks: tuple[str, ...] | None = None
     """Scope, the checks that it fails and those that it blocks are the fault's unless given."""
+    merged_rails: tuple[str, ...] = ()
+
+    @property
+    def rails(self) -> tuple[str, ...]:
+        """Its one rail, or those of the findings that were merged into it."""
+        return (self.rail,) if self.rail else self.merged_rails
 
     @property
     def code(self) -> str:
@@ -115,7 +125,8 @@ def _merge(parts: list[Finding]) -> Finding:
         parts[0],
         hosts=hosts,
         evidence=lines,
-        rail=", ".join(unique(part.rail for part in parts if part.rail)) or None,
+        rail=None,
+        merged_rails=unique(rail for part in parts for rail in part.rails),
         affected=unique(host for part in parts for host in part.affected if host not in hosts),
         candidates=unique(code for part in parts for code in part.candidates),
         fix=tuple(sorted(steps, key=lambda step: isinstance(step, Provision))),

@@ -10,7 +10,7 @@ from .._findings.finding import Finding
 from .._report.report import Report, report_on
 from .._validation.assessment import Assessment
 from .._validation.diagnose.diagnosis import Diagnosis
-from .._validation.plan.eligibility import takes_load
+from .._validation.run import fabric_runs
 from . import baseline, counters, drift
 from .ledger import Ledger
 from .model import UNKNOWN, History, NodeHistory, horizon
@@ -63,7 +63,10 @@ class Review:
             self._rises += risen
             more += counters.findings(node, risen, under_repair[name])
             more += baseline.findings(name, self._readings[name], {} if new_baseline else self._before(name).baselines)
-        self._assessment = Assessment(diagnosis, more)
+        self._assessment = Assessment(diagnosis, [*diagnosis.findings, *more])
+        self._loaded = {
+            name for run in fabric_runs(diagnosis) for name, node in run.fabric.nodes.items() if run.takes_load(node)
+        }
         self._unproved = _unproved(self._assessment)
         self._ledger = Ledger(self._assessment, past)
         self.history = self._next_history()
@@ -73,7 +76,7 @@ class Review:
 
     def _observed(self, node: Node, before: NodeHistory) -> NodeHistory:
         name = node.name
-        proved = takes_load(node) and name not in self._unproved
+        proved = name in self._loaded and name not in self._unproved
         return replace(
             before,
             proved_at=self._now if proved else before.proved_at,

@@ -4,15 +4,29 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
-from ...module_utils._model.launch import ConnectRequest
+from ...module_utils._common.codec import decode
+from ...module_utils._model.launch import (
+    COLLECT_CONNECTS,
+    CONNECT_THREADS,
+    OPEN_PORTS,
+    READ_LAUNCHER_HOST,
+    READ_PROCESSES,
+    START_CONNECTS,
+    TRY_SSH,
+    ConnectRequest,
+    JobFacts,
+)
+from ...module_utils._model.operation import Operation
 from ...module_utils._observe.deepspeed import SSH_THREADS, SSH_TIMEOUT_S
-from ...module_utils._probe.job import CONNECT_THREADS
+from .._cluster.observations import NodeRecord
 from .._common.addresses import working_addresses
 from .._common.text import unique
-from .._rounds import Request
+from .._rounds import DEFAULT_TIMEOUT_S, Request, Requests, Round
 from .cluster_view import ClusterView, leads_nowhere
 from .launchers.deepspeed import DeepSpeed
 from .launchers.kinds import LAUNCHERS
@@ -20,8 +34,6 @@ from .launchers.launcher import Launcher
 from .process import CONTROLLER, Process
 from .reading.running import running_jobs
 from .words import as_path, is_known
-
-Orders = dict[str, Request]
 
 
 class JobCheck(NamedTuple):
@@ -42,23 +54,29 @@ class JobCheck(NamedTuple):
         return [] if any(process.host in self.lost for process in self.launch) else [job]
 
 
-def _order(step: str, timeout_s: float = 120, /, **arguments: Any) -> Request:
-    return Request("launch", {"step": step, "arguments": arguments}, timeout_s)
+def _save_facts(record: NodeRecord, _request: Request, reply: Any) -> NodeRecord:
+    return replace(record, answers=(record.answers or JobFacts()).updated(decode(JobFacts, reply)))
 
 
-def _read_processes(inquiry: JobCheck) -> Orders:
-    return {} if inquiry.launch else dict.fromkeys((*inquiry.scene.nodes, CONTROLLER), _order("read_processes"))
+def _request(operation: Operation, timeout_s: float = DEFAULT_TIMEOUT_S, /, **arguments: Any) -> Request:
+    return Request(operation, arguments, timeout_s, _save_facts)
 
 
-def _read_launching(inquiry: JobCheck) -> Orders:
+def _read_processes(inquiry: JobCheck) -> Requests:
+    return {} if inquiry.launch else dict.fromkeys((*inquiry.scene.nodes, CONTROLLER), _request(READ_PROCESSES))
+
+
+def _read_launching(inquiry: JobCheck) -> Requests:
     return {
-        job.at: _order("read_launching", **job.files_wanted()) for job in inquiry.jobs() if isinstance(job, DeepSpeed)
+        job.at: _request(READ_LAUNCHER_HOST, **job.files_wanted())
+        for job in inquiry.jobs()
+        if isinstance(job, DeepSpeed)
     }
 
 
-def _reach(inquiry: JobCheck) -> Orders:
+def _reach(inquiry: JobCheck) -> Requests:
     return {
-        job.at: _order("reach", 60 + SSH_TIMEOUT_S * math.ceil(len(wanted["hosts"]) / SSH_THREADS), **wanted)
+        job.at: _request(TRY_SSH, 60 + SSH_TIMEOUT_S * math.ceil(len(wanted["hosts"]) / SSH_THREADS), **wanted)
         for job in inquiry.jobs()
         if isinstance(job, DeepSpeed) and (wanted := job.logins_wanted())
     }
@@ -71,7 +89,7 @@ def _program(process: Process) -> str:
     return next((path for path in paths if is_known(path) and path.startswith(("/", "~"))), "")
 
 
-def _open(inquiry: JobCheck) -> Orders:
+def _open(inquiry: JobCheck) -> Requests:
     names: dict[str, list[str | None]] = defaultdict(list)
     ports: dict[str, list[int]] = defaultdict(list)
     programs: dict[str, str] = {}
@@ -85,8 +103,8 @@ def _open(inquiry: JobCheck) -> Orders:
             ]
             ports[host] += own_ports[:8]
     return {
-        host: _order(
-            "open",
+        host: _request(
+            OPEN_PORTS,
             node=host,
             token=inquiry.token,
             names=unique(filter(None, names[host])),
@@ -135,32 +153,30 @@ def _timeout_s(inquiry: JobCheck, host: str) -> float:
     return inquiry.scene.nodes[host].settings.timeouts.path_s
 
 
-def _start_dials(inquiry: JobCheck) -> Orders:
+def _start_dials(inquiry: JobCheck) -> Requests:
     return {
-        host: _order("start_dials", token=inquiry.token, dials=dials, timeout_s=_timeout_s(inquiry, host))
+        host: _request(START_CONNECTS, token=inquiry.token, connections=dials, timeout_s=_timeout_s(inquiry, host))
         for host, dials in _all_dials(inquiry).items()
     }
 
 
-def _collect_dials(inquiry: JobCheck) -> Orders:
+def _collect_dials(inquiry: JobCheck) -> Requests:
     waits = {
         host: math.ceil(len(dials) / CONNECT_THREADS) * (3 * _timeout_s(inquiry, host) + 30)
         for host, dials in _all_dials(inquiry).items()
     }
-    return {host: _order("collect_dials", wait_s + 30, wait_s=wait_s) for host, wait_s in waits.items()}
+    return {host: _request(COLLECT_CONNECTS, wait_s + 30, wait_s=wait_s) for host, wait_s in waits.items()}
 
 
-ROUNDS: dict[str, Callable[[JobCheck], Orders]] = {
-    "Read the job's processes": _read_processes,
-    "Read DeepSpeed's files": _read_launching,
-    "Log in to DeepSpeed's hosts": _reach,
-    "Look up names, and try the job's ports": _open,
-    "Start the job's connections": _start_dials,
-    "Collect those connections": _collect_dials,
-}
+_ROUNDS = (
+    (READ_PROCESSES, "Read the job's processes", _read_processes),
+    (READ_LAUNCHER_HOST, "Read DeepSpeed's files", _read_launching),
+    (TRY_SSH, "Try ssh to DeepSpeed's hosts", _reach),
+    (OPEN_PORTS, "Look up names, and try the job's ports", _open),
+    (START_CONNECTS, "Start the job's connections", _start_dials),
+    (COLLECT_CONNECTS, "Collect the connection results", _collect_dials),
+)
 
 
-def next_round(inquiry: JobCheck, after: str | None) -> tuple[str, Orders] | None:
-    titles = list(ROUNDS)
-    planned = ((title, ROUNDS[title](inquiry)) for title in titles[titles.index(after) + 1 if after else 0 :])
-    return next(((title, orders) for title, orders in planned if orders), None)
+def job_rounds(job_check: JobCheck) -> list[Round]:
+    return [Round(operation.name, title, partial(plan, job_check)) for operation, title, plan in _ROUNDS]

@@ -7,7 +7,7 @@ from pathlib import Path
 from .._cluster.saved import load
 from .._common.errors import SettingsError
 from .._common.text import safe_repr
-from .._validation.diagnose.diagnosis import Diagnosis
+from .._validation.run import diagnose
 from .files import Files, report_files
 from .report import Report, build_report
 
@@ -16,7 +16,7 @@ def replay(path: Path) -> tuple[Report, Files]:
     """The rules trust what nodes give, so an edited file can fail in any way. It does so before a file is written."""
     observations = load(path)
     try:
-        report = {**build_report(Diagnosis(observations)), "replayed": True}
+        report = {**build_report(diagnose(observations)), "replayed": True}
         for render in (files := report_files(report)).values():
             render()
     except Exception as error:

@@ -10,8 +10,8 @@ from .._cluster.topology import Fabric
 from .._common.command import command
 from .._findings.finding import Finding, Provision, Step, merge
 from .._validation.assessment import Assessment
-from .._validation.checks.tally import Tally
 from .._validation.diagnose.diagnosis import Diagnosis
+from .._validation.tally import Tally
 from .measurements import measurements
 from .node_lists import launch_facts
 from .paths import paths_data
@@ -52,7 +52,7 @@ def finding_data(finding: Finding, invocation: Invocation, order: dict[str, int]
         "scope": finding.scope or finding.fault.scope,
         "hosts": list(hosts),
         "affected": sorted((host for host in finding.affected if host in order), key=order.__getitem__),
-        "rails": finding.rail.split(", ") if finding.rail else [],
+        "rails": list(finding.rails),
         "summary": finding.summary,
         "evidence": list(finding.evidence),
         "jobs_see": finding.fault.jobs_see,
@@ -85,8 +85,9 @@ def _fabric(fabric: Fabric) -> dict[str, Any]:
     }
 
 
-def _findings(assessment: Assessment, order: dict[str, int]) -> list[dict[str, Any]]:
-    """Errors, then warnings, then what is waived."""
+def findings_data(assessment: Assessment) -> list[dict[str, Any]]:
+    """Return the report's findings: errors, then warnings, then what is waived."""
+    order = {name: index for index, name in enumerate(assessment.diagnosis.observations.records)}
     entries = []
     for terms, parts in assessment.by_terms.items():
         for finding in merge(parts):
@@ -140,7 +141,7 @@ def report_on(assessment: Assessment) -> Report:
             for name, record in observations.records.items()
         ],
         "left_out": list(observations.left_out),
-        "findings": _findings(assessment, order),
+        "findings": findings_data(assessment),
         "measurements": measurements(diagnosis.fabrics),
         "paths": list(paths_data(diagnosis)),
         "validate_command": command(*observations.invocation.command, observations.invocation.validate),
@@ -149,4 +150,4 @@ def report_on(assessment: Assessment) -> Report:
 
 
 def build_report(diagnosis: Diagnosis) -> Report:
-    return report_on(Assessment(diagnosis))
+    return report_on(Assessment(diagnosis, diagnosis.findings))

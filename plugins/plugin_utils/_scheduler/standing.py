@@ -9,16 +9,17 @@ from dataclasses import dataclass
 
 from .._catalogue import CATALOGUE
 from .._cluster.topology import Fabric
-from .._config.settings import PATH_CHECKS
 from .._findings.finding import Finding
 from .._report.report import Report, is_blaming
 from .._validation.analysis.isolation import isolations
-from .._validation.checks.tally import Tally, tally_checks
-from .._validation.diagnose.diagnosis import Diagnosis
+from .._validation.checks.registry import CHECKS
+from .._validation.diagnose.diagnosis import Diagnosis, Layer
+from .._validation.run import tally_checks
+from .._validation.tally import Tally
 
 # These say that the node could not be tested. A wrong key or option on the controller gives them too.
 _UNTESTED = ("node-unreachable", "job-login-failed", "job-container-failed", "job-step-failed")
-_TRAFFIC = (*PATH_CHECKS, "bandwidth", "allreduce")
+_TRAFFIC = [name for name, check in CHECKS.items() if check.layer in (Layer.PATHS, Layer.LOAD)]
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def standings(diagnosis: Diagnosis, report: Report) -> dict[str, Standing]:
         for host in finding["hosts"] if finding["severity"] == "error" else ():
             codes[host].add(finding["code"])
             in_force |= {(finding["code"], host)} if is_blaming(finding) else set()
-    tallies = tally_checks(diagnosis)
+    tallies = tally_checks(diagnosis, diagnosis.findings)
     blocked = {tally.name: tally.hosts_with("blocked") for tally in tallies}
     carrier = {name: "verbs" if fabric.rdma else "tcp" for fabric in diagnosis.fabrics for name in fabric.nodes}
     rails = {name: own for fabric in diagnosis.fabrics for own in [_rails(fabric)] for name in fabric.nodes}

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import copy
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from .._common.text import join_names, unique
 from .._config.waivers import Waiver, waiver_for
 from .._findings.finding import Finding
-from .checks.tally import tally_checks
 from .diagnose.diagnosis import Diagnosis
+from .run import tally_checks
+
+Verdict = Literal["pass", "fail", "incomplete"]
+NodeStatus = Literal["fit", "unfit", "untested"]
 
 
 class Terms(NamedTuple):
@@ -28,17 +29,15 @@ def _terms(waiver: Waiver | None, now: str) -> Terms | None:
 class Assessment:
     """A waived error still keeps its nodes out of the checks that it dooms, or it would come back as their failure."""
 
-    def __init__(self, diagnosis: Diagnosis, more: Iterable[Finding] = ()) -> None:
-        self.diagnosis, self.findings = diagnosis, [*diagnosis.findings, *more]
+    def __init__(self, diagnosis: Diagnosis, findings: list[Finding]) -> None:
+        self.diagnosis, self.findings = diagnosis, findings
         self.by_terms: dict[Terms | None, list[Finding]] = defaultdict(list)
         for finding in self.findings:
             self._divide(finding)
         waived = [item for terms, items in self.by_terms.items() if terms and terms.holds for item in items]
         counting = [item for terms, items in self.by_terms.items() if not (terms and terms.holds) for item in items]
 
-        without_waived = copy.copy(diagnosis)
-        without_waived.findings = counting
-        self.tallies = tally_checks(without_waived)
+        self.tallies = tally_checks(diagnosis, counting)
         for tally in self.tallies:
             if codes := unique(item.code for item in waived if item.is_error and tally.name in item.failed_checks):
                 tally.notes.append(f"waived: {join_names(codes)}")
@@ -58,11 +57,11 @@ class Assessment:
         for terms, own in hosts.items():
             self.by_terms[terms].append(finding if len(hosts) == 1 else _part(finding, own))
 
-    def status_of(self, host: str) -> str:
+    def status_of(self, host: str) -> NodeStatus:
         return "unfit" if host in self.unfit else "untested" if host in self.untested else "fit"
 
     @property
-    def verdict(self) -> str:
+    def verdict(self) -> Verdict:
         incomplete = any(tally.status == "not_run" for tally in self.tallies)
         return "fail" if self.unfit else "incomplete" if incomplete else "pass"
 

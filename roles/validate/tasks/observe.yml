@@ -3,13 +3,13 @@
 - name: Observe the node as its job would see it
   railyard.fabric._observe:
     timeouts: "{{ __validate_timeouts }}"
-    beside_job: "{{ __railyard_job_runs | default(false) }}"
+    beside_job: "{{ __validate_workflow == 'inspect' }}"
   become: "{{ true if __validate_as_other_user else omit }}"
   register: __validate_observed
 
 - name: Observe it again where that needs root
   railyard.fabric._observe:
     timeouts: "{{ __validate_timeouts }}"
-    beside_job: "{{ __railyard_job_runs | default(false) }}"
+    beside_job: "{{ __validate_workflow == 'inspect' }}"
   become: true
   when: __validate_observed.needs_root

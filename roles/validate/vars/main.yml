@@ -1,4 +1,6 @@
 ---
+__validate_workflow: "{{ __railyard_workflow | default('validate') }}"
+__validate_report_tasks: "{{ 'report.yml' if __validate_workflow == 'validate' else 'report_job.yml' }}"
 __validate_timeouts:
   path_timeout: "{{ validate_path_timeout }}"
   startup_timeout: "{{ validate_startup_timeout }}"

@@ -5,6 +5,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._config.rails impo
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.scheduler import parse_hooks
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.settings import check_agreement, parse_settings
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.values import parse_variables
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.checks.registry import refuse_unknown_checks
 
 TWO_RAILS = (Rail("rail0", ("192.0.2.0/24",)), Rail("rail1", ("2001:db8::/64",)))
 
@@ -105,7 +106,6 @@ def test_booleans_as_people_type_them(typed, value):
         ({"fabric_nccl_tests": {"options": "-x 'A"}}, "options cannot be split into words"),
         ({"fabric_nccl_tests": {}, **in_container()}, "fabric_job_context must be login"),
         ({"fabric_networks": True}, "must be a list"),
-        ({"fabric_skip_checks": ["rdmacm"]}, "Did you mean rdma_cm"),
         ({"fabric_job_user": "-c id"}, "a user's name"),
         ({"fabric_job_env": ["A=1"]}, "must be a mapping"),
         ({"fabric_job_context": "slurm"}, "Use one of: login, container, srun"),
@@ -132,3 +132,8 @@ def test_one_fabric_has_one_transport():
     check_agreement({"a": parse_settings(roce), "b": parse_settings({**infiniband, "fabric_name": "other"})})
     with pytest.raises(SettingsError, match="a and b are in one fabric but differ in fabric_transport"):
         check_agreement({"a": parse_settings(roce), "b": parse_settings(infiniband)})
+
+
+def test_an_unknown_check_is_refused():
+    with pytest.raises(SettingsError, match="Did you mean rdma_cm"):
+        refuse_unknown_checks(parse_settings({"fabric_skip_checks": ["rdmacm"]}))

@@ -14,7 +14,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._config.waivers im
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.report import build_report
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.summary import summarise
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.text import failure_lines, report_text
-from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.diagnosis import Diagnosis
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.run import diagnose
 
 from tests.faults.table import LIVE_CASES
 from tests.support.runs import SCHEMA, statuses
@@ -25,7 +25,7 @@ WAIVER = {"code": "mtu-mismatch", "hosts": ["gpu2"], "reason": "Switch swap, tic
 
 def waived(observations, *waivers, now="2031-03-31T23:59:59+00:00"):
     records = change(observations.records, "*.settings.waivers", parse_waivers(list(waivers)))
-    report = build_report(Diagnosis(replace(observations, records=records, finished_at=now)))
+    report = build_report(diagnose(replace(observations, records=records, finished_at=now)))
     jsonschema.Draft202012Validator(SCHEMA).validate(report)
     return report
 

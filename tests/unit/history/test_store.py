@@ -13,7 +13,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._history.model imp
 from ansible_collections.railyard.fabric.plugins.plugin_utils._history.store import HistoryStore
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.files import report_files
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.text import report_text
-from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.diagnosis import Diagnosis
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.run import diagnose
 
 from tests.support.synthetic import node, probed
 
@@ -24,7 +24,7 @@ def run(directory, day=1, numbers=(1, 2), left_out=(), dry_run=False, carrier=se
     keeper = HistoryStore(
         parse_history_config({"fabric_history_dir": str(directory), "fabric_history_runs": "2"}), carrier, dry_run
     )
-    report = keeper.report(Diagnosis(observations))
+    report = keeper.report(diagnose(observations))
     keeper.keep(report, report_files(report))
     return report
 

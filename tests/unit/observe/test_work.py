@@ -30,7 +30,7 @@ def test_gpus_that_give_no_answer_are_busy_for_changes_only(node, hangs):
     assert work.disruption_blocker(True, "consent", "gpu1") is None
     node["/sys/module/nvidia/version"] = "570.124.06"
     assert "unknown GPU work" in work.disruption_blocker(True, "consent", "gpu1")
-    assert list(work.other_work("")) == []
+    assert work.work_beside_load("") == ([work.HUNG_GPUS] if hangs else [])
 
 
 @pytest.mark.parametrize("tool", [None, "/opt/conda/bin/nvidia-smi"])
@@ -40,7 +40,7 @@ def test_without_an_nvidia_smi_that_root_may_run_the_devices_holders_count(node,
     monkeypatch.setattr(work, "_holders", {"/dev/nvidia-uvm": [4242]}.get)
     assert work.work_beside_load("") == []
     node["/sys/module/nvidia/version"] = "570.124.06"
-    assert work.work_beside_load("") == ["GPU process 4242"]
+    assert list(map(str, work.work_beside_load(""))) == ["GPU process 4242"]
 
 
 def test_the_holders_of_a_file(tmp_path):

@@ -1,10 +1,12 @@
 """What the nodes make of NCCL's log, of nccl-tests and of perftest. Text that is written out here is synthetic."""
 
 import contextlib
+import json
 from types import SimpleNamespace
 
 import pytest
 from ansible_collections.railyard.fabric.plugins.module_utils._common import commands
+from ansible_collections.railyard.fabric.plugins.module_utils._common.codec import encode
 from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import (
     GroupRequest,
     LaunchHost,
@@ -14,7 +16,7 @@ from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic imp
     VerbsEndpoint,
 )
 from ansible_collections.railyard.fabric.plugins.module_utils._probe import gpu_memory, launchers, perftest
-from ansible_collections.railyard.fabric.plugins.module_utils._probe.allreduce import Ranks
+from ansible_collections.railyard.fabric.plugins.module_utils._probe.allreduce import AllreduceProbe
 from ansible_collections.railyard.fabric.plugins.module_utils._probe.nccl_log import NcclLog
 from ansible_collections.railyard.fabric.plugins.module_utils._probe.nccl_tests import Output
 from ansible_collections.railyard.fabric.plugins.plugin_utils._engine.bundle import probe_sources
@@ -178,12 +180,16 @@ def test_srun_gets_the_nodes_a_time_limit_and_last_the_sites_options():
     assert " ".join(argv).endswith("--mpi=pmix all_reduce_perf -b 1024 -e 4096 -f 4 -g 1 -c 1 -w 2 -n 5")
 
 
+def start(ranks, groups):
+    ranks.start_allreduce("token", json.loads(json.dumps(groups, default=encode)))
+
+
 def launching(launcher, join_timeout_s=180):
-    ranks, launch = Ranks(probe_sources(), "token"), LaunchRequest(str(launcher), (), "all_reduce_perf", (), MEMBERS)
+    ranks, launch = AllreduceProbe(probe_sources()), LaunchRequest(str(launcher), (), "all_reduce_perf", (), MEMBERS)
     order = GroupRequest(
         "nccl", "", "", 0, 0, 1, 2, join_timeout_s, 60, sizes=(1024,), tool="nccl-tests", launch=launch
     )
-    ranks.start([order])
+    start(ranks, [order])
     return ranks
 
 
@@ -222,7 +228,7 @@ PASS = RANKS + HEADER + ROW + END
 def test_only_a_launch_that_used_no_gpu_is_retried_and_only_once(tmp_path, outputs, outcomes, retried):
     for number, output in enumerate(outputs, 1):
         (tmp_path / str(number)).write_text(output)
-    ranks = launching(synthetic_mpirun(tmp_path, "cat $N; grep -q ': 0 OK' $N")).results()
+    ranks = launching(synthetic_mpirun(tmp_path, "cat $N; grep -q ': 0 OK' $N")).collect_allreduce()
     assert (tmp_path / "launches").read_text() == "\n" * len(outputs)
     assert [rank.outcome for rank in ranks] == outcomes.split()
     first_failure = ("the launcher exited with status 1", CRASH.strip()) if retried else ()
@@ -251,13 +257,13 @@ srun: Force Terminated StepId=212.0
 def test_open_mpis_own_crash_is_retried_and_quoted(tmp_path):
     (tmp_path / "1").write_text(OPEN_MPI_CRASH)
     (tmp_path / "2").write_text(PASS)
-    first, second = launching(synthetic_mpirun(tmp_path, "cat $N; [ $N = 2 ]")).results()
+    first, second = launching(synthetic_mpirun(tmp_path, "cat $N; [ $N = 2 ]")).collect_allreduce()
     assert (first.outcome, second.outcome, second.failed_launch) == ("passed", "passed", ())
     assert "srun: error: gpu1: task 1: Segmentation fault" in first.failed_launch
 
 
 def test_a_launch_that_was_slow_to_fail_is_not_retried(tmp_path):
-    ranks = launching(synthetic_mpirun(tmp_path, "sleep .2; exit 1"), join_timeout_s=0.2).results()
+    ranks = launching(synthetic_mpirun(tmp_path, "sleep .2; exit 1"), join_timeout_s=0.2).collect_allreduce()
     assert ([rank.outcome for rank in ranks], (tmp_path / "launches").read_text()) == (["failed"] * 2, "\n")
 
 
@@ -265,12 +271,12 @@ def test_a_launcher_is_asked_to_end_when_another_round_starts(tmp_path):
     script = "trap 'touch ended; exit' TERM; touch started; for i in $(seq 300); do sleep .1; done"
     ranks = launching(synthetic_mpirun(tmp_path, script))
     wait_until((tmp_path / "started").exists, 30, lambda: "The launcher did not start.")
-    ranks.start([])
+    start(ranks, [])
     assert (tmp_path / "ended").exists()
 
 
 def test_a_launcher_that_is_missing_proves_nothing():
-    ranks = launching("/nowhere/mpirun").results()
+    ranks = launching("/nowhere/mpirun").collect_allreduce()
     assert [(rank.outcome, "no /nowhere/mpirun" in rank.error) for rank in ranks] == [("unsupported", True)] * 2
 
 
@@ -281,9 +287,9 @@ def test_a_rank_that_torchs_watchdog_aborts_keeps_the_reason(tmp_path):
     (tmp_path / "output").write_text("\n".join(lines + [f"frame #{number}: c10::Error" for number in range(40)]))
     (tmp_path / "python").write_text(f"#!/bin/sh\ncat {tmp_path}/output >&2; exit 134\n")
     (tmp_path / "python").chmod(0o755)
-    ranks = Ranks(probe_sources(), "token")
-    ranks.start([GroupRequest("nccl", f"{tmp_path}/python", "127.0.0.1", 0, 0, 1, 2, 180, 60)])
-    (rank,) = ranks.results()
+    ranks = AllreduceProbe(probe_sources())
+    start(ranks, [GroupRequest("nccl", f"{tmp_path}/python", "127.0.0.1", 0, 0, 1, 2, 180, 60)])
+    (rank,) = ranks.collect_allreduce()
     assert (rank.outcome, rank.error, rank.log[-2:]) == ("failed", reason, (lines[-1], warning))
 
 

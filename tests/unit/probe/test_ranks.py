@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import GroupRequest
+from ansible_collections.railyard.fabric.plugins.module_utils._probe.rank import PeerError
 from ansible_collections.railyard.fabric.plugins.module_utils._probe.rendezvous import Rendezvous
 from ansible_collections.railyard.fabric.plugins.module_utils._probe.shared_memory import remove_segments
 from ansible_collections.railyard.fabric.plugins.module_utils._probe.values import contribution, find_wrong_values
@@ -52,14 +53,14 @@ def test_ranks_meet_among_strangers(order):
     with ThreadPoolExecutor(3) as pool, socket.socket() as silent:
         first = pool.submit(take_part, 0)
         wait_until(lambda: silent.connect_ex(place) == 0, 30, lambda: "Rank 0 does not listen.")
-        with pytest.raises(ConnectionError, match="closed by rank 0"):
+        with pytest.raises(PeerError, match="closed by rank 0"):
             Rendezvous(order(), 1, "f" * 16)
         assert [*pool.map(take_part, (1, 2)), first.result()] == ["from 0"] * 3
 
 
 @pytest.mark.parametrize(("rank", "message"), [(0, "waiting for 2 of 3 ranks, first 1"), (1, "reach rank 0 at")])
 def test_a_rank_that_is_alone_says_who_is_missing(order, rank, message):
-    with pytest.raises(TimeoutError, match=message):
+    with pytest.raises(PeerError, match=message):
         Rendezvous(order(0.3), rank, SECRET)
 
 

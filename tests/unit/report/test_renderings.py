@@ -5,7 +5,7 @@ import json
 import junitparser
 import pytest
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
-from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import RailyardError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.hostfile import expand_node_list, parse_hostfile
 from ansible_collections.railyard.fabric.plugins.plugin_utils._history.model import EMPTY
 from ansible_collections.railyard.fabric.plugins.plugin_utils._history.review import Review
@@ -16,7 +16,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._report.metrics im
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.node_lists import folded, hostfile, slurm_exclude
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.page import page
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.text import failure_lines, report_text
-from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.diagnosis import Diagnosis
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.run import diagnose
 
 from tests.support import reports, synthetic
 from tests.support.ansible import ansible
@@ -75,7 +75,7 @@ def test_the_files_follow_a_fault_from_found_to_waived_to_resolved():
     nights, history = [], EMPTY
     for day, (waivers, gbps) in enumerate([([], 92), ([waiver], 92), ([], 370)], 1):
         records = synthetic.probed(synthetic.cluster(fabric_waivers=waivers), slow={"gpu3": [gbps]})
-        review = Review(Diagnosis(Observations(records, finished_at=f"2031-01-0{day}T02:00:00+00:00")), history, False)
+        review = Review(diagnose(Observations(records, finished_at=f"2031-01-0{day}T02:00:00+00:00")), history, False)
         history = review.history
         nights.append(review.report())
     assert [outcomes(night)["bandwidth-low (gpu3)"] for night in nights] == [["Failure"], ["Skipped"], []]
@@ -193,6 +193,6 @@ def test_a_run_that_stops_early_leaves_no_verdict_but_the_dated_state(tmp_path):
 
 def test_a_file_that_cannot_be_written_is_named(tmp_path):
     (tmp_path / "junit.xml").mkdir()
-    with pytest.raises(SettingsError, match=r"junit\.xml: Is a directory"):
+    with pytest.raises(RailyardError, match=r"junit\.xml: Is a directory"):
         write_report(tmp_path, reports.slow_node())
     assert not list(tmp_path.glob(".*"))

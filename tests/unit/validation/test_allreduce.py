@@ -153,10 +153,12 @@ def test_ranks_of_one_node_that_fail_on_different_networks_are_a_finding():
     [("Cuda failure 'out of memory'", "gpu2"), ("Connection closed by remote peer gpu1", "gpu1 gpu2")],
 )
 def test_a_rank_that_times_out_is_blamed_by_what_nccl_had_logged(warning, hosts):
-    error = "The all-reduce timed out after 10 s"
+    error = "The all-reduce took more than 10 s"
 
     def time_out(rank):
-        failed = replace(rank, outcome="failed", error=error, nccl_warning=warning if rank.rank else None)
+        failed = replace(
+            rank, outcome="failed", error=error, waited_for_peer=True, nccl_warning=warning if rank.rank else None
+        )
         return failed if rank.backend == "nccl" else rank
 
     report = report_of(change(probed(cluster(2, gpus=1)), "*.ranks.*", time_out))

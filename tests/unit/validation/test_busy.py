@@ -2,7 +2,6 @@
 
 import pytest
 from ansible_collections.railyard.fabric.plugins.module_utils._agent import guard
-from ansible_collections.railyard.fabric.plugins.module_utils._agent.guard import LOAD_OPERATIONS
 from ansible_collections.railyard.fabric.plugins.module_utils._common.commands import Output
 from ansible_collections.railyard.fabric.plugins.module_utils._observe import work as observing
 
@@ -14,14 +13,14 @@ def with_job(monkeypatch, operation, nth=1, **results):
     """The report, and the operations that gpu2 is ordered to do after it has said that it is busy."""
     apply_response, seen, later = synthetic.apply_response, [], []
 
-    def answer(record, order, reply):
-        if record.became_busy and order.arguments.get("groups") != []:
-            later.append(order.operation)
-            reply = [] if order.operation in LOAD_OPERATIONS else reply
-        elif record.name == "gpu2" and order.guard and order.operation == operation:
-            seen.append(order)
-            reply = {"busy": ["Slurm job 7"], "reply": reply} if len(seen) == nth else reply
-        return apply_response(record, order, reply)
+    def answer(record, request, response):
+        if record.became_busy and request.arguments.get("groups") != []:
+            later.append(request.operation.name)
+            response = {"reply": []} if request.operation.is_load else response
+        elif record.name == "gpu2" and request.guard and request.operation.name == operation:
+            seen.append(request)
+            response |= {"busy": ["Slurm job 7"], "gpus_hang": False} if len(seen) == nth else {}
+        return apply_response(record, request, response)
 
     monkeypatch.setattr(synthetic, "apply_response", answer)
     return synthetic.report_of(synthetic.probed(synthetic.cluster(6), **results)), later
@@ -67,9 +66,9 @@ def test_gpus_that_hang_get_no_load_and_are_no_pass(monkeypatch, hangs):
     monkeypatch.setattr(observing, "find_tool", lambda name: name)
     monkeypatch.setattr(observing, "run", lambda _argv, **_options: Output(False, "error", hangs))
     monkeypatch.setattr(observing, "read", lambda _path: "570.124.06")
-    records = synthetic.change(
-        synthetic.cluster(), "gpu2.snapshot.host.other_work", tuple(observing.work_beside_load(""))
-    )
+    work = observing.work_beside_load("")
+    records = synthetic.change(synthetic.cluster(), "gpu2.snapshot.host.other_work", tuple(map(str, work)))
+    records = synthetic.change(records, "gpu2.snapshot.host.gpus_hang", observing.HUNG_GPUS in work)
     report = synthetic.report_of(
         synthetic.probed(synthetic.change(records, "gpu2.snapshot.job.software.gpus_visible", 0))
     )
@@ -79,7 +78,7 @@ def test_gpus_that_hang_get_no_load_and_are_no_pass(monkeypatch, hangs):
 
 @pytest.fixture
 def work(monkeypatch):
-    running = ["Slurm job 1"]
+    running = [observing.Work("slurm_job", "1")]
     monkeypatch.setattr(guard, "work_beside_load", lambda _commands: list(running))
     monkeypatch.setattr(guard, "_SETTLE_S", 0)
     monkeypatch.setattr(guard.LoadGuard, "_claim_node", lambda _self, _run: True)
@@ -91,6 +90,6 @@ def work(monkeypatch):
 )
 def test_a_new_slurm_job_counts_unless_it_may_be_the_runs_own(work, only_idle, submits, busy):
     watching = guard.LoadGuard()
-    work.append("Slurm job 2")
+    work.append(observing.Work("slurm_job", "2"))
     watching.look({"run": "a", "only_idle": only_idle, "submits": submits})
     assert watching.busy == busy

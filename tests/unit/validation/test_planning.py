@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
-from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.checks import tally
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.checks.registry import CHECKS
 from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.blame import blame
 from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.plan.bandwidth import matching
 from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.plan.paths import pairs
@@ -126,7 +126,7 @@ def test_bandwidth_pairs_cover_every_node_in_inventory_order(size):
 
 
 def test_a_check_that_reports_no_coverage_is_not_run(monkeypatch):
-    monkeypatch.setattr(tally, "CHECKS", (*tally.CHECKS, "gpu"))
+    monkeypatch.setitem(CHECKS, "gpu", replace(CHECKS["node"], name="gpu", coverage=lambda _tally, _run: None))
     report = report_of(probed(cluster()))
     assert (statuses(report)["gpu"], report["verdict"]) == ("not_run", "incomplete")
     assert {item["status"] for item in report["nodes"]} == {"untested"}

@@ -13,7 +13,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._report.files impo
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.replay import replay
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.report import build_report
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.text import report_text
-from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.diagnosis import Diagnosis
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.run import diagnose
 
 from lab.host import PROJECT
 from tests.faults.case import assert_expected
@@ -25,7 +25,7 @@ STRAY_ROUTE = next(case for case in LIVE_CASES if case.name == "policy-route").r
 
 
 def assert_replays(case, path):
-    report = build_report(Diagnosis(load(path)))
+    report = build_report(diagnose(load(path)))
     jsonschema.validate(report, SCHEMA)
     assert_expected(case, report, report_text(report))
 

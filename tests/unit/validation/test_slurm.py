@@ -64,7 +64,7 @@ def test_a_cluster_with_no_free_node_is_not_proved():
 
 
 def test_the_runs_own_allocation_is_not_other_work():
-    assert list(other_work("slurmstepd: [7.extern]\nslurmstepd: [8.0]", own_job="7")) == ["Slurm job 8"]
+    assert list(other_work("slurmstepd: [7.extern]\nslurmstepd: [8.0]", own_job="7")) == [("slurm_job", "8")]
 
 
 def test_the_users_options_come_after_the_defaults():

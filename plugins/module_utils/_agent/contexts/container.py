@@ -9,17 +9,21 @@ import subprocess
 from typing import Any
 
 from ..._common.channel import STUB, ChannelError, Child
+from ..._model.operation import OBSERVE, Operation
+from ..._model.traffic import COLLECT_FLOWS, COLLECT_PATHS, LISTEN, START_FLOWS, START_PATHS
 from .login import FLAGS, ContextError, Login, ask_each, enter, log_in
 
-NO_PYTHON = "the image has no Python 3.8 or later"
+_NO_PYTHON = "the image has no Python 3.8 or later"
 
-_NEW_ENOUGH = f'import sys;sys.version_info<(3,8) and sys.exit("{NO_PYTHON}");'
-_NOT_FOUND = re.compile(rf"executable file.* not found|exec.*no such file|{NO_PYTHON}", re.IGNORECASE)
+_NEW_ENOUGH = f'import sys;sys.version_info<(3,8) and sys.exit("{_NO_PYTHON}");'
+_NOT_FOUND = re.compile(rf"executable file.* not found|exec.*no such file|{_NO_PYTHON}", re.IGNORECASE)
 _EXIT_S = 30
+# These may need the host's RDMA tools. All others run in the container alone.
+_IN_BOTH = (LISTEN, START_PATHS, COLLECT_PATHS, START_FLOWS, COLLECT_FLOWS)
 
 
 class ContainerError(ContextError):
-    problem = "container"
+    kind = "container"
 
 
 class Container(Login):
@@ -39,7 +43,7 @@ class Container(Login):
                 self._remove()
                 if not _NOT_FOUND.search(said):
                     raise ContainerError(str(error)) from None
-        raise ContainerError(f"{NO_PYTHON}, as {' or '.join(pythons)}")
+        raise ContainerError(f"{_NO_PYTHON}, as {' or '.join(pythons)}", "no_python")
 
     def _run(self, python: str, sources: dict[str, str], timeout_s: float) -> None:
         container, self._name = self._context["container"], f"railyard-{secrets.token_hex(6)}"
@@ -49,14 +53,16 @@ class Container(Login):
         self._inside = log_in(self._context["user"], [*argv, _NEW_ENOUGH + STUB])
         enter(self._inside, self._context["environment"], True, sources, timeout_s)
 
-    def _both(self, operation: str, inside: dict[str, Any], outside: dict[str, Any], timeout_s: float) -> list[Any]:
+    def _both(
+        self, operation: Operation, inside: dict[str, Any], outside: dict[str, Any], timeout_s: float
+    ) -> list[Any]:
         return ask_each(operation, [(self._inside, inside), (self._agent, outside)], timeout_s)
 
     def observe(self, arguments: dict[str, Any], timeout_s: float) -> dict[str, Any]:
-        return dict(zip(("job", "outside"), self._both("observe", arguments, {"pythons": []}, timeout_s)))
+        return dict(zip(("job", "outside"), self._both(OBSERVE, arguments, {"pythons": []}, timeout_s)))
 
-    def ask(self, operation: str, arguments: dict[str, Any], timeout_s: float) -> Any:
-        if operation in ("start_allreduce", "collect_allreduce", "launch"):
+    def ask(self, operation: Operation, arguments: dict[str, Any], timeout_s: float) -> Any:
+        if operation not in _IN_BOTH:
             return ask_each(operation, [(self._inside, arguments)], timeout_s)[0]
         own, borrowed = self._both(operation, *divide(operation, arguments), timeout_s)
         return combine(operation, own, borrowed)
@@ -80,17 +86,17 @@ class Container(Login):
         super().end()
 
 
-def divide(operation: str, arguments: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def divide(operation: Operation, arguments: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """An order's parts for the container and for the login."""
-    if operation == "listen":
+    if operation == LISTEN:
         return arguments, {**arguments, "rdma_cm": [], "backends": []}
-    if operation == "start_paths":
+    if operation == START_PATHS:
         own = [{**path, "verbs": None} if path["from_outside"] else path for path in arguments["paths"]]
         borrowed = [
             {**path, "tcp_port": None, "rdma_cm_port": None} for path in arguments["paths"] if path["from_outside"]
         ]
         return {**arguments, "paths": own}, {**arguments, "paths": borrowed, "calls": []}
-    if operation == "start_flows":
+    if operation == START_FLOWS:
         own, borrowed = (
             [flow for flow in arguments["flows"] if flow["from_outside"] is side] for side in (False, True)
         )
@@ -98,12 +104,12 @@ def divide(operation: str, arguments: dict[str, Any]) -> tuple[dict[str, Any], d
     return arguments, arguments
 
 
-def combine(operation: str, own: Any, borrowed: Any) -> Any:
-    if operation == "listen":
+def combine(operation: Operation, own: Any, borrowed: Any) -> Any:
+    if operation == LISTEN:
         return {**own, "outside_ports": borrowed["tcp_ports"]}
-    if operation == "collect_flows":
+    if operation == COLLECT_FLOWS:
         return own + borrowed
-    if operation == "collect_paths":
+    if operation == COLLECT_PATHS:
         troubles = {(trouble["peer"], trouble["rail"]): trouble for trouble in own["troubles"]}
         for trouble in borrowed["troubles"]:
             troubles.setdefault((trouble["peer"], trouble["rail"]), trouble)["failures"].update(trouble["failures"])

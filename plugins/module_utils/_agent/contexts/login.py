@@ -13,9 +13,10 @@ import sys
 from typing import Any, Sequence
 
 from ..._common.channel import STUB, ChannelError, Child
+from ..._common.codec import encode
 from ..._common.commands import run
+from ..._model.operation import OBSERVE, Operation, ProblemCause, ProblemKind
 
-NEEDS_ROOT = "needs root, and this connection is not root"
 FLAGS = ("-I", "-B", "-c")
 
 _SYSTEM_PYTHON = "/usr/bin/python3"
@@ -25,7 +26,11 @@ _SUITABLE = "import sys, pyverbs; sys.exit(sys.version_info < (3, 8))"
 class ContextError(Exception):
     """The job's context cannot be entered."""
 
-    problem = "context"
+    kind: ProblemKind = "context"
+
+    def __init__(self, message: str, cause: ProblemCause | None = None) -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 def _python() -> str:
@@ -56,7 +61,7 @@ def log_in(user: str | None, argv: list[str]) -> Child:
         # su -l applies PAM's limits and environment, which sudo does not.
         return Child([shutil.which("su") or "/bin/su", "-l", account.pw_name, "-c", command])
     if account.pw_uid != os.geteuid():
-        raise ContextError(f"logging in as {account.pw_name} {NEEDS_ROOT}")
+        raise ContextError(f"logging in as {account.pw_name} needs root, and this connection is not root", "needs_root")
     # Only root can open a PAM session, so this one has the limits of Ansible's own, fresh connection.
     shell = account.pw_shell or "/bin/sh"
     home = account.pw_dir if os.path.isdir(account.pw_dir) else "/"
@@ -82,12 +87,12 @@ def enter(
     child.load(sources, "_agent.agent", None, timeout_s)
 
 
-def ask_each(operation: str, orders: list[tuple[Child | None, dict[str, Any]]], timeout_s: float) -> list[Any]:
+def ask_each(operation: Operation, orders: list[tuple[Child | None, dict[str, Any]]], timeout_s: float) -> list[Any]:
     """The agents work at the same time, each with its own arguments."""
     for agent, arguments in orders:
         if agent is None:
             raise ChannelError("it was never started")
-        agent.send({"operation": operation, "arguments": arguments})
+        agent.send({"operation": encode(operation), "arguments": arguments})
     return [agent.receive(timeout_s) for agent, _arguments in orders if agent]
 
 
@@ -109,9 +114,9 @@ class Login:
             raise ContextError(f"the login did not start Python: {error}") from None
 
     def observe(self, arguments: dict[str, Any], timeout_s: float) -> dict[str, Any]:
-        return {"job": self.ask("observe", arguments, timeout_s)}
+        return {"job": self.ask(OBSERVE, arguments, timeout_s)}
 
-    def ask(self, operation: str, arguments: dict[str, Any], timeout_s: float) -> Any:
+    def ask(self, operation: Operation, arguments: dict[str, Any], timeout_s: float) -> Any:
         return ask_each(operation, [(self._agent, arguments)], timeout_s)[0]
 
     def end(self) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..._common.channel import ChannelError, Child
 from ..._common.children import family_of
+from ..._model.operation import OBSERVE, Operation
 from .login import ContextError, Login, enter, log_in, stub_command
 
 _QUEUED = re.compile(r"queued and waiting|nodes are busy|node not available|Immediate execution", re.IGNORECASE)
@@ -18,13 +19,13 @@ _EXIT_S = 30
 
 
 class StepError(ContextError):
-    problem = "srun"
+    kind = "srun"
 
 
 class UnavailableError(ContextError):
     """Slurm would run the job, but not now."""
 
-    problem = "unavailable"
+    kind = "unavailable"
 
 
 class Srun(Login):
@@ -40,6 +41,8 @@ class Srun(Login):
                 sources, "_agent.contexts.submit", {**order, "argv": [*order["options"], *command]}, timeout_s
             )
             self._submitted = submitted = self._agent.receive(timeout_s)
+            if not submitted:
+                raise StepError("srun is not installed, or not on the login's PATH", "no_srun")
             enter(self._agent, self._context["environment"], user is not None, sources, timeout_s, submitted["carried"])
         except (OSError, ChannelError) as error:
             raise self._refusal(self._agent, str(error)) from None
@@ -52,16 +55,16 @@ class Srun(Login):
         return StepError(error)
 
     def observe(self, arguments: dict[str, Any], timeout_s: float) -> dict[str, Any]:
-        job = self.ask("observe", arguments, timeout_s)
+        job = self.ask(OBSERVE, arguments, timeout_s)
         if (hostname := job["names"]["hostname"]) != os.uname().nodename:
             raise StepError(f"Slurm started it on {hostname}, and this node is {os.uname().nodename}")
         return {"job": job, "slurm": self._submitted and self._submitted["slurm"]}
 
-    def ask(self, operation: str, arguments: dict[str, Any], timeout_s: float) -> Any:
+    def ask(self, operation: Operation, arguments: dict[str, Any], timeout_s: float) -> Any:
         try:
             return super().ask(operation, arguments, timeout_s)
         except ChannelError as error:
-            raise StepError(f"the step stopped during {operation}: {error}") from None
+            raise StepError(f"the step stopped during {operation.name}: {error}") from None
 
     def end(self) -> None:
         """An srun that is killed leaves its allocation behind. One that is asked to end gives it back."""

@@ -9,7 +9,6 @@ from __future__ import annotations
 import os
 import resource
 import shutil
-import sys
 from typing import Any
 
 from ..._common.channel import send_to_parent
@@ -17,8 +16,6 @@ from ..._common.codec import encode
 from ..._observe.environment import is_submitted
 from ..._observe.limits import RESOURCES
 from ..._observe.slurm import find_node, observe_slurm
-
-NO_SRUN = "srun is not installed, or not on the path of the login"
 
 
 def _carry(which: int, wanted: int | None) -> tuple[int, int, int | None]:
@@ -32,7 +29,10 @@ def _carry(which: int, wanted: int | None) -> tuple[int, int, int | None]:
 
 
 def main(arguments: dict[str, Any], _sources: dict[str, str]) -> None:
-    srun = shutil.which("srun") or shutil.which("srun", path=arguments["environment"].get("PATH")) or sys.exit(NO_SRUN)
+    srun = shutil.which("srun") or shutil.which("srun", path=arguments["environment"].get("PATH"))
+    if not srun:
+        send_to_parent(None)
+        return
     os.environ.update(arguments["environment"], PATH=f"{os.path.dirname(srun)}:{os.environ.get('PATH', os.defpath)}")
     node = find_node(arguments["inventory_name"])
     slurm = observe_slurm(node.name)

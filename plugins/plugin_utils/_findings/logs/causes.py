@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+from ..finding import Severity
 from .message import Kind, Message
 from .messages import MESSAGES, MIXED_NETWORKS, NO_DEVICE, NO_LIBIBVERBS, ON_RDMA, ON_SOCKETS, SOCKETS_ON_IPOIB
 from .scan import Sighting
@@ -26,7 +27,7 @@ class Cause:
     message: Message
     codes: tuple[str, ...]
     """Those that all its messages allow, the likeliest first."""
-    severity: str = "error"
+    severity: Severity = "error"
     agreeing: list[Message] = field(default_factory=list)
     echoes: list[Message] = field(default_factory=list)
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 
 from ..._common.text import join_names
-from ..._findings.finding import Finding, Step
+from ..._findings.finding import Finding, Severity, Step
 from ..launchers import deepspeed_edits, deepspeed_files
 from ..launchers.deepspeed import DeepSpeed
 from ..launchers.launcher import RELAUNCH
@@ -16,7 +16,7 @@ from .libraries import gloo_trouble
 
 
 def misconfigured(
-    job: DeepSpeed, summary: str, *fix: Step, evidence: tuple[str, ...] = (), severity: str = "error"
+    job: DeepSpeed, summary: str, *fix: Step, evidence: tuple[str, ...] = (), severity: Severity = "error"
 ) -> Finding:
     return Finding(LAUNCHER_CONFIG, (job.at,), summary, fix, evidence, severity)
 

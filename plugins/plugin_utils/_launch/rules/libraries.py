@@ -11,7 +11,7 @@ from ..._cluster import gloo
 from ..._cluster.nccl import Nccl
 from ..._common.addresses import why_private
 from ..._common.text import join_names, unique
-from ..._findings.finding import Fault, Finding, Step
+from ..._findings.finding import Fault, Finding, Severity, Step
 from ..._validation.diagnose.blame import blame
 from ..._validation.diagnose.interfaces import IFNAME_INVALID, IFNAME_NOT_FABRIC
 from ..._validation.diagnose.names import HOSTNAME_LOOPBACK, HOSTNAME_NOT_LOCAL
@@ -107,7 +107,7 @@ def _interfaces(job: Launcher, variable: str, troubles: Mapping[Process, Trouble
     for process, (fault, what) in found.items():
         why = job.why_gloo(process) if not exact else ""
         evidence = "That matters only if the script makes a Gloo group." if why is None else why
-        severity = "warning" if why is None else "error"
+        severity: Severity = "warning" if why is None else "error"
         yield Finding(
             fault, (process.host,), f"On {process.host}, {what}.", fix, (evidence,) if evidence else (), severity
         )

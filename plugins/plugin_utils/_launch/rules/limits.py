@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ....module_utils._model.snapshot import Limit
-from ..._findings.finding import Finding, Provision, Step
+from ..._findings.finding import Finding, Provision, Severity, Step
 from ..._validation.diagnose.limit_sources import Resource, explain_limit
 from ..._validation.diagnose.resources import MEMLOCK_LOW, size
 from ..launchers.launcher import RELAUNCH, Launcher
@@ -28,7 +28,9 @@ def _memlock_of(job: Launcher, process: Process) -> Limit:
     return limit
 
 
-def too_little(job: Launcher, process: Process, needed: int, why: str, severity: str = "error") -> Iterator[Finding]:
+def too_little(
+    job: Launcher, process: Process, needed: int, why: str, severity: Severity = "error"
+) -> Iterator[Finding]:
     node, limit = job.scene.nodes[process.host], _memlock_of(job, process)
     if limit.soft is None or limit.soft >= needed or (node.job.may_lock and node.settings.job_user):
         return

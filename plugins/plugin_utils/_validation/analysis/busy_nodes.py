@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ....module_utils._model.traffic import COLLECT_ALLREDUCE, START_ALLREDUCE
 from ..._cluster.observations import NodeRecord, Observations
 from ..._cluster.topology import build_topology
 from .isolation import isolations
@@ -33,7 +34,8 @@ def discard_results_of_busy_nodes(observations: Observations) -> Observations:
     records = observations.records.values()
     if not (busy := [record for record in records if record.became_busy]):
         return observations
-    in_flows = {record.name for record in busy if not record.busy_at.endswith("_allreduce")}
+    in_allreduce = (START_ALLREDUCE.name, COLLECT_ALLREDUCE.name)
+    in_flows = {record.name for record in busy if record.busy_at not in in_allreduce}
     rounds = {fabric: _sound_rounds(observations, fabric) for fabric in interrupted_fabrics(observations)}
 
     def cleaned(record: NodeRecord) -> NodeRecord:

@@ -51,7 +51,10 @@ LAUNCHER_INTERMITTENT = Fault(
 )
 
 _PHASES = (*ALONE_PHASES, "launch", "rendezvous", "connect", "all-reduce", "sweep", "finish")
-_ECHO = re.compile(r"closed by|reset by|broken pipe|timed? ?out|remote process exited|failed to recv", re.IGNORECASE)
+# How torch, Gloo and NCCL report a peer that has gone or is silent.
+_LOST_PEER = re.compile(
+    r"closed by|reset by|broken pipe|timed? ?out|remote process exited|failed to recv", re.IGNORECASE
+)
 _LOG_LINES = 6
 # Less than even PCIe 3 carries through the host's memory.
 _BELOW_ANY_BUS_GBYTES_S = 2
@@ -62,7 +65,9 @@ _SLOWING = {"gloo": ("link-flapping",), "nccl": (*_IN_TRAFFIC["nccl"], "pcie-deg
 
 def _failed_by_itself(rank: RankResult) -> bool:
     """Return whether the rank has an error of its own, and did not just lose a peer or wait for one."""
-    return rank.outcome == "failed" and not _ECHO.search(rank.nccl_warning or rank.error or "")
+    if rank.outcome != "failed" or (rank.waited_for_peer and not rank.nccl_warning):
+        return False
+    return not _LOST_PEER.search(rank.nccl_warning or rank.error or "")
 
 
 def _error_text(rank: RankResult) -> str:

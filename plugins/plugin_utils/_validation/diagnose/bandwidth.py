@@ -8,7 +8,7 @@ from dataclasses import replace
 from ..._cluster.topology import Fabric, Node
 from ..._common.text import join_names, unique
 from ..._common.units import format_gbps
-from ..._findings.finding import Fault, Finding, Step, on_node
+from ..._findings.finding import Fault, Finding, Scope, Step, on_node
 from ..analysis.bandwidth import BandwidthStats
 from ..analysis.pair_stats import Pair
 
@@ -50,7 +50,7 @@ def port_of(node: Node, rail: str) -> str:
 
 
 def _finding(
-    speeds: BandwidthStats, names: tuple[str, ...], pairs: list[Pair], advice: str, scope: str | None
+    speeds: BandwidthStats, names: tuple[str, ...], pairs: list[Pair], advice: str, scope: Scope | None
 ) -> Finding:
     fabric, rail = speeds.fabric, speeds.rail.name
     shapers = {

@@ -5,9 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from ....module_utils._agent.contexts.container import NO_PYTHON
-from ....module_utils._agent.contexts.submit import NO_SRUN
-from ..._cluster.observations import Observations
+from ..._cluster.observations import Observations, Problem
 from ..._common.command import command, in_login, operands
 from ..._config.container import Container
 from ..._findings.finding import ALL_TRAFFIC, Fault, Finding, Step, on_node
@@ -42,8 +40,9 @@ JOB_STEP_FAILED = Fault(
 )
 
 
-def _container(node: str, container: Container, user: str | None, message: str) -> Finding:
-    if NO_PYTHON in message:
+def _container(node: str, container: Container, user: str | None, problem: Problem) -> Finding:
+    message = problem.message
+    if problem.cause == "no_python":
         step = Step(
             "The probe needs one. Give its path in the image as fabric_job_python, or add python3 to the image."
         )
@@ -57,8 +56,9 @@ def _container(node: str, container: Container, user: str | None, message: str) 
     return Finding(JOB_CONTAINER_FAILED, (node,), summary, (step,))
 
 
-def _step(node: str, message: str) -> Finding:
-    if NO_SRUN in message:
+def _step(node: str, problem: Problem) -> Finding:
+    message = problem.message
+    if problem.cause == "no_srun":
         text = "Install Slurm's commands on the node, or validate with fabric_job_context=login."
     elif "TIME LIMIT" in message:
         text = "Give the run more time: a longer allocation, or --time in fabric_job_srun_options."
@@ -74,9 +74,9 @@ def rules(observations: Observations) -> Iterator[Finding]:
         if not record.problem or record.problem.kind == "unavailable":
             continue
         if record.problem.kind == "container" and (container := record.settings.container):
-            yield _container(name, container, record.settings.job_user, record.problem.message)
+            yield _container(name, container, record.settings.job_user, record.problem)
         elif record.problem.kind == "srun":
-            yield _step(name, record.problem.message)
+            yield _step(name, record.problem)
         elif record.problem.kind == "context":
             user = record.settings.job_user
             text = "Mend the login, or name another user in fabric_job_user. This shows what a login does."

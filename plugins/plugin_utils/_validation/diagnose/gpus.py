@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ..._cluster.topology import Fabric, Node
 from ..._common.text import join_names
-from ..._findings.finding import Fault, Finding, Provision, on_node
+from ..._findings.finding import Fault, Finding, Provision, Severity, on_node
 from .majority import majority
 
 GPU_MISSING = Fault(
@@ -63,7 +63,7 @@ def _missing(nodes: list[Node]) -> Iterator[Finding]:
                 continue
             text = "Read why a GPU was lost; one off the bus needs a power cycle. If none was, set fabric_gpus."
             step = on_node(node.name, text, "journalctl", "--dmesg", "--grep", "NVRM")
-            severity = "error" if count or stated else "warning"
+            severity: Severity = "error" if count or stated else "warning"
             yield Finding(GPU_MISSING, (node.name,), summary, (step,), severity=severity)
 
 

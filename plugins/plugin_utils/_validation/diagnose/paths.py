@@ -183,18 +183,17 @@ def _compared_findings(fabric: Fabric, rail: str, paths: list[_Path], tested: se
             yield _finding(fault, rail, frozenset(node.name for node in known), case, summary, comparison)
 
 
-def rules(fabric: Fabric, lost: set[str]) -> Iterator[Finding]:
+def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     tested: dict[str, set[Pair]] = defaultdict(set)
     troubled: dict[str, list[_Path]] = defaultdict(list)
     answers = {node: node.record.path_results.troubles for node in fabric.nodes.values() if node.record.path_results}
     for node, failed in answers.items() if any(answers.values()) else ():
         troubles = {(trouble.peer, trouble.rail): trouble for trouble in failed}
         for order in node.record.paths:
-            if order.peer not in lost:
+            if order.peer not in fabric.lost:
                 tested[order.rail].add(frozenset((node.name, order.peer)))
                 if trouble := troubles.get((order.peer, order.rail)):
                     troubled[order.rail].append(_Path(node, order, trouble))
-    yield from routes.source_routed(fabric)
     for rail in sorted(troubled):
         findings, explained = _route_findings(fabric, rail, troubled[rail])
         rest = [path for path in troubled[rail] if path.pair not in explained]

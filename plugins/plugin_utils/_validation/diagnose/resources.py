@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ....module_utils._observe.rdma import TRIAL_BYTES
 from ..._cluster.topology import Fabric, Node
-from ..._findings.finding import Fault, Finding, on_node
+from ..._findings.finding import Fault, Finding, Severity, on_node
 from . import containers
 from .limit_sources import Resource, explain_limit
 
@@ -99,7 +99,7 @@ def _shared_memory(node: Node) -> Finding | None:
         ]
     if node.outside and shm != node.outside.shared_memory:
         place, steps = "In the container on", [containers.SHARED_MEMORY]
-    severity = "warning" if shm.writable and shm.size_bytes > 64 * _MIB else "error"
+    severity: Severity = "warning" if shm.writable and shm.size_bytes > 64 * _MIB else "error"
     return Finding(SHM_SMALL, (node.name,), f"{place} {node.name}, {what}.", tuple(steps), severity=severity)
 
 

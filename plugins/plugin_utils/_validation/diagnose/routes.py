@@ -98,7 +98,8 @@ def causes(node: Node, trouble: PathProblem) -> list[str]:
     return [f"The route in use on {node.name} is: {' '.join(map(str, _words(used)))}"] if used else []
 
 
-def source_routed(fabric: Fabric) -> Iterator[Finding]:
+def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
+    """Warn of rails that only packets with a source address take."""
     for node in fabric.nodes.values():
         for rail in node.record.path_results.source_routed if node.record.path_results else ():
             yield Finding(

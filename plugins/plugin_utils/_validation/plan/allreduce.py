@@ -4,19 +4,35 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from ....module_utils._common.codec import decode
 from ....module_utils._model.snapshot import Software
-from ....module_utils._model.traffic import GroupRequest, LaunchHost, LaunchRequest
+from ....module_utils._model.traffic import (
+    COLLECT_ALLREDUCE,
+    START_ALLREDUCE,
+    Backend,
+    GroupRequest,
+    LaunchHost,
+    LaunchRequest,
+    RankResult,
+)
+from ..._cluster.observations import AllreduceRound, NodeRecord
 from ..._cluster.topology import Fabric, Node
 from ..._common.addresses import working_addresses
-from ..._rounds import Request
+from ..._rounds import Request, Requests
 from ..analysis.busbw import BYTES_PER_RANK
 from ..analysis.isolation import FaultIsolation, isolations
-from ..diagnose.diagnosis import Diagnosis
-from .eligibility import NO_GPU, allreduce_skip_reason
+from ..check import CheckRound, FabricRun
+from ..eligibility import NO_GPU
+from . import isolation
+from .paths import LISTEN_ROUND
 
-BACKENDS = ("gloo", "nccl")
+BACKENDS: tuple[Backend, ...] = ("gloo", "nccl")
+_MAX_RESTARTS = 2
+_MAX_PAIR_ROUNDS = 3
 
 _KIB, _MIB = 1 << 10, 1 << 20
 
@@ -53,7 +69,7 @@ def _program(software: Software, tool: str) -> dict[str, Any]:
     return {"python": software.torch.python if software.torch else ""}
 
 
-def _group(fabric: Fabric, nodes: list[Node], backend: str, delay_s: float) -> Iterator[tuple[str, GroupRequest]]:
+def _group(fabric: Fabric, nodes: list[Node], backend: Backend, delay_s: float) -> Iterator[tuple[str, GroupRequest]]:
     """`delay_s` is how much later than the first node the last may start."""
     master, timeout_s = nodes[0], nodes[0].settings.timeouts.allreduce_s
     if not (listening := master.record.listening):
@@ -94,60 +110,104 @@ def _group(fabric: Fabric, nodes: list[Node], backend: str, delay_s: float) -> I
         first_rank += size
 
 
-def is_left_to_slurm(node: Node) -> bool:
-    """Once srun starts the ranks, the node would take their job for other work. Slurm keeps others off it instead."""
-    tests = node.settings.nccl_tests
-    return bool(tests and tests.by_slurm) and any(group.tool == "nccl-tests" for group in node.record.groups)
-
-
 def _waiting_s(parts: Iterable[Iterable[GroupRequest]]) -> float:
     """A node runs its groups one after the other. All nodes wait for the slowest, so that none expires meanwhile."""
     return max((sum(group.deadline_s + 30 for group in own) for own in parts), default=0)
 
 
-def _orders(
-    diagnosis: Diagnosis, fabric: Fabric, teams: dict[str, list[list[Node]]], idle: Iterable[str] = ()
-) -> dict[str, Request]:
-    if not any(teams.values()):
+def _save_start(record: NodeRecord, request: Request, _reply: Any) -> NodeRecord:
+    groups = tuple(request.arguments["groups"])
+    if record.ranks is None:
+        return replace(record, groups=groups)
+    return replace(record, isolation_rounds=(*record.isolation_rounds, AllreduceRound(groups)))
+
+
+def _save_results(record: NodeRecord, _request: Request, reply: Any) -> NodeRecord:
+    ranks = tuple(decode(RankResult, rank) for rank in reply)
+    if not record.isolation_rounds:
+        return replace(record, ranks=ranks)
+    *earlier, last = record.isolation_rounds
+    return replace(record, isolation_rounds=(*earlier, replace(last, ranks=ranks)))
+
+
+def _start_groups(run: FabricRun, groups: dict[Backend, list[list[Node]]], idle: Iterable[str] = ()) -> Requests:
+    if not any(groups.values()):
         return {}
     # Ansible starts the nodes a few at a time, and the first must wait for the last.
-    records = diagnosis.observations.records.values()
-    delay_s = 2 * sum(record.observe_s for record in records) / diagnosis.observations.invocation.forks
+    observations = run.diagnosis.observations
+    delay_s = 2 * sum(record.observe_s for record in observations.records.values()) / observations.invocation.forks
     parts: dict[str, list[GroupRequest]] = defaultdict(list, {name: [] for name in idle})
     for backend in BACKENDS:
-        for nodes in teams.get(backend, ()):
-            for name, group in _group(fabric, nodes, backend, delay_s):
+        for nodes in groups.get(backend, ()):
+            for name, group in _group(run.fabric, nodes, backend, delay_s):
                 parts[name].append(group)
         # The next backend starts on each node when this one has ended there.
         delay_s += max((2 * own[-1].timeout_s for own in parts.values() if own), default=0)
     waiting_s = _waiting_s(parts.values())
-    return {name: Request("start_allreduce", {"groups": own}, waiting_s) for name, own in parts.items()}
-
-
-def _able(diagnosis: Diagnosis, fabric: Fabric, backend: str) -> list[list[Node]]:
-    outcomes = {node: allreduce_skip_reason(diagnosis, fabric, node, backend) for node in fabric.nodes.values()}
-    able = [node for node, outcome in outcomes.items() if not outcome]
-    concerned = [node for node, outcome in outcomes.items() if outcome != NO_GPU]
-    lost = any(diagnosis.observations.records[name].settings.fabric == fabric.name for name in diagnosis.lost)
-    # A node left over from many would prove nothing about the fabric by reducing with itself.
-    return [able] if able and len(able) >= min(2, len(concerned) + lost) else []
-
-
-def start_orders(diagnosis: Diagnosis, fabric: Fabric, _token: str) -> dict[str, Request]:
-    return _orders(diagnosis, fabric, {backend: _able(diagnosis, fabric, backend) for backend in BACKENDS})
-
-
-def later_orders(
-    choose: Callable[[FaultIsolation], list[tuple[str, ...]]], diagnosis: Diagnosis, fabric: Fabric, _token: str
-) -> dict[str, Request]:
-    """A node that sits this round out gets an order too, since the next may need it."""
-    teams = {
-        search.backend: [[fabric.nodes[name] for name in members] for members in choose(search)]
-        for search in isolations(fabric)
+    return {
+        name: Request(START_ALLREDUCE, {"token": run.token, "groups": own}, waiting_s, _save_start)
+        for name, own in parts.items()
     }
-    return _orders(diagnosis, fabric, teams, (name for name, node in fabric.nodes.items() if node.record.groups))
 
 
-def collect_orders(_diagnosis: Diagnosis, fabric: Fabric, _token: str) -> dict[str, Request]:
-    running = {name: groups for name, node in fabric.nodes.items() if (groups := node.record.reducing) is not None}
-    return dict.fromkeys(running, Request("collect_allreduce", timeout_s=_waiting_s(running.values())))
+def _whole_group(run: FabricRun, backend: Backend) -> list[list[Node]]:
+    outcomes = run.skip_reasons("allreduce", backend)
+    able = [run.fabric.nodes[name] for name, outcome in outcomes.items() if not outcome]
+    concerned = sum(outcome != NO_GPU for outcome in outcomes.values()) + bool(run.fabric.lost)
+    # One node left over from many would prove nothing about the fabric by reducing with itself.
+    return [able] if able and len(able) >= min(2, concerned) else []
+
+
+def _start(run: FabricRun) -> Requests:
+    return _start_groups(run, {backend: _whole_group(run, backend) for backend in BACKENDS})
+
+
+def _cancel(run: FabricRun) -> Requests:
+    """Cancel an all-reduce that lost a member as it started. This takes a round, or a new rank could join it."""
+    nodes = run.fabric.nodes
+    # A launcher's ranks, and the job that srun made for them, may outlast this round.
+    if any(node.settings.nccl_tests for node in nodes.values()):
+        return {}
+    request = Request(START_ALLREDUCE, {"token": run.token, "groups": []}, save=_save_start)
+    return {name: request for name, node in nodes.items() if node.record.peer_left}
+
+
+def _restart(run: FabricRun) -> Requests:
+    records = [node.record for node in run.fabric.nodes.values()]
+    if any(record.groups or record.peer_left for record in records):
+        return {}
+    return _start(run) if any(record.busy_at == START_ALLREDUCE.name for record in records) else {}
+
+
+def _start_subgroups(run: FabricRun, choose: Callable[[FaultIsolation], list[tuple[str, ...]]]) -> Requests:
+    """Plan a later round. A node that is idle in it gets a request too, since the next round may need it."""
+    nodes = run.fabric.nodes
+    groups = {
+        found.backend: [[nodes[name] for name in members] for members in choose(found)]
+        for found in isolations(run.fabric)
+    }
+    return _start_groups(run, groups, (name for name, node in nodes.items() if node.record.groups))
+
+
+def _collect(run: FabricRun) -> Requests:
+    nodes = run.fabric.nodes
+    running = {name: groups for name, node in nodes.items() if (groups := node.record.reducing) is not None}
+    return dict.fromkeys(running, Request(COLLECT_ALLREDUCE, {}, _waiting_s(running.values()), _save_results))
+
+
+def _rounds() -> Iterator[CheckRound]:
+    yield LISTEN_ROUND
+    yield CheckRound("start_allreduce", "Start the all-reduce", _start)
+    for number in range(1, _MAX_RESTARTS + 1):
+        yield CheckRound(f"cancel_{number}", "Cancel the all-reduce, since a node became busy", _cancel)
+        yield CheckRound(f"restart_{number}", "Restart the all-reduce without that node", _restart)
+    yield CheckRound("collect_allreduce", "Collect the all-reduce results", _collect)
+    for number in range(1, _MAX_PAIR_ROUNDS + 1):
+        title = f"Start all-reduces in pairs to find the node, round {number}"
+        yield CheckRound(f"start_pairs_{number}", title, partial(_start_subgroups, choose=isolation.pairs))
+        yield CheckRound(f"collect_pairs_{number}", "Collect the results of those pairs", _collect)
+    yield CheckRound("start_repeat", "Repeat the slow all-reduce", partial(_start_subgroups, choose=isolation.repeat))
+    yield CheckRound("collect_repeat", "Collect the results of the repeat", _collect)
+
+
+ROUNDS = tuple(_rounds())

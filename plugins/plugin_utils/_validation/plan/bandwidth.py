@@ -8,17 +8,19 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
-from ....module_utils._model.traffic import FlowRequest
+from ....module_utils._common.codec import decode
+from ....module_utils._model.traffic import COLLECT_FLOWS, START_FLOWS, FlowRequest, FlowResult
+from ..._cluster.observations import NodeRecord
 from ..._cluster.topology import Fabric, Node
 from ..._config.rails import Rail
-from ..._rounds import Request
+from ..._rounds import Request, Requests
 from ..analysis.bandwidth import BandwidthStats
 from ..analysis.latency import LatencyStats
 from ..analysis.pair_stats import Pair, PairStats
-from ..diagnose.diagnosis import Diagnosis
-from .eligibility import bandwidth_skip_reason
-from .paths import path_between
+from ..check import CheckRound, FabricRun
+from .paths import LISTEN_ROUND, path_between
 
 # On a busy processor, one TCP or soft-RoCE test may be several times slower than the next.
 _RETESTS_IN_SOFTWARE = 3
@@ -103,46 +105,62 @@ def _flow(fabric: Fabric, rail: Rail, node: Node, peer: Node) -> FlowRequest:
     return FlowRequest(peer.name, rail.name, ways, path.source, None, seconds)
 
 
-def _orders(
-    diagnosis: Diagnosis, fabric: Fabric, token: str, pairing: Callable[[Rail, list[str]], list[Pair]], again: bool
-) -> dict[str, Request]:
+def _save_start(record: NodeRecord, request: Request, _reply: Any) -> NodeRecord:
+    return replace(record, measuring_s=request.arguments["wait_s"])
+
+
+def _save_results(record: NodeRecord, _request: Request, reply: Any) -> NodeRecord:
+    results = (*record.flow_results, *(decode(FlowResult, flow) for flow in reply))
+    return replace(record, flow_results=results, measuring_s=0)
+
+
+def _start(run: FabricRun, retest: Callable[[Fabric, Rail, list[str]], list[Pair]] | None = None) -> Requests:
+    """Plan the first measurement, or a later one for the pairs that `retest` chooses."""
+    fabric = run.fabric
     flows: dict[str, list[FlowRequest]] = defaultdict(list)
     busy_s: Counter[str] = Counter()
     for rail in fabric.rails:
-        if again and not (BandwidthStats.of(fabric, rail).slow or LatencyStats.of(fabric, rail).slow):
+        if retest and not (BandwidthStats.of(fabric, rail).slow or LatencyStats.of(fabric, rail).slow):
             continue
-        able = [
-            name for name, node in fabric.nodes.items() if not bandwidth_skip_reason(diagnosis, fabric, node, rail.name)
-        ]
+        able = [node.name for node in run.eligible("bandwidth", rail.name)]
         retests: Counter[Pair] = Counter()
-        for name, peer in pairing(rail, able):
-            retests[name, peer] += again
+        for name, peer in retest(fabric, rail, able) if retest else matching(able):
+            retests[name, peer] += bool(retest)
             flow = _flow(fabric, rail, fabric.nodes[name], fabric.nodes[peer])
             flows[name].append(replace(flow, retest=retests[name, peer]))
             busy_s.update(dict.fromkeys((name, peer), round(2 * flow.deadline_s)))
-    # A node may wait for a peer that waits for another. Those who only answer get an order too, to outlive the tests.
+    # A node may wait for a peer that waits for another. Nodes that only answer get a request too, to renew their lease.
     wait_s = 2 * max(busy_s.values(), default=0)
-    arguments = {"token": token, "wait_s": wait_s}
+    arguments = {"token": run.token, "wait_s": wait_s}
     return {
         name: Request(
-            "start_flows",
+            START_FLOWS,
             {**arguments, "flows": flows[name], "timeout_s": fabric.nodes[name].settings.timeouts.path_s},
             wait_s + 30,
+            _save_start,
         )
         for name in busy_s
     }
 
 
-def start_orders(diagnosis: Diagnosis, fabric: Fabric, token: str) -> dict[str, Request]:
-    return _orders(diagnosis, fabric, token, lambda _rail, able: matching(able), again=False)
+def _collect(run: FabricRun) -> Requests:
+    waits = {name: node.record.measuring_s for name, node in run.fabric.nodes.items() if node.record.measuring_s}
+    return {
+        name: Request(COLLECT_FLOWS, {"wait_s": wait_s}, wait_s + 30, _save_results) for name, wait_s in waits.items()
+    }
 
 
-def retest_orders(
-    choose: Callable[[Fabric, Rail, list[str]], list[Pair]], diagnosis: Diagnosis, fabric: Fabric, token: str
-) -> dict[str, Request]:
-    return _orders(diagnosis, fabric, token, partial(choose, fabric), again=True)
+def _rounds() -> Iterator[CheckRound]:
+    yield LISTEN_ROUND
+    for name, what, retest in (
+        ("bandwidth", "bandwidth", None),
+        ("remeasure", "the slow nodes again", second_tests),
+        ("partners_1", "suspect nodes with other partners", further_tests),
+        ("partners_2", "the last suspect nodes against healthy ones", further_tests),
+        ("alone", "a distant pair while the others are idle", lone_tests),
+    ):
+        yield CheckRound(f"start_{name}", f"Start measuring {what}", partial(_start, retest=retest))
+        yield CheckRound(f"collect_{name}", "Collect the bandwidth results", _collect)
 
 
-def collect_orders(_diagnosis: Diagnosis, fabric: Fabric, _token: str) -> dict[str, Request]:
-    waits = {name: node.record.measuring_s for name, node in fabric.nodes.items() if node.record.measuring_s}
-    return {name: Request("collect_flows", {"wait_s": wait_s}, wait_s + 30) for name, wait_s in waits.items()}
+ROUNDS = tuple(_rounds())

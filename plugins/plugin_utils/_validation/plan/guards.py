@@ -1,45 +1,47 @@
-"""Which orders make a node look again whether it may be loaded."""
+"""Decide which requests make a node check again whether it may be loaded."""
 
 from __future__ import annotations
 
 import hashlib
 from dataclasses import replace
 
-from ....module_utils._agent.guard import LOAD_OPERATIONS
+from ....module_utils._model.operation import READ_FIREWALL
+from ....module_utils._model.traffic import COLLECT_PATHS, START_ALLREDUCE
 from ..._cluster.topology import Node
-from ..._rounds import Request
+from ..._rounds import Request, Requests
 from ..analysis.busy_nodes import interrupted_fabrics
-from ..diagnose.diagnosis import Diagnosis
-from .allreduce import is_left_to_slurm
-from .eligibility import other_work, takes_load
-
-# Looking at the end of the round before lets the plan leave a node out, and costs no task.
-_GUARDED = ("collect_paths", "read_firewall", *LOAD_OPERATIONS)
+from ..check import FabricRun
+from ..eligibility import other_work
 
 
-def _may_see_own_job(order: Request, node: Node) -> bool:
-    """With no Gloo group to wait for, the first node may call srun before the others have their orders."""
-    tests, groups = node.settings.nccl_tests, order.arguments.get("groups")
-    early = tests and tests.by_slurm and groups and groups[0].tool == "nccl-tests" and groups[0].master != node.name
-    return bool(early) or is_left_to_slurm(node)
+def _may_see_own_job(request: Request, node: Node) -> bool:
+    """Say whether srun may have started the run's own ranks, which the node would take for other work."""
+    tests, groups = node.settings.nccl_tests, request.arguments.get("groups")
+    if not (tests and tests.by_slurm):
+        return False
+    # With no Gloo group to wait for, the first node may call srun before the others have their requests.
+    early = groups and groups[0].tool == "nccl-tests" and groups[0].master != node.name
+    return bool(early) or any(group.tool == "nccl-tests" for group in node.record.groups)
 
 
-def _with_guard(order: Request, node: Node | None, run: str) -> Request:
-    if not node or order.operation not in _GUARDED or other_work(node) or not takes_load(node):
-        return order
-    guard = {"run": run, "only_idle": node.settings.load == "idle", "submits": _may_see_own_job(order, node)}
-    return replace(order, guard=guard)
+def _with_guard(request: Request, node: Node, run: FabricRun) -> Request:
+    # A check at the end of the round before the load lets the planner leave a node out, and costs no task.
+    applies = request.operation.is_load or request.operation in (COLLECT_PATHS, READ_FIREWALL)
+    if not applies or other_work(node) or not run.takes_load(node):
+        return request
+    guard = {
+        "run": hashlib.sha256(run.token.encode()).hexdigest()[:16],
+        "only_idle": node.settings.load == "idle",
+        "submits": _may_see_own_job(request, node),
+    }
+    return replace(request, guard=guard)
 
 
-def guarded(orders: dict[str, Request], diagnosis: Diagnosis, token: str) -> dict[str, Request]:
-    """A fabric's search for a node ends when one of those in it becomes busy."""
-    if not orders:
-        return orders
-    run = hashlib.sha256(token.encode()).hexdigest()[:16]
-    nodes = {name: node for fabric in diagnosis.fabrics for name, node in fabric.nodes.items()}
-    records, ended = diagnosis.observations.records, interrupted_fabrics(diagnosis.observations)
+def guarded(requests: Requests, run: FabricRun) -> Requests:
+    """Add the guard to a round's requests. No further all-reduce starts once a member has become busy."""
+    interrupted = run.fabric.name in interrupted_fabrics(run.diagnosis.observations)
     return {
-        name: _with_guard(order, nodes.get(name), run)
-        for name, order in orders.items()
-        if order.operation != "start_allreduce" or records[name].settings.fabric not in ended
+        name: _with_guard(request, run.fabric.nodes[name], run)
+        for name, request in requests.items()
+        if not (interrupted and request.operation == START_ALLREDUCE)
     }

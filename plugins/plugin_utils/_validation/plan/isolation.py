@@ -6,8 +6,6 @@ from collections import deque
 
 from ..analysis.isolation import FaultIsolation
 
-MOST_ROUNDS = 3
-
 Members = tuple[str, ...]
 
 

@@ -5,21 +5,31 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from ....module_utils._model.snapshot import JobView
-from ....module_utils._model.traffic import AdvertisedAddress, PathRequest
+from ....module_utils._common.codec import decode
+from ....module_utils._model.operation import READ_FIREWALL
+from ....module_utils._model.snapshot import Firewall, JobView
+from ....module_utils._model.traffic import (
+    COLLECT_PATHS,
+    LISTEN,
+    START_PATHS,
+    AdvertisedAddress,
+    Listening,
+    PathRequest,
+    PathResults,
+)
 from ....module_utils._observe.names import RESOLVER_TIMEOUT_S
+from ..._cluster.observations import NodeRecord
 from ..._cluster.topology import Fabric, Node
 from ..._common.addresses import subnet, within
 from ..._common.text import unique
 from ..._config.rails import Rail, share_subnet
-from ..._config.settings import PATH_CHECKS
-from ..._rounds import Request
-from ..diagnose.diagnosis import Diagnosis
+from ..._rounds import Request, Requests, save_as
+from ..check import CheckRound, FabricRun
 from ..diagnose.names import names_of
-from .eligibility import path_skip_reason
 
 T = TypeVar("T")
 Pairing = Callable[[list[Node]], list[tuple[Node, Node]]]
@@ -36,22 +46,27 @@ def pairs(members: Sequence[T], full: bool) -> list[tuple[T, T]]:
     return [(member, members[(index + step) % count]) for index, member in enumerate(members) for step in steps]
 
 
-def listen_order(fabric: Fabric, node: Node, token: str) -> Request:
-    places = [place for place in node.rails.values() if place.address]
-    on_rails = [place.address.ip for place in places if place.address]
-    verbs = fabric.rdma and (node.wants("verbs") or node.wants("bandwidth"))
-    rdma_cm = fabric.rdma and node.wants("rdma_cm")
-    tcp = (
-        [*on_rails, *node.side_addresses] if verbs else on_rails if node.wants("tcp") or node.wants("bandwidth") else []
-    )
+def _listen_request(run: FabricRun, node: Node) -> Request:
+    attachments = node.rails.values()
+    on_rails = [item.address.ip for item in attachments if item.address]
+    verbs = run.fabric.rdma and (node.wants("verbs") or node.wants("bandwidth"))
+    rdma_cm = run.fabric.rdma and node.wants("rdma_cm")
+    tcp = on_rails if any(check.services and node.wants(name) for name, check in run.checks.items()) else []
+    tcp += node.side_addresses if verbs else ()
+    tcp += node.advertised_off_rails if node.wants("environment") else ()
     arguments = {
         "node": node.name,
-        "token": token,
-        "tcp": unique([*tcp, *(node.advertised_off_rails if node.wants("environment") else ())]),
-        "rdma_cm": [place.address.ip for place in places if rdma_cm and place.address and place.port],
+        "token": run.token,
+        "tcp": unique(tcp),
+        "rdma_cm": [item.address.ip for item in attachments if rdma_cm and item.address and item.port],
+        "services": [service for check in run.checks.values() for service in check.services],
         "backends": ["gloo", "nccl"] if node.wants("allreduce") else [],
     }
-    return Request("listen", arguments)
+    return Request(LISTEN, arguments, save=save_as("listening", Listening))
+
+
+def _listen(run: FabricRun) -> Requests:
+    return {name: _listen_request(run, node) for name, node in run.fabric.nodes.items()}
 
 
 def _tool(one: JobView, other: JobView) -> str | None:
@@ -92,18 +107,13 @@ def path_between(
     )
 
 
-def _rail_paths(
-    diagnosis: Diagnosis, fabric: Fabric, rail: Rail, pairing: Pairing
-) -> Iterator[tuple[str, PathRequest]]:
+def _rail_paths(run: FabricRun, rail: Rail, pairing: Pairing) -> Iterator[tuple[str, PathRequest]]:
     # On a shared subnet the routing table alone cannot tell the rails apart, so applications must bind as well.
-    shared = any(share_subnet(rail, other) for other in fabric.rails if other is not rail)
+    shared = any(share_subnet(rail, other) for other in run.fabric.rails if other is not rail)
     wanted: dict[tuple[Node, Node], set[str]] = defaultdict(set)
     checks_of: dict[tuple[Node, ...], set[str]] = defaultdict(set)
-    for check in PATH_CHECKS:
-        able = (
-            node for node in fabric.nodes.values() if not path_skip_reason(diagnosis, fabric, node, rail.name, check)
-        )
-        checks_of[tuple(able)].add(check)
+    for check in ("tcp", "rdma_cm", "verbs"):
+        checks_of[tuple(run.eligible(check, rail.name))].add(check)
     for members, checks in checks_of.items():
         for pair in pairing(list(members)):
             wanted[pair] |= checks
@@ -111,7 +121,22 @@ def _rail_paths(
         yield source.name, path_between(rail.name, source, target, checks, shared)
 
 
-def start_order(
+def _save_start(record: NodeRecord, request: Request, _reply: Any) -> NodeRecord:
+    paths, calls = (*record.paths, *request.arguments["paths"]), (*record.calls, *request.arguments["calls"])
+    return replace(record, paths=paths, calls=calls, probing=True)
+
+
+def _save_results(record: NodeRecord, _request: Request, reply: Any) -> NodeRecord:
+    results = decode(PathResults, reply)
+    if first := record.path_results:
+        results = replace(first, troubles=first.troubles + results.troubles)
+    # The endpoints of a peer's listener are much of a large record, and say nothing about a path that passed.
+    failed = {(problem.peer, problem.rail) for problem in results.troubles}
+    paths = tuple(path if (path.peer, path.rail) in failed else replace(path, out_of_band=()) for path in record.paths)
+    return replace(record, paths=paths, path_results=results, probing=False)
+
+
+def start_request(
     node: Node,
     token: str,
     paths: Sequence[PathRequest],
@@ -120,22 +145,38 @@ def start_order(
 ) -> Request:
     timeout_s = node.settings.timeouts.path_s
     arguments = {"token": token, "paths": paths, "calls": calls, "names": names, "timeout_s": timeout_s}
-    return Request("start_paths", arguments, collect_order(node, len(paths)).timeout_s)
+    return Request(START_PATHS, arguments, _collect_request(node, len(paths)).timeout_s, _save_start)
 
 
-def collect_order(node: Node, paths: int) -> Request:
+def _collect_request(node: Node, paths: int) -> Request:
     """The timeout allows for every step of every path to run out, eight paths at a time."""
     worst_s = math.ceil(paths / 8) * (10 * node.settings.timeouts.path_s + 60)
-    return Request("collect_paths", {"wait_s": worst_s}, worst_s + RESOLVER_TIMEOUT_S + 30)
+    return Request(COLLECT_PATHS, {"wait_s": worst_s}, worst_s + RESOLVER_TIMEOUT_S + 30, _save_results)
 
 
-def start_orders(diagnosis: Diagnosis, fabric: Fabric, token: str) -> dict[str, Request]:
+def _collect(run: FabricRun) -> Requests:
+    started = (node for node in run.fabric.nodes.values() if node.record.probing)
+    return {node.name: _collect_request(node, len(node.record.paths)) for node in started}
+
+
+def _read_firewalls(run: FabricRun) -> Requests:
+    """Ask the peers of failed paths for their rules. A node that saw a failure itself has sent its own already."""
+    nodes, ends = run.fabric.nodes, set()
+    for node in nodes.values():
+        for problem in node.record.path_results.troubles if node.record.path_results else ():
+            ends |= {node.name, problem.peer} if problem.neighbour_resolved is not None else set()
+    request = Request(READ_FIREWALL, save=save_as("firewall", Firewall))
+    return {name: request for name, node in nodes.items() if name in ends and not node.record.firewall}
+
+
+def _start(run: FabricRun) -> Requests:
+    fabric = run.fabric
     full = any(node.settings.depth == "full" for node in fabric.nodes.values())
     paths = defaultdict(list)
     names: dict[str, list[str]] = defaultdict(list)
     calls: dict[str, list[AdvertisedAddress]] = defaultdict(list)
     for rail in fabric.rails:
-        for source, path in _rail_paths(diagnosis, fabric, rail, partial(pairs, full=full)):
+        for source, path in _rail_paths(run, rail, partial(pairs, full=full)):
             paths[source].append(path)
     for node, peer in pairs([node for node in fabric.nodes.values() if not node.isolated], full):
         names[node.name] += names_of(peer) if node.wants("names") else []
@@ -144,7 +185,7 @@ def start_orders(diagnosis: Diagnosis, fabric: Fabric, token: str) -> dict[str, 
             AdvertisedAddress(peer.name, item, ports[item]) for item in peer.advertised_off_rails if item in ports
         ]
     return {
-        name: start_order(node, token, paths[name], calls[name], names[name])
+        name: start_request(node, run.token, paths[name], calls[name], names[name])
         for name, node in fabric.nodes.items()
         if paths[name] or calls[name] or names[name]
     }
@@ -167,13 +208,14 @@ def _second_opinions(fabric: Fabric, rail: str, able: list[Node]) -> list[tuple[
     return chosen + [(peer, node) for node, peer in chosen]
 
 
-def retest_orders(diagnosis: Diagnosis, fabric: Fabric, token: str) -> dict[str, Request]:
+def _retest(run: FabricRun) -> Requests:
+    fabric = run.fabric
     paths = defaultdict(list)
     for rail in fabric.rails:
-        if any(item.rail == rail.name and item.scope == "link" for item in diagnosis.findings):
-            for source, path in _rail_paths(diagnosis, fabric, rail, partial(_second_opinions, fabric, rail.name)):
+        if any(item.rail == rail.name and item.scope == "link" for item in run.diagnosis.findings):
+            for source, path in _rail_paths(run, rail, partial(_second_opinions, fabric, rail.name)):
                 paths[source].append(path)
-    return {name: start_order(fabric.nodes[name], token, own) for name, own in paths.items()}
+    return {name: start_request(fabric.nodes[name], run.token, own) for name, own in paths.items()}
 
 
 def unattended_paths(node: Node, addresses: list[str]) -> list[PathRequest]:
@@ -193,3 +235,15 @@ def unattended_paths(node: Node, addresses: list[str]) -> list[PathRequest]:
                 )
             )
     return paths
+
+
+LISTEN_ROUND = CheckRound("listen", "Open the listeners", _listen)
+
+ROUNDS = (
+    LISTEN_ROUND,
+    CheckRound("start_paths", "Start probing the rails", _start),
+    CheckRound("collect_paths", "Collect the probe results", _collect),
+    CheckRound("start_retest", "Start probing suspect nodes against healthy ones", _retest),
+    CheckRound("collect_retest", "Collect those probe results", _collect),
+    CheckRound("read_firewall", "Read the firewall rules where a path failed", _read_firewalls),
+)

@@ -13,18 +13,8 @@
     - name: Read the job's commands
       railyard.fabric._read_launch:
       run_once: true # noqa: run-once[task]
-      when: not __railyard_job_runs
+      when: __railyard_workflow == 'preflight'
 
-    - name: Observe
+    - name: Observe the nodes, run the rounds and report
       ansible.builtin.import_role:
         name: railyard.fabric.validate
-        tasks_from: observe.yml
-
-    - name: Ask in rounds
-      ansible.builtin.import_role:
-        name: railyard.fabric.validate
-        tasks_from: inquiry.yml
-
-    - name: Report
-      railyard.fabric._report_inquiry:
-      run_once: true # noqa: run-once[task]

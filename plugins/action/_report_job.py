@@ -1,0 +1,15 @@
+"""Report on a preflight or an inspection, and fail unless the verdict is pass."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..plugin_utils._ansible.action import Result
+from ..plugin_utils._ansible.reporting import ReportingAction
+from ..plugin_utils._engine.driver import job_check
+from ..plugin_utils._launch.report import build_report
+
+
+class ActionModule(ReportingAction):
+    def act(self, arguments: dict[str, Any]) -> Result:
+        return self.conclude(build_report(job_check(self.store, self.play_observations())))

@@ -1,0 +1,32 @@
+"""The operations that the controller can request of a node, and the reasons for which a node can drop out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Mode = Literal["call", "start", "collect"]
+
+ProblemKind = Literal["connection", "python", "context", "container", "srun", "agent", "earlier", "unavailable"]
+"""What failed: Ansible's connection, the node's Python, the job's login, container or Slurm step, the agent, or an
+earlier task. A node that is `unavailable` from Slurm is not at fault."""
+
+ProblemCause = Literal["needs_root", "no_python", "no_srun"]
+
+
+@dataclass(frozen=True)
+class Operation:
+    """One kind of request. It is sent with each request, so that nodes need no table of operations."""
+
+    name: str
+    probe: str = ""
+    """The class under `_probe` that has a method of this name, as `module.Class`. Empty for those that are built in."""
+    mode: Mode = "call"
+    """Long work is started in one round and collected in the next, since Ansible serves only a few nodes at a time."""
+    is_load: bool = False
+    """It would disturb a job, so a node that has become busy refuses it."""
+
+
+OBSERVE = Operation("observe")
+READ_FIREWALL = Operation("read_firewall")
+STOP = Operation("stop")

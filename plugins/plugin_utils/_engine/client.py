@@ -1,0 +1,96 @@
+"""Send requests to a node's probe program, and keep what it reports in the node's record."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...module_utils._common.codec import decode, encode
+from ...module_utils._common.redaction import redact
+from ...module_utils._model.operation import OBSERVE, STOP
+from ...module_utils._model.snapshot import Snapshot
+from ...module_utils._observe.limits import own_limits
+from .._cluster.observations import NodeRecord, Problem
+from .._config.settings import Settings
+from .._rounds import Request, apply_response, save_as
+from .._validation.checks.registry import refuse_unknown_checks
+from .bundle import probe_sources
+from .controller import is_abandoned, new_probe_name
+from .job_context import job_context
+from .lease import lease_s
+from .store import Key, Store
+from .transport import NodeTransport, TransportError
+
+RECORD = Key[NodeRecord]("record")
+SLOWEST_START_S = Key[float]("slowest_start")
+
+
+@dataclass(frozen=True)
+class NodeClient:
+    """A failure to reach a node is never raised. It becomes the `problem` in that node's record."""
+
+    transport: NodeTransport
+    store: Store
+    hosts: int
+    forks: int
+    """How many hosts the run has, and how many it serves at a time."""
+
+    def observe(
+        self, host: str, settings: Settings, variables: Mapping[str, Any], *, login: bool = True, last: bool = False
+    ) -> NodeRecord:
+        """Start the probe program and take a snapshot. With `last`, the program exits after that."""
+        refuse_unknown_checks(settings)
+        srun = replace(settings.srun, submitted=own_limits()) if settings.srun and login else None
+        settings = replace(settings, srun=srun)
+        context, started = job_context(host, settings, variables, login), time.monotonic()
+        if login:
+            self.transport.renew_login(host)
+        # Outside the job's login this may be root, which must not run a Python that the job's user can change.
+        pythons = [] if not login else [settings.job_python] if settings.job_python else None
+        request = Request(OBSERVE, {"pythons": pythons}, save=save_as("snapshot", Snapshot))
+        record = self._exchange(NodeRecord(host, settings, agent=new_probe_name()), request, last=last, context=context)
+        return self._save(replace(record, observe_s=round(time.monotonic() - started, 2)))
+
+    def execute(self, record: NodeRecord, request: Request | None) -> NodeRecord:
+        """Send the request, if there is one. A node that has dropped out is not contacted again."""
+        if record.problem or not request:
+            return record
+        stops = request.operation == STOP
+        updated = self._exchange(record, request, last=stops)
+        # A probe whose lease has expired has already stopped.
+        return record if updated.problem and stops else self._save(updated)
+
+    def _save(self, record: NodeRecord) -> NodeRecord:
+        self.store.put(RECORD, record.name, record)
+        return record
+
+    def _exchange(self, record: NodeRecord, request: Request, **details: Any) -> NodeRecord:
+        arguments = {
+            "name": record.agent,
+            "lease_s": lease_s(
+                record.settings.timeouts, request, self.hosts, self.forks, self.store.get(SLOWEST_START_S)
+            ),
+            "operation": encode(request.operation),
+            "arguments": request.arguments,
+            "timeout_s": request.timeout_s,
+            "guard": request.guard,
+            **details,
+        }
+        sources = probe_sources(whole=request.operation == OBSERVE)
+        try:
+            response = self.transport.send(
+                record.name, {"sources": sources, "entry": "_agent.client", "arguments": arguments}
+            )
+        except TransportError as error:
+            return replace(record, problem=Problem(error.kind, redact(" ".join(str(error).split())[:500])))
+        if "others" in response:
+            return self._exchange(record, request, **details, abandoned=list(filter(is_abandoned, response["others"])))
+        try:
+            if "problem" in response:
+                return replace(record, problem=decode(Problem, response["problem"]))
+            return apply_response(record, request, response)
+        except (ValueError, TypeError) as error:
+            problem = Problem("agent", f"its response to {request.operation.name} is damaged: {error}")
+            return replace(record, problem=problem)

@@ -1,0 +1,58 @@
+"""End a run: print the report, write its files, and bring the history up to date."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from .._cluster.observations import Observations
+from .._history.store import HistoryStore
+from .._report.files import Files, observation_files, report_files, write_files
+from .._report.report import Report, build_report
+from .._report.summary import summarise
+from .._report.text import failure_lines, report_text
+from .._validation.run import diagnose
+from .store import Key, Store
+
+REPORT = Key[Report]("report")
+FAILURES = Key[dict[str, str]]("failures")
+"""By host, the message with which it fails."""
+
+
+@dataclass(frozen=True)
+class Publisher:
+    directory: Path
+    display: Callable[[str], None]
+    warn: Callable[[str], None]
+
+    @property
+    def report_path(self) -> Path:
+        return self.directory / "report.json"
+
+    def publish(self, report: Report, files: Files | None = None) -> None:
+        # The report is printed first, so that the findings are not lost if its files cannot be written.
+        self.display(report_text(report))
+        write_files(self.directory, files or report_files(report))
+        self.display(f"  Report: {self.report_path}\n")
+
+
+def finish_validation(
+    observations: Observations, store: Store, publisher: Publisher, history: HistoryStore | None
+) -> dict[str, Any]:
+    """Diagnose the run, publish its report, and return the summary of it."""
+    observations = replace(observations, finished_at=datetime.now(timezone.utc).isoformat(timespec="seconds"))
+    report = (history.report if history else build_report)(diagnose(observations))
+    files = report_files(report) | observation_files(observations)
+    try:
+        store.put(FAILURES, "", failure_lines(report))
+        store.put(REPORT, "", report)
+        publisher.publish(report, files)
+    finally:
+        if history and (kept := history.keep(report, files)):
+            publisher.display(f"  Kept: {kept}\n")
+        for warning in history.warnings if history else ():
+            publisher.warn(warning)
+    return summarise(report, "trouble" if history.warnings else "ok") if history else summarise(report)

@@ -1,0 +1,44 @@
+"""Tell a node's supervisor where to start the agent: in the job's login, container or Slurm step."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from ...module_utils._common.codec import encode
+from ...module_utils._observe.environment import is_submitted
+from .._config.container import parse_options
+from .._config.settings import Settings
+from .._config.srun import srun_options
+from .._config.values import parse_variables
+
+
+def _allocation() -> str | None:
+    """Return the Slurm job inside which the controller runs."""
+    job = os.environ.get("SLURM_JOB_ID", "")
+    return job if job.isdecimal() else None
+
+
+def job_context(host: str, settings: Settings, variables: Mapping[str, Any], login: bool) -> dict[str, Any]:
+    """Return the context for an observe request. Values that may be secret come from `variables`."""
+    container = settings.container and {
+        **encode(settings.container),
+        "options": parse_options(variables["fabric_job_container"]),
+        "pythons": [settings.job_python] if settings.job_python else ["python3", "python"],
+    }
+    # The controller is the host that submits, so the step gets its limits and variables.
+    srun = settings.srun and {
+        "options": srun_options(variables.get("fabric_job_srun_options"), _allocation()),
+        "inventory_name": host,
+        "limits": settings.srun.submitted,
+        "environment": {name: value for name, value in os.environ.items() if is_submitted(name)},
+    }
+    return {
+        "login": login,
+        "container": container,
+        "srun": srun,
+        "slurm_job": _allocation(),
+        "user": settings.job_user if login else None,
+        "environment": parse_variables("fabric_job_env", variables.get("fabric_job_env") or {}),
+    }

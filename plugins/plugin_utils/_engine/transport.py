@@ -1,0 +1,26 @@
+"""How the engine reaches a node. Ansible's implementation is in `_ansible/transport.py`."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+from ...module_utils._model.operation import ProblemKind
+
+
+class TransportError(Exception):
+    """The node cannot be reached, or cannot run Python."""
+
+    def __init__(self, kind: ProblemKind, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+class NodeTransport(Protocol):
+    def send(self, host: str, message: dict[str, Any]) -> dict[str, Any]:
+        """Have the node's Python run `load(message)` of `_common/loader.py`, and return the response that it prints.
+
+        Raises TransportError.
+        """
+
+    def renew_login(self, host: str) -> None:
+        """Make sure that the next message arrives in a login with the node's current resource limits."""

@@ -1,0 +1,92 @@
+"""The check bandwidth, which measures each rail's bandwidth and latency between pairs of nodes."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ..._cluster.topology import Fabric, Node
+from ..._common.text import join_names, unique
+from ..._common.units import format_gbps, format_latency
+from ..._config.rails import Rail
+from ..analysis.bandwidth import BandwidthStats
+from ..analysis.latency import LatencyStats
+from ..check import Check, FabricRun
+from ..diagnose import bandwidth, latency
+from ..eligibility import deferral, rail_skip_reason, unknown_rails
+from ..plan.bandwidth import ROUNDS
+from ..tally import CheckOutcome, Tally
+
+
+def _skip_reason(run: FabricRun, node: Node, rail: str) -> CheckOutcome | None:
+    fabric = run.fabric
+    if outcome := rail_skip_reason(run, node, rail, "verbs" if fabric.rdma else "tcp") or run.blocked(
+        node, "bandwidth", rail
+    ):
+        return outcome
+    if fabric.rdma and not (node.rdma_tools_view if fabric.measures_from_host else node.job).rdma.perftest:
+        return CheckOutcome("not_run", "perftest is not installed; provision with --tags drivers")
+    return deferral(node)
+
+
+def _memory_notes(fabric: Fabric) -> Iterator[str]:
+    """Say whether the nodes that have GPUs sent from GPU memory, and if not, why."""
+    hosts = defaultdict(list)
+    for name, node in fabric.nodes.items() if fabric.hardware_rdma else ():
+        for result in node.record.flow_results if node.host.gpus.with_driver else ():
+            if not result.error:
+                hosts[None if result.memory == "gpu" else result.why_host or "an end has no GPUDirect"].append(name)
+    for why, names in itertools.islice(hosts.items(), 4):
+        yield f"{join_names(unique(names))}: from host memory ({why})" if why else "from GPU memory"
+
+
+def _count_rail(tally: Tally, run: FabricRun, rail: Rail) -> set[str]:
+    """Add one rail to the tally, and return the nodes that were measured on it."""
+    fabric = run.fabric
+    rates, latencies = BandwidthStats.of(fabric, rail), LatencyStats.of(fabric, rail)
+    # A slow node that could not be measured again has proved nothing either way.
+    proved = rates.proven.union(rates.doubted)
+    errors = {
+        end: CheckOutcome("not_run", f"{rail.name}: {result.error}")
+        for name, node in fabric.nodes.items()
+        for result in node.record.flow_results
+        if result.error and result.rail == rail.name and result.peer not in fabric.lost
+        for end in {name, result.peer} - proved
+    }
+    if rail.max_latency_us:
+        untimed = CheckOutcome("not_run", f"{rail.name} has max_latency_us, and ib_write_lat gave no result")
+        errors |= dict.fromkeys(sorted(proved.difference(*latencies.tests)), untimed)
+    outcomes = {**run.skip_reasons(tally.name, rail.name), **errors, **run.lost(tally.name)}
+    tally.add(outcomes, proved, run.without_partner(outcomes))
+    if proved:
+        typical = format_latency(latencies.usual_us) if latencies.tests else "latency not measured"
+        tally.notes.append(f"{rail.name}: {format_gbps(rates.usual_gbps)}, {typical}")
+    if rates.crowded:
+        worst = format_gbps(min(rates.best[pair] for pair in rates.crowded))
+        tally.notes.append(f"{rail.name}: only {worst} between distant nodes while all send at once")
+    return proved
+
+
+def _count(tally: Tally, run: FabricRun) -> None:
+    fabric = run.fabric
+    if not fabric.rails:
+        own = {name: run.switched_off(tally.name, node) or unknown_rails(run) for name, node in fabric.nodes.items()}
+        tally.add({**own, **run.lost(tally.name)}, set())
+    measured = {name for rail in fabric.rails for name in _count_rail(tally, run, rail)}
+    tally.notes += _memory_notes(fabric)
+    if measured and fabric.measures_from_host:
+        tally.notes.append("measured from outside the container, which has no perftest")
+    tally.possible += len(fabric.nodes) + len(fabric.lost)
+    tally.tested += len(measured)
+
+
+BANDWIDTH = Check(
+    "bandwidth",
+    eligibility=_skip_reason,
+    rounds=ROUNDS,
+    rules=(bandwidth.rules, latency.rules),
+    coverage=_count,
+    is_load=True,
+    services=("bandwidth",),
+)

@@ -1,0 +1,26 @@
+"""Every check, in the order in which they run and the report lists them."""
+
+from __future__ import annotations
+
+from ..._config.settings import Settings
+from ..._config.values import parse_choice
+from . import allreduce, bandwidth, paths, snapshot
+
+CHECKS = {
+    check.name: check
+    for check in (
+        snapshot.NODE,
+        snapshot.NAMES,
+        snapshot.ENVIRONMENT,
+        paths.TCP,
+        paths.RDMA_CM,
+        paths.VERBS,
+        bandwidth.BANDWIDTH,
+        allreduce.ALLREDUCE,
+    )
+}
+
+
+def refuse_unknown_checks(settings: Settings) -> None:
+    for name in settings.skip_checks:
+        parse_choice("An item of fabric_skip_checks", name, tuple(CHECKS))

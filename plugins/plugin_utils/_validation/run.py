@@ -1,0 +1,56 @@
+"""Apply all checks to a run: diagnose it, plan its rounds, and count its coverage."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+
+from .._cluster.observations import Observations
+from .._common.text import unique
+from .._findings.finding import Finding
+from .._rounds import Requests, Round
+from .check import FabricRun
+from .checks.registry import CHECKS
+from .diagnose.diagnosis import Diagnosis
+from .plan.guards import guarded
+from .tally import NO_RESULT, Tally
+
+RULES = unique((check.layer, rule) for check in CHECKS.values() for rule in check.rules)
+_ROUNDS = {item.name: item for check in CHECKS.values() for item in check.rounds}
+
+
+def diagnose(observations: Observations) -> Diagnosis:
+    return Diagnosis(observations, RULES)
+
+
+def fabric_runs(diagnosis: Diagnosis, token: str = "") -> list[FabricRun]:
+    return [FabricRun(diagnosis, fabric, CHECKS, token) for fabric in diagnosis.fabrics]
+
+
+def plan_round(name: str, diagnosis: Diagnosis, token: str, guard: bool = False) -> Requests:
+    """Return one round's requests for all fabrics. With `guard`, nodes check whether they have become busy."""
+    requests: Requests = {}
+    for run in fabric_runs(diagnosis, token):
+        planned = _ROUNDS[name].plan(run)
+        requests |= guarded(planned, run) if guard and planned else planned
+    return requests
+
+
+def validation_rounds(observations: Observations, token: str) -> list[Round]:
+    plan = partial(plan_round, diagnosis=diagnose(observations), token=token, guard=True)
+    return [Round(name, item.title, partial(plan, name)) for name, item in _ROUNDS.items()]
+
+
+def tally_checks(diagnosis: Diagnosis, findings: Iterable[Finding]) -> list[Tally]:
+    """Return each check's status and coverage, where only these findings can fail it."""
+    errors, tallies = [finding for finding in findings if finding.is_error], []
+    for name, check in CHECKS.items():
+        tally = Tally(name, check.unit, unique(item.code for item in errors if name in item.failed_checks))
+        for run in fabric_runs(diagnosis):
+            check.coverage(tally, run)
+        # Nothing shows that the check ran on a node that its coverage does not mention.
+        counted = tally.proved.union(*tally.without_result.values())
+        nodes = (node for fabric in diagnosis.fabrics for node in fabric.nodes)
+        tally.add({node: NO_RESULT for node in nodes if node not in counted}, set())
+        tallies.append(tally)
+    return tallies
