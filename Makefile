@@ -3,24 +3,28 @@ BIN := .venv/bin
 # For test-gpu: the caller's own, found before the virtual environment is put on PATH.
 PYTHON := $(shell command -v python3)
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env --set-home PYTHONDONTWRITEBYTECODE=1)
-APT_PACKAGES := $(shell cat lab/apt-packages.txt)
+# How many namespace clusters test-nodes runs at once. Each wants two cores, since some tests compare speeds.
+JOBS := 0
 
 export PATH := $(CURDIR)/$(BIN):$(PATH):/usr/sbin:/sbin
 export LC_ALL := C.UTF-8
 export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/collections
 
-.PHONY: demo lab-up lab-down test lint test-unit test-nodes test-install test-roles test-vm test-debian13 test-long test-faults test-gpu bench docs setup system-packages
+.PHONY: demo lab-up lab-down test test-all lint test-unit test-quick test-nodes test-install test-roles test-vm \
+	test-debian13 test-long test-faults test-gpu bench docs setup setup-all system-packages
 
-demo: setup
+demo: setup-all
 	$(SUDO) $(BIN)/python -m lab demo
 
-lab-up: setup
+lab-up: setup-all
 	$(SUDO) $(BIN)/python -m lab up
 
 lab-down: setup
 	$(SUDO) $(BIN)/python -m lab down
 
-test: lint test-unit test-nodes
+test: lint test-unit test-quick
+
+test-all: test test-nodes test-install test-roles test-vm
 
 lint: setup
 	$(BIN)/ruff check .
@@ -30,34 +34,37 @@ lint: setup
 	$(BIN)/ansible-lint --offline < /dev/null
 
 test-unit: setup
-	$(BIN)/pytest tests/unit
+	$(BIN)/pytest --numprocesses auto tests/unit
 
-test-nodes: setup
-	$(SUDO) $(BIN)/pytest tests/nodes -m 'not long'
+test-quick: setup
+	$(SUDO) $(BIN)/pytest tests/quick
 
-test-install: setup
+test-nodes: setup-all
+	$(SUDO) $(BIN)/pytest --numprocesses $(JOBS) tests/nodes -m 'not long'
+
+test-install: setup-all
 	$(SUDO) $(BIN)/pytest tests/install -m 'not long'
 
-test-roles: setup
+test-roles: setup-all
 	$(SUDO) $(BIN)/pytest tests/roles
 
-test-vm: setup
+test-vm: setup-all
 	$(SUDO) $(BIN)/python -m lab molecule test
 	$(SUDO) $(BIN)/pytest tests/vms -m 'not long'
 
-test-debian13: setup
+test-debian13: setup-all
 	$(SUDO) $(BIN)/pytest --debian 13 tests/vms/test_faults.py tests/vms/test_hard_conditions.py tests/vms/test_modules.py
 
-test-long: setup
+test-long: setup-all
 	$(SUDO) $(BIN)/pytest tests/nodes tests/install tests/vms -m long
 
-test-faults: setup
+test-faults: setup-all
 	$(SUDO) $(BIN)/pytest --all-faults tests/nodes/test_faults.py tests/nodes/test_launch.py tests/nodes/test_nccl.py tests/vms/test_faults.py
 
 test-gpu:
 	$(PYTHON) -B -m tests.gpu.two_nodes $(GPU_OPTIONS)
 
-bench: setup
+bench: setup-all
 	$(SUDO) $(BIN)/python -m bench $(BENCH)
 
 docs: setup
@@ -65,12 +72,19 @@ docs: setup
 
 setup: .venv/installed
 
+setup-all: setup
+	$(call apt-install,$(shell cat lab/apt-packages-all.txt))
+
 system-packages:
-	@if [ "$$(dpkg-query -W -f '$${db:Status-Status}\n' $(APT_PACKAGES) 2>&1 | sort -u)" != installed ]; then \
-	    echo "Installing system packages"; \
-	    $(SUDO) apt-get -qq update; \
-	    $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends $(APT_PACKAGES); \
-	fi
+	$(call apt-install,$(shell cat lab/apt-packages.txt))
+
+define apt-install
+@if [ "$$(dpkg-query -W -f '$${db:Status-Status}\n' $(1) 2>&1 | sort -u)" != installed ]; then \
+    echo "Installing system packages"; \
+    $(SUDO) apt-get -qq update; \
+    $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends $(1); \
+fi
+endef
 
 .venv/installed: requirements-dev.txt | system-packages
 	/usr/bin/python3 -m venv .venv

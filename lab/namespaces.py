@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from lab import host
 from lab.cluster import Cluster, ssh_key
 from lab.network import NETWORKS
-from lab.software import JOB_PYTHON, NCCL_RELEASES, job_software, libnccl
+from lab.software import JOB_PYTHON, NCCL_RELEASES, debian_job_software, job_software, libnccl
 
 _INIT = Path(__file__).with_name("node-init.sh")
 _UNSHARE = ("unshare", "--net", "--uts", "--ipc", "--mount", "--pid", "--fork", "--kill-child")
@@ -23,12 +23,16 @@ class NamespaceCluster(Cluster):
         """Each pytest-xdist worker has a cluster of its own, so that tests can run in parallel."""
         super().__init__(name or f"namespaces{os.environ.get('PYTEST_XDIST_WORKER', '')}", size)
 
-    def _start(self) -> None:
+    def _job_software(self) -> Path:
+        """Fetch what the nodes' jobs run, and return the directory that they see as /opt/job."""
         for release in NCCL_RELEASES:
             libnccl(release)
+        return job_software()
+
+    def _start(self) -> None:
         scratch = self.directory / "scratch"
         scratch.mkdir()
-        arguments = (_INIT, scratch, ssh_key().with_suffix(".pub"), job_software())
+        arguments = (_INIT, scratch, ssh_key().with_suffix(".pub"), self._job_software())
         for number, node in enumerate(self.nodes, 1):
             pid_file = self.directory / f"{node}.pid"
             host.spawn([*_UNSHARE, "bash", *map(str, arguments)], pid_file)
@@ -49,3 +53,10 @@ class NamespaceCluster(Cluster):
             inside.append(f"link set eth{index} mtu {network.mtu} gso_max_segs 1 up")
             inside.append(f"address add {network.address(number)}/24 dev eth{index}")
         host.run("nsenter", "--target", pid, "--net", "ip", "-batch", "-", stdin="\n".join(inside) + "\n")
+
+
+class LightCluster(NamespaceCluster):
+    """Namespace nodes with Debian's torch and no NCCL, which need no large download."""
+
+    def _job_software(self) -> Path:
+        return debian_job_software()

@@ -1,41 +1,28 @@
-"""Debian's builds of the programs that read Railyard's reports: Chromium and promtool.
-
-They are unpacked into the cache, not installed: Prometheus would start a service, and namespace nodes would see both.
-"""
+"""Debian's builds of the programs that read Railyard's reports: Chromium and promtool."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
-from lab import host
+from lab import debs, host
 
 _BROWSER = ("chromium-headless-shell", "fonts-dejavu-core")
 
 
-def _unpack(directory: Path) -> None:
-    for package in list(directory.glob("*.deb")):
-        host.run("dpkg-deb", "--extract", package, directory)
-        package.unlink()
-
-
 def promtool() -> Path:
-    def build(directory: Path) -> None:
-        host.run("env", "--chdir", directory, "apt-get", "download", "prometheus")
-        _unpack(directory)
-
-    return host.cached("promtool", "prometheus", build) / "usr/bin/promtool"
+    return (
+        host.cached("promtool", "prometheus", lambda directory: debs.unpack(directory, "prometheus"))
+        / "usr/bin/promtool"
+    )
 
 
 def chromium() -> tuple[Path, dict[str, str]]:
     """The headless browser, and the environment in which it finds the libraries and fonts that the machine lacks."""
-    planned = host.run("apt-get", "install", "--simulate", "--no-install-recommends", *_BROWSER).splitlines()
-    missing = {line.split()[1] for line in planned if line.startswith("Inst ")}
-    packages = sorted({*_BROWSER, "chromium-common", *missing})
+    packages = debs.with_missing_dependencies(*_BROWSER, "chromium-common")
 
     def build(directory: Path) -> None:
         host.progress("Fetching Chromium (once)")
-        host.run("env", "--chdir", directory, "apt-get", "download", *packages)
-        _unpack(directory)
+        debs.unpack(directory, *packages)
         fonts = f"<dir>{directory}/usr/share/fonts</dir><cachedir>{directory}/font-cache</cachedir>"
         (directory / "fonts.conf").write_text(f"<fontconfig>{fonts}</fontconfig>\n")
 

@@ -6,7 +6,7 @@ import sys
 import zipfile
 from pathlib import Path
 
-from lab import conda, host
+from lab import conda, debs, host
 
 TORCH = "torch==2.13.0"
 CUDA_TORCH = "torch===2.14.1"
@@ -23,6 +23,10 @@ _IN_WHEEL = "nvidia/nccl/lib/libnccl.so.2"
 # Where the nodes see it.
 JOB_PYTHON = "/opt/job/venv/bin/python"
 WHEELS = "/opt/job/wheels"
+_DEBIAN_PYTHON = """#!/bin/sh
+libraries=$(printf %s: /opt/job/usr/lib /opt/job/usr/lib/*-linux-gnu /opt/job/usr/lib/*-linux-gnu/*/)
+LD_LIBRARY_PATH=${libraries%:} PYTHONPATH=/opt/job/usr/lib/python3/dist-packages exec /usr/bin/python3 "$@"
+"""
 
 
 def libnccl_path(release: str) -> Path:
@@ -53,6 +57,21 @@ def job_software() -> Path:
         host.run("chmod", "-R", "a+rX", directory)
 
     return host.cached("job", TORCH, build)
+
+
+def debian_job_software() -> Path:
+    """Return a small substitute for `job_software`: Debian's torch, which has Gloo and no CUDA."""
+    packages = debs.with_missing_dependencies("python3-torch")
+
+    def build(directory: Path) -> None:
+        host.progress("Fetching Debian's torch (once)")
+        debs.unpack(directory, *packages)
+        (python := directory / "venv/bin/python").parent.mkdir(parents=True)
+        python.write_text(_DEBIAN_PYTHON)
+        host.run("chmod", "a+x", python)
+        host.run("chmod", "-R", "a+rX", directory)
+
+    return host.cached("debian-job", repr((packages, _DEBIAN_PYTHON)), build)
 
 
 def python(release: str) -> Path:

@@ -3,12 +3,13 @@
 import contextlib
 import json
 import resource
-import shutil
 from dataclasses import dataclass, field
-from pathlib import Path
+
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import load
 
 from lab import gpus, slurm
 from lab.software import NEWEST_NCCL
+from tests.faults.recordings import RECORDED, as_text
 from tests.support.plain_jobs import Job
 from tests.support.runs import apply_fixes, blamed, provision, statuses, validate
 
@@ -39,6 +40,10 @@ class Row:
     measures: bool = False
     """Every pair has a bandwidth and a latency, and every all-reduce a sweep up to the large sizes."""
 
+    @property
+    def recording(self):
+        return RECORDED / f"{self.name}.json"
+
 
 @dataclass(frozen=True)
 class Case(Row):
@@ -67,10 +72,6 @@ class Case(Row):
     size: int = 3
     ci: bool = False
     judged_in_ci: bool = False
-
-    @property
-    def recording(self):
-        return Path(__file__).with_name("recorded") / f"{self.name}.json"
 
 
 def drop(family, hook, rule):
@@ -150,7 +151,7 @@ def _diagnose_and_fix(cluster, case, record):
     run = validate(cluster)
     assert_expected(case, run.report, run.output)
     if record:
-        shutil.copy(cluster.reports / "observations.json", case.recording)
+        case.recording.write_text(as_text(load(cluster.reports)))
     if case.expect:
         run_scripts(cluster, case.repair)
         assert apply_fixes(cluster, run.report) or case.repair

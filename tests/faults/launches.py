@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.reading.given import read_launch
+
 from tests.faults.case import Row, drop
 
 STATIC = "torchrun --nnodes 2 --nproc-per-node 1 --master-addr node1"
@@ -24,6 +26,10 @@ class Launch(Row):
     repair: dict = field(default_factory=dict)
     provisioned: bool = True
     ci: bool = False
+
+    @property
+    def processes(self):
+        return read_launch(dict.fromkeys(("node1", "node2"), self.commands), {})
 
 
 def static(options="", second="--node-rank 1"):

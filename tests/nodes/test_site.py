@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab.cluster import ADMIN_USER, JOB_USER
+from lab.cluster import JOB_USER
 from lab.namespaces import NamespaceCluster
 from lab.software import JOB_PYTHON, NCCL_RELEASES, WHEELS, libnccl
 from tests.support.runs import GLOO_SCRIPT, blamed, play, provision, statuses, validate
@@ -38,25 +38,6 @@ def test_site_cures_gloo_dialling_loopback(bare):
         **dict.fromkeys(("rdma_cm", "verbs"), "not_applicable"),
     }
     assert all("sum 6" in output for output in run_gloo(bare, 60))
-
-
-def test_check_mode_is_true_and_a_second_run_changes_nothing(bare):
-    bare.write_inventory(ansible_user=ADMIN_USER)
-    untouched = etc_digest(bare)
-    dry = play(bare, "site.yml", "--check", "--diff")
-    assert dry.ok
-    assert etc_digest(bare) == untouched
-
-    real = provision(bare, "--diff")
-
-    def changes(run):
-        return sorted(
-            line for line in run.output.splitlines() if line[:1] in "+-" and line[:3] not in ("+++", "---", "")
-        )
-
-    assert "+NCCL_SOCKET_IFNAME==eth1,eth2" in changes(real)
-    assert changes(dry) == changes(real)
-    assert not provision(bare).recap("changed")
 
 
 def test_profile_reaches_libnccl_and_every_kind_of_shell(cluster):

@@ -9,6 +9,9 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._catalogue import 
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import load
 from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._launch import report as job_report
+from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.cluster_view import ClusterView
+from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.rounds import JobCheck
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.files import observation_files, write_files
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.replay import replay
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.report import build_report
@@ -17,6 +20,8 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.run im
 
 from lab.host import PROJECT
 from tests.faults.case import assert_expected
+from tests.faults.launches import LAUNCH_CASES
+from tests.faults.recordings import RECORDED
 from tests.faults.table import HARDWARE_CASES, LIVE_CASES, how_tested
 from tests.support.ansible import ansible
 from tests.support.runs import SCHEMA, blamed
@@ -35,6 +40,13 @@ def test_recorded(case):
     assert_replays(case, case.recording)
 
 
+@pytest.mark.parametrize("case", LAUNCH_CASES, ids=lambda case: case.name)
+def test_recorded_launch(case):
+    report = job_report.build_report(JobCheck(ClusterView(load(case.recording)), case.processes))
+    jsonschema.validate(report, SCHEMA)
+    assert_expected(case, report, report_text(report))
+
+
 @pytest.mark.parametrize("case", HARDWARE_CASES, ids=lambda case: case.name)
 def test_synthetic(case, tmp_path):
     write_files(tmp_path, observation_files(Observations(case.records())))
@@ -43,7 +55,7 @@ def test_synthetic(case, tmp_path):
 
 def test_every_code_has_a_row_and_every_recording_too():
     assert [code for code in CATALOGUE if not how_tested(code)] == []
-    assert set(STRAY_ROUTE.parent.iterdir()) == {case.recording for case in LIVE_CASES}
+    assert set(RECORDED.iterdir()) == {case.recording for case in (*LIVE_CASES, *LAUNCH_CASES)}
 
 
 def test_the_catalogue_has_every_fault_once():
