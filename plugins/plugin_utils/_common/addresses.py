@@ -1,4 +1,4 @@
-"""What kind of address this is."""
+"""Parse and classify IP addresses."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import contextlib
 import functools
 import ipaddress
 import re
-import socket
 from collections.abc import Iterable
 from itertools import chain
 
@@ -18,13 +17,7 @@ _FIRST_IPV6 = 1 << 32
 
 @functools.cache
 def ip(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
-    """libc parses several times as fast as `ipaddress`, which is left what libc refuses, such as a zone."""
-    try:
-        if ":" in text:
-            return ipaddress.IPv6Address(socket.inet_pton(socket.AF_INET6, text))
-        return ipaddress.IPv4Address(socket.inet_pton(socket.AF_INET, text))
-    except (OSError, ValueError):
-        return ipaddress.ip_address(text)
+    return ipaddress.ip_address(text)
 
 
 @functools.cache
@@ -38,14 +31,15 @@ def _subnet(ipv6: bool, first: int, prefix_length: int) -> str:
 
 
 def subnet(address: Address) -> str:
+    """Return the address's subnet as a CIDR."""
     ipv6 = ":" in address.ip
     host_bits = (128 if ipv6 else 32) - address.prefix_length
-    own = number(address.ip) - ipv6 * _FIRST_IPV6
-    return _subnet(ipv6, own >> host_bits << host_bits, address.prefix_length)
+    value = number(address.ip) - ipv6 * _FIRST_IPV6
+    return _subnet(ipv6, value >> host_bits << host_bits, address.prefix_length)
 
 
 def literal(name: str) -> str | None:
-    """The address that the text is, if it is one."""
+    """Return the normalized address if the name is an IP address, or else None."""
     with contextlib.suppress(ValueError):
         return str(ip(name))
     return None
@@ -57,53 +51,50 @@ def within(address: str, cidrs: Iterable[str]) -> bool:
 
 @functools.cache
 def number(address: str) -> int:
-    """IPv6 comes after all of IPv4."""
-    family, first = (socket.AF_INET6, _FIRST_IPV6) if ":" in address else (socket.AF_INET, 0)
-    try:
-        return first + int.from_bytes(socket.inet_pton(family, address), "big")
-    except (OSError, ValueError):
-        return first + int(ip(address))
+    """Return the address as an integer. All of IPv6 comes after all of IPv4."""
+    return int(ip(address)) + (_FIRST_IPV6 if ":" in address else 0)
 
 
 @functools.cache
 def span(cidr: str) -> range:
-    """The `number`s of a network, for where `within` is too slow."""
+    """Return the range of `number`s in a network, for loops in which `within` is too slow."""
     first = number(str(network(cidr).network_address))
     return range(first, first + network(cidr).num_addresses)
 
 
-_PRIVATE = (
+_LOCAL_RANGES = (
     *(("loopback", span(cidr)) for cidr in ("127.0.0.0/8", "::1/128")),
     *(("link-local", span(cidr)) for cidr in ("169.254.0.0/16", "fe80::/10")),
 )
 
 
 def why_private(address: Address) -> str | None:
-    """Why other nodes cannot use this address, where its kind alone says so."""
-    return _why_private(address.ip, address.interface)
+    """Return the kind of a node-local address, such as "loopback", or None if other nodes may be able to use it."""
+    return _local_kind(address.ip, address.interface)
 
 
 @functools.cache
-def _why_private(address: str, interface: str) -> str | None:
-    own = number(address)
-    for kind, numbers in _PRIVATE:
-        if own in numbers:
+def _local_kind(address: str, interface: str) -> str | None:
+    value = number(address)
+    for kind, numbers in _LOCAL_RANGES:
+        if value in numbers:
             return kind
     return "a container bridge" if _CONTAINER_INTERFACES.match(interface) else None
 
 
-def _works(address: Address, view: Network) -> bool:
+def _is_usable(address: Address, view: Network) -> bool:
     return not why_private(address) and view.interfaces[address.interface].running
 
 
 def working_addresses(view: Network) -> list[Address]:
-    return [item for item in view.addresses if _works(item, view)]
+    """Return the addresses that are on a running interface and are not node-local."""
+    return [item for item in view.addresses if _is_usable(item, view)]
 
 
 def management_address(snapshot: Snapshot, connection_address: str | None) -> Address | None:
-    """Where Ansible reaches the node, or else the interface of its default route."""
+    """Return the address at which Ansible reaches the node, or else one on the interface of its default route."""
     view = snapshot.job.network
     defaults = (route.interface for route in view.routes if route.destination.endswith("/0"))
-    reached = (item for item in view.addresses if item.ip in (snapshot.host.ssh_address, connection_address))
+    connected = (item for item in view.addresses if item.ip in (snapshot.host.ssh_address, connection_address))
     routed = (item for interface in defaults for item in view.addresses if item.interface == interface)
-    return next((item for item in chain(reached, routed) if _works(item, view)), None)
+    return next((item for item in chain(connected, routed) if _is_usable(item, view)), None)
