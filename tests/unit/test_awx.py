@@ -1,4 +1,8 @@
-"""The files for AWX, given to the real `awx` and `ansible-builder` commands. No AWX server takes part."""
+"""Check that awx/railyard.yml imports, and that the execution environment pins the tested versions.
+
+The real `awx import` runs against this project's own mock of the API, and no AWX server takes part. That proves that
+awxkit accepts the file, resolves its names and sends every field. It does not prove that AWX accepts those fields.
+"""
 
 import os
 import re
@@ -60,6 +64,7 @@ def test_the_workflow_fixes_only_after_approval(api):
 
 
 def test_a_second_import_adds_nothing(api):
+    """Each natural key in the file must find the object that the first import created."""
     before = repr((api.objects, api.under))
     run_import(api)
     assert repr((api.objects, api.under)) == before
@@ -67,12 +72,12 @@ def test_a_second_import_adds_nothing(api):
 
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_awx_would_offer_the_playbook(name):
-    """It refuses a template whose playbook has no such line."""
+    """AWX rejects a template whose playbook has no `hosts` or `import_playbook` line."""
     text = (PROJECT / TEMPLATES[name]["playbook"]).read_text()
     assert re.search(r"^[ -]*(hosts|ansible\.builtin\.import_playbook):", text, re.MULTILINE)
 
 
-def test_every_answer_to_the_survey_is_accepted_and_none_is_given_for_the_user():
+def test_every_answer_to_the_survey_is_accepted_and_none_is_a_default():
     questions = {item["variable"]: item for item in TEMPLATES["Railyard validate"]["related"]["survey_spec"]["spec"]}
     assert questions.keys() <= DEFAULTS.keys()
     assert questions["fabric_skip_checks"]["choices"] == list(CHECKS)

@@ -1,6 +1,5 @@
-"""Seeded damage to what users bring: each reader gives a result or a refusal, and never a traceback."""
+"""Seeded mutations of user input: each reader returns a result or a clear error, and never a traceback."""
 
-import contextlib
 import gzip
 import json
 import random
@@ -63,6 +62,20 @@ ROUNDS = 60
 NIGHT = "2031-01-02T02:00:00+00:00"
 
 
+def read_mutations(read, mutations, errors=SettingsError):
+    """Return the results and the error messages. Both must occur, and any other exception fails the test."""
+    results, refusals = [], []
+    for mutation in mutations:
+        try:
+            results.append(read(mutation))
+        except errors as error:
+            refusals.append(str(error))
+    assert results, "Every mutation was refused."
+    assert refusals, "No mutation was refused."
+    assert [text for text in refusals if len(text.split()) < 3] == []
+    return results, refusals
+
+
 def assert_reports(report):
     jsonschema.Draft202012Validator(SCHEMA).validate(report)
     assert f"Verdict: {report['verdict'].upper()}" in report_text(report)
@@ -71,25 +84,33 @@ def assert_reports(report):
 @pytest.mark.parametrize("launch", LAUNCHES, ids=range(len(LAUNCHES)))
 def test_launches(launch, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    records, pick, reports = cluster(2), random.Random(launch), []
-    for _ in range(150):
-        hostfile = "gpu1 slots=2\ngpu2 slots=2\n"
-        (tmp_path / "hostfile").write_text(pick.choice([hostfile, damaged(hostfile, pick)]))
-        with contextlib.suppress(SettingsError):
-            reports.append(preflight(records, damaged(launch, pick)))
-    assert 30 < len(reports) < 150
+    records, pick, hostfile = cluster(2), random.Random(launch), "gpu1 slots=2\ngpu2 slots=2\n"
+
+    def read(files):
+        (tmp_path / "hostfile").write_text(files[0])
+        return preflight(records, files[1])
+
+    assert_reports(read((hostfile, launch)))
+    mutations = ((pick.choice([hostfile, damaged(hostfile, pick)]), damaged(launch, pick)) for _ in range(150))
+    reports, _refusals = read_mutations(read, mutations)
     for report in reports[:15]:
         assert_reports(report)
 
 
-def test_hostfiles_and_node_lists_give_only_host_names():
-    pick, hosts = random.Random(0), []
-    for _ in range(2000):
-        with contextlib.suppress(SettingsError):
-            hosts += parse_hostfile("hostfile", damaged("# mine\nme@gpu1 slots=8\n192.0.2.2:4\n", pick))
-        with contextlib.suppress(SettingsError):
-            hosts += expand_node_list(damaged("gpu[01-03,7]x[1-2],login", pick))
-    assert len(hosts) > 2000
+@pytest.mark.parametrize(
+    ("read", "text", "source"),
+    [
+        (lambda text: parse_hostfile("hostfile", text), "# mine\nme@gpu1 slots=8\n192.0.2.2:4\n", "hostfile"),
+        (expand_node_list, "gpu[01-03,7]x[1-2],login", "node list"),
+    ],
+    ids=["hostfile", "node-list"],
+)
+def test_hostfiles_and_node_lists_give_only_host_names(read, text, source):
+    pick = random.Random(0)
+    results, refusals = read_mutations(read, (damaged(text, pick) for _ in range(2000)))
+    assert all(results)
+    assert [message for message in refusals if source not in message] == []
+    hosts = [host for result in results for host in result]
     assert [host for host in hosts if not re.fullmatch(r"[\w:][\w.:-]*", host, re.ASCII)] == []
 
 
@@ -106,33 +127,30 @@ def test_logs_never_pass(tmp_path):
 def test_variables_give_settings_that_can_be_saved_or_a_refusal_that_names_one(context):
     given = {**VARIABLES, "fabric_job_context": context}
     given |= {"fabric_nccl_tests": {"launcher": "mpirun", "options": "-x A"}} if context == "login" else {}
-    pick, refusals = random.Random(context), []
-    for _ in range(500):
-        try:
-            settings = parse_settings(damaged_data(given, pick))
-        except SettingsError as error:
-            refusals.append(str(error))
-        else:
-            assert decode(Settings, json.loads(json.dumps(settings, default=encode, allow_nan=False))) == settings
-    assert 100 < len(refusals) < 400
+    pick = random.Random(context)
+    accepted, refusals = read_mutations(parse_settings, (damaged_data(given, pick) for _ in range(500)))
+    for settings in (parse_settings(given), *accepted):
+        assert decode(Settings, json.loads(json.dumps(settings, default=encode, allow_nan=False))) == settings
     assert [text for text in refusals if "fabric_" not in text or len(text) > 400 or not text.isprintable()] == []
 
 
 def test_deepspeeds_own_files():
-    pick, hosts = random.Random(0), []
+    pick, hosts, refusals = random.Random(0), [], []
     for _ in range(1000):
         file = TextFile("f", tuple(damaged("# mine\ngpu1 slots=8\ngpu2 slots=8", pick).split("\n")))
         slots, faults = deepspeed_files.read_hostfile(file)
         assert slots or faults
         hosts += slots
+        refusals += faults
         file = TextFile("f", tuple(damaged("NCCL_DEBUG=INFO\nexport A='b'", pick).split("\n")))
         assert all(name.split() == [name] for name in deepspeed_files.variables_of(file))
         assert len(deepspeed_files.environment_faults(file)) >= sum("=" not in line for line in file.lines)
-    assert len(hosts) > 1000
+    assert {"gpu1", "gpu2"} <= set(hosts)
+    assert refusals
     assert [host for host in hosts if not re.fullmatch(r"\w[\w.@:-]*", host, re.ASCII)] == []
 
 
-def test_a_packed_log_keeps_what_comes_before_the_damage(tmp_path):
+def test_a_gzipped_log_keeps_what_comes_before_the_damage(tmp_path):
     pick, path = random.Random(0), tmp_path / "job.log.gz"
     noise = pick.randbytes(50_000).hex()
     whole = gzip.compress(f"NCCL WARN Call to ibv_reg_mr failed with error Cannot allocate memory\n{noise}".encode())
@@ -145,27 +163,29 @@ def test_a_packed_log_keeps_what_comes_before_the_damage(tmp_path):
 
 @pytest.mark.parametrize("name", ["healthy-roce", "policy-route", "one-pair-cannot-talk"])
 def test_saved_observations(name, tmp_path):
-    whole, pick, replayed = json.loads((RECORDED / f"{name}.json").read_text()), random.Random(name), []
-    for _ in range(ROUNDS):
-        (tmp_path / "saved").write_text(json.dumps(damaged_data(whole, pick)))
-        with contextlib.suppress(SettingsError):
-            replayed.append(replay(tmp_path / "saved"))
-    assert ROUNDS / 4 < len(replayed) < ROUNDS
-    for report, files in replayed:
+    intact, pick, path = json.loads((RECORDED / f"{name}.json").read_text()), random.Random(name), tmp_path / "saved"
+
+    def read(document):
+        path.write_text(json.dumps(document))
+        return replay(path)
+
+    replayed, refusals = read_mutations(read, (damaged_data(intact, pick) for _ in range(ROUNDS)))
+    assert [text for text in refusals if not text.startswith(f"{path} ")] == []
+    for report, files in (read(intact), *replayed):
         assert f"Verdict: {report['verdict'].upper()}" in report_text(report)
         assert json.loads(files["report.json"](), parse_constant=pytest.fail)["verdict"] == report["verdict"]
 
 
-def test_a_history_never_costs_the_run_its_report():
+def test_a_damaged_history_never_prevents_the_report():
     records = change(cluster(2), "gpu2.snapshot.job.open_files", Limit(256, 256))
     first = Review(diagnose(Observations(probed(records), finished_at="2031-01-01T02:00:00+00:00")), EMPTY, True)
-    whole, pick, compared = json.loads(dumps(first.history)), random.Random(0), 0
+    intact, pick = json.loads(dumps(first.history)), random.Random(0)
     diagnosis = diagnose(Observations(probed(cluster(2)), finished_at=NIGHT))
-    for _ in range(4 * ROUNDS):
-        with contextlib.suppress(Damaged, TooNew):
-            review = Review(diagnosis, loads(json.dumps(damaged_data(whole, pick)).encode()), False)
-            report, compared = review.report(), compared + 1
-            assert f"Verdict: {report['verdict'].upper()}" in report_text(report)
-            assert json.loads(report_files(report)["report.json"](), parse_constant=pytest.fail)["finished_at"] == NIGHT
-            assert json.loads(dumps(review.history), parse_constant=pytest.fail)["history"]["last_run"] == NIGHT
-    assert ROUNDS < compared < 4 * ROUNDS
+    mutations = (json.dumps(damaged_data(intact, pick)).encode() for _ in range(4 * ROUNDS))
+    histories, _refusals = read_mutations(loads, mutations, (Damaged, TooNew))
+    for history in (loads(json.dumps(intact).encode()), *histories):
+        review = Review(diagnosis, history, False)
+        report = review.report()
+        assert f"Verdict: {report['verdict'].upper()}" in report_text(report)
+        assert json.loads(report_files(report)["report.json"](), parse_constant=pytest.fail)["finished_at"] == NIGHT
+        assert json.loads(dumps(review.history), parse_constant=pytest.fail)["history"]["last_run"] == NIGHT
