@@ -1,3 +1,3 @@
 ---
-- name: Provision the fabric, then prove it
+- name: Provision the fabric, then validate it
   ansible.builtin.import_playbook: playbooks/site.yml

@@ -26,16 +26,16 @@ common: &common
 job_templates:
   - <<: *common
     name: Railyard validate
-    description: Prove the fabric. Changes nothing on the nodes.
+    description: Validate the fabric. Changes nothing on the nodes.
     natural_key: &validate {type: job_template, name: Railyard validate, organization: *organization}
     playbook: playbooks/validate.yml
     survey_enabled: true
     related:
       credentials: [*credential]
-      # An answer beats the inventory, and so would a default.
+      # An answer overrides the inventory, and so would a default.
       survey_spec: &survey
         name: Railyard
-        description: What is left empty comes from the inventory.
+        description: Empty answers use the inventory's values.
         spec:
           - variable: fabric_depth
             question_name: Depth
@@ -45,12 +45,12 @@ job_templates:
             required: false
           - variable: fabric_load
             question_name: Where may bandwidth tests and the all-reduce run?
-            question_description: all slows the jobs that are running.
+            question_description: Choosing all slows down running jobs.
             type: multiplechoice
             choices: [none, idle, all]
             required: false
           - variable: fabric_skip_checks
-            question_name: Checks to leave out
+            question_name: Checks to skip
             type: multiselect
             choices: [node, names, environment, tcp, rdma_cm, verbs, bandwidth, allreduce]
             required: false
@@ -76,7 +76,7 @@ job_templates:
 
   - <<: *common
     name: Railyard fix
-    description: A step of the workflow. Provisions the nodes that the validation before it blamed.
+    description: A step of the workflow. Provisions the nodes that the preceding validation blamed.
     natural_key: &fix {type: job_template, name: Railyard fix, organization: *organization}
     playbook: playbooks/fix.yml
     diff_mode: true
@@ -101,14 +101,14 @@ workflow_job_templates:
             failure_nodes:
               - &approving {type: workflow_job_template_node, identifier: approve, workflow_job_template: *workflow}
 
-        # A refusal has no way on, so it fails the workflow. So does waiting until the findings are stale.
+        # Denial has no next step, so it fails the workflow. So does the timeout, by when the findings are stale.
         - identifier: approve
           natural_key: *approving
           workflow_job_template: *workflow
           related:
             create_approval_template:
               name: Provision the blamed nodes?
-              description: The findings are in the output of the step validate, and the nodes in its artifacts.
+              description: The findings are in the output of the validate step, and the nodes are in its artifacts.
               timeout: 72000
             success_nodes:
               - &fixing {type: workflow_job_template_node, identifier: fix, workflow_job_template: *workflow}

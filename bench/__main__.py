@@ -16,21 +16,21 @@ from lab.namespaces import NamespaceCluster
 
 _SIZES = {"validate": (16, *TARGET_SIZES), "ssh-loop": (64,), "dead-rails": (64,), "provision": (64,)}
 _MEASURES = (*_SIZES, "synthetic", "explain")
-# Half of the nodes can be told from the other half only if each has two. The lab's networks are /24.
-_FEWEST_NODES, _MOST_NODES = 4, 253
+# A faulty half of the nodes can be identified only if each half has at least two. The lab's networks are /24.
+_MIN_NODES, _MAX_NODES = 4, 253
 
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("measures", nargs="*", metavar="MEASURE", help=f"of {', '.join(_MEASURES)} (default: all)")
+    parser.add_argument("measures", nargs="*", metavar="MEASURE", help=f"any of {', '.join(_MEASURES)} (default: all)")
     parser.add_argument("--nodes", type=int, nargs="+", metavar="N", help="namespace nodes (default: the targets')")
     parser.add_argument("--synthetic-nodes", type=int, default=1024, metavar="N", help="default: %(default)s")
     parser.add_argument("--megabytes", type=int, default=1000, metavar="N", help="explain's log (default: %(default)s)")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.measures if name not in _MEASURES]:
         parser.error(f"there is no measure {unknown[0]}; choose from {', '.join(_MEASURES)}")
-    if not all(_FEWEST_NODES <= size <= _MOST_NODES for size in arguments.nodes or ()):
-        parser.error(f"--nodes must be from {_FEWEST_NODES} to {_MOST_NODES}")
+    if not all(_MIN_NODES <= size <= _MAX_NODES for size in arguments.nodes or ()):
+        parser.error(f"--nodes must be from {_MIN_NODES} to {_MAX_NODES}")
     if not 2 <= arguments.synthetic_nodes <= 60_000 or arguments.megabytes < 1:
         parser.error("--synthetic-nodes must be from 2 to 60000, and --megabytes 1 or more")
     return arguments
@@ -38,11 +38,11 @@ def _arguments() -> argparse.Namespace:
 
 def _on_nodes(sizes: dict[str, list[int]]) -> Iterator[Figure]:
     tasks = {}
-    for size in sorted({size for own in sizes.values() for size in own}):
+    for size in sorted({size for wanted in sizes.values() for size in wanted}):
         progress(f"Starting and provisioning {size} nodes")
         with NamespaceCluster(size, "bench") as cluster:
             session = Session(cluster)
-            for name in (name for name, own in sizes.items() if size in own):
+            for name in (name for name, wanted in sizes.items() if size in wanted):
                 yield from getattr(session, name.replace("-", "_"))()
             if size in sizes.get("validate", ()):
                 tasks[size] = session.tasks_per_host

@@ -1,4 +1,4 @@
-"""ansible-playbook with no node, and the memory that it takes."""
+"""Run ansible-playbook without nodes, and measure its memory."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from typing import NamedTuple
 from lab.host import PROJECT
 
 
-class Played(NamedTuple):
+class PlaybookResult(NamedTuple):
     ok: bool
     output: str
     peak_bytes: int
-    """Of the largest of its processes."""
+    """The peak resident memory of its largest process."""
 
 
-def play(*arguments: str | Path, **environment: str) -> Played:
+def play(*arguments: str | Path, **environment: str) -> PlaybookResult:
     argv = [Path(sys.executable).with_name("ansible-playbook"), *arguments]
     variables = {**os.environ, "LC_ALL": "C.UTF-8", "ANSIBLE_COLLECTIONS_PATH": str(PROJECT / "collections")}
     with tempfile.TemporaryFile("w+") as output:
@@ -28,4 +28,4 @@ def play(*arguments: str | Path, **environment: str) -> Played:
         )
         _pid, process.returncode, usage = os.wait4(process.pid, 0)
         output.seek(0)
-        return Played(process.returncode == 0, output.read(), usage.ru_maxrss * 1024)
+        return PlaybookResult(process.returncode == 0, output.read(), usage.ru_maxrss * 1024)

@@ -1,4 +1,4 @@
-"""CPU time, which other work on the machine distorts much less than it does the clock's."""
+"""Measure CPU time, which other work on the machine distorts much less than wall-clock time."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def cpu_s(pids: Iterable[int | None]) -> float:
-    """Of these processes, and of the children that they have waited for."""
+    """Return the CPU seconds of these processes, and of the children that they have waited for."""
     ticks = 0
     for pid in pids:
         with contextlib.suppress(OSError):
@@ -17,8 +17,8 @@ def cpu_s(pids: Iterable[int | None]) -> float:
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
-def sharing_host_name(pids: Iterable[int | None]) -> Iterator[int]:
-    """Every process of the namespace nodes that these are in."""
+def node_processes(pids: Iterable[int | None]) -> Iterator[int]:
+    """Yield every process on the namespace nodes to which these processes belong."""
     namespaces = {os.readlink(f"/proc/{pid}/ns/uts") for pid in pids}
     for pid in filter(str.isdecimal, os.listdir("/proc")):
         with contextlib.suppress(OSError):

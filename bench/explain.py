@@ -1,4 +1,4 @@
-"""Time `playbooks/explain.yml` on a large synthetic log of a job that trains for long and then fails."""
+"""Time `playbooks/explain.yml` on a large synthetic log of a job that trains for a long time and then fails."""
 
 from __future__ import annotations
 
@@ -24,15 +24,13 @@ def _nccl(node: int, gpu: int, text: str) -> str:
     return f"gpu{node:03}:{4100 + gpu}:{5200 + gpu} [{gpu}] {text}"
 
 
-def _line(chance: random.Random) -> str:
-    node, gpu = chance.randrange(_NODES), chance.randrange(_GPUS)
-    rank, step, pointer = node * _GPUS + gpu, chance.randrange(10**6), f"0x7f{chance.getrandbits(40):010x}"
+def _line(rng: random.Random) -> str:
+    node, gpu = rng.randrange(_NODES), rng.randrange(_GPUS)
+    rank, step, pointer = node * _GPUS + gpu, rng.randrange(10**6), f"0x7f{rng.getrandbits(40):010x}"
     collective = f"opCount {step:x} sendbuff {pointer} recvbuff {pointer} count {step * 8} datatype 9 op 0 root 0"
     channel = f"Channel {step % 32:02}/0 : {rank}[{gpu}] -> {rank + _GPUS}[{gpu}] [receive] via NET/IB/{gpu}/GDRDMA"
-    progress = (
-        f"step {step} | loss {chance.uniform(1, 9):.4f} | lr {chance.random() / 1e3:.3e} | {step % 9000} tokens/s"
-    )
-    word = "".join(chance.choices("ghijklmnopqrstuvwxyz", k=12))
+    progress = f"step {step} | loss {rng.uniform(1, 9):.4f} | lr {rng.random() / 1e3:.3e} | {step % 9000} tokens/s"
+    word = "".join(rng.choices("ghijklmnopqrstuvwxyz", k=12))
     lines = {
         _nccl(node, gpu, f"NCCL INFO AllReduce: {collective} comm {pointer} [nranks={_NODES * _GPUS}]"): 50,
         _nccl(node, gpu, f"NCCL INFO {channel}"): 15,
@@ -40,13 +38,13 @@ def _line(chance: random.Random) -> str:
         f"[rank{rank}]: \x1b[32mINFO\x1b[0m {progress}": 20,
         f"[rank{rank}]: reading /data/shards/{word}/{step:06}.tar": 10,
     }
-    return f"{rank}: {chance.choices(list(lines), list(lines.values()))[0]}\n"
+    return f"{rank}: {rng.choices(list(lines), list(lines.values()))[0]}\n"
 
 
 def _blocks(size_bytes: int) -> Iterator[bytes]:
-    """The blocks come round again, but further apart than the reader remembers."""
-    chance = random.Random(0)
-    blocks = ["".join(_line(chance) for _ in range(_BLOCK_LINES)).encode() for _ in range(_BLOCKS)]
+    """Yield the log in blocks. They repeat, but too far apart for the log reader's cache to help."""
+    rng = random.Random(0)
+    blocks = ["".join(_line(rng) for _ in range(_BLOCK_LINES)).encode() for _ in range(_BLOCKS)]
     for index in range(size_bytes // min(map(len, blocks)) + 1):
         yield blocks[index % _BLOCKS]
     cause = "misc/ibvwrap.cc:190 NCCL WARN Call to ibv_reg_mr failed with error Cannot allocate memory"

@@ -1,4 +1,4 @@
-"""What a measure gives, and the table of them."""
+"""Benchmark results, and the table that shows them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The measures on namespace nodes, in units of a playbook that pings the same nodes."""
+"""Benchmarks on namespace nodes. One unit is the time of a playbook that pings the same nodes."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bench.cpu import cpu_s, sharing_host_name
+from bench.cpu import cpu_s, node_processes
 from bench.figures import BenchError, Figure
 from bench.task_log import logging_to, most_per_host, read_tasks
 from lab import host
@@ -49,9 +49,9 @@ class Session:
         self._play("playbooks/provision.yml", "--tags", _VALIDATION_NEEDS)
 
     def _cpu_s(self) -> float:
-        """Of Ansible and the nodes. The ssh connections that stay open are left out."""
+        """Return the CPU seconds of Ansible and the nodes, without the persistent ssh connections."""
         nodes = (host.live_pid(self._cluster.directory / f"{node}.pid") for node in self._cluster.nodes)
-        return cpu_s([os.getpid(), *sharing_host_name(nodes)])
+        return cpu_s([os.getpid(), *node_processes(nodes)])
 
     def _play(self, playbook: str | Path, *options: str, passes: bool = True, **variables: Any) -> _Run:
         log = self._cluster.directory / "tasks.jsonl"
@@ -83,7 +83,7 @@ class Session:
         return self._in_units(self._healthy)
 
     def _figure(self, measure: str, result: str, target: str, met: bool) -> Figure:
-        """On a few nodes the unit is mostly Ansible's start, and a loop has few paths, so those have no target."""
+        """Return a figure. Small clusters get no target: their unit is mostly startup time, and they have few paths."""
         name = f"{measure}, {self._size} nodes"
         return Figure(name, result, target, met) if self._size >= min(TARGET_SIZES) else Figure(name, result)
 
@@ -96,10 +96,10 @@ class Session:
         yield self._figure(f"`validate.yml`, {self._paths:,} paths", text, "10 units", units <= 10)
 
     def _against_loop(self, *options: str) -> tuple[float, str]:
-        """For each path, log in to one end and open a TCP connection to the other. The first is not timed."""
-        chance, seconds = random.Random(0), []
+        """Compare with a loop that logs in and opens one TCP connection per path. Its first path is not timed."""
+        rng, seconds = random.Random(0), []
         for _ in range(_SAMPLED_PATHS + 1):
-            address, started = chance.choice(RAILS).address(chance.randint(2, self._size)), time.monotonic()
+            address, started = rng.choice(RAILS).address(rng.randint(2, self._size)), time.monotonic()
             host.run("ssh", "-F", self._cluster.ssh_config, *options, "node1", f": < /dev/tcp/{address}/22")
             seconds.append(time.monotonic() - started)
         path_s = statistics.mean(seconds[1:])
@@ -114,7 +114,7 @@ class Session:
         yield Figure("The same, with the loop's connection kept open", self._against_loop(*kept[1:])[1])
 
     def _with_dead_rails(self, count: int) -> _Run:
-        """The switch drops what these nodes send and receive on the rails. Their links stay up."""
+        """Validate while the switch drops all rail traffic of the first `count` nodes. Their links stay up."""
         ports = ", ".join(f'"{rail.port(number)}"' for rail in RAILS for number in range(1, count + 1))
         rules = "".join(f"{side} {{ {ports} }} drop; " for side in ("iifname", "oifname"))
         chain = f"chain faults {{ type filter hook forward priority 0; {rules}}}"

@@ -1,4 +1,4 @@
-"""The controller's share of a validation: the product's own tasks under ansible-playbook, on synthetic records."""
+"""Time the controller's part of a validation, by running Railyard's own tasks on synthetic records."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bench.controller import Played, play
+from bench.controller import PlaybookResult, play
 from bench.figures import BenchError, Figure
 from bench.task_log import Task, largest_result, logging_to, read_tasks
 
@@ -24,7 +24,7 @@ class Run(NamedTuple):
     peak_bytes: int
 
 
-def _play(directory: Path, size: int, tasks: list[Any], **variables: Any) -> tuple[list[Task], Played]:
+def _play(directory: Path, size: int, tasks: list[Any], **variables: Any) -> tuple[list[Task], PlaybookResult]:
     hosts = dict.fromkeys(f"gpu{number}" for number in range(1, size + 1))
     inventory = {"fabric": {"hosts": hosts, "vars": {"fabric_report_dir": str(directory), **variables}}}
     (directory / "hosts.json").write_text(json.dumps(inventory))
@@ -37,7 +37,7 @@ def _play(directory: Path, size: int, tasks: list[Any], **variables: Any) -> tup
 
 
 def validate(size: int, faulty: bool = False) -> Run:
-    """The role's rounds, with one stand-in task where each node would have its own."""
+    """Run the validate role's rounds, with a single mock task in place of each round's per-node tasks."""
     plan = {"railyard.fabric._plan_round": {"after": "{{ plan.round | default('', true) }}"}, "register": "plan"}
     one_round = [plan, _NODES, {"include_tasks": "round.yml", "when": "plan.round is not none"}]
     with tempfile.TemporaryDirectory() as name:
@@ -49,7 +49,7 @@ def validate(size: int, faulty: bool = False) -> Run:
 
 
 def plan_roles(size: int) -> list[Task]:
-    """The plans of the two default roles that tell each node something of its own."""
+    """Plan the two default roles whose plans differ from node to node."""
     options = {"hostname": "", "repoint": False, "profile": "auto", "debug": True, "overrides": {}, "nccl_version": ""}
     plans = [{"railyard.fabric._plan_role": {"role": role}} for role in ("fabric_hosts", "job_env")]
     with tempfile.TemporaryDirectory() as name:
@@ -60,8 +60,8 @@ def measure(size: int) -> Iterator[Figure]:
     run = validate(size)
     if any(check["status"] != "passed" for check in run.report["checks"]):
         raise BenchError(f"The synthetic cluster did not pass every check:\n{run.output[-4000:]}")
-    own = [task for task in run.tasks if task.action.startswith("railyard.")]
-    seconds, cpu_s = sum(task.seconds for task in own), sum(task.cpu_s for task in own)
+    railyard = [task for task in run.tasks if task.action.startswith("railyard.")]
+    seconds, cpu_s = sum(task.seconds for task in railyard), sum(task.cpu_s for task in railyard)
     name, characters = f"{size:,} synthetic nodes with 8 rails", largest_result(run.tasks)
     yield Figure(f"Plan, diagnose and report, {name}", f"{seconds:.1f} s ({cpu_s:.1f} s of CPU)", "15 s", seconds <= 15)
     yield Figure("Its largest process", f"{run.peak_bytes / 1e6:.0f} MB", "1 GB", run.peak_bytes <= 1e9)

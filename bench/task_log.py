@@ -1,4 +1,4 @@
-"""What the callback `task_log` saw of a run."""
+"""Read what the `task_log` callback recorded of a run."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ class Task:
     action: str
     seconds: float = 0
     cpu_s: float = 0
-    """On the controller."""
+    """CPU time on the controller."""
     characters: dict[str, int] = field(default_factory=dict)
     """The size of each host's result, as JSON."""
 
 
 def logging_to(path: Path) -> dict[str, str]:
-    """The environment for ansible-playbook, with the plugins of the benchmark."""
+    """Empty the log, and return the environment that makes ansible-playbook load the benchmark's plugins."""
     path.write_text("")
     return {
         "ANSIBLE_CALLBACK_PLUGINS": str(_PLUGINS / "callback"),
@@ -47,7 +47,7 @@ def read_tasks(path: Path) -> list[Task]:
 
 
 def most_per_host(tasks: list[Task]) -> int:
-    """Includes, skipped tasks and those that run once all count."""
+    """Return the largest number of tasks on one host, counting includes, skipped tasks and run_once tasks."""
     return max(Counter(host for task in tasks for host in task.characters).values())
 
 

@@ -76,7 +76,7 @@ class Cluster(ABC):
         self.directory.mkdir(parents=True)
         try:
             self.switch.create()
-            self._write_access()
+            self._write_ssh_config_and_inventory()
             self._start()
             self.each(self._wait_for_ssh)
             self.each(lambda node: self.sh(node, self._first_boot(node)))
@@ -96,7 +96,7 @@ class Cluster(ABC):
         for control in self.directory.glob("control/*"):
             subprocess.run(["ssh", "-O", "exit", "-S", control, "lab"], capture_output=True, check=False)
 
-    def _write_access(self) -> None:
+    def _write_ssh_config_and_inventory(self) -> None:
         names = "".join(
             f"Host {node}\n  HostName {MANAGEMENT.address(number)}\n" for number, node in enumerate(self.nodes, 1)
         )
@@ -109,7 +109,7 @@ class Cluster(ABC):
         self.write_inventory()
 
     def write_inventory(self, hosts: dict[str, dict[str, Any]] | None = None, **variables: Any) -> None:
-        """`hosts` gives variables of single hosts, and `variables` those of the group. None takes one out."""
+        """Write the inventory, with host variables from `hosts` and group `variables`, where None removes one."""
         group = {
             "ansible_user": "root",
             "ansible_python_interpreter": "/usr/bin/python3",
@@ -125,7 +125,7 @@ class Cluster(ABC):
         self.inventory.write_text(json.dumps({"fabric": {"hosts": members, "vars": given}}))
 
     def _wait_for_ssh(self, node: str) -> None:
-        def answers() -> bool:
+        def responds() -> bool:
             if not host.live_pid(self.directory / f"{node}.pid"):
                 raise LabError(f"{node} stopped:\n{log()}")
             return self.ssh(node, "true").returncode == 0
@@ -133,7 +133,7 @@ class Cluster(ABC):
         def log() -> str:
             return (self.directory / f"{node}.log").read_text(errors="replace")[-3000:]
 
-        host.wait_until(answers, self.boot_timeout_s, lambda: f"{node} does not answer ssh:\n{log()}")
+        host.wait_until(responds, self.boot_timeout_s, lambda: f"{node} does not answer ssh:\n{log()}")
 
     def each(self, action: Callable[[str], T], nodes: Iterable[str] | None = None) -> list[T]:
         """Run `action` for all nodes at the same time."""

@@ -10,7 +10,7 @@ from lab.host import LabError
 
 
 def programs(name: str, *packages: str) -> Path:
-    """The `bin` directory of an environment with those packages. Nodes see it at the same path."""
+    """Return the `bin` directory of an environment with those packages. Nodes see it at the same path."""
 
     def build(directory: Path) -> None:
         if not (micromamba := shutil.which("micromamba")):
@@ -19,9 +19,9 @@ def programs(name: str, *packages: str) -> Path:
                 "Install micromamba (under sudo it must be on root's PATH, as in /usr/local/bin) and run them again."
             )
         host.progress(f"Fetching {', '.join(packages)} (once)")
-        place = ("--root-prefix", directory / "mamba", "--prefix", directory / "env")
+        prefixes = ("--root-prefix", directory / "mamba", "--prefix", directory / "env")
         host.run(
-            micromamba, "create", "--yes", "--no-rc", "--override-channels", "-c", "conda-forge", *place, *packages
+            micromamba, "create", "--yes", "--no-rc", "--override-channels", "-c", "conda-forge", *prefixes, *packages
         )
         shutil.rmtree(directory / "mamba")
 

@@ -1,4 +1,4 @@
-"""Bare VMs to a proved fabric, then one fault and its diagnosis."""
+"""The demo: provision and validate bare VMs, then inject one fault and diagnose it."""
 
 from __future__ import annotations
 
@@ -44,6 +44,6 @@ def demo(cluster: VmCluster) -> None:
         findings = _run(cluster, "playbooks/validate.yml")["findings"]
         if [(finding["code"], finding["hosts"]) for finding in findings] != [("route-wrong-device", ["node2"])]:
             raise LabError("The diagnosis did not name the stray route on node2.")
-        progress(f"That failure was the point. Cause: {findings[0]['summary']}")
+        progress(f"That failure was intended. Cause: {findings[0]['summary']}")
         progress(f"Fix, on node2: {findings[0]['fix'][0]['command']}")
     progress("The lab is gone. To keep one to play with: make lab-up")

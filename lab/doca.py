@@ -17,7 +17,7 @@ _POSTINST = """#!/bin/sh -e
 python3 /usr/src/doca_dkms.py {version}
 if [ ! -x /usr/sbin/policy-rc.d ] || /usr/sbin/policy-rc.d openibd restart; then /etc/init.d/openibd restart; fi
 """
-# A namespace node has a made-up /sys/module, and must never reach the machine's kernel.
+# A namespace node has a mock /sys/module, and must never reach the machine's kernel.
 _OPENIBD = """#!/bin/sh -e
 if [ "$(stat --file-system --format=%T /sys/module)" = tmpfs ]; then
     modinfo --field=version mlx5_core > /sys/module/mlx5_core/version
@@ -43,7 +43,7 @@ def _package(directory: Path, name: str, version: str, files: dict[str, str]) ->
 
 
 class DocaRepository:
-    """`key` has signed it, and `wrong_key` has not."""
+    """An apt repository that is signed by `key`, and not by `wrong_key`."""
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
@@ -76,7 +76,7 @@ class DocaRepository:
         (self._directory / "doca/key.asc").write_text(self.key)
 
     def offer(self, cluster: Cluster, node: str) -> None:
-        """Put it at MIRROR on the node, and synthetic kernel headers among the distribution's packages."""
+        """Copy the repository to MIRROR on the node, and add synthetic kernel headers to the node's apt sources."""
         kernel = cluster.sh(node, "uname -r").strip()
         headers = self._directory / f"headers-{node}"
         _package(headers, f"linux-headers-{kernel}", "1", {f"usr/lib/modules/{kernel}/build/Makefile": ""})

@@ -24,7 +24,7 @@ def _relabelled(module: bytes, label: bytes) -> bytes:
 
 
 def _label_alone(label: bytes) -> bytes:
-    """An ELF file with a .modinfo section and no code."""
+    """Return an ELF file with a .modinfo section and no code."""
     names, about = b"\0.shstrtab\0.modinfo\0", label + b"\0"
     start = 64 + 3 * 64
     header = b"\x7fELF\2\1\1".ljust(16, b"\0") + struct.pack(

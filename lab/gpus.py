@@ -33,7 +33,7 @@ def use_nccl(release: str) -> str:
 
 
 def break_gpus(fault: str) -> str:
-    """Return a script after which a node's GPUs give `wrong-sums`, `hang` or are `slow`. No fault repairs them."""
+    """Return a script after which a node's GPUs give `wrong-sums`, `hang` or are `slow`. An empty fault resets it."""
     return f"echo {fault} > {SETTINGS}/fault"
 
 

@@ -62,7 +62,7 @@ def cached(name: str, recipe: str, build: Callable[[Path], None]) -> Path:
 
 
 def _identity(pid: int) -> str | None:
-    """What tells a live process from a later one with the same id."""
+    """Return a string that distinguishes a live process from a later one with the same pid."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     except OSError:
@@ -79,6 +79,7 @@ def spawn(argv: list[str], pid_file: Path) -> None:
 
 
 def live_pid(pid_file: Path) -> int | None:
+    """Return the recorded pid if that process is still running, or else None."""
     recorded = pid_file.read_text()
     pid = int(recorded.split()[0]) if recorded else 0
     return pid if _identity(pid) == recorded else None

@@ -11,7 +11,7 @@ from lab.cluster import Cluster
 from lab.network import MANAGEMENT
 
 NARROW = "narrow"
-"""An adapter of no node, on a 1X link."""
+"""An HCA on a 1X link, which belongs to no node."""
 
 _PRELOAD = "/usr/lib/x86_64-linux-gnu/umad2sim/libumad2sim.so"
 _TOOLS = ("ibnetdiscover", "ibstat", "sminfo", "smpquery")
@@ -25,7 +25,7 @@ def _topology(adapters: list[str]) -> str:
 
 
 class Subnet:
-    """One switch with an adapter for each node. The simulator runs on `server`, and ends with it."""
+    """One switch with an HCA for each node. The simulator runs on `server`, and ends with it."""
 
     def __init__(self, cluster: Cluster, server: str, nodes: list[str]) -> None:
         self._cluster = cluster
@@ -36,7 +36,7 @@ class Subnet:
         cluster.sh(server, f"cat > /root/subnet; {start}; {ready}", stdin=_topology([*nodes, NARROW]))
 
     def environment(self, adapter: str) -> str:
-        """The variables with which a program finds itself on that adapter."""
+        """Return the environment variables that attach a program to that HCA."""
         return f"LD_PRELOAD={_PRELOAD} IBSIM_SERVER_NAME={self._address} SIM_HOST={adapter}"
 
     def _attach(self, node: str) -> None:

@@ -22,7 +22,7 @@ _PACKAGES = (
     "munge,nftables,openssh-server,podman,procps,python3,python3-apt,slurm-client,slurmctld,slurmd,"
     "sudo,systemd-sysv,udev"
 )
-_LEFT_OUT = ("/usr/share/doc/*", "/usr/share/man/*", "/usr/share/locale/*", "/usr/lib/libtorch-test/*")
+_EXCLUDED_PATHS = ("/usr/share/doc/*", "/usr/share/man/*", "/usr/share/locale/*", "/usr/lib/libtorch-test/*")
 
 
 def mac_address(number: int, network_index: int) -> str:
@@ -30,7 +30,7 @@ def mac_address(number: int, network_index: int) -> str:
 
 
 def _early_files() -> dict[str, str]:
-    """Files that are in place before the packages are installed."""
+    """Return the files that must be in place before the packages are installed."""
     files = {
         "etc/ssh/lab_key.pub": ssh_key().with_suffix(".pub").read_text(),
         "etc/initramfs-tools/conf.d/lab": "MODULES=list\nCOMPRESS=gzip\nCOMPRESSLEVEL=1\n",
@@ -63,7 +63,7 @@ def guest_image(debian: int, torch: bool) -> Path:
             "--variant=minbase",
             f"--include={packages}",
             "--dpkgopt=force-unsafe-io",
-            *(f"--dpkgopt=path-exclude={pattern}" for pattern in _LEFT_OUT),
+            *(f"--dpkgopt=path-exclude={pattern}" for pattern in _EXCLUDED_PATHS),
             f"--essential-hook=sync-in {early} /",
             f'--customize-hook=chroot "$1" sh -s {repository} < {shlex.quote(str(_SETUP))}',
             RELEASES[debian],
@@ -77,7 +77,7 @@ def guest_image(debian: int, torch: bool) -> Path:
         shutil.rmtree(root)
 
     name = f"guest-{debian}{'-torch' if torch else ''}"
-    return host.cached(name, repr((packages, _LEFT_OUT, repository, files, _SETUP.read_text())), build)
+    return host.cached(name, repr((packages, _EXCLUDED_PATHS, repository, files, _SETUP.read_text())), build)
 
 
 def nccl_disk(release: str) -> Path:

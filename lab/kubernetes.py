@@ -1,6 +1,6 @@
 """A Kubernetes control plane on loopback: etcd, the API server, the DaemonSet controller and the scheduler.
 
-There is no kubelet, so no pod ever starts. Whoever uses it writes the status of Nodes and Pods.
+There is no kubelet, so no pod ever starts. The tests write the status of Nodes and Pods.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _LOOPBACK = "127.0.0.1"
 
 
 def programs() -> Path:
-    """The directory that has kubectl and the control plane."""
+    """Return the directory that has kubectl and the control plane."""
     return conda.programs("kubernetes", *_PACKAGES)
 
 
@@ -54,7 +54,7 @@ class ControlPlane:
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
         host.spawn([str(self.programs / program), *flags], self.directory / f"{program}.pid")
 
-    def _write_access(self, port: int) -> None:
+    def _write_kubeconfig(self, port: int) -> None:
         token = secrets.token_hex(16)
         (self.directory / "tokens").write_text(f"{token},admin,admin,system:masters\n")
         server = {
@@ -76,7 +76,7 @@ class ControlPlane:
         etcd, peers = (f"http://{_LOOPBACK}:{number}" for number in (client, peer))
         key = self.directory / "accounts.key"
         host.run("ssh-keygen", "-q", "-t", "ecdsa", "-m", "PEM", "-N", "", "-f", key)
-        self._write_access(port)
+        self._write_kubeconfig(port)
         self._spawn(
             "etcd",
             data_dir=self.directory / "etcd",
@@ -116,7 +116,7 @@ class ControlPlane:
         return [self.programs / "kubectl", "--kubeconfig", self.kubeconfig, "--cache-dir", self.directory, *arguments]
 
     def _wait_for(self, program: str, *arguments: str) -> None:
-        def answers() -> bool:
+        def responds() -> bool:
             if not host.live_pid(self.directory / f"{program}.pid"):
                 raise LabError(f"{program} stopped:\n{log()}")
             done = subprocess.run(self._argv(*arguments), stdin=subprocess.DEVNULL, capture_output=True, check=False)
@@ -125,7 +125,7 @@ class ControlPlane:
         def log() -> str:
             return (self.directory / f"{program}.log").read_text(errors="replace")[-3000:]
 
-        host.wait_until(answers, 180, lambda: f"{program} is not ready:\n{log()}")
+        host.wait_until(responds, 180, lambda: f"{program} is not ready:\n{log()}")
 
     def kubectl(self, *arguments: str | Path, stdin: str = "") -> str:
         return host.run(*self._argv(*arguments), stdin=stdin)

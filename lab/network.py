@@ -1,4 +1,4 @@
-"""The lab's switches: bridges in a network namespace that has no way out."""
+"""The lab's switches: bridges in a network namespace that has no outside connectivity."""
 
 from __future__ import annotations
 

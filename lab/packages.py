@@ -1,4 +1,4 @@
-"""Debian packages for nodes, which have no way out: they are fetched here and sent over as a local repository."""
+"""Debian packages for the nodes, which are offline. Packages are fetched here and copied as a local repository."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def offer_tools(cluster: Cluster, node: str, *installed: str) -> None:
 
 
 def install_open_mpi(cluster: Cluster, node: str) -> None:
-    """Unpacked only, and without the libraries of transports that a namespace node lacks."""
+    """Unpack Open MPI on the node, without the libraries for transports that a namespace node lacks."""
 
     def build(directory: Path) -> None:
         host.run("env", "--chdir", directory, "apt-get", "download", *_OPEN_MPI.split())

@@ -17,7 +17,7 @@ def promtool() -> Path:
 
 
 def chromium() -> tuple[Path, dict[str, str]]:
-    """The headless browser, and the environment in which it finds the libraries and fonts that the machine lacks."""
+    """Return the headless browser, and an environment with the libraries and fonts that the machine lacks."""
     packages = debs.with_missing_dependencies(*_BROWSER, "chromium-common")
 
     def build(directory: Path) -> None:

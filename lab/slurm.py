@@ -46,12 +46,12 @@ fi
 
 
 def node_name(node: str) -> str:
-    """Slurm's name for a node, which is not its host name."""
+    """Return Slurm's name for a node, which is not its host name."""
     return node.replace("node", "gpu")
 
 
 def start(cluster: Cluster, *settings: str) -> None:
-    """Return once every node is idle. `settings` are further lines of slurm.conf."""
+    """Start Slurm, and wait until every node is idle. `settings` are further lines of slurm.conf."""
     nodes = (
         f"NodeName={node_name(node)} NodeHostname={node} NodeAddr={MANAGEMENT.address(number)} CPUs=2"
         for number, node in enumerate(cluster.nodes, 1)
@@ -64,12 +64,12 @@ def start(cluster: Cluster, *settings: str) -> None:
         daemons = "slurmctld slurmd" if node == cluster.nodes[0] else "slurmd"
         cluster.sh(node, _CONFIGURE.format(key=key, daemons=daemons), stdin=text)
 
-    def ask(command: str) -> str:
+    def query(command: str) -> str:
         return cluster.ssh(cluster.nodes[0], command).stdout
 
     cluster.each(start_on)
     host.wait_until(
-        lambda: ask("sinfo --noheader --Node --format=%t").split() == ["idle"] * len(cluster.nodes),
+        lambda: query("sinfo --noheader --Node --format=%t").split() == ["idle"] * len(cluster.nodes),
         cluster.boot_timeout_s,
-        lambda: f"Slurm's nodes are not idle:\n{ask('sinfo; tail /var/log/slurm/*')}",
+        lambda: f"Slurm's nodes are not idle:\n{query('sinfo; tail /var/log/slurm/*')}",
     )

@@ -79,7 +79,7 @@ def python(release: str) -> Path:
 
 
 def tools(name: str, requirements: str, interpreter: str | Path = "/usr/bin/python3") -> Path:
-    """The `bin` directory of an environment that has nothing else."""
+    """Return the `bin` directory of a virtual environment with only these requirements."""
 
     def build(directory: Path) -> None:
         host.run(interpreter, "-m", "venv", directory)

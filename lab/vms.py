@@ -52,7 +52,7 @@ class VmCluster(Cluster):
                 *("-kernel", f"{image}/vmlinuz", "-initrd", f"{image}/initrd.img", "-append", _KERNEL_OPTIONS),
                 *("-drive", f"file={disk},if=virtio,cache=unsafe", "-device", "virtio-rng-pci", "-serial", "stdio"),
                 *("-qmp", f"unix:{self.directory}/{node}.qmp,server=on,wait=off"),
-                *(word for drive in libraries for word in ("-drive", drive)),
+                *(argument for drive in libraries for argument in ("-drive", drive)),
             ]
             for index, network in enumerate(NETWORKS):
                 self.switch.ip(f"tuntap add {network.port(number)} mode tap")
@@ -65,8 +65,8 @@ class VmCluster(Cluster):
             host.spawn(argv, self.directory / f"{node}.pid")
 
     def _first_boot(self, node: str) -> str:
-        places = {release: libnccl(release).parent for release in self._nccl}
-        lines = "".join(f"LABEL={release} {place} ext4 ro,X-mount.mkdir 0 0\n" for release, place in places.items())
+        mounts = {release: libnccl(release).parent for release in self._nccl}
+        lines = "".join(f"LABEL={release} {mount} ext4 ro,X-mount.mkdir 0 0\n" for release, mount in mounts.items())
         return f"{super()._first_boot(node)}printf '{lines}' >> /etc/fstab; mount --all"
 
     def ansible_environment(self) -> dict[str, str]:

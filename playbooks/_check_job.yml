@@ -4,7 +4,7 @@
   vars:
     __railyard_validates: true
 
-- name: Ask the nodes about the job
+- name: Check the job on the nodes
   hosts: "{{ fabric_group | default(hostvars.localhost.fabric_group) | default('fabric', true) }}"
   gather_facts: false
   vars:
@@ -15,6 +15,6 @@
       run_once: true # noqa: run-once[task]
       when: __railyard_workflow == 'preflight'
 
-    - name: Observe the nodes, run the rounds and report
+    - name: Gather facts, run the checks and write the report
       ansible.builtin.import_role:
         name: railyard.fabric.validate

@@ -1,5 +1,5 @@
 ---
-- name: Explain a failed job's log, with no cluster
+- name: Explain a failed job's log offline
   hosts: localhost
   gather_facts: false
   become: false

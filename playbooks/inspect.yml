@@ -1,5 +1,5 @@
 ---
-- name: Say why a running job hangs
+- name: Find out why a running job hangs
   ansible.builtin.import_playbook: _check_job.yml
   vars:
     __railyard_workflow: inspect

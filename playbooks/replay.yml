@@ -1,9 +1,9 @@
 ---
-- name: Diagnose a saved run again, with no cluster
+- name: Replay a saved run offline
   hosts: localhost
   gather_facts: false
   become: false
   tasks:
-    - name: Diagnose
+    - name: Diagnose the saved observations
       railyard.fabric._replay:
         path: "{{ fabric_observations | default('') }}"

@@ -4,7 +4,7 @@
   vars:
     __railyard_validates: true
 
-- name: Prove the fabric
+- name: Validate the fabric
   hosts: "{{ fabric_group | default(hostvars.localhost.fabric_group) | default('fabric', true) }}"
   gather_facts: false
   vars:

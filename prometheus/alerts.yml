@@ -10,7 +10,7 @@ groups:
           severity: warning
         annotations:
           summary: The last whole validation ended {{ $value | humanizeDuration }} ago.
-          description: The other Railyard alerts are as old. Look at the scheduled job.
+          description: All other Railyard alerts are equally stale. Check the scheduled job.
 
       - alert: RailyardResultsMissing
         expr: absent(railyard_last_run_timestamp_seconds)
@@ -57,7 +57,7 @@ groups:
           severity: info
         annotations:
           summary: "Nodes of {{ $labels.fabric }} that were last proved over two weeks ago: {{ $value }}."
-          description: They are busy or blocked at every run. Validate them when they are next idle.
+          description: They were busy or blocked in every run since then. Validate them when they are next idle.
 
       - alert: RailyardWaiverExpiring
         expr: min without (host) (railyard_waiver_expiry_timestamp_seconds) - time() < 3 * 86400

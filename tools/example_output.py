@@ -27,5 +27,5 @@ def _output(source: Path) -> str:
 
 
 def with_current_output(page: str) -> str:
-    """Return the page with each marked example written again."""
+    """Return the page with each marked example regenerated."""
     return EXAMPLE.sub(lambda example: f"{example['start']}{_output(PROJECT / example['source']).strip()}\n```", page)

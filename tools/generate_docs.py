@@ -59,6 +59,7 @@ def _findings_page() -> Iterator[str]:
 
 
 def pages() -> dict[Path, str]:
+    """Return the current text of every generated file, by path."""
     parts = {PROJECT / "docs/findings.md": _findings_page()}
     specs = {}
     for role in sorted((PROJECT / "roles").iterdir()):

@@ -1,4 +1,4 @@
-"""docs/variables.md: the text of variables.md.in, with tables from the product's own."""
+"""Generate docs/variables.md from variables.md.in and the collection's tables of variables."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from typing import Any
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config import rails, variables
 
 
-def _table(heads: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
-    lines = [f"| {' | '.join(row)} |" for row in (heads, *rows)]
-    return "\n".join([lines[0], "|---" * len(heads) + "|", *lines[1:]])
+def _table(headings: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in (headings, *rows)]
+    return "\n".join([lines[0], "|---" * len(headings) + "|", *lines[1:]])
 
 
 def _default(variable: variables.Variable) -> str:
@@ -28,8 +28,8 @@ def _variables(table: Mapping[str, variables.Variable]) -> str:
 
 
 def variables_page(roles: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
-    """`roles` has each role's argument spec."""
-    of_roles = (
+    """Yield the page's text. `roles` maps each role to its argument spec."""
+    role_rows = (
         (f"[{role}](../roles/{role}/README.md)", ", ".join(f"`{name}`" for name in spec["options"]))
         for role, spec in roles.items()
     )
@@ -37,6 +37,6 @@ def variables_page(roles: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
         settings=_variables(variables.SETTINGS | variables.INPUTS),
         rails=_table(("Key", "Meaning"), ((f"`{key}`", meaning) for key, meaning in rails.KEYS.items())),
         scheduler=_variables(variables.SCHEDULER),
-        roles=_table(("Role", "Variables"), of_roles),
+        roles=_table(("Role", "Variables"), role_rows),
     )
     yield text.strip()

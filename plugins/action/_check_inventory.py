@@ -1,4 +1,4 @@
-"""Refuse an empty group or a bad variable before any node is touched."""
+"""Reject an empty group or an invalid variable before any node is contacted."""
 
 from __future__ import annotations
 
@@ -20,17 +20,17 @@ from ..plugin_utils._validation.checks.registry import refuse_unknown_checks
 class ActionModule(ControllerAction):
     ARGUMENTS = {"group": {"type": "str", "required": True}, "will_report": {"type": "bool", "default": False}}
 
-    def _refuse_a_group_that_plays_cannot_see(self, group: str) -> None:
-        """A play's `hosts` has no host's variables. It would match nobody, and Ansible would exit 0."""
+    def _check_group_is_visible(self, group: str) -> None:
+        """Reject a `fabric_group` that a play's `hosts` cannot see. Ansible would match no host and exit 0."""
         hostvars = self.task_vars["hostvars"]
-        own, seen = (plain(hostvars[host].get("fabric_group")) for host in (self.host, "localhost"))
-        if own == group != (seen or DEFAULTS["fabric_group"]):
+        on_host, on_localhost = (plain(hostvars[host].get("fabric_group")) for host in (self.host, "localhost"))
+        if on_host == group != (on_localhost or DEFAULTS["fabric_group"]):
             raise SettingsError(
-                f"fabric_group is set for {self.host} or a group of it, where plays cannot see it. "
+                f"fabric_group is set for {self.host} or one of its groups, where plays cannot see it. "
                 "Set it for the group all, or with -e."
             )
 
-    def _refuse_no_hosts(self, group: str) -> None:
+    def _fail_on_empty_group(self, group: str) -> None:
         groups = self.task_vars["groups"]
         if groups.get(group):
             raise SettingsError(f"--limit leaves no host of the group {safe_repr(group)}.")
@@ -44,29 +44,29 @@ class ActionModule(ControllerAction):
         group, hostvars = arguments["group"], self.task_vars["hostvars"]
         members = set(plain(self.task_vars["groups"].get(group, [])))
         hosts = {host: hostvars[host] for host in plain(self.task_vars["ansible_play_hosts_all"]) if host in members}
-        in_play = {name: value for name, value in self.variables().items() if name in self._task.get_play().vars}
+        play_variables = {name: value for name, value in self.variables().items() if name in self._task.get_play().vars}
         if arguments["will_report"]:
-            first = self.variables() | settings_variables(next(iter(hosts.values()), {})) | in_play
+            first = self.variables() | settings_variables(next(iter(hosts.values()), {})) | play_variables
             set_aside_report(report_directory({"fabric_report_dir": first.get("fabric_report_dir")}))
         check_names(self._task, self.task_vars, hosts)
-        self._refuse_a_group_that_plays_cannot_see(group)
+        self._check_group_is_visible(group)
         if not hosts:
-            self._refuse_no_hosts(group)
+            self._fail_on_empty_group(group)
         settings = {}
         for host, variables in hosts.items():
             try:
-                settings[host] = parse_settings(settings_variables(variables) | in_play)
+                settings[host] = parse_settings(settings_variables(variables) | play_variables)
                 refuse_unknown_codes(settings[host].waivers, CATALOGUE)
                 refuse_unknown_checks(settings[host])
             except SettingsError as error:
                 raise SettingsError(f"On {host}: {error}") from None
         check_agreement(settings)
         if any("fabric_links_addresses" in variables for variables in hosts.values()):
-            everyone = ((host, hostvars[host]) for host in sorted(members))
+            all_hosts = ((host, hostvars[host]) for host in sorted(members))
             refuse_duplicates_given(
                 {
-                    (str(own.get("fabric_name")), host): plain(own.get("fabric_links_addresses"))
-                    for host, own in everyone
+                    (str(variables.get("fabric_name")), host): plain(variables.get("fabric_links_addresses"))
+                    for host, variables in all_hosts
                 }
             )
         return {}

@@ -1,4 +1,4 @@
-"""Read a failed job's log."""
+"""Diagnose a failed job from its log."""
 
 from __future__ import annotations
 
@@ -23,5 +23,5 @@ class ActionModule(ReportingAction):
         if not arguments["path"]:
             raise SettingsError("Name the log, or a directory of logs: -e fabric_log=FILE")
         # Without -i, Ansible's sources are its default file, which may not exist.
-        given = self.task_vars if self.task_vars["groups"]["all"] else {}
-        return self.conclude(explain(parse_path("fabric_log", arguments["path"]), invocation(given)))
+        task_vars = self.task_vars if self.task_vars["groups"]["all"] else {}
+        return self.conclude(explain(parse_path("fabric_log", arguments["path"]), invocation(task_vars)))

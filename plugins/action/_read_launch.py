@@ -1,4 +1,4 @@
-"""Read the job's commands, and refuse unreadable ones before any node is touched."""
+"""Read the job's commands, and reject unreadable ones before any node is contacted."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..plugin_utils._launch.reading.given import read_launch
 
 class ActionModule(ControllerAction):
     def _by_host(self, name: str) -> dict[str, Any]:
-        """`hostvars` lacks the play's variables."""
+        """Return each host's value of a variable, including a play variable, which `hostvars` lacks."""
         hosts = plain(self.task_vars["ansible_play_hosts_all"])
         if name in self._task.get_play().vars:
             return dict.fromkeys(hosts, plain(self._templar.template(self.task_vars[name])))

@@ -9,18 +9,18 @@ options:
   job_user:
     description:
       - The user whose fresh login is tested. Defaults to C(fabric_job_user), and then to the connection's user.
-      - Logging in as another user needs C(become). Root's exemption from the limit on locked memory counts only if
-        root is named here.
+      - Logging in as another user needs C(become). Root's exemption from the memlock limit is taken into account
+        only if root is named here.
     type: str
   job_env:
-    description: Variables that the job sets on top of its login. Defaults to C(fabric_job_env).
+    description: Environment variables that the job sets on top of its login. Defaults to C(fabric_job_env).
     type: dict
   job_python:
-    description: The Python with the job's torch or NCCL. Defaults to C(fabric_job_python), and then to a search.
+    description: The Python that has the job's torch or NCCL. Defaults to C(fabric_job_python), or else is detected.
     type: str
 attributes:
   check_mode:
-    description: Changes nothing, so it runs in check mode as it does otherwise.
+    description: Changes nothing, so it runs normally in check mode.
     support: full
   diff_mode:
     description: Has nothing to show in diff mode.
@@ -35,8 +35,8 @@ options:
     description:
       - Run the module three times in one play, with V(prepared), V(started) and V(finished) in that order, under the
         linear strategy. The hosts that ran V(prepared) test each other, whatever the number of forks.
-      - The other options are read with V(prepared). Only V(finished) gives the verdict, and it ends all that the
-        check started.
+      - The other options are read with V(prepared). Only V(finished) gives the verdict, and it stops everything that
+        the check started.
     type: str
     choices: [prepared, started, finished]
   networks:
@@ -47,7 +47,7 @@ options:
     description: V(auto), V(infiniband), V(roce), V(soft_roce) or V(tcp). Defaults to C(fabric_transport).
     type: str
   lease:
-    description: Seconds after which the node's probe program ends by itself if no further task comes. Defaults to 300.
+    description: Seconds after which the node's probe program exits if no further task arrives. Defaults to 300.
     type: float
 """
 

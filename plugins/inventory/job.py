@@ -7,12 +7,12 @@ name: job
 short_description: The nodes of a hostfile, or of the current Slurm allocation
 description:
   - Puts a job's nodes in the group C(fabric), so that validation needs no inventory.
-  - It takes a file whose name has C(hostfile), C(machinefile) or C(nodefile) in it, or any file whose first entry is
-    C(HOST slots=N). DeepSpeed's, Open MPI's and MPICH's forms are read.
-  - A hostfile may have 4 MiB and 100,000 hosts.
-  - The source C(slurm), where no such file exists, stands for the nodes in E(SLURM_JOB_NODELIST). A node whose name
+  - It accepts a file whose name contains C(hostfile), C(machinefile) or C(nodefile), or any file whose first entry is
+    C(HOST slots=N). It reads the DeepSpeed, Open MPI and MPICH formats.
+  - A hostfile may have up to 4 MiB and 100,000 hosts.
+  - The source C(slurm), unless a file has that name, selects the nodes in E(SLURM_JOB_NODELIST). A node whose name
     in Slurm does not resolve is reached at its C(NodeAddr).
-  - A clone's ansible.cfg enables it. Elsewhere, set E(ANSIBLE_INVENTORY_ENABLED=railyard.fabric.job).
+  - The repository's ansible.cfg enables it. Elsewhere, set E(ANSIBLE_INVENTORY_ENABLED=railyard.fabric.job).
 author: The Railyard contributors
 """
 
@@ -34,13 +34,13 @@ from ..module_utils._observe.slurm import list_nodes
 from ..plugin_utils._common.errors import SettingsError
 from ..plugin_utils._config.hostfile import expand_node_list, hostfile_text, parse_hostfile
 
-_NAMED_SO = re.compile(r"(?!.*\.(ya?ml|json|ini|toml|py|sh)$).*(host|machine|node)[-_]?file", re.IGNORECASE)
+_HOSTFILE_NAME = re.compile(r"(?!.*\.(ya?ml|json|ini|toml|py|sh)$).*(host|machine|node)[-_]?file", re.IGNORECASE)
 _HAS_SLOTS = re.compile(r"\S+\s+slots\s*=\s*\d+\s*(?:max|$)")
-# Ansible would take braces in a variable for a template.
+# Ansible would treat braces in a variable as a template.
 _ADDRESS = re.compile(r"[\w:][\w.:-]*", re.ASCII)
 
 
-def _entry(line: str) -> str:
+def _strip_comment(line: str) -> str:
     return line.partition("#")[0].strip()
 
 
@@ -51,7 +51,7 @@ def _resolves(name: str) -> bool:
         return False
 
 
-def _allocation(nodes: str) -> dict[str, dict[str, str]]:
+def _allocation_hosts(nodes: str) -> dict[str, dict[str, str]]:
     hosts: dict[str, dict[str, str]] = {name: {} for name in expand_node_list(nodes)}
     for node in list_nodes(f"--nodes={nodes}"):
         if (
@@ -64,14 +64,14 @@ def _allocation(nodes: str) -> dict[str, dict[str, str]]:
     return hosts
 
 
-def _hosts(path: Path) -> dict[str, dict[str, str]]:
-    """Each with its variables."""
+def _read_hosts(path: Path) -> dict[str, dict[str, str]]:
+    """Return each host of the source with its variables."""
     if path.exists():
         users = parse_hostfile(str(path), hostfile_text(path))
         return {host: {"ansible_user": user} if user else {} for host, user in users.items()}
     if not (nodes := os.environ.get("SLURM_JOB_NODELIST")):
         raise SettingsError("SLURM_JOB_NODELIST is not set. Run this inside an allocation, from salloc or sbatch.")
-    return _allocation(nodes)
+    return _allocation_hosts(nodes)
 
 
 class InventoryModule(BaseInventoryPlugin):  # type: ignore[misc]
@@ -81,10 +81,10 @@ class InventoryModule(BaseInventoryPlugin):  # type: ignore[misc]
         source = Path(path)
         if not super().verify_file(path) if source.exists() else source.name != "slurm":
             return False
-        if not source.exists() or _NAMED_SO.match(source.name):
+        if not source.exists() or _HOSTFILE_NAME.match(source.name):
             return True
         try:
-            lines = [line for line in map(_entry, hostfile_text(source).splitlines()) if line]
+            lines = [line for line in map(_strip_comment, hostfile_text(source).splitlines()) if line]
         except SettingsError:
             return False
         return bool(lines and _HAS_SLOTS.match(lines[0])) and not any(line.startswith("[") for line in lines)
@@ -92,7 +92,7 @@ class InventoryModule(BaseInventoryPlugin):  # type: ignore[misc]
     def parse(self, inventory: Any, loader: Any, path: str, cache: bool = True) -> None:
         super().parse(inventory, loader, path, cache)
         try:
-            hosts = _hosts(Path(path))
+            hosts = _read_hosts(Path(path))
         except SettingsError as error:
             raise AnsibleParserError(str(error)) from None
         inventory.add_group("fabric")

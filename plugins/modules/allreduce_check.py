@@ -5,27 +5,27 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: allreduce_check
-short_description: Prove that an all-reduce gives the right values
+short_description: Check that an all-reduce returns correct values
 version_added: 0.1.0
 description:
   - Runs an all-reduce with Gloo on every host that has torch and with NCCL on every GPU, and checks each value.
-  - Where the job has no torch with CUDA, the NCCL ranks call libnccl themselves.
-  - It times a sweep of sizes too, and fails below C(fabric_min_busbw_gbytes_s).
+  - Where the job has no torch with CUDA, the NCCL ranks call libnccl directly.
+  - It also times a sweep of message sizes, and fails below C(fabric_min_busbw_gbytes_s).
   - The ranks start detached and have a hard deadline. It needs no MPI and no ssh between nodes.
-  - A host with a fault that dooms the all-reduce fails with that fault, and the others reduce without it.
+  - A host with a fault that blocks the all-reduce fails with that fault, and the others run without it.
 author: The Railyard contributors
 options:
   state:
     required: true
   load:
     description:
-      - V(idle) leaves out hosts that have someone's Slurm job or GPU process, V(all) does not, and V(none) runs
+      - V(idle) skips hosts that run another Slurm job or a GPU process, V(all) includes them, and V(none) runs
         nothing. Defaults to C(fabric_load).
     type: str
   startup_timeout:
     description:
-      - Seconds for the ranks to load torch or libnccl and meet, beyond the time that Ansible needs to start them all.
-        Defaults to 180.
+      - Seconds for the ranks to load torch or libnccl and rendezvous, on top of the time that Ansible needs to start
+        them all. Defaults to 180.
     type: float
   allreduce_timeout:
     description: Seconds for the ranks to connect, and again for them to reduce. Defaults to 60.
@@ -54,7 +54,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 status:
-  description: V(passed), V(failed), or as in report.json why the check did not happen on this host.
+  description: V(passed), V(failed), or one of report.json's statuses for a check that did not run on this host.
   returned: with the verdict
   type: str
 reason:

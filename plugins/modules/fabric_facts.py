@@ -9,7 +9,7 @@ short_description: Gather a node's RDMA and network facts as its job sees them
 version_added: 0.1.0
 description:
   - Reads RDMA devices, ports and GIDs, interfaces, routes, names, limits and the NCCL and Gloo environment in one round
-    trip, from a fresh login of the job's user. It judges nothing.
+    trip, from a fresh login of the job's user. It runs no checks.
 author: The Railyard contributors
 extends_documentation_fragment:
   - railyard.fabric._check
@@ -37,13 +37,14 @@ ansible_facts:
       type: dict
       contains:
         user:
-          description: Whose login this is.
+          description: The user whose login was read.
           type: str
         ports:
           description:
             - Each RDMA port's C(device), C(number), C(driver), C(firmware), C(verbs_node), C(link_layer), C(state),
               C(physical_state), C(rate_gbps), C(lid), C(interfaces), C(model), C(node_guid), C(pkeys) and C(pci).
-            - Its C(gids) are the slots in use, each with C(index), C(value), C(roce_version) and C(interface).
+            - Its C(gids) are the GID table entries in use, each with C(index), C(value), C(roce_version) and
+              C(interface).
           type: list
           elements: dict
         adapters:
@@ -58,13 +59,13 @@ ansible_facts:
         addresses:
           description:
             - Each address's C(ip), C(prefix_length), C(interface) and C(label), in the order that NCCL sees.
-            - Where several interfaces share its subnet, C(leaves_by) is the one that its packets take.
+            - Where several interfaces share its subnet, C(leaves_by) is the one that its packets are sent from.
           type: list
           elements: dict
         routes:
           description:
-            - The 256 widest routes, with C(destination), C(kind), C(interface), C(gateway), C(source), C(table) and
-              C(metric).
+            - The 256 least specific routes, with C(destination), C(kind), C(interface), C(gateway), C(source),
+              C(table) and C(metric).
           type: list
           elements: dict
         names:
@@ -77,7 +78,8 @@ ansible_facts:
           description: The variables of NCCL, Gloo, torch.distributed and BytePS. No others are read.
           type: dict
         nccl_conf:
-          description: The assignments in NCCL's files, in the order that it reads them, as C(path), C(number), C(text).
+          description:
+            - The assignments in NCCL's config files, in the order that it reads them, as C(path), C(number), C(text).
           type: list
           elements: dict
         torch:

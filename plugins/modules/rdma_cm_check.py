@@ -5,20 +5,21 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: rdma_cm_check
-short_description: Prove that rdma_cm connects between nodes
+short_description: Check that rdma_cm connects between nodes
 version_added: 0.1.0
 description:
-  - Resolves the address and the route and connects, through librdmacm. It gives no source address, as most
-    applications do not, except on rails that share a subnet.
-  - A failure gives the event, its status, the cause and the fix.
-  - With O(peers) it takes one task and needs nothing on the other side, whose kernel answers that nobody listens.
-    With O(state) the play's hosts test each other on every rail, both ways, and are compared to find the one at fault.
+  - Resolves the address and the route and connects, through librdmacm. Like most applications, it sets no
+    source address, except on rails that share a subnet.
+  - A failure reports the event, its status, the cause and the fix.
+  - With O(peers) it takes one task and needs nothing on the peer, whose kernel replies that there is no listener.
+    With O(state) the play's hosts test each other on every rail in both directions, and the results are compared
+    to find the host at fault.
   - NCCL does not use rdma_cm. For its path, use M(railyard.fabric.verbs_check).
 author: The Railyard contributors
 options:
   peers:
     description:
-      - IP addresses on the rails to connect to. The node's own are passed over. Give this or O(state).
+      - IP addresses on the rails to connect to. The node's own addresses are skipped. Give this or O(state).
     type: list
     elements: str
 extends_documentation_fragment:
@@ -28,7 +29,7 @@ extends_documentation_fragment:
 """
 
 EXAMPLES = r"""
-- name: Prove rdma_cm to the parameter server's two rails
+- name: Check rdma_cm to the parameter server's two rails
   railyard.fabric.rdma_cm_check:
     peers: [192.0.2.1, 203.0.113.1]
 
@@ -37,7 +38,7 @@ EXAMPLES = r"""
     state: prepared
     networks: [192.0.2.0/24, 203.0.113.0/24]
 
-- name: Connect on each rail, both ways
+- name: Connect on each rail, in both directions
   railyard.fabric.rdma_cm_check:
     state: started
 
@@ -48,7 +49,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 status:
-  description: V(passed), V(failed), or as in report.json why the check did not happen on this host.
+  description: V(passed), V(failed), or one of report.json's statuses for a check that did not run on this host.
   returned: with the verdict
   type: str
 reason:

@@ -5,20 +5,20 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: verbs_check
-short_description: Prove that RDMA transfers arrive between nodes
+short_description: Check that RDMA transfers succeed between nodes
 version_added: 0.1.0
 description:
   - Connects queue pairs as NCCL does, over TCP and with the GID, partition, service level and traffic class that NCCL
     would take from the job's settings.
   - On each rail and in both directions, it writes 64 bytes and 64 KiB of random data, has the peer confirm the
     content, and reads it back.
-  - A failure gives the cause and the fix, on the host that the failures have in common.
+  - A failure reports the cause and the fix, on the host that the failures have in common.
 author: The Railyard contributors
 options:
   state:
     required: true
 requirements:
-  - pyverbs on the node, which the role rdma_drivers installs; or perftest, with which the content is not compared
+  - pyverbs on the node, which the role rdma_drivers installs; or perftest, which does not verify the data
 extends_documentation_fragment:
   - railyard.fabric._check
   - railyard.fabric._check.check
@@ -32,7 +32,7 @@ EXAMPLES = r"""
     job_user: trainer
   become: true
 
-- name: Transfer on each rail, both ways
+- name: Transfer on each rail, in both directions
   railyard.fabric.verbs_check:
     state: started
   become: true
@@ -45,7 +45,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 status:
-  description: V(passed), V(failed), or as in report.json why the check did not happen on this host.
+  description: V(passed), V(failed), or one of report.json's statuses for a check that did not run on this host.
   returned: with the verdict
   type: str
 reason:

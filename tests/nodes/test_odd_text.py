@@ -1,4 +1,4 @@
-"""From end to end with -vvv: a job's secrets show nowhere, and text from outside stays text."""
+"""End to end with -vvv: a job's secrets never appear, and untrusted text is never evaluated."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from lab.cluster import JOB_USER
 from tests.support.jobs import Job
 from tests.support.runs import blamed
 
-# Chance would put a shorter word into the base64 of a history.
+# A shorter string could appear by chance in the base64 of a history.
 SECRET = "hush-hush"
 TEMPLATE, EVALUATED = "{{'tem'~'plated'}}", "templated"
 ODD = f"{TEMPLATE}\x1b[2J<i>"

@@ -48,7 +48,7 @@ COUNTS = {
 
 
 @pytest.mark.parametrize("limit", FILES)
-def test_files_that_are_too_large_or_have_no_end(tmp_path, limit):
+def test_files_that_are_too_large_or_endless(tmp_path, limit):
     (size, reader), path = FILES[limit], tmp_path / "history.json"
     with path.open("wb") as file:
         file.truncate(size + 1)
@@ -62,11 +62,11 @@ def test_files_that_are_too_large_or_have_no_end(tmp_path, limit):
 
 
 @pytest.mark.parametrize("limit", COUNTS)
-def test_the_most_is_read_and_one_more_refused(limit):
-    most, reader = COUNTS[limit]
-    assert reader(most)
+def test_the_maximum_is_accepted_and_one_more_is_refused(limit):
+    maximum, reader = COUNTS[limit]
+    assert reader(maximum)
     with pytest.raises(SettingsError, match=limit):
-        reader(most + 1)
+        reader(maximum + 1)
 
 
 def test_a_script_that_calls_itself(tmp_path):
@@ -75,7 +75,7 @@ def test_a_script_that_calls_itself(tmp_path):
         launch(tmp_path / "job.sh")
 
 
-def test_json_that_is_nested_without_end(tmp_path):
+def test_json_that_is_nested_too_deeply(tmp_path):
     (tmp_path / "saved").write_text("[" * 1_000_000)
     with pytest.raises(SettingsError, match="is not whole JSON"):
         load(tmp_path / "saved")

@@ -1,4 +1,4 @@
-"""The manual can be navigated."""
+"""The manual's links resolve, and the README links to every page."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Look for misspelt variables in each place where Ansible takes them."""
+"""Look for misspelt variables in extra vars, the inventory and the play."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ from .terminal import warn
 
 
 def check_names(task: Any, task_vars: Mapping[str, Any], hosts: Mapping[str, Mapping[str, Any]] | None = None) -> None:
-    """-e is judged by itself, since what it is meant to override is often set in the inventory."""
+    """Reject or warn of misspelt variables.
+
+    Extra vars are checked on their own, because the variable that one was meant to override is often in the inventory.
+    """
     removing = "__railyard_removes" in task_vars
     warnings = check_spelling(task.get_variable_manager().extra_vars, removing)
     for host, variables in (hosts or {}).items():

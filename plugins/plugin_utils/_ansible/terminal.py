@@ -1,4 +1,4 @@
-"""Print text that may come from a node, a file or the inventory, and so must not steer the terminal."""
+"""Print text that may come from a node, a file or the inventory, with its control characters replaced."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Write a file on the controller so that it is whole or as it was."""
+"""Write files on the controller atomically."""
 
 from __future__ import annotations
 
@@ -13,26 +13,26 @@ from .errors import RailyardError
 _STALE_S = 600
 
 
-def _clear_away(path: Path) -> None:
-    """What killed runs had begun to write."""
-    for partial in path.parent.glob(f".{glob.escape(path.name)}.*"):
+def _remove_stale_files(path: Path) -> None:
+    """Remove the temporary files that killed runs left behind."""
+    for temporary in path.parent.glob(f".{glob.escape(path.name)}.*"):
         with contextlib.suppress(OSError):
-            if partial.suffix[1:].isdecimal() and time.time() - partial.stat().st_mtime > _STALE_S:
-                partial.unlink()
+            if temporary.suffix[1:].isdecimal() and time.time() - temporary.stat().st_mtime > _STALE_S:
+                temporary.unlink()
 
 
 def write_atomically(path: Path, text: str | None, variable: str) -> None:
-    """None removes the file. `variable` names its directory."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    """Replace the file, or remove it if `text` is None. Errors name `variable`, which sets the directory."""
+    temporary = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         if text is None:
             path.unlink()
         else:
             path.parent.mkdir(parents=True, exist_ok=True)
-            _clear_away(path)
-            partial.write_text(text, "utf-8", "backslashreplace")
-            partial.replace(path)
+            _remove_stale_files(path)
+            temporary.write_text(text, "utf-8", "backslashreplace")
+            temporary.replace(path)
     except OSError as error:
-        if partial.exists():
-            partial.unlink()
+        if temporary.exists():
+            temporary.unlink()
         raise RailyardError(f"Cannot write {path}: {error.strerror}. Set {variable} to another directory.") from None

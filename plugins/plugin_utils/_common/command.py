@@ -1,4 +1,4 @@
-"""Shell commands for a person to run. Any word may come from a node, a log or the inventory, and stays one word."""
+"""Build shell commands for an operator. Every argument is quoted, as it may come from a node, log or inventory."""
 
 from __future__ import annotations
 
@@ -6,24 +6,25 @@ import shlex
 from typing import NewType
 
 Command = NewType("Command", str)
-"""A step takes no other text as its command, so the type check refuses one that was pasted together."""
+"""A safely quoted command line. Fix steps accept only this type, so mypy rejects a concatenated string."""
 
 
-def quote(word: str) -> str:
-    """A word that a terminal would not show as it is gets bash's escapes, so that what is copied is what was meant."""
-    if word.isprintable():
-        return shlex.quote(word)
-    data = word.encode(errors="backslashreplace")
-    return "$'" + "".join(chr(at) if 32 <= at < 127 and at not in b"'\\!" else f"\\x{at:02x}" for at in data) + "'"
+def quote(argument: str) -> str:
+    """Quote one argument. Unprintable characters get bash escapes, so they survive copying from a terminal."""
+    if argument.isprintable():
+        return shlex.quote(argument)
+    data = argument.encode(errors="backslashreplace")
+    escaped = "".join(chr(byte) if 32 <= byte < 127 and byte not in b"'\\!" else f"\\x{byte:02x}" for byte in data)
+    return f"$'{escaped}'"
 
 
-def command(*words: object) -> Command:
-    return Command(" ".join(quote(str(word)) for word in words))
+def command(*arguments: object) -> Command:
+    return Command(" ".join(quote(str(argument)) for argument in arguments))
 
 
-def operands(*words: object) -> tuple[object, ...]:
-    """The last words of a command, kept from being read as options."""
-    return ("--", *words) if any(str(word).startswith("-") for word in words) else words
+def operands(*arguments: object) -> tuple[object, ...]:
+    """Return a command's trailing arguments, preceded by `--` if any of them looks like an option."""
+    return ("--", *arguments) if any(str(argument).startswith("-") for argument in arguments) else arguments
 
 
 def in_turn(*commands: Command) -> Command:
@@ -35,9 +36,10 @@ def piped(*commands: Command) -> Command:
 
 
 def into(path: str, source: Command, append: bool = False) -> Command:
+    """Redirect a command's output to a file."""
     return Command(f"{source} {'>>' if append else '>'} {quote(path)}")
 
 
 def in_login(user: str, inner: Command) -> tuple[object, ...]:
-    """The words with which root runs a command in a login of the user."""
+    """Return the arguments with which root runs a command in the user's login shell."""
     return ("su", "-l", "-c", inner, *operands(user))

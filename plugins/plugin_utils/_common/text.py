@@ -10,7 +10,7 @@ from ...module_utils._common.redaction import redact
 
 T = TypeVar("T")
 
-# What XML cannot hold, what UTF-8 cannot encode, and what would make a command look other than it is.
+# Characters that XML cannot hold, that UTF-8 cannot encode, or that could disguise a command.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
@@ -27,7 +27,7 @@ def join_names(names: Sequence[str], most: int = 6) -> str:
 
 
 def sanitize(text: str) -> str:
-    """Replace control characters, so that text from a node cannot drive a terminal or break a file format."""
+    """Replace control characters, so that text from a node cannot control a terminal or break a file format."""
     return _UNSAFE.sub("\ufffd", text)
 
 

@@ -1,4 +1,4 @@
-"""The variable `fabric_job_container`."""
+"""Parse the variable `fabric_job_container`."""
 
 from __future__ import annotations
 
@@ -18,24 +18,25 @@ _DROPPED_WITH_VALUE = ("--name", "--entrypoint", "--restart", "--pull", "--cidfi
 
 @dataclass(frozen=True)
 class Container:
-    """The options are left out: they may hold secrets, and this is saved."""
+    """The job's container. Its options are omitted, because they may contain secrets and settings are saved."""
 
     runtime: str
     image: str
 
 
-def _kept(words: list[str]) -> Iterator[str]:
-    remaining = iter(words)
-    for word in remaining:
-        if word in _DROPPED_WITH_VALUE:
+def _without_dropped_options(arguments: list[str]) -> Iterator[str]:
+    remaining = iter(arguments)
+    for argument in remaining:
+        if argument in _DROPPED_WITH_VALUE:
             next(remaining, None)
-        elif not _DROPPED_FLAG.fullmatch(word) and word.partition("=")[0] not in _DROPPED_WITH_VALUE:
-            yield word
+        elif not _DROPPED_FLAG.fullmatch(argument) and argument.partition("=")[0] not in _DROPPED_WITH_VALUE:
+            yield argument
 
 
 def parse_options(value: Mapping[str, Any]) -> list[str]:
-    words = parse_command_options(f"{_NAME}.options", value.get("options") or [], "no `run`, image or command")
-    return list(_kept(words))
+    """Return the container's run options, without those that conflict with running the probe."""
+    arguments = parse_command_options(f"{_NAME}.options", value.get("options") or [], "no `run`, image or command")
+    return list(_without_dropped_options(arguments))
 
 
 def parse_container(value: Any) -> Container:
@@ -44,5 +45,5 @@ def parse_container(value: Any) -> Container:
     parse_options(value)
     return Container(
         runtime=parse_choice(f"{_NAME}.runtime", value.get("runtime") or "docker", ("docker", "podman")),
-        image=parse_text(f"{_NAME}.image", value["image"], r"[\w/]\S*", "an image's name"),
+        image=parse_text(f"{_NAME}.image", value["image"], r"[\w/]\S*", "an image name"),
     )

@@ -1,4 +1,4 @@
-"""The variables `fabric_history_*`."""
+"""Parse the variables `fabric_history_*`."""
 
 from __future__ import annotations
 
@@ -20,18 +20,19 @@ class HistoryConfig:
 
 
 def parse_history_config(variables: Mapping[str, Any]) -> HistoryConfig | None:
+    """Return where and how the history is stored, or None if it is disabled."""
     value = with_defaults(variables)
     runs = parse_whole_number("fabric_history_runs", value["fabric_history_runs"], 1, 1000)
-    anew = parse_boolean("fabric_history_new_baseline", value["fabric_history_new_baseline"])
+    new_baseline = parse_boolean("fabric_history_new_baseline", value["fabric_history_new_baseline"])
     host, directory = value["fabric_history_host"], value["fabric_history_dir"]
     if host is not None:
-        host = parse_text("fabric_history_host", host, r"\w[\w.:-]*", "one host's name")
+        host = parse_text("fabric_history_host", host, r"\w[\w.:-]*", "a single host name")
         directory = parse_text(
-            "With fabric_history_host, fabric_history_dir", directory, r"[/~].*", "a full path there"
+            "With fabric_history_host, fabric_history_dir", directory, r"[/~].*", "an absolute path on that host"
         )
-        return HistoryConfig(directory, host, runs, anew)
-    if directory is None and anew:
+        return HistoryConfig(directory, host, runs, new_baseline)
+    if directory is not None:
+        return HistoryConfig(str(parse_path("fabric_history_dir", directory)), None, runs, new_baseline)
+    if new_baseline:
         raise SettingsError("fabric_history_new_baseline needs fabric_history_dir, where the baseline is kept.")
-    return (
-        None if directory is None else HistoryConfig(str(parse_path("fabric_history_dir", directory)), None, runs, anew)
-    )
+    return None

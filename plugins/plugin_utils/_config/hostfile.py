@@ -1,4 +1,4 @@
-"""The hosts of a DeepSpeed or MPI hostfile, or of a Slurm node list."""
+"""Read the hosts of a DeepSpeed or MPI hostfile, or of a Slurm node list."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def hostfile_text(path: Path) -> str:
 
 
 def parse_hostfile(name: str, text: str) -> dict[str, str | None]:
-    """Each host once and in order, with its user if the file gives one."""
+    """Return each host once and in order, mapped to its user if the file gives one."""
     hosts: dict[str, str | None] = {}
     for number, line in enumerate(text.splitlines(), 1):
         if entry := " ".join(line.partition("#")[0].split()):
@@ -38,13 +38,13 @@ def parse_hostfile(name: str, text: str) -> dict[str, str | None]:
                 )
             hosts.setdefault(match["host"], match["user"])
     if not hosts:
-        raise SettingsError(f"{name} names no host.")
+        raise SettingsError(f"{name} lists no hosts.")
     if len(hosts) > _MAX_HOSTS:
-        raise SettingsError(f"{name} names more than {_MAX_HOSTS} hosts.")
+        raise SettingsError(f"{name} lists more than {_MAX_HOSTS} hosts.")
     return hosts
 
 
-def _numbers(ranges: str) -> list[str]:
+def _expand_ranges(ranges: str) -> list[str]:
     numbers: list[str] = []
     for first, last in re.findall(r"(\d+)(?:-(\d+))?", ranges):
         span = range(int(first), int(last or first) + 1)
@@ -55,15 +55,15 @@ def _numbers(ranges: str) -> list[str]:
 
 
 def expand_node_list(nodes: str) -> list[str]:
-    """`gpu[01-02,7],login` gives gpu01, gpu02, gpu7 and login."""
+    """Expand a Slurm node list: `gpu[01-02,7],login` gives gpu01, gpu02, gpu7 and login."""
     item = r"(?![.-])(?:[\w.-]|\[\d{1,9}(?:-\d{1,9})?(?:,\d{1,9}(?:-\d{1,9})?)*\])+"
     if not re.fullmatch(rf"{item}(?:,{item})*", nodes, re.ASCII):
-        raise SettingsError(f"{safe_repr(nodes)} is not a node list of Slurm's, such as gpu[01-04].")
+        raise SettingsError(f"{safe_repr(nodes)} is not a Slurm node list, such as gpu[01-04].")
     hosts: list[str] = []
     for name in re.findall(item, nodes):
         parts: list[list[str]] = []
         for index, part in enumerate(re.split(r"[\[\]]", name)):
-            parts.append(_numbers(part) if index % 2 else [part])
+            parts.append(_expand_ranges(part) if index % 2 else [part])
             if len(hosts) + math.prod(map(len, parts)) > _MAX_HOSTS or len(parts) > _MAX_PARTS:
                 raise SettingsError(
                     f"Slurm's node list has more than {_MAX_HOSTS} nodes, or too many ranges in a name."

@@ -1,4 +1,4 @@
-"""The variable `fabric_nccl_tests`."""
+"""Parse the variable `fabric_nccl_tests`."""
 
 from __future__ import annotations
 
@@ -30,8 +30,8 @@ def parse_nccl_tests(value: Any, context: str) -> NcclTests:
     options = tuple(parse_words(f"{_NAME}.options", value.get("options") or []))
     if redact_argv(options) != options:
         raise SettingsError(
-            f"{_NAME}.options seem to hold a secret, and are saved with the run. "
-            "Set it in fabric_job_env, whose variables the ranks get too."
+            f"{_NAME}.options seem to contain a secret, which would be saved with the run. "
+            "Set it in fabric_job_env instead, which the ranks also receive."
         )
     launcher, binary = value.get("launcher") or "mpirun", value.get("binary") or "all_reduce_perf"
     return NcclTests(

@@ -1,4 +1,4 @@
-"""The variable `fabric_networks`."""
+"""Parse the variable `fabric_networks`."""
 
 from __future__ import annotations
 
@@ -19,15 +19,17 @@ KEYS = {
     "mtu": "The MTU that every node must have. Without it, nodes are compared with each other.",
     "rate_gbps": "The link rate that every port must have. Without it, ports are compared with each other.",
     "min_gbps": "The bandwidth that every node must reach.",
-    "max_latency_us": "The latency, one way, that no pair may exceed. Without it, nodes are compared with each other.",
+    "max_latency_us": "The one-way latency that no pair may exceed. Without it, nodes are compared with each other.",
 }
 
-_MOST_RAILS, _MOST_CIDRS = 64, 1024
+_MAX_RAILS, _MAX_CIDRS = 64, 1024
 _LABEL = r"[A-Za-z0-9]([A-Za-z0-9-]{0,29}[A-Za-z0-9])?"
 
 
 @dataclass(frozen=True)
 class Rail:
+    """One network of the fabric, as configured in `fabric_networks` or discovered."""
+
     name: str
     cidrs: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()
@@ -38,20 +40,22 @@ class Rail:
     max_latency_us: float | None = None
 
 
-def _cidr(name: str, value: Any) -> str:
+def _parse_cidr(name: str, value: Any) -> str:
     try:
         network = ipaddress.ip_network(parse_text(name, value, r"[\da-fA-F.:]+/[\d.]+", "a CIDR"), strict=False)
     except ValueError:
         raise SettingsError(f"{name} has {safe_repr(value)}, which is not a CIDR such as 192.0.2.0/24.") from None
     if network.is_loopback or network.is_link_local or network.is_multicast or not network.prefixlen:
-        raise SettingsError(f"{name} has {value!r}, which is loopback, link-local, multicast or everything.")
+        raise SettingsError(
+            f"{name} has {value!r}, which is loopback, link-local, multicast or the whole address space."
+        )
     return str(network)
 
 
-def _rail(index: int, entry: Any) -> Rail:
+def _parse_rail(index: int, entry: Any) -> Rail:
     where = f"fabric_networks[{index}]"
     if not isinstance(entry, Mapping):
-        return Rail(f"rail{index}", (_cidr(where, entry),))
+        return Rail(f"rail{index}", (_parse_cidr(where, entry),))
     given = {key: value for key, value in parse_mapping(where, entry, tuple(KEYS)).items() if value not in (None, "")}
 
     def number(key: str, low: float) -> float | None:
@@ -62,7 +66,9 @@ def _rail(index: int, entry: Any) -> Rail:
     )
     rail = Rail(
         name=name.lower(),
-        cidrs=tuple(_cidr(f"{where}.cidrs", cidr) for cidr in parse_list(f"{where}.cidrs", given.get("cidrs", []))),
+        cidrs=tuple(
+            _parse_cidr(f"{where}.cidrs", cidr) for cidr in parse_list(f"{where}.cidrs", given.get("cidrs", []))
+        ),
         devices=tuple(
             parse_text(f"{where}.devices", device, r"\w[\w.-]*(:\d{1,3})?", "names such as mlx5_0, mlx5_0:1 or ib0")
             for device in parse_list(f"{where}.devices", given.get("devices", []))
@@ -74,25 +80,29 @@ def _rail(index: int, entry: Any) -> Rail:
     )
     if not rail.cidrs and not rail.devices:
         raise SettingsError(f"{where} needs cidrs, devices or both.")
-    if len(rail.cidrs) > _MOST_CIDRS:
-        raise SettingsError(f"{where} has more than {_MOST_CIDRS} cidrs. Give one that covers them.")
+    if len(rail.cidrs) > _MAX_CIDRS:
+        raise SettingsError(f"{where} has more than {_MAX_CIDRS} cidrs. Give one that covers them.")
     return rail
 
 
 def share_subnet(one: Rail, other: Rail) -> bool:
     others = list(map(ipaddress.ip_network, other.cidrs))
-    return any(own.overlaps(item) for own in map(ipaddress.ip_network, one.cidrs) for item in others)
+    return any(network.overlaps(item) for network in map(ipaddress.ip_network, one.cidrs) for item in others)
 
 
 def parse_rails(value: Any) -> tuple[Rail, ...]:
     entries = [value] if isinstance(value, Mapping) else parse_list("fabric_networks", value)
-    if len(entries) > _MOST_RAILS:
-        raise SettingsError(f"fabric_networks has more than {_MOST_RAILS} rails. One rail's subnets go in its cidrs.")
-    rails = tuple(_rail(index, entry) for index, entry in enumerate(entries))
+    if len(entries) > _MAX_RAILS:
+        raise SettingsError(
+            f"fabric_networks has more than {_MAX_RAILS} rails. List the subnets of a single rail under its cidrs."
+        )
+    rails = tuple(_parse_rail(index, entry) for index, entry in enumerate(entries))
     for index, rail in enumerate(rails):
         for other in rails[:index]:
             if rail.name == other.name:
                 raise SettingsError(f"fabric_networks has two rails named {rail.name}.")
             if not (rail.devices and other.devices) and share_subnet(rail, other):
-                raise SettingsError(f"In fabric_networks, {other.name} and {rail.name} overlap. Give each its devices.")
+                raise SettingsError(
+                    f"In fabric_networks, {other.name} and {rail.name} overlap. Set devices for each of them."
+                )
     return rails

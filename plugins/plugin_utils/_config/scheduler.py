@@ -1,4 +1,4 @@
-"""The `fabric_scheduler*` variables, checked and put in one form."""
+"""Parse the `fabric_scheduler*` variables."""
 
 from __future__ import annotations
 
@@ -15,15 +15,17 @@ from .variables import with_defaults
 
 @dataclass(frozen=True)
 class Hooks:
+    """The configuration of the scheduler hooks, which drain and resume nodes."""
+
     access: Access
     host: str
-    """Where the scheduler's commands run. Empty for the controller."""
+    """The host that runs the scheduler's commands. Empty for the controller."""
     max_out: str
     resume: bool
     node: str
 
     def allowed(self, size: int) -> int:
-        """How many nodes of a cluster of this size may be out of service."""
+        """Return how many nodes of a cluster of this size may be out of service."""
         if not self.max_out.endswith("%"):
             return int(self.max_out)
         return math.floor(Fraction(self.max_out[:-1].strip()) * size / 100)
@@ -36,16 +38,18 @@ def parse_hooks(variables: Mapping[str, Any]) -> Hooks:
         name = f"fabric_scheduler_{key}"
         return "" if value[name] == "" else parse_text(name, value[name], pattern, expected)
 
-    host = text("host", r"\w[\w.:-]*", "one host's name")
+    host = text("host", r"\w[\w.:-]*", "a single host name")
     return Hooks(
         access=Access(
             scheduler=parse_choice("fabric_scheduler", value["fabric_scheduler"], ("none", "slurm", "kubernetes")),
             directory=text("bin", r".*", "a path"),
             kubeconfig=text("kubeconfig", r".*", "a path"),
-            context=text("context", r".*", "a context's name"),
+            context=text("context", r".*", "a context name"),
         ),
         host="" if host == "localhost" else host,
-        max_out=text("max_out", r"(?a)\d{1,7}|(100|\d\d?(\.\d{1,7})?) ?%", "a number of nodes, or a share such as 10%"),
+        max_out=text(
+            "max_out", r"(?a)\d{1,7}|(100|\d\d?(\.\d{1,7})?) ?%", "a number of nodes, or a percentage such as 10%"
+        ),
         resume=parse_boolean("fabric_scheduler_resume", value["fabric_scheduler_resume"]),
-        node=text("node", r"[\w.-]*", "one node's name"),
+        node=text("node", r"[\w.-]*", "a single node name"),
     )

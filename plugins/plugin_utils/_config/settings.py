@@ -1,4 +1,4 @@
-"""The `fabric_*` variables of one host, checked and put in one form."""
+"""Validate and normalize one host's `fabric_*` variables."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ TransportSetting = Literal["auto", Transport]
 Load = Literal["none", "idle", "all"]
 Depth = Literal["quick", "full"]
 
-_SECONDS = {"bandwidth_duration": (0.1, 600)}
+_RANGES_S = {"bandwidth_duration": (0.1, 600)}
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Timeouts:
 
 @dataclass(frozen=True)
 class Settings:
-    """The values of `fabric_job_env` are left out: they may be secret, and these settings are saved."""
+    """One host's settings. They are saved, so they omit the values of `fabric_job_env`, which may be secret."""
 
     rails: tuple[Rail, ...] = ()
     fabric: str = "fabric"
@@ -70,11 +70,12 @@ class Settings:
 
     @property
     def traffic_class(self) -> int | None:
-        """The IP header's byte for that code point, with the bits that allow ECN marks."""
+        """The IP traffic class byte: the DSCP, with the ECN-capable bit set."""
         return None if self.roce_dscp is None else self.roce_dscp << 2 | 2
 
 
 def parse_timeouts(values: Mapping[str, Any]) -> Timeouts:
+    """Return the timeouts among a task's arguments, with defaults for the rest."""
     fields = {
         "path_timeout": "path_s",
         "startup_timeout": "startup_s",
@@ -84,18 +85,19 @@ def parse_timeouts(values: Mapping[str, Any]) -> Timeouts:
     }
     given = {name: value for name, value in values.items() if name in fields and value is not None}
     return Timeouts(
-        **{fields[name]: parse_number(name, value, *_SECONDS.get(name, (1, 86_400))) for name, value in given.items()}
+        **{fields[name]: parse_number(name, value, *_RANGES_S.get(name, (1, 86_400))) for name, value in given.items()}
     )
 
 
 def parse_settings(variables: Mapping[str, Any], timeouts: Timeouts = Timeouts()) -> Settings:
+    """Return one host's settings. Variables that are not part of them, such as the scheduler's, are validated too."""
     value = with_defaults(variables)
 
     def optional(name: str, pattern: str, expected: str) -> str | None:
         return None if value[name] is None else parse_text(name, value[name], pattern, expected)
 
-    def whole_number(name: str, most: int) -> int | None:
-        return None if value[name] is None else parse_whole_number(name, value[name], 0, most)
+    def whole_number(name: str, maximum: int) -> int | None:
+        return None if value[name] is None else parse_whole_number(name, value[name], 0, maximum)
 
     context = parse_choice("fabric_job_context", value["fabric_job_context"], ("login", "container", "srun"))
     parse_hooks(variables)
@@ -107,16 +109,16 @@ def parse_settings(variables: Mapping[str, Any], timeouts: Timeouts = Timeouts()
             "An item of fabric_rollout",
             batch,
             r"[1-9][0-9]{0,6}|(100|[1-9][0-9]?)%",
-            "a number of nodes, or a share such as 25%",
+            "a number of nodes, or a percentage such as 25%",
         )
-    floor, tests = value["fabric_min_busbw_gbytes_s"], value["fabric_nccl_tests"]
+    min_busbw, tests = value["fabric_min_busbw_gbytes_s"], value["fabric_nccl_tests"]
     return Settings(
         rails=parse_rails(value["fabric_networks"]),
         fabric=parse_text("fabric_name", value["fabric_name"], r"[\w.-]+", "one word"),
         transport=parse_choice("fabric_transport", value["fabric_transport"], get_args(TransportSetting)),
-        job_user=optional("fabric_job_user", r"\w[\w.@$\\-]*", "a user's name"),
+        job_user=optional("fabric_job_user", r"\w[\w.@$\\-]*", "a user name"),
         job_env_names=tuple(parse_variables("fabric_job_env", value["fabric_job_env"])),
-        job_python=optional("fabric_job_python", r".+", "the path of a Python"),
+        job_python=optional("fabric_job_python", r".+", "the path of a Python interpreter"),
         gpus=whole_number("fabric_gpus", 1024),
         load=parse_choice("fabric_load", value["fabric_load"], get_args(Load)),
         depth=parse_choice("fabric_depth", value["fabric_depth"], get_args(Depth)),
@@ -125,7 +127,9 @@ def parse_settings(variables: Mapping[str, Any], timeouts: Timeouts = Timeouts()
         container=parse_container(value["fabric_job_container"]) if context == "container" else None,
         srun=parse_srun(value["fabric_job_srun_options"]) if context == "srun" else None,
         roce_dscp=whole_number("fabric_roce_dscp", 63),
-        min_busbw_gbytes_s=None if floor is None else parse_number("fabric_min_busbw_gbytes_s", floor, 0.001, 100_000),
+        min_busbw_gbytes_s=None
+        if min_busbw is None
+        else parse_number("fabric_min_busbw_gbytes_s", min_busbw, 0.001, 100_000),
         nccl_tests=None if tests is None else parse_nccl_tests(tests, context),
         expected_nodes=whole_number("fabric_expected_nodes", 1_000_000),
         waivers=parse_waivers(value["fabric_waivers"]),
@@ -134,24 +138,22 @@ def parse_settings(variables: Mapping[str, Any], timeouts: Timeouts = Timeouts()
 
 
 def check_agreement(settings: Mapping[str, Settings]) -> None:
-    """The hosts of one fabric must describe the same fabric."""
+    """Raise SettingsError if two hosts of one fabric disagree on a fabric-wide setting."""
     first: dict[str, str] = {}
     for host, own in settings.items():
-        other = first.setdefault(own.fabric, host)
-        if own.transport != settings[other].transport:
-            difference = f"fabric_transport ({settings[other].transport} and {own.transport})"
-        elif own.roce_dscp != settings[other].roce_dscp:
-            difference = f"fabric_roce_dscp ({settings[other].roce_dscp} and {own.roce_dscp})"
-        elif (own.nccl_tests, own.min_busbw_gbytes_s) != (
-            settings[other].nccl_tests,
-            settings[other].min_busbw_gbytes_s,
-        ):
+        first_host = first.setdefault(own.fabric, host)
+        other = settings[first_host]
+        if own.transport != other.transport:
+            difference = f"fabric_transport ({other.transport} and {own.transport})"
+        elif own.roce_dscp != other.roce_dscp:
+            difference = f"fabric_roce_dscp ({other.roce_dscp} and {own.roce_dscp})"
+        elif (own.nccl_tests, own.min_busbw_gbytes_s) != (other.nccl_tests, other.min_busbw_gbytes_s):
             difference = "fabric_nccl_tests or fabric_min_busbw_gbytes_s"
-        elif [rail.name for rail in own.rails] != [rail.name for rail in settings[other].rails]:
+        elif [rail.name for rail in own.rails] != [rail.name for rail in other.rails]:
             difference = "the rails in fabric_networks"
         else:
             continue
         raise SettingsError(
-            f"{other} and {host} are in one fabric but differ in {difference}. "
+            f"{first_host} and {host} are in one fabric but differ in {difference}. "
             "Make them agree, or give each fabric its own fabric_name."
         )

@@ -1,4 +1,4 @@
-"""The variable `fabric_job_srun_options`, and the options that validation adds to it."""
+"""Parse the variable `fabric_job_srun_options`, and add the options that validation needs."""
 
 from __future__ import annotations
 
@@ -23,33 +23,33 @@ _REFUSED = re.compile(
 
 @dataclass(frozen=True)
 class Srun:
-    """The other options are left out: they may hold secrets, and this is saved."""
+    """The limits of an srun job. Other options are omitted, because they may contain secrets and settings are saved."""
 
     propagate: str | None = None
-    """The limits that `--propagate` names, in place of slurm.conf's."""
+    """The limits that `--propagate` names, which override slurm.conf."""
     submitted: dict[str, Limit] = field(default_factory=dict)
-    """The controller's memlock and nofile."""
+    """The controller's memlock and nofile limits."""
 
 
-def _options(value: Any) -> list[str]:
-    words = parse_command_options(_NAME, value or [], "no `srun` or command")
-    for word in filter(_REFUSED.fullmatch, words):
+def _parse_options(value: Any) -> list[str]:
+    options = parse_command_options(_NAME, value or [], "no `srun` or command")
+    for option in filter(_REFUSED.fullmatch, options):
         raise SettingsError(
-            f"{_NAME} cannot have {redact(word)}: validation places one task on each node, and reads its output."
+            f"{_NAME} cannot have {redact(option)}: validation runs one task per node and reads its output."
         )
-    return words
+    return options
 
 
 def parse_srun(value: Any) -> Srun:
-    given = [word for word in _options(value) if word.partition("=")[0] == "--propagate"]
+    given = [option for option in _parse_options(value) if option.partition("=")[0] == "--propagate"]
     return Srun(given[-1].partition("=")[2] or "ALL" if given else None)
 
 
 def srun_options(value: Any, allocation: str | None) -> list[str]:
-    """Of two like options srun takes the later, so the user's beat the defaults."""
-    given = _options(value)
+    """Return all options for srun. The last of a repeated option wins, so the user's override the defaults."""
+    given = _parse_options(value)
     if allocation:
-        place = [f"--jobid={allocation}", "--overlap"]
+        allocation_options = [f"--jobid={allocation}", "--overlap"]
     else:
-        place = [_TIME_LIMIT, *([] if {"-s", "--oversubscribe"} & set(given) else ["--exclusive"])]
-    return [*_DEFAULTS, *place, *given, *_ONE_TASK]
+        allocation_options = [_TIME_LIMIT, *([] if {"-s", "--oversubscribe"} & set(given) else ["--exclusive"])]
+    return [*_DEFAULTS, *allocation_options, *given, *_ONE_TASK]

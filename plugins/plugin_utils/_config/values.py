@@ -1,4 +1,4 @@
-"""Single values as people type them, checked and put in one form."""
+"""Validate and normalize single values, in the forms in which people type them."""
 
 from __future__ import annotations
 
@@ -17,13 +17,14 @@ from .._common.text import safe_repr
 
 Choice = TypeVar("Choice", bound=str)
 
-_MAX_TEXT = 4096
-_MAX_WORDS_TEXT = 128 << 10
+_MAX_TEXT_LENGTH = 4096
+_MAX_ARGUMENT_LENGTH = 128 << 10
 _YES, _NO = ("true", "yes", "on", "1", "y"), ("false", "no", "off", "0", "n")
-_ONLY_TEXT = """-e name=value gives only text, so use the inventory, or -e '{"name": ...}'."""
+_EXTRA_VARS_HINT = """-e name=value gives only text, so use the inventory, or -e '{"name": ...}'."""
 
 
 def suggest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """Return " Did you mean X?" for the closest known name, or an empty string."""
     close = difflib.get_close_matches(word[:100], list(known), n=1, cutoff=cutoff)
     return f" Did you mean {close[0]}?" if close else ""
 
@@ -50,9 +51,10 @@ def parse_boolean(name: str, value: Any) -> bool:
 
 
 def parse_text(name: str, value: Any, pattern: str, expected: str) -> str:
+    """Return stripped text that matches `pattern`. `expected` describes the pattern in the error message."""
     text = str(value).strip()
-    if len(text) > _MAX_TEXT:
-        raise SettingsError(f"{name} is longer than {_MAX_TEXT} characters.")
+    if len(text) > _MAX_TEXT_LENGTH:
+        raise SettingsError(f"{name} is longer than {_MAX_TEXT_LENGTH} characters.")
     is_text = isinstance(value, (str, int)) and not isinstance(value, bool)
     if not is_text or re.search(r"[\0-\x08\x0e-\x1f\x7f]", text) or not re.fullmatch(pattern, text):
         raise SettingsError(f"{name} must be {expected}, not {safe_repr(value)}.")
@@ -60,16 +62,17 @@ def parse_text(name: str, value: Any, pattern: str, expected: str) -> str:
 
 
 def parse_path(name: str, value: Any) -> Path:
-    """On the controller."""
+    """Return a path on the controller, with `~` expanded."""
     path = os.path.expanduser(parse_text(name, value, r".+", "a path"))
     if path.startswith("~"):
         raise SettingsError(f"{name} is {safe_repr(value)}, and this machine has no such user.")
     return Path(path)
 
 
-def read_named(path: Path, most_bytes: int) -> bytes:
+def read_named(path: Path, max_bytes: int) -> bytes:
+    """Read a file that the user named, and raise SettingsError if that fails."""
     try:
-        return read_file(path, most_bytes)
+        return read_file(path, max_bytes)
     except OSError as error:
         raise SettingsError(f"Cannot read {path}: {error.strerror}.") from None
 
@@ -90,22 +93,23 @@ def parse_whole_number(name: str, value: Any, low: int, high: int) -> int:
 
 
 def parse_list(name: str, value: Any) -> list[Any]:
-    """A list, or the words of a string, which is all that `-e name=value` and surveys can give."""
+    """Return a list, splitting a string if necessary. `-e name=value` and AWX surveys can pass only strings."""
     if isinstance(value, list):
         return value
     if not isinstance(value, (str, int)) or isinstance(value, bool):
         raise SettingsError(f"{name} must be a list, not {safe_repr(value)}.")
     text = str(value).strip()
     if "{" in text:
-        raise SettingsError(f"{name} is the text {safe_repr(value)}. {_ONLY_TEXT}")
+        raise SettingsError(f"{name} is the text {safe_repr(value)}. {_EXTRA_VARS_HINT}")
     if "[" in text[1:]:
-        raise SettingsError(f"{name} takes each item by itself, and no range such as {safe_repr(value)}.")
+        raise SettingsError(f"{name} takes individual items, and no range such as {safe_repr(value)}.")
     return re.findall(r"[^\s,\[\]'\"]+", text)
 
 
 def parse_mapping(name: str, value: Any, keys: tuple[str, ...]) -> Mapping[str, Any]:
+    """Return a mapping that has no keys other than `keys`."""
     if not isinstance(value, Mapping):
-        hint = f" {_ONLY_TEXT}" if isinstance(value, str) else ""
+        hint = f" {_EXTRA_VARS_HINT}" if isinstance(value, str) else ""
         raise SettingsError(f"{name} must be {{{', '.join(keys)}}}, not {safe_repr(value)}.{hint}")
     refuse_unknown_keys(name, value, keys)
     return value
@@ -119,33 +123,35 @@ def refuse_unknown_keys(name: str, value: Mapping[str, Any], keys: tuple[str, ..
 
 
 def parse_words(name: str, options: Any) -> list[str]:
-    """No message quotes them, since any may be a secret."""
+    """Split command-line options into arguments. Errors never quote them, because any may be a secret."""
     items = options if isinstance(options, list) else [options]
     if not all(isinstance(item, (str, int, float)) and not isinstance(item, bool) for item in items):
         raise SettingsError(f"{name} must be text as on a command line, or a list of options.")
     texts = [re.sub(r"\\\r?\n", " ", str(item)) for item in items]
-    if sum(map(len, texts)) > _MAX_WORDS_TEXT or "\0" in "".join(texts):
-        raise SettingsError(f"{name} is longer than 128 KiB or has a null character, so no command can take it.")
+    if sum(map(len, texts)) > _MAX_ARGUMENT_LENGTH or "\0" in "".join(texts):
+        raise SettingsError(
+            f"{name} is longer than 128 KiB or contains a null character, so it cannot be passed to a command."
+        )
     try:
         splits = ((text, items is not options or re.match(r"-[\w-]+\s", text)) for text in texts)
         return [word for text, split in splits for word in (shlex.split(text) if split else [text])]
     except ValueError as error:
-        raise SettingsError(f"{name} cannot be split into words: {error}.") from None
+        raise SettingsError(f"{name} cannot be split into arguments: {error}.") from None
 
 
-def parse_command_options(name: str, value: Any, without: str) -> list[str]:
-    """A command's options as words. It would take a second word in a row for what to run, in place of the probe."""
-    words = parse_words(name, value)
-    for before, word in zip(["=", *words], words, strict=False):
-        if not word.startswith("-") and (not before.startswith("-") or "=" in before):
-            raise SettingsError(f"{name} must hold only options: {without}.")
-    return words
+def parse_command_options(name: str, value: Any, hint: str) -> list[str]:
+    """Split options into arguments, and reject positional ones, which the command would run instead of the probe."""
+    arguments = parse_words(name, value)
+    for previous, argument in zip(["=", *arguments], arguments, strict=False):
+        if not argument.startswith("-") and (not previous.startswith("-") or "=" in previous):
+            raise SettingsError(f"{name} must contain only options: {hint}.")
+    return arguments
 
 
 def parse_variables(name: str, value: Any) -> dict[str, str]:
-    """Environment variables from YAML. Booleans become 1 and 0, because NCCL reads `true` as 0."""
+    """Return environment variables as strings. Booleans become 1 and 0, because NCCL reads `true` as 0."""
     if not isinstance(value, Mapping):
-        hint = f" {_ONLY_TEXT}" if isinstance(value, str) else ""
+        hint = f" {_EXTRA_VARS_HINT}" if isinstance(value, str) else ""
         raise SettingsError(f"{name} must be a mapping of variable names to values.{hint}")
     variables = {}
     for key, item in value.items():
@@ -154,17 +160,18 @@ def parse_variables(name: str, value: Any) -> dict[str, str]:
         variable = parse_text(f"A name in {name}", key, r"[A-Za-z_][A-Za-z0-9_]*", "letters, digits and underscores")
         if not isinstance(item, (str, int, float)) or "\0" in str(item):
             raise SettingsError(f"{name}.{variable} must be text, a number or a boolean.")
-        if len(str(item)) > _MAX_WORDS_TEXT:
-            raise SettingsError(f"{name}.{variable} is longer than 128 KiB, so no process can have it.")
+        if len(str(item)) > _MAX_ARGUMENT_LENGTH:
+            raise SettingsError(f"{name}.{variable} is longer than 128 KiB, so it cannot be passed to a process.")
         variables[variable] = str(int(item) if isinstance(item, bool) else item)
     return variables
 
 
 def parse_addresses(name: str, values: list[str]) -> list[str]:
+    """Return peers' IP addresses, normalized and without duplicates."""
     addresses = []
     for value in values:
         try:
-            # Python takes any text after a % for an IPv6 address's zone.
+            # Python would accept any text after a % as an IPv6 zone.
             address = ipaddress.ip_address(parse_text(name, str(value), r"[^%]+", "an IP address"))
         except ValueError:
             raise SettingsError(f"{name} has {safe_repr(value)}, which is not an IP address.") from None

@@ -1,4 +1,4 @@
-"""The `fabric_*` variables that all roles and playbooks share. docs/variables.md is made from this table."""
+"""The `fabric_*` variables that all roles and playbooks share. docs/variables.md is generated from this table."""
 
 from __future__ import annotations
 
@@ -9,32 +9,36 @@ from .._common.errors import SettingsError
 
 
 class Variable(NamedTuple):
+    """A variable's default and its documentation."""
+
     default: Any
     meaning: str
     unset: str = ""
-    """What holds where the default is empty."""
+    """What applies when the default is empty."""
 
 
 SETTINGS = {
-    "fabric_group": Variable("fabric", "The group of nodes. Set it with `-e` or for the group `all`."),
+    "fabric_group": Variable("fabric", "The inventory group of the nodes. Set it with `-e` or for the group `all`."),
     "fabric_networks": Variable([], "One entry for each [rail](#rails).", "discovered"),
     "fabric_name": Variable(
         "fabric", "Per host. Pairs, comparisons and all-reduce stay within a fabric, and one report covers all."
     ),
     "fabric_transport": Variable(
         "auto",
-        "`infiniband`, `roce`, `soft_roce` or `tcp`. `auto` follows the rails' ports, and never settles for `tcp` "
-        "where a node has an RDMA adapter.",
+        "`infiniband`, `roce`, `soft_roce` or `tcp`. `auto` detects it from the rails' ports, and never falls back to "
+        "`tcp` if a node has an RDMA NIC.",
     ),
     "fabric_job_user": Variable(
-        None, "Whose login is tested. Any other user than the connection's needs sudo.", "the connection's user"
+        None,
+        "The user whose login is tested. Any user other than the connection's needs sudo.",
+        "the connection's user",
     ),
-    "fabric_job_env": Variable({}, "Variables that the job sets on top of its login."),
+    "fabric_job_env": Variable({}, "Environment variables that the job sets on top of its login."),
     "fabric_job_python": Variable(
         None,
-        "The Python with torch or NCCL. Otherwise the login's `python3` and `python`, `/opt/railyard/runtime` and the "
-        "system's are tried.",
-        "found",
+        "The Python interpreter that has torch or NCCL. If unset, Railyard tries the login's `python3` and `python`, "
+        "`/opt/railyard/runtime` and the system Python.",
+        "detected",
     ),
     "fabric_job_context": Variable("login", "Where the job runs: `login`, `container` or [`srun`](slurm.md)."),
     "fabric_job_container": Variable(
@@ -42,12 +46,12 @@ SETTINGS = {
         "The `runtime`, `image` and `options` of the [job's container](containers.md#validating-inside-the-container).",
     ),
     "fabric_job_srun_options": Variable(
-        [], "More options for `srun`, such as the partition, account and GPUs, as text or a list."
+        [], "Extra options for `srun`, such as the partition, account and GPUs, as text or a list."
     ),
-    "fabric_gpus": Variable(None, "Per host. How many GPUs it should have.", "as the peers have"),
+    "fabric_gpus": Variable(None, "Per host. How many GPUs it should have.", "same as its peers"),
     "fabric_load": Variable(
         "idle",
-        "Where bandwidth tests and the all-reduce may run: `none`, `all`, or `idle` nodes, which have no one else's "
+        "Where bandwidth tests and the all-reduce may run: `none`, `all`, or `idle` nodes, which run no other "
         "Slurm job and no GPU process.",
     ),
     "fabric_min_busbw_gbytes_s": Variable(
@@ -62,25 +66,27 @@ SETTINGS = {
         "of Railyard's own ranks. It needs the `login` context.",
     ),
     "fabric_depth": Variable("quick", "`quick` tests each node against up to six others, and `full` tests every pair."),
-    "fabric_skip_checks": Variable([], "[Checks](checks.md) to leave out."),
-    "fabric_report_dir": Variable("reports", "Where the latest run's files go, from the working directory."),
+    "fabric_skip_checks": Variable([], "[Checks](checks.md) to skip."),
+    "fabric_report_dir": Variable(
+        "reports", "The directory for the latest run's files, relative to the working directory."
+    ),
     "fabric_waivers": Variable(
         [], "[Waivers](nightly.md#waivers) for known faults, each with `code`, `hosts`, `reason` and `expires`."
     ),
     "fabric_expected_nodes": Variable(
         None,
-        "How many nodes the group should have. A run whose inventory has fewer says that it "
-        "[saw only a part](nightly.md#part-of-the-cluster).",
+        "How many nodes the group should have. If the inventory has fewer, the report says that it covers "
+        "[only part of the cluster](nightly.md#part-of-the-cluster).",
     ),
     "fabric_history_dir": Variable(
         None,
-        "The directory that keeps the [history](nightly.md#history) and the last runs' reports. "
-        "Without it nothing is kept.",
+        "The directory that stores the [history](nightly.md#history) and the last runs' reports. "
+        "If unset, no history is kept.",
     ),
-    "fabric_history_host": Variable(None, "The host that has that directory.", "the controller"),
+    "fabric_history_host": Variable(None, "The host that stores the history directory.", "the controller"),
     "fabric_history_runs": Variable(14, "How many runs' reports are kept there."),
     "fabric_history_new_baseline": Variable(
-        False, "Take this run's bandwidths as the [baseline](nightly.md#bandwidth)."
+        False, "Use this run's bandwidths as the [baseline](nightly.md#bandwidth)."
     ),
     "fabric_rollout": Variable(
         [],
@@ -89,8 +95,7 @@ SETTINGS = {
     ),
     "fabric_roce_dscp": Variable(
         None,
-        "The code point of RoCE traffic, usually 26. It switches on the role `roce_qos`, and sets `NCCL_IB_TC` "
-        "to match.",
+        "The DSCP of RoCE traffic, usually 26. It enables the role `roce_qos`, and sets `NCCL_IB_TC` to match.",
     ),
     "fabric_pipelining": Variable(True, "Ansible's pipelining. Turn it off where sudo requires a terminal."),
 }
@@ -98,10 +103,10 @@ SETTINGS = {
 SCHEDULER = {
     "fabric_scheduler": Variable("none", "`slurm` or `kubernetes`, to take unfit nodes out of service."),
     "fabric_scheduler_max_out": Variable(
-        "10%", "How much of the cluster may be out of service: a share, or a number of nodes."
+        "10%", "How much of the cluster may be out of service: a percentage, or a number of nodes."
     ),
     "fabric_scheduler_resume": Variable(
-        True, "With `false`, people put nodes back, and the run names those that are ready."
+        True, "With `false`, an operator resumes nodes, and the run only lists those that are ready."
     ),
     "fabric_scheduler_host": Variable(
         "",
@@ -113,11 +118,11 @@ SCHEDULER = {
     "fabric_scheduler_kubeconfig": Variable("", "The kubeconfig file on that host.", "kubectl's own"),
     "fabric_scheduler_context": Variable("", "The context in that file.", "kubectl's own"),
     "fabric_scheduler_node": Variable(
-        "", "Per host. The scheduler's name for it. For Kubernetes, `device_plugins_node_name` serves too.", "matched"
+        "", "Per host. The scheduler's name for it. For Kubernetes, `device_plugins_node_name` also works.", "matched"
     ),
 }
 
-# These may hold secrets, and are no part of the settings.
+# These may contain secrets, so they are not part of the settings.
 INPUTS = {
     "fabric_launch": Variable(
         None, "The job's command, script or variables, for [`preflight.yml`](jobs.md#check-its-launch)."
@@ -130,9 +135,9 @@ DEFAULTS: dict[str, Any] = {name: variable.default for name, variable in (SETTIN
 
 
 def with_defaults(variables: Mapping[str, Any]) -> dict[str, Any]:
-    """Null and empty text stand for the default."""
+    """Return the variables with defaults filled in. Null and an empty string both select the default."""
     if variables.get("fabric_load", "") is None:
-        raise SettingsError("fabric_load is null, as an INI inventory makes it of None. Write none, idle or all.")
+        raise SettingsError("fabric_load is null, which is how an INI inventory reads None. Write none, idle or all.")
     for name in DEFAULTS.keys() & variables.keys():
         if variables[name] in ("null", "Null", "NULL", "None") and name not in ("fabric_load", "fabric_scheduler"):
             raise SettingsError(

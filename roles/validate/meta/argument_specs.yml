@@ -1,10 +1,10 @@
 ---
 argument_specs:
   main:
-    short_description: Prove the fabric with real traffic
+    short_description: Validate the fabric with real traffic
     description:
-      - Runs every check in a fresh login of the job's user, prints the findings, writes report.json, and fails the
-        blamed hosts last. It changes nothing on the nodes, and runs in check mode too.
+      - Runs every check in a fresh login of the job's user, prints the findings, writes report.json, and finally
+        fails the hosts at fault. It changes nothing on the nodes, and runs in check mode too.
       - It needs the linear strategy, and root only if C(fabric_job_user) is not the connection's user.
     options:
       validate_path_timeout:
@@ -13,17 +13,18 @@ argument_specs:
         default: 5
       validate_startup_timeout:
         description:
-          - Seconds for the ranks to load their library and meet. The time that Ansible needs to start all nodes is added.
+          - Seconds for the ranks to load their library and rendezvous. The time that Ansible needs to start all nodes
+            is added.
         type: float
         default: 180
       validate_allreduce_timeout:
-        description: Seconds for the ranks to connect, and again for them to reduce and sweep the sizes.
+        description: Seconds for the ranks to connect, and again for them to reduce and sweep the message sizes.
         type: float
         default: 60
       validate_lease:
         description:
-          - Seconds after which a node's probe program ends by itself if the controller has gone. The time allowed for
-            running probes is added, and for each further batch of forks the time that the slowest node took to start
+          - Seconds after which a node's probe program exits if the controller has gone away. Railyard adds the timeout
+            of any running probe and, for each further batch of forks, the time that the slowest node took to start
             (at least 10 s; 120 s until all have started).
         type: float
         default: 300

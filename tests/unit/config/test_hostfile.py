@@ -31,12 +31,12 @@ def test_hostfiles_as_people_save_them(content):
 
 
 @pytest.mark.parametrize("line", ["gpu1 gpu2", "gpu[1-2] slots=8", "-oProxyCommand=x", "{{ x }}", "gpu1,slots=8"])
-def test_a_line_that_is_no_host_is_named(line):
+def test_an_invalid_line_is_reported_by_number(line):
     with pytest.raises(SettingsError, match="f:2 is not a host"):
         parse_hostfile("f", f"gpu0\n{line}")
 
 
-def test_slurms_node_lists():
+def test_slurm_node_lists():
     assert expand_node_list("gpu[09-10,7],r[1-2]n[3].x,login") == [
         "gpu09",
         "gpu10",
@@ -50,7 +50,7 @@ def test_slurms_node_lists():
             expand_node_list(nodes)
 
 
-def test_ansible_takes_a_hostfile_and_an_allocation_and_leaves_other_inventories(tmp_path, monkeypatch):
+def test_ansible_reads_a_hostfile_and_an_allocation_and_ignores_other_inventories(tmp_path, monkeypatch):
     (tmp_path / "nodes.txt").write_bytes(f"\ufeff# mine\r\nme@{CLEAN}".encode())
     found = listed(tmp_path / "nodes.txt")
     assert found["fabric"]["hosts"] == ["gpu2", "gpu1"]

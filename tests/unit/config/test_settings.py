@@ -21,7 +21,7 @@ def in_container(**given):
         ["-it", "--name=job", "--network host", "-e", "A=b c", "--pull", "always"],
     ],
 )
-def test_a_containers_options_lose_only_what_would_detach_it_or_start_the_job(options):
+def test_only_container_options_that_detach_or_start_the_job_are_dropped(options):
     assert parse_options({"options": options}) == ["--network", "host", "-e", "A=b c"]
     assert "A=b" not in repr(parse_settings(in_container(options=options)))
 
@@ -39,7 +39,7 @@ def test_networks_as_people_type_them(typed):
     assert parse_settings({"fabric_networks": typed}).rails == TWO_RAILS
 
 
-def test_words_in_any_case_and_lists_as_text():
+def test_choices_in_any_case_and_lists_as_text():
     settings = parse_settings({"fabric_transport": " RoCE", "fabric_skip_checks": "Verbs,tcp", "fabric_job_user": ""})
     assert (settings.transport, settings.skip_checks, settings.job_user) == ("roce", ("verbs", "tcp"), None)
 
@@ -103,16 +103,16 @@ def test_booleans_as_people_type_them(typed, value):
         ({"fabric_nccl_tests": "mpirun"}, "must be {launcher, binary, options}"),
         ({"fabric_nccl_tests": {"launcher": "torchrun"}}, "must be mpirun or srun"),
         ({"fabric_nccl_tests": {"binary": "build/all_reduce_perf"}}, "the name or the full path"),
-        ({"fabric_nccl_tests": {"options": "-x 'A"}}, "options cannot be split into words"),
+        ({"fabric_nccl_tests": {"options": "-x 'A"}}, "options cannot be split into arguments"),
         ({"fabric_nccl_tests": {}, **in_container()}, "fabric_job_context must be login"),
         ({"fabric_networks": True}, "must be a list"),
-        ({"fabric_job_user": "-c id"}, "a user's name"),
+        ({"fabric_job_user": "-c id"}, "a user name"),
         ({"fabric_job_env": ["A=1"]}, "must be a mapping"),
         ({"fabric_job_context": "slurm"}, "Use one of: login, container, srun"),
         ({"fabric_job_context": "container"}, "must be {runtime, image, options}"),
         (in_container(imag="x"), "Did you mean image"),
         (in_container(runtime="enroot"), "Use one of: docker, podman"),
-        (in_container(image="--privileged"), "an image's name"),
+        (in_container(image="--privileged"), "an image name"),
         (in_container(options="-e 'A=b"), "No closing quotation"),
         (in_container(options="docker run --network host"), "only options"),
         (in_container(options="--network=host trainer:1 python train.py"), "only options"),

@@ -1,4 +1,4 @@
-"""Names that are nearly Railyard's, and variables in the places where people put them."""
+"""Misspelt variable names, wherever people set them."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from lab.host import PROJECT
 from tests.support.ansible import ansible
 from tests.support.manual import PAGES
 
-KNOWN = [*DEFAULTS, *INPUTS, *(name for own in role_defaults().values() for name in own)]
+KNOWN = [*DEFAULTS, *INPUTS, *(name for defaults in role_defaults().values() for name in defaults)]
 
 
 @pytest.mark.parametrize(
@@ -28,21 +28,21 @@ KNOWN = [*DEFAULTS, *INPUTS, *(name for own in role_defaults().values() for name
         ("job_env_override", "job_env_overrides"),
     ],
 )
-def test_a_slip_is_refused_unless_the_variable_is_set_too(typed, meant):
+def test_a_typo_is_refused_unless_the_variable_is_set_too(typed, meant):
     message = f"{typed} is not a Railyard variable. Did you mean {meant}?"
     with pytest.raises(SettingsError, match=re.escape(message)):
         check_spelling({typed: 1})
     assert check_spelling({typed: 1, meant: "set"}) == [message]
 
 
-def test_a_name_like_one_of_removals_matters_only_there(tmp_path):
+def test_a_misspelt_remove_variable_matters_only_in_remove_yml(tmp_path):
     assert check_spelling({"remove_paths": ["/tmp/a"]}) == []
     (tmp_path / "hosts").write_text("[fabric]\ngpu1\n")
     arguments = ["-i", tmp_path / "hosts", "playbooks/remove.yml", "-e", "remove_part=env", "--tags", "no-part"]
     assert "Did you mean remove_parts?" in ansible("ansible-playbook", *arguments, status=2)
 
 
-def test_any_letter_left_out_is_noticed():
+def test_any_missing_letter_is_detected():
     for name in [*DEFAULTS, *INPUTS]:
         for typed in {name[:at] + name[at + 1 :] for at in range(len(name))}:
             with pytest.raises(SettingsError, match=rf"Did you mean {name}\?"):
@@ -56,9 +56,9 @@ def test_a_part_of_a_name_warns_and_other_names_pass():
     assert check_spelling(dict.fromkeys([*KNOWN, "fabric_switch_password", "ansible_user", "fabric", 7], 1)) == []
 
 
-@pytest.mark.parametrize(("meant", "more"), [("fabric_history_dir", "ectory"), ("fabric_job_python", "_path")])
-def test_a_name_with_more_at_its_end_warns(meant, more):
-    assert check_spelling({meant + more: 1}) == [f"{meant}{more} is not a Railyard variable. Did you mean {meant}?"]
+@pytest.mark.parametrize(("meant", "suffix"), [("fabric_history_dir", "ectory"), ("fabric_job_python", "_path")])
+def test_a_name_with_a_suffix_warns(meant, suffix):
+    assert check_spelling({meant + suffix: 1}) == [f"{meant}{suffix} is not a Railyard variable. Did you mean {meant}?"]
 
 
 def test_the_manual_has_every_variable_and_names_no_other():

@@ -37,7 +37,7 @@ def small_mtu(*hosts):
     return Observations(probed(records))
 
 
-def test_a_waived_error_is_shown_and_counts_for_nothing_through_its_last_day():
+def test_a_waived_error_is_shown_but_not_counted_through_its_last_day():
     report = waived(small_mtu("gpu2"), WAIVER)
     assert (report["verdict"], failure_lines(report), summarise(report)["blamed_hosts"]) == ("pass", {}, [])
     assert {node["status"] for node in report["nodes"]} == {"fit"}
