@@ -16,6 +16,7 @@ from jinja2 import UndefinedError
 from ..plugin_utils._ansible.action import ControllerAction, Result, plain, settings_variables
 from ..plugin_utils._common.errors import SettingsError
 from ..plugin_utils._config.settings import Settings, parse_settings
+from ..plugin_utils._provision.plan import on_host
 from ..plugin_utils._provision.variables import check_values
 
 _ROLES = Path(__file__).resolve().parents[2] / "roles"
@@ -59,8 +60,6 @@ class ActionModule(ControllerAction):
         inventory, group = set(plain(self.task_vars["groups"]["all"])), set(self.group_members())
         for host in plain(self.task_vars["ansible_play_hosts_all"]):
             variables = self.task_vars["hostvars"][host]
-            try:
+            with on_host(host):
                 check_host(host, variables, parse_settings(settings_variables(variables)), inventory, group)
-            except SettingsError as error:
-                raise SettingsError(f"On {host}: {error}") from None
         return {}

@@ -35,7 +35,7 @@ class ActionModule(PlanAction):
             display(trouble_text(outcome.troubles, "WARN" if survey.check_mode else "FAIL"))
         return {
             "changed": bool(outcome.changes),
-            "diff": [change.as_diff() for change in outcome.changes if self._task.diff],
+            "diff": [change.diff for change in outcome.changes if self._task.diff],
             # A dry run has not loaded the drivers that the real one will.
             "failures": {} if survey.check_mode else messages(outcome.troubles),
         }

@@ -6,6 +6,8 @@ import json
 import secrets
 from typing import Any
 
+from ansible.utils.display import Display
+
 from ..module_utils._common.packing import pack
 from ..plugin_utils._ansible.action import Result
 from ..plugin_utils._ansible.survey import PlanAction
@@ -15,7 +17,7 @@ from ..plugin_utils._provision.fabric_hosts import plan_hosts
 from ..plugin_utils._provision.fabric_links import plan_links
 from ..plugin_utils._provision.gpudirect import plan_gpudirect
 from ..plugin_utils._provision.job_env import plan_profiles
-from ..plugin_utils._provision.plan import Plan
+from ..plugin_utils._provision.plan import Plan, format_plan
 from ..plugin_utils._provision.rdma_drivers.plan import plan_drivers
 from ..plugin_utils._provision.roce_qos import plan_qos
 
@@ -38,6 +40,9 @@ class ActionModule(PlanAction):
             warn(warning)
         for note in plan.notes:
             display(note)
+        if Display().verbosity >= 2:
+            for host, values in plan.hosts.items():
+                display(format_plan(arguments["role"], host, values))
         return self._keep(plan)
 
     def _keep(self, plan: Plan) -> Result:

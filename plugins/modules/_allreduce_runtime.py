@@ -15,29 +15,25 @@ options:
     type: str
     choices: [torch, nccl]
     required: true
-  arguments:
-    description: Those of C(pip install).
+  requirements:
+    description: The requirements for C(pip install).
+    type: list
+    elements: str
+    required: true
+  pip_options:
+    description: The options for C(pip install).
     type: list
     elements: str
     required: true
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
-from ..module_utils._common.commands import restrict_path_to_root_owned
-from ..module_utils._configure.allreduce_runtime import installation
-from ..module_utils._configure.apply import apply_changes
-from ..module_utils._configure.change import ChangeSet
+from ..module_utils._configure.allreduce_runtime import plan_runtime
+from ..module_utils._configure.entry_point import STR, STR_LIST, run_module
 
 
 def main() -> None:
-    restrict_path_to_root_owned()
-    options = {
-        "library": {"type": "str", "choices": ["torch", "nccl"], "required": True},
-        "arguments": {"type": "list", "elements": "str", "required": True},
-    }
-    module = AnsibleModule(options, supports_check_mode=True)
-    apply_changes(module, lambda: ChangeSet(installation(module.params["library"], module.params["arguments"])))
+    options = {"library": {**STR, "choices": ["torch", "nccl"]}, "requirements": STR_LIST, "pip_options": STR_LIST}
+    run_module(options, plan_runtime)
 
 
 if __name__ == "__main__":

@@ -13,15 +13,13 @@ author: The Railyard contributors
 
 import dataclasses
 
-from ansible.module_utils.basic import AnsibleModule
-
-from ..module_utils._common.commands import restrict_path_to_root_owned
+from ..module_utils._configure.change import ChangeSet
+from ..module_utils._configure.entry_point import run_module
 from ..module_utils._observe.device_plugins import observe_node
 
 
 def main() -> None:
-    restrict_path_to_root_owned()
-    AnsibleModule({}, supports_check_mode=True).exit_json(changed=False, node=dataclasses.asdict(observe_node()))
+    run_module({}, lambda _module: ChangeSet(result={"node": dataclasses.asdict(observe_node())}))
 
 
 if __name__ == "__main__":

@@ -20,28 +20,12 @@ options:
     required: true
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
-from ..module_utils._common.codec import decode
-from ..module_utils._common.commands import restrict_path_to_root_owned
-from ..module_utils._configure.apply import apply_changes
-from ..module_utils._configure.change import Machine
-from ..module_utils._configure.gpudirect.plan import Request, work_out
-from ..module_utils._observe.work import disruption_blocker
+from ..module_utils._configure.entry_point import DICT, run_module
+from ..module_utils._configure.gpudirect.plan import plan_gpudirect
 
 
 def main() -> None:
-    restrict_path_to_root_owned()
-    module = AnsibleModule(
-        {"plan": {"type": "dict", "required": True}, "program": {"type": "dict", "required": True, "no_log": True}},
-        supports_check_mode=True,
-    )
-    request = decode(Request, {**module.params["plan"], "program": module.params["program"]})
-
-    def why_wait(consent: bool) -> str | None:
-        return disruption_blocker(consent, "gpudirect_change_on", request.host)
-
-    apply_changes(module, lambda: work_out(Machine(module=module), request, why_wait))
+    run_module({"plan": DICT, "program": {**DICT, "no_log": True}}, plan_gpudirect)
 
 
 if __name__ == "__main__":

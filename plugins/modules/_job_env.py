@@ -16,18 +16,12 @@ options:
     required: true
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
-from ..module_utils._common.commands import restrict_path_to_root_owned
-from ..module_utils._configure.apply import apply_changes
-from ..module_utils._configure.change import ChangeSet
-from ..module_utils._configure.job_env import write_profile
+from ..module_utils._configure.entry_point import DICT, run_module
+from ..module_utils._configure.job_env import plan_profile
 
 
 def main() -> None:
-    restrict_path_to_root_owned()
-    module = AnsibleModule({"plan": {"type": "dict", "required": True}}, supports_check_mode=True)
-    apply_changes(module, lambda: ChangeSet(write_profile(module, **module.params["plan"])))
+    run_module({"plan": DICT}, lambda module, plan: plan_profile(module, **plan))
 
 
 if __name__ == "__main__":

@@ -25,29 +25,12 @@ options:
     required: true
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
-from ..module_utils._common.commands import restrict_path_to_root_owned
-from ..module_utils._configure.rdma_drivers.tools import add_tools
+from ..module_utils._configure.entry_point import STR, STR_LIST, run_module
+from ..module_utils._configure.rdma_drivers.tools import plan_tools
 
 
 def main() -> None:
-    restrict_path_to_root_owned()
-    module = AnsibleModule(
-        {
-            "host": {"type": "str", "required": True},
-            "os_family": {"type": "str", "required": True},
-            "packages": {"type": "list", "elements": "str", "required": True},
-        },
-        supports_check_mode=True,
-    )
-    added = []
-    for package, why in add_tools(module.params["os_family"], module.params["packages"], module.check_mode).items():
-        if why:
-            module.warn(f"On {module.params['host']}, RDMA works, and {package} is not installed: {why}.")
-        else:
-            added.append(f"install {package}")
-    module.exit_json(changed=bool(added), diff={"prepared": "\n".join(added)})
+    run_module({"host": STR, "os_family": STR, "packages": STR_LIST}, plan_tools)
 
 
 if __name__ == "__main__":

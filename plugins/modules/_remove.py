@@ -15,7 +15,7 @@ options:
     type: list
     elements: str
     required: true
-  consent:
+  may_change:
     description: Whether links may be dropped and OpenSM stopped.
     type: bool
     required: true
@@ -25,24 +25,12 @@ options:
     required: true
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
-from ..module_utils._common.commands import restrict_path_to_root_owned
-from ..module_utils._configure.apply import apply_changes
-from ..module_utils._configure.remove.parts import Request, work_out
+from ..module_utils._configure.entry_point import BOOL, STR, STR_LIST, run_module
+from ..module_utils._configure.remove.parts import plan_removal
 
 
 def main() -> None:
-    restrict_path_to_root_owned()
-    module = AnsibleModule(
-        {
-            "parts": {"type": "list", "elements": "str", "required": True},
-            "consent": {"type": "bool", "required": True},
-            "host": {"type": "str", "required": True},
-        },
-        supports_check_mode=True,
-    )
-    apply_changes(module, lambda: work_out(Request(module, **module.params)))
+    run_module({"parts": STR_LIST, "may_change": BOOL, "host": STR}, plan_removal)
 
 
 if __name__ == "__main__":

@@ -21,23 +21,18 @@ options:
     required: true
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
 from ..module_utils._common.codec import encode
-from ..module_utils._common.commands import restrict_path_to_root_owned
+from ..module_utils._configure.change import ChangeSet
+from ..module_utils._configure.entry_point import STR, STR_LIST, run_module
 from ..module_utils._configure.rdma_drivers.stack import observe_stack
 
 
 def main() -> None:
-    restrict_path_to_root_owned()
-    module = AnsibleModule(
-        {
-            "os_family": {"type": "str", "required": True},
-            "packages": {"type": "list", "elements": "str", "required": True},
-        },
-        supports_check_mode=True,
+    options = {"os_family": STR, "packages": STR_LIST}
+    run_module(
+        options,
+        lambda _module, os_family, packages: ChangeSet(result={"stack": encode(observe_stack(os_family, packages))}),
     )
-    module.exit_json(changed=False, stack=encode(observe_stack(module.params["os_family"], module.params["packages"])))
 
 
 if __name__ == "__main__":

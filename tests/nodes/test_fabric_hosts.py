@@ -90,3 +90,14 @@ def test_growing_and_shrinking(bare):
     bare.inventory.write_text(json.dumps(smaller))
     hosts_role(bare)
     assert "node3" not in bare.sh("node1", "cat /etc/hosts")
+
+
+def test_each_hosts_plan_is_shown_at_vv_without_secrets(bare):
+    options, overrides = ("--tags", "hosts,env", "--check"), {"HF_TOKEN": "hunter2", "UCX_TLS": "rc"}
+    bare.write_inventory(job_env_overrides=overrides)
+    assert "Plan of" not in provision(bare, *options, "-v").output
+    output = provision(bare, *options, "-vv").output
+    assert sorted(re.findall(r"Plan of (\w+) for node2", output)) == ["fabric_hosts", "job_env"]
+    assert '"rail1": "203.0.113.2"' in output
+    assert '"HF_TOKEN": "(hidden)"' in output
+    assert "hunter2" not in output

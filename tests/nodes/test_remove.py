@@ -213,7 +213,8 @@ def test_text_stays_text_and_bad_values_stop_every_node_first():
 def test_root_runs_nothing_from_a_directory_that_others_can_change():
     with NamespaceCluster(1) as node:
         node.write_inventory()
-        task = [{"railyard.fabric._allreduce_runtime": {"arguments": ["--no-index", "torch"]}}]
+        options = {"library": "torch", "requirements": ["torch"], "pip_options": ["--no-index"]}
+        task = [{"railyard.fabric._allreduce_runtime": options}]
         node.sh("node1", f"install -d -o {JOB_USER} /opt/railyard")
         assert "Users other than root can change /opt/railyard" in play_tasks(node, task).output
         node.sh("node1", "chown root /opt/railyard")

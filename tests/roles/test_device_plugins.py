@@ -90,8 +90,8 @@ def test_plugins_are_applied_once_rolled_on_change_and_withdrawn(plane, apply):
 
     old = {name: uids(plane, name) for name in (RDMA, GPU)}
     renamed = apply(records, hosts={"gpu2": {"resource": "hca"}})
-    assert [change.name for change in renamed.changes] == [f"configmap/{RDMA}", f"daemonset/{RDMA}"]
-    assert "theirs: kept" in renamed.changes[0].after
+    assert [change.path for change in renamed.changes] == [f"configmap/{RDMA}", f"daemonset/{RDMA}"]
+    assert "theirs: kept" in renamed.changes[0].new
     assert {trouble.host for trouble in renamed.troubles} == {"gpu1", "gpu2"}
     run_pods(plane)
     assert not uids(plane, RDMA) & old[RDMA]
@@ -165,7 +165,7 @@ def test_operators_are_left_alone_and_a_refusal_is_quoted(plane, apply):
     wait_for_pods(plane, *(("rdma-shared-dp-ds", f"gpu{number}") for number in (1, 2, 3)))
     records = synthetic.cluster(3)
     (change,) = apply(records, runtime_class="absent").changes
-    assert json.loads(yaml.safe_load(change.after)["metadata"]["annotations"]["railyard.fabric/hosts"]) == {
+    assert json.loads(yaml.safe_load(change.new)["metadata"]["annotations"]["railyard.fabric/hosts"]) == {
         "gpu3": "gpu3"
     }
     wait_until(lambda: "FailedCreate" in plane.kubectl("get", "events", "-A"), 60, lambda: "No pod was refused.")

@@ -14,5 +14,6 @@ class Module:
     def exit_json(self, **result):
         self.result = result
 
-    def fail_json(self, msg, **_result):
+    def fail_json(self, msg, **result):
+        self.result = result
         raise SystemExit(msg)

@@ -6,6 +6,8 @@ import os
 
 import pytest
 import yaml
+from ansible.module_utils import basic
+from ansible_collections.railyard.fabric.plugins.module_utils._common.commands import restrict_path_to_root_owned
 
 from lab.host import PROJECT
 from tests.support.ansible import ansible
@@ -13,6 +15,8 @@ from tools.generate_docs import pages
 
 ROLES = sorted(path.name for path in (PROJECT / "roles").iterdir())
 MODULES = sorted(path.stem for path in (PROJECT / "plugins/modules").glob("[a-z]*.py"))
+# _agent leaves the restriction to its supervisor, and _delegate runs the tools that the site names.
+ROLE_MODULES = sorted({path.stem for path in PROJECT.glob("plugins/modules/_*.py")} - {"_agent", "_delegate"})
 
 
 def test_the_links_make_the_clone_a_collection():
@@ -22,16 +26,26 @@ def test_the_links_make_the_clone_a_collection():
     assert os.readlink(PROJECT / "playbooks/collections") == "../collections"
 
 
-def test_the_roles_modules_run_only_roots_tools():
-    modules = {path.stem: path.read_text() for path in PROJECT.glob("plugins/modules/_*.py")}
-    unguarded = {
-        name for name, text in modules.items() if "def main() -> None:\n    restrict_path_to_root_owned()" not in text
-    }
-    # The first leaves it to its supervisor, and the second runs the tools that the site names.
-    assert unguarded == {"_agent", "_delegate"}
+@pytest.mark.parametrize("name", ROLE_MODULES)
+def test_the_roles_modules_run_only_tools_that_root_owns(name, monkeypatch, tmp_path):
+    def stop_and_show_path(*_spec, **_options):
+        raise SystemExit(os.environ["PATH"])
+
+    tmp_path.chmod(0o777)
+    monkeypatch.setenv("PATH", f"{tmp_path}:/usr/bin")
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    monkeypatch.setattr(basic.AnsibleModule, "__init__", stop_and_show_path)
+    module = importlib.import_module(f"ansible_collections.railyard.fabric.plugins.modules.{name}")
+    try:
+        with pytest.raises(SystemExit, match=r"^/usr/bin$"):
+            module.main()
+    finally:
+        # The restriction is global, so lift it for the tests that follow.
+        monkeypatch.setattr(os, "geteuid", lambda: 1000)
+        restrict_path_to_root_owned()
 
 
-def test_each_module_without_an_action_is_routed_to_the_normal_one():
+def test_each_module_without_an_action_is_routed_to_one():
     modules, actions = ({path.stem for path in PROJECT.glob(f"plugins/{kind}/*.py")} for kind in ("modules", "action"))
     routed = yaml.safe_load((PROJECT / "meta/runtime.yml").read_text())["plugin_routing"]["modules"]
     assert routed.keys() == modules - actions

@@ -93,7 +93,7 @@ def install_boot_service(machine: Machine, service: Service, host: str) -> Chang
     changes = _files(machine, role, program, show=False)
     changes += _files(machine, role, {settings_path(role): settings_text(service.settings)})
     obsolete = _obsolete_files(machine, role, program)
-    if not os.path.isdir(f"{machine.root}/run/systemd/system"):
+    if not machine.has_systemd:
         return ChangeSet(
             changes + obsolete, [f"{host} has no systemd. Have it run this at boot, in {PROGRAMS}: {command}"]
         )

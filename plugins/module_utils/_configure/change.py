@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import sys
 from dataclasses import dataclass, field
@@ -19,9 +20,12 @@ class ProvisionError(Exception):
 class Change:
     text: str
     make: Callable[[], object]
-    diff: dict[str, str] | None = None
-    optional: bool = False
-    """Its failure is a warning, and the rest goes on."""
+    diffs: list[dict[str, str]] | None = None
+    """What --diff shows. With None it shows `text`."""
+    warn_on_failure: str | None = None
+    """If set, a failure is only a warning that starts with this text, and the other changes still run."""
+    rolls_back: bool = False
+    """Whether `make` restores the node when it fails, so that the failure does not count as a change."""
     path: str | None = None
     """The file that it writes or removes."""
 
@@ -29,11 +33,13 @@ class Change:
 @dataclass
 class ChangeSet:
     changes: list[Change] = field(default_factory=list)
-    pending: list[str] = field(default_factory=list)
-    """What is left undone, and why."""
+    warnings: list[str] = field(default_factory=list)
+    """Mostly the changes that are still pending, and why."""
+    result: dict[str, Any] = field(default_factory=dict)
+    """Values that the module returns."""
 
     def __add__(self, other: ChangeSet) -> ChangeSet:
-        return ChangeSet(self.changes + other.changes, self.pending + other.pending)
+        return ChangeSet(self.changes + other.changes, self.warnings + other.warnings, {**self.result, **other.result})
 
 
 @dataclass(frozen=True)
@@ -43,14 +49,24 @@ class Machine:
     module: Any = None
     """Ansible's, which writes the files. A boot program has none."""
 
-    def must(self, argv: list[str], timeout_s: float = 120, **variables: str) -> str:
+    def check_output(self, argv: list[str], timeout_s: float = 120, **variables: str) -> str:
+        """Run a command and return its output. Raise ProvisionError if it fails."""
         done = self.run(argv, timeout_s, **variables)
         if not done.ok:
             raise ProvisionError(f"`{' '.join(argv)}` failed: {done.text[-1000:].rstrip('.')}.")
         return done.text
 
+    @property
+    def has_systemd(self) -> bool:
+        return os.path.isdir(f"{self.root}/run/systemd/system")
+
     def call(self, *argv: str) -> Change:
-        return Change(" ".join(argv), partial(self.must, list(argv)))
+        return Change(" ".join(argv), partial(self.check_output, list(argv)))
+
+
+def check_output(*argv: str) -> str:
+    """Run a command on this node and return its output. Raise ProvisionError if it fails."""
+    return Machine().check_output(list(argv))
 
 
 def make_all(parts: Iterable[Callable[[], Iterable[Change]]]) -> None:

@@ -7,10 +7,13 @@ import socket
 from functools import partial
 from typing import Any
 
-from .._common.hosts_file import REPLACED
-from .apply import as_changes
-from .change import Change
-from .managed_files import edits_for, header, text_of
+from .._common.codec import decode
+from .._common.hosts_file import PATH, REPLACED, NodeNames, edit
+from .._common.packing import unpack
+from .._observe.names import look_up
+from .apply import as_changes, error_context
+from .change import Change, ChangeSet, ProvisionError
+from .managed_files import Edit, edits_for, header, text_of
 from .saved_state import SavedState
 
 _FILE = "/etc/hostname"
@@ -51,6 +54,21 @@ def set_name(module: Any, name: str | None) -> list[Change]:
         early = edits_for({_CLOUD_DROP_IN: header("fabric_hosts") + "preserve_hostname: true\n"})
         changes += as_changes(module, early if name else [])
     return changes
+
+
+def plan_names(module: Any, plan: str, hostname: str) -> ChangeSet:
+    """Return the changes to /etc/hosts and to the host name. `plan` is packed, and the same for all nodes."""
+    shared = unpack(plan)
+    if (old := text_of(PATH)) is None:
+        raise ProvisionError(f"{PATH} does not exist. Create it with a line for localhost.")
+    with error_context(f"Cannot edit {PATH}:"):
+        new = edit(
+            old,
+            [decode(NodeNames, node) for node in shared["nodes"]],
+            set(shared["absent"]),
+            lambda names: {name: lookup.addresses for name, lookup in look_up(names).items()},
+        )
+    return ChangeSet(as_changes(module, [Edit(PATH, old, new)] if new != old else []) + set_name(module, hostname))
 
 
 def restore_name(module: Any) -> list[Change]:

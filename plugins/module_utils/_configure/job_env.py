@@ -8,8 +8,8 @@ import shlex
 from typing import Any, Mapping
 
 from .._common import managed_block
-from .apply import as_changes
-from .change import Change, Machine, ProvisionError
+from .apply import as_changes, error_context
+from .change import Change, ChangeSet, Machine
 from .managed_files import edits_for, header, refuse_open_link, text_of
 from .saved_state import SavedState
 
@@ -32,11 +32,10 @@ def exported(environment: str) -> list[str]:
 
 
 def _edited(path: str, lines: list[str]) -> str:
-    try:
+    text = text_of(path) or ""
+    with error_context(f"Cannot edit {path}:"):
         # In nccl.conf the first line for a variable wins, and in /etc/environment the last.
-        return with_block(text_of(path) or "", lines, at_top=path == NCCL_CONF)
-    except managed_block.BlockError as error:
-        raise ProvisionError(f"Cannot edit {path}: {error}") from None
+        return with_block(text, lines, at_top=path == NCCL_CONF)
 
 
 def _state(path: str) -> dict[str, Any]:
@@ -61,7 +60,7 @@ def _write_block(module: Any, path: str, lines: list[str], more_access: int) -> 
     return as_changes(module, kept + edits_for({path: _edited(path, lines)})) + _chmod(path, new["mode"])
 
 
-def write_profile(module: Any, nccl_conf: Mapping[str, str], exports: Mapping[str, str]) -> list[Change]:
+def plan_profile(module: Any, nccl_conf: Mapping[str, str], exports: Mapping[str, str]) -> ChangeSet:
     variables = sorted(exports.items())
     changes = _write_block(module, NCCL_CONF, [f"{name}={value}" for name, value in sorted(nccl_conf.items())], 0o444)
     # PAM reads this file as root, and it may hold secrets, so no one else gains access.
@@ -72,9 +71,9 @@ def write_profile(module: Any, nccl_conf: Mapping[str, str], exports: Mapping[st
     changes += as_changes(module, edits_for({_SHELLS: header(_ROLE) + script}))
     defaults = "".join(f'DefaultEnvironment="{name}={value}"\n' for name, value in variables).replace("%", "%%")
     edits = edits_for({_SERVICES: f"{header(_ROLE)}[Manager]\n{defaults}"})
-    if edits and os.path.isdir("/run/systemd/system"):
+    if edits and Machine().has_systemd:
         changes += [*as_changes(module, edits), Machine().call("systemctl", "daemon-reload")]
-    return changes
+    return ChangeSet(changes)
 
 
 def without_profile(path: str) -> str | None:

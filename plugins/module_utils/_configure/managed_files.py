@@ -7,7 +7,7 @@ import errno
 import glob
 import os
 import tempfile
-from typing import Any, NamedTuple
+from typing import Any, Iterator, NamedTuple
 
 from .._common.redaction import redact
 
@@ -126,9 +126,18 @@ def _overwrite(path: str, content: bytes) -> None:
         file.truncate(len(content))
 
 
-def _replace(module: Any, path: str, content: bytes, mode: int) -> None:
-    umask = os.umask(0o022)
+@contextlib.contextmanager
+def standard_umask() -> Iterator[None]:
+    """Create files and directories that everyone can read, whatever root's umask is."""
+    previous = os.umask(0o022)
     try:
+        yield
+    finally:
+        os.umask(previous)
+
+
+def _replace(module: Any, path: str, content: bytes, mode: int) -> None:
+    with standard_umask():
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=os.path.dirname(path), prefix=_DRAFT, delete=False) as draft:
             module.add_cleanup_file(draft.name)
@@ -140,5 +149,3 @@ def _replace(module: Any, path: str, content: bytes, mode: int) -> None:
         # Ansible keeps the owner, mode and SELinux label of a file that exists, and gives a new one the umask's.
         os.umask(0o777 & ~mode)
         module.atomic_move(draft.name, path)
-    finally:
-        os.umask(umask)

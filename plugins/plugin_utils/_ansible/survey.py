@@ -9,6 +9,7 @@ from ...module_utils._model.snapshot import Snapshot
 from .._cluster.topology import build_topology
 from .._config.settings import Settings, check_agreement
 from .._provision.plan import Survey, require_plain_names
+from .._provision.variables import parse_role_options
 from .action import ControllerAction, NodeAction, Result, dropped_out, plain
 
 
@@ -16,21 +17,28 @@ class SurveyAction(NodeAction):
     """Keeps a node's snapshot with the node's values of the role's variables."""
 
     PURPOSE = "provision"
-    ARGUMENTS = {"options": {"type": "dict", "default": {}}, "as_job": {"type": "bool", "default": False}}  # noqa: RUF012
+    ARGUMENTS = {  # noqa: RUF012
+        "role": {"type": "str"},
+        "options": {"type": "dict", "default": {}},
+        "as_job": {"type": "bool", "default": False},
+    }
 
     @abstractmethod
     def look_further(self, snapshot: Snapshot, settings: Settings, options: dict[str, Any]) -> Result:
         """May add to `options`. Returns the task's result."""
 
     def act(self, arguments: dict[str, Any]) -> Result:
+        options = arguments["options"]
+        if arguments["role"]:
+            options = parse_role_options(arguments["role"], self.host, options)
         record = self.observe({}, login=arguments["as_job"], last=True, container=None, srun=None)
         # The job's user may not exist yet, and provisioning can do without what only its login shows.
         if record.problem and record.problem.kind == "context" and arguments["as_job"]:
             record = self.observe({}, login=False, last=True, container=None)
         if not record.snapshot:
             return dropped_out(record)
-        result = self.look_further(record.snapshot, record.settings, arguments["options"])
-        self.store.put("options", self.host, arguments["options"])
+        result = self.look_further(record.snapshot, record.settings, options)
+        self.store.put("options", self.host, options)
         return result
 
 

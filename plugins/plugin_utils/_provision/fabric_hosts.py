@@ -80,7 +80,7 @@ def plan_hosts(survey: Survey) -> Plan:
             check_hostname(hostname, node.name, bool(options["hostname"]))
             nodes.append(_node_names(fabric, node, hostname, options["repoint"]))
             bearers[nodes[-1].names[-1].lower()].append(node.name)
-            plan.hosts[node.name] = {}
+            plan.hosts[node.name] = encode(nodes[-1])
             if node.job.names.lookup.temporary and not nodes[-1].home:
                 plan.warnings.append(
                     f"The resolver of {node.name} does not answer, so its plain host name is left as it is. "
@@ -93,7 +93,7 @@ def plan_hosts(survey: Survey) -> Plan:
             advice = "Give each its own fabric_hosts_hostname." if survey.options[hosts[0]]["hostname"] else _RENAME
             raise SettingsError(f"{join_names(hosts)} have the same host name, {name}. {advice}")
     plan.shared = {
-        "nodes": [encode(node) for node in nodes],
+        "nodes": list(plan.hosts.values()),
         "absent": [name for name in unique([*survey.inventory, *survey.absent]) if name not in plan.hosts],
     }
     plan.notes += _after_a_partial_run(survey, list(plan.hosts))

@@ -11,13 +11,13 @@ from typing import Any
 
 from ...module_utils._common.codec import encode
 from ...module_utils._configure.fabric_links.link import FIRST_MARK, Link
-from .._cluster.topology import Attachment, Fabric, Node
+from .._cluster.topology import Attachment, Node
 from .._common.addresses import ip, network, within
 from .._common.errors import SettingsError
 from .._common.text import join_names
 from .._config.rails import Rail, share_subnet
 from .._config.values import parse_addresses, parse_text, refuse_unknown_keys
-from .plan import Plan, Survey
+from .plan import Plan, Survey, on_host
 
 _FULL_MEMBER = 0x8000
 _LONGEST_INTERFACE_NAME = 15
@@ -138,26 +138,26 @@ def _links(node: Node, options: Mapping[str, Any], plan: Plan) -> Iterator[Link]
         yield replace(link, source_routed=link.source_routed or shared)
 
 
-def _refuse_duplicates(fabric: Fabric, links: Mapping[str, list[Link]]) -> None:
+def _refuse_duplicates(addresses: Iterable[tuple[str, str, str]]) -> None:
+    """Fail if an address occurs twice in a fabric. The items are (fabric, host, address)."""
     users = defaultdict(list)
-    for name, node in fabric.nodes.items():
-        present = [place.address.ip for place in node.rails.values() if place.address]
-        for address in [link.ip for link in links[name]] if name in links else present:
-            users[address].append(name)
-    for address, names in users.items():
-        if len(names) > 1:
-            raise SettingsError(f"{join_names(names)} would all have {address}. Correct fabric_links_addresses.")
-
-
-def refuse_duplicates_given(addresses: Mapping[tuple[str, str], Any]) -> None:
-    """`addresses` has fabric_links_addresses by fabric and host, for nodes outside this run too."""
-    users: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for (fabric, host), given in addresses.items():
-        for address in given.values() if isinstance(given, Mapping) else ():
-            users[fabric, str(address).partition("/")[0].strip().lower()] += [host] if address else []
+    for fabric, host, address in addresses:
+        users[fabric, address].append(host)
     for (_fabric, address), hosts in users.items():
         if len(hosts) > 1:
             raise SettingsError(f"{join_names(hosts)} would all have {address}. Correct fabric_links_addresses.")
+
+
+def refuse_duplicates_given(addresses: Mapping[tuple[str, str], Any]) -> None:
+    """Fail if the inventory gives an address twice, even to a node outside this run.
+
+    `addresses` has fabric_links_addresses by fabric and host.
+    """
+    _refuse_duplicates(
+        (fabric, host, str(address).partition("/")[0].strip().lower())
+        for (fabric, host), given in addresses.items()
+        for address in (filter(None, given.values()) if isinstance(given, Mapping) else ())
+    )
 
 
 def plan_links(survey: Survey) -> Plan:
@@ -168,11 +168,9 @@ def plan_links(survey: Survey) -> Plan:
             raise SettingsError(f"fabric_links cannot tell the rails of {fabric.name}: {why}.")
         links = {}
         for name, node in fabric.nodes.items():
-            try:
+            with on_host(name):
                 links[name] = list(_links(node, survey.options[name], plan))
-            except SettingsError as error:
-                raise SettingsError(f"On {name}: {error}") from None
             peers = len(fabric.nodes) + len(survey.absent)
             plan.hosts[name] = {"links": list(map(encode, links[name])), "neighbours": peers * len(links[name])}
-        _refuse_duplicates(fabric, links)
+        _refuse_duplicates((fabric.name, name, link.ip) for name in links for link in links[name])
     return plan

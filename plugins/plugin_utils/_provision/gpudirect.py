@@ -11,13 +11,13 @@ def plan_gpudirect(survey: Survey) -> Plan:
         adapters = fabric.transport in ("infiniband", "roce")
         for name, node in fabric.nodes.items():
             # A node that has the role switched off may still have been surveyed for another.
-            options = survey.options[name].get("gpudirect")
-            if options and node.host.gpus.on_bus:
+            options = survey.options[name]
+            if "clear_acs" in options and node.host.gpus.on_bus:
                 plan.hosts[name] = {
                     "host": name,
                     "os_family": node.host.os_family,
                     "memory": options["memory"] if adapters else None,
                     "clear_acs": adapters and options["clear_acs"],
-                    "consent": name in options["change_on"],
+                    "consent": options["may_change"],
                 }
     return plan

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...module_utils._common.redaction import redact_value
 from .._cluster.observations import Invocation
 from .._cluster.topology import Fabric
 from .._common.errors import SettingsError
@@ -32,6 +35,28 @@ class Plan:
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """Lines with commands to copy, which Ansible would wrap if they were warnings."""
+
+
+@contextlib.contextmanager
+def on_host(host: str) -> Iterator[None]:
+    """Add the host's name to any SettingsError that the block raises."""
+    try:
+        yield
+    except SettingsError as error:
+        raise SettingsError(f"On {host}: {error}") from None
+
+
+def _redacted(name: str, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _redacted(key, item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_redacted(name, item) for item in value]
+    return redact_value(name, value) if isinstance(value, str) else value
+
+
+def format_plan(role: str, host: str, values: dict[str, Any]) -> str:
+    """Return a host's part of a plan as -vv shows it, with secrets redacted."""
+    return f"Plan of {role} for {host}: {json.dumps(_redacted('', values), indent=2)}"
 
 
 def require_plain_names(fabrics: list[Fabric]) -> None:

@@ -1,7 +1,10 @@
 ---
 - name: Look for the job's torch and NCCL
   railyard.fabric._survey:
+    role: allreduce_runtime
     as_job: true
+    options:
+      requirements: "{{ allreduce_runtime_requirements }}"
   register: __allreduce_runtime_node
 
 - name: Install the runtime
@@ -24,6 +27,5 @@
     - name: Install the requirements in a virtual environment
       railyard.fabric._allreduce_runtime:
         library: "{{ __allreduce_runtime_library }}"
-        arguments: >-
-          {{ allreduce_runtime_pip_options | railyard.fabric._parsed('allreduce_runtime_pip_options')
-             + __allreduce_runtime_requirements }}
+        requirements: "{{ allreduce_runtime_requirements }}"
+        pip_options: "{{ allreduce_runtime_pip_options }}"

@@ -1,11 +1,12 @@
 ---
 - name: Configure the runtimes
   railyard.fabric._containers:
-    runtimes: "{{ __containers_runtimes }}"
-    shm_size: "{{ containers_shm_size | railyard.fabric._parsed('containers_shm_size') }}"
-    may_restart: "{{ inventory_hostname in containers_restart_on | railyard.fabric._names('containers_restart_on') }}"
+    runtimes: "{{ containers_runtimes }}"
+    shm_size: "{{ containers_shm_size }}"
+    restart_on: "{{ containers_restart_on }}"
     host: "{{ inventory_hostname }}"
-  when: __containers_runtimes | length > 0
+  register: __containers_configured
+  when: containers_runtimes is truthy
 
 - name: Raise containerd's limits
   ansible.builtin.include_role:
@@ -14,4 +15,4 @@
     memlock_services: [containerd]
     memlock_restart_on: "{{ containers_restart_on }}"
     __memlock_consent: containers_restart_on
-  when: "'containerd' in __containers_runtimes"
+  when: "'containerd' in __containers_configured.runtimes | default([])"

@@ -4,10 +4,11 @@
   block:
     - name: Look at the node's interfaces
       railyard.fabric._survey:
+        role: fabric_links
         options:
-          addresses: "{{ fabric_links_addresses | railyard.fabric._parsed('fabric_links_addresses') }}"
-          gateways: "{{ fabric_links_gateways | railyard.fabric._parsed('fabric_links_gateways') }}"
-          partitions: "{{ fabric_links_partitions | railyard.fabric._parsed('fabric_links_partitions') }}"
+          addresses: "{{ fabric_links_addresses }}"
+          gateways: "{{ fabric_links_gateways }}"
+          partitions: "{{ fabric_links_partitions }}"
           ipoib_mode: "{{ fabric_links_ipoib_mode }}"
 
     - name: Work out every node's links
@@ -19,5 +20,5 @@
     - name: Store and apply the links
       railyard.fabric._fabric_links:
         plan: "{{ lookup('railyard.fabric._planned', __fabric_links_plan.id, inventory_hostname) }}"
-        may_disrupt: "{{ inventory_hostname in fabric_links_change_on | railyard.fabric._names('fabric_links_change_on') }}"
+        change_on: "{{ fabric_links_change_on }}"
         host: "{{ inventory_hostname }}"

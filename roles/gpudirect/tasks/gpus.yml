@@ -1,11 +1,11 @@
 ---
 - name: Look at the node's GPUs
   railyard.fabric._survey:
+    role: gpudirect
     options:
-      gpudirect:
-        memory: "{{ gpudirect_memory }}"
-        clear_acs: "{{ gpudirect_clear_acs | bool }}"
-        change_on: "{{ gpudirect_change_on | railyard.fabric._names('gpudirect_change_on') }}"
+      memory: "{{ gpudirect_memory }}"
+      clear_acs: "{{ gpudirect_clear_acs | bool }}"
+      change_on: "{{ gpudirect_change_on }}"
 
 - name: Decide what the GPUs need
   railyard.fabric._plan_role:

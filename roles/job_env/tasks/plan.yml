@@ -1,12 +1,13 @@
 ---
 - name: Look at the node's interfaces, ports and NCCL release
   railyard.fabric._survey:
+    role: job_env
     as_job: true
     options:
       profile: "{{ job_env_profile }}"
       debug: "{{ job_env_debug | bool }}"
-      overrides: "{{ job_env_overrides | railyard.fabric._parsed('job_env_overrides') }}"
-      nccl_version: "{{ job_env_nccl_version | railyard.fabric._parsed('job_env_nccl_version') }}"
+      overrides: "{{ job_env_overrides }}"
+      nccl_version: "{{ job_env_nccl_version }}"
 
 - name: Work out every node's profile
   railyard.fabric._plan_role:

@@ -1,10 +1,10 @@
 ---
 - name: Read the limits of the services that start jobs
   railyard.fabric._memlock:
-    services: "{{ memlock_services | railyard.fabric._parsed('memlock_services') }}"
-    nofile: "{{ memlock_nofile | railyard.fabric._parsed('memlock_nofile') }}"
+    services: "{{ memlock_services }}"
+    nofile: "{{ memlock_nofile }}"
     drop_in: "{{ __memlock_file }}"
-    may_restart: "{{ __memlock_may_restart }}"
+    restart_on: "{{ memlock_restart_on }}"
     consent_variable: "{{ __memlock_consent }}"
     host: "{{ inventory_hostname }}"
   register: __memlock_state

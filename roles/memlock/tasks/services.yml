@@ -32,12 +32,12 @@
   ansible.builtin.systemd_service:
     name: "{{ item }}"
     state: restarted
-  loop: "{{ [] if __memlock_state.why_pending else __memlock_state.stale | list }}"
+  loop: "{{ [] if __memlock_state.restart_blocker else __memlock_state.stale | list }}"
 
 - name: Say which services still have the old limits
   ansible.builtin.debug:
     msg: >-
-      {{ item.key }} has the old limits ({{ item.value }}) until its next restart; {{ __memlock_state.why_pending }}.
-  loop: "{{ __memlock_state.stale | dict2items if __memlock_state.why_pending else [] }}"
+      {{ item.key }} has the old limits ({{ item.value }}) until its next restart; {{ __memlock_state.restart_blocker }}.
+  loop: "{{ __memlock_state.stale | dict2items if __memlock_state.restart_blocker else [] }}"
   loop_control:
     label: "{{ item.key }}"

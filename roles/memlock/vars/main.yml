@@ -2,4 +2,3 @@
 # pam_limits and systemd read their files in order of name, and the last one wins.
 __memlock_file: zz-railyard.conf
 __memlock_consent: memlock_restart_on
-__memlock_may_restart: "{{ inventory_hostname in memlock_restart_on | railyard.fabric._names(__memlock_consent) }}"

@@ -43,4 +43,4 @@
     masters: "{{ __opensm_subnets.masters }}"
     gone: "{{ __opensm_subnets.gone }}"
     files: "{{ __opensm_plan.files }}"
-    may_restart: "{{ inventory_hostname in opensm_restart_on | railyard.fabric._names('opensm_restart_on') }}"
+    restart_on: "{{ opensm_restart_on }}"

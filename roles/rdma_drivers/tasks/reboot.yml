@@ -7,7 +7,7 @@
 
 - name: See that the installed driver runs
   railyard.fabric._rdma_devices:
-    modules: "{{ __rdma_drivers_modules }}"
+    modules: "{{ __rdma_drivers_node.modules }}"
     soft_roce: "{{ __rdma_drivers_node.soft_roce }}"
     host: "{{ inventory_hostname }}"
     doca: "{{ __rdma_drivers_node.doca }}"

@@ -19,12 +19,12 @@
 
 - name: Load the modules and make the devices now
   railyard.fabric._rdma_devices:
-    modules: "{{ __rdma_drivers_modules }}"
+    modules: "{{ __rdma_drivers_node.modules }}"
     soft_roce: "{{ __rdma_drivers_node.soft_roce }}"
     host: "{{ inventory_hostname }}"
     doca: "{{ __rdma_drivers_node.doca }}"
-    may_reload: "{{ inventory_hostname in rdma_drivers_reload_on | railyard.fabric._names('rdma_drivers_reload_on') }}"
-    may_reboot: "{{ inventory_hostname in rdma_drivers_reboot_on | railyard.fabric._names('rdma_drivers_reboot_on') }}"
+    reload_on: "{{ rdma_drivers_reload_on }}"
+    reboot_on: "{{ rdma_drivers_reboot_on }}"
   register: __rdma_drivers_loaded
 
 - name: Reboot for the installed driver

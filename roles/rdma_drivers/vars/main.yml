@@ -25,4 +25,3 @@ __rdma_drivers_packages:
     - rdma-core
 
 __rdma_drivers_node: "{{ lookup('railyard.fabric._planned', __rdma_drivers_plan.id, inventory_hostname) }}"
-__rdma_drivers_modules: "{{ __rdma_drivers_node.modules + rdma_drivers_extra_modules | railyard.fabric._parsed('rdma_drivers_extra_modules') }}"

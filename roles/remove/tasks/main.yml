@@ -2,7 +2,7 @@
 - name: Remove Railyard's files and settings
   railyard.fabric._remove:
     parts: "{{ __remove_parts }}"
-    consent: "{{ inventory_hostname in remove_change_on | railyard.fabric._names('remove_change_on') }}"
+    change_on: "{{ remove_change_on }}"
     host: "{{ inventory_hostname }}"
 
 - name: Say what stays

@@ -1,9 +1,10 @@
 ---
 - name: Look at the node's rails
   railyard.fabric._survey:
+    role: roce_qos
     options:
       pfc: "{{ roce_qos_pfc | bool }}"
-      cnp_dscp: "{{ roce_qos_cnp_dscp | railyard.fabric._parsed('roce_qos_cnp_dscp') }}"
+      cnp_dscp: "{{ roce_qos_cnp_dscp }}"
 
 - name: Decide which ports get QoS
   railyard.fabric._plan_role:
@@ -14,5 +15,5 @@
 - name: Set QoS now and at boot
   railyard.fabric._roce_qos:
     plan: "{{ lookup('railyard.fabric._planned', __roce_qos_plan.id, inventory_hostname) }}"
-    consent: "{{ inventory_hostname in roce_qos_change_on | railyard.fabric._names('roce_qos_change_on') }}"
+    change_on: "{{ roce_qos_change_on }}"
   when: inventory_hostname in __roce_qos_plan.hosts

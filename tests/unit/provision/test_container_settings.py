@@ -1,8 +1,8 @@
 import json
 
 import pytest
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.change import ProvisionError
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.containers.settings import (
-    ContainersError,
     cdi_spec,
     docker_settings,
     podman_settings,
@@ -29,7 +29,7 @@ def test_dockers_other_settings_and_a_larger_size_stay():
     [('{"a": 1,}', "not JSON"), ("[]", "not a JSON object"), ('{"default-ulimits": ["x"]}', "its default-ulimits")],
 )
 def test_a_damaged_daemon_file_is_refused(old, message):
-    with pytest.raises(ContainersError, match=message):
+    with pytest.raises(ProvisionError, match=message):
         docker_settings(old, "16g", (28, 2))
 
 

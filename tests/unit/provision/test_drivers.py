@@ -5,11 +5,12 @@ import base64
 import pytest
 import yaml
 from ansible_collections.railyard.fabric.plugins.module_utils._common.commands import Output
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.apply import apply_changes
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.change import Machine, ProvisionError
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.rdma_drivers import tools
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.rdma_drivers.connection import why_reload_cuts
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.rdma_drivers.reload import why_impossible
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.rdma_drivers.repository import (
-    RepositoryError,
     keyring,
 )
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.rdma_drivers.stack import (
@@ -26,6 +27,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.rdma_dr
 
 from lab.host import PROJECT
 from tests.support.synthetic import change, cluster
+from tests.support.synthetic_module import Module
 from tests.support.synthetic_sysfs import build, files
 
 PACKAGES = yaml.safe_load((PROJECT / "roles/rdma_drivers/vars/main.yml").read_text())["__rdma_drivers_packages"]
@@ -37,6 +39,7 @@ OPTIONS = {
     "may_replace": True,
     "packages": PACKAGES,
     "extra_packages": [],
+    "extra_modules": [],
     "repository_error": None,
 }
 FAMILIES = {"ubuntu": "debian", "debian": "debian", "sles": "sles"}
@@ -114,9 +117,12 @@ def test_a_tool_is_added_only_if_nothing_else_changes(monkeypatch, family, trial
             return Output(True, "")
         return Output(False, "no route") if "update" in argv else trial
 
-    monkeypatch.setattr(tools, "run", run)
-    found = tools.add_tools(family, ["perftest"], check_mode)["perftest"]
-    assert why in found if why else found is None
+    monkeypatch.setattr(tools, "Machine", lambda: Machine(run=run))
+    module = Module()
+    module.check_mode = check_mode
+    apply_changes(module, lambda: tools.plan_tools(module, "gpu1", family, ["perftest"]))
+    assert [why in warning for warning in module.warnings] == ([True] if why else [])
+    assert module.result == {"changed": not why}
     assert installs == ([] if why or check_mode else ["perftest"])
 
 
@@ -251,7 +257,7 @@ def test_keys_are_joined_in_the_form_that_the_package_manager_reads():
     armoured %= base64.b64encode(binary)
     assert keyring("debian", {"a": armoured * 2, "b": binary}) == binary * 3
     assert keyring("rhel", {"a": armoured}) == armoured
-    with pytest.raises(RepositoryError, match="b is a binary key"):
+    with pytest.raises(ProvisionError, match="b is a binary key"):
         keyring("rhel", {"b": binary})
-    with pytest.raises(RepositoryError, match="c is not an OpenPGP public key"):
+    with pytest.raises(ProvisionError, match="c is not an OpenPGP public key"):
         keyring("debian", {"c": b"<html>Log in</html>"})

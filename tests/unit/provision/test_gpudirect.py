@@ -118,13 +118,13 @@ def test_only_a_driver_of_the_nodes_own_is_touched(tmp_path):
     assert (node.provision().changes, node.commands) == ([], [])
     shutil.rmtree(tmp_path / "run/nvidia/driver/usr")
     shutil.rmtree(tmp_path / "sys/module")
-    assert "driver is not loaded" in node.provision().pending[0]
+    assert "driver is not loaded" in node.provision().warnings[0]
 
 
 def test_acs_is_cleared_between_gpu_and_adapter_with_consent_on_an_idle_node(tmp_path):
     node = Node(tmp_path)
-    assert "no consent" in node.provision(clear_acs=True).pending[0]
-    assert "a job" in node.provision("a job", clear_acs=True, consent=True).pending[0]
+    assert "no consent" in node.provision(clear_acs=True).warnings[0]
+    assert "a job" in node.provision("a job", clear_acs=True, consent=True).warnings[0]
     node.reboot()
     assert acs_controls(tmp_path) == {}
     node.provision(clear_acs=True, consent=True)
@@ -148,7 +148,7 @@ def test_acs_is_cleared_between_gpu_and_adapter_with_consent_on_an_idle_node(tmp
 def test_acs_stays_where_it_is_needed(tmp_path, script, said):
     node = Node(tmp_path)
     build(tmp_path, script)
-    assert said in "".join(node.provision(clear_acs=True, consent=True).pending)
+    assert said in "".join(node.provision(clear_acs=True, consent=True).warnings)
     assert acs_controls(tmp_path) == {}
 
 
@@ -161,7 +161,7 @@ def test_a_running_fabric_manager_is_only_enabled(tmp_path):
 def test_a_fabric_manager_is_not_started_under_a_job(tmp_path):
     work = Node(tmp_path, nvswitch=True).provision("gpu1 is busy")
     assert work.changes == []
-    assert "gpu1 is busy" in work.pending[0]
+    assert "gpu1 is busy" in work.warnings[0]
 
 
 def test_dnf_gets_the_drivers_version_and_a_b200_its_subnet_manager(tmp_path):
@@ -196,7 +196,7 @@ def test_a_fabric_manager_that_would_not_fit_is_not_installed(tmp_path, answers,
 @pytest.mark.parametrize(("kind", "memory"), [("infiniband", "auto"), ("tcp", None)])
 def test_only_switched_on_nodes_with_gpus_are_planned(kind, memory):
     records = change(cluster(3, kind), "gpu2.snapshot.host.gpus.on_bus", ())
-    on = {"gpudirect": {"memory": "auto", "clear_acs": True, "change_on": ["gpu10"]}}
+    on = {"memory": "auto", "clear_acs": True, "may_change": False}
     plan = plan_gpudirect(Survey(build_topology(Observations(records)), {"gpu1": on, "gpu2": on, "gpu3": {}}, ()))
     wanted = {"host": "gpu1", "os_family": "debian", "memory": memory, "clear_acs": bool(memory), "consent": False}
     assert plan.hosts == {"gpu1": wanted}

@@ -2,14 +2,14 @@
 
 import pytest
 from ansible_collections.railyard.fabric.plugins.module_utils._common.commands import Output
-from ansible_collections.railyard.fabric.plugins.module_utils._configure.opensm import instances, subnets
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.apply import apply_changes
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.opensm import instances, plan, subnets
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.opensm.subnets import (
     LocalPort,
     Master,
     choose_ports,
     parse_ports,
 )
-from ansible_collections.railyard.fabric.plugins.modules import _opensm_instances
 from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.rails import Rail
 from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.opensm import (
@@ -86,7 +86,6 @@ def run_module(monkeypatch, tmp_path):
 
         module = Module(host="a", masters=masters, gone=[], files=configuration(1, [], options), may_restart=consent)
         replacements = {
-            "AnsibleModule": lambda *_spec, **_options: module,
             "CONFIGURATION_DIRECTORY": str(tmp_path),
             "run": run,
             "find_tool": str,
@@ -95,8 +94,8 @@ def run_module(monkeypatch, tmp_path):
             "_wait_for_subnets": lambda *_arguments: None,
         }
         for name, value in replacements.items():
-            monkeypatch.setattr(_opensm_instances, name, value)
-        _opensm_instances.main()
+            monkeypatch.setattr(plan, name, value)
+        apply_changes(module, lambda: plan.plan_instances(module, **module.params))
         return restarted
 
     return main

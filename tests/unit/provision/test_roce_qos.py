@@ -90,7 +90,7 @@ def test_live_and_stored_state_are_mended_separately(node):
 def test_what_is_pending_is_not_done_at_boot_either(node):
     node.provision()
     for _run in range(2):
-        (pending,) = node.provision("gpu1 is busy", marking=Marking(34, 48, True)).pending
+        (pending,) = node.provision("gpu1 is busy", marking=Marking(34, 48, True)).warnings
         assert "pending on ens0, ens1" in pending
     node.load_driver()
     node.boot()
@@ -100,7 +100,7 @@ def test_what_is_pending_is_not_done_at_boot_either(node):
 def test_a_vlan_on_a_bond_gets_it_on_the_members_and_ansibles_way_in_does_not(node):
     stack = ("bond0.7/lower_bond0", "bond0/lower_ens0", "bond0/lower_ens1", "br0/lower_ens1")
     build(node.root, files({f"sys/class/net/{link}": "" for link in stack}))
-    (pending,) = node.provision(rails={"rail0": Rail("mlx5_0", 1, "bond0.7")}, connection=("br0",)).pending
+    (pending,) = node.provision(rails={"rail0": Rail("mlx5_0", 1, "bond0.7")}, connection=("br0",)).warnings
     assert "not set on ens1: that drops its link, and Ansible comes in by it" in pending
     node.boot()
     assert node.ports == {"ens0": LOSSLESS, "ens1": port()}
@@ -134,15 +134,15 @@ def test_a_lossy_fabric_keeps_its_pfc(node):
 
 def test_lldpad_holds_back_only_the_ports_that_it_manages(node):
     node.lldpad = "rxtx"
-    assert "lldptool set-lldp -i ens0 adminStatus=disabled" in node.provision().pending[0]
+    assert "lldptool set-lldp -i ens0 adminStatus=disabled" in node.provision().warnings[0]
     assert node.ports["ens0"] == port()
     node.lldpad = "disabled"
-    assert (node.provision().pending, node.ports["ens0"]) == ([], LOSSLESS)
+    assert (node.provision().warnings, node.ports["ens0"]) == ([], LOSSLESS)
 
 
 def test_a_port_without_dcb_still_gets_its_tos(node):
     del node.ports["ens0"]
-    assert "Operation not supported" in node.provision().pending[0]
+    assert "Operation not supported" in node.provision().warnings[0]
     assert (node.value(TOS.format(0)), node.ports["ens1"]) == ("106", LOSSLESS)
 
 

@@ -4,7 +4,10 @@ import pytest
 from ansible_collections.railyard.fabric.plugins.action._check_roles import check_host
 from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.settings import parse_settings
-from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.variables import parse
+from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.variables import (
+    parse_role_options,
+    parse_variable,
+)
 
 RAILS = {"fabric_networks": ["192.0.2.7/24"], "fabric_links_enabled": "true"}
 
@@ -27,7 +30,22 @@ def check(**variables):
 )
 def test_typed_forms_work(name, value, parsed):
     check(**{name: value})
-    assert parse(name, value) == parsed
+    assert parse_variable(name, value) == parsed
+
+
+@pytest.mark.parametrize(("hosts", "consent"), [("gpu1,gpu2", True), (["gpu1"], True), ("gpu10", False), (None, False)])
+def test_a_tasks_options_are_parsed_as_the_roles_variables(hosts, consent):
+    options = parse_role_options("containers", "gpu1", {"runtimes": "Docker", "restart_on": hosts, "host": "gpu1"})
+    assert options == {"runtimes": ["docker"], "may_restart": consent, "host": "gpu1"}
+
+
+def test_a_tasks_bad_option_is_refused_under_the_variables_name():
+    with pytest.raises(SettingsError, match="containers_restart_on takes each item by itself"):
+        parse_role_options("containers", "gpu1", {"restart_on": "gpu[1:3]"})
+
+
+def test_the_values_of_device_plugins_are_not_checked_while_it_is_off():
+    check(device_plugins_mode="none", device_plugins_resource="a-b")
 
 
 def test_switches_as_text_and_a_cidr_with_host_bits_work():

@@ -10,9 +10,11 @@ import tempfile
 from typing import Iterator
 
 from ..._common.commands import entries, find_tool, read, run
+from ..apply import error_context
+from ..change import ProvisionError
 from ..managed_files import Edit, edits_for, text_of
 from ..saved_state import SavedState, records
-from .settings import HEADER, ContainersError, cdi_spec, docker_settings, docker_state, docker_text, podman_settings
+from .settings import HEADER, cdi_spec, docker_settings, docker_state, docker_text, podman_settings
 
 _PODMAN_FILE = "/etc/containers/containers.conf.d/zz-railyard.conf"
 _PODMAN_EARLIER = ("/usr/share/containers/containers.conf", "/etc/containers/containers.conf")
@@ -30,7 +32,7 @@ def _draft(text: str | None) -> Iterator[str]:
 
 def _require(tool: str) -> None:
     if not find_tool(tool):
-        raise ContainersError(f"{tool} is not installed. Install it, or take it out of containers_runtimes here.")
+        raise ProvisionError(f"{tool} is not installed. Install it, or take it out of containers_runtimes here.")
 
 
 def _version(tool: str) -> tuple[int, ...]:
@@ -63,12 +65,10 @@ class Docker:
 
     def edits(self, shm_size: str) -> list[Edit]:
         version = _version("dockerd")
-        try:
+        with error_context(f"{self.path} was not changed, because"):
             edits = edits_for({self.path: docker_settings(text_of(self.path), shm_size, version, self._flags)})
             if edits and (refusal := _docker_refusal(edits[0].new)):
-                raise ContainersError(f"dockerd would refuse it: {refusal[-400:]}")
-        except ContainersError as error:
-            raise ContainersError(f"{self.path} is left as it is, because {error}.") from None
+                raise ProvisionError(f"dockerd would refuse it: {refusal[-400:]}")
         return edits and SavedState("docker", self.path).keep(*map(docker_state, (edits[0].old, edits[0].new))) + edits
 
     @staticmethod
@@ -98,11 +98,9 @@ class Docker:
 def docker_removal() -> list[Edit]:
     edits = []
     for record in records("docker"):
-        try:
+        with error_context(f"{record.subject} cannot be restored, because"):
             if (text := text_of(record.subject)) is not None:
                 edits += edits_for({record.subject: docker_text(record.without_railyard(docker_state(text)))})
-        except ContainersError as error:
-            raise ContainersError(f"{record.subject} cannot be restored, because {error}.") from None
         edits += record.forget()
     return edits
 
@@ -125,5 +123,5 @@ def podman_edits(shm_size: str) -> list[Edit]:
     for edit in edits:
         with _draft(edit.new) as path:
             if not (checked := run(["podman", "--version"], _TIMEOUT_S, CONTAINERS_CONF=path)).ok:
-                raise ContainersError(f"Podman would refuse {_PODMAN_FILE}: {checked.text[-400:]}")
+                raise ProvisionError(f"Podman would refuse {_PODMAN_FILE}: {checked.text[-400:]}")
     return edits

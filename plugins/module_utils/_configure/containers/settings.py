@@ -17,10 +17,6 @@ _CHANGED = (("default-ulimits", "memlock"), ("", "default-shm-size"), ("features
 _CDI_IS_OPTIONAL = ((25, 0), (28, 1))
 
 
-class ContainersError(ProvisionError):
-    pass
-
-
 def size_bytes(text: object) -> int:
     """A size as Docker and Podman read it; 0 if it is not one."""
     size = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", str(text).strip().lower())
@@ -29,7 +25,7 @@ def size_bytes(text: object) -> int:
 
 def _section(settings: dict[str, Any], key: str) -> dict[str, Any]:
     if not isinstance(section := settings.get(key) or {}, dict):
-        raise ContainersError(f"its {key} is not a JSON object")
+        raise ProvisionError(f"its {key} is not a JSON object")
     return section
 
 
@@ -37,9 +33,9 @@ def _parse(text: str | None) -> dict[str, Any]:
     try:
         settings = json.loads((text or "").lstrip("\ufeff").strip() or "{}")
     except ValueError as error:
-        raise ContainersError(f"it is not JSON: {error}") from None
+        raise ProvisionError(f"it is not JSON: {error}") from None
     if not isinstance(settings, dict):
-        raise ContainersError("it is not a JSON object")
+        raise ProvisionError("it is not a JSON object")
     return settings
 
 

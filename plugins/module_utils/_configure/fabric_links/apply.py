@@ -9,10 +9,11 @@ import time
 from typing import Any
 
 from ..._common.commands import find_tool, run
+from ..change import ProvisionError, check_output
 from ..saved_state import SavedState
 from . import live
-from .link import Link, LinkError
-from .manager import Configuration, must
+from .link import Link
+from .manager import Configuration
 from .netplan import Netplan, definition_of
 from .network_manager import NetworkManager, manages
 from .networkd import Networkd, network_file
@@ -25,7 +26,7 @@ def configuration_of(link: Link) -> Configuration:
     if os.path.isdir("/run/NetworkManager/devices") and manages(interface):
         return NetworkManager(link)
     if not run(["systemctl", "is-active", "systemd-networkd.service"]).ok:
-        raise LinkError("neither systemd-networkd, netplan nor NetworkManager is in charge of it")
+        raise ProvisionError("neither systemd-networkd, netplan nor NetworkManager is in charge of it")
     path = network_file(interface)
     by_netplan = definition_of(path) if path else find_tool("netplan") and glob.glob("/etc/netplan/*.yaml")
     # netplan cannot describe a partition, and networkd reads its own files beside netplan's.
@@ -50,7 +51,7 @@ def _by_ip(link: Link) -> list[live.Difference]:
     # Twice, since the rest shows only once the interface is there.
     for _turn in range(2):
         for difference in live.differences(link):
-            must("ip", *difference.by_ip.split())
+            check_output("ip", *difference.by_ip.split())
     return live.differences(link)
 
 
@@ -68,18 +69,18 @@ def apply(configuration: Configuration, module: Any, may_drop: bool) -> str | No
         configuration.write(module)
         left = _by_manager(configuration, ways) if ways else _by_ip(link)
         if left and not live.has_no_cable(link.interface):
-            raise LinkError(f"{'its network manager' if ways else 'the kernel'} did not {left[0].text}")
-    except (LinkError, OSError) as error:
+            raise ProvisionError(f"{'its network manager' if ways else 'the kernel'} did not {left[0].text}")
+    except (ProvisionError, OSError) as error:
         configuration.undo(module)
         for afresh in ways:
-            with contextlib.suppress(LinkError):
+            with contextlib.suppress(ProvisionError):
                 configuration.activate(afresh)
                 time.sleep(2)
         for address in set(before) - set(live.addresses(link.interface)):
             run(["ip", "address", "add", address, "dev", link.interface])
         for edit in kept:
             edit.undo(module)
-        raise LinkError(f"{error}. Its earlier configuration is back in place") from None
+        raise ProvisionError(f"{str(error).rstrip('.')}. Its earlier configuration is back in place") from None
     # The kernel lowers the MTU with the IPoIB mode.
     for edit in record.keep(state, {"mtu": live.state(link.interface)["mtu"]}) if not link.mtu else ():
         edit.make(module)

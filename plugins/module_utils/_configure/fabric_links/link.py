@@ -6,7 +6,6 @@ import ipaddress
 from dataclasses import dataclass
 from typing import Iterator, NamedTuple
 
-from ..change import ProvisionError
 from ..managed_files import header
 
 HEADER = header("fabric_links")
@@ -14,10 +13,6 @@ HEADER = header("fabric_links")
 # A rail's number is added to this for its routing table, the priority of its rule and the metric of its routes.
 FIRST_MARK = 7400
 MARKS = range(FIRST_MARK, FIRST_MARK + 100)
-
-
-class LinkError(ProvisionError):
-    pass
 
 
 class Route(NamedTuple):

@@ -5,15 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import Any
 
-from ..._common.commands import run
-from .link import Link, LinkError
-
-
-def must(*argv: str) -> str:
-    done = run(list(argv), 120)
-    if not done.ok:
-        raise LinkError(f"`{' '.join(argv)}` failed: {done.text[-400:]}")
-    return done.text
+from .link import Link
 
 
 class Configuration(ABC):

@@ -10,10 +10,10 @@ import tempfile
 from typing import Any
 
 from ..._common.commands import read
+from ..change import ProvisionError, check_output
 from ..managed_files import Edit, edits_for
 from . import live
-from .link import HEADER, Link, LinkError
-from .manager import must
+from .link import HEADER, Link
 from .networkd import Networkd, must_store_address, network_file, refuse_sites_address, site_file
 
 _SECTIONS = {"vlan": "vlans", "bond": "bonds", "bridge": "bridges"}
@@ -49,7 +49,9 @@ def _settings(link: Link, with_address: bool) -> dict[str, Any]:
 def definition_in(text: str) -> str:
     """The name of the definition in a file of ours."""
     if not (found := re.search(r'"(?:ethernets|vlans|bonds|bridges)": \{\s*"([^"/]+)"', text)):
-        raise LinkError("A file of Railyard's in /etc/netplan was edited, and names no interface. Delete it by hand.")
+        raise ProvisionError(
+            "A file of Railyard's in /etc/netplan was edited, and names no interface. Delete it by hand."
+        )
     return found[1]
 
 
@@ -60,12 +62,12 @@ def generate(definition: str) -> None:
             shutil.copytree(directory, root + directory, ignore=shutil.ignore_patterns("generate", "netplan-dbus"))
         # `netplan generate` would reload systemd, which runs the generator on the real root.
         generator = next(filter(os.path.exists, _GENERATORS), _GENERATORS[0])
-        must(generator, "--root-dir", root)
+        check_output(generator, "--root-dir", root)
         os.makedirs(_GENERATED, exist_ok=True)
         for ending in ("network", "link"):
             path = f"{_GENERATED}/10-netplan-{definition}.{ending}"
             if os.path.exists(root + path):
-                must("cp", "--preserve=mode,ownership", root + path, f"{_GENERATED}/.railyard-draft")
+                check_output("cp", "--preserve=mode,ownership", root + path, f"{_GENERATED}/.railyard-draft")
                 os.replace(f"{_GENERATED}/.railyard-draft", path)
             elif os.path.exists(path):
                 os.unlink(path)

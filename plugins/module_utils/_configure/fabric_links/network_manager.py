@@ -6,10 +6,12 @@ import re
 from typing import Any, Iterator
 
 from ..._common.commands import run
+from ..change import check_output
+from ..managed_files import Edit
 from ..saved_state import SavedState
 from . import live
 from .link import MARKS, Link
-from .manager import Configuration, must
+from .manager import Configuration
 
 _NMCLI = ("nmcli", "--escape", "no", "--wait", "60")
 
@@ -21,7 +23,7 @@ def manages(interface: str) -> bool:
 
 def _profile(link: Link) -> str | None:
     """The UUID of the stored profile in use, or failing that of one that names the interface."""
-    rows = must(*_NMCLI, "--terse", "--fields", "UUID,DEVICE,FILENAME", "connection", "show").splitlines()
+    rows = check_output(*_NMCLI, "--terse", "--fields", "UUID,DEVICE,FILENAME", "connection", "show").splitlines()
     # Those in /run are NetworkManager's own guesses and last until the next boot, unless netplan put them there.
     stored = [row.split(":", 2) for row in rows if ":/run/" not in row or "/netplan-" in row]
     named = (
@@ -33,7 +35,7 @@ def _profile(link: Link) -> str | None:
 
 
 def _values(uuid: str, names: list[str]) -> dict[str, str]:
-    shown = must(*_NMCLI, "--terse", "--fields", ",".join(names), "connection", "show", uuid)
+    shown = check_output(*_NMCLI, "--terse", "--fields", ",".join(names), "connection", "show", uuid)
     return {**dict.fromkeys(names, ""), **dict(re.findall(r"^([^:\n]+):(.*)$", shown, re.MULTILINE))}
 
 
@@ -111,7 +113,7 @@ def _earlier(record: SavedState, now: dict[str, Any]) -> dict[str, Any]:
 
 def removal(changed: list[SavedState]) -> tuple[list[list[str]], list[str]]:
     """The commands that delete our profiles and undo the additions to others, and the interfaces of ours."""
-    rows = must(*_NMCLI, "--terse", "--fields", "UUID,DEVICE,NAME", "connection", "show").splitlines()
+    rows = check_output(*_NMCLI, "--terse", "--fields", "UUID,DEVICE,NAME", "connection", "show").splitlines()
     commands, own, by_uuid = [], [], {record.subject: record for record in changed}
     for uuid, device, name in (row.split(":", 2) for row in rows):
         if name == f"railyard-{_values(uuid, ['connection.interface-name'])['connection.interface-name']}":
@@ -140,14 +142,8 @@ class NetworkManager(Configuration):
         self._old = {name: old[name] for name in self._new if name in old}
         record = SavedState("profile", self._name)
         self._kept = record.keep(_as_state(self._old), _as_state(self._new)) if self._uuid and self._new else []
-        header = f"NetworkManager's profile of {link.interface}"
-        diff = {
-            "before_header": header,
-            "after_header": header,
-            "before": _lines(self._old),
-            "after": _lines(self._new),
-        }
-        self.diffs = [diff] if self._new else []
+        title = f"NetworkManager's profile of {link.interface}"
+        self.diffs = [Edit(title, _lines(self._old), _lines(self._new)).diff] if self._new else []
 
     def why_not_activate(self) -> str | None:
         lost = live.unowned(self.link, self._stored_addresses)
@@ -157,13 +153,15 @@ class NetworkManager(Configuration):
         for edit in self._kept:
             edit.make(module)
         if self._new:
-            must(*_NMCLI, "connection", *(("modify", self._name) if self._uuid else ("add",)), *_words(self._new))
+            check_output(
+                *_NMCLI, "connection", *(("modify", self._name) if self._uuid else ("add",)), *_words(self._new)
+            )
 
     def undo(self, module: Any) -> None:
         if not self._uuid:
             run([*_NMCLI, "connection", "delete", self._name], 60)
         elif self._old:
-            must(*_NMCLI, "connection", "modify", self._name, *_words(self._old))
+            check_output(*_NMCLI, "connection", "modify", self._name, *_words(self._old))
         for edit in self._kept:
             edit.undo(module)
 

@@ -9,10 +9,11 @@ import time
 from typing import Any, Iterator
 
 from ..._common.commands import find_tool, read, read_value
+from ..change import ProvisionError, check_output
 from ..managed_files import Edit, edits_for
 from . import live
-from .link import HEADER, Link, LinkError
-from .manager import Configuration, must
+from .link import HEADER, Link
+from .manager import Configuration
 
 _DIRECTORY = "/etc/systemd/network"
 _STATE = "/run/systemd/netif/links"
@@ -44,7 +45,9 @@ def must_store_address(link: Link, site: str, ours: str) -> bool:
 
 
 def _started() -> float:
-    shown = must("systemctl", "show", "--value", "--property=ExecMainStartTimestampMonotonic", "systemd-networkd")
+    shown = check_output(
+        "systemctl", "show", "--value", "--property=ExecMainStartTimestampMonotonic", "systemd-networkd"
+    )
     return time.time() - time.monotonic() + int(shown) / 1e6
 
 
@@ -57,14 +60,14 @@ def site_file(link: Link, interface: str) -> str | None:
     if len(users) == 1 and not re.search(r"^Name=.*[*?\[]", read(path), re.MULTILINE):
         return path
     if link.address and not link.address_is_given:
-        raise LinkError(f"{path} serves other interfaces too. Give the rail's address in fabric_links_addresses")
+        raise ProvisionError(f"{path} serves other interfaces too. Give the rail's address in fabric_links_addresses")
     return None
 
 
 def refuse_sites_address(link: Link, path: str, ours: str) -> None:
     for old in live.replaced_addresses(link):
         if old not in ours:
-            raise LinkError(
+            raise ProvisionError(
                 f"it has {old} by the site's own configuration ({path}). Take that out, or use that address"
             )
 
@@ -100,7 +103,7 @@ def _partition(link: Link, parent: str) -> dict[str, str | None]:
     elif site_file(Link(parent, 0), parent):
         base = {}
     else:
-        raise LinkError(f"{path} serves other interfaces than {parent} too, so a partition cannot be added to it")
+        raise ProvisionError(f"{path} serves other interfaces than {parent} too, so a partition cannot be added to it")
     device = [f"[NetDev]\nName={link.interface}\nKind=ipoib", f"[IPoIB]\nPartitionKey={link.pkey:#06x}"]
     child = _text([f"[Network]\nIPoIB={link.interface}"])
     return {
@@ -111,17 +114,7 @@ def _partition(link: Link, parent: str) -> dict[str, str | None]:
 
 
 def _set_mode(link: Link) -> list[str]:
-    return [
-        find_tool("ip") or "ip",
-        "link",
-        "set",
-        "dev",
-        link.interface,
-        "type",
-        "ipoib",
-        "mode",
-        str(link.ipoib_mode),
-    ]
+    return [find_tool("ip") or "ip", *f"link set dev {link.interface} type ipoib mode {link.ipoib_mode}".split()]
 
 
 def _mode_rule(link: Link) -> dict[str, str | None]:
@@ -170,9 +163,9 @@ class Networkd(Configuration):
         for edit in self._edits:
             edit.make(module)
         if self.link.ipoib_mode:
-            must("udevadm", "control", "--reload")
+            check_output("udevadm", "control", "--reload")
             if read_value(f"/sys/class/net/{self.link.interface}/mode") not in ("", self.link.ipoib_mode):
-                must(*_set_mode(self.link))
+                check_output(*_set_mode(self.link))
 
     def undo(self, module: Any) -> None:
         for edit in self._edits:
@@ -181,6 +174,6 @@ class Networkd(Configuration):
     def activate(self, afresh: bool) -> None:
         if afresh:
             name = self.link.interface
-            must("networkctl", "reconfigure", name if live.exists(name) else str(self.link.parent))
+            check_output("networkctl", "reconfigure", name if live.exists(name) else str(self.link.parent))
         else:
-            must("networkctl", "reload")
+            check_output("networkctl", "reload")

@@ -33,7 +33,7 @@ def is_loaded(machine: Machine, module: str) -> bool:
 
 def _load(machine: Machine, module: str) -> None:
     try:
-        machine.must(["modprobe", module])
+        machine.check_output(["modprobe", module])
     except ProvisionError as error:
         if module != PEERMEM:
             raise

@@ -9,9 +9,9 @@ from typing import Callable
 from ..._common.commands import read_value
 from ..._observe.gpus import has_nvswitches, nvswitch_adapters
 from ..change import Change, ChangeSet, Machine, ProvisionError
+from ..packages import FAMILIES, PackageManager, without_epoch
 
 _UNIT = "nvidia-fabricmanager.service"
-_INSTALL_TIMEOUT_S = 900
 _OWN_PACKAGES = r"fabric-?manager|nscq|nvlsm"
 _DRIVER_PACKAGES = "*nvidia-driver*,*kmod-nvidia*,nvidia-kmod*,nvidia-open*,cuda-drivers*"
 
@@ -23,7 +23,7 @@ def _names(version: str) -> list[str]:
 
 def _choose(offers: list[tuple[str, str]], version: str) -> tuple[str, str]:
     for name, offered in offers:
-        if re.fullmatch(rf"(\d+:)?{re.escape(version)}(-.*)?", offered):
+        if re.fullmatch(rf"{re.escape(version)}(-.*)?", without_epoch(offered)):
             return name, offered
     others = ", ".join(dict.fromkeys(offered for _name, offered in offers[:6])) or "none"
     raise ProvisionError(
@@ -32,31 +32,25 @@ def _choose(offers: list[tuple[str, str]], version: str) -> tuple[str, str]:
     )
 
 
-def _install_with_apt(machine: Machine, version: str, more: list[str]) -> None:
-    # Another repository may be out of reach, and the lists may do as they are.
-    machine.run(["apt-get", "update"], _INSTALL_TIMEOUT_S)
-    listed = machine.run(["apt-cache", "madison", *_names(version)], 120).text
-    package = "=".join(_choose(re.findall(r"^ *(\S+) \| +(\S+) \|.*Packages$", listed, re.MULTILINE), version))
-    install = ["apt-get", "install", "--yes", "--no-install-recommends", "--allow-downgrades", package, *more]
-    steps = re.findall(r"^(Inst|Remv) (\S+)", machine.must([*install, "--simulate"]), re.MULTILINE)
-    foreign = [name for step, name in steps if step == "Remv" or re.search("nvidia|cuda", name)]
-    if foreign := [name for name in foreign if not re.search(_OWN_PACKAGES, name)]:
+def _install(manager: PackageManager, version: str, extras: list[str]) -> None:
+    """Install the fabric manager, unless that would change the GPU driver."""
+    manager.refresh()
+    name, offered = _choose(manager.available(_names(version)), version)
+    if not manager.is_apt:
+        manager.install(f"--exclude={_DRIVER_PACKAGES}", f"{name}-{offered}", *extras)
+        return
+    package = f"{name}={offered}"
+    arguments = ["--allow-downgrades", "-oDpkg::Options::=--force-confold", package, *extras]
+    if not (simulation := manager.simulate(*arguments)).ok:
+        raise ProvisionError(f"apt cannot install {package}: {simulation.text[-1000:].rstrip('.')}.")
+    steps = re.findall(r"^(Inst|Remv) (\S+)", simulation.text, re.MULTILINE)
+    affected = [name for step, name in steps if step == "Remv" or re.search("nvidia|cuda", name)]
+    if affected := [name for name in affected if not re.search(_OWN_PACKAGES, name)]:
         raise ProvisionError(
-            f"Installing {package} would also change {', '.join(foreign)}, and this role leaves the GPU driver alone. "
-            "Take the fabric manager from where the driver came from."
+            f"Installing {package} would also change {', '.join(affected)}, and this role never changes the GPU driver. "
+            "Install the fabric manager from the same source as the driver."
         )
-    options = ["-oDPkg::Lock::Timeout=300", "-oDpkg::Options::=--force-confold"]
-    machine.must([*install, *options], _INSTALL_TIMEOUT_S, DEBIAN_FRONTEND="noninteractive")
-
-
-def _install_with_dnf(machine: Machine, version: str, more: list[str]) -> None:
-    query = ["dnf", "--quiet", "repoquery", "--queryformat", "%{name} %{evr}\n", *_names(version)]
-    offers = re.findall(r"^(nvidia\S+) (\S+)$", machine.must(query, _INSTALL_TIMEOUT_S), re.MULTILINE)
-    package = "-".join(_choose(offers[::-1], version))
-    machine.must(["dnf", "install", "--assumeyes", f"--exclude={_DRIVER_PACKAGES}", package, *more], _INSTALL_TIMEOUT_S)
-
-
-_INSTALLERS = {"debian": _install_with_apt, "rhel": _install_with_dnf}
+    manager.install(*arguments)
 
 
 def _installation(machine: Machine, os_family: str) -> list[Change]:
@@ -71,12 +65,13 @@ def _installation(machine: Machine, os_family: str) -> list[Change]:
             f"The GPU driver in use is {version}, and the one installed is {on_disk.text}. "
             "Reboot first, since the fabric manager can match only one."
         )
-    if os_family not in _INSTALLERS:
+    if os_family not in FAMILIES:
         raise ProvisionError(
             f"Install the fabric manager {version}; gpudirect can only on the Debian and RHEL families."
         )
     more = ["nvlsm"] if nvswitch_adapters(f"{machine.root}/sys") else []
-    return [Change(f"install the fabric manager {version}", partial(_INSTALLERS[os_family], machine, version, more))]
+    install = partial(_install, PackageManager(machine, os_family), version, more)
+    return [Change(f"install the fabric manager {version}", install)]
 
 
 def _start(machine: Machine, why_wait: Callable[[], str | None]) -> None:
@@ -90,7 +85,7 @@ def _start(machine: Machine, why_wait: Callable[[], str | None]) -> None:
 def work_out(machine: Machine, host: str, os_family: str, why_wait: Callable[[], str | None]) -> ChangeSet:
     if not has_nvswitches(f"{machine.root}/sys"):
         return ChangeSet()
-    enable = Change(f"enable {_UNIT}", partial(machine.must, ["systemctl", "enable", _UNIT]))
+    enable = Change(f"enable {_UNIT}", partial(machine.check_output, ["systemctl", "enable", _UNIT]))
     enabling = [] if machine.run(["systemctl", "is-enabled", _UNIT]).ok else [enable]
     if machine.run(["systemctl", "is-active", _UNIT]).ok:
         return ChangeSet(enabling)
@@ -100,6 +95,6 @@ def work_out(machine: Machine, host: str, os_family: str, why_wait: Callable[[],
     # It sets the NVSwitches up anew as it starts, and its package may start it.
     if reason := why_wait():
         return ChangeSet(
-            pending=[f"On {host}, starting the fabric manager is pending. That can end GPU work; {reason}."]
+            warnings=[f"On {host}, starting the fabric manager is pending. That can end GPU work; {reason}."]
         )
     return ChangeSet([*installation, *enabling, Change(f"start {_UNIT}", partial(_start, machine, why_wait))])

@@ -6,10 +6,12 @@ import ctypes
 import os
 import re
 from dataclasses import dataclass, replace
-from typing import Callable, Iterator
+from typing import Any, Callable, Iterator
 
+from ..._common.codec import decode
 from ..._common.commands import entries, read, read_value
 from ..._observe.gpus import KERNEL_WITH_DMA_BUF, nvswitch_adapters
+from ..._observe.work import disruption_blocker
 from ..boot_service import Service, install_boot_service
 from ..boot_settings import read_settings
 from ..change import ChangeSet, Machine, ProvisionError
@@ -76,18 +78,21 @@ def _memory(machine: Machine, request: Request, before: Stored) -> tuple[list[st
         if not auto:
             raise
         kept = [name for name in before.modules if name == PEERMEM]
-        return kept, ChangeSet(pending=[f"On {request.host}, adapters cannot reach GPU memory. {error}"])
-    loading = module_changes(machine, modules)
-    return modules, ChangeSet([replace(item, text=f"{item.text} on {request.host}", optional=auto) for item in loading])
+        return kept, ChangeSet(warnings=[f"On {request.host}, adapters cannot reach GPU memory. {error}"])
+    text = f"load {PEERMEM} on {request.host}"
+    warning = f"Cannot {text}" if auto else None
+    return modules, ChangeSet(
+        [replace(change, text=text, warn_on_failure=warning) for change in module_changes(machine, modules)]
+    )
 
 
 def _acs(machine: Machine, host: str, why_wait: Callable[[], str | None]) -> ChangeSet:
     try:
         changes = acs_changes(machine)
     except ProvisionError as error:
-        return ChangeSet(pending=[f"On {host}, ACS is left as it is. {error}"])
+        return ChangeSet(warnings=[f"On {host}, ACS is left as it is. {error}"])
     if changes and (reason := why_wait()):
-        return ChangeSet(pending=[f"On {host}, clearing ACS is pending. That reroutes PCIe traffic; {reason}."])
+        return ChangeSet(warnings=[f"On {host}, clearing ACS is pending. That reroutes PCIe traffic; {reason}."])
     return ChangeSet(changes)
 
 
@@ -98,7 +103,7 @@ def work_out(machine: Machine, request: Request, why_wait: Callable[[bool], str 
         return ChangeSet()
     if not os.path.exists(f"{machine.root}/sys/module/nvidia/version"):
         return ChangeSet(
-            pending=[f"{request.host} has GPUs, and NVIDIA's driver is not loaded. gpudirect installs none."]
+            warnings=[f"{request.host} has GPUs, and NVIDIA's driver is not loaded. gpudirect installs none."]
         )
     before = read_settings(machine, ROLE, Stored)
     for_switches = ["ib_umad"] if nvswitch_adapters(f"{machine.root}/sys") else []
@@ -108,7 +113,7 @@ def work_out(machine: Machine, request: Request, why_wait: Callable[[bool], str 
     acs = _acs(machine, request.host, lambda: why_wait(request.consent)) if request.clear_acs else ChangeSet()
 
     stored = Stored(
-        (*for_switches, *for_memory), request.clear_acs and (not acs.pending or bool(before and before.clear_acs))
+        (*for_switches, *for_memory), request.clear_acs and (not acs.warnings or bool(before and before.clear_acs))
     )
     service = Service(ROLE, "GPUDirect RDMA", request.program, stored)
     boot = install_boot_service(machine, service, request.host) if before or stored != Stored() else ChangeSet()
@@ -116,5 +121,14 @@ def work_out(machine: Machine, request: Request, why_wait: Callable[[bool], str 
     first = [*module_changes(machine, for_switches), *manager.changes]
     return ChangeSet(
         [*first, *acs.changes, *memory.changes, *boot.changes],
-        [*manager.pending, *acs.pending, *memory.pending, *boot.pending],
+        [*manager.warnings, *acs.warnings, *memory.warnings, *boot.warnings],
+    )
+
+
+def plan_gpudirect(module: Any, plan: dict[str, Any], program: dict[str, str]) -> ChangeSet:
+    request = decode(Request, {**plan, "program": program})
+    return work_out(
+        Machine(module=module),
+        request,
+        lambda consent: disruption_blocker(consent, "gpudirect_change_on", request.host),
     )

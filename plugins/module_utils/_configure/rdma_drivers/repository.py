@@ -5,12 +5,18 @@ from __future__ import annotations
 import base64
 import binascii
 import glob
+import http.client
 import os
 import re
 import tempfile
-from typing import NamedTuple
+from typing import Any, Callable, NamedTuple
 
 from ..._common.commands import read, run
+from ..._observe.work import disruption_blocker
+from ..apply import as_change, error_context
+from ..change import ChangeSet, Machine, ProvisionError
+from ..managed_files import edits_for
+from ..packages import PackageManager, without_epoch
 
 PACKAGE = "doca-ofed"
 
@@ -32,10 +38,6 @@ FILES = {
 }
 
 
-class RepositoryError(Exception):
-    """The repository cannot be used; the message says why."""
-
-
 def is_release(package_version: str, release: str) -> bool:
     """DOCA 3.2.1 has packages such as 3.2.1-044000."""
     return re.match(rf"{re.escape(release)}(?!\d)", package_version) is not None
@@ -54,9 +56,9 @@ def keyring(family: str, keys: dict[str, bytes]) -> bytes:
     """One file of all keys, given by where they came from. apt reads binary keys, and rpm armoured ones."""
     for origin, key in keys.items():
         if not _unarmoured(key).startswith(_KEY_PACKETS):
-            raise RepositoryError(f"{origin} is not an OpenPGP public key")
+            raise ProvisionError(f"{origin} is not an OpenPGP public key")
         if family == "rhel" and not _ARMOUR.search(key):
-            raise RepositoryError(f"{origin} is a binary key, and rpm needs it armoured")
+            raise ProvisionError(f"{origin} is a binary key, and rpm needs it armoured")
     return b"".join(map(_unarmoured, keys.values())) if family == "debian" else b"\n".join(keys.values())
 
 
@@ -66,10 +68,10 @@ def _refuse_second_entry(url: str) -> None:
     for path in others:
         listed = re.search(rf"^[^#\n]*{re.escape(url.rstrip('/'))}/?(\s|$)", read(path), re.MULTILINE)
         if listed and path != FILES["debian"].source and path.endswith((".list", ".sources")):
-            raise RepositoryError(f"{path} lists it already, and apt refuses a second entry; take that one out")
+            raise ProvisionError(f"{path} lists it already, and apt refuses a second entry; take that one out")
 
 
-def _ask_apt(directory: str, source: str) -> list[str]:
+def _ask_apt(directory: str, source: str) -> list[tuple[str, str]]:
     os.makedirs(f"{directory}/lists/partial")
     with open(f"{directory}/apt.conf", "w") as file:
         file.write(_NO_HOOKS)
@@ -86,22 +88,18 @@ def _ask_apt(directory: str, source: str) -> list[str]:
     if not updated.ok:
         unsigned = re.search("NO_PUBKEY|Missing key|is not signed", updated.text)
         cause = "it is not signed with a key of rdma_drivers_doca_keys" if unsigned else "apt cannot read it"
-        raise RepositoryError(f"{cause} ({' '.join(updated.text.split())})")
-    return re.findall(r"^\s*\S+ \| +(?:\d+:)?(\S+) \|", run(["apt-cache", *options, "madison", PACKAGE], 60).text, re.M)
+        raise ProvisionError(f"{cause} ({' '.join(updated.text.split())})")
+    return PackageManager(Machine(), "debian").available([PACKAGE], options)
 
 
-def _ask_dnf(directory: str) -> list[str]:
-    """dnf checks signatures when it installs, since they are on the packages."""
+def _ask_dnf(directory: str) -> list[tuple[str, str]]:
+    """Return what the repository offers. dnf checks signatures only when it installs, since they are on the packages."""
     options = [f"--setopt={name}={directory}" for name in ("reposdir", "cachedir", "logdir", "persistdir")]
-    query = ["repoquery", "--queryformat=%{version}-%{release}\n", PACKAGE]
-    listing = run(["dnf", "--quiet", "--disableplugin=subscription-manager", *options, *query], _TIMEOUT_S)
-    if not listing.ok:
-        raise RepositoryError(f"dnf cannot read it ({' '.join(listing.text.split())})")
-    return listing.text.split()
+    return PackageManager(Machine(), "rhel").available([PACKAGE], ["--disableplugin=subscription-manager", *options])
 
 
 def try_repository(family: str, url: str, release: str, text: str, keys: bytes) -> None:
-    """Raise RepositoryError unless the repository that `text` describes offers that release."""
+    """Raise ProvisionError unless the repository that `text` describes offers that release."""
     if family == "debian":
         _refuse_second_entry(url)
     with tempfile.TemporaryDirectory(prefix="railyard-") as directory:
@@ -112,6 +110,47 @@ def try_repository(family: str, url: str, release: str, text: str, keys: bytes) 
         # apt checks signatures as a user of its own.
         os.chmod(directory, 0o755)
         os.chmod(trial_keys, 0o644)
-        versions = _ask_apt(directory, source) if family == "debian" else _ask_dnf(directory)
+        offers = _ask_apt(directory, source) if family == "debian" else _ask_dnf(directory)
+    versions = [without_epoch(version) for _name, version in offers]
     if not any(is_release(version, release) for version in versions):
-        raise RepositoryError(f"it has no {PACKAGE} {release}" + (f", only {', '.join(versions)}" if versions else ""))
+        raise ProvisionError(f"it has no {PACKAGE} {release}" + (f", only {', '.join(versions)}" if versions else ""))
+
+
+def _fetch_keys(keys: list[str], download: Callable[[str], bytes]) -> dict[str, bytes]:
+    """Return each key's content by a name for error messages. A key is given as a URL or as armoured text."""
+    found = {}
+    for number, key in enumerate(keys, 1):
+        if key.startswith("-----"):
+            found[f"item {number} of rdma_drivers_doca_keys"] = key.encode()
+            continue
+        try:
+            found[key] = download(key)
+        except (OSError, http.client.HTTPException) as error:
+            raise ProvisionError(f"the key {key} cannot be fetched ({error}); see rdma_drivers_doca_keys") from None
+    return found
+
+
+def plan_repository(
+    download: Callable[[str], bytes],
+    module: Any,
+    *,
+    repository: dict[str, Any],
+    state: str,
+    host: str,
+    installing: bool,
+) -> ChangeSet:
+    """Test the repository, and return the changes that add it. The result `ready` says whether DOCA may be installed."""
+    family, text, release = repository["os_family"], repository["text"], repository["release"]
+    with error_context(f"The repository {repository['url']} cannot be used:"):
+        keys = keyring(family, _fetch_keys(repository["keys"], download))
+        try_repository(family, repository["url"], release, text, keys)
+    if state == "tried":
+        return ChangeSet()
+    if installing and (blocker := disruption_blocker(True, "rdma_drivers_replace_on", host)):
+        return ChangeSet(
+            [], [f"Pending on {host}: DOCA {release} is not installed, since {blocker}."], {"ready": False}
+        )
+    files = FILES[family]
+    edits = edits_for({files.keyring: keys.decode(errors="surrogateescape"), files.source: text})
+    changes = [as_change(module, edit, [edit.diff] if edit.path == files.source else []) for edit in edits]
+    return ChangeSet(changes, result={"ready": True})

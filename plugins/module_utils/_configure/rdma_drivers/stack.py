@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from typing import Iterable
 
 from ..._common.commands import entries, read, read_value, run
+from ..._common.os_release import parse_os_release
+from ..change import Machine
+from ..packages import PackageManager
 from .repository import FILES
 
 DOCA_PROFILES = ("doca-ofed", "doca-all", "doca-networking", "doca-roce")
 
-_QUERIES = {
-    "debian": ["dpkg-query", "--show", "--showformat=${db:Status-Status} ${Package} ${Version}\n"],
-    "rhel": ["rpm", "--query", "--all", "--queryformat", "installed %{NAME} %{VERSION}-%{RELEASE}\n"],
-}
 _DKMS_CERTIFICATES = ("/var/lib/shim-signed/mok/MOK.der", "/var/lib/dkms/mok.pub")
 
 
@@ -35,17 +34,6 @@ class Stack:
     dkms_certificate_enrolled: bool = False
     repository_text: str = ""
     """The role's own file for the DOCA repository."""
-
-
-def _os_release(name: str) -> str:
-    found = re.search(rf"^{name}=[\"']?([^\"'\n]*)", read("/etc/os-release"), re.MULTILINE)
-    return found[1] if found else ""
-
-
-def _packages(family: str, names: Iterable[str]) -> dict[str, str]:
-    listing = run(_QUERIES[family], timeout_s=120).text if family in _QUERIES else ""
-    versions = dict(re.findall(r"^installed (\S+) (?:\d+:)?(\S+)$", listing, re.MULTILINE))
-    return {name: versions[name] for name in names if name in versions}
 
 
 def has_driver_container(root: str = "") -> bool:
@@ -73,15 +61,15 @@ def _is_enrolled(certificate: str) -> bool:
 
 
 def observe_stack(family: str, packages: Iterable[str]) -> Stack:
-    system = os.uname()
+    system, release = os.uname(), parse_os_release(read("/etc/os-release"))
     signed_only = _signed_modules_only()
     certificate = _dkms_certificate() if signed_only else None
     return Stack(
-        distribution=_os_release("ID"),
-        release=_os_release("VERSION_ID"),
+        distribution=release.get("ID", ""),
+        release=release.get("VERSION_ID", ""),
         architecture=system.machine,
         kernel=system.release,
-        packages=_packages(family, [*packages, *DOCA_PROFILES]),
+        packages=PackageManager(Machine(), family).installed([*packages, *DOCA_PROFILES]),
         has_headers=os.path.isdir(f"/lib/modules/{system.release}/build"),
         driver_container=has_driver_container(),
         signed_modules_only=signed_only,

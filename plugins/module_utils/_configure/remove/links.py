@@ -5,16 +5,16 @@ from __future__ import annotations
 import glob
 import re
 import time
+from dataclasses import replace
 from functools import partial
 from typing import Any, Callable
 
 from ..._common.commands import run
 from ..._observe.connection import ssh_addresses
 from ..apply import as_changes
-from ..change import Change, ChangeSet
+from ..change import Change, ChangeSet, Machine, check_output
 from ..fabric_links import kernel, live, netplan, network_manager, networkd
 from ..fabric_links.link import Link
-from ..fabric_links.manager import must
 from ..managed_files import Edit
 from ..saved_state import records
 from .marks import marked
@@ -22,7 +22,11 @@ from .marks import marked
 
 def _commands(argvs: list[list[str]]) -> list[Change]:
     """NetworkManager cannot apply every change to a device that is up."""
-    return [Change(" ".join(argv), partial(must, *argv), optional="reapply" in argv) for argv in argvs]
+    changes = (Machine().call(*argv) for argv in argvs)
+    return [
+        replace(change, warn_on_failure="NetworkManager did not reapply a profile") if "reapply" in argv else change
+        for argv, change in zip(argvs, changes)
+    ]
 
 
 def _by_ip(interface: str, now: dict[str, Any], old: dict[str, Any]) -> list[list[str]]:
@@ -47,7 +51,7 @@ def _give_back(addresses: dict[str, list[str]]) -> None:
     for interface, wanted in addresses.items():
         for address in wanted:
             if address not in live.addresses(interface):
-                must("ip", "address", "replace", address, "dev", interface)
+                check_output("ip", "address", "replace", address, "dev", interface)
 
 
 def _tell_networkd(host: str, files: list[Edit], addresses: dict[str, list[str]]) -> ChangeSet:
@@ -88,14 +92,14 @@ def remove_links(module: Any, host: str, why_wait: Callable[[], str | None]) -> 
     pending = f"Pending on {host}: the links keep Railyard's addresses, routes and MTU;"
     running = bool(links or profiles or keyfiles) and run(["nmcli", "connection", "show"], 60).ok
     if (profiles or keyfiles) and not running:
-        return ChangeSet(pending=[f"{pending} NetworkManager has them, and is not running."])
+        return ChangeSet(warnings=[f"{pending} NetworkManager has them, and is not running."])
     nmcli, own = network_manager.removal(profiles) if running else ([], [])
     if not (links or profiles or nmcli) and all(edit.path == kernel.FILE for edit in files):
         return ChangeSet(as_changes(module, files))
     if _carries_ansible([*(link.subject for link in links), *own], files):
-        return ChangeSet(pending=[f"{pending} Ansible comes in by one of them, so connect over another network."])
+        return ChangeSet(warnings=[f"{pending} Ansible comes in by one of them, so connect over another network."])
     if why := why_wait():
-        return ChangeSet(pending=[f"{pending} {why}."])
+        return ChangeSet(warnings=[f"{pending} {why}."])
 
     by_ip, addresses = live.rule_deletions(), {}
     for link in links:
@@ -113,4 +117,4 @@ def remove_links(module: Any, host: str, why_wait: Callable[[], str | None]) -> 
     if had := "; ".join(f"{name} has {', '.join(items)}" for name, items in addresses.items() if items):
         changes.append(Change(f"see that {had}", partial(_give_back, addresses)))
     forgetting = [edit for record in (*links, *profiles) for edit in record.forget()]
-    return ChangeSet([*changes, *as_changes(module, forgetting)], told.pending)
+    return ChangeSet([*changes, *as_changes(module, forgetting)], told.warnings)

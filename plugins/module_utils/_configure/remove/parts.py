@@ -11,12 +11,11 @@ from typing import Any, Callable, Collection
 from ..._common import hosts_file
 from ..._common.batch import Batch
 from ..._common.commands import entries, read
-from ..._common.managed_block import BlockError
 from ..._observe.work import command_lines, disruption_blocker
 from .. import allreduce_runtime, job_env
-from ..apply import as_changes
+from ..apply import as_changes, error_context
 from ..boot_service import PROGRAMS
-from ..change import Change, ChangeSet, Machine, ProvisionError
+from ..change import Change, ChangeSet, Machine
 from ..containers import runtimes
 from ..fabric_hosts import restore_name
 from ..managed_files import edits_for, text_of
@@ -63,11 +62,9 @@ def _env(request: Request) -> ChangeSet:
 
 
 def _hosts(request: Request) -> ChangeSet:
-    try:
-        text = text_of(hosts_file.PATH)
+    text = text_of(hosts_file.PATH)
+    with error_context(f"Cannot edit {hosts_file.PATH}:"):
         edits = edits_for({hosts_file.PATH: text and hosts_file.restore(text)})
-    except BlockError as error:
-        raise ProvisionError(f"Cannot edit {hosts_file.PATH}: {error}") from None
     return ChangeSet(restore_name(request.module) + request.files("fabric_hosts") + as_changes(request.module, edits))
 
 
@@ -84,7 +81,7 @@ def _runtime(request: Request) -> ChangeSet:
     answers = Batch(partial(_uses_runtime, real_directory), processes, threads=16).results(30)
     if user := next((process for process in processes if answers.get(process, True)), None):
         return ChangeSet(
-            pending=[f"Pending on {request.host}: {allreduce_runtime.LINK} stays while process {user[6:]} may use it."]
+            warnings=[f"Pending on {request.host}: {allreduce_runtime.LINK} stays while process {user[6:]} may use it."]
         )
     is_ours = os.path.islink(allreduce_runtime.LINK) and os.path.realpath(allreduce_runtime.LINK) == real_directory
     return ChangeSet((trees(allreduce_runtime.LINK) if is_ours else []) + trees(allreduce_runtime.DIRECTORY))
@@ -92,7 +89,7 @@ def _runtime(request: Request) -> ChangeSet:
 
 def _boot_service(request: Request, role: str) -> ChangeSet:
     unit = f"railyard-{role.replace('_', '-')}.service"
-    enabled = os.path.exists(f"/etc/systemd/system/{unit}") and os.path.isdir("/run/systemd/system")
+    enabled = os.path.exists(f"/etc/systemd/system/{unit}") and Machine().has_systemd
     # A reload here would have netplan write all its files again, and networkd then set up every interface.
     disabling = [Machine().call("systemctl", "disable", "--now", "--no-reload", unit)] if enabled else []
     return ChangeSet([*disabling, *request.files(role), *trees(f"{PROGRAMS}/{role}")])
@@ -105,7 +102,7 @@ def _links(request: Request) -> ChangeSet:
 def _subnet_manager(request: Request) -> ChangeSet:
     guids = sorted({*instances.enabled_guids(), *entries(instances.CONFIGURATION_DIRECTORY)})
     if set(guids) & set(instances.running_guids(command_lines())) and (why := request.why_wait(drops_links=False)):
-        return ChangeSet(pending=[f"Pending on {request.host}: OpenSM runs on, since its subnet may need it; {why}."])
+        return ChangeSet(warnings=[f"Pending on {request.host}: OpenSM runs on, since its subnet may need it; {why}."])
     has_unit = guids and os.path.exists(instances.UNIT_FILE)
     changes = [Machine().call("systemctl", "disable", "--now", *map(instances.unit, guids))] if has_unit else []
     changes += request.files("opensm") + trees(f"{instances.STATE_DIRECTORY}0x*")
@@ -137,12 +134,13 @@ def _tidied(work: ChangeSet) -> ChangeSet:
     """With the directories that it empties gone too, and systemd and udev told."""
     paths = [change.path for change in work.changes if change.path]
     after = [Change("", lambda: prune(paths))] if paths else []
-    if any(path.startswith("/etc/systemd/system") for path in paths) and os.path.isdir("/run/systemd/system"):
+    if any(path.startswith("/etc/systemd/system") for path in paths) and Machine().has_systemd:
         after.append(Machine().call("systemctl", "daemon-reload"))
     if any(path.startswith("/etc/udev/") for path in paths) and os.path.exists("/run/udev/control"):
         after.append(Machine().call("udevadm", "control", "--reload"))
     return work + ChangeSet(after)
 
 
-def work_out(request: Request) -> ChangeSet:
+def plan_removal(module: Any, host: str, parts: Collection[str], may_change: bool) -> ChangeSet:
+    request = Request(module, host, parts, may_change)
     return _tidied(sum((plan(request) for name, plan in _PARTS.items() if name in request.parts), ChangeSet()))

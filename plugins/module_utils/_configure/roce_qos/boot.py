@@ -77,7 +77,7 @@ def _tos_file(machine: Machine, place: Place) -> Iterator[str]:
 def _set_tos(machine: Machine, place: Place, tos: int) -> None:
     configfs = f"{machine.root}/sys/kernel/config"
     if not os.path.isdir(f"{configfs}/rdma_cm"):
-        machine.must(["modprobe", "rdma_cm"])
+        machine.check_output(["modprobe", "rdma_cm"])
         if not os.path.ismount(configfs):
             # This may lose a race with systemd, which mounts it too.
             machine.run(["mount", "-t", "configfs", "configfs", configfs])
@@ -118,8 +118,8 @@ def congestion_changes(machine: Machine, interface: str, marking: Marking) -> It
 
 def _dcb_commands(machine: Machine, interface: str, marking: Marking) -> dict[str, list[str]]:
     """Each command that is needed, by what is wrong."""
-    pfc = machine.must(["dcb", "pfc", "show", "dev", interface, "prio-pfc"])
-    table = machine.must(["dcb", "-N", "app", "show", "dev", interface, "dscp-prio"])
+    pfc = machine.check_output(["dcb", "pfc", "show", "dev", interface, "prio-pfc"])
+    table = machine.check_output(["dcb", "-N", "app", "show", "dev", interface, "dscp-prio"])
     dcbx = machine.run(["dcb", "dcbx", "show", "dev", interface])
     commands = {}
     if dcbx.ok and "host" not in dcbx.text.split():
@@ -143,7 +143,7 @@ def queue_changes(machine: Machine, interface: str, marking: Marking) -> list[Ch
 
     def make() -> None:
         for argv in commands.values():
-            machine.must(argv)
+            machine.check_output(argv)
         # `dcb app replace` exits with 0 even if the driver refuses.
         if left := _dcb_commands(machine, interface, marking):
             raise ProvisionError(f"{interface} did not take its settings: {' and '.join(left)}. See `dmesg`.")

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Callable, Iterable
+from typing import Any, Callable, Iterable
 
+from ..._common.codec import decode
 from ..._common.commands import read_value
+from ..._observe.connection import connection_interfaces, ssh_addresses
+from ..._observe.work import disruption_blocker
 from ..boot_service import Service, install_boot_service
 from ..boot_settings import read_settings
 from ..change import Change, ChangeSet, Machine, ProvisionError
@@ -74,20 +77,20 @@ def _queues(
         try:
             changes = queue_changes(machine, name, request.marking)
         except ProvisionError as error:
-            work.pending.append(f"{left} {error} They need dcb from iproute2 5.12, and a port that is not virtual.")
+            work.warnings.append(f"{left} {error} They need dcb from iproute2 5.12, and a port that is not virtual.")
             continue
         if _lldpad_manages(machine, name):
             command = f"lldptool set-lldp -i {name} adminStatus=disabled"
-            work.pending.append(f"{left} lldpad would overwrite them. Stop it, or run: {command}")
+            work.warnings.append(f"{left} lldpad would overwrite them. Stop it, or run: {command}")
         elif not changes:
             settled[name] = request.marking
         elif name in protected:
-            work.pending.append(f"{left} that drops its link, and Ansible comes in by it. Connect another way.")
+            work.warnings.append(f"{left} that drops its link, and Ansible comes in by it. Connect another way.")
         else:
             needed[name] = changes
     if needed and (reason := why_wait()):
         names = ", ".join(needed)
-        work.pending.append(
+        work.warnings.append(
             f"On {request.host}, DSCP trust and PFC are pending on {names}. That drops links; {reason}."
         )
         return work, settled
@@ -119,4 +122,12 @@ def work_out(machine: Machine, request: Request, why_wait: Callable[[], str | No
     )
     service = Service(ROLE, "RoCE QoS on the rails", request.program, Stored(request.marking, rails, given), devices)
     boot = install_boot_service(machine, service, request.host)
-    return ChangeSet([*queues.changes, *harmless, *boot.changes], [*queues.pending, *boot.pending])
+    return ChangeSet([*queues.changes, *harmless, *boot.changes], [*queues.warnings, *boot.warnings])
+
+
+def plan_qos(module: Any, plan: dict[str, Any], may_change: bool, program: dict[str, str]) -> ChangeSet:
+    request = decode(Request, {**plan, "program": program})
+    if ssh_addresses():
+        request = replace(request, connection=tuple(connection_interfaces()))
+    blocker = partial(disruption_blocker, may_change, "roce_qos_change_on", request.host, drops_links=True)
+    return work_out(Machine(module=module), request, blocker)

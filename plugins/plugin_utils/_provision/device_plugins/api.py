@@ -7,10 +7,10 @@ import json
 from collections.abc import Callable, Iterable
 
 from ....module_utils._common.commands import Output
+from ....module_utils._configure.managed_files import Edit
 from ..._common.errors import SettingsError
 from .capacity import Status
-from .changes import Change, as_yaml
-from .manifests import KIND_LABEL, NAMESPACE, Object, Plugin, as_objects, from_objects, is_ours
+from .manifests import KIND_LABEL, NAMESPACE, Object, Plugin, as_objects, as_yaml, from_objects, is_ours
 from .options import Options
 from .others import other_kind, served_nodes
 from .plan import Existing
@@ -80,7 +80,7 @@ class Api:
                     others[kind, node] = f"the DaemonSet {namespace}/{item['metadata']['name']}"
         return Existing(from_objects(self._live), nodes, others)
 
-    def update(self, plugins: Iterable[Plugin], check_mode: bool) -> list[Change]:
+    def update(self, plugins: Iterable[Plugin], check_mode: bool) -> list[Edit]:
         """Follows `existing`. The server's own dry run says what would change, and refuses before anything does."""
         live = {_title(item): item for item in self._live}
         wanted: list[Object] = []
@@ -92,11 +92,11 @@ class Api:
                 unwanted += [title for title in map(_title, reversed(as_objects(plugin))) if title in live]
         results = self._items(*_APPLY, "--dry-run=server", objects=wanted) if wanted else []
         after = dict.fromkeys(unwanted, "") | {_title(item): _comparable(item) for item in results}
-        versions = (Change(title, _comparable(live.get(title)), text) for title, text in after.items())
-        changes = [change for change in versions if change.before != change.after]
+        versions = (Edit(title, _comparable(live.get(title)), text) for title, text in after.items())
+        changes = [change for change in versions if change.old != change.new]
         if unwanted and not check_mode:
             self._kubectl("delete", *unwanted, _HERE, "--ignore-not-found", "--wait=false")
-        if any(change.after for change in changes) and not check_mode:
+        if any(change.new for change in changes) and not check_mode:
             self._kubectl(*_APPLY, objects=wanted)
         return changes
 

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from ....module_utils._configure.managed_files import Edit
 from ..._common.text import join_names
 from ..plan import Survey
 from .api import Api, Runner
 from .capacity import SETTLE_S, judge, wait_for_capacity
-from .changes import Change
 from .directory import Directory
 from .options import SAME_IN_RUN, agreed, parse_options
 from .plan import Existing, Plan, plan_plugins
@@ -19,7 +19,7 @@ from .trouble import Trouble
 
 @dataclass(frozen=True)
 class Outcome:
-    changes: list[Change]
+    changes: list[Edit]
     troubles: list[Trouble]
     warnings: list[str]
     notes: list[str]

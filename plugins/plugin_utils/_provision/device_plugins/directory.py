@@ -7,10 +7,10 @@ from pathlib import Path
 
 import yaml
 
+from ....module_utils._configure.managed_files import Edit
 from ..._common.atomic_write import write_atomically
 from ..._common.errors import SettingsError
-from .changes import Change, as_yaml
-from .manifests import Plugin, as_objects, from_objects
+from .manifests import Plugin, as_objects, as_yaml, from_objects
 from .plan import Existing
 
 _MARK = "# railyard device_plugins, format "
@@ -42,7 +42,7 @@ class Directory:
                     raise SettingsError(f"{path} is damaged. Delete it, and run this on all nodes.") from None
         return Existing(plugins)
 
-    def update(self, plugins: Iterable[Plugin], check_mode: bool) -> list[Change]:
+    def update(self, plugins: Iterable[Plugin], check_mode: bool) -> list[Edit]:
         changes = []
         for plugin in plugins:
             path = self.path / f"{plugin.name}.yml"
@@ -52,7 +52,7 @@ class Directory:
                     f"{path} is not Railyard's. Move it, or set device_plugins_dir to another directory."
                 )
             if before != after:
-                changes.append(Change(str(path), before, after))
+                changes.append(Edit(str(path), before, after))
         for change in () if check_mode else changes:
-            write_atomically(Path(change.name), change.after or None, "device_plugins_dir")
+            write_atomically(Path(change.path), change.new or None, "device_plugins_dir")
         return changes

@@ -12,6 +12,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import yaml
+
 from ....module_utils._observe.device_plugins import OWN_VARIABLE
 from ..._common.errors import SettingsError
 from .devices import Selectors
@@ -131,6 +133,10 @@ def as_objects(plugin: Plugin) -> list[Object]:
         },
     }
     return [config_map, daemon_set] if plugin.kind == "rdma" else [daemon_set]
+
+
+def as_yaml(objects: list[Object]) -> str:
+    return yaml.safe_dump_all(objects, explicit_start=True, sort_keys=False, width=1 << 30)
 
 
 def is_ours(item: Object) -> bool:

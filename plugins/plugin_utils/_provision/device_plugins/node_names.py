@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from ..._cluster.topology import Node
 from ..._common.errors import SettingsError
 from ..._common.text import join_names
+from ..variables import DNS_NAME
 from .manifests import Object
-from .options import DNS_NAME, Options
+from .options import Options
 
 
 def _by_address(nodes: Mapping[str, Node], cluster: Mapping[str, Object]) -> dict[str, set[str]]:

@@ -9,10 +9,11 @@ from ..._cluster.topology import Fabric, Node
 from ..._common.errors import SettingsError
 from ..._common.text import join_names
 from ..plan import Survey, require_known_rails
+from ..variables import PLUGIN_KINDS
 from . import devices
 from .manifests import NAMESPACE, Member, Object, Plugin, default_resource, plugin_name, rdma_config
 from .node_names import node_names
-from .options import KINDS, SAME_IN_FABRIC, Options, agreed
+from .options import SAME_IN_FABRIC, Options, agreed
 from .trouble import Trouble
 
 GPU_RESOURCE = "nvidia.com/gpu"
@@ -153,7 +154,7 @@ def plan_plugins(survey: Survey, options: Mapping[str, Options], existing: Exist
     planner = _Planner(survey, options, existing)
     planner.require_right_cluster()
     for fabric in survey.fabrics:
-        for kind in KINDS if fabric.nodes else ():
+        for kind in PLUGIN_KINDS if fabric.nodes else ():
             planner.add(kind, fabric)
     planner.withdraw()
     plan = planner.plan

@@ -73,6 +73,7 @@ def _node(fabric: Fabric, node: Node, options: dict[str, Any]) -> tuple[dict[str
     spare = options["packages"][family] if options["stack"] == "inbox" and doca.verbs_work(node) else []
     tools = [name for name in missing if name in spare and name not in options["extra_packages"]]
     hardware = [] if soft else sorted({adapter.module for adapter in node.job.rdma.adapters})
+    modules = _USER_SPACE if foreign else (*hardware, *_USER_SPACE, *_MODULES[fabric.transport])
     return {
         "os_family": family,
         "install": bool(missing or step.repository),
@@ -82,7 +83,7 @@ def _node(fabric: Fabric, node: Node, options: dict[str, Any]) -> tuple[dict[str
         "doca_repository": step.repository,
         "doca_package": step.package,
         "naming": _naming(node) if "rdma-core" in missing or step.package else None,
-        "modules": list(_USER_SPACE) if foreign else [*hardware, *_USER_SPACE, *_MODULES[fabric.transport]],
+        "modules": [*modules, *options["extra_modules"]],
         "soft_roce": _soft_roce(node) if soft else {},
         # With a rail's interface unknown just now, the file that makes its device at boot must not lose it.
         "all_rails_found": all(place.interface for place in node.rails.values()),

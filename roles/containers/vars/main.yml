@@ -1,2 +1,0 @@
----
-__containers_runtimes: "{{ containers_runtimes | railyard.fabric._parsed('containers_runtimes') }}"
