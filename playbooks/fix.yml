@@ -20,24 +20,24 @@
     - name: Refuse names that are not nodes
       ansible.builtin.fail:
         msg: >-
-          railyard.blamed_hosts has {{ __railyard_blamed | difference(__railyard_members) | join(', ') }}, which the
-          inventory's group of nodes does not. No node was touched.
+          railyard.blamed_hosts has {{ __railyard_blamed | difference(__railyard_members) | join(', ') }}, which is not
+          in the inventory's group of nodes. No node was touched.
       when: __railyard_blamed is not subset(__railyard_members)
       run_once: true # noqa: run-once[task]
 
-    - name: Say which nodes will be provisioned
+    - name: Show which nodes will be provisioned
       ansible.builtin.debug:
         msg: "{{ __railyard_blamed | join(', ') or 'No node is blamed, so none is touched.' }}"
       run_once: true # noqa: run-once[task]
 
-    - name: Group them
+    - name: Add the blamed nodes to a group
       ansible.builtin.add_host:
         name: "{{ item }}"
         groups: __railyard_blamed
       loop: "{{ __railyard_blamed }}"
       changed_when: false
 
-- name: Provision them
+- name: Provision the blamed nodes
   ansible.builtin.import_playbook: provision.yml
   vars:
     __railyard_only: __railyard_blamed

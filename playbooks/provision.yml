@@ -2,7 +2,7 @@
 - name: Check the inventory
   ansible.builtin.import_playbook: _check_inventory.yml
 
-# Plans see all nodes at once. The plays that change them go in batches if fabric_rollout is set.
+# Plans see all nodes at once. The plays that change them run in batches if fabric_rollout is set.
 - name: Plan the drivers
   # fix.yml narrows the plays as --limit would: the other nodes stay in the group.
   hosts: &nodes
@@ -38,9 +38,9 @@
   tasks:
     # max_fail_percentage does not count a node that has become unreachable.
     - &stop
-      name: Stop the rollout if a node is lost
+      name: Stop the rollout if a node has dropped out
       ansible.builtin.fail:
-        msg: "{{ ansible_play_hosts_all | difference(ansible_play_hosts) | join(', ') }} dropped out. Mend that, or leave it out with --limit."
+        msg: "{{ ansible_play_hosts_all | difference(ansible_play_hosts) | join(', ') }} dropped out. Fix that, or exclude it with --limit."
       when: __railyard_batches is truthy and ansible_play_hosts_all | length > ansible_play_hosts | length
       run_once: true # noqa: run-once[task]
       tags: always
@@ -92,7 +92,7 @@
   become: true
   vars: *variables
   tasks:
-    - name: Plan the names
+    - name: Plan /etc/hosts and the host names
       ansible.builtin.import_role:
         name: railyard.fabric.fabric_hosts
         tasks_from: plan
@@ -114,13 +114,13 @@
   tasks:
     - *stop
 
-    - name: Write the names
+    - name: Write /etc/hosts and the host name
       ansible.builtin.import_role:
         name: railyard.fabric.fabric_hosts
         tasks_from: apply
       tags: hosts
 
-    - name: Raise the limits
+    - name: Raise the memlock and nofile limits
       ansible.builtin.import_role:
         name: railyard.fabric.memlock
       tags: memlock

@@ -23,41 +23,41 @@
       tags: kubernetes
 
     # Ansible's own selection decides, so the tags of an import count too, `never` among them.
-    - name: Choose the parts
+    - name: Select the parts
       run_once: true # noqa: run-once[task]
       block:
-        - name: Start with none
+        - name: Start with no parts selected
           ansible.builtin.set_fact: {__remove_tags: []}
           tags: always
-        - name: Choose drivers
+        - name: Select drivers
           ansible.builtin.set_fact: {__remove_tags: "{{ __remove_tags + ['drivers'] }}"}
           tags: drivers
-        - name: Choose links
+        - name: Select links
           ansible.builtin.set_fact: {__remove_tags: "{{ __remove_tags + ['links'] }}"}
           tags: links
-        - name: Choose gpu
+        - name: Select gpu
           ansible.builtin.set_fact: {__remove_tags: "{{ __remove_tags + ['gpu'] }}"}
           tags: gpu
-        - name: Choose runtime
+        - name: Select runtime
           ansible.builtin.set_fact: {__remove_tags: "{{ __remove_tags + ['runtime'] }}"}
           tags: runtime
-        - name: Choose hosts
+        - name: Select hosts
           ansible.builtin.set_fact: {__remove_tags: "{{ __remove_tags + ['hosts'] }}"}
           tags: hosts
-        - name: Choose memlock
+        - name: Select memlock
           ansible.builtin.set_fact: {__remove_tags: "{{ __remove_tags + ['memlock'] }}"}
           tags: memlock
-        - name: Choose env
+        - name: Select env
           ansible.builtin.set_fact: {__remove_tags: "{{ __remove_tags + ['env'] }}"}
           tags: env
-        - name: Choose containers
+        - name: Select containers
           ansible.builtin.set_fact: {__remove_tags: "{{ __remove_tags + ['containers'] }}"}
           tags: containers
-        - name: Choose kubernetes
+        - name: Select kubernetes
           ansible.builtin.set_fact: {__remove_tags: "{{ __remove_tags + ['kubernetes'] }}"}
           tags: kubernetes
 
-    # One task does the work of all tags, so that a node's whole removal is worked out before any of it is made.
+    # One task does the work of all tags, so that a node's whole removal is planned before any of it is applied.
     - name: Restore the nodes
       ansible.builtin.import_role:
         name: railyard.fabric.remove

@@ -5,6 +5,6 @@
     __railyard_validates: true
 
 # A dry run provisions nothing, so validating after it would report what it has just offered to fix.
-- name: Prove the fabric
+- name: Validate the fabric
   ansible.builtin.import_playbook: validate.yml
   when: not ansible_check_mode

@@ -32,7 +32,7 @@ _SWITCHES = (
 
 
 @functools.cache
-def _options() -> dict[str, Any]:
+def _argument_specs() -> dict[str, Any]:
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     paths = (path for path in _ROLES.glob("*/meta/argument_specs.yml") if path.parts[-3] not in ("validate", "remove"))
     specs = (yaml.load(path.read_bytes(), loader)["argument_specs"]["main"] for path in paths)
@@ -42,14 +42,15 @@ def _options() -> dict[str, Any]:
 def check_host(
     host: str, variables: Mapping[str, Any], settings: Settings, inventory: Collection[str], group: Collection[str]
 ) -> None:
+    """Raise SettingsError if one of the host's role variables is invalid."""
     given = {}
-    for name in sorted(_options().keys() & set(variables)):
-        # A value that only a later task can work out is left to its role.
+    for name in sorted(_argument_specs().keys() & set(variables)):
+        # A value that depends on a later task is left to its role.
         with contextlib.suppress(AnsibleError, UndefinedError):
             value = plain(variables[name])
             if "{{" not in str(value) and not (name in _SWITCHES and value in (None, "")):
                 given[name] = value
-    typed = ArgumentSpecValidator(_options()).validate(given)
+    typed = ArgumentSpecValidator(_argument_specs()).validate(given)
     if typed.error_messages:
         raise SettingsError(typed.error_messages[0])
     check_values(host, given, typed.validated_parameters, settings, inventory, group, set(variables) - given.keys())

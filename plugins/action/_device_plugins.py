@@ -10,7 +10,7 @@ from ..plugin_utils._ansible.action import Result
 from ..plugin_utils._ansible.survey import PlanAction
 from ..plugin_utils._ansible.terminal import display, warn
 from ..plugin_utils._provision.device_plugins.deploy import deploy
-from ..plugin_utils._provision.device_plugins.trouble import messages, trouble_text
+from ..plugin_utils._provision.device_plugins.problems import failure_messages, format_problems
 
 _CONTROLLER = ("", "localhost")
 
@@ -31,11 +31,11 @@ class ActionModule(PlanAction):
             warn(warning)
         for note in outcome.notes:
             display(note)
-        if outcome.troubles:
-            display(trouble_text(outcome.troubles, "WARN" if survey.check_mode else "FAIL"))
+        if outcome.problems:
+            display(format_problems(outcome.problems, "WARN" if survey.check_mode else "FAIL"))
         return {
             "changed": bool(outcome.changes),
             "diff": [change.diff for change in outcome.changes if self._task.diff],
             # A dry run has not loaded the drivers that the real one will.
-            "failures": {} if survey.check_mode else messages(outcome.troubles),
+            "failures": {} if survey.check_mode else failure_messages(outcome.problems),
         }

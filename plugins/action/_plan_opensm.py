@@ -1,4 +1,4 @@
-"""Check the role opensm's variables, and work out this host's configuration."""
+"""Check the variables of the role opensm, and compute this host's configuration."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class ActionModule(ControllerAction):
 
     def act(self, arguments: dict[str, Any]) -> Result:
         inventory = plain(self.task_vars["groups"]["all"])
-        # Someone's own play may run the role on other hosts, or have no such group.
+        # A user's own play may run the role on other hosts, or have no such group.
         visited = [*(self.group_members() or inventory), *plain(self.task_vars["ansible_play_hosts_all"])]
         hosts = chosen_hosts(arguments["hosts"], inventory, visited)
         if self.host not in hosts:

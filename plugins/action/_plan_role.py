@@ -1,4 +1,4 @@
-"""Work out what a role should write on each node, once for all hosts."""
+"""Compute what a role should write on each node, once for all hosts."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ..plugin_utils._provision.fabric_hosts import plan_hosts
 from ..plugin_utils._provision.fabric_links import plan_links
 from ..plugin_utils._provision.gpudirect import plan_gpudirect
 from ..plugin_utils._provision.job_env import plan_profiles
-from ..plugin_utils._provision.plan import Plan, format_plan
+from ..plugin_utils._provision.plan import RolePlan, format_plan
 from ..plugin_utils._provision.rdma_drivers.plan import plan_drivers
 from ..plugin_utils._provision.roce_qos import plan_qos
 
@@ -43,10 +43,10 @@ class ActionModule(PlanAction):
         if Display().verbosity >= 2:
             for host, values in plan.hosts.items():
                 display(format_plan(arguments["role"], host, values))
-        return self._keep(plan)
+        return self._store_plan(plan)
 
-    def _keep(self, plan: Plan) -> Result:
-        """For the lookup `_planned`. As a result, a large cluster's plan would be more than AWX keeps of one."""
+    def _store_plan(self, plan: RolePlan) -> Result:
+        """Store the plan for the lookup `_planned`. As a task result, a large one would exceed AWX's limit."""
         name = secrets.token_hex(8)
         store = Store(name, "plan")
         store.put_each("host", json.loads(json.dumps(plan.hosts)))

@@ -11,9 +11,9 @@ from ..plugin_utils._config.settings import Settings
 
 
 class ActionModule(SurveyAction):
-    def look_further(self, snapshot: Snapshot, settings: Settings, options: dict[str, Any]) -> Result:
+    def extend_survey(self, snapshot: Snapshot, settings: Settings, options: dict[str, Any]) -> Result:
         software = snapshot.job.software
-        # Validation lets no other library stand in for one that does not load.
+        # A libnccl that does not load counts too, since validation would not use another in its place.
         nccl = software.has_cuda_torch or software.libnccl or software.libnccl_error
         has = {"torch": software.torch is not None, "nccl": bool(nccl)}
         return {"has": has, "os_family": snapshot.host.os_family}

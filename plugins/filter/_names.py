@@ -1,4 +1,4 @@
-"""Private to the collection: a list of host names, however it was typed."""
+"""Private to the collection: parse a list in a playbook keyword or condition, where no action can."""
 
 from __future__ import annotations
 

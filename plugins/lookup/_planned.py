@@ -16,7 +16,7 @@ description: Private to the collection. It may change in any release.
 author: The Railyard contributors
 options:
   _terms:
-    description: The plan's id, and then a host's name. Without a host, what all hosts share, packed.
+    description: The plan's id, and then a host's name. Without a host, the lookup returns the shared part, packed.
     required: true
 """
 

@@ -11,7 +11,7 @@ description:
 author: The Railyard contributors
 options:
   library:
-    description: What the environment must have.
+    description: The library that the environment must have.
     type: str
     choices: [torch, nccl]
     required: true

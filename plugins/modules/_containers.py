@@ -5,7 +5,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _containers
-short_description: Give container runtimes their defaults, a CDI spec and the job profile (private)
+short_description: Write the container runtimes' defaults, the CDI spec and the job profile (private)
 description:
   - Private to the collection. Use the role containers.
 author: The Railyard contributors
@@ -17,7 +17,7 @@ options:
     choices: [docker, podman, containerd]
     required: true
   shm_size:
-    description: The least default size of /dev/shm.
+    description: The minimum default size of /dev/shm.
     type: str
     required: true
   may_restart:
@@ -25,7 +25,7 @@ options:
     type: bool
     required: true
   host:
-    description: The inventory's name for this node.
+    description: The node's name in the inventory.
     type: str
     required: true
 """

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _doca_repository
-short_description: Try the DOCA repository and add it (private)
+short_description: Test the DOCA repository and add it (private)
 description:
   - Private to the collection. Use the role rdma_drivers.
 author: The Railyard contributors
@@ -23,7 +23,7 @@ options:
     description: The node's name in the inventory.
     type: str
   installing:
-    description: DOCA is to be installed next, so a busy node is left as it is.
+    description: Whether DOCA is installed next, in which case a busy node is not changed.
     type: bool
     default: false
 """

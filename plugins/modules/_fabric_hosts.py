@@ -15,7 +15,7 @@ options:
     type: str
     required: true
   hostname:
-    description: The name that the node is to have and keep. If empty, it is left as it is.
+    description: The host name to set permanently. If empty, the host name is not changed.
     type: str
     required: true
 """

@@ -19,7 +19,7 @@ options:
     type: bool
     required: true
   host:
-    description: The inventory's name for this node.
+    description: The node's name in the inventory.
     type: str
     required: true
 """

@@ -32,7 +32,7 @@ options:
     type: str
     required: true
   host:
-    description: The inventory's name for this node.
+    description: The node's name in the inventory.
     type: str
     required: true
 """

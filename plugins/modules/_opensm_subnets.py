@@ -15,7 +15,7 @@ options:
     type: str
     required: true
   devices:
-    description: The devices, ports or interfaces of the rails. If empty, every InfiniBand port counts.
+    description: The devices, ports or interfaces of the rails. If empty, every InfiniBand port is considered.
     type: list
     elements: str
     required: true

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _rdma_devices
-short_description: Bring the installed RDMA driver into use and make soft-RoCE devices (private)
+short_description: Load the installed RDMA driver and create soft-RoCE devices (private)
 description:
   - Private to the collection. Use the role rdma_drivers.
 author: The Railyard contributors
@@ -32,11 +32,11 @@ options:
     type: bool
     default: false
   may_reboot:
-    description: Consent to a reboot for it. The module only returns C(reboot).
+    description: Consent to a reboot for the same purpose. The module only returns C(reboot).
     type: bool
     default: false
   rebooted:
-    description: The node has just been rebooted for it, so nothing may be pending.
+    description: Whether the node has just been rebooted for the driver, so that nothing may be pending.
     type: bool
     default: false
 """

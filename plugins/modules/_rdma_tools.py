@@ -5,7 +5,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _rdma_tools
-short_description: Add tools beside a working RDMA stack (private)
+short_description: Add tools to a working RDMA stack (private)
 description:
   - Private to the collection. Use the role rdma_drivers.
 author: The Railyard contributors
@@ -15,11 +15,11 @@ options:
     type: str
     required: true
   os_family:
-    description: Whose package manager to use.
+    description: The OS family, which selects the package manager.
     type: str
     required: true
   packages:
-    description: Each is installed if that upgrades and removes nothing, and otherwise gets a warning.
+    description: Each is installed if that upgrades and removes nothing, and is otherwise skipped with a warning.
     type: list
     elements: str
     required: true

@@ -11,7 +11,7 @@ description:
 author: The Railyard contributors
 options:
   parts:
-    description: The tags of provisioning whose work is removed.
+    description: The tags of provisioning whose changes are removed.
     type: list
     elements: str
     required: true
@@ -20,7 +20,7 @@ options:
     type: bool
     required: true
   host:
-    description: The inventory's name for this node.
+    description: The node's name in the inventory.
     type: str
     required: true
 """

@@ -11,7 +11,7 @@ description:
 author: The Railyard contributors
 options:
   os_family:
-    description: Whose package manager to ask.
+    description: The OS family, which selects the package manager.
     type: str
     required: true
   packages:

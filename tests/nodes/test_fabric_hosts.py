@@ -37,7 +37,7 @@ def test_names_on_a_bind_mount_with_other_lines(bare):
 def test_a_working_name_stays_unless_repointed(bare):
     bare.sh("node2", "sed -i 's/^127.0.1.1/198.51.100.2/' /etc/hosts")
     bare.sh("node3", "sed -i /node3/d /etc/hosts")
-    assert "The resolver of node3 does not answer" in hosts_role(bare).output
+    assert "The resolver of node3 does not respond" in hosts_role(bare).output
     assert resolve(bare, "node3", "node3") == []
     assert bare.each(lambda node: resolve(bare, node, "node2")) == [["198.51.100.2"]] * 3
     assert not hosts_role(bare).recap("changed")

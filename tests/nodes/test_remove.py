@@ -8,7 +8,7 @@ from lab.cluster import ADMIN_USER, JOB_USER
 from lab.host import PROJECT
 from lab.namespaces import NamespaceCluster
 from lab.software import oldest_ansible
-from tests.support.drivers import said
+from tests.support.drivers import flat_output
 from tests.support.removal import remove, snapshot
 from tests.support.runs import play, play_tasks, provision
 
@@ -34,7 +34,7 @@ def changes(run):
     return [line for line in run.output.splitlines() if line[:1] in "+-" or line.startswith(("remove ", "chmod "))]
 
 
-def test_removal_gives_back_every_byte():
+def test_removal_restores_every_byte():
     # node3 is never provisioned, and has what node1 should have in the end.
     with NamespaceCluster(3) as nodes:
         nodes.write_inventory(ansible_user=ADMIN_USER)
@@ -111,7 +111,7 @@ def test_what_is_in_use_stays_and_an_import_with_never_waits_for_its_tag(tmp_pat
         provisioned = snapshot(node, "node1")
         assert play(node, site).ok
         assert snapshot(node, "node1") == provisioned
-        assert f"stays while process {job} may use it" in said(play(node, site, "--tags", "teardown"))
+        assert f"stays while process {job} may use it" in flat_output(play(node, site, "--tags", "teardown"))
         node.sh("node1", "test ! -e /etc/security/limits.d/zz-railyard.conf; test ! -e /root/trapped")
         node.sh("node1", f"ls /srv/big/venv/python /etc/apt/keyrings/railyard-doca.gpg; kill {job}")
         node.sh("node1", "rm /etc/apt/sources.list.d/site.list")
@@ -140,9 +140,9 @@ def test_links_go_back_only_with_consent_on_an_idle_node():
         provisioned = node.sh("node1", LINKS)
         assert "from 192.0.2.12 lookup 7401" in provisioned
 
-        assert "add node1 to remove_change_on" in said(remove(node))
+        assert "add node1 to remove_change_on" in flat_output(remove(node))
         job = node.sh("node1", "(exec -a 'slurmstepd: [7.0]' sleep 600) >/dev/null 2>&1 & echo $!")
-        assert "node1 is busy with Slurm job 7" in said(remove(node, remove_change_on="node1"))
+        assert "node1 is busy with Slurm job 7" in flat_output(remove(node, remove_change_on="node1"))
         assert node.sh("node1", f"kill {job}{LINKS}") == provisioned
         remove(node, remove_change_on="node1")
         assert (snapshot(node, "node1"), node.sh("node1", LINKS)) == bare
@@ -160,7 +160,7 @@ mount --bind /run/small/profile.d /etc/profile.d; mount --bind /run/small/limits
 
 
 @pytest.mark.long
-def test_on_a_full_or_read_only_disk_the_old_files_stand():
+def test_on_a_full_or_read_only_disk_the_old_files_are_kept():
     with NamespaceCluster(1) as node:
         node.sh("node1", FULL)
         look = "cd /run/small; find . -type f ! -name filler -exec sha256sum {} + | sort"
@@ -206,7 +206,10 @@ def test_text_stays_text_and_bad_values_stop_every_node_first():
                 assert f"NOTE={value}" in nodes.sh("node1", command, user=JOB_USER).splitlines()
 
         nodes.sh("node2", """ip link set eth2 down; ip link set eth2 name 'a"{{b' up""")
-        assert "which its files cannot hold" in play(nodes, "playbooks/provision.yml", "--tags", "env").output
+        assert (
+            "which its configuration files cannot hold"
+            in play(nodes, "playbooks/provision.yml", "--tags", "env").output
+        )
 
 
 @pytest.mark.long

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import yaml
-from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import RailyardError, SettingsError
 
 from lab.host import wait_until
 from lab.kubernetes import CONTEXT, ControlPlane
@@ -85,14 +85,14 @@ def test_plugins_are_applied_once_rolled_on_change_and_withdrawn(plane, apply):
     plane.kubectl("annotate", "configmap", RDMA, "-n", "kube-system", "theirs=kept")
     before = versions(plane)
     for again in (apply(records), apply({"gpu2": records["gpu2"]}, absent=["gpu1"])):
-        assert (again.changes, again.troubles) == ([], [])
+        assert (again.changes, again.problems) == ([], [])
     assert versions(plane) == before
 
     old = {name: uids(plane, name) for name in (RDMA, GPU)}
     renamed = apply(records, hosts={"gpu2": {"resource": "hca"}})
     assert [change.path for change in renamed.changes] == [f"configmap/{RDMA}", f"daemonset/{RDMA}"]
     assert "theirs: kept" in renamed.changes[0].new
-    assert {trouble.host for trouble in renamed.troubles} == {"gpu1", "gpu2"}
+    assert {problem.host for problem in renamed.problems} == {"gpu1", "gpu2"}
     run_pods(plane)
     assert not uids(plane, RDMA) & old[RDMA]
     assert uids(plane, GPU) == old[GPU]
@@ -131,16 +131,16 @@ def test_each_node_without_capacity_gets_its_own_cause(plane, apply):
         set_status(plane, "pod", pods[place], {"containerStatuses": [container]})
 
     outcome = apply(records, timeout=1)
-    said = {trouble.host: f"{trouble.cause} {trouble.evidence}" for trouble in outcome.troubles}
-    words = {
+    reported = {problem.host: f"{problem.cause} {problem.evidence}" for problem in outcome.problems}
+    expected = {
         "gpu2": "selector matches no device",
         "gpu3": "k8s-rdma-shared-dev-plugin:v1.5.3 cannot be pulled. no such host",
         "gpu4": "not the default runtime",
         "gpu5": "Too many pods",
         "gpu6": "not in the Kubernetes cluster",
     }
-    assert said.keys() == words.keys()
-    assert [said[host] for host in words if words[host] not in said[host]] == []
+    assert reported.keys() == expected.keys()
+    assert [reported[host] for host in expected if expected[host] not in reported[host]] == []
     assert outcome.notes == ["rdma/fabric is advertised on gpu1."]
 
 
@@ -169,7 +169,7 @@ def test_operators_are_left_alone_and_a_refusal_is_quoted(plane, apply):
         "gpu3": "gpu3"
     }
     wait_until(lambda: "FailedCreate" in plane.kubectl("get", "events", "-A"), 60, lambda: "No pod was refused.")
-    causes = {trouble.host: trouble.cause for trouble in apply(records, runtime_class="absent").troubles}
+    causes = {problem.host: problem.cause for problem in apply(records, runtime_class="absent").problems}
     assert causes.keys() == {"gpu2", "gpu3"}
     assert "left to the DaemonSet default/nvidia-device-plugin-daemonset" in causes["gpu2"]
     assert 'RuntimeClass "absent" not found' in causes["gpu3"]
@@ -179,7 +179,7 @@ def test_the_wrong_cluster_is_refused_before_anything_changes(plane, apply):
     create(plane, node_object("web1"))
     with pytest.raises(SettingsError, match="no Node for gpu1; it has web1"):
         apply(synthetic.cluster(1))
-    with pytest.raises(SettingsError, match=r"failed on the controller: .*typo"):
+    with pytest.raises(RailyardError, match=r"failed on the controller: .*typo"):
         apply(synthetic.cluster(1), context="typo")
     assert not versions(plane)
 
@@ -224,7 +224,7 @@ def test_the_playbook_renders_applies_and_checks(plane, tmp_path):
         nodes.sh("node2", "mv /sys/class/infiniband_mad /sys/class/unloaded")
         first = play(nodes, "playbooks/provision.yml", *options, device_plugins_mode="apply")
         assert first.recap("failed") == {"node1", "node2"}
-        assert "FAIL  device plugins  node2\n\n  The RDMA plugin passes over a device that has no umad" in first.output
+        assert "FAIL  device plugins  node2\n\n  The RDMA plugin skips a device that has no umad" in first.output
 
         run_pods(plane)
         advertise(plane, "node1", HEALTHY)

@@ -9,7 +9,7 @@ from lab.doca import DRIVER_VERSIONS, DocaRepository
 from lab.namespaces import NamespaceCluster
 from lab.packages import offer_tools
 from lab.software import oldest_ansible
-from tests.support.drivers import DOCA, drivers, etc_digest, said
+from tests.support.drivers import DOCA, drivers, etc_digest, flat_output
 from tests.support.removal import remove
 from tests.support.runs import play_tasks
 
@@ -79,19 +79,22 @@ def test_what_one_node_cannot_have_stops_all_before_any_change(nodes, repository
     nodes.write_inventory({"node2": {"rdma_drivers_doca_keys": [repository.wrong_key]}}, **DOCA)
     run = drivers(nodes)
     assert not run.ok
-    assert "On node2: The repository file:/srv/doca/3.2.1/debian12/x86_64/ cannot be used: it is not signed" in said(
-        run
+    assert (
+        "On node2: The repository file:/srv/doca/3.2.1/debian12/x86_64/ cannot be used: it is not signed"
+        in flat_output(run)
     )
-    assert "On node3: DOCA 3.2.1 is not made for ubuntu 23.10" in said(run)
-    assert "On node1" not in said(run)
+    assert "On node3: DOCA 3.2.1 does not support ubuntu 23.10" in flat_output(run)
+    assert "On node1" not in flat_output(run)
 
     nodes.sh("node3", "mkdir -p /run/mellanox/drivers; touch /run/mellanox/drivers/.driver-ready")
     nodes.write_inventory({"node2": {"rdma_drivers_doca_keys": [repository.wrong_key, repository.key]}}, **DOCA)
     dry = drivers(nodes, "--check", "--diff")
     assert dry.ok
     assert dry.recap("changed") == {"node1", "node2"}
-    assert "driver container manages the drivers of node3" in said(dry)
-    assert "+deb [signed-by=/etc/apt/keyrings/railyard-doca.gpg] file:/srv/doca/3.2.1/debian12/x86_64/" in said(dry)
+    assert "driver container manages the drivers of node3" in flat_output(dry)
+    assert "+deb [signed-by=/etc/apt/keyrings/railyard-doca.gpg] file:/srv/doca/3.2.1/debian12/x86_64/" in flat_output(
+        dry
+    )
     assert etc_digest(nodes) == untouched
 
 
@@ -100,7 +103,9 @@ def test_install_reload_and_upgrade_each_wait_for_consent(nodes):
     first = drivers(nodes, environment=oldest)
     assert first.ok
     assert installed(nodes) == ["3.2.1-044000"] * 3
-    assert f"Pending on node1: {PENDING} No reload: to allow it, add node1 to rdma_drivers_reload_on." in said(first)
+    assert f"Pending on node1: {PENDING} No reload: to allow it, add node1 to rdma_drivers_reload_on." in flat_output(
+        first
+    )
     assert loaded(nodes) == [""] * 3
     nodes.sh("node1", "test ! -e /root/firmware-was-flashed; test -s /etc/udev/rules.d/60-rdma-persistent-naming.rules")
 
@@ -109,9 +114,11 @@ def test_install_reload_and_upgrade_each_wait_for_consent(nodes):
     second = drivers(nodes, rdma_drivers_reload_on="node2,node3", rdma_drivers_reboot_on="node2")
     assert second.ok
     assert not second.recap("changed")
-    assert f"Pending on node1: {PENDING}" in said(second)
-    assert "No reload: node2 is busy with Slurm job 42. No reboot: node2 is busy with Slurm job 42." in said(second)
-    assert f"node3: {PENDING} No reload: Ansible comes in over eth0, which it would take down." in said(second)
+    assert f"Pending on node1: {PENDING}" in flat_output(second)
+    assert "No reload: node2 is busy with Slurm job 42. No reboot: node2 is busy with Slurm job 42." in flat_output(
+        second
+    )
+    assert f"node3: {PENDING} No reload: Ansible connects through eth0, which would go down." in flat_output(second)
 
     consent = {"rdma_drivers_replace_on": ["node1", "node2"], "rdma_drivers_reload_on": ["node1"]}
     third = drivers(nodes, rdma_drivers_doca_version="3.3.0", **consent)
@@ -119,9 +126,9 @@ def test_install_reload_and_upgrade_each_wait_for_consent(nodes):
     assert third.recap("changed") == {"node1"}
     assert installed(nodes) == ["3.3.0-044000", "3.2.1-044000", "3.2.1-044000"]
     assert loaded(nodes) == [DRIVER_VERSIONS["3.3.0"], "", ""]
-    assert "Pending on node1" not in said(third)
-    assert "DOCA 3.3.0 is not installed, since node2 is busy with Slurm job 42" in said(third)
-    assert "Pending on node3: DOCA 3.3.0 would replace DOCA 3.2.1-044000" in said(third)
+    assert "Pending on node1" not in flat_output(third)
+    assert "DOCA 3.3.0 is not installed, since node2 is busy with Slurm job 42" in flat_output(third)
+    assert "Pending on node3: DOCA 3.3.0 would replace DOCA 3.2.1-044000" in flat_output(third)
 
     remove(nodes, "--limit", "node1")
     assert nodes.sh("node1", "find /etc -path '*railyard*'") == ""
@@ -136,6 +143,6 @@ def test_a_working_stack_gets_only_the_tools_that_upgrade_nothing():
         wanted = {"host": "node1", "os_family": "debian", "packages": ["lab-absent", "lab-upgrades", "lab-fits"]}
         run = play_tasks(cluster, [{"railyard.fabric._rdma_tools": wanted}])
         assert run.ok
-        assert "lab-upgrades is not installed: that would upgrade" in said(run)
-        assert "lab-absent is not installed: the package manager says" in said(run)
+        assert "lab-upgrades is not installed: that would upgrade" in flat_output(run)
+        assert "lab-absent is not installed: the package manager says" in flat_output(run)
         assert cluster.sh("node1", "dpkg-query --show 'lab-*'").split() == ["lab-fits", "1", "lab-library", "1"]

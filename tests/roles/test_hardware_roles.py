@@ -14,14 +14,14 @@ BOOT = "cd /usr/local/lib/railyard; for role in roce_qos gpudirect; do python3 -
 ROLES = ("--tags", "links,gpu")
 
 
-def said(run):
+def flat_output(run):
     return " ".join(run.output.split())
 
 
 def test_check_mode_consent_busy_node_and_boot():
     with NamespaceCluster(1) as cluster:
         synthetic_hardware.install(cluster, "node1")
-        # Under sudo and without a default route, only the connection itself shows that eth0 is the way in.
+        # Under sudo and without a default route, only the connection itself shows that Ansible uses eth0.
         rails = [network.cidr for network in NETWORKS]
         switches = {"fabric_roce_dscp": 26, "gpudirect_enabled": True, "gpudirect_clear_acs": True}
         cluster.write_inventory(fabric_networks=rails, ansible_user=ADMIN_USER, **switches)
@@ -34,13 +34,13 @@ def test_check_mode_consent_busy_node_and_boot():
         assert cluster.ssh("node1", "test -e /etc/railyard").returncode
 
         job = cluster.sh("node1", "(exec -a 'slurmstepd: [7.0]' sleep 600) >/dev/null 2>&1 & echo $!")
-        held = said(provision(cluster, *ROLES, roce_qos_change_on=["node1"], gpudirect_change_on=["node10"]))
+        held = flat_output(provision(cluster, *ROLES, roce_qos_change_on=["node1"], gpudirect_change_on=["node10"]))
         assert re.search("pending on eth1, eth2.* node1 is busy with Slurm job 7", held)
         assert "add node1 to gpudirect_change_on" in held
         cluster.sh("node1", f"kill {job}{BOOT}")
         assert state(cluster, "node1") == ([], "106", "1d", True)
 
-        assert "not set on eth0: that drops its link" in said(provision(cluster, *ROLES, **consent))
+        assert "not set on eth0: that drops its link" in flat_output(provision(cluster, *ROLES, **consent))
         assert state(cluster, "node1") == (["eth1", "eth2"], "106", "11", True)
         cluster.sh("node1", AS_AFTER_BOOT + BOOT)
         assert state(cluster, "node1") == (["eth1", "eth2"], "106", "11", True)

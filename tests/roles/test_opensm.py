@@ -10,7 +10,7 @@ from lab.ibsim import NARROW, Subnet
 from lab.namespaces import NamespaceCluster
 from lab.packages import send
 from lab.software import oldest_ansible
-from tests.support.drivers import drivers, etc_digest, said
+from tests.support.drivers import drivers, etc_digest, flat_output
 from tests.support.removal import remove
 
 GUIDS = {"node1": "0x0000000000100001", "node2": "0x0000000000100003", NARROW: "0x0000000000100007"}
@@ -80,19 +80,19 @@ def test_opensm_brings_the_subnet_up_and_restarts_only_with_consent(nodes):
     assert "WARNING" not in second.output
 
     partitions = [{"pkey": 0x8001, "members": [GUIDS["node1"]], "mtu": 4096}]
-    assert "Pending on node2: OpenSM still runs" in said(
+    assert "Pending on node2: OpenSM still runs" in flat_output(
         drivers(nodes, "--limit", "node2", opensm_partitions=partitions)
     )
     assert partition_keys(nodes, "node1") == ["0xffff", "0x0000"]
     restarted = drivers(nodes, opensm_partitions=partitions, opensm_restart_on="node2")
     assert restarted.ok
-    assert "Pending on node2" not in said(restarted)
-    assert "add node1 to opensm_restart_on" in said(restarted)
+    assert "Pending on node2" not in flat_output(restarted)
+    assert "add node1 to opensm_restart_on" in flat_output(restarted)
     wait_until(lambda: partition_keys(nodes, "node1") == ["0xffff", "0x8001"], 60, lambda: master(nodes))
     assert partition_keys(nodes, "node2") == ["0xffff", "0x0000"]
 
-    removal = said(remove(nodes, remove_change_on="node1"))
-    assert "Pending on node2: OpenSM runs on" in removal
+    removal = flat_output(remove(nodes, remove_change_on="node1"))
+    assert "Pending on node2: OpenSM keeps running" in removal
     left = "pgrep --count --full 'railyard-0[x]'; find /etc /var/cache/opensm -path '*railyard*' | grep -cv service.d"
     assert nodes.ssh("node1", left).stdout.split() == ["0", "0"]
     assert f"sm guid {int(GUIDS['node2'], 16):#x}," in master(nodes)
@@ -107,6 +107,6 @@ def test_a_subnet_with_another_master_is_left_alone(nodes):
     untouched = etc_digest(nodes)
     run = drivers(nodes, opensm_hosts="node1,node3")
     assert run.ok
-    assert f"On node1, the master of the subnet of ibsim0:1 is {GUIDS[NARROW]} (priority 0)" in said(run)
-    assert "node3 is left alone, since it runs an OpenSM that is not this role's" in said(run)
+    assert f"On node1, the master of the subnet of ibsim0:1 is {GUIDS[NARROW]} (priority 0)" in flat_output(run)
+    assert "node3 is skipped, since it runs an OpenSM that is not this role's" in flat_output(run)
     assert etc_digest(nodes) == untouched

@@ -18,7 +18,7 @@ def drivers(cluster, *options, **variables):
     return play(cluster, "playbooks/provision.yml", "--tags", "drivers", *options, **variables)
 
 
-def said(run):
+def flat_output(run):
     """The output on one line, since older Ansible wraps warnings."""
     return re.sub(r"\s+", " ", run.output)
 

@@ -1,4 +1,4 @@
-"""Synthetic stand-ins for what the device plugins need and the lab lacks: PCI adapters, and a kubelet."""
+"""Mocks of what the device plugins need and the lab lacks: PCI adapters, and a kubelet."""
 
 import json
 from dataclasses import asdict

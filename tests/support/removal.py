@@ -1,4 +1,4 @@
-"""Runs of remove.yml, and a node's files to hold them against."""
+"""Runs of remove.yml, and a snapshot of a node's files to compare before and after."""
 
 from tests.support.runs import play
 

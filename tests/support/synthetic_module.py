@@ -1,4 +1,4 @@
-"""Synthetic: as much of AnsibleModule as the node's code calls."""
+"""A mock with as much of AnsibleModule as the node's code calls."""
 
 import os
 

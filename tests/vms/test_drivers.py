@@ -4,7 +4,7 @@ import pytest
 
 from lab.doca import DRIVER_VERSIONS, DocaRepository
 from lab.ibsim import Subnet
-from tests.support.drivers import DOCA, drivers, said
+from tests.support.drivers import DOCA, drivers, flat_output
 
 pytestmark = pytest.mark.long
 
@@ -17,7 +17,7 @@ def test_doca_comes_into_use_by_a_reboot_with_consent(vms, tmp_path):
     before = vms.sh("node1", f"modprobe mlx5_core; {BOOT}")
     run = drivers(vms, "--limit", "node1", rdma_drivers_replace_on="node1", rdma_drivers_reboot_on="node1")
     assert run.ok
-    assert "Pending" not in said(run)
+    assert "Pending" not in flat_output(run)
     assert vms.sh("node1", BOOT) != before
     assert vms.sh("node1", "cat /sys/module/mlx5_core/version").strip() == DRIVER_VERSIONS["3.2.1"]
     assert vms.sh("node1", "ls /sys/class/infiniband").split() == ["rxe0", "rxe1"]
@@ -33,4 +33,4 @@ def test_systemd_runs_the_roles_opensm_and_not_debians(vms):
     again = drivers(vms, "--limit", "node1", opensm_hosts="node1")
     assert again.ok
     assert not again.recap("changed")
-    assert "Pending" not in said(again)
+    assert "Pending" not in flat_output(again)

@@ -102,8 +102,8 @@ def test_ansibles_interface_is_left_alone_and_a_failed_change_is_undone(vms):
     vms.sh("node1", f"mkdir {drop_in}; printf '[Link]\\nMTUBytes=2000\\n' > {drop_in}/z.conf")
     vms.sh("node1", "systemctl restart systemd-networkd")
     run = play(vms, "playbooks/provision.yml", "--tags", "links", "--limit", "node1")
-    assert "Ansible comes in by that interface" in " ".join(run.output.split())
-    assert "did not change the MTU from 2000 to 4200. Its earlier configuration is back" in run.output
+    assert "Ansible connects through that interface" in " ".join(run.output.split())
+    assert "did not change the MTU from 2000 to 4200. Its previous configuration was restored" in run.output
     assert vms.sh("node1", f"ls {drop_in}") == "z.conf\n"
     links = {link["ifname"]: link for link in json.loads(vms.sh("node1", "ip -json address"))}
     assert (links["eth0"]["mtu"], links["eth1"]["addr_info"][0]["local"]) == (1500, "192.0.2.1")

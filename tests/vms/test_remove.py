@@ -5,7 +5,7 @@ import re
 import pytest
 
 from lab.vms import VmCluster
-from tests.support.drivers import said
+from tests.support.drivers import flat_output
 from tests.support.removal import remove
 from tests.support.runs import provision
 
@@ -70,7 +70,7 @@ def test_removal_restores_files_and_links_and_provisioning_works_again():
 
         vms.write_inventory()
         held = remove(vms)
-        assert sorted(re.findall(r"add (\w+) to remove_change_on", said(held))) == vms.nodes
+        assert sorted(re.findall(r"add (\w+) to remove_change_on", flat_output(held))) == vms.nodes
         assert "192.0.2.101" in vms.sh("node1", "ip address; ls /etc/systemd/network/00-railyard-eth2.network")
         remove(vms, remove_change_on=vms.nodes)
         assert state(vms) == before

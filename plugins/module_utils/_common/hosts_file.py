@@ -1,4 +1,4 @@
-"""Edit the text of /etc/hosts. Railyard's entries stand in one block, each tagged with its node and rail."""
+"""Edit the text of /etc/hosts. Railyard's entries are in one block, each tagged with its node and rail."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .managed_block import BlockError
 PATH = "/etc/hosts"
 TAG = "# railyard node="
 REPLACED = "# railyard replaced: "
-"""In /etc/hosts, what is left of the line follows it."""
+"""The prefix of a line that was commented out. In /etc/hosts, the rest of that line's names follow on the next."""
 
 _REMOVED = "# railyard removed: "
 _ROLE = "fabric_hosts"
@@ -23,11 +23,13 @@ _ENTRY = re.compile(rf"(\S+)\s+([^#]+?)\s+{TAG}(\S+)(?: rail=(\S+))?\s*")
 
 @dataclass(frozen=True)
 class NodeNames:
+    """The names and addresses that one node should have in /etc/hosts."""
+
     node: str
     names: tuple[str, ...]
     """The host name in its long and short forms, longest first."""
-    home: str | None
-    """Where those names should lead if they do not lead to the node yet."""
+    hostname_address: str | None
+    """The address for those names, unless they already resolve to the node."""
     own_addresses: tuple[str, ...]
     rails: dict[str, str | None]
     repoint: bool
@@ -57,7 +59,7 @@ def _fields(line: str) -> tuple[str | None, list[str]]:
 
 
 def _split(text: str) -> tuple[list[str], list[_Entry], list[str]]:
-    """The lines before the block, its entries, and the lines after it."""
+    """Return the lines before the block, its entries, and the lines after it."""
     before, inside, after = managed_block.split(text, _ROLE)
     entries, strays = [], []
     for line in inside:
@@ -65,7 +67,7 @@ def _split(text: str) -> tuple[list[str], list[_Entry], list[str]]:
             entries.append(_Entry(unquote(match[3]), match[4], match[1], tuple(match[2].split())))
         elif line.strip():
             strays.append(line)
-    # A line that someone put inside the block is theirs, and moves out.
+    # A line that someone put inside the block is kept, and moved out of it.
     return before, entries, strays + after
 
 
@@ -76,7 +78,7 @@ def _shortened(line: str, names: list[str]) -> str:
 
 
 def _without(lines: list[str], unwanted: Callable[[str, str], bool]) -> Iterator[str]:
-    """Take names off lines. The line as it was stays as a comment."""
+    """Remove the unwanted names from the lines. Each original line is kept as a comment."""
     for line in lines:
         address, names = _fields(line)
         kept = [name for name in names if not (address and unwanted(name.lower(), address))]
@@ -89,7 +91,7 @@ def _without(lines: list[str], unwanted: Callable[[str, str], bool]) -> Iterator
             yield _REMOVED + line
 
 
-def _listed(lines: Iterable[str]) -> dict[str, list[str]]:
+def _addresses_by_name(lines: Iterable[str]) -> dict[str, list[str]]:
     addresses: dict[str, list[str]] = {}
     for address, names in map(_fields, lines):
         for name in names if address else ():
@@ -97,11 +99,13 @@ def _listed(lines: Iterable[str]) -> dict[str, list[str]]:
     return addresses
 
 
-def _entries(node: NodeNames, taken: Collection[str], old: Mapping[tuple[str, str | None], _Entry]) -> Iterator[_Entry]:
-    """An address that is missing just now leaves the old entry as it is."""
+def _entries(
+    node: NodeNames, managed: Collection[str], old: Mapping[tuple[str, str | None], _Entry]
+) -> Iterator[_Entry]:
+    """Yield the node's entries. If an address is currently missing, its old entry is kept."""
     short = node.names[-1]
     wanted: list[tuple[str | None, str | None, tuple[str, ...]]] = [
-        (None, node.home, tuple(name for name in node.names if name.lower() in taken))
+        (None, node.hostname_address, tuple(name for name in node.names if name.lower() in managed))
     ]
     wanted += [(rail, address, (f"{short}-{rail}",)) for rail, address in node.rails.items()]
     for rail, address, names in wanted:
@@ -112,6 +116,7 @@ def _entries(node: NodeNames, taken: Collection[str], old: Mapping[tuple[str, st
 
 
 def _keep_unseen(old: list[_Entry], new: list[_Entry], seen: Collection[str], absent: Collection[str]) -> list[_Entry]:
+    """Return the old entries of the nodes that are in the inventory but not in this run."""
     owners = {name.lower(): entry.node for entry in new for name in entry.names}
     kept = []
     for entry in old:
@@ -128,7 +133,7 @@ def _keep_unseen(old: list[_Entry], new: list[_Entry], seen: Collection[str], ab
 
 
 def rail_addresses(text: str, hostname: str) -> dict[str, str]:
-    """By rail, the addresses that the block gives a host."""
+    """Return the addresses that the block gives a host, by rail."""
     entries = filter(None, map(_ENTRY.fullmatch, text.split("\n")))
     return {entry[4]: entry[1] for entry in entries if entry[2] == f"{hostname.partition('.')[0]}-{entry[4]}"}
 
@@ -139,52 +144,54 @@ def edit(
     absent: Collection[str],
     resolve: Callable[[Sequence[str]], Mapping[str, Sequence[str]]],
 ) -> str:
-    """Return `text` with `nodes` in it.
+    """Return `text` with entries for `nodes`.
 
-    The entries of `absent` nodes stay, and those of any other node go, since it has left the inventory.
-    `resolve` is asked about names that the file does not have.
+    The entries of `absent` nodes are kept. Those of any other node are removed, since it has left the inventory.
+    `resolve` is called with the names that the file does not have.
     """
     if bare := re.search(r"\r(?!\r*\n|$)", text):
         number = text.count("\n", 0, bare.start()) + 1
-        raise BlockError(f"Line {number} has a carriage return inside it, which the resolver takes for a space.")
+        raise BlockError(f"Line {number} has a carriage return inside it, which the resolver reads as a space.")
     before, old, after = _split(text)
-    leads_to: dict[str, Sequence[str]] = {name.lower(): () for entry in old for name in entry.names}
-    leads_to.update(_listed(before + after))
+    resolves_to: dict[str, Sequence[str]] = {name.lower(): () for entry in old for name in entry.names}
+    resolves_to.update(_addresses_by_name(before + after))
     plain = {name.lower(): node for node in nodes for name in node.names}
-    leads_to.update(resolve([name for name, node in plain.items() if name not in leads_to and not node.repoint]))
-    taken = {name for name, node in plain.items() if node.repoint or not set(leads_to[name]) & set(node.own_addresses)}
-    old_by_place = {(entry.node, entry.rail): entry for entry in old}
-    new = [entry for node in nodes for entry in _entries(node, taken, old_by_place)]
+    resolves_to.update(resolve([name for name, node in plain.items() if name not in resolves_to and not node.repoint]))
+    managed = {
+        name for name, node in plain.items() if node.repoint or not set(resolves_to[name]) & set(node.own_addresses)
+    }
+    old_by_rail = {(entry.node, entry.rail): entry for entry in old}
+    new = [entry for node in nodes for entry in _entries(node, managed, old_by_rail)]
     entries = sorted(new + _keep_unseen(old, new, {node.node for node in nodes}, absent), key=lambda entry: entry.node)
     ours = {name.lower(): entry.address for entry in new for name in entry.names}
 
     def unwanted(name: str, address: str) -> bool:
         if name in ours:
             return address != ours[name]
-        return name in plain and name not in taken and address not in plain[name].own_addresses
+        return name in plain and name not in managed and address not in plain[name].own_addresses
 
     return managed_block.join(_ROLE, _without(before, unwanted), entries, _without(after, unwanted))
 
 
-def _is_left_of(original: str, line: str) -> bool:
+def _is_remainder_of(original: str, line: str) -> bool:
     names = _fields(line)[1]
     return set() < set(names) < set(_fields(original)[1]) and line.rstrip() == _shortened(original, names).rstrip()
 
 
 def restore(text: str) -> str:
-    """Return `text` without the block, and with the lines that `edit` changed as they were.
+    """Return `text` without the block, and with the lines that `edit` changed restored.
 
-    What was left of a line stays beside it if someone has changed that since.
+    If someone has since edited the remainder of a replaced line, that remainder is kept too.
     """
     before, _entries, after = _split(text)
     lines = managed_block.split(managed_block.join(_ROLE, before, None, after), _ROLE).before
-    # From the end, since what was left of a line may have been changed in turn.
+    # Start at the end, since the remainder of a line may itself have been replaced later.
     for index in reversed(range(len(lines))):
         if lines[index].startswith(_REMOVED):
             lines[index] = lines[index][len(_REMOVED) :]
         elif lines[index].startswith(REPLACED):
             original = lines[index] = lines[index][len(REPLACED) :]
-            left = next((at for at in range(index + 1, len(lines)) if _is_left_of(original, lines[at])), None)
-            if left and not lines.pop(left).endswith("\n") and index == len(lines) - 1:
+            remainder = next((at for at in range(index + 1, len(lines)) if _is_remainder_of(original, lines[at])), None)
+            if remainder and not lines.pop(remainder).endswith("\n") and index == len(lines) - 1:
                 lines[index] = original[:-1]
     return "".join(lines)

@@ -1,4 +1,4 @@
-"""The virtual environment with torch or NCCL. Validation looks behind a link, which is made once it is whole."""
+"""The virtual environment with torch or NCCL. Validation uses it through a symlink, which is created last."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any
 
 from .change import Change, ChangeSet, Machine, ProvisionError
-from .managed_files import header, open_to_others, standard_umask
+from .managed_files import find_unsafe_path, header, standard_umask
 
 DIRECTORY, LINK = "/opt/railyard/venv", "/opt/railyard/runtime"
-MARK = f"{DIRECTORY}/railyard.txt"
+MARKER_FILE = f"{DIRECTORY}/railyard.txt"
 
 _TIMEOUT_S = 2 * 3600
 _DIRECTORIES = {"torch": "torch", "nccl": "nvidia/nccl"}
@@ -21,20 +21,20 @@ _DIRECTORIES = {"torch": "torch", "nccl": "nvidia/nccl"}
 def _pip_install(arguments: list[str]) -> None:
     pip = [f"{DIRECTORY}/bin/python", "-I", "-m", "pip", "install", "--quiet", "--no-cache-dir", *arguments]
     with standard_umask():
-        done = Machine().run(pip, _TIMEOUT_S)
-    if not done.ok:
-        raise ProvisionError(f"pip did not install the runtime: {done.text[-1000:]}")
+        output = Machine().run(pip, _TIMEOUT_S)
+    if not output.ok:
+        raise ProvisionError(f"pip did not install the runtime: {output.text[-1000:]}")
 
 
 @standard_umask()
 def _install(arguments: list[str]) -> None:
-    # What an earlier try left is not run.
+    # Never run what an earlier attempt left behind.
     if os.path.lexists(DIRECTORY):
         shutil.rmtree(DIRECTORY)
     try:
         os.makedirs(DIRECTORY)
-        with open(MARK, "w") as mark:
-            mark.write(header("allreduce_runtime"))
+        with open(MARKER_FILE, "w") as marker:
+            marker.write(header("allreduce_runtime"))
         # -I keeps Python from importing out of the working directory.
         Machine().check_output(["/usr/bin/python3", "-I", "-m", "venv", DIRECTORY], 600)
         _pip_install(arguments)
@@ -45,7 +45,7 @@ def _install(arguments: list[str]) -> None:
 
 
 def plan_runtime(_module: Any, library: str, requirements: list[str], pip_options: list[str]) -> ChangeSet:
-    """Return the change that puts the library in the environment. One that has only the other library is added to."""
+    """Return the change that installs the library. An environment that has only the other library is extended."""
     if glob.glob(f"{LINK}/lib/python*/site-packages/{_DIRECTORIES[library]}"):
         return ChangeSet()
     exists = os.path.exists(f"{LINK}/bin/python")
@@ -53,11 +53,12 @@ def plan_runtime(_module: Any, library: str, requirements: list[str], pip_option
         raise ProvisionError(f"{LINK} is not Railyard's, and has no {library}. Install it there, or move {LINK}.")
     if os.path.lexists(LINK) and not exists:
         raise ProvisionError(f"{LINK} has no Python. Delete it, and run this again.")
-    if os.path.lexists(DIRECTORY) and not os.path.exists(MARK):
+    if os.path.lexists(DIRECTORY) and not os.path.exists(MARKER_FILE):
         raise ProvisionError(f"{DIRECTORY} is not Railyard's. Move it, or name its Python in fabric_job_python.")
-    if unsafe := open_to_others(os.path.dirname(DIRECTORY)):
+    if unsafe := find_unsafe_path(os.path.dirname(DIRECTORY)):
         raise ProvisionError(
-            f"Users other than root can change {unsafe}, so root runs nothing from {DIRECTORY}. Close it."
+            f"Users other than root can change {unsafe}, so root will not run anything from {DIRECTORY}. Make it "
+            "writable by root only."
         )
     install = partial(_pip_install if exists else _install, [*pip_options, *requirements])
     return ChangeSet([Change(f"install {library} in {LINK}", install)])

@@ -22,13 +22,13 @@ def error_context(prefix: str) -> Iterator[None]:
 
 def as_change(module: Any, edit: Edit, diffs: list[dict[str, str]] | None) -> Change:
     text = f"{'remove' if edit.new is None else 'write'} {edit.path}"
-    return Change(text, partial(edit.make, module), diffs, path=edit.path)
+    return Change(text, partial(edit.apply, module), diffs, path=edit.path)
 
 
 def as_changes(module: Any, edits: Iterable[Edit]) -> list[Change]:
     """Return a change for each edit, with secrets redacted from its diff."""
     return [
-        as_change(module, edit, [edit.diff_without_secrets] if edit.shown and (edit.old or edit.new) else None)
+        as_change(module, edit, [edit.redacted_diff] if edit.show_diff and (edit.old or edit.new) else None)
         for edit in edits
     ]
 
@@ -45,7 +45,7 @@ def _report(module: Any, applied: list[Change]) -> dict[str, Any]:
 def _apply(module: Any, change: Change, applied: list[Change]) -> None:
     try:
         if not module.check_mode:
-            change.make()
+            change.apply()
     except ProvisionError as error:
         if change.warn_on_failure:
             module.warn(f"{change.warn_on_failure}: {error}")

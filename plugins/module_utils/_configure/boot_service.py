@@ -1,4 +1,4 @@
-"""Keep what the kernel forgets: a copy of the code that set it, its settings, and a service that runs it again."""
+"""Install a boot service that reapplies what the kernel forgets: a copy of the code, its settings, and a unit."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from .apply import as_changes
 from .boot_settings import settings_path, settings_text
 from .change import Change, ChangeSet, Machine, ProvisionError
-from .managed_files import edits_for, header, open_to_others
+from .managed_files import edits_for, find_unsafe_path, header
 
 PROGRAMS = "/usr/local/lib/railyard"
 
-# openibd loads NVIDIA's drivers anew, and the others start or need what is set here.
+# openibd reloads NVIDIA's drivers, and the other services start or need what this one sets.
 _UNIT = """\
 [Unit]
 Description={description}
@@ -36,31 +36,33 @@ WantedBy=multi-user.target
 
 
 @dataclass(frozen=True)
-class Service:
+class BootService:
+    """A role's boot service."""
+
     role: str
     description: str
     program: dict[str, str]
     """Source files by their paths under module_utils, among them _configure/ROLE/boot.py."""
     settings: object
     devices: tuple[str, ...] = ()
-    """udev matches for the devices whose arrival runs it again."""
+    """udev matches for the devices that rerun the service when they appear."""
 
 
-def _files(machine: Machine, role: str, files: dict[str, str], show: bool = True) -> list[Change]:
+def _files(machine: Machine, role: str, files: dict[str, str], show_diff: bool = True) -> list[Change]:
     wanted: dict[str, str | None] = {machine.root + path: header(role) + body for path, body in files.items()}
-    return as_changes(machine.module, edits_for(wanted, shown=show))
+    return as_changes(machine.module, edits_for(wanted, show_diff=show_diff))
 
 
 def _obsolete_files(machine: Machine, role: str, program: dict[str, str]) -> list[Change]:
     """Return the removal of the source files that only an earlier release's program had."""
     installed = glob.glob(f"{glob.escape(machine.root)}{PROGRAMS}/{role}/**/*.py", recursive=True)
     obsolete = sorted(set(installed) - {machine.root + path for path in program})
-    return as_changes(machine.module, edits_for(dict.fromkeys(obsolete), shown=False))
+    return as_changes(machine.module, edits_for(dict.fromkeys(obsolete), show_diff=False))
 
 
 def _python(machine: Machine) -> str:
-    """Root runs it at every boot, long after Ansible has gone."""
-    if re.fullmatch(r"[\w/.+-]+", sys.executable) and not open_to_others(sys.executable):
+    """Return an interpreter that root can safely run at every boot, long after Ansible has finished."""
+    if re.fullmatch(r"[\w/.+-]+", sys.executable) and not find_unsafe_path(sys.executable):
         return sys.executable
     if machine.run(["/usr/bin/python3", "-I", "-c", "import sys; sys.exit(sys.version_info < (3, 8))"]).ok:
         return "/usr/bin/python3"
@@ -70,12 +72,15 @@ def _python(machine: Machine) -> str:
     )
 
 
-def _refuse_open_paths(machine: Machine, paths: list[str]) -> None:
-    # Older Debians give /usr/local to the group staff, which they count as root.
+def _refuse_unsafe_paths(machine: Machine, paths: list[str]) -> None:
+    # Older Debian releases give /usr/local to the group staff, which they treat as equivalent to root.
     for path in paths:
         trusted = os.path.dirname(PROGRAMS) if path.startswith(PROGRAMS) else "/etc"
-        if unsafe := open_to_others(machine.root + path, machine.root + trusted):
-            raise ProvisionError(f"Users other than root can change {unsafe}, which root would read at boot. Close it.")
+        if unsafe := find_unsafe_path(machine.root + path, machine.root + trusted):
+            raise ProvisionError(
+                f"Users other than root can change {unsafe}, which root would read at boot. Make it writable by root "
+                "only."
+            )
 
 
 def _rules(unit: str, devices: tuple[str, ...]) -> str:
@@ -85,17 +90,18 @@ def _rules(unit: str, devices: tuple[str, ...]) -> str:
     ) + "".join(f'ACTION=="add|move", {match}, RUN+="/bin/systemctl --no-block restart {unit}"\n' for match in devices)
 
 
-def install_boot_service(machine: Machine, service: Service, host: str) -> ChangeSet:
+def install_boot_service(machine: Machine, service: BootService, host: str) -> ChangeSet:
+    """Return the changes that install or update the service's program, settings, unit and udev rules."""
     role, name = service.role, f"railyard-{service.role.replace('_', '-')}"
     unit, command = f"{name}.service", f"{_python(machine)} -B -m {role}._configure.{role}.boot"
     program = {f"{PROGRAMS}/{role}/{path}": text for path, text in service.program.items()}
-    _refuse_open_paths(machine, [*program, settings_path(role)])
-    changes = _files(machine, role, program, show=False)
+    _refuse_unsafe_paths(machine, [*program, settings_path(role)])
+    changes = _files(machine, role, program, show_diff=False)
     changes += _files(machine, role, {settings_path(role): settings_text(service.settings)})
     obsolete = _obsolete_files(machine, role, program)
     if not machine.has_systemd:
         return ChangeSet(
-            changes + obsolete, [f"{host} has no systemd. Have it run this at boot, in {PROGRAMS}: {command}"]
+            changes + obsolete, [f"{host} has no systemd. Arrange to run this at boot, from {PROGRAMS}: {command}"]
         )
 
     text = _UNIT.format(
@@ -108,5 +114,5 @@ def install_boot_service(machine: Machine, service: Service, host: str) -> Chang
     rules = {f"/etc/udev/rules.d/91-{name}.rules": _rules(unit, service.devices)} if service.devices else {}
     if written := _files(machine, role, rules):
         changes += [*written, machine.call("udevadm", "control", "--reload")]
-    # These go last, since the unit of an earlier release runs them until it has been replaced.
+    # These are removed last, since the unit of an earlier release runs them until it has been replaced.
     return ChangeSet(changes + obsolete)

@@ -1,4 +1,4 @@
-"""The settings that a role leaves on a node for its boot program: a header line, and JSON."""
+"""The settings that a role stores on a node for its boot program: a header line, followed by JSON."""
 
 from __future__ import annotations
 
@@ -22,13 +22,14 @@ def settings_text(settings: object) -> str:
 
 
 def read_settings(machine: Machine, role: str, model: type[T]) -> T | None:
+    """Return the role's stored settings, or None if there are none."""
     path = settings_path(role)
     if not os.path.exists(machine.root + path):
         return None
     first, _newline, rest = read(machine.root + path).partition("\n")
     if not first.startswith(f"# railyard {role}, format 1."):
         raise ProvisionError(
-            f"{path} is not in format 1, which is all that this release reads. Use a later one, or delete it."
+            f"{path} is not in format 1, the only one that this release reads. Use a later release, or delete the file."
         )
     try:
         return decode(model, json.loads(rest))

@@ -1,4 +1,4 @@
-"""Changes to a node, worked out before any is made, so that check mode, diff and the real run agree."""
+"""Changes to a node. Each is planned before it is applied, so that check mode, --diff and the real run agree."""
 
 from __future__ import annotations
 
@@ -13,25 +13,29 @@ from .._common.commands import Output, run
 
 
 class ProvisionError(Exception):
-    """The node cannot be set as asked; the message says why."""
+    """The node cannot be configured as requested. The message says why."""
 
 
 @dataclass(frozen=True)
 class Change:
+    """One step of a plan. `text` describes it as a command or in the imperative."""
+
     text: str
-    make: Callable[[], object]
+    apply: Callable[[], object]
     diffs: list[dict[str, str]] | None = None
     """What --diff shows. With None it shows `text`."""
     warn_on_failure: str | None = None
     """If set, a failure is only a warning that starts with this text, and the other changes still run."""
     rolls_back: bool = False
-    """Whether `make` restores the node when it fails, so that the failure does not count as a change."""
+    """Whether `apply` restores the node when it fails, so that the failure does not count as a change."""
     path: str | None = None
     """The file that it writes or removes."""
 
 
 @dataclass
 class ChangeSet:
+    """Changes to apply in order, with the warnings and return values that go with them."""
+
     changes: list[Change] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """Mostly the changes that are still pending, and why."""
@@ -44,23 +48,26 @@ class ChangeSet:
 
 @dataclass(frozen=True)
 class Machine:
+    """The node's file system root and command runner, which tests replace."""
+
     root: str = ""
     run: Callable[..., Output] = field(default=run)
     module: Any = None
-    """Ansible's, which writes the files. A boot program has none."""
+    """The AnsibleModule, which writes the files. A boot program has none."""
 
     def check_output(self, argv: list[str], timeout_s: float = 120, **variables: str) -> str:
         """Run a command and return its output. Raise ProvisionError if it fails."""
-        done = self.run(argv, timeout_s, **variables)
-        if not done.ok:
-            raise ProvisionError(f"`{' '.join(argv)}` failed: {done.text[-1000:].rstrip('.')}.")
-        return done.text
+        output = self.run(argv, timeout_s, **variables)
+        if not output.ok:
+            raise ProvisionError(f"`{' '.join(argv)}` failed: {output.text[-1000:].rstrip('.')}.")
+        return output.text
 
     @property
     def has_systemd(self) -> bool:
         return os.path.isdir(f"{self.root}/run/systemd/system")
 
     def call(self, *argv: str) -> Change:
+        """Return a change that runs the command."""
         return Change(" ".join(argv), partial(self.check_output, list(argv)))
 
 
@@ -69,16 +76,16 @@ def check_output(*argv: str) -> str:
     return Machine().check_output(list(argv))
 
 
-def make_all(parts: Iterable[Callable[[], Iterable[Change]]]) -> None:
-    """At boot: a part that fails does not hold up the others, and fails the service in the end."""
-    # The next device to arrive restarts the service, and this run must tidy up as it goes.
+def apply_at_boot(parts: Iterable[Callable[[], Iterable[Change]]]) -> None:
+    """Apply each part's changes and exit. A part that fails does not stop the others, but fails the service."""
+    # The next device that appears restarts the service, and this run must clean up when it is stopped.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     failed = False
     for part in parts:
         try:
             for change in part():
                 print(change.text, flush=True)
-                change.make()
+                change.apply()
         except (ProvisionError, OSError) as error:
             print(error, file=sys.stderr, flush=True)
             failed = True

@@ -1,4 +1,4 @@
-"""A node's host name, and the steps of cloud-init that would undo it or /etc/hosts."""
+"""Edit a node's /etc/hosts and host name, and disable the cloud-init steps that would undo that."""
 
 from __future__ import annotations
 
@@ -13,26 +13,28 @@ from .._common.packing import unpack
 from .._observe.names import look_up
 from .apply import as_changes, error_context
 from .change import Change, ChangeSet, ProvisionError
-from .managed_files import Edit, edits_for, header, text_of
+from .managed_files import Edit, edits_for, header, read_text
 from .saved_state import SavedState
 
 _FILE = "/etc/hostname"
-_RECORD = SavedState("host", "name")
+_SAVED_NAME = SavedState("host", "name")
 _CLOUD = "/etc/cloud/cloud.cfg"
 _CLOUD_DROP_IN = "/etc/cloud/cloud.cfg.d/99-railyard.cfg"
 
 
 def without_steps(cloud: str, keep_name: bool) -> str:
+    """Return cloud.cfg with the steps that rewrite /etc/hosts, and with `keep_name` the host name, commented out."""
     steps = "update[-_]etc[-_]hosts" + ("|(?:set|update)[-_]hostname" if keep_name else "")
     return re.sub(rf"(?m)^(?=[ \t]*-[ \t]*(?:{steps})[ \t\r]*(?: #.*)?$)", REPLACED, cloud)
 
 
 def with_steps(cloud: str) -> str:
+    """Return cloud.cfg with those steps enabled again."""
     return re.sub(f"(?m)^{REPLACED}", "", cloud)
 
 
-def _now() -> dict[str, Any]:
-    return {"file": text_of(_FILE), "kernel": socket.gethostname()}
+def _current_names() -> dict[str, Any]:
+    return {"file": read_text(_FILE), "kernel": socket.gethostname()}
 
 
 def _rename(module: Any, names: dict[str, Any]) -> list[Change]:
@@ -42,13 +44,13 @@ def _rename(module: Any, names: dict[str, Any]) -> list[Change]:
 
 
 def set_name(module: Any, name: str | None) -> list[Change]:
-    """With None the node keeps its name, and cloud-init may still set it."""
+    """Return the changes that set the host name. Without a name the node keeps its own, and cloud-init may set it."""
     changes = []
-    stored = re.findall(r"(?m)^\s*([^#\s]\S*)", text_of(_FILE) or "")[:1]
+    stored = re.findall(r"(?m)^\s*([^#\s]\S*)", read_text(_FILE) or "")[:1]
     if name and (name != socket.gethostname() or stored != [name]):
         names = {"file": f"{name}\n", "kernel": name}
-        changes += as_changes(module, _RECORD.keep(_now(), names)) + _rename(module, names)
-    if (cloud := text_of(_CLOUD)) is not None:
+        changes += as_changes(module, _SAVED_NAME.save(_current_names(), names)) + _rename(module, names)
+    if (cloud := read_text(_CLOUD)) is not None:
         changes += as_changes(module, edits_for({_CLOUD: without_steps(cloud, bool(name))}))
         # cloud-init also sets the name early in boot, outside its steps.
         early = edits_for({_CLOUD_DROP_IN: header("fabric_hosts") + "preserve_hostname: true\n"})
@@ -59,7 +61,7 @@ def set_name(module: Any, name: str | None) -> list[Change]:
 def plan_names(module: Any, plan: str, hostname: str) -> ChangeSet:
     """Return the changes to /etc/hosts and to the host name. `plan` is packed, and the same for all nodes."""
     shared = unpack(plan)
-    if (old := text_of(PATH)) is None:
+    if (old := read_text(PATH)) is None:
         raise ProvisionError(f"{PATH} does not exist. Create it with a line for localhost.")
     with error_context(f"Cannot edit {PATH}:"):
         new = edit(
@@ -72,6 +74,7 @@ def plan_names(module: Any, plan: str, hostname: str) -> ChangeSet:
 
 
 def restore_name(module: Any) -> list[Change]:
-    cloud = text_of(_CLOUD)
-    edits = edits_for({_CLOUD: cloud and with_steps(cloud)}) + _RECORD.forget()
-    return _rename(module, _RECORD.without_railyard(_now())) + as_changes(module, edits)
+    """Return the changes that restore the previous host name and cloud-init's steps."""
+    cloud = read_text(_CLOUD)
+    edits = edits_for({_CLOUD: cloud and with_steps(cloud)}) + _SAVED_NAME.forget()
+    return _rename(module, _SAVED_NAME.without_railyard(_current_names())) + as_changes(module, edits)

@@ -10,7 +10,7 @@ from typing import Any, Mapping
 from .._common import managed_block
 from .apply import as_changes, error_context
 from .change import Change, ChangeSet, Machine
-from .managed_files import edits_for, header, refuse_open_link, text_of
+from .managed_files import edits_for, header, read_text, refuse_unsafe_symlink
 from .saved_state import SavedState
 
 NCCL_CONF, ENVIRONMENT = "/etc/nccl.conf", "/etc/environment"
@@ -21,18 +21,19 @@ _SERVICES = "/etc/systemd/system.conf.d/zz-railyard-job-env.conf"
 
 
 def with_block(text: str, lines: list[str], at_top: bool = False) -> str:
+    """Return the text with these lines in the role's block. With no lines, the block is removed."""
     before, _old, after = managed_block.split(text, _ROLE, at_top)
     return managed_block.join(_ROLE, before, lines or None, after)
 
 
 def exported(environment: str) -> list[str]:
-    """The profile's variables in /etc/environment, as NAME=VALUE."""
+    """Return the profile's variables in the text of /etc/environment, as NAME=VALUE."""
     block = "".join(managed_block.split(environment, _ROLE).inside)
     return [f"{name}={value}" for name, value in re.findall(r'(?m)^(\w+)="(.*)"$', block)]
 
 
 def _edited(path: str, lines: list[str]) -> str:
-    text = text_of(path) or ""
+    text = read_text(path) or ""
     with error_context(f"Cannot edit {path}:"):
         # In nccl.conf the first line for a variable wins, and in /etc/environment the last.
         return with_block(text, lines, at_top=path == NCCL_CONF)
@@ -45,25 +46,26 @@ def _state(path: str) -> dict[str, Any]:
 
 def _chmod(path: str, mode: int) -> list[Change]:
     def change() -> None:
-        refuse_open_link(path)
+        refuse_unsafe_symlink(path)
         os.chmod(path, mode)
 
     return [Change(f"chmod {mode:o} {path}", change)] if mode != _state(path)["mode"] else []
 
 
-def _write_block(module: Any, path: str, lines: list[str], more_access: int) -> list[Change]:
+def _write_block(module: Any, path: str, lines: list[str], added_mode: int) -> list[Change]:
     now = _state(path)
     if not lines and not now["exists"]:
         return []
-    new = {"exists": True, "mode": now["mode"] | more_access}
-    kept = SavedState("file", path).keep(now, new) if new != now else []
-    return as_changes(module, kept + edits_for({path: _edited(path, lines)})) + _chmod(path, new["mode"])
+    new = {"exists": True, "mode": now["mode"] | added_mode}
+    saving = SavedState("file", path).save(now, new) if new != now else []
+    return as_changes(module, saving + edits_for({path: _edited(path, lines)})) + _chmod(path, new["mode"])
 
 
 def plan_profile(module: Any, nccl_conf: Mapping[str, str], exports: Mapping[str, str]) -> ChangeSet:
+    """Return the changes to /etc/nccl.conf, /etc/environment, /etc/profile.d and systemd's default environment."""
     variables = sorted(exports.items())
     changes = _write_block(module, NCCL_CONF, [f"{name}={value}" for name, value in sorted(nccl_conf.items())], 0o444)
-    # PAM reads this file as root, and it may hold secrets, so no one else gains access.
+    # PAM reads this file as root, and it may hold secrets, so its mode is not widened.
     changes += _write_block(module, ENVIRONMENT, [f'{name}="{value}"' for name, value in variables], 0)
     script = "# A value that the job has already set is kept.\n" + "".join(
         f'[ -n "${{{name}+set}}" ] || export {name}={shlex.quote(value)}\n' for name, value in variables
@@ -77,17 +79,18 @@ def plan_profile(module: Any, nccl_conf: Mapping[str, str], exports: Mapping[str
 
 
 def without_profile(path: str) -> str | None:
-    """What is left of one of the two shared files. One that provisioning made goes, unless someone has added to it."""
+    """Return a shared file's text without the block, or None if provisioning created it and it is now empty."""
     now = _state(path)
     text = _edited(path, [])
     return text if text or (now["exists"] and SavedState("file", path).without_railyard(now)["exists"]) else None
 
 
 def remove_blocks(module: Any) -> list[Change]:
+    """Return the changes that restore /etc/nccl.conf and /etc/environment."""
     changes = []
     for path in (NCCL_CONF, ENVIRONMENT):
-        record, text = SavedState("file", path), without_profile(path)
+        saved, text = SavedState("file", path), without_profile(path)
         changes += as_changes(module, edits_for({path: text}))
-        changes += _chmod(path, record.without_railyard(_state(path))["mode"]) if text is not None else []
-        changes += as_changes(module, record.forget())
+        changes += _chmod(path, saved.without_railyard(_state(path))["mode"]) if text is not None else []
+        changes += as_changes(module, saved.forget())
     return changes

@@ -1,4 +1,4 @@
-"""Files that a module keeps on a node: compared first, replaced whole, and put back if what follows fails."""
+"""Edit files on a node: compare first, replace atomically, and undo if a later step fails."""
 
 from __future__ import annotations
 
@@ -15,17 +15,19 @@ _DRAFT = ".railyard-draft-"
 
 
 def header(role: str) -> str:
-    """The first line of a file that is wholly a role's. Removal knows the file by it."""
+    """Return the first line of a file that a role owns entirely. Removal recognises the file by it."""
     return f"# railyard {role}, format 1. Changes are overwritten.\n"
 
 
 class Edit(NamedTuple):
+    """A file's current and wanted text."""
+
     path: str
     old: str | None
     new: str | None
-    """None where there is no file."""
+    """None if the file is to be removed. `old` is None if it does not exist."""
     mode: int = 0o644
-    shown: bool = True
+    show_diff: bool = True
     """Whether its text belongs in a diff."""
 
     @property
@@ -34,21 +36,22 @@ class Edit(NamedTuple):
         return {"before_header": self.path, "after_header": self.path, "before": before, "after": after}
 
     @property
-    def diff_without_secrets(self) -> dict[str, str]:
+    def redacted_diff(self) -> dict[str, str]:
         return {part: redact(text) for part, text in self.diff.items()}
 
-    def make(self, module: Any) -> None:
-        if text_of(self.path) not in (self.old, self.new):
-            raise OSError(errno.EAGAIN, "something else has just changed it; run this again", self.path)
-        _put(module, self.path, self.new, self.mode)
+    def apply(self, module: Any) -> None:
+        if read_text(self.path) not in (self.old, self.new):
+            raise OSError(errno.EAGAIN, "another program has just changed it; run this again", self.path)
+        _write(module, self.path, self.new, self.mode)
 
     def undo(self, module: Any) -> None:
         # On a full disk the edit was never made, and the old text could not be written again.
-        if text_of(self.path) != self.old:
-            _put(module, self.path, self.old, self.mode)
+        if read_text(self.path) != self.old:
+            _write(module, self.path, self.old, self.mode)
 
 
-def text_of(path: str) -> str | None:
+def read_text(path: str) -> str | None:
+    """Return the file's exact text, or None if it does not exist."""
     try:
         with open(path, encoding="utf-8", errors="surrogateescape", newline="") as file:
             return file.read()
@@ -56,44 +59,44 @@ def text_of(path: str) -> str | None:
         return None
 
 
-def edits_for(wanted: dict[str, str | None], mode: int = 0o644, shown: bool = True) -> list[Edit]:
-    """The files that are not as wanted. `mode` is for those that are new."""
-    edits = (Edit(path, text_of(path), text, mode, shown) for path, text in wanted.items())
+def edits_for(wanted: dict[str, str | None], mode: int = 0o644, show_diff: bool = True) -> list[Edit]:
+    """Return an edit for each file that is not as wanted. `mode` applies to new files."""
+    edits = (Edit(path, read_text(path), text, mode, show_diff) for path, text in wanted.items())
     return [edit for edit in edits if edit.old != edit.new]
 
 
-def open_to_others(path: str, trusted: str = "/") -> str | None:
-    """The first file or directory on the way from `trusted` to `path` that another user can change."""
+def find_unsafe_path(path: str, trusted: str = "/") -> str | None:
+    """Return the first file or directory between `trusted` and `path` that a user other than root can change."""
     if path in (trusted, "/"):
         return None
     directory = os.path.dirname(path)
-    if above := open_to_others(directory, trusted):
+    if above := find_unsafe_path(directory, trusted):
         return above
     if not os.path.exists(path):
         return None
     if os.path.islink(path):
         target = os.path.normpath(os.path.join(os.path.realpath(directory), os.readlink(path)))
-        return open_to_others(target, trusted)
+        return find_unsafe_path(target, trusted)
     found = os.stat(path)
-    is_open = found.st_uid not in (0, os.geteuid()) or found.st_mode & (0o022 if found.st_gid else 0o002)
-    return path if is_open else None
+    is_writable = found.st_uid not in (0, os.geteuid()) or found.st_mode & (0o022 if found.st_gid else 0o002)
+    return path if is_writable else None
 
 
-def refuse_open_link(path: str) -> None:
-    """Whoever can change a link's way could make root write to any file."""
-    if os.path.islink(path) and (unsafe := open_to_others(path)):
-        raise OSError(errno.EPERM, f"it is a link, and users other than root can change {unsafe}", path)
+def refuse_unsafe_symlink(path: str) -> None:
+    """Fail if another user can redirect the symlink, and so make root write to any file."""
+    if os.path.islink(path) and (unsafe := find_unsafe_path(path)):
+        raise OSError(errno.EPERM, f"it is a symlink, and users other than root can change {unsafe}", path)
 
 
 def _bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def _put(module: Any, path: str, text: str | None, mode: int) -> None:
+def _write(module: Any, path: str, text: str | None, mode: int) -> None:
     if text is not None:
-        refuse_open_link(path)
+        refuse_unsafe_symlink(path)
     target = path if text is None else os.path.realpath(path)
-    # A module that was killed has left its draft.
+    # A module that was killed may have left its temporary file.
     drafts = glob.glob(f"{glob.escape(os.path.dirname(target))}/{_DRAFT}*")
     try:
         for unwanted in [*drafts, target] if text is None else drafts:
@@ -113,7 +116,10 @@ def _is_mount_point(path: str) -> bool:
 
 
 def _overwrite(path: str, content: bytes) -> None:
-    """A bind mount cannot be renamed over. Between these steps it is the old or the new text, and empty lines."""
+    """Overwrite a bind mount, which a rename cannot replace.
+
+    Between the steps it holds the old or the new text, followed by empty lines.
+    """
     size = os.path.getsize(path)
     try:
         with open(path, "ab") as file:

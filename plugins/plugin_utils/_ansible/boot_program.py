@@ -1,4 +1,4 @@
-"""The base of the actions whose modules leave a program on the node, to set the same again at boot."""
+"""The programs that roles install on a node to reapply their settings at boot."""
 
 from __future__ import annotations
 
@@ -17,5 +17,6 @@ BOOT_PROGRAMS = {"roce_qos": ("_observe/qos",), "gpudirect": ("_observe/gpus", "
 
 
 def boot_program(role: str) -> dict[str, str]:
+    """Return the source of each file of the role's program, by its path under module_utils."""
     names = (*_COMMON, *BOOT_PROGRAMS[role], f"_configure/{role}/boot")
     return {f"{name}.py": (_ROOT / f"{name}.py").read_text("utf-8") for name in names}

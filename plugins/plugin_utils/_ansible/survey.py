@@ -1,4 +1,4 @@
-"""The bases of the roles' actions: one surveys a node, and one plans for all that were surveyed."""
+"""The base classes of the roles' actions: one surveys a node, and one plans for all surveyed nodes."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .action import ControllerAction, NodeAction, Result, dropped_out, plain
 
 
 class SurveyAction(NodeAction):
-    """Keeps a node's snapshot with the node's values of the role's variables."""
+    """Stores a node's snapshot and options. With `role`, the options are parsed as that role's variables."""
 
     PURPOSE = "provision"
     ARGUMENTS = {  # noqa: RUF012
@@ -24,8 +24,8 @@ class SurveyAction(NodeAction):
     }
 
     @abstractmethod
-    def look_further(self, snapshot: Snapshot, settings: Settings, options: dict[str, Any]) -> Result:
-        """May add to `options`. Returns the task's result."""
+    def extend_survey(self, snapshot: Snapshot, settings: Settings, options: dict[str, Any]) -> Result:
+        """Return the task's result. This may add to `options`."""
 
     def act(self, arguments: dict[str, Any]) -> Result:
         options = arguments["options"]
@@ -37,12 +37,14 @@ class SurveyAction(NodeAction):
             record = self.observe({}, login=False, last=True, container=None)
         if not record.snapshot:
             return dropped_out(record)
-        result = self.look_further(record.snapshot, record.settings, options)
+        result = self.extend_survey(record.snapshot, record.settings, options)
         self.store.put("options", self.host, options)
         return result
 
 
 class PlanAction(ControllerAction):
+    """Runs once, after each host of the batch has been surveyed."""
+
     PURPOSE = "provision"
 
     def survey(self) -> Survey:

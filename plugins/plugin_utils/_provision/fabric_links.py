@@ -1,4 +1,4 @@
-"""What each rail's interface should be on each node."""
+"""Plan each rail's interface on each node."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .._common.errors import SettingsError
 from .._common.text import join_names
 from .._config.rails import Rail, share_subnet
 from .._config.values import parse_addresses, parse_text, refuse_unknown_keys
-from .plan import Plan, Survey, on_host
+from .plan import RolePlan, Survey, on_host
 
 _FULL_MEMBER = 0x8000
 _LONGEST_INTERFACE_NAME = 15
@@ -67,9 +67,9 @@ def _given(rail: Rail, rails: Collection[str], options: Mapping[str, Any]) -> li
 
 
 def check_addresses(rails: Sequence[Rail], options: Mapping[str, Any]) -> None:
-    """What can be told without the node."""
+    """Check the addresses, gateways and partitions, as far as that is possible without the node."""
     if not rails:
-        raise SettingsError("fabric_links does not act on a guess of the rails; set fabric_networks.")
+        raise SettingsError("fabric_links does not act on guessed rails; set fabric_networks.")
     for rail in rails:
         given, gateway, pkey = _given(rail, [item.name for item in rails], options)
         address = _address(rail, given) if given else None
@@ -88,46 +88,52 @@ def _in_partition(link: Link, rail: Rail, value: Any) -> Link:
         raise SettingsError(f"{name} needs an InfiniBand rail.")
     parent = re.sub(r"\.[\da-f]{4}$", "", link.interface)
     if len(child := f"{parent}.{key | _FULL_MEMBER:04x}") > _LONGEST_INTERFACE_NAME:
-        raise SettingsError(f"{name} would make the interface {child}, and the kernel allows 15 characters.")
+        raise SettingsError(f"{name} would create the interface {child}, and the kernel allows 15 characters.")
     return replace(link, interface=child, parent=parent, pkey=key | _FULL_MEMBER)
 
 
-def _link(node: Node, options: Mapping[str, Any], place: Attachment, mark: int) -> Link | None:
-    rail = place.rail
+def _link(node: Node, options: Mapping[str, Any], attachment: Attachment, mark: int) -> Link | None:
+    rail = attachment.rail
     given, gateway, pkey = _given(rail, node.rails, options)
-    if given and not place.interface:
-        advice = "Is its adapter there, and its driver loaded?" if rail.devices else "Name it in that rail's devices."
+    if given and not attachment.interface:
+        advice = (
+            "Check that its NIC is present and its driver loaded."
+            if rail.devices
+            else "Name it in that rail's devices."
+        )
         raise SettingsError(f"No interface is known for {rail.name} of fabric_networks. {advice}")
-    present = place.address and f"{place.address.ip}/{place.address.prefix_length}"
+    present = attachment.address and f"{attachment.address.ip}/{attachment.address.prefix_length}"
     address = _address(rail, given) if given else present
-    if not place.interface or not address:
+    if not attachment.interface or not address:
         return None
-    infiniband = place.port is not None and place.port.link_layer == "InfiniBand"
+    infiniband = attachment.port is not None and attachment.port.link_layer == "InfiniBand"
     link = Link(
-        interface=place.interface.name,
+        interface=attachment.interface.name,
         mark=mark,
         address=address,
         address_is_given=bool(given),
         cidrs=rail.cidrs,
         mtu=rail.mtu,
         gateway=_gateway(rail, gateway, address) if gateway else None,
-        source_routed=any(share_subnet(rail, other.rail) for other in node.rails.values() if other is not place),
+        source_routed=any(share_subnet(rail, other.rail) for other in node.rails.values() if other is not attachment),
         infiniband=infiniband,
         ipoib_mode=options["ipoib_mode"] if infiniband and options["ipoib_mode"] != "keep" else None,
     )
     if pkey and (child := _in_partition(link, rail, pkey)).interface != link.interface and present:
-        raise SettingsError(f"{link.interface} has {present}. Take that off before {rail.name} moves to a partition.")
+        raise SettingsError(
+            f"{link.interface} has {present}. Remove that address before {rail.name} moves to a partition."
+        )
     return child if pkey else link
 
 
-def _links(node: Node, options: Mapping[str, Any], plan: Plan) -> Iterator[Link]:
+def _links(node: Node, options: Mapping[str, Any], plan: RolePlan) -> Iterator[Link]:
     links = []
-    for index, place in enumerate(node.rails.values()):
-        if link := _link(node, options, place, FIRST_MARK + index):
+    for index, attachment in enumerate(node.rails.values()):
+        if link := _link(node, options, attachment, FIRST_MARK + index):
             links.append(link)
-        elif place.rail.cidrs:
+        elif attachment.rail.cidrs:
             plan.warnings.append(
-                f"{node.name} has no address on {place.rail.name}; give one in fabric_links_addresses."
+                f"{node.name} has no address on {attachment.rail.name}; give one in fabric_links_addresses."
             )
     for name, count in Counter(link.interface for link in links).items():
         if count > 1:
@@ -160,12 +166,12 @@ def refuse_duplicates_given(addresses: Mapping[tuple[str, str], Any]) -> None:
     )
 
 
-def plan_links(survey: Survey) -> Plan:
-    plan = Plan()
+def plan_links(survey: Survey) -> RolePlan:
+    plan = RolePlan()
     for fabric in survey.fabrics:
         if fabric.discovery or fabric.unclear:
-            why = fabric.unclear or "it does not act on a guess; set fabric_networks"
-            raise SettingsError(f"fabric_links cannot tell the rails of {fabric.name}: {why}.")
+            reason = fabric.unclear or "it does not act on a guess; set fabric_networks"
+            raise SettingsError(f"fabric_links cannot tell the rails of {fabric.name}: {reason}.")
         links = {}
         for name, node in fabric.nodes.items():
             with on_host(name):

@@ -1,14 +1,14 @@
-"""Which nodes have GPUs, and what of GPUDirect applies on their fabric."""
+"""Plan which nodes with GPUs get which parts of GPUDirect."""
 
 from __future__ import annotations
 
-from .plan import Plan, Survey
+from .plan import RolePlan, Survey
 
 
-def plan_gpudirect(survey: Survey) -> Plan:
-    plan = Plan()
+def plan_gpudirect(survey: Survey) -> RolePlan:
+    plan = RolePlan()
     for fabric in survey.fabrics:
-        adapters = fabric.transport in ("infiniband", "roce")
+        hardware_rdma = fabric.transport in ("infiniband", "roce")
         for name, node in fabric.nodes.items():
             # A node that has the role switched off may still have been surveyed for another.
             options = survey.options[name]
@@ -16,8 +16,8 @@ def plan_gpudirect(survey: Survey) -> Plan:
                 plan.hosts[name] = {
                     "host": name,
                     "os_family": node.host.os_family,
-                    "memory": options["memory"] if adapters else None,
-                    "clear_acs": adapters and options["clear_acs"],
+                    "memory": options["memory"] if hardware_rdma else None,
+                    "clear_acs": hardware_rdma and options["clear_acs"],
                     "consent": options["may_change"],
                 }
     return plan

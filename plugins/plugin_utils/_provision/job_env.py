@@ -17,7 +17,7 @@ from .._common.addresses import ip, network, subnet
 from .._common.errors import SettingsError
 from .._common.text import join_names, unique
 from .._config.values import parse_variables
-from .plan import Plan, Survey, require_known_rails
+from .plan import RolePlan, Survey, require_known_rails
 from .rdma_drivers.plan import soft_roce_devices
 
 Variables = dict[str, str]
@@ -55,7 +55,7 @@ def _in_file(name: str) -> bool:
 
 
 def parse_overrides(overrides: dict[str, Any]) -> dict[str, str | None]:
-    """None takes a variable out of the profile."""
+    """Parse job_env_overrides. A value of None removes the variable from the profile."""
     parsed: dict[str, str | None] = {name: None for name, value in overrides.items() if value is None}
     given = parse_variables(
         "job_env_overrides", {name: value for name, value in overrides.items() if value is not None}
@@ -69,18 +69,18 @@ def parse_overrides(overrides: dict[str, Any]) -> dict[str, str | None]:
                 "which nccl.conf and /etc/environment do not keep as written."
             )
         if name == "NCCL_HOSTID":
-            raise SettingsError("NCCL_HOSTID in a profile makes NCCL take several nodes for one. Take it out.")
+            raise SettingsError("NCCL_HOSTID in a profile makes NCCL treat several nodes as one. Remove it.")
         parsed[name] = _BOOLEANS.get(value.lower(), value) if _in_file(name) and name != "NCCL_NET_PLUGIN" else value
     return parsed
 
 
 def _sockets(node: Node, profile: str) -> Variables:
-    addresses = [place.address for place in node.rails.values() if place.address]
+    addresses = [attachment.address for attachment in node.rails.values() if attachment.address]
     if not addresses and node.management:
         addresses = [node.management]
     if not addresses:
         raise _NotReadyError("has no address that NCCL could use to find its peers")
-    # Beside RDMA, sockets carry only the set-up, and every node must pick the same network for it.
+    # With RDMA, sockets carry only the bootstrap, and every node must pick the same network for it.
     used = addresses if profile == "tcp" else addresses[:1]
     variables = {"NCCL_SOCKET_IFNAME": "=" + ",".join(unique(address.interface for address in used))}
     if ip(used[0].ip).version == 6:
@@ -90,57 +90,63 @@ def _sockets(node: Node, profile: str) -> Variables:
     return variables
 
 
-def _covering_range(places: list[Attachment]) -> str:
-    subnets = [network(subnet(place.address)) for place in places if place.address]
+def _covering_range(attachments: list[Attachment]) -> str:
+    """Return the smallest subnet that contains all the rails' subnets."""
+    subnets = [network(subnet(attachment.address)) for attachment in attachments if attachment.address]
     cover = subnets[0]
     while not all(item.version != cover.version or item.subnet_of(cover) for item in subnets):  # type: ignore[arg-type]
         cover = cover.supernet()
     return str(cover)
 
 
-def _pinned_gid(places: list[Attachment]) -> Variables:
+def _pinned_gid(attachments: list[Attachment]) -> Variables:
     indexes = {
         gid.index
-        for place in places
-        if place.port and place.address
-        for gid in place.port.gids
-        if gid.roce_version == 2 and gid_address(gid) == ipaddress.ip_address(place.address.ip)
+        for attachment in attachments
+        if attachment.port and attachment.address
+        for gid in attachment.port.gids
+        if gid.roce_version == 2 and gid_address(gid) == ipaddress.ip_address(attachment.address.ip)
     }
     if len(indexes) != 1:
-        raise _NotReadyError("needs a GID index for NCCL, and no one index is the RoCE v2 GID of all its rails")
+        raise _NotReadyError("needs a GID index for NCCL, but no single index is the RoCE v2 GID of all its rails")
     return {"NCCL_IB_GID_INDEX": str(indexes.pop())}
 
 
-def _gid_steering(node: Node, version: str | None) -> Variables:
-    """The least that makes NCCL take each rail's own GID. An index comes last, since it moves when addresses do."""
-    places = [
-        place for place in node.rails.values() if place.address and place.port and place.port.link_layer == "Ethernet"
+def _gid_selection(node: Node, version: str | None) -> Variables:
+    """Return the fewest variables that make NCCL select each rail's own GID.
+
+    A fixed index is the last resort, since it changes when addresses do.
+    """
+    attachments = [
+        attachment
+        for attachment in node.rails.values()
+        if attachment.address and attachment.port and attachment.port.link_layer == "Ethernet"
     ]
-    if not places:
+    if not attachments:
         return {}
     nccl_release = release(version) if version else node.nccl.release
-    ipv6 = any(place.address and ip(place.address.ip).version == 6 for place in places)
+    ipv6 = any(attachment.address and ip(attachment.address.ip).version == 6 for attachment in attachments)
     family = {"NCCL_IB_ADDR_FAMILY": "AF_INET6"} if ipv6 else {}
-    for variables in (family, {**family, "NCCL_IB_ADDR_RANGE": _covering_range(places)}):
+    for variables in (family, {**family, "NCCL_IB_ADDR_RANGE": _covering_range(attachments)}):
         nccl = Nccl({name: Setting(value, None) for name, value in variables.items()}, nccl_release)
-        if nccl.picks_gid and not any(gid_problem(nccl, place) for place in places):
+        if nccl.picks_gid and not any(gid_problem(nccl, attachment) for attachment in attachments):
             return variables
-    return _pinned_gid(places)
+    return _pinned_gid(attachments)
 
 
 def _rdma(node: Node, profile: str, version: str | None, check_mode: bool) -> Variables:
-    # In check mode, the devices that rdma_drivers would have made do not exist yet.
-    coming = soft_roce_devices(node) if check_mode and profile == "soft_roce" else {}
-    if missing := [rail for rail, place in node.rails.items() if not place.port and rail not in coming]:
+    # In check mode, the devices that rdma_drivers would have created do not exist yet.
+    planned = soft_roce_devices(node) if check_mode and profile == "soft_roce" else {}
+    if missing := [rail for rail, attachment in node.rails.items() if not attachment.port and rail not in planned]:
         raise _NotReadyError(f"has no RDMA device on {join_names(missing)}")
-    ports = unique(str(place.port or f"{coming[rail]}:1") for rail, place in node.rails.items())
-    return {"NCCL_IB_HCA": "=" + ",".join(ports), **_gid_steering(node, version)}
+    ports = unique(str(attachment.port or f"{planned[rail]}:1") for rail, attachment in node.rails.items())
+    return {"NCCL_IB_HCA": "=" + ",".join(ports), **_gid_selection(node, version)}
 
 
 def _variables(fabric: Fabric, node: Node, options: dict[str, Any], check_mode: bool) -> Variables:
     profile = fabric.transport if options["profile"] == "auto" else options["profile"]
     overrides = parse_overrides(options["overrides"])
-    if missing := [rail for rail, place in node.rails.items() if place.rail.cidrs and not place.address]:
+    if missing := [rail for rail, attachment in node.rails.items() if attachment.rail.cidrs and not attachment.address]:
         raise _NotReadyError(f"has no address on {join_names(missing)}")
     variables = _sockets(node, profile) | _PROFILES[profile]
     if profile != "tcp":
@@ -152,8 +158,8 @@ def _variables(fabric: Fabric, node: Node, options: dict[str, Any], check_mode: 
 
 
 def _refuse_unequal(survey: Survey, wanted: dict[str, Variables]) -> None:
-    asked = {name for host in wanted for name in survey.options[host]["overrides"] if not _in_file(name)}
-    for name in sorted(asked):
+    exported = {name for host in wanted for name in survey.options[host]["overrides"] if not _in_file(name)}
+    for name in sorted(exported):
         hosts = {variables.get(name): host for host, variables in wanted.items()}
         if len(hosts) > 1:
             raise SettingsError(
@@ -166,14 +172,14 @@ def _refuse_unequal(survey: Survey, wanted: dict[str, Variables]) -> None:
 def _exports(fabric: Fabric, survey: Survey, wanted: dict[str, Variables], host: str, agreed: Variables) -> Variables:
     unseen = survey.absent or len(wanted) < len(fabric.nodes)
     guessed = _GLOO in agreed and _GLOO not in survey.options[host]["overrides"]
-    # Whether the unseen nodes have this interface is unknown, so what the last whole run decided stands.
+    # Whether the unseen nodes have this interface is unknown, so the decision of the last full run is kept.
     if unseen and guessed and fabric.nodes[host].job.environment.get(_GLOO) != agreed[_GLOO]:
         return {name: value for name, value in agreed.items() if name != _GLOO}
     return agreed
 
 
-def plan_profiles(survey: Survey) -> Plan:
-    plan = Plan()
+def plan_profiles(survey: Survey) -> RolePlan:
+    plan = RolePlan()
     for fabric in survey.fabrics:
         require_known_rails(fabric, survey.check_mode)
         wanted = {}
@@ -181,7 +187,7 @@ def plan_profiles(survey: Survey) -> Plan:
             try:
                 wanted[name] = _variables(fabric, node, survey.options[name], survey.check_mode)
             except _NotReadyError as error:
-                plan.warnings.append(f"{name} {error}, so its job profile is left as it is.")
+                plan.warnings.append(f"{name} {error}, so its job profile is not changed.")
         _refuse_unequal(survey, wanted)
         common = set.intersection(*(set(variables.items()) for variables in wanted.values())) if wanted else set()
         agreed = {name: value for name, value in sorted(common) if not _in_file(name)}

@@ -20,21 +20,24 @@ _OWN_OPTIONS = ("guid", "sm_priority", "daemon", "log_file", "dump_files_dir", "
 
 
 def chosen_hosts(given: Any, inventory: Collection[str], visited: Collection[str]) -> list[str]:
+    """Parse opensm_hosts. Each must be a host that provisioning visits."""
     hosts = list(dict.fromkeys(map(str, parse_list("opensm_hosts", given or []))))
     if unknown := [host for host in hosts if host not in inventory]:
-        raise SettingsError(f"opensm_hosts has {', '.join(unknown)}, which the inventory does not.")
+        raise SettingsError(f"opensm_hosts has {', '.join(unknown)}, which is not in the inventory.")
     if outside := [host for host in hosts if host not in visited]:
         raise SettingsError(
             f"opensm_hosts has {', '.join(outside)}, which provisioning does not visit. Add each to the group of "
             "fabric nodes (fabric_group), or choose hosts of that group."
         )
     if len(hosts) > _FIRST_PRIORITY:
-        raise SettingsError(f"opensm_hosts has {len(hosts)} hosts, and there are priorities for {_FIRST_PRIORITY}.")
+        raise SettingsError(
+            f"opensm_hosts has {len(hosts)} hosts, but there are priorities for only {_FIRST_PRIORITY}."
+        )
     return hosts
 
 
 def _number(name: str, value: Any, bits: int) -> int:
-    """YAML turns an unquoted 0x8001 into a number."""
+    """Parse a hexadecimal number. YAML has already turned an unquoted 0x8001 into an integer."""
     number = int(value, 16) if isinstance(value, str) and re.fullmatch(r"0x[\da-fA-F]+", value) else value
     if isinstance(number, bool) or not isinstance(number, int) or not 0 < number < 1 << bits:
         raise SettingsError(f"In opensm_partitions, {value!r} is not a {name}: {bits} bits, written with 0x.")
@@ -43,7 +46,9 @@ def _number(name: str, value: Any, bits: int) -> int:
 
 def _partition(entry: Any) -> tuple[int, str]:
     if not isinstance(entry, dict) or "pkey" not in entry or set(entry) - set(_PARTITION_KEYS):
-        raise SettingsError(f"An item of opensm_partitions has pkey and may have members and mtu, unlike {entry!r}.")
+        raise SettingsError(
+            f"An item of opensm_partitions must have pkey and may have members and mtu, unlike {entry!r}."
+        )
     pkey = _number("partition key", entry["pkey"], 16) & _DEFAULT_PKEY
     if not pkey:
         raise SettingsError("In opensm_partitions, 0x8000 is not a partition key: its low 15 bits are 0.")
@@ -57,7 +62,7 @@ def _partition(entry: Any) -> tuple[int, str]:
         # Every port must reach the subnet manager in the default partition.
         members = ["ALL=limited", "SELF=full", *members] if pkey == _DEFAULT_PKEY else members
     name = "Default" if pkey == _DEFAULT_PKEY else f"p{pkey:04x}"
-    # One member to a line, since OpenSM reads only so much of each.
+    # One member to a line, since OpenSM limits the length of a line.
     return pkey, f"{name}=0x{pkey:04x}, ipoib, mtu={_MTU_CODES[int(mtu)]} : " + ",\n    ".join(members) + " ;"
 
 
@@ -81,7 +86,7 @@ def _option(name: str, value: Any) -> str:
 
 
 def configuration(position: int, partitions: Sequence[Any], options: dict[str, Any]) -> dict[str, str]:
-    """The text of each file, for the host at that position of opensm_hosts."""
+    """Return the text of each file, for the host at that position in opensm_hosts."""
     settings = [_option(name, value) for name, value in ({"log_max_size": 1024} | options).items()]
     files = {
         "opensm.conf": [f"sm_priority {_FIRST_PRIORITY - position}", *settings],
@@ -91,5 +96,5 @@ def configuration(position: int, partitions: Sequence[Any], options: dict[str, A
 
 
 def rail_devices(rails: Sequence[Rail]) -> list[str]:
-    """Nothing, unless every rail says which its devices are."""
+    """Return the rails' devices, or none unless every rail names its own."""
     return [name for rail in rails for name in rail.devices] if all(rail.devices for rail in rails) else []

@@ -17,6 +17,8 @@ from .._common.errors import SettingsError
 
 @dataclass(frozen=True)
 class Survey:
+    """What a role's planner knows about the nodes of this run."""
+
     fabrics: list[Fabric]
     options: dict[str, dict[str, Any]]
     """Each host's values of the role's variables."""
@@ -29,7 +31,9 @@ class Survey:
 
 
 @dataclass
-class Plan:
+class RolePlan:
+    """What a role should do, by host, and the part that all hosts share."""
+
     hosts: dict[str, dict[str, Any]] = field(default_factory=dict)
     shared: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -60,34 +64,40 @@ def format_plan(role: str, host: str, values: dict[str, Any]) -> str:
 
 
 def require_plain_names(fabrics: list[Fabric]) -> None:
-    """The kernel allows nearly any character, and udev rules, NCCL's lists and /etc/environment cannot quote them."""
+    """Fail if an interface or device has a name that udev rules, NCCL's lists or /etc/environment cannot quote.
+
+    The kernel allows nearly any character.
+    """
     for node in (node for fabric in fabrics for node in fabric.nodes.values()):
         names = [node.management.label] if node.management else []
-        for place in node.rails.values():
-            names += [place.interface.name, place.interface.vlan_parent or ""] if place.interface else []
-            names += [place.address.label] if place.address else []
-            names += [place.port.device] if place.port else []
+        for attachment in node.rails.values():
+            names += [attachment.interface.name, attachment.interface.vlan_parent or ""] if attachment.interface else []
+            names += [attachment.address.label] if attachment.address else []
+            names += [attachment.port.device] if attachment.port else []
         for name in names:
             if not re.fullmatch(r"(\w[\w.:@+-]*)?", name, re.ASCII):
                 raise SettingsError(
-                    f"{node.name} has an interface or RDMA device named {name!r}, which its files cannot hold. "
-                    "Give it a name of letters, digits, dots, hyphens and underscores."
+                    f"{node.name} has an interface or RDMA device named {name!r}, which its configuration files "
+                    "cannot hold. Give it a name of letters, digits, dots, hyphens and underscores."
                 )
 
 
 def require_known_rails(fabric: Fabric, check_mode: bool = False) -> None:
-    """In check mode, the addresses that fabric_links would have given are not there yet."""
+    """Fail unless the fabric's rails are certain and in use.
+
+    In check mode, the addresses that fabric_links would have assigned do not exist yet.
+    """
     if fabric.unclear:
-        raise SettingsError(f"The rails of {fabric.name} are not clear: {fabric.unclear}.")
+        raise SettingsError(f"The rails of {fabric.name} are ambiguous: {fabric.unclear}.")
     if fabric.discovery and fabric.discovery.doubt:
         raise SettingsError(
             f"Provisioning does not act on a guess, and {fabric.discovery.doubt}. If this is right, put it in the "
             f"inventory:  fabric_networks: {json.dumps(fabric.discovery.as_variable())}"
         )
     for rail in fabric.rails:
-        places = [node.rails[rail.name] for node in fabric.nodes.values()]
-        coming = check_mode and any(place.interface for place in places)
-        if rail.cidrs and places and not coming and not any(place.address for place in places):
+        attachments = [node.rails[rail.name] for node in fabric.nodes.values()]
+        planned = check_mode and any(attachment.interface for attachment in attachments)
+        if rail.cidrs and attachments and not planned and not any(attachment.address for attachment in attachments):
             raise SettingsError(
                 f"No node in this run has an address in {', '.join(rail.cidrs)} ({rail.name}). "
                 "Correct fabric_networks, or give the nodes their addresses first."

@@ -1,4 +1,4 @@
-"""The marking and the ports that get it, for each RoCE node."""
+"""Plan each RoCE node's traffic marking, and the ports that get it."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from ...module_utils._configure.roce_qos.boot import Marking
 from .._cluster.topology import Fabric, Node
 from .._common.errors import SettingsError
 from .._common.text import join_names
-from .plan import Plan, Survey, require_known_rails
+from .plan import RolePlan, Survey, require_known_rails
 from .rdma_drivers.plan import soft_roce_devices
 
 
 def parse_marking(transport: str, dscp: int, cnp_dscp: int, pfc: bool) -> Marking:
+    """Return the marking, or raise SettingsError if its priorities would harm the fabric."""
     marking = Marking(dscp, cnp_dscp, pfc)
     if not 0 <= marking.cnp_dscp <= 63:
         raise SettingsError(f"roce_qos_cnp_dscp must be between 0 and 63, not {marking.cnp_dscp}.")
@@ -31,20 +32,20 @@ def parse_marking(transport: str, dscp: int, cnp_dscp: int, pfc: bool) -> Markin
 
 
 def _rails(fabric: Fabric, node: Node, check_mode: bool) -> dict[str, dict[str, Any]]:
-    # In check mode, the devices that rdma_drivers would have made do not exist yet.
-    coming = soft_roce_devices(node) if check_mode and fabric.transport == "soft_roce" else {}
+    # In check mode, the devices that rdma_drivers would have created do not exist yet.
+    planned = soft_roce_devices(node) if check_mode and fabric.transport == "soft_roce" else {}
     rails: dict[str, dict[str, Any]] = {}
-    for name, place in node.rails.items():
-        if (port := place.port) and port.link_layer == "Ethernet" and place.interface:
-            interface = None if port.driver == "rxe" else place.interface.name
+    for name, attachment in node.rails.items():
+        if (port := attachment.port) and port.link_layer == "Ethernet" and attachment.interface:
+            interface = None if port.driver == "rxe" else attachment.interface.name
             rails[name] = {"device": port.device, "port": port.number, "interface": interface}
-        elif name in coming and not port:
-            rails[name] = {"device": coming[name], "port": 1, "interface": None}
+        elif name in planned and not port:
+            rails[name] = {"device": planned[name], "port": 1, "interface": None}
     return rails
 
 
-def plan_qos(survey: Survey) -> Plan:
-    plan = Plan()
+def plan_qos(survey: Survey) -> RolePlan:
+    plan = RolePlan()
     for fabric in survey.fabrics:
         markings = {
             node: parse_marking(fabric.transport, node.settings.roce_dscp, **survey.options[name])

@@ -1,4 +1,4 @@
-"""The roles' variables as people type them: put in one form, or refused before any node is touched."""
+"""Parse the roles' variables, in every form that users may write them. All roles share one table of parsers."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def _runtimes(name: str, value: Any) -> list[str]:
 
 
 def _requirements(name: str, value: Any) -> list[str]:
-    """A comma parts two requirements, unless a version's bound follows it or it is among extras."""
+    """Parse pip requirements. A comma separates two, unless it precedes a version bound or is among extras."""
     items = re.split(r",(?!\s*[<>=!~]|[^\[]*\])", value) if isinstance(value, str) else parse_list(name, value)
     if not items:
         raise SettingsError(f"{name} is empty, and must name torch or NCCL's wheel.")
@@ -136,7 +136,11 @@ def check_values(
     group: Collection[str],
     deferred: Collection[str],
 ) -> None:
-    """`typed` has every variable of the roles, with defaults and as the argument specs convert them."""
+    """Check a host's variables, each by itself and in combination.
+
+    `typed` has every variable of the roles, with its default and as the argument spec converts it. `deferred` names
+    those whose value depends on a later task.
+    """
     for name, value in given.items():
         if typed["device_plugins_mode"] != "none" or not name.startswith("device_plugins_"):
             parse_variable(name, value)

@@ -4,12 +4,12 @@ argument_specs:
     short_description: Install torch or NCCL for the all-reduce check
     description:
       - Where the job's login has no Python with torch, installs one in /opt/railyard/runtime, and validation then uses
-        it. Testing the job's own torch, through C(fabric_job_python), proves more.
+        it. Testing the job's own torch, through C(fabric_job_python), is the better test.
       - GPU nodes need only NCCL. With C(allreduce_runtime_requirements=nvidia-nccl-cu12), the role installs that wheel
         alone, on nodes that have neither a libnccl nor a torch with CUDA. Gloo is then tested only where there is torch.
     options:
       allreduce_runtime_install:
-        description: Install it. This is off by default because a CUDA build of torch takes several gigabytes.
+        description: Whether to install it. This is off by default because a CUDA build of torch takes several gigabytes.
         type: bool
         default: false
       allreduce_runtime_requirements:

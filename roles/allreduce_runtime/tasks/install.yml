@@ -1,5 +1,5 @@
 ---
-- name: Look for the job's torch and NCCL
+- name: Find the job's torch and NCCL
   railyard.fabric._survey:
     role: allreduce_runtime
     as_job: true
@@ -10,7 +10,7 @@
 - name: Install the runtime
   when: not __allreduce_runtime_node.has[__allreduce_runtime_library]
   block:
-    - name: See whether Python can make virtual environments
+    - name: Check whether Python can create virtual environments
       ansible.builtin.command: /usr/bin/python3 -I -c "import ensurepip"
       register: __allreduce_runtime_venv
       check_mode: false
@@ -24,7 +24,7 @@
       when: __allreduce_runtime_venv.rc != 0 and __allreduce_runtime_node.os_family == 'debian' and not ansible_check_mode
 
     # The pip module needs the packaging library on the node, which a bare one lacks.
-    - name: Install the requirements in a virtual environment
+    - name: Install the requirements in /opt/railyard/runtime
       railyard.fabric._allreduce_runtime:
         library: "{{ __allreduce_runtime_library }}"
         requirements: "{{ allreduce_runtime_requirements }}"

@@ -4,13 +4,13 @@ argument_specs:
     short_description: Prepare container runtimes for RDMA jobs
     description:
       - Gives Docker's and Podman's containers unlimited locked memory and a larger /dev/shm by default. The settings
-        are merged into what is there, a larger /dev/shm is kept, and the runtime checks the result before it is
-        written. It installs no runtime, and leaves out what a flag of dockerd's sets.
+        are merged into the existing ones, a larger /dev/shm is kept, and the runtime checks the result before it is
+        written. It installs no runtime, and skips any setting that dockerd is given as a flag.
       - Podman before 4.9 would refuse rootless containers with that limit, so where those are set up it is left out. Its
         containers inherit the caller's, which the role memlock raises.
       - containerd's containers inherit its own limit, which is raised in its unit. It has no setting for the size of
         /dev/shm, so a pod mounts a volume there.
-      - Writes the CDI device C(railyard.fabric/rdma=all), which brings the RDMA device files, /etc/nccl.conf and the
+      - Writes the CDI device C(railyard.fabric/rdma=all), which provides the RDMA device files, /etc/nccl.conf and the
         profile's variables. For runtimes without CDI, the variables are in /etc/railyard/job.env too.
     options:
       containers_runtimes:
@@ -19,12 +19,12 @@ argument_specs:
         elements: str
         default: []
       containers_shm_size:
-        description: The least default size of a container's /dev/shm. Memory is taken only as it is used.
+        description: The minimum default size of a container's /dev/shm. Memory is allocated only as it is used.
         type: str
         default: 16g
       containers_restart_on:
         description:
-          - Inventory names of the hosts where Docker and containerd may be restarted to take the new settings. A busy
+          - Inventory names of the hosts where Docker and containerd may be restarted to apply the new settings. A busy
             node is refused, and so is a Docker that runs containers.
         type: list
         elements: str

@@ -15,7 +15,7 @@ spec:
       effect: NoSchedule
   containers:
     - name: job
-      # The plugins bring no libraries. The image needs libibverbs and the adapter's provider.
+      # The plugins provide no libraries. The image needs libibverbs and the NIC's provider.
       image: nvcr.io/nvidia/pytorch:25.01-py3
       # A pod cannot set its memlock limit. It inherits containerd's, which the role memlock raises.
       command: [sh, -exc, "ulimit -l; ibv_devinfo; nvidia-smi -L; df -h /dev/shm; cat /etc/nccl.conf"]

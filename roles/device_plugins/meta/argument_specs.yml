@@ -16,7 +16,7 @@ argument_specs:
         choices: [none, render, apply]
         default: none
       device_plugins_offer:
-        description: Per host. The plugins that it gets if it has the devices. An empty list takes both off it.
+        description: Per host. The plugins that it gets if it has the devices. An empty list removes both from it.
         type: list
         elements: str
         choices: [rdma, gpu]
@@ -52,7 +52,7 @@ argument_specs:
         type: int
         default: 300
       device_plugins_registry:
-        description: A host, perhaps with a path, that takes the place of the registry in both images' names.
+        description: A host, optionally with a path, that replaces the registry in both images' names.
         type: str
         default: ""
       device_plugins_rdma_image:

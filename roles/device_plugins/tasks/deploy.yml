@@ -1,9 +1,9 @@
 ---
-- name: Look at the node as the plugins will
+- name: Read the node's devices as the plugins will see them
   railyard.fabric._device_plugins_info:
   register: __device_plugins_info
 
-- name: Look at the node's rails and GPUs
+- name: Read the node's rails and GPUs
   railyard.fabric._survey:
     options:
       mode: "{{ device_plugins_mode }}"
@@ -21,7 +21,7 @@
       resource: "{{ device_plugins_resource }}"
       facts: "{{ __device_plugins_info.node }}"
 
-- name: Render the manifests, or apply them and check the capacity
+- name: Render the DaemonSets and ConfigMaps, or apply them and check the capacity
   railyard.fabric._device_plugins:
   delegate_to: "{{ device_plugins_kubectl_host | default('localhost', true) }}"
   run_once: true # noqa: run-once[task]

@@ -1,11 +1,11 @@
 ---
-- name: Look at the node's names and addresses
+- name: Read the node's names and addresses
   railyard.fabric._survey:
     options:
       hostname: "{{ fabric_hosts_hostname if fabric_hosts_set_hostname | bool else '' }}"
       repoint: "{{ fabric_hosts_repoint_hostname | bool }}"
 
-- name: Work out every node's names
+- name: Plan every node's names
   railyard.fabric._plan_role:
     role: fabric_hosts
   run_once: true # noqa: run-once[task]

@@ -4,27 +4,27 @@ argument_specs:
     short_description: Configure the rails' interfaces
     description:
       - Stores each rail's address, MTU and routes with the node's own network manager, and has it apply them to that
-        interface alone. It knows systemd-networkd, netplan and NetworkManager. The rails and their MTUs come from
+        interface alone. It supports systemd-networkd, netplan and NetworkManager. The rails and their MTUs come from
         C(fabric_networks), where a rail needs C(devices) if its interface has no address yet.
       - It adds to the interface's own configuration where it has one. If the manager does not bring the interface to
-        the wanted state, the earlier configuration is put back and the task fails.
-      - A manager's reload can do harm elsewhere, to interfaces whose files are newer than it (as netplan's often are) and
-        to addresses, routes and rules that it does not know. Where it would, the role stores the configuration, sets the
-        same with C(ip), and says that the manager takes over at its next reload or boot.
+        the wanted state, the previous configuration is restored and the task fails.
+      - A manager's reload can disrupt other interfaces whose files are newer than it (as netplan's often are), and
+        remove addresses, routes and rules that it does not know. Where it would, the role stores the configuration,
+        sets the same with C(ip), and says that the manager takes over at its next reload or boot.
       - Rails that share a subnet get a routing table each, from 7400 up, and the ARP settings that keep them apart. The
         neighbour tables get room for four times the inventory's rail addresses, and 8,192 at least.
-      - It never changes the interface that Ansible comes in by, nor one in use on a busy node; the run says what is
-        pending. It makes no bonds or VLANs, and configures those that exist.
+      - It never changes the interface that Ansible connects through, nor one in use on a busy node; the run says what is
+        pending. It creates no bonds or VLANs, and configures those that exist.
     options:
       fabric_links_enabled:
-        description: Switch the role on.
+        description: Whether the role does anything.
         type: bool
         default: false
       fabric_links_addresses:
         description:
           - "Per host: its address by rail name, as in C({rail0: 192.0.2.11}). Without a prefix length, that of the
             rail's subnet is taken. A rail that is not listed keeps the address that it has. The whole inventory is checked for
-            duplicates, but an address that stands nowhere in it is known only if its node is in the same batch."
+            duplicates, but an address that is not listed in it is known only if its node is in the same batch."
         type: dict
         default: {}
       fabric_links_gateways:
@@ -38,7 +38,7 @@ argument_specs:
         type: dict
         default: {}
       fabric_links_ipoib_mode:
-        description: The mode of IPoIB interfaces. Recent ConnectX adapters have only C(datagram).
+        description: The mode of IPoIB interfaces. Recent ConnectX HCAs have only C(datagram).
         type: str
         choices: [keep, datagram, connected]
         default: keep

@@ -2,7 +2,7 @@
 - name: Configure the links
   when: fabric_links_enabled | bool
   block:
-    - name: Look at the node's interfaces
+    - name: Read the node's interfaces
       railyard.fabric._survey:
         role: fabric_links
         options:
@@ -11,13 +11,13 @@
           partitions: "{{ fabric_links_partitions }}"
           ipoib_mode: "{{ fabric_links_ipoib_mode }}"
 
-    - name: Work out every node's links
+    - name: Plan every node's links
       railyard.fabric._plan_role:
         role: fabric_links
       run_once: true # noqa: run-once[task]
       register: __fabric_links_plan
 
-    - name: Store and apply the links
+    - name: Configure the rails' addresses, MTUs, routes and sysctls
       railyard.fabric._fabric_links:
         plan: "{{ lookup('railyard.fabric._planned', __fabric_links_plan.id, inventory_hostname) }}"
         change_on: "{{ fabric_links_change_on }}"

@@ -1,10 +1,10 @@
 ---
 argument_specs:
   main:
-    short_description: Let RDMA adapters reach the GPUs' memory, and run the fabric manager
+    short_description: Let RDMA NICs access the GPUs' memory, and run the fabric manager
     description:
-      - Does nothing until C(gpudirect_enabled) is set. It installs no GPU driver, and leaves alone the nodes without
-        GPUs and those whose driver NVIDIA's GPU operator brings.
+      - Does nothing until C(gpudirect_enabled) is set. It installs no GPU driver, and skips nodes without
+        GPUs and those whose driver NVIDIA's GPU operator provides.
       - On InfiniBand and RoCE fabrics it loads C(nvidia_peermem), or checks what DMA-BUF needs, which is NVIDIA's open
         kernel modules, Linux 5.12 and rdma-core 34. It never unloads a module.
       - On nodes with NVSwitches it installs the fabric manager of exactly the driver's version from the node's own
@@ -18,17 +18,17 @@ argument_specs:
         default: false
       gpudirect_memory:
         description:
-          - How adapters reach GPU memory. C(auto) keeps peermem where it is in use, and otherwise takes DMA-BUF if the
-            node has what that needs. NCCL before 2.13.4 needs peermem. If peermem cannot be loaded, C(auto) warns and goes
-            on, and C(peermem) fails.
+          - How NICs access GPU memory. C(auto) keeps peermem where it is in use, and otherwise uses DMA-BUF if the
+            node has what that needs. NCCL before 2.13.4 needs peermem. If peermem cannot be loaded, C(auto) warns and
+            continues, and C(peermem) fails.
         type: str
         choices: [auto, peermem, dma_buf]
         default: auto
       gpudirect_clear_acs:
         description:
-          - Whether to clear ACS redirection on the PCIe switch ports between GPUs and adapters. That ends those
+          - Whether to clear ACS redirection on the PCIe switch ports between GPUs and NICs. That ends those
             devices' isolation from each other. It is not done in a virtual machine, beside a device that VFIO has, or
-            under the kernel option C(pci=config_acs). Set back to false, ACS returns at the next boot.
+            under the kernel option C(pci=config_acs). If this is set back to false, ACS returns at the next boot.
         type: bool
         default: false
       gpudirect_change_on:

@@ -1,7 +1,7 @@
 ---
 galaxy_info:
   author: The Railyard contributors
-  description: Let RDMA adapters reach the GPUs' memory, and run the fabric manager
+  description: Let RDMA NICs access the GPUs' memory, and run the fabric manager
   license: GPL-3.0-or-later
   min_ansible_version: "2.16"
   platforms:

@@ -10,7 +10,7 @@ argument_specs:
         and pdsh through /etc/environment, login shells through /etc/profile.d, and services, from their next start,
         through systemd's default environment.
       - So C(GLOO_SOCKET_IFNAME) is set only if the first rail's interface has the same name on every node. Otherwise
-        Gloo goes by the host name, which the role fabric_hosts looks after. A run that sees only some nodes keeps
+        Gloo uses the host name, which the role fabric_hosts manages. A run that sees only some nodes keeps
         the variable where it is set and does not add it.
       - A node that lacks a rail's address or device keeps the profile that it has, with a warning.
     options: &options
@@ -25,7 +25,7 @@ argument_specs:
         default: false
       job_env_overrides:
         description:
-          - Variables to set on top of the profile; null takes one out. Booleans become 1 and 0 and surrounding quotes
+          - Variables to set on top of the profile; null removes one. Booleans become 1 and 0 and surrounding quotes
             are removed, since nccl.conf would read both as 0. Only NCCL's own variables may differ between nodes.
         type: dict
         default: {}
@@ -36,6 +36,6 @@ argument_specs:
         type: str
         default: ""
   plan:
-    short_description: The half that only looks, for a rollout in batches (private)
-    description: Private to the collection. Use the role whole.
+    short_description: The read-only half of the role, for a rollout in batches (private)
+    description: Private to the collection. Use the whole role.
     options: *options

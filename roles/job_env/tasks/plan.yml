@@ -1,5 +1,5 @@
 ---
-- name: Look at the node's interfaces, ports and NCCL release
+- name: Read the node's interfaces, ports and NCCL release
   railyard.fabric._survey:
     role: job_env
     as_job: true
@@ -9,7 +9,7 @@
       overrides: "{{ job_env_overrides }}"
       nccl_version: "{{ job_env_nccl_version }}"
 
-- name: Work out every node's profile
+- name: Plan every node's profile
   railyard.fabric._plan_role:
     role: job_env
   run_once: true # noqa: run-once[task]

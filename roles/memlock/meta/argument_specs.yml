@@ -15,7 +15,7 @@ argument_specs:
         type: int
         default: 1048576
       memlock_services:
-        description: The services that start jobs. Those that are not installed are passed over.
+        description: The services that start jobs. Those that are not installed are skipped.
         type: list
         elements: str
         default: [slurmd, containerd, docker, crio, podman, k3s, k3s-agent, rke2-agent, rke2-server]

@@ -9,7 +9,7 @@
     host: "{{ inventory_hostname }}"
   register: __memlock_state
 
-- name: Raise the limits of logins
+- name: Write the limits of logins to /etc/security/limits.d
   ansible.builtin.template:
     src: limits.conf.j2
     dest: /etc/security/limits.d/{{ __memlock_file }}

@@ -1,19 +1,19 @@
 ---
-- name: Make the drop-in directories
+- name: Create the drop-in directories
   ansible.builtin.file:
     path: "{{ item }}"
     state: directory
     mode: "0755"
   loop: "{{ ['/etc/systemd/system.conf.d'] + __memlock_state.installed | map(attribute='directory') | list }}"
 
-- name: Give every service unlimited locked memory, those installed later too
+- name: Give all services unlimited locked memory in /etc/systemd/system.conf.d
   ansible.builtin.template:
     src: system.conf.j2
     dest: /etc/systemd/system.conf.d/zz-railyard-memlock.conf
     mode: "0644"
   register: __memlock_default
 
-- name: Override the limits in the services' own units
+- name: Write a drop-in with the limits for each service
   ansible.builtin.template:
     src: service.conf.j2
     dest: "{{ item.directory }}/{{ __memlock_file }}"
@@ -23,7 +23,7 @@
     label: "{{ item.unit }}"
   register: __memlock_drop_ins
 
-- name: Have systemd read its files again
+- name: Reload systemd
   ansible.builtin.systemd_service:
     daemon_reload: true
   when: __memlock_default is changed or __memlock_drop_ins is changed or __memlock_state.needs_reload
@@ -34,7 +34,7 @@
     state: restarted
   loop: "{{ [] if __memlock_state.restart_blocker else __memlock_state.stale | list }}"
 
-- name: Say which services still have the old limits
+- name: Show which services still have the old limits
   ansible.builtin.debug:
     msg: >-
       {{ item.key }} has the old limits ({{ item.value }}) until its next restart; {{ __memlock_state.restart_blocker }}.

@@ -1,6 +1,6 @@
 ---
-# Debian's would start an instance on every port, at installation and at each boot.
-- name: Mask the package's own service
+# Debian's service would start an instance on every port, at installation and at each boot.
+- name: Mask the package's own opensm.service
   ansible.builtin.file:
     src: /dev/null
     dest: /etc/systemd/system/opensm.service
@@ -9,7 +9,7 @@
   when: not __opensm_subnets.installed
 
 # In check mode the package modules fail on a node whose package lists have never been fetched.
-- name: Say that OpenSM would be installed
+- name: Report that OpenSM would be installed
   ansible.builtin.debug:
     msg: Would install opensm
   changed_when: true
@@ -31,13 +31,13 @@
         name: opensm
       when: __opensm_subnets.package_manager == 'dnf'
 
-- name: Write the unit
+- name: Write /etc/systemd/system/railyard-opensm@.service
   ansible.builtin.copy:
     src: railyard-opensm@.service
     dest: /etc/systemd/system/railyard-opensm@.service
     mode: "0644"
 
-- name: Configure, enable and start an instance for each subnet
+- name: Write /etc/opensm/railyard, and enable and start an instance for each subnet
   railyard.fabric._opensm_instances:
     host: "{{ inventory_hostname }}"
     masters: "{{ __opensm_subnets.masters }}"

@@ -1,5 +1,5 @@
 ---
-- name: Work out OpenSM's configuration
+- name: Plan OpenSM's configuration
   railyard.fabric._plan_opensm:
     hosts: "{{ opensm_hosts }}"
     partitions: "{{ opensm_partitions }}"

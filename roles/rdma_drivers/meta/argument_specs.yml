@@ -4,17 +4,17 @@ argument_specs:
     short_description: Install and load the distribution's RDMA stack or DOCA-OFED
     description:
       - With the C(inbox) stack it installs what is missing of rdma-core, its providers and tools, pyverbs and perftest,
-        and loads the kernel modules now and at boot. With C(fabric_transport=soft_roce) it makes a device on each rail,
+        and loads the kernel modules now and at boot. With C(fabric_transport=soft_roce) it creates a device on each rail,
         now and whenever the interface appears. It does nothing on a C(tcp) fabric.
       - Where RDMA works already, a missing package of those is installed only if that upgrades and removes nothing.
-        Otherwise, or with no repository in reach, the run warns and goes on.
+        Otherwise, or with no reachable repository, the run warns and continues.
       - With C(doca) it installs the running kernel's headers and one release of C(doca-ofed) from a signed repository.
         It does not update firmware. On the RHEL family, enable CRB and EPEL first for DOCA's dependencies.
-      - Before any node changes, it refuses a system that the stack is not made for, a repository that lacks the release,
+      - Before any node changes, it refuses a system that the stack does not support, a repository that lacks the release,
         an apt repository that the keys did not sign, and DOCA under Secure Boot without an enrolled DKMS key. The inbox
         stack needs Debian 11, Ubuntu 20.04 or RHEL 8, or later. DOCA needs an Ubuntu LTS release, Debian 12 or later, or
         RHEL or a rebuild, on x86_64 or aarch64.
-      - A node whose drivers come from NVIDIA's network operator is left alone. With C(inbox), a node that has NVIDIA's
+      - A node whose drivers come from NVIDIA's network operator is skipped. With C(inbox), a node that has NVIDIA's
         OFED gets no packages, and only C(ib_uverbs) and C(rdma_ucm) are loaded.
       - While the loaded driver is not the installed one, every run warns that a reload or a reboot is pending. Both need
         consent, and wait while the node has a Slurm job, a GPU process or an RDMA process, or C(nvidia-smi) fails. With consent to both, the
@@ -47,16 +47,16 @@ argument_specs:
         default: []
       rdma_drivers_replace_on:
         description: >-
-          Hosts on which DOCA may replace an older DOCA or another stack. A node has a stack as soon as an adapter has an
+          Hosts on which DOCA may replace an older DOCA or another stack. A node has a stack as soon as a NIC has an
           RDMA port. DOCA is never installed on a busy node.
         type: list
         elements: str
         default: []
       rdma_drivers_reload_on:
         description: >-
-          Hosts on which C(openibd) may reload the driver, which drops every link of every ConnectX adapter. It is refused
-          where Ansible comes in over such an adapter or through a tunnel, or storage is attached over RDMA. With
-          C(nvidia_peermem) loaded, or NVSwitches behind an adapter (HGX B200), it takes a reboot.
+          Hosts on which C(openibd) may reload the driver, which drops every link of every ConnectX NIC. It is refused
+          where Ansible connects through such a NIC or a tunnel, or storage is attached over RDMA. With
+          C(nvidia_peermem) loaded, or NVSwitches behind an HCA (HGX B200), a reboot is needed.
         type: list
         elements: str
         default: []
@@ -71,11 +71,11 @@ argument_specs:
         elements: str
         default: []
       rdma_drivers_extra_modules:
-        description: More kernel modules to load, such as the driver of an adapter that is not a ConnectX.
+        description: More kernel modules to load, such as the driver of a NIC that is not a ConnectX.
         type: list
         elements: str
         default: []
   plan:
-    short_description: The half that only looks, for a rollout in batches (private)
-    description: Private to the collection. Use the role whole.
+    short_description: The read-only half of the role, for a rollout in batches (private)
+    description: Private to the collection. Use the whole role.
     options: *options

@@ -9,10 +9,10 @@
 - name: Install DOCA
   when: __rdma_drivers_repository.ready and __rdma_drivers_node.doca_package is string
   environment:
-    # The firmware updater's package would flash the adapters while it is installed.
+    # The firmware updater's package would flash the NICs while it is installed.
     RUN_FW_UPDATER: "no"
   block:
-    - name: Say that DOCA would be installed
+    - name: Report that DOCA would be installed
       ansible.builtin.debug:
         msg: >-
           Would install {{ __rdma_drivers_node.doca_package }}. A driver that is loaded now would then need a reload

@@ -2,5 +2,5 @@
 - name: Plan the RDMA stack
   ansible.builtin.import_tasks: plan.yml
 
-- name: Carry out the plan
+- name: Apply the plan
   ansible.builtin.import_tasks: apply.yml

@@ -1,12 +1,12 @@
 ---
-- name: Make the directory for udev rules, which an image without udev lacks
+- name: Create /etc/udev/rules.d, which an image without udev lacks
   ansible.builtin.file:
     path: /etc/udev/rules.d
     state: directory
     mode: "0755"
   when: __rdma_drivers_node.naming is string
 
-- name: Keep the names that the RDMA devices have
+- name: Pin the RDMA devices' names in /etc/udev/rules.d/60-rdma-persistent-naming.rules
   ansible.builtin.template:
     src: "{{ __rdma_drivers_node.naming }}-names.rules.j2"
     dest: /etc/udev/rules.d/60-rdma-persistent-naming.rules
@@ -15,7 +15,7 @@
   when: __rdma_drivers_node.naming is string
 
 # In check mode the package modules fail on a node whose package lists have never been fetched.
-- name: Say which packages would be installed
+- name: Report which packages would be installed
   ansible.builtin.debug:
     msg: "Would install {{ __rdma_drivers_node.packages | join(', ') }}"
   changed_when: true
@@ -36,7 +36,7 @@
         name: "{{ __rdma_drivers_node.packages }}"
       when: __rdma_drivers_node.os_family == 'rhel'
 
-- name: Add the tools that leave a working stack as it is
+- name: Install the missing RDMA tools that upgrade nothing
   railyard.fabric._rdma_tools:
     host: "{{ inventory_hostname }}"
     os_family: "{{ __rdma_drivers_node.os_family }}"

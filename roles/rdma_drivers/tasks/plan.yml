@@ -1,5 +1,5 @@
 ---
-- name: Look at the node's adapters, interfaces and RDMA software
+- name: Read the node's NICs, interfaces and RDMA software
   railyard.fabric._survey_stack:
     role: rdma_drivers
     options:
@@ -12,7 +12,7 @@
       extra_packages: "{{ rdma_drivers_extra_packages }}"
       extra_modules: "{{ rdma_drivers_extra_modules }}"
 
-- name: Decide what each node needs
+- name: Plan every node's packages, modules and devices
   railyard.fabric._plan_role:
     role: rdma_drivers
   run_once: true # noqa: run-once[task]

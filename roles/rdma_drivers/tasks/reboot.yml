@@ -5,7 +5,7 @@
     # A server with eight GPUs can take a quarter of an hour.
     reboot_timeout: 1800
 
-- name: See that the installed driver runs
+- name: Check that the installed driver is loaded
   railyard.fabric._rdma_devices:
     modules: "{{ __rdma_drivers_node.modules }}"
     soft_roce: "{{ __rdma_drivers_node.soft_roce }}"

@@ -1,15 +1,15 @@
 ---
-- name: Install what is missing
+- name: Install the missing packages
   ansible.builtin.include_tasks: packages.yml
   when: __rdma_drivers_node.install
 
-- name: Load the modules at boot
+- name: Write /etc/modules-load.d/railyard.conf
   ansible.builtin.template:
     src: modules.conf.j2
     dest: /etc/modules-load.d/railyard.conf
     mode: "0644"
 
-- name: Make the soft-RoCE devices at boot
+- name: Write /etc/udev/rules.d/90-railyard-soft-roce.rules
   ansible.builtin.template:
     src: soft-roce.rules.j2
     dest: /etc/udev/rules.d/90-railyard-soft-roce.rules
@@ -17,7 +17,7 @@
     force: "{{ __rdma_drivers_node.all_rails_found }}"
   when: __rdma_drivers_node.soft_roce | length > 0
 
-- name: Load the modules and make the devices now
+- name: Load the kernel modules and create the soft-RoCE devices
   railyard.fabric._rdma_devices:
     modules: "{{ __rdma_drivers_node.modules }}"
     soft_roce: "{{ __rdma_drivers_node.soft_roce }}"

@@ -3,14 +3,14 @@ argument_specs:
   main:
     short_description: Remove what provisioning wrote, and restore what it replaced
     description:
-      - Finds Railyard's files and blocks on the node by their marks, whatever the other roles' variables are. Other
+      - Finds Railyard's files and blocks on the node by their markers, whatever the other roles' variables are. Other
         people's files, lines and settings stay, and so do installed packages.
       - See C(docs/provisioning.md#removing).
     options:
       remove_parts:
         description:
-          - The tags of provisioning whose work is removed. C(playbooks/remove.yml) narrows it by its own tags, and only
-            that playbook acts on C(kubernetes).
+          - The tags of provisioning whose changes are removed. C(playbooks/remove.yml) narrows it by its own tags, and
+            only that playbook acts on C(kubernetes).
         type: list
         elements: str
         choices: [drivers, links, gpu, runtime, hosts, memlock, env, containers, kubernetes]

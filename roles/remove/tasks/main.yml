@@ -5,7 +5,7 @@
     change_on: "{{ remove_change_on }}"
     host: "{{ inventory_hostname }}"
 
-- name: Say what stays
+- name: Show what stays on the nodes
   ansible.builtin.debug:
     msg: "{{ __remove_parts | select('in', __remove_stays) | map('extract', __remove_stays) | list }}"
   run_once: true # noqa: run-once[task]

@@ -8,10 +8,10 @@ argument_specs:
       - On the physical ports under each rail, through VLANs and bonds, it sets DSCP trust and mapping, and PFC on that
         priority and no other. It takes DCBX over from the firmware. These drop the link for some seconds, so they need
         consent and an idle node with no storage attached over RDMA, and until then are reported as pending. They are
-        never set on the port that Ansible comes in by, or on one that lldpad manages.
-      - With no need of consent it sets rdma_cm's ToS, which is all that applies to soft-RoCE, and the marking of
+        never set on the port that Ansible connects through, or on one that lldpad manages.
+      - Without needing consent, it sets rdma_cm's ToS, which is all that applies to soft-RoCE, and the marking of
         congestion notifications. With NVIDIA's OFED it also turns ECN on. The inbox driver leaves ECN to the firmware,
-        and has the marking only in debugfs, which Secure Boot closes.
+        and has the marking only in debugfs, which Secure Boot blocks.
       - C(railyard-roce-qos.service) sets the same again at boot and whenever a rail's device appears, as after a
         driver reload. It never sets what is still pending.
     options:

@@ -95,13 +95,13 @@ def run_devices(monkeypatch):
         options = {"modules": ["ib_umad"], "soft_roce": {}, "doca": False, "rebooted": False}
         return run(devices.plan_devices, may_reload=may_reload, may_reboot=may_reboot, **options)
 
-    monkeypatch.setattr(devices, "outdated", lambda: "the driver is old")
+    monkeypatch.setattr(devices, "driver_mismatch", lambda: "the driver is old")
     monkeypatch.setattr(devices, "disruption_blocker", consent_only)
     monkeypatch.setattr(devices, "read_ports", list)
     monkeypatch.setattr(devices, "run", lambda *_argv, **_options: Output(True, ""))
     monkeypatch.setattr(devices, "_is_loaded", lambda _name: False)
     monkeypatch.setattr(devices, "_wait_for_device_files", lambda: None)
-    monkeypatch.setattr(devices.reload, "why_impossible", lambda: None)
+    monkeypatch.setattr(devices.reload, "reload_blocker", lambda: None)
     return main
 
 
@@ -128,7 +128,7 @@ def test_a_docker_that_does_not_start_gets_its_old_file_back(monkeypatch, tmp_pa
         set_by_flags=[],
         edits=lambda _size: edits_for({str(path): "new"}),
         running=lambda: True,
-        why_busy=lambda: None,
+        restart_blocker=lambda: None,
         restart=lambda: "Job failed." if path.read_text() == "new" else None,
     )
     monkeypatch.setattr(containers, "Docker", lambda: docker)

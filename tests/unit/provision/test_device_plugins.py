@@ -14,10 +14,13 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.device_
 from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.device_plugins.node_names import node_names
 from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.device_plugins.options import parse_options
 from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.device_plugins.others import other_kind
-from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.device_plugins.plan import Expectation, Plan
-from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.device_plugins.trouble import (
-    Trouble,
-    trouble_text,
+from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.device_plugins.plan import (
+    Expectation,
+    PluginPlan,
+)
+from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.device_plugins.problems import (
+    NodeProblem,
+    format_problems,
 )
 
 from tests.support.kubernetes import DEFAULTS, READY, facts_of, node_object, run_role, write_sysfs
@@ -71,7 +74,7 @@ def test_each_node_offers_its_own_rails_and_no_storage_adapter(render):
     records = cluster(2, rails=WITH_STORAGE, fabric_networks=NETWORKS)
     # On the second node, the name ens0 belongs to the storage adapter.
     records["gpu2"] = node(2, rails=WITH_STORAGE[::-1], gpus=0, fabric_networks=NETWORKS)
-    assert not render(records).troubles
+    assert not render(records).problems
     assert render.config("gpu1") == {
         "resourcePrefix": "rdma",
         "resourceName": "fabric",
@@ -105,7 +108,7 @@ def test_an_ethernet_adapter_of_the_rails_model_is_told_apart_by_having_an_inter
     ],
 )
 def test_rails_that_cannot_be_selected_exactly_are_not_offered(render, record, words):
-    text = trouble_text(render({"gpu1": record}).troubles, "FAIL")
+    text = format_problems(render({"gpu1": record}).problems, "FAIL")
     assert all(word in text for word in ("gpu1", *words)), text
     assert list(render.files()) == ["railyard-gpu-fabric.yml"]
 
@@ -121,15 +124,15 @@ def test_rails_that_cannot_be_selected_exactly_are_not_offered(render, record, w
 )
 def test_what_would_keep_the_capacity_at_zero_is_named_beforehand(render, facts, fix):
     records = cluster(2)
-    (trouble,) = render(records, hosts={"gpu2": {"facts": facts_of(records["gpu2"], **facts)}}).troubles
-    assert trouble.host == "gpu2"
-    assert fix in trouble.fix
+    (problem,) = render(records, hosts={"gpu2": {"facts": facts_of(records["gpu2"], **facts)}}).problems
+    assert problem.host == "gpu2"
+    assert fix in problem.fix
     assert render.nodes("rdma-fabric") == ["gpu1", "gpu2"]
 
 
 def test_a_gpu_without_a_driver_is_named(render):
-    (trouble,) = render({"gpu1": change(node(1), "snapshot.host.gpus.with_driver", ())}).troubles
-    assert "No NVIDIA driver" in trouble.cause
+    (problem,) = render({"gpu1": change(node(1), "snapshot.host.gpus.with_driver", ())}).problems
+    assert "No NVIDIA driver" in problem.cause
 
 
 def test_a_node_with_nothing_to_offer_is_mentioned(render):
@@ -165,7 +168,7 @@ def test_nodes_keep_their_configuration_until_they_leave_the_inventory(render):
     assert not render(records).changes
     assert not render(only(records, "gpu2"), absent=["gpu1", "gpu3"]).changes
     broken = render({**records, "gpu3": change(records["gpu3"], PORTS, ())})
-    assert ([trouble.host for trouble in broken.troubles], broken.changes) == (["gpu3"], [])
+    assert ([problem.host for problem in broken.problems], broken.changes) == (["gpu3"], [])
     render(only(records, "gpu2"), absent=["gpu1"], offer=["rdma"])
     assert (render.nodes("rdma-fabric"), render.nodes("gpu-fabric")) == (["gpu1", "gpu2"], ["gpu1"])
 
@@ -287,7 +290,7 @@ def test_other_peoples_plugins_are_recognised(name, image, path, kind):
     assert other_kind({"metadata": {"name": name}, "spec": {"template": {"spec": pod}}}) == kind
 
 
-PLUGIN = manifests.Plugin("rdma", "p", "example.com/p:1", members={"gpu1": manifests.Member("n1", "{}")})
+PLUGIN = manifests.Plugin("rdma", "p", "example.com/p:1", members={"gpu1": manifests.PluginNode("n1", "{}")})
 WANT = Expectation("gpu1", "n1", "rdma", "rdma/fabric", 1, "p")
 GPUS = replace(WANT, kind="gpu", resource="nvidia.com/gpu", at_least=8)
 
@@ -299,7 +302,7 @@ def status(resources=None, allocatable=None, container=None, **pod_changes):
     pod["status"] = {"containerStatuses": [container]} if container else {"conditions": [READY]}
     item = node_object("n1", resources=resources)
     item["status"]["allocatable"] = allocatable or item["status"]["allocatable"]
-    return capacity.Status({"n1": item}, [pod])
+    return capacity.ClusterStatus({"n1": item}, [pod])
 
 
 def exited(log):
@@ -329,12 +332,12 @@ def exited(log):
     ],
 )
 def test_the_capacity_check(want, seen, words):
-    causes = [trouble.cause for trouble in capacity.judge(Plan({"p": PLUGIN}, [want]), seen)]
+    causes = [problem.cause for problem in capacity.check_capacity(PluginPlan({"p": PLUGIN}, [want]), seen)]
     assert [words in cause for cause in causes] == ([True] if words else []), causes
 
 
 def test_the_wait_ends_on_time_and_is_not_fooled_by_the_old_plugins_capacity():
-    plan, good, bad = Plan({"p": PLUGIN}, [WANT]), status({"rdma/fabric": "256"}), status({"rdma/fabric": "0"})
+    plan, good, bad = PluginPlan({"p": PLUGIN}, [WANT]), status({"rdma/fabric": "256"}), status({"rdma/fabric": "0"})
     assert capacity.wait_for_capacity(plan, iter([bad, good]).__next__, 60, 0) is good
     started, looks = time.monotonic(), iter([good])
     assert capacity.wait_for_capacity(plan, lambda: next(looks, bad), 0.5, 0.1) is bad
@@ -342,5 +345,5 @@ def test_the_wait_ends_on_time_and_is_not_fooled_by_the_old_plugins_capacity():
 
 
 def test_hosts_with_one_cause_are_shown_together_without_control_characters():
-    text = trouble_text([Trouble(host, "Cause.", "Mend it.", "\x1b[2Jlog") for host in ("a", "b")], "FAIL")
+    text = format_problems([NodeProblem(host, "Cause.", "Mend it.", "\x1b[2Jlog") for host in ("a", "b")], "FAIL")
     assert text == "FAIL  device plugins  a and b\n\n  Cause.\n  a: [2Jlog\n  b: [2Jlog\n\n  Fix:  Mend it.\n"

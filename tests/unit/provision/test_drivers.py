@@ -8,8 +8,10 @@ from ansible_collections.railyard.fabric.plugins.module_utils._common.commands i
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.apply import apply_changes
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.change import Machine, ProvisionError
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.rdma_drivers import tools
-from ansible_collections.railyard.fabric.plugins.module_utils._configure.rdma_drivers.connection import why_reload_cuts
-from ansible_collections.railyard.fabric.plugins.module_utils._configure.rdma_drivers.reload import why_impossible
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.rdma_drivers.connection import (
+    connection_blocker,
+)
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.rdma_drivers.reload import reload_blocker
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.rdma_drivers.repository import (
     keyring,
 )
@@ -132,9 +134,9 @@ def test_a_tool_is_added_only_if_nothing_else_changes(monkeypatch, family, trial
         ({"system": "sles 15.6 x86_64 6.4", "stack": "inbox"}, "On gpu1 and gpu2: sles 15.6 is not supported"),
         ({"system": "centos 7 x86_64 3.10", "stack": "inbox"}, "centos 7 is too old"),
         ({"system": "debian 12 armv7l 6.1", "stack": "inbox"}, "armv7l is not supported"),
-        ({"system": "fedora 41 x86_64 6.11"}, "not made for fedora 41"),
-        ({"system": "debian 11 x86_64 5.10"}, "not made for debian 11"),
-        ({"system": "rhel 9.6 ppc64le 5.14"}, "not made for ppc64le"),
+        ({"system": "fedora 41 x86_64 6.11"}, "does not support fedora 41"),
+        ({"system": "debian 11 x86_64 5.10"}, "does not support debian 11"),
+        ({"system": "rhel 9.6 ppc64le 5.14"}, "does not support ppc64le"),
         ({"doca_version": ""}, "must name one release"),
         ({"doca_version": "latest-3.2-LTS"}, "must name one release"),
         ({"doca_version": "2.5.0"}, "2.9.0 or later"),
@@ -223,10 +225,10 @@ def test_the_gpu_operators_empty_directories_are_no_driver_container(tmp_path):
     [
         (["eno1"], None),
         (["br0"], None),
-        (["eno1", "ens1"], "over ens1, which"),
-        (["bond0.7"], "over bond0.7 on ens1, which"),
-        (["wg0"], "adapter under that is not known"),
-        ([], "is not known"),
+        (["eno1", "ens1"], "through ens1, which"),
+        (["bond0.7"], "through bond0.7 on ens1, which"),
+        (["wg0"], "NIC under that is unknown"),
+        ([], "is unknown"),
     ],
 )
 def test_a_reload_is_refused_unless_the_connection_is_known_to_survive(tmp_path, interfaces, why):
@@ -235,7 +237,7 @@ def test_a_reload_is_refused_unless_the_connection_is_known_to_survive(tmp_path,
     for name, driver in (("eno1", "igb"), ("ens1", "mlx5_core")):
         (tmp_path / f"class/net/{name}/device").mkdir(parents=True)
         (tmp_path / f"class/net/{name}/device/driver").symlink_to(f"../drivers/{driver}")
-    found = why_reload_cuts(interfaces, str(tmp_path))
+    found = connection_blocker(interfaces, str(tmp_path))
     assert why in found if why else found is None
 
 
@@ -248,7 +250,7 @@ def test_a_reload_is_refused_unless_the_connection_is_known_to_survive(tmp_path,
 )
 def test_peermem_and_nvswitches_behind_an_adapter_rule_out_a_reload(tmp_path, holder):
     build(tmp_path, files({"etc/init.d/openibd": "", **holder}))
-    assert "it takes a reboot" in why_impossible(str(tmp_path))
+    assert "a reboot is needed" in reload_blocker(str(tmp_path))
 
 
 def test_keys_are_joined_in_the_form_that_the_package_manager_reads():

@@ -9,7 +9,10 @@ from ansible_collections.railyard.fabric.plugins.module_utils._configure.apply i
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.boot_settings import read_settings
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.change import Machine, ProvisionError
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.gpudirect.boot import Stored, restore
-from ansible_collections.railyard.fabric.plugins.module_utils._configure.gpudirect.plan import Request, work_out
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.gpudirect.plan import (
+    GpudirectRequest,
+    plan_changes,
+)
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.topology import build_topology
 from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.gpudirect import plan_gpudirect
@@ -19,7 +22,7 @@ from tests.support.synthetic import change, cluster
 from tests.support.synthetic_module import Module
 from tests.support.synthetic_sysfs import BRIDGES, DRIVER, acs_controls, build, files, gpu_server
 
-REQUEST = Request("gpu1", "debian", "auto", False, False, {})
+REQUEST = GpudirectRequest("gpu1", "debian", "auto", False, False, {})
 CLEARED = {"0000:02:00.0": 0x11, "0000:02:01.0": 0x11}
 PROPRIETARY = "x86_64 Kernel Module"
 OFFER = " nvidia-fabricmanager-570 | {} | file:/srv ./ Packages"
@@ -30,20 +33,22 @@ class Node:
         self.root, self.machine, self.commands = root, Machine(str(root), self.run, Module()), []
         self.script = gpu_server(**hardware) + files({"proc/sys/kernel/osrelease": kernel, "run/systemd/system/x": ""})
         build(root, self.script)
-        # By words that a command has. Text is success, and None failure.
-        self.answers = {"modinfo nvidia": DRIVER, "pidof": None, "is-active": None, "nv-fabricmanager": None}
+        # Keyed by arguments that a command has. Text is success, and None failure.
+        self.outputs = {"modinfo nvidia": DRIVER, "pidof": None, "is-active": None, "nv-fabricmanager": None}
 
     def run(self, argv, *_timeout, **_variables):
         self.commands.append(" ".join(argv))
-        text = next((text for words, text in self.answers.items() if set(words.split()) <= set(argv)), "")
+        text = next((text for arguments, text in self.outputs.items() if set(arguments.split()) <= set(argv)), "")
         if argv[0] == "modprobe" and text is not None:
             (self.root / "sys/module" / argv[1]).mkdir()
         return Output(text is not None, text or "")
 
     def provision(self, busy=None, **request):
-        work = work_out(self.machine, replace(REQUEST, **request), lambda consent: busy if consent else "no consent")
+        work = plan_changes(
+            self.machine, replace(REQUEST, **request), lambda consent: busy if consent else "no consent"
+        )
         for item in work.changes:
-            item.make()
+            item.apply()
         return work
 
     def reboot(self):
@@ -51,7 +56,7 @@ class Node:
         build(self.root, self.script)
         for part in restore(self.machine, read_settings(self.machine, "gpudirect", Stored) or Stored()):
             for item in part():
-                item.make()
+                item.apply()
 
     @property
     def peermem(self):
@@ -84,29 +89,29 @@ def test_peermem_now_and_at_boot(tmp_path, hardware, memory):
 )
 def test_what_is_missing_is_explained(tmp_path, memory, fails, message):
     node = Node(tmp_path, "5.4.0", driver=PROPRIETARY)
-    node.answers[f"{fails} nvidia_peermem"] = None
+    node.outputs[f"{fails} nvidia_peermem"] = None
     with pytest.raises(ProvisionError, match=message):
         node.provision(memory=memory)
     assert not (tmp_path / "etc").exists()
 
 
 @pytest.mark.parametrize("fails", ["modinfo", "modprobe"])
-def test_under_auto_trouble_with_peermem_is_a_warning(tmp_path, fails):
+def test_under_auto_a_problem_with_peermem_is_a_warning(tmp_path, fails):
     node, module = Node(tmp_path, nvswitch=True, driver=PROPRIETARY), Module()
-    node.answers |= {f"{fails} nvidia_peermem": None, "nv-fabricmanager": f"version is : {DRIVER}"}
+    node.outputs |= {f"{fails} nvidia_peermem": None, "nv-fabricmanager": f"version is : {DRIVER}"}
     request = replace(REQUEST, clear_acs=True)
-    apply_changes(module, lambda: work_out(node.machine, request, lambda _consent: None))
+    apply_changes(module, lambda: plan_changes(node.machine, request, lambda _consent: None))
     assert "systemctl start nvidia-fabricmanager.service" in node.commands
     assert read_settings(node.machine, "gpudirect", Stored).clear_acs
     assert ["nvidia_peermem" in text for text in module.warnings] == [True]
-    node.answers["is-active"] = "active"
-    apply_changes(module, lambda: work_out(node.machine, request, lambda _consent: None))
+    node.outputs["is-active"] = "active"
+    apply_changes(module, lambda: plan_changes(node.machine, request, lambda _consent: None))
     assert not module.result["changed"]
 
 
 def test_the_fabric_manager_starts_before_peermem_can_fail(tmp_path):
     node = Node(tmp_path, nvswitch=True)
-    node.answers |= {"modprobe": None, "nv-fabricmanager": f"version is : {DRIVER}"}
+    node.outputs |= {"modprobe": None, "nv-fabricmanager": f"version is : {DRIVER}"}
     with pytest.raises(ProvisionError, match="modprobe nvidia_peermem"):
         node.provision(memory="peermem")
     assert "systemctl start nvidia-fabricmanager.service" in node.commands
@@ -138,23 +143,23 @@ def test_acs_is_cleared_between_gpu_and_adapter_with_consent_on_an_idle_node(tmp
 
 
 @pytest.mark.parametrize(
-    ("script", "said"),
+    ("script", "warning"),
     [
         (files({"proc/cpuinfo": "flags : fpu hypervisor"}), ""),
         (files({"proc/cmdline": "pci=config_acs=xx101x1@0000:02:00.0"}), "on purpose"),
         (f"ln -s ../vfio-pci {BRIDGES}/0000:02:01.0/0000:04:00.0/driver", "VFIO has 0000:04:00.0"),
     ],
 )
-def test_acs_stays_where_it_is_needed(tmp_path, script, said):
+def test_acs_stays_where_it_is_needed(tmp_path, script, warning):
     node = Node(tmp_path)
     build(tmp_path, script)
-    assert said in "".join(node.provision(clear_acs=True, consent=True).warnings)
+    assert warning in "".join(node.provision(clear_acs=True, consent=True).warnings)
     assert acs_controls(tmp_path) == {}
 
 
 def test_a_running_fabric_manager_is_only_enabled(tmp_path):
     node = Node(tmp_path, nvswitch=True)
-    node.answers |= {"is-active": "active", "is-enabled": None, "nv-fabricmanager": "version is : 580.65.06"}
+    node.outputs |= {"is-active": "active", "is-enabled": None, "nv-fabricmanager": "version is : 580.65.06"}
     assert [item.text for item in node.provision("a job").changes] == ["enable nvidia-fabricmanager.service"]
 
 
@@ -167,7 +172,7 @@ def test_a_fabric_manager_is_not_started_under_a_job(tmp_path):
 def test_dnf_gets_the_drivers_version_and_a_b200_its_subnet_manager(tmp_path):
     node = Node(tmp_path)
     build(tmp_path, files({"sys/bus/pci/devices/0000:03:00.0/vpd": "MN=MLNX:SMDL=SW_MNG"}))
-    node.answers["repoquery"] = "\n".join(f"nvidia-fabric-manager {version}-1" for version in (DRIVER, "575.57.08"))
+    node.outputs["repoquery"] = "\n".join(f"nvidia-fabric-manager {version}-1" for version in (DRIVER, "575.57.08"))
     node.provision(os_family="rhel")
     load = node.commands.index("modprobe ib_umad")
     assert node.commands[load + 2].endswith(f" nvidia-fabric-manager-{DRIVER}-1 nvlsm")
@@ -175,7 +180,7 @@ def test_dnf_gets_the_drivers_version_and_a_b200_its_subnet_manager(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("answers", "message"),
+    ("outputs", "message"),
     [
         ({"madison": OFFER.format(f"{DRIVER}1-1")}, f"no fabric manager {DRIVER}.*they have: {DRIVER}1-1"),
         ({"modinfo nvidia": "580.65.06"}, "Reboot first"),
@@ -185,9 +190,9 @@ def test_dnf_gets_the_drivers_version_and_a_b200_its_subnet_manager(tmp_path):
         ),
     ],
 )
-def test_a_fabric_manager_that_would_not_fit_is_not_installed(tmp_path, answers, message):
+def test_a_fabric_manager_that_would_not_fit_is_not_installed(tmp_path, outputs, message):
     node = Node(tmp_path, nvswitch=True)
-    node.answers |= answers
+    node.outputs |= outputs
     with pytest.raises(ProvisionError, match=message):
         node.provision()
     assert [line for line in node.commands if " install " in line and "--simulate" not in line] == []

@@ -59,12 +59,12 @@ def test_a_name_is_taken_only_if_it_does_not_work(text, dns, expected):
 
 
 def test_a_missing_address_keeps_its_entry_and_a_removed_rail_does_not():
-    assert edited(FORMAT_1, [replace(A, home=None, rails={"rail0": None})], ["b"]) == FORMAT_1
+    assert edited(FORMAT_1, [replace(A, hostname_address=None, rails={"rail0": None})], ["b"]) == FORMAT_1
     assert addresses(edited(FORMAT_1, [replace(A, rails={})], ["b"]), "a-rail0") == set()
 
 
 def test_a_name_moves_only_from_a_node_that_left_the_inventory():
-    successor = replace(A, node="new", home="192.0.2.9", rails={"rail0": "192.0.2.9"})
+    successor = replace(A, node="new", hostname_address="192.0.2.9", rails={"rail0": "192.0.2.9"})
     assert addresses(edited(FORMAT_1, [successor]), "a") == {"192.0.2.9"}
     with pytest.raises(BlockError, match="a is the name of both new and a"):
         edited(FORMAT_1, [successor], absent=["a"])

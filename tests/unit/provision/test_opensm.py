@@ -26,29 +26,29 @@ ACTIVE = PORTS[0]._replace(state="Active")
 SUBNETS = {"a": {"a", "b"}, "b": {"a", "b"}, "c": {"c"}, "d": {"d"}}
 
 
-def choose(ports=PORTS, served="", running="", master=None, subnets=SUBNETS):
-    return choose_ports(ports, set(served), {*running, "peer"}, lambda _: master, lambda port: subnets.get(port.guid))
+def choose(ports=PORTS, enabled="", running="", master=None, subnets=SUBNETS):
+    return choose_ports(ports, set(enabled), {*running, "peer"}, lambda _: master, lambda port: subnets.get(port.guid))
 
 
 def test_ports_of_one_subnet_share_an_instance_and_keep_the_one_they_have():
     assert choose() == (dict.fromkeys("acd"), [])
-    assert choose(served="b") == (dict.fromkeys("bcd"), [])
+    assert choose(enabled="b") == (dict.fromkeys("bcd"), [])
     assert choose([ACTIVE], master=Master("peer", 14)) == ({"a": 14}, [])
 
 
-@pytest.mark.parametrize("served", ["", "a"])
+@pytest.mark.parametrize("enabled", ["", "a"])
 @pytest.mark.parametrize(
-    ("master", "why"), [(Master("switch", 15), "is switch"), (Master("a", 0), "is a"), (None, "no master answers")]
+    ("master", "why"), [(Master("switch", 15), "is switch"), (Master("a", 0), "is a"), (None, "no master responds")]
 )
-def test_nothing_starts_under_a_foreign_or_unknown_master(served, master, why):
-    masters, (warning,) = choose([ACTIVE, *PORTS[1:]], served, master=master)
+def test_nothing_starts_under_a_foreign_or_unknown_master(enabled, master, why):
+    masters, (warning,) = choose([ACTIVE, *PORTS[1:]], enabled, master=master)
     assert list(masters) == ["c", "d"]
     assert why in warning
 
 
 def test_a_port_that_is_down_or_shut_out_gets_no_instance_and_loses_none():
     ports = [port._replace(state="Down") if port.guid in "ab" else port for port in PORTS]
-    masters, warnings = choose(ports, served="ab", running="a", subnets={"c": {"c"}})
+    masters, warnings = choose(ports, enabled="ab", running="a", subnets={"c": {"c"}})
     assert (list(masters), len(warnings)) == (["a", "c"], 3)
 
 
@@ -58,10 +58,10 @@ def test_only_the_roles_running_instances_are_ours():
 
 
 def test_the_master_is_asked_again(monkeypatch):
-    answers = [Output(True, "sm guid 0xb, activity count 9 priority 14 state 3 SMINFO_MASTER"), Output(False, "failed")]
-    monkeypatch.setattr(subnets, "run", lambda _argv: answers.pop())
+    outputs = [Output(True, "sm guid 0xb, activity count 9 priority 14 state 3 SMINFO_MASTER"), Output(False, "failed")]
+    monkeypatch.setattr(subnets, "run", lambda _argv: outputs.pop())
     monkeypatch.setattr(subnets.time, "sleep", lambda _seconds: None)
-    assert subnets.ask_master(ACTIVE) == Master("0x000000000000000b", 14)
+    assert subnets.query_master(ACTIVE) == Master("0x000000000000000b", 14)
 
 
 def test_no_function_of_the_nvswitches_adapter_is_used(tmp_path):
@@ -115,7 +115,7 @@ def test_an_unknown_option_is_refused_before_any_file_is_written(run_module, tmp
     assert list(tmp_path.iterdir()) == []
 
 
-def test_ethernet_ports_are_passed_over():
+def test_ethernet_ports_are_skipped():
     port = "\tPort {}:\n\t\tState: Active\n\t\tPort GUID: 0x0c42a1030000000{}\n\t\tLink layer: {}\n"
     text = f"CA 'mlx5_0'\n\tCA type: MT4129\n{port.format(1, 1, 'Ethernet')}"
     text += f"CA 'mlx4_0'\n{port.format(1, 2, 'Ethernet')}{port.format(2, 3, 'InfiniBand')}"
@@ -162,7 +162,7 @@ def test_bad_settings(partitions, options, message):
 
 def test_hosts_must_be_fabric_nodes():
     assert chosen_hosts("b,a,b", ["a", "b"], ["a", "b"]) == ["b", "a"]
-    with pytest.raises(SettingsError, match="has c, which the inventory does not"):
+    with pytest.raises(SettingsError, match="has c, which is not in the inventory"):
         chosen_hosts(["a", "c"], ["a", "b"], ["a", "b"])
     with pytest.raises(SettingsError, match="has b, which provisioning does not visit"):
         chosen_hosts(["a", "b"], ["a", "b"], ["a"])

@@ -56,7 +56,7 @@ def test_overrides_are_written_as_nccl_reads_them():
     [
         ({"UCX_NET_DEVICES": "mlx5_0"}, "differs between"),
         ({"NCCL_DEBUG": "INFO # why"}, "do not keep as written"),
-        ({"NCCL_HOSTID": "x"}, "several nodes for one"),
+        ({"NCCL_HOSTID": "x"}, "several nodes as one"),
         ({"A B": "x"}, "letters, digits and underscores"),
     ],
 )
@@ -74,4 +74,4 @@ def test_a_partial_run_keeps_gloos_interface_but_does_not_add_it():
 def test_a_node_that_lost_a_port_keeps_its_profile():
     result = plan(change(cluster(2), "gpu2.snapshot.job.rdma.ports", lambda ports: ports[:1]))
     assert list(result.hosts) == ["gpu1"]
-    assert result.warnings == ["gpu2 has no RDMA device on rail1, so its job profile is left as it is."]
+    assert result.warnings == ["gpu2 has no RDMA device on rail1, so its job profile is not changed."]

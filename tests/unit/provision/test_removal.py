@@ -26,7 +26,10 @@ from ansible_collections.railyard.fabric.plugins.module_utils._configure.fabric_
     wanted_values,
 )
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.job_env import exported, with_block
-from ansible_collections.railyard.fabric.plugins.module_utils._configure.managed_files import edits_for, open_to_others
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.managed_files import (
+    edits_for,
+    find_unsafe_path,
+)
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.opensm import instances
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.opensm.subnets import parse_ports
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.remove import links
@@ -51,14 +54,14 @@ def picks(count=300):
     return map(random.Random, range(count))
 
 
-def make(edits):
+def apply(edits):
     for edit in edits:
-        edit.make(Module())
+        edit.apply(Module())
 
 
 def test_format_1_is_read_and_what_others_changed_since_is_theirs(directory):
     (directory / "link-ib0.8001").write_text(FORMAT_1)
-    (record,) = saved_state.records("link")
+    (record,) = saved_state.saved_states("link")
     assert record.subject == "ib0.8001"
     assert record.without_railyard({"mtu": "4200", "addresses": ["a", "c"]}) == {"mtu": "1500", "addresses": ["a", "b"]}
     assert record.without_railyard({"mtu": "9000", "addresses": ["c", "d"]}) == {"mtu": "9000", "addresses": ["d", "b"]}
@@ -68,7 +71,7 @@ def test_format_1_is_read_and_what_others_changed_since_is_theirs(directory):
 def test_a_damaged_or_later_record_is_not_overwritten(directory, text):
     (directory / "link-eth1").write_text(text)
     with pytest.raises(OSError, match="damaged, or from a later release"):
-        SavedState("link", "eth1").keep({"mtu": "1"}, {"mtu": "2"})
+        SavedState("link", "eth1").save({"mtu": "1"}, {"mtu": "2"})
 
 
 def test_a_block_leaves_the_rest_alone_and_goes_without_trace():
@@ -112,7 +115,7 @@ def test_dockers_file_comes_back_and_keeps_what_the_site_set_meanwhile():
         for size in ("16g", "32g"):
             new = docker_settings(text, size, (27, 0))
             assert docker_settings(new, size, (27, 0)) == new
-            make(record.keep(docker_state(text), docker_state(new)))
+            apply(record.save(docker_state(text), docker_state(new)))
             text = new
             if pick.random() < 0.4:
                 theirs = pick.choice([{"debug": True}, {"default-shm-size": "99g"}])
@@ -161,7 +164,7 @@ def test_only_a_mask_that_provisioning_put_on_a_sites_opensm_is_lifted(directory
     monkeypatch.setattr(instances, "_PACKAGES_UNIT", str(unit))
     for step, masked in ((instances.mask, True), (instances.mask, True), (instances.unmask, False)):
         for change in step(Module()):
-            change.make()
+            change.apply()
         assert unit.is_symlink() == masked
     unit.symlink_to(os.devnull)
     assert instances.mask(Module()) == instances.unmask(Module()) == []
@@ -175,14 +178,14 @@ def test_the_parent_of_a_partition_that_goes_keeps_its_addresses(monkeypatch):
     """The interfaces are synthetic."""
     state = {"exists": True, "mtu": "2044", "mode": "datagram"}
     now = {"ib0": state | {"addresses": ["198.18.0.1/24"]}, "ib0.8001": state | {"addresses": ["192.0.2.1/24"]}}
-    make(SavedState("link", "ib0.8001").keep({**state, "exists": False, "addresses": []}, now["ib0.8001"]))
+    apply(SavedState("link", "ib0.8001").save({**state, "exists": False, "addresses": []}, now["ib0.8001"]))
     monkeypatch.setattr(links.live, "state", now.get)
     monkeypatch.setattr(links.live, "rule_deletions", list)
-    monkeypatch.setattr(links, "marked", lambda _role: [])
+    monkeypatch.setattr(links, "owned_file_removals", lambda _role: [])
     monkeypatch.setattr(links, "run", lambda *_arguments: Output(False, ""))
     monkeypatch.setattr(links, "_carries_ansible", lambda *_arguments: False)
     planned = [change.text for change in links.remove_links(Module(), "gpu1", lambda: None).changes]
-    assert planned[:2] == ["ip link delete dev ib0.8001", "see that ib0 has 198.18.0.1/24"]
+    assert planned[:2] == ["ip link delete dev ib0.8001", "ensure that ib0 has 198.18.0.1/24"]
 
 
 KILLED = """
@@ -190,7 +193,7 @@ import os, signal, sys
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.managed_files import edits_for
 from tests.support.synthetic_module import Module
 os.fsync = lambda _file: os.kill(os.getpid(), signal.SIGKILL)
-edits_for({sys.argv[1]: "new"})[0].make(Module())
+edits_for({sys.argv[1]: "new"})[0].apply(Module())
 """
 
 
@@ -198,17 +201,17 @@ def test_a_module_that_is_killed_leaves_the_old_file_and_the_next_tidies_up(dire
     (path := directory / "file").write_text("old")
     done = subprocess.run([sys.executable, "-c", KILLED, path], cwd=PROJECT, env={"PYTHONPATH": "collections"})
     assert (done.returncode, path.read_text(), len(os.listdir(directory))) == (-signal.SIGKILL, "old", 2)
-    make(edits_for({str(path): "new"}))
+    apply(edits_for({str(path): "new"}))
     assert (path.read_text(), os.listdir(directory)) == ("new", ["file"])
 
 
-def test_a_way_through_a_directory_that_all_can_write_is_open():
-    assert open_to_others("/usr/bin/python3") is None
-    assert open_to_others("/tmp/venv/bin/python") == "/tmp"
+def test_a_path_through_a_world_writable_directory_is_unsafe():
+    assert find_unsafe_path("/usr/bin/python3") is None
+    assert find_unsafe_path("/tmp/venv/bin/python") == "/tmp"
 
 
 def test_root_starts_no_boot_program_from_a_directory_that_others_can_change(directory):
-    service = boot_service.Service("gpudirect", "GPUDirect", {"_configure/gpudirect/boot.py": ""}, {})
+    service = boot_service.BootService("gpudirect", "GPUDirect", {"_configure/gpudirect/boot.py": ""}, {})
     machine = Machine(str(directory), lambda *_arguments: Output(True, ""), Module())
     assert boot_service.install_boot_service(machine, service, "gpu1").changes
     (programs := directory / "usr/local/lib/railyard").mkdir(parents=True)
@@ -217,26 +220,26 @@ def test_root_starts_no_boot_program_from_a_directory_that_others_can_change(dir
         boot_service.install_boot_service(machine, service, "gpu1")
 
 
-def test_what_someone_wrote_since_the_edit_was_worked_out_stands(directory):
+def test_what_someone_wrote_since_the_edit_was_planned_is_kept(directory):
     (path := directory / "file").write_text("old")
     edits = edits_for({str(path): "new"})
     path.write_text("theirs")
-    with pytest.raises(OSError, match="something else has just changed it"):
-        make(edits)
+    with pytest.raises(OSError, match="another program has just changed it"):
+        apply(edits)
     assert path.read_text() == "theirs"
 
 
-def test_nothing_is_written_through_a_link_that_others_can_turn(directory):
+def test_nothing_is_written_through_a_symlink_that_others_can_redirect(directory):
     (directory / "secret").write_text("old")
     (directory / "link").symlink_to("secret")
     directory.chmod(0o777)
-    with pytest.raises(OSError, match="it is a link, and users other than root can change"):
-        make(edits_for({str(directory / "link"): "new"}))
+    with pytest.raises(OSError, match="it is a symlink, and users other than root can change"):
+        apply(edits_for({str(directory / "link"): "new"}))
     assert (directory / "secret").read_text() == "old"
 
 
 @pytest.mark.parametrize(("added", "method"), [([], {"ipv4.method": "disabled"}), (["b"], {})])
 def test_a_profile_is_disabled_again_only_if_it_has_no_address(added, method):
     record, ours = SavedState("profile", "a"), {"ipv4.method": "manual", "ipv4.addresses": ["a"]}
-    make(record.keep({"ipv4.method": "disabled", "ipv4.addresses": []}, ours))
+    apply(record.save({"ipv4.method": "disabled", "ipv4.addresses": []}, ours))
     assert _earlier(record, ours | {"ipv4.addresses": ["a", *added]}) == {"ipv4.addresses": added, **method}

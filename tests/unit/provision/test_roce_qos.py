@@ -9,7 +9,11 @@ from ansible_collections.railyard.fabric.plugins.module_utils._configure.boot_se
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.change import Machine, ProvisionError
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.roce_qos import plan
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.roce_qos.boot import Marking, Stored, restore
-from ansible_collections.railyard.fabric.plugins.module_utils._configure.roce_qos.plan import Rail, Request, work_out
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.roce_qos.plan import (
+    QosRequest,
+    RailDevice,
+    plan_changes,
+)
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.topology import build_topology
 from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
@@ -22,8 +26,8 @@ from tests.support.synthetic_module import Module
 from tests.support.synthetic_sysfs import CC_PARAMS, TOS, build, files, roce_port
 
 USUAL = Marking(26, 48, True)
-RAILS = {"rail0": Rail("mlx5_0", 1, "ens0"), "rail1": Rail("mlx5_1", 1, "ens1")}
-REQUEST = Request("gpu1", USUAL, RAILS, (), ("eno1",), {})
+RAILS = {"rail0": RailDevice("mlx5_0", 1, "ens0"), "rail1": RailDevice("mlx5_1", 1, "ens1")}
+REQUEST = QosRequest("gpu1", USUAL, RAILS, (), ("eno1",), {})
 LOSSLESS = port(pfc=[3], dscp={"26": "3", "48": "6"})
 
 
@@ -48,15 +52,15 @@ class Node:
         return Output(argv[1] != "is-enabled" or ["systemctl", "enable", argv[2]] in self.commands, "")
 
     def provision(self, wait=None, **request):
-        work = work_out(self.machine, replace(REQUEST, **request), lambda: wait)
+        work = plan_changes(self.machine, replace(REQUEST, **request), lambda: wait)
         for item in work.changes:
-            item.make()
+            item.apply()
         return work
 
     def boot(self):
         for part in restore(self.machine, read_settings(self.machine, "roce_qos", Stored)):
             for item in part():
-                item.make()
+                item.apply()
 
     def value(self, path):
         return (self.root / path).read_text().strip()
@@ -100,8 +104,8 @@ def test_what_is_pending_is_not_done_at_boot_either(node):
 def test_a_vlan_on_a_bond_gets_it_on_the_members_and_ansibles_way_in_does_not(node):
     stack = ("bond0.7/lower_bond0", "bond0/lower_ens0", "bond0/lower_ens1", "br0/lower_ens1")
     build(node.root, files({f"sys/class/net/{link}": "" for link in stack}))
-    (pending,) = node.provision(rails={"rail0": Rail("mlx5_0", 1, "bond0.7")}, connection=("br0",)).warnings
-    assert "not set on ens1: that drops its link, and Ansible comes in by it" in pending
+    (pending,) = node.provision(rails={"rail0": RailDevice("mlx5_0", 1, "bond0.7")}, connection=("br0",)).warnings
+    assert "not set on ens1: that drops its link, and Ansible connects through it" in pending
     node.boot()
     assert node.ports == {"ens0": LOSSLESS, "ens1": port()}
 
@@ -148,7 +152,7 @@ def test_a_port_without_dcb_still_gets_its_tos(node):
 
 def test_a_silent_refusal_is_noticed(node):
     node.ports["ens0"]["refuses_dscp"] = True
-    with pytest.raises(ProvisionError, match="ens0 did not take its settings: DSCP is not trusted"):
+    with pytest.raises(ProvisionError, match="ens0 did not accept its settings: DSCP is not trusted"):
         node.provision()
     assert not (node.root / "etc").exists()
 

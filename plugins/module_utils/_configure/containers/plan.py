@@ -38,12 +38,12 @@ def plan_containers(
     edits += profile_edits(variables, os.path.exists(NCCL_CONF))
     flags = docker.set_by_flags if docker else ()
     yield ChangeSet(
-        [as_change(module, edit, [edit.diff_without_secrets] if edit.shown else []) for edit in edits],
+        [as_change(module, edit, [edit.redacted_diff] if edit.show_diff else []) for edit in edits],
         [f"On {host}, dockerd is started with {flag}, so that default is not changed." for flag in flags],
         {"runtimes": runtimes},
     )
     if docker and docker.running() and (docker_edits or docker.started_before_its_file()):
-        if blocker := disruption_blocker(may_restart, "containers_restart_on", host) or docker.why_busy():
+        if blocker := disruption_blocker(may_restart, "containers_restart_on", host) or docker.restart_blocker():
             yield ChangeSet(
                 warnings=[f"Pending on {host}: Docker gets its new defaults at its next restart; {blocker}."]
             )

@@ -1,4 +1,4 @@
-"""Docker's and Podman's files on this node, each new text checked by the runtime itself."""
+"""Edits to Docker's and Podman's configuration. The runtime itself validates each new file."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from typing import Iterator
 from ..._common.commands import entries, find_tool, read, run
 from ..apply import error_context
 from ..change import ProvisionError
-from ..managed_files import Edit, edits_for, text_of
-from ..saved_state import SavedState, records
+from ..managed_files import Edit, edits_for, read_text
+from ..saved_state import SavedState, saved_states
 from .settings import HEADER, cdi_spec, docker_settings, docker_state, docker_text, podman_settings
 
 _PODMAN_FILE = "/etc/containers/containers.conf.d/zz-railyard.conf"
@@ -23,7 +23,7 @@ _TIMEOUT_S = 120
 
 
 @contextlib.contextmanager
-def _draft(text: str | None) -> Iterator[str]:
+def _temporary_file(text: str | None) -> Iterator[str]:
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".conf") as file:
         file.write(text or "")
         file.flush()
@@ -32,7 +32,7 @@ def _draft(text: str | None) -> Iterator[str]:
 
 def _require(tool: str) -> None:
     if not find_tool(tool):
-        raise ProvisionError(f"{tool} is not installed. Install it, or take it out of containers_runtimes here.")
+        raise ProvisionError(f"{tool} is not installed. Install it, or remove it from this host's containers_runtimes.")
 
 
 def _version(tool: str) -> tuple[int, ...]:
@@ -40,18 +40,21 @@ def _version(tool: str) -> tuple[int, ...]:
 
 
 def _docker_refusal(text: str | None) -> str | None:
-    with _draft(text) as path:
-        checked = run(["dockerd", "--validate", "--config-file", path], _TIMEOUT_S)
-        if "unknown flag: --validate" not in checked.text:
-            return None if checked.ok else checked.text
-        # Before Docker 23 there is only this way: it reads its file, and then refuses to run without root.
+    """Return dockerd's error if it would reject this configuration."""
+    with _temporary_file(text) as path:
+        validation = run(["dockerd", "--validate", "--config-file", path], _TIMEOUT_S)
+        if "unknown flag: --validate" not in validation.text:
+            return None if validation.ok else validation.text
+        # Before Docker 23, run it unprivileged: it parses its file, and then refuses to start without root.
         os.chown(path, 65534, 65534)
         nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", find_tool("dockerd") or "dockerd"]
-        checked = run([*nobody, "--config-file", path], _TIMEOUT_S)
-        return None if "needs to be started with root" in checked.text else checked.text
+        validation = run([*nobody, "--config-file", path], _TIMEOUT_S)
+        return None if "needs to be started with root" in validation.text else validation.text
 
 
 class Docker:
+    """The node's Docker daemon and its configuration file."""
+
     def __init__(self) -> None:
         _require("dockerd")
         # The unit may take flags from a variable, which only the running daemon or the variable's file shows.
@@ -64,12 +67,13 @@ class Docker:
         self.path = named[1] if named else "/etc/docker/daemon.json"
 
     def edits(self, shm_size: str) -> list[Edit]:
+        """Return the edits that merge the defaults into Docker's file and save its previous values."""
         version = _version("dockerd")
         with error_context(f"{self.path} was not changed, because"):
-            edits = edits_for({self.path: docker_settings(text_of(self.path), shm_size, version, self._flags)})
+            edits = edits_for({self.path: docker_settings(read_text(self.path), shm_size, version, self._flags)})
             if edits and (refusal := _docker_refusal(edits[0].new)):
                 raise ProvisionError(f"dockerd would refuse it: {refusal[-400:]}")
-        return edits and SavedState("docker", self.path).keep(*map(docker_state, (edits[0].old, edits[0].new))) + edits
+        return edits and SavedState("docker", self.path).save(*map(docker_state, (edits[0].old, edits[0].new))) + edits
 
     @staticmethod
     def running() -> bool:
@@ -81,31 +85,34 @@ class Docker:
         )
 
     @staticmethod
-    def why_busy() -> str | None:
-        listed = run(["docker", "ps", "--format", "{{.Names}}"], _TIMEOUT_S)
-        if not listed.ok:
-            return f"docker cannot list its containers ({listed.text[-200:]})"
-        return f"it runs containers, such as {listed.text.split()[0]}" if listed.text else None
+    def restart_blocker() -> str | None:
+        """Return why Docker must not be restarted now, or None."""
+        output = run(["docker", "ps", "--format", "{{.Names}}"], _TIMEOUT_S)
+        if not output.ok:
+            return f"docker cannot list its containers ({output.text[-200:]})"
+        return f"it is running containers, such as {output.text.split()[0]}" if output.text else None
 
     @staticmethod
     def restart() -> str | None:
-        """Why it failed, if it did."""
+        """Restart Docker. Return the error output if that fails."""
         run(["systemctl", "reset-failed", "docker.service"])
-        done = run(["systemctl", "restart", "docker.service"], 5 * _TIMEOUT_S)
-        return None if done.ok else done.text
+        output = run(["systemctl", "restart", "docker.service"], 5 * _TIMEOUT_S)
+        return None if output.ok else output.text
 
 
 def docker_removal() -> list[Edit]:
+    """Return the edits that restore Docker's previous settings."""
     edits = []
-    for record in records("docker"):
-        with error_context(f"{record.subject} cannot be restored, because"):
-            if (text := text_of(record.subject)) is not None:
-                edits += edits_for({record.subject: docker_text(record.without_railyard(docker_state(text)))})
-        edits += record.forget()
+    for saved in saved_states("docker"):
+        with error_context(f"{saved.subject} cannot be restored, because"):
+            if (text := read_text(saved.subject)) is not None:
+                edits += edits_for({saved.subject: docker_text(saved.without_railyard(docker_state(text)))})
+        edits += saved.forget()
     return edits
 
 
 def profile_edits(variables: list[str], has_nccl_conf: bool) -> list[Edit]:
+    """Return the edits that give containers the job profile: the CDI spec and /etc/railyard/job.env."""
     return edits_for(
         {
             "/etc/cdi/railyard.yaml": cdi_spec(entries("/dev/infiniband"), variables, has_nccl_conf),
@@ -115,13 +122,14 @@ def profile_edits(variables: list[str], has_nccl_conf: bool) -> list[Edit]:
 
 
 def podman_edits(shm_size: str) -> list[Edit]:
+    """Return the edit of Podman's drop-in, once Podman has accepted the new text."""
     _require("podman")
     drop_ins = sorted(path for path in glob.glob(f"{os.path.dirname(_PODMAN_FILE)}/*.conf") if path < _PODMAN_FILE)
     # Older releases refuse to start a rootless container that asks for more than its login has. Those inherit instead.
     memlock = _version("podman") >= (4, 9) or not find_tool("newuidmap")
     edits = edits_for({_PODMAN_FILE: podman_settings(map(read, (*_PODMAN_EARLIER, *drop_ins)), shm_size, memlock)})
     for edit in edits:
-        with _draft(edit.new) as path:
-            if not (checked := run(["podman", "--version"], _TIMEOUT_S, CONTAINERS_CONF=path)).ok:
-                raise ProvisionError(f"Podman would refuse {_PODMAN_FILE}: {checked.text[-400:]}")
+        with _temporary_file(edit.new) as path:
+            if not (validation := run(["podman", "--version"], _TIMEOUT_S, CONTAINERS_CONF=path)).ok:
+                raise ProvisionError(f"Podman would refuse {_PODMAN_FILE}: {validation.text[-400:]}")
     return edits

@@ -1,4 +1,4 @@
-"""The text of the runtimes' files, from the text that they have."""
+"""Compute the new text of the container runtimes' files from their current text."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from ..managed_files import header
 HEADER = header("containers")
 
 _UNLIMITED = {"Name": "memlock", "Soft": -1, "Hard": -1}
-_CHANGED = (("default-ulimits", "memlock"), ("", "default-shm-size"), ("features", "cdi"))
+_MANAGED_SETTINGS = (("default-ulimits", "memlock"), ("", "default-shm-size"), ("features", "cdi"))
 _CDI_IS_OPTIONAL = ((25, 0), (28, 1))
 
 
 def size_bytes(text: object) -> int:
-    """A size as Docker and Podman read it; 0 if it is not one."""
+    """Parse a size as Docker and Podman do. Return 0 if it is invalid."""
     size = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", str(text).strip().lower())
     return int(float(size[1]) * 1024 ** " kmgt".index(size[2] or " ")) if size else 0
 
@@ -44,9 +44,10 @@ def _text(settings: dict[str, Any]) -> str:
 
 
 def docker_settings(old: str | None, shm_size: str, version: tuple[int, ...], flags: str = "") -> str | None:
-    """daemon.json with the defaults merged in. A file that has them already stays as it is, to the byte.
+    """Return daemon.json with the defaults merged in.
 
-    dockerd does not start with a setting that is among its `flags` too.
+    A file that already has them is returned unchanged. Settings that are among dockerd's `flags` are left out, since it
+    does not start with a setting given both ways.
     """
     settings = _parse(old)
     merged, limits = dict(settings), _section(settings, "default-ulimits")
@@ -61,35 +62,38 @@ def docker_settings(old: str | None, shm_size: str, version: tuple[int, ...], fl
 
 
 def docker_state(text: str | None) -> dict[str, Any]:
-    """The file, and the settings in it that `docker_settings` may change."""
+    """Return the file's text, and the settings in it that `docker_settings` may change."""
     settings = _parse(text)
-    return {"text": text, **{key: (_section(settings, at) if at else settings).get(key) for at, key in _CHANGED}}
+    return {
+        "text": text,
+        **{key: (_section(settings, parent) if parent else settings).get(key) for parent, key in _MANAGED_SETTINGS},
+    }
 
 
 def docker_text(state: dict[str, Any]) -> str | None:
-    """The state's text with the state's settings."""
+    """Return the state's text, updated with the state's settings."""
     settings, present = _parse(state["text"]), docker_state(state["text"])
-    for at, key in (place for place in _CHANGED if state[place[1]] != present[place[1]]):
-        section = _section(settings, at) if at else settings
+    for parent, key in (setting for setting in _MANAGED_SETTINGS if state[setting[1]] != present[setting[1]]):
+        section = _section(settings, parent) if parent else settings
         section[key] = state[key]
         if state[key] is None:
             del section[key]
-        if at and section:
-            settings[at] = section
-        elif at:
-            del settings[at]
+        if parent and section:
+            settings[parent] = section
+        elif parent:
+            del settings[parent]
     return state["text"] if state == present else _text(settings)
 
 
 def podman_settings(earlier: Iterable[str], shm_size: str, memlock: bool = True) -> str:
-    """A drop-in. Its list replaces those of the `earlier` files, so the limits of the last of them are repeated."""
+    """Return Podman's drop-in. Its list of limits replaces those of the `earlier` files, so it repeats theirs."""
     limits: list[str] = []
     for text in earlier:
-        bare = re.sub(r"(?m)(^|\s)#.*$", "", text)
-        if listed := re.search(r"(?m)^\s*(?:containers\.)?default_ulimits\s*=\s*\[([^\]]*)\]", bare):
+        uncommented = re.sub(r"(?m)(^|\s)#.*$", "", text)
+        if listed := re.search(r"(?m)^\s*(?:containers\.)?default_ulimits\s*=\s*\[([^\]]*)\]", uncommented):
             appended = re.search(r"append\s*=\s*true", listed[1])
             limits = (limits if appended else []) + re.findall(r"""["']([^"']+)["']""", listed[1])
-        if size := re.search(r"""(?m)^\s*(?:containers\.)?shm_size\s*=\s*["']([^"']+)""", bare):
+        if size := re.search(r"""(?m)^\s*(?:containers\.)?shm_size\s*=\s*["']([^"']+)""", uncommented):
             shm_size = max(shm_size, size[1], key=size_bytes)
     limits = [*(limit for limit in limits if not limit.startswith("memlock=")), "memlock=-1:-1"]
     lines = ["[containers]", *([f"default_ulimits = {json.dumps(limits)}"] if memlock else [])]
@@ -97,7 +101,7 @@ def podman_settings(earlier: Iterable[str], shm_size: str, memlock: bool = True)
 
 
 def cdi_spec(files: Iterable[str], variables: list[str], has_profile: bool) -> str | None:
-    """None where there is no RDMA device. It is JSON, which is YAML, under a comment."""
+    """Return the CDI spec as JSON, which is valid YAML, or None if there is no RDMA device."""
     devices = [{"path": f"/dev/infiniband/{name}"} for name in files if re.fullmatch(r"uverbs\d+|rdma_cm", name)]
     edits: dict[str, Any] = {"deviceNodes": devices}
     if variables:

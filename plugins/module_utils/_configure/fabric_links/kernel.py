@@ -9,7 +9,7 @@ from .link import HEADER, Link
 
 FILE = "/etc/sysctl.d/90-railyard-links.conf"
 
-# Each interface speaks only for its own address, and takes packets whose replies the main table would send by another.
+# Stop ARP flux, and accept packets whose replies the main table would route through another interface.
 _SHARED_SUBNET = {"arp_ignore": 1, "arp_announce": 2, "rp_filter": 2}
 
 
@@ -18,7 +18,10 @@ def current(name: str) -> str:
 
 
 def settings(links: Iterable[Link], neighbours: int) -> dict[str, int]:
-    """Names have slashes, since an interface's may have dots. A table is never made smaller."""
+    """Return the wanted sysctls.
+
+    Their names have slashes, since an interface's name may have dots. A neighbour table is never made smaller.
+    """
     wanted = {
         f"net/ipv4/conf/{link.interface}/{name}": value
         for link in links

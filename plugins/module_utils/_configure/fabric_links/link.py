@@ -1,4 +1,4 @@
-"""What one rail's interface should be."""
+"""The wanted configuration of one rail's interface."""
 
 from __future__ import annotations
 
@@ -28,12 +28,14 @@ class Route(NamedTuple):
 
 @dataclass(frozen=True)
 class Link:
+    """One rail's interface, as it should be."""
+
     interface: str
     mark: int
     address: str | None = None
-    """With its prefix length."""
+    """The address with its prefix length."""
     address_is_given: bool = False
-    """Otherwise it is the one that the interface has."""
+    """Whether the address comes from the inventory. Otherwise it is the one that the interface has."""
     cidrs: tuple[str, ...] = ()
     mtu: int | None = None
     gateway: str | None = None
@@ -55,8 +57,8 @@ class Link:
         subnets = self.cidrs or (str(self.address),)
         return any(ipaddress.ip_interface(address).ip in ipaddress.ip_network(cidr, strict=False) for cidr in subnets)
 
-    def attracts(self, address: str) -> bool:
-        """Whether packets to that address would leave by this link."""
+    def captures(self, address: str) -> bool:
+        """Return whether packets to that address would be routed through this link."""
         reached = (str(self.address), *(route.destination for route in self.routes())) if self.address else ()
         return any(ipaddress.ip_address(address) in ipaddress.ip_network(cidr, strict=False) for cidr in reached)
 

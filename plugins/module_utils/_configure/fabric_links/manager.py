@@ -1,4 +1,4 @@
-"""What the node's network managers have in common."""
+"""The interface that the network managers' back ends share."""
 
 from __future__ import annotations
 
@@ -9,19 +9,19 @@ from .link import Link
 
 
 class Configuration(ABC):
-    """One link's stored configuration. Making one only reads."""
+    """One link's stored configuration. Creating an instance changes nothing on the node."""
 
     diffs: list[dict[str, str]]
-    """Empty if it is as wanted."""
+    """Empty if the stored configuration is already as wanted."""
     takes_over: bool
-    """From now on the interface has only what the link says."""
+    """Whether the interface will have only the link's settings from now on."""
 
     def __init__(self, link: Link) -> None:
         self.link = link
 
     @abstractmethod
-    def why_not_activate(self) -> str | None:
-        """What else the manager would disturb if it were asked to apply this now."""
+    def activation_side_effect(self) -> str | None:
+        """Return what else the manager would disrupt if it applied this now, or None."""
 
     @abstractmethod
     def write(self, module: Any) -> None: ...
@@ -30,5 +30,5 @@ class Configuration(ABC):
     def undo(self, module: Any) -> None: ...
 
     @abstractmethod
-    def activate(self, afresh: bool) -> None:
-        """Have the manager apply it to this interface and no other: gently, or by setting the interface up afresh."""
+    def activate(self, reconfigure: bool) -> None:
+        """Have the manager apply it to this interface only. With `reconfigure`, it sets it up from scratch."""

@@ -22,7 +22,7 @@ _GENERATED = "/run/systemd/network"
 
 
 def definition_of(path: str | None) -> str | None:
-    """The name of the definition that netplan made this file of networkd's from."""
+    """Return the name of the netplan definition from which this networkd file was generated."""
     found = re.fullmatch(r"10-netplan-(.+)\.network", os.path.basename(path or ""))
     return found[1] if found else None
 
@@ -47,7 +47,7 @@ def _settings(link: Link, with_address: bool) -> dict[str, Any]:
 
 
 def definition_in(text: str) -> str:
-    """The name of the definition in a file of ours."""
+    """Return the name of the definition in one of Railyard's netplan files."""
     if not (found := re.search(r'"(?:ethernets|vlans|bonds|bridges)": \{\s*"([^"/]+)"', text)):
         raise ProvisionError(
             "A file of Railyard's in /etc/netplan was edited, and names no interface. Delete it by hand."
@@ -56,7 +56,7 @@ def definition_in(text: str) -> str:
 
 
 def generate(definition: str) -> None:
-    """Only this definition's files are renewed, since networkd sets up again whatever has a newer file."""
+    """Regenerate one definition's networkd files only, since networkd reconfigures whatever has a newer file."""
     with tempfile.TemporaryDirectory() as root:
         for directory in filter(os.path.isdir, ("/lib/netplan", "/etc/netplan", "/run/netplan")):
             shutil.copytree(directory, root + directory, ignore=shutil.ignore_patterns("generate", "netplan-dbus"))
@@ -64,8 +64,8 @@ def generate(definition: str) -> None:
         generator = next(filter(os.path.exists, _GENERATORS), _GENERATORS[0])
         check_output(generator, "--root-dir", root)
         os.makedirs(_GENERATED, exist_ok=True)
-        for ending in ("network", "link"):
-            path = f"{_GENERATED}/10-netplan-{definition}.{ending}"
+        for extension in ("network", "link"):
+            path = f"{_GENERATED}/10-netplan-{definition}.{extension}"
             if os.path.exists(root + path):
                 check_output("cp", "--preserve=mode,ownership", root + path, f"{_GENERATED}/.railyard-draft")
                 os.replace(f"{_GENERATED}/.railyard-draft", path)

@@ -22,9 +22,9 @@ def manages(interface: str) -> bool:
 
 
 def _profile(link: Link) -> str | None:
-    """The UUID of the stored profile in use, or failing that of one that names the interface."""
+    """Return the UUID of the stored profile in use, or else of one that names the interface."""
     rows = check_output(*_NMCLI, "--terse", "--fields", "UUID,DEVICE,FILENAME", "connection", "show").splitlines()
-    # Those in /run are NetworkManager's own guesses and last until the next boot, unless netplan put them there.
+    # Those in /run are NetworkManager's automatic ones and last until the next boot, unless netplan put them there.
     stored = [row.split(":", 2) for row in rows if ":/run/" not in row or "/netplan-" in row]
     named = (
         uuid
@@ -35,27 +35,27 @@ def _profile(link: Link) -> str | None:
 
 
 def _values(uuid: str, names: list[str]) -> dict[str, str]:
-    shown = check_output(*_NMCLI, "--terse", "--fields", ",".join(names), "connection", "show", uuid)
-    return {**dict.fromkeys(names, ""), **dict(re.findall(r"^([^:\n]+):(.*)$", shown, re.MULTILINE))}
+    output = check_output(*_NMCLI, "--terse", "--fields", ",".join(names), "connection", "show", uuid)
+    return {**dict.fromkeys(names, ""), **dict(re.findall(r"^([^:\n]+):(.*)$", output, re.MULTILINE))}
 
 
 def _items(value: str) -> list[str]:
     return [item.strip() for item in value.split(",") if item.strip()]
 
 
-def _theirs(value: str, mark_pattern: str) -> list[str]:
+def _site_items(value: str, mark_pattern: str) -> list[str]:
     marks = ((item, re.search(mark_pattern, item)) for item in _items(value))
     return [item for item, mark in marks if not mark or int(mark[1]) not in MARKS]
 
 
 def _routes(link: Link) -> Iterator[str]:
     for route in link.routes():
-        words = (route.destination, route.gateway, route.metric, route.table and f"table={route.table}")
-        yield " ".join(map(str, filter(None, words)))
+        arguments = (route.destination, route.gateway, route.metric, route.table and f"table={route.table}")
+        yield " ".join(map(str, filter(None, arguments)))
 
 
 def wanted_values(link: Link, old: dict[str, str], leased: bool = False) -> dict[str, str]:
-    """The profile's settings with the link's merged in. One that has `leased` an address goes on doing so."""
+    """Return the profile's settings with the link's merged in. A profile with a `leased` address keeps DHCP."""
     ip, medium, wanted = f"ipv{link.version}", "infiniband" if link.infiniband else "802-3-ethernet", {}
     if link.mtu:
         wanted[f"{medium}.mtu"] = str(link.mtu)
@@ -70,8 +70,8 @@ def wanted_values(link: Link, old: dict[str, str], leased: bool = False) -> dict
         )
         wanted[f"{ip}.method"] = old.get(f"{ip}.method", "auto") if leased else "manual"
     rule = [f"priority {link.mark} from {link.ip} table {link.mark}"] if link.source_routed else []
-    wanted[f"{ip}.routes"] = ", ".join([*_theirs(old.get(f"{ip}.routes", ""), r" (\d+)(?: |$)"), *_routes(link)])
-    wanted[f"{ip}.routing-rules"] = ", ".join(_theirs(old.get(f"{ip}.routing-rules", ""), r"priority (\d+)") + rule)
+    wanted[f"{ip}.routes"] = ", ".join([*_site_items(old.get(f"{ip}.routes", ""), r" (\d+)(?: |$)"), *_routes(link)])
+    wanted[f"{ip}.routing-rules"] = ", ".join(_site_items(old.get(f"{ip}.routing-rules", ""), r"priority (\d+)") + rule)
     return wanted
 
 
@@ -93,7 +93,7 @@ def _lines(values: dict[str, str]) -> str:
     return "".join(f"{name}: {value}\n" for name, value in values.items() if value)
 
 
-def _words(values: dict[str, str]) -> list[str]:
+def _as_arguments(values: dict[str, str]) -> list[str]:
     return [word for item in values.items() for word in item]
 
 
@@ -102,9 +102,9 @@ def _as_state(values: dict[str, str]) -> dict[str, Any]:
     return {name: _items(value) if name.endswith(lists) else value for name, value in values.items()}
 
 
-def _earlier(record: SavedState, now: dict[str, Any]) -> dict[str, Any]:
-    """A method that allows no address does not come back while the site has added one."""
-    values = record.without_railyard(now)
+def _earlier(saved: SavedState, now: dict[str, Any]) -> dict[str, Any]:
+    """Return the profile's previous values. A method that allows no address is left out if the site added one."""
+    values = saved.without_railyard(now)
     for family in ("ipv4", "ipv6"):
         if values.get(f"{family}.addresses") and values.get(f"{family}.method") in ("disabled", "ignore", "link-local"):
             del values[f"{family}.method"]
@@ -112,19 +112,21 @@ def _earlier(record: SavedState, now: dict[str, Any]) -> dict[str, Any]:
 
 
 def removal(changed: list[SavedState]) -> tuple[list[list[str]], list[str]]:
-    """The commands that delete our profiles and undo the additions to others, and the interfaces of ours."""
+    """Return the commands that delete Railyard's profiles and undo its additions, and those profiles' interfaces."""
     rows = check_output(*_NMCLI, "--terse", "--fields", "UUID,DEVICE,NAME", "connection", "show").splitlines()
-    commands, own, by_uuid = [], [], {record.subject: record for record in changed}
+    commands, own, by_uuid = [], [], {saved.subject: saved for saved in changed}
     for uuid, device, name in (row.split(":", 2) for row in rows):
         if name == f"railyard-{_values(uuid, ['connection.interface-name'])['connection.interface-name']}":
             commands.append([*_NMCLI, "connection", "delete", uuid])
             own.append(name.partition("-")[2])
-        elif record := by_uuid.get(uuid):
-            now = _as_state(_values(uuid, list(record.values())))
-            old = {key: value for key, value in _earlier(record, now).items() if value != now[key]}
-            words = _words({key: ", ".join(value) if isinstance(value, list) else value for key, value in old.items()})
-            commands += [[*_NMCLI, "connection", "modify", uuid, *words]] if words else []
-            commands += [[*_NMCLI, "device", "reapply", device]] if words and device else []
+        elif saved := by_uuid.get(uuid):
+            now = _as_state(_values(uuid, list(saved.values())))
+            old = {key: value for key, value in _earlier(saved, now).items() if value != now[key]}
+            arguments = _as_arguments(
+                {key: ", ".join(value) if isinstance(value, list) else value for key, value in old.items()}
+            )
+            commands += [[*_NMCLI, "connection", "modify", uuid, *arguments]] if arguments else []
+            commands += [[*_NMCLI, "device", "reapply", device]] if arguments and device else []
     return commands, own
 
 
@@ -135,38 +137,38 @@ class NetworkManager(Configuration):
         self.takes_over = self._uuid is None
         self._name = self._uuid or f"railyard-{link.interface}"
         old = _values(self._uuid, list(wanted_values(link, {})) or ["connection.id"]) if self._uuid else {}
-        leased = live.addresses(link.interface) != live.addresses(link.interface, leased_too=False)
+        leased = live.addresses(link.interface) != live.addresses(link.interface, include_leased=False)
         self._stored_addresses = old.get(f"ipv{link.version}.addresses", "")
         wanted = wanted_values(link, old, leased) if self._uuid else {**_new_profile(link), **wanted_values(link, {})}
         self._new = {name: value for name, value in wanted.items() if _items(value) != _items(old.get(name, ""))}
         self._old = {name: old[name] for name in self._new if name in old}
-        record = SavedState("profile", self._name)
-        self._kept = record.keep(_as_state(self._old), _as_state(self._new)) if self._uuid and self._new else []
+        saved = SavedState("profile", self._name)
+        self._saving = saved.save(_as_state(self._old), _as_state(self._new)) if self._uuid and self._new else []
         title = f"NetworkManager's profile of {link.interface}"
         self.diffs = [Edit(title, _lines(self._old), _lines(self._new)).diff] if self._new else []
 
-    def why_not_activate(self) -> str | None:
+    def activation_side_effect(self) -> str | None:
         lost = live.unowned(self.link, self._stored_addresses)
         return f"remove {lost[0]}" if lost else None
 
     def write(self, module: Any) -> None:
-        for edit in self._kept:
-            edit.make(module)
+        for edit in self._saving:
+            edit.apply(module)
         if self._new:
             check_output(
-                *_NMCLI, "connection", *(("modify", self._name) if self._uuid else ("add",)), *_words(self._new)
+                *_NMCLI, "connection", *(("modify", self._name) if self._uuid else ("add",)), *_as_arguments(self._new)
             )
 
     def undo(self, module: Any) -> None:
         if not self._uuid:
             run([*_NMCLI, "connection", "delete", self._name], 60)
         elif self._old:
-            check_output(*_NMCLI, "connection", "modify", self._name, *_words(self._old))
-        for edit in self._kept:
+            check_output(*_NMCLI, "connection", "modify", self._name, *_as_arguments(self._old))
+        for edit in self._saving:
             edit.undo(module)
 
-    def activate(self, afresh: bool) -> None:
-        if afresh or self.takes_over:
+    def activate(self, reconfigure: bool) -> None:
+        if reconfigure or self.takes_over:
             run([*_NMCLI, "connection", "up", self._name, "ifname", self.link.interface], 90)
         else:
             run([*_NMCLI, "device", "reapply", self.link.interface], 90)

@@ -25,34 +25,41 @@ def _file_in(state_path: str) -> str | None:
 
 
 def network_file(interface: str) -> str | None:
+    """Return the .network file that networkd uses for the interface."""
     return _file_in(f"{_STATE}/{read_value(f'/sys/class/net/{interface}/ifindex')}")
 
 
 def _parts(path: str) -> list[str]:
-    """A file and its drop-ins."""
+    """Return a file and its drop-ins."""
     name = os.path.basename(path)
     return [path, *glob.glob(f"{_DIRECTORY}/{name}.d/*.conf"), *glob.glob(f"/run/systemd/network/{name}.d/*.conf")]
 
 
 def site_text(path: str | None) -> str:
+    """Return the text of a file and its drop-ins, without Railyard's."""
     return "".join(read(part) for part in _parts(path) if "railyard" not in os.path.basename(part)) if path else ""
 
 
 def must_store_address(link: Link, site: str, ours: str) -> bool:
-    """An address that neither the site's files nor a lease give was put there by hand, and would not last."""
-    by_hand = link.address in live.addresses(link.interface, leased_too=False) and f"{link.ip}/" not in site_text(site)
+    """Return whether Railyard's file must have the address.
+
+    One that comes from neither the site's files nor a lease was added by hand, and would not survive a boot.
+    """
+    by_hand = link.address in live.addresses(link.interface, include_leased=False) and f"{link.ip}/" not in site_text(
+        site
+    )
     return link.address_is_given or by_hand or f"{link.ip}/" in ours
 
 
-def _started() -> float:
-    shown = check_output(
+def _start_time() -> float:
+    output = check_output(
         "systemctl", "show", "--value", "--property=ExecMainStartTimestampMonotonic", "systemd-networkd"
     )
-    return time.time() - time.monotonic() + int(shown) / 1e6
+    return time.time() - time.monotonic() + int(output) / 1e6
 
 
 def site_file(link: Link, interface: str) -> str | None:
-    """The site's file for this interface, unless there is none or it serves others too and so cannot be added to."""
+    """Return the site's file for this interface. Return None if there is none, or if it serves others too."""
     path = network_file(interface)
     if not path or "railyard-" in os.path.basename(path):
         return None
@@ -65,11 +72,10 @@ def site_file(link: Link, interface: str) -> str | None:
 
 
 def refuse_sites_address(link: Link, path: str, ours: str) -> None:
+    """Fail if the link's address would replace one that the site's configuration sets."""
     for old in live.replaced_addresses(link):
         if old not in ours:
-            raise ProvisionError(
-                f"it has {old} by the site's own configuration ({path}). Take that out, or use that address"
-            )
+            raise ProvisionError(f"it has {old} from the site's files ({path}). Remove it, or use that address")
 
 
 def _sections(link: Link, with_address: bool) -> Iterator[str]:
@@ -78,8 +84,8 @@ def _sections(link: Link, with_address: bool) -> Iterator[str]:
     if link.address and with_address:
         yield f"[Network]\nAddress={link.address}"
     for route in link.routes():
-        way = f"Gateway={route.gateway}" if route.gateway else "Scope=link"
-        yield f"[Route]\nDestination={route.destination}\n{way}\nMetric={route.metric}\nTable={route.table or 'main'}"
+        via = f"Gateway={route.gateway}" if route.gateway else "Scope=link"
+        yield f"[Route]\nDestination={route.destination}\n{via}\nMetric={route.metric}\nTable={route.table or 'main'}"
     if link.source_routed:
         yield f"[RoutingPolicyRule]\nFrom={link.ip}\nTable={link.mark}\nPriority={link.mark}"
 
@@ -103,7 +109,7 @@ def _partition(link: Link, parent: str) -> dict[str, str | None]:
     elif site_file(Link(parent, 0), parent):
         base = {}
     else:
-        raise ProvisionError(f"{path} serves other interfaces than {parent} too, so a partition cannot be added to it")
+        raise ProvisionError(f"{path} serves other interfaces besides {parent}, so a partition cannot be added to it")
     device = [f"[NetDev]\nName={link.interface}\nKind=ipoib", f"[IPoIB]\nPartitionKey={link.pkey:#06x}"]
     child = _text([f"[Network]\nIPoIB={link.interface}"])
     return {
@@ -118,19 +124,19 @@ def _set_mode(link: Link) -> list[str]:
 
 
 def _mode_rule(link: Link) -> dict[str, str | None]:
-    """systemd 252 ignores the section [IPoIB] of a .network file, so udev sets the mode."""
+    """Return a udev rule that sets the IPoIB mode, since systemd 252 ignores [IPoIB] in a .network file."""
     rule = f'ACTION=="add|move", SUBSYSTEM=="net", KERNEL=="{link.interface}", RUN+="{" ".join(_set_mode(link))}"'
     return {f"/etc/udev/rules.d/90-railyard-{link.interface}.rules": _text([rule])} if link.ipoib_mode else {}
 
 
-def why_not_reload(links: list[Link]) -> str | None:
-    """What else networkd would disturb if it were told of these links' files."""
-    own, started = {link: network_file(link.interface) for link in links}, _started()
+def reload_side_effect(links: list[Link]) -> str | None:
+    """Return what else networkd would disrupt if it reloaded for these links, or None."""
+    own, started = {link: network_file(link.interface) for link in links}, _start_time()
     # netplan writes all its files again whenever systemd reloads its units.
     for path in {_file_in(state) for state in glob.glob(f"{_STATE}/*")} - set(own.values()):
-        theirs = [part for part in _parts(path) if "railyard" not in os.path.basename(part)] if path else []
-        if any(not os.path.exists(part) or os.path.getmtime(part) > started for part in theirs):
-            return f"set up the interface of {path} again"
+        site_files = [part for part in _parts(path) if "railyard" not in os.path.basename(part)] if path else []
+        if any(not os.path.exists(part) or os.path.getmtime(part) > started for part in site_files):
+            return f"reconfigure the interface of {path}"
     if live.has_unowned_rules():
         return "remove routing rules that it does not know"
     lost = [what for link, path in own.items() for what in live.unowned(link, site_text(path))]
@@ -156,12 +162,12 @@ class Networkd(Configuration):
         self.takes_over = not site and network_file(name) != _own_file(name)
         return edits_for(wanted)
 
-    def why_not_activate(self) -> str | None:
-        return why_not_reload([self.link])
+    def activation_side_effect(self) -> str | None:
+        return reload_side_effect([self.link])
 
     def write(self, module: Any) -> None:
         for edit in self._edits:
-            edit.make(module)
+            edit.apply(module)
         if self.link.ipoib_mode:
             check_output("udevadm", "control", "--reload")
             if read_value(f"/sys/class/net/{self.link.interface}/mode") not in ("", self.link.ipoib_mode):
@@ -171,8 +177,8 @@ class Networkd(Configuration):
         for edit in self._edits:
             edit.undo(module)
 
-    def activate(self, afresh: bool) -> None:
-        if afresh:
+    def activate(self, reconfigure: bool) -> None:
+        if reconfigure:
             name = self.link.interface
             check_output("networkctl", "reconfigure", name if live.exists(name) else str(self.link.parent))
         else:

@@ -12,7 +12,7 @@ from ..._observe.connection import ssh_addresses
 from ..._observe.work import disruption_blocker
 from ..apply import as_change, error_context
 from ..change import Change, ChangeSet, ProvisionError
-from ..managed_files import edits_for, text_of
+from ..managed_files import edits_for, read_text
 from . import kernel, live
 from .apply import apply, configuration_of
 from .link import Link
@@ -23,7 +23,7 @@ def _blocker(link: Link, disruptive: bool, protected: set[str], may_change: bool
     """Return why the link must not be changed now, or None."""
     if {link.interface, link.parent} & protected:
         return "Ansible connects through that interface, so connect over another network to change it"
-    if (addresses := ssh_addresses()) and link.attracts(addresses[0]):
+    if (addresses := ssh_addresses()) and link.captures(addresses[0]):
         raise ProvisionError(f"its routes would capture the replies to Ansible's controller, {addresses[0]}")
     if not live.in_use(link.interface):
         return None
@@ -64,7 +64,7 @@ def _set_sysctls(values: dict[str, int], links: list[Link]) -> None:
 
 def _plan_kernel(module: Any, links: list[Link], settled: list[Link], neighbours: int) -> ChangeSet:
     """Return the sysctl changes. A link that is not `settled` keeps its settings, and gets no new ones."""
-    stored = text_of(kernel.FILE) or ""
+    stored = read_text(kernel.FILE) or ""
     kept = [link for link in links if link in settled or f"/{link.interface}/" in stored]
     edits = edits_for({kernel.FILE: kernel.file_text(kernel.settings(kept, neighbours))})
     changes = [as_change(module, edit, [edit.diff]) for edit in edits]

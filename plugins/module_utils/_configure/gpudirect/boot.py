@@ -1,4 +1,4 @@
-"""Kernel modules and PCIe ACS as GPUDirect wants them. The boot service runs this file."""
+"""Load GPUDirect's kernel modules and clear PCIe ACS. The boot service runs this file."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..._common.commands import read
 from ..._observe import pci
 from ..._observe.gpus import observe_gpus
 from ..boot_settings import read_settings
-from ..change import Change, Machine, ProvisionError, make_all
+from ..change import Change, Machine, ProvisionError, apply_at_boot
 
 ROLE, PEERMEM = "gpudirect", "nvidia_peermem"
 
@@ -23,6 +23,8 @@ _REDIRECTION = 0x2C
 
 @dataclass(frozen=True)
 class Stored:
+    """The boot service's settings."""
+
     modules: tuple[str, ...] = ()
     clear_acs: bool = False
 
@@ -59,7 +61,7 @@ def _clear(directory: str) -> None:
 
 
 def _passed_through(machine: Machine, bridge: str) -> Iterator[str]:
-    """The devices below the bridge's switch that virtual machines may have."""
+    """Yield the devices below the bridge's switch that may be passed through to virtual machines."""
     switch = os.path.dirname(os.path.realpath(f"{machine.root}/sys/bus/pci/devices/{bridge}"))
     for link in glob.glob(f"{machine.root}/sys/bus/pci/devices/*/driver"):
         device = os.path.realpath(os.path.dirname(link))
@@ -68,14 +70,17 @@ def _passed_through(machine: Machine, bridge: str) -> Iterator[str]:
 
 
 def acs_changes(machine: Machine) -> list[Change]:
-    """The bridges are looked for each time, since their addresses move when a card is added."""
+    """Return the changes that clear ACS redirection.
+
+    The bridges are found again each time, since their addresses change when a card is added.
+    """
     bridges = observe_gpus("", f"{machine.root}/sys", f"{machine.root}/proc").redirecting_bridges
     if bridges is None:
         raise ProvisionError("The bridges' PCI configuration cannot be read.")
     if bridges and "config_acs=" in read(f"{machine.root}/proc/cmdline"):
         raise ProvisionError("The kernel option pci=config_acs sets ACS on purpose.")
     if isolated := sorted({device for bridge in bridges for device in _passed_through(machine, bridge)}):
-        raise ProvisionError(f"VFIO has {', '.join(isolated)}, and relies on ACS to isolate it.")
+        raise ProvisionError(f"VFIO has {', '.join(isolated)}, and relies on ACS for isolation.")
     return [
         Change(f"clear ACS redirection on {bridge}", partial(_clear, f"{machine.root}/sys/bus/pci/devices/{bridge}"))
         for bridge in bridges
@@ -83,6 +88,7 @@ def acs_changes(machine: Machine) -> list[Change]:
 
 
 def restore(machine: Machine, stored: Stored) -> Iterator[Callable[[], list[Change]]]:
+    """Yield a planner for each setting that is reapplied at boot."""
     if stored.clear_acs:
         yield partial(acs_changes, machine)
     for module in stored.modules:
@@ -90,4 +96,4 @@ def restore(machine: Machine, stored: Stored) -> Iterator[Callable[[], list[Chan
 
 
 if __name__ == "__main__":
-    make_all(restore(Machine(), read_settings(Machine(), ROLE, Stored) or Stored()))
+    apply_at_boot(restore(Machine(), read_settings(Machine(), ROLE, Stored) or Stored()))

@@ -1,4 +1,7 @@
-"""NVIDIA's fabric manager. It starts only beside a driver of its own version, so one that runs is never touched."""
+"""Install and start NVIDIA's fabric manager.
+
+It needs a driver of its own version, so a running one is never touched.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ _DRIVER_PACKAGES = "*nvidia-driver*,*kmod-nvidia*,nvidia-kmod*,nvidia-open*,cuda
 
 
 def _names(version: str) -> list[str]:
-    """The package's name differs between repositories and driver branches."""
+    """Return the package's possible names, which differ between repositories and driver branches."""
     return ["nvidia-fabricmanager", f"nvidia-fabricmanager-{version.partition('.')[0]}", "nvidia-fabric-manager"]
 
 
@@ -47,8 +50,8 @@ def _install(manager: PackageManager, version: str, extras: list[str]) -> None:
     affected = [name for step, name in steps if step == "Remv" or re.search("nvidia|cuda", name)]
     if affected := [name for name in affected if not re.search(_OWN_PACKAGES, name)]:
         raise ProvisionError(
-            f"Installing {package} would also change {', '.join(affected)}, and this role never changes the GPU driver. "
-            "Install the fabric manager from the same source as the driver."
+            f"Installing {package} would also change {', '.join(affected)}, and this role never changes the GPU "
+            "driver. Install the fabric manager from the same source as the driver."
         )
     manager.install(*arguments)
 
@@ -56,7 +59,7 @@ def _install(manager: PackageManager, version: str, extras: list[str]) -> None:
 def _installation(machine: Machine, os_family: str) -> list[Change]:
     version = read_value(f"{machine.root}/sys/module/nvidia/version")
     installed = machine.run(["nv-fabricmanager", "--version"])
-    # One that is not numbered like a driver is not tied to one.
+    # A fabric manager whose version does not look like a driver's is not tied to one.
     if installed.ok and re.findall(r"\b\d{3}(?:\.\d+)+", installed.text)[:1] in ([], [version]):
         return []
     on_disk = machine.run(["modinfo", "--field", "version", "nvidia"])
@@ -67,22 +70,23 @@ def _installation(machine: Machine, os_family: str) -> list[Change]:
         )
     if os_family not in FAMILIES:
         raise ProvisionError(
-            f"Install the fabric manager {version}; gpudirect can only on the Debian and RHEL families."
+            f"Install the fabric manager {version}; gpudirect can install it only on the Debian and RHEL families."
         )
-    more = ["nvlsm"] if nvswitch_adapters(f"{machine.root}/sys") else []
-    install = partial(_install, PackageManager(machine, os_family), version, more)
+    extras = ["nvlsm"] if nvswitch_adapters(f"{machine.root}/sys") else []
+    install = partial(_install, PackageManager(machine, os_family), version, extras)
     return [Change(f"install the fabric manager {version}", install)]
 
 
-def _start(machine: Machine, why_wait: Callable[[], str | None]) -> None:
-    if reason := why_wait():
+def _start(machine: Machine, find_blocker: Callable[[], str | None]) -> None:
+    if reason := find_blocker():
         raise ProvisionError(f"The fabric manager was not started, since by then {reason}.")
     if not machine.run(["systemctl", "start", _UNIT], 600).ok:
         log = machine.run(["journalctl", "--unit", _UNIT, "--lines", "8", "--output", "cat"]).text
         raise ProvisionError(f"The fabric manager does not start. Its log ends:\n{log}")
 
 
-def work_out(machine: Machine, host: str, os_family: str, why_wait: Callable[[], str | None]) -> ChangeSet:
+def plan_changes(machine: Machine, host: str, os_family: str, find_blocker: Callable[[], str | None]) -> ChangeSet:
+    """Return the changes that install, enable and start the fabric manager on a node with NVSwitches."""
     if not has_nvswitches(f"{machine.root}/sys"):
         return ChangeSet()
     enable = Change(f"enable {_UNIT}", partial(machine.check_output, ["systemctl", "enable", _UNIT]))
@@ -92,9 +96,9 @@ def work_out(machine: Machine, host: str, os_family: str, why_wait: Callable[[],
     if machine.run(["pidof", "nv-fabricmanager"]).ok:
         return ChangeSet()
     installation = _installation(machine, os_family)
-    # It sets the NVSwitches up anew as it starts, and its package may start it.
-    if reason := why_wait():
+    # It reinitialises the NVSwitches when it starts, and installing its package may start it.
+    if reason := find_blocker():
         return ChangeSet(
-            warnings=[f"On {host}, starting the fabric manager is pending. That can end GPU work; {reason}."]
+            warnings=[f"On {host}, starting the fabric manager is pending. That can interrupt GPU jobs; {reason}."]
         )
-    return ChangeSet([*installation, *enabling, Change(f"start {_UNIT}", partial(_start, machine, why_wait))])
+    return ChangeSet([*installation, *enabling, Change(f"start {_UNIT}", partial(_start, machine, find_blocker))])

@@ -1,4 +1,4 @@
-"""What one run of gpudirect does on a node: what may change now, what must wait, and what is kept for the next boot."""
+"""The changes of the role gpudirect: what is applied now, what must wait, and what is stored for the next boot."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..._common.codec import decode
 from ..._common.commands import entries, read, read_value
 from ..._observe.gpus import KERNEL_WITH_DMA_BUF, nvswitch_adapters
 from ..._observe.work import disruption_blocker
-from ..boot_service import Service, install_boot_service
+from ..boot_service import BootService, install_boot_service
 from ..boot_settings import read_settings
 from ..change import ChangeSet, Machine, ProvisionError
 from . import fabric_manager
@@ -20,25 +20,25 @@ from .boot import PEERMEM, ROLE, Stored, acs_changes, is_loaded, module_changes
 
 
 @dataclass(frozen=True)
-class Request:
+class GpudirectRequest:
     host: str
     os_family: str
     memory: str | None
-    """None where no adapter could reach a GPU's memory."""
+    """The value of gpudirect_memory, or None if the fabric has no RDMA NICs."""
     clear_acs: bool
     consent: bool
     program: dict[str, str]
 
 
 def _old_libibverbs() -> bool:
-    """A node without the library gets it from rdma_drivers, or has it in its containers."""
+    """Return whether libibverbs predates DMA-BUF. A node without it gets it from rdma_drivers or in containers."""
     try:
         return not hasattr(ctypes.CDLL("libibverbs.so.1"), "ibv_reg_dmabuf_mr")
     except OSError:
         return False
 
 
-def _dma_buf_lacks(machine: Machine) -> Iterator[str]:
+def _missing_for_dma_buf(machine: Machine) -> Iterator[str]:
     if "Open Kernel Module" not in read(f"{machine.root}/proc/driver/nvidia/version"):
         yield "NVIDIA's open kernel modules (this driver is the proprietary one)"
     release = read_value(f"{machine.root}/proc/sys/kernel/osrelease")
@@ -49,11 +49,11 @@ def _dma_buf_lacks(machine: Machine) -> Iterator[str]:
 
 
 def _wants_peermem(machine: Machine, memory: str, before: Stored) -> bool:
-    """`auto` stays with what the node already uses, and otherwise prefers DMA-BUF, which needs no module."""
-    lacks = " and ".join(_dma_buf_lacks(machine))
+    """Return whether to load peermem. `auto` keeps what the node uses, and otherwise prefers DMA-BUF."""
+    missing = " and ".join(_missing_for_dma_buf(machine))
     if memory == "dma_buf":
-        if lacks:
-            raise ProvisionError(f"gpudirect_memory is dma_buf, which needs {lacks}.")
+        if missing:
+            raise ProvisionError(f"gpudirect_memory is dma_buf, which needs {missing}.")
         return False
     if is_loaded(machine, PEERMEM):
         return True
@@ -61,16 +61,16 @@ def _wants_peermem(machine: Machine, memory: str, before: Stored) -> bool:
     if is_loaded(machine, "nv_peer_mem"):
         return False
     available = machine.run(["modinfo", PEERMEM]).ok
-    if memory == "auto" and not lacks:
+    if memory == "auto" and not missing:
         return available and PEERMEM in before.modules
     if not available:
-        other = f"DMA-BUF needs {lacks}" if lacks else "DMA-BUF would work: set gpudirect_memory to auto"
+        other = f"DMA-BUF needs {missing}" if missing else "DMA-BUF would work: set gpudirect_memory to auto"
         raise ProvisionError(f"This kernel has no {PEERMEM}, which comes with GPU drivers from 470 on. {other}.")
     return True
 
 
-def _memory(machine: Machine, request: Request, before: Stored) -> tuple[list[str], ChangeSet]:
-    """The modules for it, and their loading. Under `auto`, what cannot be had is reported and stops nothing."""
+def _memory(machine: Machine, request: GpudirectRequest, before: Stored) -> tuple[list[str], ChangeSet]:
+    """Return the modules for GPU memory access, and the changes that load them. With `auto`, a failure only warns."""
     auto = request.memory == "auto"
     try:
         modules = [PEERMEM] if request.memory and _wants_peermem(machine, request.memory, before) else []
@@ -78,7 +78,7 @@ def _memory(machine: Machine, request: Request, before: Stored) -> tuple[list[st
         if not auto:
             raise
         kept = [name for name in before.modules if name == PEERMEM]
-        return kept, ChangeSet(warnings=[f"On {request.host}, adapters cannot reach GPU memory. {error}"])
+        return kept, ChangeSet(warnings=[f"On {request.host}, the NICs cannot access GPU memory. {error}"])
     text = f"load {PEERMEM} on {request.host}"
     warning = f"Cannot {text}" if auto else None
     return modules, ChangeSet(
@@ -86,38 +86,38 @@ def _memory(machine: Machine, request: Request, before: Stored) -> tuple[list[st
     )
 
 
-def _acs(machine: Machine, host: str, why_wait: Callable[[], str | None]) -> ChangeSet:
+def _acs(machine: Machine, host: str, find_blocker: Callable[[], str | None]) -> ChangeSet:
     try:
         changes = acs_changes(machine)
     except ProvisionError as error:
-        return ChangeSet(warnings=[f"On {host}, ACS is left as it is. {error}"])
-    if changes and (reason := why_wait()):
+        return ChangeSet(warnings=[f"On {host}, ACS was not changed. {error}"])
+    if changes and (reason := find_blocker()):
         return ChangeSet(warnings=[f"On {host}, clearing ACS is pending. That reroutes PCIe traffic; {reason}."])
     return ChangeSet(changes)
 
 
-def work_out(machine: Machine, request: Request, why_wait: Callable[[bool], str | None]) -> ChangeSet:
-    """`why_wait` takes whether there is consent."""
-    # The GPU operator makes this directory on every node, and fills it only where it brings the driver.
+def plan_changes(machine: Machine, request: GpudirectRequest, find_blocker: Callable[[bool], str | None]) -> ChangeSet:
+    """Return the role's changes. `find_blocker` takes the consent, and returns why a disruptive change must wait."""
+    # The GPU operator creates this directory on every node, and fills it only where it provides the driver.
     if entries(f"{machine.root}/run/nvidia/driver"):
         return ChangeSet()
     if not os.path.exists(f"{machine.root}/sys/module/nvidia/version"):
         return ChangeSet(
-            warnings=[f"{request.host} has GPUs, and NVIDIA's driver is not loaded. gpudirect installs none."]
+            warnings=[f"{request.host} has GPUs, but NVIDIA's driver is not loaded. gpudirect does not install it."]
         )
     before = read_settings(machine, ROLE, Stored)
     for_switches = ["ib_umad"] if nvswitch_adapters(f"{machine.root}/sys") else []
     for_memory, memory = _memory(machine, request, before or Stored())
-    # Starting what is down needs no consent, only an idle node.
-    manager = fabric_manager.work_out(machine, request.host, request.os_family, lambda: why_wait(True))
-    acs = _acs(machine, request.host, lambda: why_wait(request.consent)) if request.clear_acs else ChangeSet()
+    # Starting a stopped service needs no consent, only an idle node.
+    manager = fabric_manager.plan_changes(machine, request.host, request.os_family, lambda: find_blocker(True))
+    acs = _acs(machine, request.host, lambda: find_blocker(request.consent)) if request.clear_acs else ChangeSet()
 
     stored = Stored(
         (*for_switches, *for_memory), request.clear_acs and (not acs.warnings or bool(before and before.clear_acs))
     )
-    service = Service(ROLE, "GPUDirect RDMA", request.program, stored)
+    service = BootService(ROLE, "GPUDirect RDMA", request.program, stored)
     boot = install_boot_service(machine, service, request.host) if before or stored != Stored() else ChangeSet()
-    # Without the fabric manager no GPU works at all, so nothing else may stand in its way.
+    # Without the fabric manager no GPU works at all, so it starts before anything else can fail.
     first = [*module_changes(machine, for_switches), *manager.changes]
     return ChangeSet(
         [*first, *acs.changes, *memory.changes, *boot.changes],
@@ -126,8 +126,9 @@ def work_out(machine: Machine, request: Request, why_wait: Callable[[bool], str 
 
 
 def plan_gpudirect(module: Any, plan: dict[str, Any], program: dict[str, str]) -> ChangeSet:
-    request = decode(Request, {**plan, "program": program})
-    return work_out(
+    """Return the changes for the module's options."""
+    request = decode(GpudirectRequest, {**plan, "program": program})
+    return plan_changes(
         Machine(module=module),
         request,
         lambda consent: disruption_blocker(consent, "gpudirect_change_on", request.host),

@@ -19,6 +19,7 @@ _SWEEP_S = 12
 
 
 def _other_instances() -> Iterator[str]:
+    """Yield the process ID of each OpenSM that is not the role's."""
     for path in glob.glob("/proc/[0-9]*/cmdline"):
         command = read(path)
         if os.path.basename(command.partition("\0")[0]) == "opensm" and STATE_DIRECTORY not in command:
@@ -33,7 +34,7 @@ def _on_rails(ports: list[LocalPort], devices: list[str]) -> list[LocalPort]:
 
 
 def _settled_ports(devices: list[str], running: list[str]) -> list[LocalPort]:
-    """A port that has just come up looks unmanaged until its subnet manager's next sweep."""
+    """Return the ports after up to one sweep. A port that has just come up looks unmanaged until the next."""
     deadline = time.monotonic() + _SWEEP_S
     while True:
         ports = without_nvswitch_ports(parse_ports(run(["ibstat"], timeout_s=60).text))

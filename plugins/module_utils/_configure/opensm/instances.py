@@ -1,4 +1,4 @@
-"""The role opensm's instances, one for each port GUID."""
+"""The OpenSM instances of the role opensm, one for each port GUID."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ..saved_state import SavedState
 CONFIGURATION_DIRECTORY = "/etc/opensm/railyard"
 """It has a directory for each GUID."""
 STATE_DIRECTORY = "/var/cache/opensm/railyard-"
-"""With the GUID after it. The unit copies the configuration there when it starts."""
+"""A prefix, which the GUID follows. The unit copies the configuration there when it starts."""
 UNIT_FILE = "/etc/systemd/system/railyard-opensm@.service"
 
 _PACKAGES_UNIT = "/etc/systemd/system/opensm.service"
@@ -31,7 +31,10 @@ def enabled_guids() -> list[str]:
 
 
 def running_guids(commands: str) -> list[str]:
-    """An enabled instance proves nothing: another OpenSM may have its port. `commands` are command lines."""
+    """Return the GUIDs of the role's instances among these command lines.
+
+    An enabled instance may not be running, since another OpenSM may have its port.
+    """
     return re.findall(rf"{STATE_DIRECTORY}(0x[\da-f]+)/opensm\.conf", commands)
 
 
@@ -40,16 +43,20 @@ def _is_masked() -> bool:
 
 
 def mask(module: Any) -> list[Change]:
-    """For a package that was there before. One that the role installs is masked first, and for good."""
+    """Return the changes that mask the service of a preinstalled package.
+
+    A package that the role installs is masked beforehand, and permanently.
+    """
     if _is_masked():
         return []
     if os.path.lexists(_PACKAGES_UNIT):
-        raise ProvisionError(f"{_PACKAGES_UNIT} is this site's own, and would run a second OpenSM. Take it away first.")
+        raise ProvisionError(f"{_PACKAGES_UNIT} is this site's own, and would run a second OpenSM. Remove it first.")
     masking = Change("mask opensm.service", lambda: os.symlink(os.devnull, _PACKAGES_UNIT))
-    return [*as_changes(module, _MASK.keep({"masked": False}, {"masked": True})), masking]
+    return [*as_changes(module, _MASK.save({"masked": False}, {"masked": True})), masking]
 
 
 def unmask(module: Any) -> list[Change]:
+    """Return the changes that remove a mask which `mask` added."""
     ours = _is_masked() and not _MASK.without_railyard({"masked": True})["masked"]
     unmasking = [Change("unmask opensm.service", lambda: os.unlink(_PACKAGES_UNIT), path=_PACKAGES_UNIT)]
     return (unmasking if ours else []) + as_changes(module, _MASK.forget())
@@ -58,7 +65,10 @@ def unmask(module: Any) -> list[Change]:
 def needing_consent(
     masters: Mapping[str, int | None], running: Collection[str], files: dict[str, str]
 ) -> Iterator[tuple[str, str]]:
-    """The instances whose start or restart would disturb their subnet, and why. `masters` are priorities."""
+    """Yield each instance whose start or restart would disrupt its subnet, and why.
+
+    `masters` has the priority of each subnet's master.
+    """
     priority = int(re.findall(r"^sm_priority (\d+)", files["opensm.conf"], re.MULTILINE)[0])
     for guid, master in masters.items():
         if guid in running:
@@ -69,4 +79,5 @@ def needing_consent(
 
 
 def runs_with(guid: str, files: dict[str, str]) -> bool:
+    """Return whether the instance was started with these files."""
     return all(read(f"{STATE_DIRECTORY}{guid}/{name}") == text for name, text in files.items())

@@ -1,4 +1,4 @@
-"""Which build of the driver the kernel runs, and which it would load now."""
+"""Compare the driver build that the kernel is running with the one that it would load now."""
 
 from __future__ import annotations
 
@@ -31,13 +31,13 @@ def loaded_build(module: str) -> Build | None:
 
 
 def installed_build(module: str) -> Build | None:
-    shown = run(["modinfo", module], timeout_s=60)
-    fields = dict(re.findall(r"^(\w+): *(.*?) *$", shown.text, re.MULTILINE))
-    return Build(fields.get("version", ""), fields.get("srcversion", ""), "intree" in fields) if shown.ok else None
+    output = run(["modinfo", module], timeout_s=60)
+    fields = dict(re.findall(r"^(\w+): *(.*?) *$", output.text, re.MULTILINE))
+    return Build(fields.get("version", ""), fields.get("srcversion", ""), "intree" in fields) if output.ok else None
 
 
-def outdated() -> str | None:
-    """How the running driver differs from the installed one."""
+def driver_mismatch() -> str | None:
+    """Return how the running driver differs from the installed one, or None."""
     for module in _MODULES:
         loaded = loaded_build(module)
         if loaded and (installed := installed_build(module)) and installed != loaded:

@@ -1,4 +1,4 @@
-"""Whether reloading the adapters' driver would cut the connection that Ansible uses."""
+"""Find out whether reloading the NICs' driver would cut Ansible's connection."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ..._common.commands import entries
 
 
 def lowest_interfaces(name: str, root: str) -> Iterator[str]:
-    """What lies under bonds, bridges and VLANs."""
+    """Yield the physical interfaces under a bond, bridge or VLAN, or else the interface itself."""
     below = [entry[len("lower_") :] for entry in entries(f"{root}/class/net/{name}") if entry.startswith("lower_")]
     if not below:
         yield name
@@ -18,13 +18,13 @@ def lowest_interfaces(name: str, root: str) -> Iterator[str]:
         yield from (item for item in lowest_interfaces(lower, root) if not item.startswith(("veth", "vnet", "tap")))
 
 
-def why_reload_cuts(interfaces: Iterable[str], root: str = "/sys") -> str | None:
-    """A reload takes down every ConnectX function, not only those of the rails."""
-    ways = [(name, lowest) for name in sorted(interfaces) for lowest in lowest_interfaces(name, root)]
-    for name, lowest in ways:
+def connection_blocker(interfaces: Iterable[str], root: str = "/sys") -> str | None:
+    """Return why a reload could cut the connection, or None. It takes down every ConnectX function."""
+    paths = [(name, lowest) for name in sorted(interfaces) for lowest in lowest_interfaces(name, root)]
+    for name, lowest in paths:
         driver = f"{root}/class/net/{lowest}/device/driver"
         if not os.path.islink(driver):
-            return f"Ansible comes in over {name}, and the adapter under that is not known"
+            return f"Ansible connects through {name}, and the NIC under that is unknown"
         if os.path.basename(os.readlink(driver)).startswith(("mlx4", "mlx5")):
-            return f"Ansible comes in over {name}{'' if name == lowest else f' on {lowest}'}, which it would take down"
-    return None if ways else "the interface that Ansible comes in over is not known"
+            return f"Ansible connects through {name}{'' if name == lowest else f' on {lowest}'}, which would go down"
+    return None if paths else "the interface that Ansible connects through is unknown"

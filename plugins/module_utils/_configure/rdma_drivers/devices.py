@@ -12,7 +12,7 @@ from ..._observe.sysfs import read_ports
 from ..._observe.work import disruption_blocker
 from ..change import Change, ChangeSet, ProvisionError
 from . import reload
-from .builds import installed_build, outdated
+from .builds import driver_mismatch, installed_build
 
 _UDEV_TIMEOUT_S = 60
 _HINTS = {
@@ -58,7 +58,7 @@ class _Reload:
     def __init__(self, host: str, may_reload: bool, may_reboot: bool) -> None:
         self._host, self._may_reboot = host, may_reboot
         # Why the driver is not reloaded: what blocks it, or how it failed.
-        self.problem = reload.why_impossible() or disruption_blocker(
+        self.problem = reload.reload_blocker() or disruption_blocker(
             may_reload, "rdma_drivers_reload_on", host, drops_links=True
         )
 
@@ -104,7 +104,7 @@ def plan_devices(
     """Yield the driver's reload, and then the modules and devices. The result `reboot` asks the role for a reboot."""
     if doca and find_tool("ofed_info"):
         yield _require_doca_build(host, module.check_mode)
-    if difference := outdated():
+    if difference := driver_mismatch():
         if rebooted:
             raise ProvisionError(f"After a reboot, {difference}. If the initramfs has the old driver, rebuild it.")
         attempt = _Reload(host, may_reload, may_reboot)

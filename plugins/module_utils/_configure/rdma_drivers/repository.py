@@ -1,4 +1,4 @@
-"""The DOCA repository's files, and a trial of them by the real package manager, away from the node's own state."""
+"""Add the DOCA repository, after testing it with the real package manager in a temporary directory."""
 
 from __future__ import annotations
 
@@ -27,19 +27,19 @@ _KEY_PACKETS = (b"\x98", b"\x99", b"\x9a", b"\xc6")
 _NO_HOOKS = "".join(f"#clear APT::Update::{hook};\n" for hook in ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success"))
 
 
-class Files(NamedTuple):
+class RepositoryFiles(NamedTuple):
     source: str
     keyring: str
 
 
 FILES = {
-    "debian": Files("/etc/apt/sources.list.d/railyard-doca.list", "/etc/apt/keyrings/railyard-doca.gpg"),
-    "rhel": Files("/etc/yum.repos.d/railyard-doca.repo", "/etc/pki/rpm-gpg/RPM-GPG-KEY-railyard-doca"),
+    "debian": RepositoryFiles("/etc/apt/sources.list.d/railyard-doca.list", "/etc/apt/keyrings/railyard-doca.gpg"),
+    "rhel": RepositoryFiles("/etc/yum.repos.d/railyard-doca.repo", "/etc/pki/rpm-gpg/RPM-GPG-KEY-railyard-doca"),
 }
 
 
 def is_release(package_version: str, release: str) -> bool:
-    """DOCA 3.2.1 has packages such as 3.2.1-044000."""
+    """Return whether a package belongs to the release. DOCA 3.2.1 has versions such as 3.2.1-044000."""
     return re.match(rf"{re.escape(release)}(?!\d)", package_version) is not None
 
 
@@ -53,7 +53,7 @@ def _unarmoured(key: bytes) -> bytes:
 
 
 def keyring(family: str, keys: dict[str, bytes]) -> bytes:
-    """One file of all keys, given by where they came from. apt reads binary keys, and rpm armoured ones."""
+    """Join the keys, given by their origin, into one file. apt reads binary keys, and rpm armoured ones."""
     for origin, key in keys.items():
         if not _unarmoured(key).startswith(_KEY_PACKETS):
             raise ProvisionError(f"{origin} is not an OpenPGP public key")
@@ -63,15 +63,15 @@ def keyring(family: str, keys: dict[str, bytes]) -> bytes:
 
 
 def _refuse_second_entry(url: str) -> None:
-    """With one repository under two keyrings, every apt command fails."""
+    """Fail if apt already lists the URL. With one repository under two keyrings, every apt command fails."""
     others = ["/etc/apt/sources.list", *glob.glob("/etc/apt/sources.list.d/*")]
     for path in others:
         listed = re.search(rf"^[^#\n]*{re.escape(url.rstrip('/'))}/?(\s|$)", read(path), re.MULTILINE)
         if listed and path != FILES["debian"].source and path.endswith((".list", ".sources")):
-            raise ProvisionError(f"{path} lists it already, and apt refuses a second entry; take that one out")
+            raise ProvisionError(f"{path} lists it already, and apt refuses a second entry; remove that one")
 
 
-def _ask_apt(directory: str, source: str) -> list[tuple[str, str]]:
+def _query_apt(directory: str, source: str) -> list[tuple[str, str]]:
     os.makedirs(f"{directory}/lists/partial")
     with open(f"{directory}/apt.conf", "w") as file:
         file.write(_NO_HOOKS)
@@ -92,8 +92,8 @@ def _ask_apt(directory: str, source: str) -> list[tuple[str, str]]:
     return PackageManager(Machine(), "debian").available([PACKAGE], options)
 
 
-def _ask_dnf(directory: str) -> list[tuple[str, str]]:
-    """Return what the repository offers. dnf checks signatures only when it installs, since they are on the packages."""
+def _query_dnf(directory: str) -> list[tuple[str, str]]:
+    """Return what the repository offers. dnf checks signatures only at installation, since they are on packages."""
     options = [f"--setopt={name}={directory}" for name in ("reposdir", "cachedir", "logdir", "persistdir")]
     return PackageManager(Machine(), "rhel").available([PACKAGE], ["--disableplugin=subscription-manager", *options])
 
@@ -110,7 +110,7 @@ def try_repository(family: str, url: str, release: str, text: str, keys: bytes) 
         # apt checks signatures as a user of its own.
         os.chmod(directory, 0o755)
         os.chmod(trial_keys, 0o644)
-        offers = _ask_apt(directory, source) if family == "debian" else _ask_dnf(directory)
+        offers = _query_apt(directory, source) if family == "debian" else _query_dnf(directory)
     versions = [without_epoch(version) for _name, version in offers]
     if not any(is_release(version, release) for version in versions):
         raise ProvisionError(f"it has no {PACKAGE} {release}" + (f", only {', '.join(versions)}" if versions else ""))
@@ -139,7 +139,7 @@ def plan_repository(
     host: str,
     installing: bool,
 ) -> ChangeSet:
-    """Test the repository, and return the changes that add it. The result `ready` says whether DOCA may be installed."""
+    """Test the repository, and return the changes that add it. The result `ready` says whether to install DOCA."""
     family, text, release = repository["os_family"], repository["text"], repository["release"]
     with error_context(f"The repository {repository['url']} cannot be used:"):
         keys = keyring(family, _fetch_keys(repository["keys"], download))

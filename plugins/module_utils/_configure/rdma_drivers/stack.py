@@ -1,4 +1,4 @@
-"""The node's system and its installed RDMA software."""
+"""Read the node's distribution, kernel and installed RDMA software."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Stack:
     architecture: str
     kernel: str
     packages: dict[str, str]
-    """The versions of those that were asked for and are installed."""
+    """The version of each requested package that is installed."""
     has_headers: bool = False
     driver_container: bool = False
     signed_modules_only: bool = False
@@ -37,13 +37,13 @@ class Stack:
 
 
 def has_driver_container(root: str = "") -> bool:
-    """The GPU operator makes the same directories, but leaves them empty."""
+    """Return whether NVIDIA's driver container runs here. The GPU operator leaves the same directories empty."""
     shared = f"{root}/run/mellanox/drivers"
     return os.path.exists(f"{shared}/.driver-ready") or bool(entries(f"{shared}/usr/src"))
 
 
 def _signed_modules_only() -> bool:
-    """Distributions lock the kernel down under Secure Boot, unless shim was told not to validate."""
+    """Return whether modules must be signed, as under Secure Boot unless shim's validation is off."""
     locked_down = re.search(r"\[(integrity|confidentiality)\]", read("/sys/kernel/security/lockdown"))
     return bool(locked_down) or read_value("/sys/module/module/parameters/sig_enforce") == "Y"
 
@@ -55,9 +55,9 @@ def _dkms_certificate() -> str | None:
 
 
 def _is_enrolled(certificate: str) -> bool:
-    """mokutil's exit status for an enrolled key differs between its releases, and so does the stream that it uses."""
-    answer = run(["sh", "-c", 'mokutil --test-key "$0" 2>&1', certificate]).text
-    return re.search("already (enrolled|in db|in the built-in)", answer) is not None
+    """Return whether the key is enrolled. mokutil's exit status and output stream differ between its releases."""
+    output = run(["sh", "-c", 'mokutil --test-key "$0" 2>&1', certificate]).text
+    return re.search("already (enrolled|in db|in the built-in)", output) is not None
 
 
 def observe_stack(family: str, packages: Iterable[str]) -> Stack:

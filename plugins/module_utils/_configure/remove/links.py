@@ -1,4 +1,4 @@
-"""Take Railyard's settings off all links of a node: from the stored configuration, the kernel and the manager."""
+"""Remove Railyard's settings from all links of a node: in the stored configuration, the kernel and the manager."""
 
 from __future__ import annotations
 
@@ -16,12 +16,15 @@ from ..change import Change, ChangeSet, Machine, check_output
 from ..fabric_links import kernel, live, netplan, network_manager, networkd
 from ..fabric_links.link import Link
 from ..managed_files import Edit
-from ..saved_state import records
-from .marks import marked
+from ..saved_state import saved_states
+from .marks import owned_file_removals
 
 
 def _commands(argvs: list[list[str]]) -> list[Change]:
-    """NetworkManager cannot apply every change to a device that is up."""
+    """Return a change for each command.
+
+    A reapply may fail: NetworkManager cannot apply all changes to a live device.
+    """
     changes = (Machine().call(*argv) for argv in argvs)
     return [
         replace(change, warn_on_failure="NetworkManager did not reapply a profile") if "reapply" in argv else change
@@ -29,7 +32,7 @@ def _commands(argvs: list[list[str]]) -> list[Change]:
     ]
 
 
-def _by_ip(interface: str, now: dict[str, Any], old: dict[str, Any]) -> list[list[str]]:
+def _ip_commands(interface: str, now: dict[str, Any], old: dict[str, Any]) -> list[list[str]]:
     if not old["exists"]:
         return [["ip", "link", "delete", "dev", interface]]
     setting = ["ip", "link", "set", "dev", interface]
@@ -45,8 +48,8 @@ def _by_ip(interface: str, now: dict[str, Any], old: dict[str, Any]) -> list[lis
     ]
 
 
-def _give_back(addresses: dict[str, list[str]]) -> None:
-    """A manager takes off what it does not know, and takes a moment to start on that."""
+def _restore_addresses(addresses: dict[str, list[str]]) -> None:
+    """Add back the addresses that a manager removed because it does not know them. It takes a moment to do so."""
     time.sleep(3)
     for interface, wanted in addresses.items():
         for address in wanted:
@@ -54,67 +57,69 @@ def _give_back(addresses: dict[str, list[str]]) -> None:
                 check_output("ip", "address", "replace", address, "dev", interface)
 
 
-def _tell_networkd(host: str, files: list[Edit], addresses: dict[str, list[str]]) -> ChangeSet:
+def _reload_networkd(host: str, files: list[Edit], addresses: dict[str, list[str]]) -> ChangeSet:
     definitions = [netplan.definition_in(edit.old or "") for edit in files if edit.path.startswith("/etc/netplan/")]
     # After a run that failed halfway the files are gone, and networkd still has what was made of them.
     in_use = [path for name in addresses if (path := networkd.network_file(name))]
     definitions = sorted({*definitions, *filter(None, map(netplan.definition_of, in_use))})
-    changes = [Change(f"generate netplan's {name} again", partial(netplan.generate, name)) for name in definitions]
-    told = definitions or in_use or any(edit.path.startswith("/etc/systemd/network/") for edit in files)
-    if not told or not run(["systemctl", "is-active", "systemd-networkd.service"]).ok:
+    changes = [Change(f"regenerate netplan's {name}", partial(netplan.generate, name)) for name in definitions]
+    affected = definitions or in_use or any(edit.path.startswith("/etc/systemd/network/") for edit in files)
+    if not affected or not run(["systemctl", "is-active", "systemd-networkd.service"]).ok:
         return ChangeSet(changes)
-    # Every address of these links is either removed or given back.
+    # Every address of these links is either removed or restored.
     links = [Link(name, 0, cidrs=("0.0.0.0/0", "::/0")) for name in addresses]
-    if harm := networkd.why_not_reload(links):
-        words = f"On {host}, systemd-networkd is not told of the removal, since it would {harm}."
+    if side_effect := networkd.reload_side_effect(links):
+        warning = f"On {host}, systemd-networkd was not reloaded after the removal, since that would {side_effect}."
         return ChangeSet(
-            changes, [f"{words} Until it reloads or the node boots, a loss of carrier may undo the change."]
+            changes, [f"{warning} Until it reloads or the node boots, a loss of carrier may undo the change."]
         )
     return ChangeSet([*changes, *_commands([["networkctl", "reload"]])])
 
 
 def _parent(interface: str) -> str:
-    """Of a partition. Any other interface is its own."""
+    """Return a partition's parent interface, or else the interface itself."""
     return re.sub(r"\.[\da-f]{4}$", "", interface)
 
 
 def _carries_ansible(interfaces: list[str], files: list[Edit]) -> bool:
-    ends = ssh_addresses()
+    connection = ssh_addresses()
     parents = set(map(_parent, interfaces))
     return bool(
-        live.ssh_interfaces() & {*interfaces, *parents} or (ends and any(f"{ends[1]}/" in str(e.old) for e in files))
+        live.ssh_interfaces() & {*interfaces, *parents}
+        or (connection and any(f"{connection[1]}/" in str(edit.old) for edit in files))
     )
 
 
-def remove_links(module: Any, host: str, why_wait: Callable[[], str | None]) -> ChangeSet:
-    files, links, profiles = marked("fabric_links"), records("link"), records("profile")
+def remove_links(module: Any, host: str, find_blocker: Callable[[], str | None]) -> ChangeSet:
+    """Return the changes that restore the links, or a warning if that must wait."""
+    files, links, profiles = owned_file_removals("fabric_links"), saved_states("link"), saved_states("profile")
     keyfiles = glob.glob("/etc/NetworkManager/system-connections/railyard-*")
     pending = f"Pending on {host}: the links keep Railyard's addresses, routes and MTU;"
     running = bool(links or profiles or keyfiles) and run(["nmcli", "connection", "show"], 60).ok
     if (profiles or keyfiles) and not running:
-        return ChangeSet(warnings=[f"{pending} NetworkManager has them, and is not running."])
+        return ChangeSet(warnings=[f"{pending} NetworkManager manages them, but is not running."])
     nmcli, own = network_manager.removal(profiles) if running else ([], [])
     if not (links or profiles or nmcli) and all(edit.path == kernel.FILE for edit in files):
         return ChangeSet(as_changes(module, files))
     if _carries_ansible([*(link.subject for link in links), *own], files):
-        return ChangeSet(warnings=[f"{pending} Ansible comes in by one of them, so connect over another network."])
-    if why := why_wait():
-        return ChangeSet(warnings=[f"{pending} {why}."])
+        return ChangeSet(warnings=[f"{pending} Ansible connects through one of them, so connect over another network."])
+    if blocker := find_blocker():
+        return ChangeSet(warnings=[f"{pending} {blocker}."])
 
-    by_ip, addresses = live.rule_deletions(), {}
+    ip_commands, addresses = live.rule_deletions(), {}
     for link in links:
         if (now := live.state(link.subject))["exists"]:
             old = link.without_railyard(now)
-            by_ip += _by_ip(link.subject, now, old)
+            ip_commands += _ip_commands(link.subject, now, old)
             addresses.update({link.subject: old["addresses"]} if old["exists"] else {})
-    # A manager sets a partition's parent up again too.
+    # A manager reconfigures a partition's parent too.
     for parent in sorted({_parent(link.subject) for link in links} - {link.subject for link in links}):
         if (now := live.state(parent))["exists"]:
             addresses[parent] = now["addresses"]
-    told = _tell_networkd(host, files, addresses)
-    # The managers come after `ip`, so that what the site's own configuration says stands.
-    changes = [*_commands(by_ip), *as_changes(module, files), *told.changes, *_commands(nmcli)]
-    if had := "; ".join(f"{name} has {', '.join(items)}" for name, items in addresses.items() if items):
-        changes.append(Change(f"see that {had}", partial(_give_back, addresses)))
+    networkd_reload = _reload_networkd(host, files, addresses)
+    # The managers come after `ip`, so that the site's own configuration wins.
+    changes = [*_commands(ip_commands), *as_changes(module, files), *networkd_reload.changes, *_commands(nmcli)]
+    if expected := "; ".join(f"{name} has {', '.join(items)}" for name, items in addresses.items() if items):
+        changes.append(Change(f"ensure that {expected}", partial(_restore_addresses, addresses)))
     forgetting = [edit for record in (*links, *profiles) for edit in record.forget()]
-    return ChangeSet([*changes, *as_changes(module, forgetting)], told.warnings)
+    return ChangeSet([*changes, *as_changes(module, forgetting)], networkd_reload.warnings)

@@ -1,4 +1,4 @@
-"""The files and directories that are wholly Railyard's."""
+"""Find and remove the files and directories that Railyard owns entirely."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from typing import Iterable
 
 from .. import allreduce_runtime
 from ..change import Change, ProvisionError
-from ..managed_files import Edit, text_of
+from ..managed_files import Edit, read_text
 
-# A copy under another ending, which nothing reads, is someone else's.
-_PLACES = (
+# A copy with another extension, which nothing reads, belongs to someone else.
+_FILE_PATTERNS = (
     "/etc/apt/sources.list.d/railyard*.list",
     "/etc/cdi/railyard.yaml",
     "/etc/cloud/cloud.cfg.d/*railyard.cfg",
@@ -35,38 +35,40 @@ _PLACES = (
     "/etc/systemd/system/railyard*.service",
     "/etc/udev/rules.d/*railyard*.rules",
     "/etc/yum.repos.d/railyard*.repo",
-    allreduce_runtime.MARK,
+    allreduce_runtime.MARKER_FILE,
 )
-_MADE_FOR_THEM = r".*/railyard(/.*)?|/etc/systemd/.*\.d|/etc/cdi|/etc/containers/containers\.conf\.d"
+_REMOVABLE_DIRECTORY = r".*/railyard(/.*)?|/etc/systemd/.*\.d|/etc/cdi|/etc/containers/containers\.conf\.d"
 
 
-def marked(role: str) -> list[Edit]:
-    """The removal of each file whose first line says that it is this role's."""
+def owned_file_removals(role: str) -> list[Edit]:
+    """Return the removal of each file whose header names this role."""
     edits = []
-    for path in sorted(filter(os.path.isfile, (path for place in _PLACES for path in glob.glob(place)))):
-        text = text_of(path)
+    for path in sorted(filter(os.path.isfile, (path for pattern in _FILE_PATTERNS for path in glob.glob(pattern)))):
+        text = read_text(path)
         if mark := re.match(rf"# railyard {role}, format (\d+)\.", text or ""):
             if mark[1] != "1":
-                raise ProvisionError(f"{path} is from a later release of Railyard. Remove it with that one.")
+                raise ProvisionError(f"{path} is from a later release of Railyard. Remove it with that release.")
             edits.append(Edit(path, text, None))
     return edits
 
 
-def trees(*patterns: str) -> list[Change]:
+def tree_removals(*patterns: str) -> list[Change]:
+    """Return the removal of each directory tree or symlink that matches a pattern."""
+
     def remove(path: str) -> None:
         if os.path.islink(path):
             os.unlink(path)
         else:
             shutil.rmtree(path)
-        prune([path])
+        remove_empty_directories([path])
 
     paths = sorted(path for pattern in patterns for path in glob.glob(pattern))
     return [Change(f"remove {path}", partial(remove, path)) for path in paths]
 
 
-def prune(removed: Iterable[str]) -> None:
-    """Take away the directories that are empty without those paths, unless they are the system's."""
+def remove_empty_directories(removed: Iterable[str]) -> None:
+    """Remove the directories that these paths leave empty, except the system's own."""
     for path in removed:
         with contextlib.suppress(OSError):
-            while re.fullmatch(_MADE_FOR_THEM, path := os.path.dirname(path)):
+            while re.fullmatch(_REMOVABLE_DIRECTORY, path := os.path.dirname(path)):
                 os.rmdir(path)

@@ -1,4 +1,4 @@
-"""What removal does for each of provisioning's tags. All of it is worked out before anything changes."""
+"""What removal does for each of provisioning's tags. All of it is planned before anything changes."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ from ..boot_service import PROGRAMS
 from ..change import Change, ChangeSet, Machine
 from ..containers import runtimes
 from ..fabric_hosts import restore_name
-from ..managed_files import edits_for, text_of
+from ..managed_files import edits_for, read_text
 from ..opensm import instances
 from ..rdma_drivers.repository import FILES
 from .links import remove_links
-from .marks import marked, prune, trees
+from .marks import owned_file_removals, remove_empty_directories, tree_removals
 
 _SOURCES = (
     "/etc/apt/sources.list",
@@ -33,39 +33,39 @@ _SOURCES = (
 
 
 @dataclass(frozen=True)
-class Request:
+class _Removal:
     module: Any
     host: str
     parts: Collection[str]
     consent: bool
 
-    def why_wait(self, drops_links: bool = True) -> str | None:
+    def find_blocker(self, drops_links: bool = True) -> str | None:
         return disruption_blocker(self.consent, "remove_change_on", self.host, drops_links)
 
     def files(self, role: str) -> list[Change]:
-        return as_changes(self.module, marked(role))
+        return as_changes(self.module, owned_file_removals(role))
 
 
-def _containers(request: Request) -> ChangeSet:
-    return ChangeSet(as_changes(request.module, runtimes.docker_removal()) + request.files("containers"))
+def _containers(removal: _Removal) -> ChangeSet:
+    return ChangeSet(as_changes(removal.module, runtimes.docker_removal()) + removal.files("containers"))
 
 
-def _env(request: Request) -> ChangeSet:
-    changes = job_env.remove_blocks(request.module) + request.files("job_env")
-    if "containers" in request.parts:
+def _env(removal: _Removal) -> ChangeSet:
+    changes = job_env.remove_blocks(removal.module) + removal.files("job_env")
+    if "containers" in removal.parts:
         return ChangeSet(changes)
     # No container would start with a CDI device that mounts a missing file.
     edits = runtimes.profile_edits([], job_env.without_profile(job_env.NCCL_CONF) is not None)
     return ChangeSet(
-        as_changes(request.module, [edit for edit in edits if changes and edit.old and edit.new]) + changes
+        as_changes(removal.module, [edit for edit in edits if changes and edit.old and edit.new]) + changes
     )
 
 
-def _hosts(request: Request) -> ChangeSet:
-    text = text_of(hosts_file.PATH)
+def _hosts(removal: _Removal) -> ChangeSet:
+    text = read_text(hosts_file.PATH)
     with error_context(f"Cannot edit {hosts_file.PATH}:"):
         edits = edits_for({hosts_file.PATH: text and hosts_file.restore(text)})
-    return ChangeSet(restore_name(request.module) + request.files("fabric_hosts") + as_changes(request.module, edits))
+    return ChangeSet(restore_name(removal.module) + removal.files("fabric_hosts") + as_changes(removal.module, edits))
 
 
 def _uses_runtime(real_directory: str, process: str) -> bool:
@@ -73,74 +73,82 @@ def _uses_runtime(real_directory: str, process: str) -> bool:
     return directories[0] in read(f"{process}/maps") or read(f"{process}/cmdline").startswith(directories)
 
 
-def _runtime(request: Request) -> ChangeSet:
-    if not marked("allreduce_runtime"):
+def _runtime(removal: _Removal) -> ChangeSet:
+    if not owned_file_removals("allreduce_runtime"):
         return ChangeSet()
     processes, real_directory = glob.glob("/proc/[0-9]*"), os.path.realpath(allreduce_runtime.DIRECTORY)
-    # One that is stuck in a driver gives no answer.
-    answers = Batch(partial(_uses_runtime, real_directory), processes, threads=16).results(30)
-    if user := next((process for process in processes if answers.get(process, True)), None):
+    # Reading a process that is stuck in a driver hangs, so it counts as a user.
+    in_use = Batch(partial(_uses_runtime, real_directory), processes, threads=16).results(30)
+    if user := next((process for process in processes if in_use.get(process, True)), None):
         return ChangeSet(
-            warnings=[f"Pending on {request.host}: {allreduce_runtime.LINK} stays while process {user[6:]} may use it."]
+            warnings=[f"Pending on {removal.host}: {allreduce_runtime.LINK} stays while process {user[6:]} may use it."]
         )
     is_ours = os.path.islink(allreduce_runtime.LINK) and os.path.realpath(allreduce_runtime.LINK) == real_directory
-    return ChangeSet((trees(allreduce_runtime.LINK) if is_ours else []) + trees(allreduce_runtime.DIRECTORY))
+    return ChangeSet(
+        (tree_removals(allreduce_runtime.LINK) if is_ours else []) + tree_removals(allreduce_runtime.DIRECTORY)
+    )
 
 
-def _boot_service(request: Request, role: str) -> ChangeSet:
+def _boot_service(removal: _Removal, role: str) -> ChangeSet:
     unit = f"railyard-{role.replace('_', '-')}.service"
     enabled = os.path.exists(f"/etc/systemd/system/{unit}") and Machine().has_systemd
-    # A reload here would have netplan write all its files again, and networkd then set up every interface.
+    # A reload here would make netplan rewrite all its files, and networkd then reconfigure every interface.
     disabling = [Machine().call("systemctl", "disable", "--now", "--no-reload", unit)] if enabled else []
-    return ChangeSet([*disabling, *request.files(role), *trees(f"{PROGRAMS}/{role}")])
+    return ChangeSet([*disabling, *removal.files(role), *tree_removals(f"{PROGRAMS}/{role}")])
 
 
-def _links(request: Request) -> ChangeSet:
-    return _boot_service(request, "roce_qos") + remove_links(request.module, request.host, request.why_wait)
+def _links(removal: _Removal) -> ChangeSet:
+    return _boot_service(removal, "roce_qos") + remove_links(removal.module, removal.host, removal.find_blocker)
 
 
-def _subnet_manager(request: Request) -> ChangeSet:
+def _subnet_manager(removal: _Removal) -> ChangeSet:
     guids = sorted({*instances.enabled_guids(), *entries(instances.CONFIGURATION_DIRECTORY)})
-    if set(guids) & set(instances.running_guids(command_lines())) and (why := request.why_wait(drops_links=False)):
-        return ChangeSet(warnings=[f"Pending on {request.host}: OpenSM runs on, since its subnet may need it; {why}."])
+    if set(guids) & set(instances.running_guids(command_lines())) and (
+        blocker := removal.find_blocker(drops_links=False)
+    ):
+        return ChangeSet(
+            warnings=[f"Pending on {removal.host}: OpenSM keeps running, since its subnet may need it; {blocker}."]
+        )
     has_unit = guids and os.path.exists(instances.UNIT_FILE)
     changes = [Machine().call("systemctl", "disable", "--now", *map(instances.unit, guids))] if has_unit else []
-    changes += request.files("opensm") + trees(f"{instances.STATE_DIRECTORY}0x*")
-    return ChangeSet(changes + instances.unmask(request.module))
+    changes += removal.files("opensm") + tree_removals(f"{instances.STATE_DIRECTORY}0x*")
+    return ChangeSet(changes + instances.unmask(removal.module))
 
 
-def _drivers(request: Request) -> ChangeSet:
-    own = marked("rdma_drivers")
-    sources = {path for place in _SOURCES for path in glob.glob(place)} - {edit.path for edit in own}
-    staying = "".join(map(read, sources))
-    keys = edits_for({files.keyring: None for files in FILES.values() if files.keyring not in staying}, shown=False)
-    return _subnet_manager(request) + ChangeSet(as_changes(request.module, [*own, *keys]))
+def _drivers(removal: _Removal) -> ChangeSet:
+    own = owned_file_removals("rdma_drivers")
+    sources = {path for pattern in _SOURCES for path in glob.glob(pattern)} - {edit.path for edit in own}
+    remaining_sources = "".join(map(read, sources))
+    keys = edits_for(
+        {files.keyring: None for files in FILES.values() if files.keyring not in remaining_sources}, show_diff=False
+    )
+    return _subnet_manager(removal) + ChangeSet(as_changes(removal.module, [*own, *keys]))
 
 
 # In the reverse of provisioning's order.
-_PARTS: dict[str, Callable[[Request], ChangeSet]] = {
+_PARTS: dict[str, Callable[[_Removal], ChangeSet]] = {
     "containers": _containers,
     "env": _env,
-    "memlock": lambda request: ChangeSet(request.files("memlock")),
+    "memlock": lambda removal: ChangeSet(removal.files("memlock")),
     "hosts": _hosts,
     "runtime": _runtime,
-    "gpu": lambda request: _boot_service(request, "gpudirect"),
+    "gpu": lambda removal: _boot_service(removal, "gpudirect"),
     "links": _links,
     "drivers": _drivers,
 }
 
 
-def _tidied(work: ChangeSet) -> ChangeSet:
-    """With the directories that it empties gone too, and systemd and udev told."""
-    paths = [change.path for change in work.changes if change.path]
-    after = [Change("", lambda: prune(paths))] if paths else []
+def _with_cleanup(planned: ChangeSet) -> ChangeSet:
+    """Return the changes, followed by the removal of emptied directories and a reload of systemd and udev."""
+    paths = [change.path for change in planned.changes if change.path]
+    after = [Change("", lambda: remove_empty_directories(paths))] if paths else []
     if any(path.startswith("/etc/systemd/system") for path in paths) and Machine().has_systemd:
         after.append(Machine().call("systemctl", "daemon-reload"))
     if any(path.startswith("/etc/udev/") for path in paths) and os.path.exists("/run/udev/control"):
         after.append(Machine().call("udevadm", "control", "--reload"))
-    return work + ChangeSet(after)
+    return planned + ChangeSet(after)
 
 
 def plan_removal(module: Any, host: str, parts: Collection[str], may_change: bool) -> ChangeSet:
-    request = Request(module, host, parts, may_change)
-    return _tidied(sum((plan(request) for name, plan in _PARTS.items() if name in request.parts), ChangeSet()))
+    removal = _Removal(module, host, parts, may_change)
+    return _with_cleanup(sum((plan(removal) for name, plan in _PARTS.items() if name in removal.parts), ChangeSet()))

@@ -1,4 +1,4 @@
-"""RoCE QoS as the kernel has it now, and the changes that make it as wanted. The boot service runs this file."""
+"""Compare the kernel's RoCE QoS with the wanted settings, and change it. The boot service runs this file."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Callable, Iterator
 from ..._common.commands import read_value
 from ..._observe.qos import parse_qos
 from ..boot_settings import read_settings
-from ..change import Change, Machine, ProvisionError, make_all
+from ..change import Change, Machine, ProvisionError, apply_at_boot
 
 ROLE = "roce_qos"
 
@@ -21,6 +21,8 @@ _ECN_CAPABLE = 2
 
 @dataclass(frozen=True)
 class Marking:
+    """The DSCP values of RoCE traffic and of congestion notifications, and whether PFC is set."""
+
     dscp: int
     cnp_dscp: int
     pfc: bool
@@ -35,19 +37,23 @@ class Marking:
 
 
 @dataclass(frozen=True)
-class Place:
+class QosPort:
+    """A rail's RDMA port."""
+
     device: str
     port: int
     interfaces: tuple[str, ...]
-    """The physical ones. Soft-RoCE has none."""
+    """The physical interfaces. Soft-RoCE has none."""
 
 
 @dataclass(frozen=True)
 class Stored:
+    """The boot service's settings."""
+
     marking: Marking
-    rails: dict[str, Place]
+    rails: dict[str, QosPort]
     queues: dict[str, Marking]
-    """By interface, the trust and PFC that it has been given. They lag behind `marking` until there is consent."""
+    """The trust and PFC that each interface has been given. They lag behind `marking` until there is consent."""
 
 
 def _set(path: str, value: int) -> None:
@@ -61,20 +67,23 @@ def _set(path: str, value: int) -> None:
 
 
 @contextlib.contextmanager
-def _tos_file(machine: Machine, place: Place) -> Iterator[str]:
-    """The file exists only while its directory does, and a directory left there keeps rdma_cm from being unloaded."""
-    directory = f"{machine.root}/sys/kernel/config/rdma_cm/{place.device}"
-    made = not os.path.isdir(directory)
-    if made:
+def _tos_file(machine: Machine, port: QosPort) -> Iterator[str]:
+    """Yield the path of the port's ToS file in configfs.
+
+    It exists only while its directory does, and a directory left there keeps rdma_cm from being unloaded.
+    """
+    directory = f"{machine.root}/sys/kernel/config/rdma_cm/{port.device}"
+    created = not os.path.isdir(directory)
+    if created:
         os.mkdir(directory)
     try:
-        yield f"{directory}/ports/{place.port}/default_roce_tos"
+        yield f"{directory}/ports/{port.port}/default_roce_tos"
     finally:
-        if made:
+        if created:
             os.rmdir(directory)
 
 
-def _set_tos(machine: Machine, place: Place, tos: int) -> None:
+def _set_tos(machine: Machine, port: QosPort, tos: int) -> None:
     configfs = f"{machine.root}/sys/kernel/config"
     if not os.path.isdir(f"{configfs}/rdma_cm"):
         machine.check_output(["modprobe", "rdma_cm"])
@@ -83,22 +92,26 @@ def _set_tos(machine: Machine, place: Place, tos: int) -> None:
             machine.run(["mount", "-t", "configfs", "configfs", configfs])
     if not os.path.isdir(f"{configfs}/rdma_cm"):
         raise ProvisionError("There is no /sys/kernel/config/rdma_cm. The kernel needs INFINIBAND_ADDR_TRANS_CONFIGFS.")
-    with _tos_file(machine, place) as path:
+    with _tos_file(machine, port) as path:
         _set(path, tos)
 
 
-def tos_changes(machine: Machine, place: Place, marking: Marking) -> Iterator[Change]:
+def tos_changes(machine: Machine, port: QosPort, marking: Marking) -> Iterator[Change]:
+    """Yield the change of rdma_cm's default ToS, if it needs one."""
     tos, now = marking.dscp << 2 | _ECN_CAPABLE, ""
     # Until rdma_cm is loaded and has the device, there is nothing to read, and it will start at 0.
-    with contextlib.suppress(OSError), _tos_file(machine, place) as path:
+    with contextlib.suppress(OSError), _tos_file(machine, port) as path:
         now = read_value(path)
     if now != str(tos):
-        text = f"set rdma_cm's ToS on {place.device}:{place.port} from {now or 0} to {tos}"
-        yield Change(text, partial(_set_tos, machine, place, tos))
+        text = f"set rdma_cm's ToS on {port.device}:{port.port} from {now or 0} to {tos}"
+        yield Change(text, partial(_set_tos, machine, port, tos))
 
 
 def congestion_changes(machine: Machine, interface: str, marking: Marking) -> Iterator[Change]:
-    """The inbox driver has no switch for ECN, which the firmware has on by default, and the rest only in debugfs."""
+    """Yield the changes to ECN and to the marking of congestion notifications.
+
+    The inbox driver has no switch for ECN, which the firmware enables by default, and has the rest only in debugfs.
+    """
     directory = f"/sys/class/net/{interface}"
     if os.path.isdir(f"{machine.root}{directory}/ecn"):
         wanted = {
@@ -117,7 +130,7 @@ def congestion_changes(machine: Machine, interface: str, marking: Marking) -> It
 
 
 def _dcb_commands(machine: Machine, interface: str, marking: Marking) -> dict[str, list[str]]:
-    """Each command that is needed, by what is wrong."""
+    """Return each `dcb` command that is needed, keyed by what is wrong."""
     pfc = machine.check_output(["dcb", "pfc", "show", "dev", interface, "prio-pfc"])
     table = machine.check_output(["dcb", "-N", "app", "show", "dev", interface, "dscp-prio"])
     dcbx = machine.run(["dcb", "dcbx", "show", "dev", interface])
@@ -138,32 +151,38 @@ def _dcb_commands(machine: Machine, interface: str, marking: Marking) -> dict[st
 
 
 def queue_changes(machine: Machine, interface: str, marking: Marking) -> list[Change]:
-    """These drop traffic: mlx5 makes its queues anew for a change of trust, and takes the link down for one of PFC."""
+    """Return the change of DSCP trust and PFC.
+
+    It drops traffic: mlx5 recreates its queues for a change of trust, and takes the link down for one of PFC.
+    """
     commands = _dcb_commands(machine, interface, marking)
 
-    def make() -> None:
+    def apply() -> None:
         for argv in commands.values():
             machine.check_output(argv)
         # `dcb app replace` exits with 0 even if the driver refuses.
         if left := _dcb_commands(machine, interface, marking):
-            raise ProvisionError(f"{interface} did not take its settings: {' and '.join(left)}. See `dmesg`.")
+            raise ProvisionError(f"{interface} did not accept its settings: {' and '.join(left)}. See `dmesg`.")
 
     text = "\n".join(f"{' '.join(argv)}  # {wrong}" for wrong, argv in commands.items())
-    return [Change(text, make)] if commands else []
+    return [Change(text, apply)] if commands else []
 
 
 def restore(machine: Machine, stored: Stored) -> Iterator[Callable[[], Iterator[Change] | list[Change]]]:
-    """What is not there yet is passed over: udev runs this again when it arrives."""
-    for place in stored.rails.values():
-        for interface in place.interfaces:
+    """Yield a planner for each setting that is reapplied at boot.
+
+    A device that does not exist yet is skipped, since udev reruns this when it appears.
+    """
+    for port in stored.rails.values():
+        for interface in port.interfaces:
             if os.path.isdir(f"{machine.root}/sys/class/net/{interface}"):
                 if interface in stored.queues:
                     yield partial(queue_changes, machine, interface, stored.queues[interface])
                 yield partial(congestion_changes, machine, interface, stored.marking)
-        if os.path.isdir(f"{machine.root}/sys/class/infiniband/{place.device}"):
-            yield partial(tos_changes, machine, place, stored.marking)
+        if os.path.isdir(f"{machine.root}/sys/class/infiniband/{port.device}"):
+            yield partial(tos_changes, machine, port, stored.marking)
 
 
 if __name__ == "__main__":
     settings = read_settings(Machine(), ROLE, Stored)
-    make_all(restore(Machine(), settings) if settings else ())
+    apply_at_boot(restore(Machine(), settings) if settings else ())

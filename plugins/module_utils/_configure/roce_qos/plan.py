@@ -1,4 +1,4 @@
-"""What one run of roce_qos does on a node: what may change now, what must wait, and what is kept for the next boot."""
+"""The changes of the role roce_qos: what is applied now, what must wait, and what is stored for the next boot."""
 
 from __future__ import annotations
 
@@ -11,35 +11,36 @@ from ..._common.codec import decode
 from ..._common.commands import read_value
 from ..._observe.connection import connection_interfaces, ssh_addresses
 from ..._observe.work import disruption_blocker
-from ..boot_service import Service, install_boot_service
+from ..boot_service import BootService, install_boot_service
 from ..boot_settings import read_settings
 from ..change import Change, ChangeSet, Machine, ProvisionError
 from ..rdma_drivers.connection import lowest_interfaces
-from .boot import ROLE, Marking, Place, Stored, congestion_changes, queue_changes, tos_changes
+from .boot import ROLE, Marking, QosPort, Stored, congestion_changes, queue_changes, tos_changes
 
 _LINK_TIMEOUT_S = 90
 
 
 @dataclass(frozen=True)
-class Rail:
+class RailDevice:
     device: str
     port: int
     interface: str | None
-    """The one with the rail's address, which may be a VLAN or a bond. None on soft-RoCE."""
+    """The interface with the rail's address, which may be a VLAN or a bond. None on soft-RoCE."""
 
 
 @dataclass(frozen=True)
-class Request:
+class QosRequest:
     host: str
     marking: Marking
-    rails: dict[str, Rail]
+    rails: dict[str, RailDevice]
     missing: tuple[str, ...]
-    """Rails that have no device just now."""
+    """The rails that currently have no device."""
     connection: tuple[str, ...]
     program: dict[str, str]
 
 
 def physical(machine: Machine, names: Iterable[str]) -> tuple[str, ...]:
+    """Return the physical interfaces under these."""
     return tuple(dict.fromkeys(item for name in names for item in lowest_interfaces(name, f"{machine.root}/sys")))
 
 
@@ -49,11 +50,14 @@ def _lldpad_manages(machine: Machine, interface: str) -> bool:
     return "adminStatus=disabled" not in machine.run(["lldptool", "get-lldp", "-i", interface, "adminStatus"]).text
 
 
-def _make_and_await_link(machine: Machine, interface: str, change: Change) -> None:
-    """One port at a time, so that a bond stays up, and a port that the switch then shuts stops the rollout."""
+def _apply_and_await_link(machine: Machine, interface: str, change: Change) -> None:
+    """Apply the change and wait for the link.
+
+    Ports change one at a time, so that a bond stays up, and a port that the switch then shuts down stops the rollout.
+    """
     carrier = f"{machine.root}/sys/class/net/{interface}/carrier"
     was_up = read_value(carrier) == "1"
-    change.make()
+    change.apply()
     deadline = time.monotonic() + _LINK_TIMEOUT_S
     while was_up:
         # The driver learns a moment later that the link went down.
@@ -62,72 +66,79 @@ def _make_and_await_link(machine: Machine, interface: str, change: Change) -> No
             return
         if time.monotonic() > deadline:
             raise ProvisionError(
-                f"{interface} has no link {_LINK_TIMEOUT_S} s after its QoS was set. See its switch port."
+                f"{interface} has no link {_LINK_TIMEOUT_S} s after its QoS was set. Check its switch port."
             )
 
 
 def _queues(
-    machine: Machine, request: Request, interfaces: Iterable[str], why_wait: Callable[[], str | None]
+    machine: Machine, request: QosRequest, interfaces: Iterable[str], find_blocker: Callable[[], str | None]
 ) -> tuple[ChangeSet, dict[str, Marking]]:
-    """Also gives the interfaces that will be as wanted after this work."""
-    work, settled, needed = ChangeSet(), {}, {}
+    """Return the changes of trust and PFC, and the interfaces that will be as wanted after them."""
+    planned, settled, needed = ChangeSet(), {}, {}
     protected = physical(machine, request.connection)
     for name in interfaces:
-        left = f"On {request.host}, DSCP trust and PFC are not set on {name}:"
+        not_set = f"On {request.host}, DSCP trust and PFC are not set on {name}:"
         try:
             changes = queue_changes(machine, name, request.marking)
         except ProvisionError as error:
-            work.warnings.append(f"{left} {error} They need dcb from iproute2 5.12, and a port that is not virtual.")
+            planned.warnings.append(
+                f"{not_set} {error} They need dcb from iproute2 5.12, and a port that is not virtual."
+            )
             continue
         if _lldpad_manages(machine, name):
             command = f"lldptool set-lldp -i {name} adminStatus=disabled"
-            work.warnings.append(f"{left} lldpad would overwrite them. Stop it, or run: {command}")
+            planned.warnings.append(f"{not_set} lldpad would overwrite them. Stop it, or run: {command}")
         elif not changes:
             settled[name] = request.marking
         elif name in protected:
-            work.warnings.append(f"{left} that drops its link, and Ansible comes in by it. Connect another way.")
+            planned.warnings.append(
+                f"{not_set} that drops its link, and Ansible connects through it. Use another network."
+            )
         else:
             needed[name] = changes
-    if needed and (reason := why_wait()):
+    if needed and (reason := find_blocker()):
         names = ", ".join(needed)
-        work.warnings.append(
+        planned.warnings.append(
             f"On {request.host}, DSCP trust and PFC are pending on {names}. That drops links; {reason}."
         )
-        return work, settled
+        return planned, settled
     for name, changes in needed.items():
-        work.changes += [Change(item.text, partial(_make_and_await_link, machine, name, item)) for item in changes]
+        planned.changes += [Change(item.text, partial(_apply_and_await_link, machine, name, item)) for item in changes]
         settled[name] = request.marking
-    return work, settled
+    return planned, settled
 
 
-def work_out(machine: Machine, request: Request, why_wait: Callable[[], str | None]) -> ChangeSet:
-    """What was not set now is not stored either, or the next boot would do what had no consent."""
+def plan_changes(machine: Machine, request: QosRequest, find_blocker: Callable[[], str | None]) -> ChangeSet:
+    """Return the role's changes. What is not set now is not stored either, or a boot would set it without consent."""
     before = read_settings(machine, ROLE, Stored) or Stored(request.marking, {}, {})
-    places = {
-        name: Place(rail.device, rail.port, physical(machine, filter(None, [rail.interface])))
+    rail_ports = {
+        name: QosPort(rail.device, rail.port, physical(machine, filter(None, [rail.interface])))
         for name, rail in request.rails.items()
     }
-    interfaces = dict.fromkeys(name for place in places.values() for name in place.interfaces)
-    ports = {(place.device, place.port): place for place in places.values()}
-    harmless = [change for place in ports.values() for change in tos_changes(machine, place, request.marking)]
+    interfaces = dict.fromkeys(name for port in rail_ports.values() for name in port.interfaces)
+    ports = {(port.device, port.port): port for port in rail_ports.values()}
+    harmless = [change for port in ports.values() for change in tos_changes(machine, port, request.marking)]
     harmless += [change for name in interfaces for change in congestion_changes(machine, name, request.marking)]
-    queues, settled = _queues(machine, request, interfaces, why_wait)
+    queues, settled = _queues(machine, request, interfaces, find_blocker)
 
-    rails = {**{name: place for name, place in before.rails.items() if name in request.missing}, **places}
-    known = sorted({name for place in rails.values() for name in place.interfaces})
+    rails = {**{name: port for name, port in before.rails.items() if name in request.missing}, **rail_ports}
+    known = sorted({name for port in rails.values() for name in port.interfaces})
     given = {name: marking for name, marking in {**before.queues, **settled}.items() if name in known}
     devices = (
-        *(f'SUBSYSTEM=="infiniband", KERNEL=="{name}"' for name in sorted({place.device for place in rails.values()})),
+        *(f'SUBSYSTEM=="infiniband", KERNEL=="{name}"' for name in sorted({port.device for port in rails.values()})),
         *(f'SUBSYSTEM=="net", KERNEL=="{name}"' for name in known),
     )
-    service = Service(ROLE, "RoCE QoS on the rails", request.program, Stored(request.marking, rails, given), devices)
+    service = BootService(
+        ROLE, "RoCE QoS on the rails", request.program, Stored(request.marking, rails, given), devices
+    )
     boot = install_boot_service(machine, service, request.host)
     return ChangeSet([*queues.changes, *harmless, *boot.changes], [*queues.warnings, *boot.warnings])
 
 
 def plan_qos(module: Any, plan: dict[str, Any], may_change: bool, program: dict[str, str]) -> ChangeSet:
-    request = decode(Request, {**plan, "program": program})
+    """Return the changes for the module's options."""
+    request = decode(QosRequest, {**plan, "program": program})
     if ssh_addresses():
         request = replace(request, connection=tuple(connection_interfaces()))
     blocker = partial(disruption_blocker, may_change, "roce_qos_change_on", request.host, drops_links=True)
-    return work_out(Machine(module=module), request, blocker)
+    return plan_changes(Machine(module=module), request, blocker)

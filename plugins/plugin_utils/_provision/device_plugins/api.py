@@ -8,18 +8,18 @@ from collections.abc import Callable, Iterable
 
 from ....module_utils._common.commands import Output
 from ....module_utils._configure.managed_files import Edit
-from ..._common.errors import SettingsError
-from .capacity import Status
+from ..._common.errors import RailyardError
+from .capacity import ClusterStatus
 from .manifests import KIND_LABEL, NAMESPACE, Object, Plugin, as_objects, as_yaml, from_objects, is_ours
 from .options import Options
 from .others import other_kind, served_nodes
-from .plan import Existing
+from .plan import DeployedState
 
 Runner = Callable[[str, list[str], str], Output]
 
-_HERE = f"--namespace={NAMESPACE}"
-_OURS = (_HERE, f"--selector={KIND_LABEL}")
-# Fields that others have added stay. Those that Railyard sets are taken back.
+_IN_NAMESPACE = f"--namespace={NAMESPACE}"
+_OURS = (_IN_NAMESPACE, f"--selector={KIND_LABEL}")
+# Fields that others have added stay. Those that Railyard sets are reclaimed.
 _APPLY = ("apply", "--server-side", "--force-conflicts", "--field-manager=railyard", "--filename=-")
 _BOOKKEEPING = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
 
@@ -40,6 +40,8 @@ def _comparable(item: Object | None) -> str:
 
 
 class Api:
+    """Manifests as objects in a cluster."""
+
     def __init__(self, run: Runner, options: Options) -> None:
         self._run, self._options = run, options
         self._live: list[Object] = []
@@ -49,9 +51,9 @@ class Api:
         stdin = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}) if objects else ""
         output = self._run(self._options.kubeconfig, [*context, *arguments], stdin)
         if not output.ok:
-            raise SettingsError(
+            raise RailyardError(
                 f"`kubectl {' '.join(arguments[:2])}` failed on {self._options.kubectl_host or 'the controller'}: "
-                f"{output.text[-1000:].rstrip('.')}. The way to the cluster is set by device_plugins_kubectl_host, "
+                f"{output.text[-1000:].rstrip('.')}. Access to the cluster is set by device_plugins_kubectl_host, "
                 "device_plugins_kubeconfig and device_plugins_context; device_plugins_mode=render needs none."
             )
         return output.text
@@ -59,15 +61,15 @@ class Api:
     def _items(self, *arguments: str, objects: list[Object] | None = None) -> list[Object]:
         text = self._kubectl(*arguments, "--output=json", objects=objects)
         try:
-            answer = json.loads(text)
+            response = json.loads(text)
         except ValueError:
-            raise SettingsError(f"`kubectl {' '.join(arguments[:2])}` did not print JSON: {text[:200]!r}") from None
-        return list(answer.get("items", [answer]))
+            raise RailyardError(f"`kubectl {' '.join(arguments[:2])}` did not print JSON: {text[:200]!r}") from None
+        return list(response.get("items", [response]))
 
     def _nodes(self) -> dict[str, Object]:
         return {item["metadata"]["name"]: item for item in self._items("get", "nodes")}
 
-    def existing(self) -> Existing:
+    def existing(self) -> DeployedState:
         nodes, others = self._nodes(), {}
         daemon_sets = self._items("get", "daemonsets", "--all-namespaces")
         self._live = [*filter(is_ours, daemon_sets), *self._items("get", "configmaps", *_OURS)]
@@ -78,10 +80,13 @@ class Api:
                 pods = self._items("get", "pods", f"--namespace={namespace}", f"--selector={selector}")
                 for node in served_nodes(item, pods, nodes):
                     others[kind, node] = f"the DaemonSet {namespace}/{item['metadata']['name']}"
-        return Existing(from_objects(self._live), nodes, others)
+        return DeployedState(from_objects(self._live), nodes, others)
 
     def update(self, plugins: Iterable[Plugin], check_mode: bool) -> list[Edit]:
-        """Follows `existing`. The server's own dry run says what would change, and refuses before anything does."""
+        """Apply the plugins and return what changed. Call `existing` first.
+
+        The server's dry run shows what would change, and rejects a bad object before anything does.
+        """
         live = {_title(item): item for item in self._live}
         wanted: list[Object] = []
         unwanted: list[str] = []
@@ -95,18 +100,20 @@ class Api:
         versions = (Edit(title, _comparable(live.get(title)), text) for title, text in after.items())
         changes = [change for change in versions if change.old != change.new]
         if unwanted and not check_mode:
-            self._kubectl("delete", *unwanted, _HERE, "--ignore-not-found", "--wait=false")
+            self._kubectl("delete", *unwanted, _IN_NAMESPACE, "--ignore-not-found", "--wait=false")
         if any(change.new for change in changes) and not check_mode:
             self._kubectl(*_APPLY, objects=wanted)
         return changes
 
-    def status(self) -> Status:
+    def status(self) -> ClusterStatus:
         # Pods first: a capacity that was read before the pod started would be the old pod's.
         pods = self._items("get", "pods", *_OURS)
-        return Status(self._nodes(), pods)
+        return ClusterStatus(self._nodes(), pods)
 
     def refusals(self) -> dict[str, str]:
-        """By DaemonSet, the last reason why its pods could not be created."""
+        """Return the last reason why each DaemonSet's pods could not be created."""
         wanted = "--field-selector=reason=FailedCreate,involvedObject.kind=DaemonSet"
-        events = sorted(self._items("get", "events", _HERE, wanted), key=lambda item: item.get("lastTimestamp") or "")
+        events = sorted(
+            self._items("get", "events", _IN_NAMESPACE, wanted), key=lambda item: item.get("lastTimestamp") or ""
+        )
         return {item["involvedObject"]["name"]: item.get("message", "") for item in events}

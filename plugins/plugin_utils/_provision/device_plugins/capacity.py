@@ -1,4 +1,4 @@
-"""Judge whether each Node advertises what it should, and say why not."""
+"""Check that each Node advertises its resources, and diagnose why it does not."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from .manifests import NAME_LABEL, NAMESPACE, REVISION, Object, revision
 from .others import node_of
-from .plan import Expectation, Plan
-from .trouble import Trouble
+from .plan import Expectation, PluginPlan
+from .problems import NodeProblem
 
 _KUBECTL = f"kubectl -n {NAMESPACE}"
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "RegistryUnavailable")
@@ -22,7 +22,7 @@ _RUNTIME_FIX = (
     "--set-as-default` and restart containerd. Or name a RuntimeClass for it in device_plugins_runtime_class."
 )
 # What the plugins log as they exit, the cause and the fix. The first that matches counts.
-_LAST_WORDS = (
+_EXIT_CAUSES = (
     (
         "incorrect RDMA subsystem network namespace",
         "RDMA is in exclusive network-namespace mode, in which the RDMA plugin does not start.",
@@ -30,7 +30,7 @@ _LAST_WORDS = (
     ),
     (
         "can not get RDMA subsystem network namespace",
-        "The RDMA plugin gets no answer from the kernel's RDMA subsystem.",
+        "The RDMA plugin gets no response from the kernel's RDMA subsystem.",
         "Load the RDMA modules on the node, as the role rdma_drivers does.",
     ),
     (
@@ -41,13 +41,13 @@ _LAST_WORDS = (
     (
         "nvml init failed",
         "NVIDIA's plugin cannot talk to the driver.",
-        "Make `nvidia-smi` work on the node. After a driver upgrade, that takes a reboot.",
+        "Make `nvidia-smi` work on the node. After a driver upgrade, reboot the node.",
     ),
 )
 
 
 @dataclass(frozen=True)
-class Status:
+class ClusterStatus:
     nodes: dict[str, Object]
     pods: list[Object]
     refusals: dict[str, str] = field(default_factory=dict)
@@ -58,36 +58,36 @@ def _condition(item: Object, kind: str) -> Object:
 
 
 def _quantity(text: str) -> int:
-    """The API writes 1000 as 1k."""
+    """Parse a resource quantity. The API writes 1000 as 1k."""
     found = re.fullmatch(r"(\d+)([kM]?)", text)
     return int(found[1]) * {"": 1, "k": 1000, "M": 1_000_000}[found[2]] if found else 0
 
 
-def _count(node: Object, column: str, want: Expectation) -> int | None:
+def _count(node: Object, column: str, expected: Expectation) -> int | None:
     values = node.get("status", {}).get(column, {})
-    pattern = re.escape(want.resource) if want.ours else _ANY_RESOURCE[want.kind]
+    pattern = re.escape(expected.resource) if expected.ours else _ANY_RESOURCE[expected.kind]
     names = [name for name in values if re.fullmatch(pattern, name)]
     return sum(_quantity(values[name]) for name in names) if names else None
 
 
-def _node_trouble(want: Expectation, node: Object | None) -> Trouble | None:
+def _node_problem(expected: Expectation, node: Object | None) -> NodeProblem | None:
     if not node:
         cause = "The node is not in the Kubernetes cluster."
         fix = "Join it, or if it is there under another name, set device_plugins_node_name."
-        return Trouble(want.host, cause, fix, f"no Node has its address or is named {want.node}.")
+        return NodeProblem(expected.host, cause, fix, f"no Node has its address or is named {expected.node}.")
     if (ready := _condition(node, "Ready")).get("status") != "True":
         fix = "On the node, `journalctl -u kubelet` says why the kubelet is not ready."
-        return Trouble(want.host, "The Node is not Ready.", fix, ready.get("message", ""))
+        return NodeProblem(expected.host, "The Node is not Ready.", fix, ready.get("message", ""))
     return None
 
 
-def _container_trouble(want: Expectation, pod: Object) -> Trouble:
+def _container_problem(expected: Expectation, pod: Object) -> NodeProblem:
     name = pod["metadata"]["name"]
     container: Object = next(iter(pod.get("status", {}).get("containerStatuses", ())), {})
     waiting = container.get("state", {}).get("waiting", {})
     if waiting.get("reason") in _PULL_FAILURES:
-        return Trouble(
-            want.host,
+        return NodeProblem(
+            expected.host,
             f"The image {pod['spec']['containers'][0]['image']} cannot be pulled.",
             "Copy it to a registry that the nodes can pull from, and set device_plugins_registry.",
             waiting.get("message", "")[:300],
@@ -96,88 +96,101 @@ def _container_trouble(want: Expectation, pod: Object) -> Trouble:
     if not ended:
         fix = f"Raise device_plugins_timeout, or read the events in `{_KUBECTL} describe pod POD`."
         state = " ".join(filter(None, [name, waiting.get("reason"), waiting.get("message", "")[:300]]))
-        return Trouble(want.host, f"The pod of {want.plugin} has not started.", fix, state)
+        return NodeProblem(expected.host, f"The pod of {expected.plugin} has not started.", fix, state)
     log = ended.get("message", "").strip()
     evidence = f"{name} exited with {ended.get('exitCode')}: " + log.rpartition("\n")[2][-300:]
-    for pattern, cause, fix in _LAST_WORDS:
+    for pattern, cause, fix in _EXIT_CAUSES:
         if re.search(pattern, log):
-            return Trouble(want.host, cause, fix, evidence)
-    return Trouble(want.host, f"The pod of {want.plugin} exits.", f"Read `{_KUBECTL} logs --previous POD`.", evidence)
+            return NodeProblem(expected.host, cause, fix, evidence)
+    return NodeProblem(
+        expected.host, f"The pod of {expected.plugin} exits.", f"Read `{_KUBECTL} logs --previous POD`.", evidence
+    )
 
 
-def _pod_trouble(want: Expectation, pod: Object | None, current: str, status: Status) -> Trouble | None:
-    if not pod and (refusal := status.refusals.get(want.plugin)):
-        fix = f"Provide what it asks for, or exempt {want.plugin} from the policy that refuses it."
-        return Trouble(want.host, f"The cluster refuses the pods of {want.plugin}: {refusal[:400]}", fix)
+def _pod_problem(expected: Expectation, pod: Object | None, current: str, status: ClusterStatus) -> NodeProblem | None:
+    if not pod and (refusal := status.refusals.get(expected.plugin)):
+        fix = f"Provide what it asks for, or exempt {expected.plugin} from the policy that refuses it."
+        return NodeProblem(expected.host, f"The cluster refuses the pods of {expected.plugin}: {refusal[:400]}", fix)
     if not pod:
-        fix = f"Read `{_KUBECTL} describe daemonset {want.plugin}`, and see that the controller manager runs."
-        return Trouble(want.host, f"{want.plugin} has no pod for the node.", fix)
+        fix = (
+            f"Read `{_KUBECTL} describe daemonset {expected.plugin}`, and check that the controller manager is running."
+        )
+        return NodeProblem(expected.host, f"{expected.plugin} has no pod for the node.", fix)
     name = pod["metadata"]["name"]
     if pod["metadata"].get("annotations", {}).get(REVISION) != current or pod["metadata"].get("deletionTimestamp"):
-        return Trouble(
-            want.host,
-            f"The pod of {want.plugin} is still the one from before the change. A rollout halts while a quarter of "
+        return NodeProblem(
+            expected.host,
+            f"The pod of {expected.plugin} is still the one from before the change. A rollout halts while a quarter of "
             "the DaemonSet's pods are unavailable, as on nodes that are down.",
-            f"Mend those nodes, raise device_plugins_timeout, or restart this one with `{_KUBECTL} delete pod POD`.",
+            f"Fix those nodes, raise device_plugins_timeout, or restart this one with `{_KUBECTL} delete pod POD`.",
             name,
         )
     if not pod["spec"].get("nodeName"):
-        fix = "Remove what the scheduler objects to. If it says nothing, see that it runs."
+        fix = "Resolve the scheduler's message. If there is none, check that the scheduler is running."
         evidence = f"{name} {_condition(pod, 'PodScheduled').get('message', '')[:300]}"
-        return Trouble(want.host, f"The pod of {want.plugin} is not scheduled.", fix, evidence)
-    return None if _condition(pod, "Ready").get("status") == "True" else _container_trouble(want, pod)
+        return NodeProblem(expected.host, f"The pod of {expected.plugin} is not scheduled.", fix, evidence)
+    return None if _condition(pod, "Ready").get("status") == "True" else _container_problem(expected, pod)
 
 
-def _count_trouble(want: Expectation, node: Object) -> Trouble | None:
-    capacity, usable = _count(node, "capacity", want), _count(node, "allocatable", want) or 0
-    if usable >= want.at_least:
+def _count_problem(expected: Expectation, node: Object) -> NodeProblem | None:
+    capacity, usable = _count(node, "capacity", expected), _count(node, "allocatable", expected) or 0
+    if usable >= expected.at_least:
         return None
-    if not want.ours:
-        cause = f"The node has no {want.resource} resource. That is left to {want.plugin}, which is not Railyard's."
-        fix = f"Mend or remove that plugin. To leave it unchecked, take {want.kind} out of device_plugins_offer."
+    if not expected.ours:
+        cause = (
+            f"The node has no {expected.resource} resource. That is left to {expected.plugin}, which is not Railyard's."
+        )
+        fix = f"Fix or remove that plugin. To skip this check, remove {expected.kind} from device_plugins_offer."
     elif capacity is None:
-        cause = f"The pod of {want.plugin} runs, but has not registered {want.resource} with the kubelet."
+        cause = f"The pod of {expected.plugin} runs, but has not registered {expected.resource} with the kubelet."
         fix = "Read the pod's log. The plugin expects the kubelet's sockets under /var/lib/kubelet."
-    elif want.kind == "gpu":
-        cause = f"The node offers fewer {want.resource} than it should have, so GPUs are missing or unhealthy."
+    elif expected.kind == "gpu":
+        cause = f"The node offers fewer {expected.resource} than it should have, so GPUs are missing or unhealthy."
         fix = "On the node, read `nvidia-smi` and the Xid errors in `dmesg`. If the number is right, set fabric_gpus."
     elif capacity:
-        cause = f"The kubelet has lost contact with the plugin that gave it {want.resource}."
-        fix = f"Restart the node's pod of {want.plugin} by deleting it."
+        cause = f"The kubelet has lost contact with the plugin that gave it {expected.resource}."
+        fix = f"Restart the node's pod of {expected.plugin} by deleting it."
     else:
-        cause = f"The pod of {want.plugin} runs, but its selector matches no device, so {want.resource} is 0."
+        cause = f"The pod of {expected.plugin} runs, but its selector matches no device, so {expected.resource} is 0."
         fix = (
-            "In the pod's log, `error creating new device` says why an adapter was passed over. "
+            "In the pod's log, `error creating new device` says why a NIC was skipped. "
             "If interfaces have been renamed, run this again."
         )
-    return Trouble(want.host, cause, fix, f"capacity {capacity or 0}, allocatable {usable}, wanted {want.at_least}.")
+    return NodeProblem(
+        expected.host, cause, fix, f"capacity {capacity or 0}, allocatable {usable}, wanted {expected.at_least}."
+    )
 
 
-def judge(plan: Plan, status: Status) -> list[Trouble]:
+def check_capacity(plan: PluginPlan, status: ClusterStatus) -> list[NodeProblem]:
+    """Return a problem for each expectation that the cluster does not meet."""
     revisions = {name: revision(plugin) for name, plugin in plan.plugins.items()}
     # Where a node has an old pod and a new one, the new one counts.
     in_order = sorted(status.pods, key=lambda pod: "deletionTimestamp" not in pod["metadata"])
     pods = {(pod["metadata"]["labels"].get(NAME_LABEL), node_of(pod)): pod for pod in in_order}
-    troubles = []
-    for want in plan.expected:
-        trouble = _node_trouble(want, status.nodes.get(want.node))
-        if want.ours and not trouble:
-            trouble = _pod_trouble(want, pods.get((want.plugin, want.node)), revisions[want.plugin], status)
-        troubles.append(trouble or _count_trouble(want, status.nodes[want.node]))
-    return list(dict.fromkeys(filter(None, troubles)))
+    problems = []
+    for expected in plan.expected:
+        problem = _node_problem(expected, status.nodes.get(expected.node))
+        if expected.ours and not problem:
+            problem = _pod_problem(
+                expected, pods.get((expected.plugin, expected.node)), revisions[expected.plugin], status
+            )
+        problems.append(problem or _count_problem(expected, status.nodes[expected.node]))
+    return list(dict.fromkeys(filter(None, problems)))
 
 
-def wait_for_capacity(plan: Plan, look: Callable[[], Status], timeout_s: float, settle_s: float) -> Status:
-    """The status once all has been well for `settle_s`, or the time is up. No one waits for a Node that is absent."""
+def wait_for_capacity(
+    plan: PluginPlan, read_status: Callable[[], ClusterStatus], timeout_s: float, settle_s: float
+) -> ClusterStatus:
+    """Return the status once it has been healthy for `settle_s`, or at the timeout. Absent Nodes are ignored."""
     deadline, pause_s = time.monotonic() + timeout_s, 1.0
-    well_since = None
+    healthy_since = None
     while True:
-        status, now = look(), time.monotonic()
-        outside = {want.host for want in plan.expected if want.node not in status.nodes}
-        well = all(trouble.host in outside for trouble in judge(plan, status))
-        well_since = (well_since or now) if well else None
-        end = min(deadline, well_since + settle_s) if well_since else deadline
+        status, now = read_status(), time.monotonic()
+        outside = {expected.host for expected in plan.expected if expected.node not in status.nodes}
+        healthy = all(problem.host in outside for problem in check_capacity(plan, status))
+        healthy_since = (healthy_since or now) if healthy else None
+        end = min(deadline, healthy_since + settle_s) if healthy_since else deadline
         if now >= end:
             return status
-        time.sleep(end - now if well else min(pause_s, end - now))
+        time.sleep(end - now if healthy else min(pause_s, end - now))
         pause_s = min(2 * pause_s, 10)

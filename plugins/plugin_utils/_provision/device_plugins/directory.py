@@ -11,7 +11,7 @@ from ....module_utils._configure.managed_files import Edit
 from ..._common.atomic_write import write_atomically
 from ..._common.errors import SettingsError
 from .manifests import Plugin, as_objects, as_yaml, from_objects
-from .plan import Existing
+from .plan import DeployedState
 
 _MARK = "# railyard device_plugins, format "
 _HEADER = f"{_MARK}1. Changes are overwritten.\n"
@@ -32,7 +32,7 @@ class Directory:
     def __init__(self, path: str) -> None:
         self.path = Path(path).expanduser()
 
-    def existing(self) -> Existing:
+    def existing(self) -> DeployedState:
         plugins: dict[str, Plugin] = {}
         for path in sorted(self.path.glob("railyard-*.yml")):
             if (text := _read(path)).startswith(_MARK):
@@ -40,7 +40,7 @@ class Directory:
                     plugins |= from_objects(yaml.safe_load_all(text))
                 except (yaml.YAMLError, LookupError, TypeError, AttributeError):
                     raise SettingsError(f"{path} is damaged. Delete it, and run this on all nodes.") from None
-        return Existing(plugins)
+        return DeployedState(plugins)
 
     def update(self, plugins: Iterable[Plugin], check_mode: bool) -> list[Edit]:
         changes = []

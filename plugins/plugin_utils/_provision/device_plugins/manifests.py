@@ -1,6 +1,6 @@
-"""A plugin on a fabric as Kubernetes objects, and back.
+"""Convert a fabric's plugin to Kubernetes objects, and back.
 
-The objects are the only record of which nodes a plugin serves, so a run that sees some nodes reads the rest from them.
+The objects are the only record of which nodes a plugin serves, so a partial run reads the other nodes from them.
 """
 
 from __future__ import annotations
@@ -32,7 +32,9 @@ _SOCKETS = "/var/lib/kubelet/device-plugins"
 
 
 @dataclass(frozen=True)
-class Member:
+class PluginNode:
+    """A Node that runs a plugin, with its configuration file."""
+
     node: str
     config: str = ""
 
@@ -43,8 +45,8 @@ class Plugin:
     name: str
     image: str
     runtime_class: str = ""
-    members: dict[str, Member] = field(default_factory=dict)
-    """By inventory name."""
+    members: dict[str, PluginNode] = field(default_factory=dict)
+    """The nodes that run it, by inventory name."""
 
 
 def _digest(value: Any) -> str:
@@ -106,7 +108,10 @@ def _pod(plugin: Plugin) -> Object:
 
 
 def revision(plugin: Plugin) -> str:
-    """The RDMA plugin reads its file only at start. With this in the pod template, a new file means new pods."""
+    """Return a digest for the pod template, so that a new file means new pods.
+
+    The RDMA plugin reads it only at start.
+    """
     return _digest([_pod(plugin), _configs(plugin)])[:16]
 
 
@@ -150,7 +155,7 @@ def _plugin(daemon_set: Object, configs: dict[str, str]) -> Plugin:
             raise ValueError
         pod = daemon_set["spec"]["template"]["spec"]
         hosts = json.loads(metadata["annotations"][_HOSTS])
-        members = {host: Member(node, configs.get(f"{node}.json", "")) for host, node in hosts.items()}
+        members = {host: PluginNode(node, configs.get(f"{node}.json", "")) for host, node in hosts.items()}
         image = pod["containers"][0]["image"]
     except (LookupError, TypeError, ValueError, AttributeError):
         raise SettingsError(

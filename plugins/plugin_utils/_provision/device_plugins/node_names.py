@@ -15,7 +15,7 @@ from .options import Options
 
 
 def _by_address(nodes: Mapping[str, Node], cluster: Mapping[str, Object]) -> dict[str, set[str]]:
-    """The Nodes that report an address which only this host has."""
+    """Return, by host, the Nodes that report an address which only that host has."""
     reporting = defaultdict(set)
     for name, item in cluster.items():
         for entry in item.get("status", {}).get("addresses", ()):
@@ -30,7 +30,7 @@ def _by_address(nodes: Mapping[str, Node], cluster: Mapping[str, Object]) -> dic
 
 
 def _serves_services(interface: str) -> bool:
-    """kube-proxy binds Services' addresses here on every node, and those may be other nodes' own."""
+    """Return whether kube-proxy binds Services' addresses to the interface. Those may be other nodes' own."""
     return interface == "kube-ipvs0"
 
 
@@ -53,7 +53,7 @@ def _name(node: Node, options: Options, by_address: set[str], cluster: Mapping[s
 def node_names(
     nodes: Mapping[str, Node], options: Mapping[str, Options], cluster: Mapping[str, Object]
 ) -> dict[str, str]:
-    """A host that `cluster` does not have gets the name that its kubelet would take."""
+    """Return each host's Node name. A host that `cluster` does not have gets the name that its kubelet would use."""
     by_address = _by_address(nodes, cluster)
     hosts: dict[str, str] = {}
     for host, node in nodes.items():

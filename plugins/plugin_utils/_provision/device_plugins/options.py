@@ -1,4 +1,4 @@
-"""One host's values of the role's variables, checked."""
+"""One host's parsed values of the role's variables."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def parse_options(host: str, given: Mapping[str, Any]) -> Options:
 
 
 def agreed(options: Mapping[str, Options], names: tuple[str, ...], advice: str) -> Options:
-    """The first host's options, whose values of `names` all the others have too."""
+    """Return the first host's options. Fail if another host differs in one of `names`."""
     first = next(iter(options))
     for name in names:
         for host, own in options.items():

@@ -12,9 +12,10 @@ _OPERATOR_LABEL = "nvidia.com/gpu.deploy.device-plugin"
 
 
 def other_kind(daemon_set: Object) -> str | None:
+    """Return the kind of device plugin that someone else's DaemonSet runs, or None."""
     pod = daemon_set["spec"]["template"]["spec"]
     paths = (volume.get("hostPath", {}).get("path", "") for volume in pod.get("volumes", ()))
-    # GPU feature discovery and the MPS daemon have the plugin's image, but no business with the kubelet.
+    # GPU feature discovery and the MPS daemon have the plugin's image, but do not register with the kubelet.
     if is_ours(daemon_set) or not any(re.search(r"/(kubelet|device-plugins)/?$", path) for path in paths):
         return None
     names = " ".join([daemon_set["metadata"]["name"], *(container["image"] for container in pod["containers"])])
@@ -22,7 +23,7 @@ def other_kind(daemon_set: Object) -> str | None:
 
 
 def node_of(pod: Object) -> str | None:
-    """Until it is scheduled, a DaemonSet's pod names its node in its affinity."""
+    """Return the pod's node. Until it is scheduled, a DaemonSet's pod names its node in its affinity."""
     if name := pod["spec"].get("nodeName"):
         return str(name)
     required = pod["spec"].get("affinity", {}).get("nodeAffinity", {})

@@ -1,4 +1,4 @@
-"""Which plugin each node should run, merged into what is already deployed."""
+"""Plan which plugins each node should run, merged with what is already deployed."""
 
 from __future__ import annotations
 
@@ -11,25 +11,27 @@ from ..._common.text import join_names
 from ..plan import Survey, require_known_rails
 from ..variables import PLUGIN_KINDS
 from . import devices
-from .manifests import NAMESPACE, Member, Object, Plugin, default_resource, plugin_name, rdma_config
+from .manifests import NAMESPACE, Object, Plugin, PluginNode, default_resource, plugin_name, rdma_config
 from .node_names import node_names
 from .options import SAME_IN_FABRIC, Options, agreed
-from .trouble import Trouble
+from .problems import NodeProblem
 
 GPU_RESOURCE = "nvidia.com/gpu"
 
 
 @dataclass(frozen=True)
-class Existing:
+class DeployedState:
     plugins: dict[str, Plugin] = field(default_factory=dict)
     nodes: dict[str, Object] | None = None
-    """None where there is no cluster to ask."""
+    """None in render mode, which has no cluster to query."""
     others: dict[tuple[str, str], str] = field(default_factory=dict)
-    """By kind and Node, the DaemonSet of someone else that serves it."""
+    """The name of someone else's DaemonSet, by the kind of plugin and the Node that it serves."""
 
 
 @dataclass(frozen=True)
 class Expectation:
+    """A resource that a Node must advertise."""
+
     host: str
     node: str
     kind: str
@@ -37,23 +39,23 @@ class Expectation:
     at_least: int
     plugin: str
     ours: bool = True
-    """Someone else's plugin has its own names and counts, so any resource of the kind will do for it."""
+    """False for someone else's plugin. That has its own names and counts, so any resource of the kind is enough."""
 
 
 @dataclass
-class Plan:
+class PluginPlan:
     plugins: dict[str, Plugin] = field(default_factory=dict)
-    """Those that this run has a say in. One without members is to be removed."""
+    """The plugins that this run affects. One without members is to be removed."""
     expected: list[Expectation] = field(default_factory=list)
-    troubles: list[Trouble] = field(default_factory=list)
-    """What the nodes themselves show, without any waiting."""
+    problems: list[NodeProblem] = field(default_factory=list)
+    """The problems that the nodes themselves show, before any waiting."""
     warnings: list[str] = field(default_factory=list)
 
 
 class _Planner:
-    def __init__(self, survey: Survey, options: Mapping[str, Options], existing: Existing) -> None:
+    def __init__(self, survey: Survey, options: Mapping[str, Options], existing: DeployedState) -> None:
         self.survey, self.options, self.existing = survey, options, existing
-        self.plan = Plan()
+        self.plan = PluginPlan()
         nodes = {host: node for fabric in survey.fabrics for host, node in fabric.nodes.items()}
         self.names = node_names(nodes, options, existing.nodes or {})
         self.taken, self.inventory = set(self.names.values()), set(survey.inventory)
@@ -67,11 +69,11 @@ class _Planner:
                 "device_plugins_context. Otherwise join the nodes to it, or set device_plugins_node_name."
             )
 
-    def _is_this_inventorys(self, plugin: Plugin) -> bool:
+    def _belongs_to_inventory(self, plugin: Plugin) -> bool:
         return any(host in self.inventory or member.node in self.taken for host, member in plugin.members.items())
 
-    def _unseen(self, plugin: Plugin) -> dict[str, Member]:
-        """The members that are still in the inventory, and of which this run knows nothing."""
+    def _unseen(self, plugin: Plugin) -> dict[str, PluginNode]:
+        """Return the members that are still in the inventory, but not in this run."""
         unseen = {
             host: member
             for host, member in plugin.members.items()
@@ -86,32 +88,32 @@ class _Planner:
     def _expect(self, node: Node, kind: str, resource: str, at_least: int, plugin: str, ours: bool = True) -> None:
         self.plan.expected.append(Expectation(node.name, self.names[node.name], kind, resource, at_least, plugin, ours))
 
-    def _rdma_member(self, fabric: Fabric, node: Node, name: str) -> Member | None:
+    def _rdma_member(self, fabric: Fabric, node: Node, name: str) -> PluginNode | None:
         require_known_rails(fabric)
         options, own = self.options[node.name], self.names[node.name]
         selectors = devices.select(node, options.facts, fabric.transport)
-        if isinstance(selectors, Trouble):
-            self.plan.troubles.append(selectors)
-            # A device that is missing just now does not take away what the node has.
+        if isinstance(selectors, NodeProblem):
+            self.plan.problems.append(selectors)
+            # The node keeps its configuration while a device is missing.
             before = self.existing.plugins[name].members.get(node.name) if name in self.existing.plugins else None
             return replace(before, node=own) if before and before.config else None
         if extra := devices.sibling_ports(node):
             self.plan.warnings.append(f"On {node.name}, pods get {join_names(extra)} too, as part of a rail's device.")
         resource = options.resource or default_resource(fabric.name)
         if obstacles := list(devices.rdma_obstacles(node, options.facts)):
-            self.plan.troubles += obstacles
+            self.plan.problems += obstacles
         else:
             self._expect(node, "rdma", f"rdma/{resource}", 1, name)
-        return Member(own, rdma_config(resource, selectors))
+        return PluginNode(own, rdma_config(resource, selectors))
 
-    def _gpu_member(self, node: Node, name: str) -> Member:
+    def _gpu_member(self, node: Node, name: str) -> PluginNode:
         if obstacles := list(devices.gpu_obstacles(node)):
-            self.plan.troubles += obstacles
+            self.plan.problems += obstacles
         else:
             self._expect(node, "gpu", GPU_RESOURCE, devices.gpu_count(node), name)
-        return Member(self.names[node.name])
+        return PluginNode(self.names[node.name])
 
-    def _member(self, kind: str, fabric: Fabric, node: Node, name: str) -> Member | None:
+    def _member(self, kind: str, fabric: Fabric, node: Node, name: str) -> PluginNode | None:
         options = self.options[node.name]
         if kind not in options.offer or not (fabric.rdma if kind == "rdma" else devices.gpu_count(node)):
             return None
@@ -132,7 +134,7 @@ class _Planner:
         before = self.existing.plugins.get(name)
         if not seen:
             return
-        if before and not self._is_this_inventorys(before):
+        if before and not self._belongs_to_inventory(before):
             raise SettingsError(
                 f"The DaemonSet {NAMESPACE}/{name} serves {join_names(list(before.members))}, none of which is in this "
                 "inventory. Give this fabric its own fabric_name, or delete the DaemonSet if those nodes are gone."
@@ -142,15 +144,15 @@ class _Planner:
         self.plan.plugins[name] = Plugin(kind, name, options.image(kind), runtime_class, members)
 
     def withdraw(self) -> None:
-        """Take this run's nodes, and those that have left the inventory, out of the plugins that they do not need."""
+        """Remove this run's nodes, and those that have left the inventory, from the plugins that they do not need."""
         for name, plugin in self.existing.plugins.items():
-            if name not in self.plan.plugins and self._is_this_inventorys(plugin):
+            if name not in self.plan.plugins and self._belongs_to_inventory(plugin):
                 members = self._unseen(plugin)
                 if members != plugin.members:
                     self.plan.plugins[name] = replace(plugin, members=members)
 
 
-def plan_plugins(survey: Survey, options: Mapping[str, Options], existing: Existing) -> Plan:
+def plan_plugins(survey: Survey, options: Mapping[str, Options], existing: DeployedState) -> PluginPlan:
     planner = _Planner(survey, options, existing)
     planner.require_right_cluster()
     for fabric in survey.fabrics:
@@ -158,9 +160,9 @@ def plan_plugins(survey: Survey, options: Mapping[str, Options], existing: Exist
             planner.add(kind, fabric)
     planner.withdraw()
     plan = planner.plan
-    served = {want.host for want in plan.expected} | {trouble.host for trouble in plan.troubles}
-    if bare := [host for host in options if options[host].offer and host not in served]:
+    served = {expected.host for expected in plan.expected} | {problem.host for problem in plan.problems}
+    if unserved := [host for host in options if options[host].offer and host not in served]:
         plan.warnings.append(
-            f"No device plugin is deployed on {join_names(bare)}: there is no RDMA rail or GPU to offer."
+            f"No device plugin is deployed on {join_names(unserved)}: there is no RDMA rail or GPU to offer."
         )
     return plan

@@ -1,4 +1,4 @@
-"""Whether DOCA-OFED is installed on a node, and from where."""
+"""Plan whether DOCA-OFED is installed on a node, and from where."""
 
 from __future__ import annotations
 
@@ -30,14 +30,16 @@ _SOURCES = {
 
 
 @dataclass(frozen=True)
-class Step:
+class DocaPlan:
+    """What to install for DOCA on one node."""
+
     managed: bool = False
-    """The node has the wanted release, or is to get it."""
+    """Whether the node has the wanted release, or will get it."""
     prerequisites: list[str] = field(default_factory=list)
     repository: dict[str, Any] | None = None
     package: str | None = None
     warnings: list[str] = field(default_factory=list)
-    """With {hosts} for the nodes that they concern."""
+    """Templates, with {hosts} for the nodes that they concern."""
 
 
 def _release(options: dict[str, Any]) -> str:
@@ -45,7 +47,7 @@ def _release(options: dict[str, Any]) -> str:
     if not re.fullmatch(r"\d+\.\d+\.\d+", release):
         raise SettingsError(
             f"rdma_drivers_doca_version must name one release, such as 3.2.1, not {release!r}. "
-            "An alias such as latest would give nodes different drivers as time passes."
+            "An alias such as latest would give nodes different drivers over time."
         )
     if numbers(release) < numbers(_OLDEST):
         raise SettingsError(f"rdma_drivers_doca_version is {release}, and must be {_OLDEST} or later.")
@@ -69,7 +71,7 @@ def _keys(family: str, options: dict[str, Any]) -> list[str]:
         if not key.startswith(("https://", "file:/", "-----BEGIN PGP PUBLIC KEY BLOCK-----")):
             raise SettingsError(
                 f"Item {number} of rdma_drivers_doca_keys must be an https or file URL, or an armoured public key. "
-                "A key that comes over plain http proves nothing."
+                "A key fetched over plain http cannot be trusted."
             )
     return keys or _NVIDIA_KEYS[family]
 
@@ -79,7 +81,7 @@ def _installed(stack: Stack) -> str | None:
 
 
 def repository_to_add(family: str, stack: Stack, options: dict[str, Any]) -> dict[str, Any] | None:
-    """None where the release is installed, unless that was done from a file of the role's that is out of date."""
+    """Return the repository. Return None if the release is installed and the role's file is current or absent."""
     release, keys = _release(options), _keys(family, options)
     url = f"{_mirror(options)}/{doca_directory(stack, release)}/"
     text = (
@@ -101,7 +103,7 @@ def _stack_in_use(node: Node, stack: Stack) -> str | None:
         return f"DOCA {installed}"
     if node.host.vendor_stack:
         return "another OFED stack"
-    # Containers and the kernel use an adapter without any library of the host's.
+    # Containers and the kernel use a NIC without any library of the host's.
     in_use = verbs_work(node) or any(port.driver != "rxe" for port in node.job.rdma.ports)
     return "the distribution's stack" if in_use else None
 
@@ -118,10 +120,13 @@ def _headers(family: str, kernel: str) -> str:
 
 
 def _require_trusted_key(stack: Stack) -> None:
-    """Unsigned modules hide the kernel's own, so the next boot would leave the adapters with no driver at all."""
+    """Fail if the kernel would reject DKMS's modules.
+
+    Unsigned modules hide the kernel's own, so the next boot would leave the NICs with no driver at all.
+    """
     if stack.signed_modules_only and not stack.dkms_certificate_enrolled:
-        make = "update-secureboot-policy --new-key" if stack.distribution == "ubuntu" else "dkms generate_mok"
-        first = "" if stack.dkms_certificate else f"install dkms and mokutil, make a key with `{make}`, "
+        key_command = "update-secureboot-policy --new-key" if stack.distribution == "ubuntu" else "dkms generate_mok"
+        first = "" if stack.dkms_certificate else f"install dkms and mokutil, make a key with `{key_command}`, "
         raise SettingsError(
             "The kernel loads only signed modules (Secure Boot), and would refuse those that DKMS builds for DOCA. "
             f"Turn Secure Boot off, or {first}run `mokutil --import {stack.dkms_certificate or 'CERTIFICATE'}`, and "
@@ -129,44 +134,46 @@ def _require_trusted_key(stack: Stack) -> None:
         )
 
 
-def _require_fit(fabric: Fabric, node: Node) -> None:
+def _require_supported_hardware(fabric: Fabric, node: Node) -> None:
     if fabric.transport == "soft_roce":
         raise SettingsError("DOCA has no soft-RoCE driver. Set rdma_drivers_stack to inbox.")
     if any(adapter.module == "mlx4_ib" for adapter in node.job.rdma.adapters):
         raise SettingsError("DOCA has no driver for ConnectX-3. Set rdma_drivers_stack to inbox.")
 
 
-def plan_node(fabric: Fabric, node: Node, options: dict[str, Any]) -> Step:
+def plan_node(fabric: Fabric, node: Node, options: dict[str, Any]) -> DocaPlan:
     family, stack, release = node.host.os_family, options["found"], _release(options)
     repository = repository_to_add(family, stack, options)
-    _require_fit(fabric, node)
+    _require_supported_hardware(fabric, node)
     if options["repository_error"]:
         raise SettingsError(options["repository_error"])
     dkms = _uses_dkms(family, release)
     headers = [_headers(family, stack.kernel)] if dkms and not stack.has_headers else []
     installed = _installed(stack) or ""
     if numbers(installed)[:3] > numbers(release):
-        why = f"Going back to {release} would leave newer parts in place, so remove DOCA first."
-        return Step(warnings=[f"DOCA {installed} on {{hosts}} is newer than the wanted one, and is left alone. {why}"])
+        advice = f"Downgrading to {release} would leave newer parts in place, so remove DOCA first."
+        return DocaPlan(
+            warnings=[f"DOCA {installed} on {{hosts}} is newer than the wanted one, and is not changed. {advice}"]
+        )
     if is_release(installed, release):
         # Someone else's installation may have been built elsewhere, and need no headers.
-        return Step(True, headers if stack.repository_text else [], repository)
+        return DocaPlan(True, headers if stack.repository_text else [], repository)
     replaces = _stack_in_use(node, stack)
     if replaces and not options["may_replace"]:
         pending = f"DOCA {release} would replace {replaces}. To allow it, add the hosts to rdma_drivers_replace_on."
-        return Step(warnings=[f"Pending on {{hosts}}: {pending}"])
+        return DocaPlan(warnings=[f"Pending on {{hosts}}: {pending}"])
     warnings = []
     if dkms:
         _require_trusted_key(stack)
     elif stack.signed_modules_only:
         warnings.append(
-            "Secure Boot is on for {hosts}. Enrol NVIDIA's module key with mokutil before the next boot, or the "
-            "adapters will have no driver."
+            "Secure Boot is on for {hosts}. Enrol NVIDIA's module key with mokutil before the next boot, or the NICs "
+            "will have no driver."
         )
     if node.host.gpus.peermem:
         warnings.append(
-            "nvidia_peermem on {hosts} was built for the present RDMA stack. Once DOCA is installed, build the GPU "
-            "driver again (with DKMS, or by reinstalling it) before the reboot, or that module will not load."
+            "nvidia_peermem on {hosts} was built for the current RDMA stack. Once DOCA is installed, rebuild the GPU "
+            "driver (with DKMS, or by reinstalling it) before the reboot, or that module will not load."
         )
     package = f"{PACKAGE}={release}-*" if family == "debian" else f"{PACKAGE}-{release}"
-    return Step(True, headers, repository, package, warnings)
+    return DocaPlan(True, headers, repository, package, warnings)

@@ -1,4 +1,4 @@
-"""The systems that each driver stack exists for."""
+"""The distributions and architectures that each driver stack supports."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ def _name(stack: Stack) -> str:
 
 
 def require_inbox_support(family: str, stack: Stack) -> None:
-    """A derivative has its family's package names, and release numbers that say nothing."""
+    """Fail on an unsupported system. A derivative is accepted whatever its release number."""
     if family not in ("debian", "rhel"):
-        raise SettingsError(f"{_name(stack)} is not supported; rdma_drivers knows the Debian and RHEL families.")
+        raise SettingsError(f"{_name(stack)} is not supported; rdma_drivers supports the Debian and RHEL families.")
     oldest = _OLDEST.get(stack.distribution)
     if oldest and stack.release and numbers(stack.release) < numbers(oldest):
         raise SettingsError(f"{_name(stack)} is too old; rdma_drivers needs {oldest} or later.")
@@ -47,13 +47,13 @@ def _doca_distribution(stack: Stack, by_major: bool) -> str | None:
 
 
 def doca_directory(stack: Stack, release: str) -> str:
-    """Where NVIDIA would keep that release for this system. Whether it does is asked of the repository."""
+    """Return the directory of that release for this system in NVIDIA's repository, whether or not it exists."""
     distribution = _doca_distribution(stack, numbers(release) >= FIRST_DKMS_ONLY_DOCA)
     if not distribution:
         raise SettingsError(
-            f"DOCA {release} is not made for {_name(stack)}. It is for Ubuntu's LTS releases, Debian from 12, and RHEL "
-            "and its rebuilds. Set rdma_drivers_stack to inbox."
+            f"DOCA {release} does not support {_name(stack)}. It supports Ubuntu's LTS releases, Debian from 12, and "
+            "RHEL and its rebuilds. Set rdma_drivers_stack to inbox."
         )
     if stack.architecture not in _DOCA_ARCHITECTURES:
-        raise SettingsError(f"DOCA is not made for {stack.architecture}, only for x86_64 and aarch64.")
+        raise SettingsError(f"DOCA does not support {stack.architecture}, only x86_64 and aarch64.")
     return f"{release}/{distribution}/{_DOCA_ARCHITECTURES[stack.architecture]}"

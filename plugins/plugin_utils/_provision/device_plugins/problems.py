@@ -1,4 +1,4 @@
-"""Why a node does not offer a resource, and what to do about it."""
+"""Why a node does not offer a resource, and how to fix that."""
 
 from __future__ import annotations
 
@@ -13,22 +13,22 @@ _MAX_EVIDENCE = 4
 
 
 @dataclass(frozen=True)
-class Trouble:
+class NodeProblem:
     host: str
     cause: str
     fix: str
     evidence: str = ""
-    """What is particular to this host. Hosts with the same cause and fix are shown together."""
+    """Details of this host. Hosts with the same cause and fix are shown together."""
 
 
 def _printable(text: str) -> str:
     return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).strip()
 
 
-def trouble_text(troubles: Iterable[Trouble], label: str) -> str:
+def format_problems(problems: Iterable[NodeProblem], label: str) -> str:
     groups = defaultdict(list)
-    for trouble in troubles:
-        groups[trouble.cause, trouble.fix].append(trouble)
+    for problem in problems:
+        groups[problem.cause, problem.fix].append(problem)
     lines = []
     for (cause, fix), group in groups.items():
         evidence = [f"{item.host}: {item.evidence}" for item in group if item.evidence][:_MAX_EVIDENCE]
@@ -37,9 +37,9 @@ def trouble_text(troubles: Iterable[Trouble], label: str) -> str:
     return "\n".join(lines)
 
 
-def messages(troubles: Iterable[Trouble]) -> dict[str, str]:
-    """What each host fails with."""
+def failure_messages(problems: Iterable[NodeProblem]) -> dict[str, str]:
+    """Return each host's failure message."""
     parts: dict[str, list[str]] = defaultdict(list)
-    for trouble in troubles:
-        parts[trouble.host] += [trouble.cause, trouble.evidence, "Fix:", trouble.fix]
+    for problem in problems:
+        parts[problem.host] += [problem.cause, problem.evidence, "Fix:", problem.fix]
     return {host: _printable(" ".join(texts)) for host, texts in parts.items()}
