@@ -40,7 +40,7 @@ def test_a_tasks_options_are_parsed_as_the_roles_variables(hosts, consent):
 
 
 def test_a_tasks_bad_option_is_refused_under_the_variables_name():
-    with pytest.raises(SettingsError, match="containers_restart_on takes each item by itself"):
+    with pytest.raises(SettingsError, match=r"^containers_restart_on .*gpu\[1:3\]"):
         parse_role_options("containers", "gpu1", {"restart_on": "gpu[1:3]"})
 
 
