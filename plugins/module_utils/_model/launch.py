@@ -1,8 +1,9 @@
-"""What nodes are asked about one job, before it starts or while it hangs, and what they answer."""
+"""The requests and responses of the checks on one job, before it starts or while it hangs."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from .._common.codec import stored_as
 from .operation import Operation
@@ -18,12 +19,15 @@ COLLECT_CONNECTS = Operation("collect_connects", "job.JobProbe", "collect")
 
 CONNECT_THREADS = 64
 
+SocketState = Literal["listening", "dialling", "connected"]
+"""`dialling` is TCP's SYN_SENT."""
+
 
 @dataclass(frozen=True)
 class Socket:
-    """A TCP socket that is `listening`, `dialling` or `connected`."""
+    """A TCP socket of a process."""
 
-    state: str
+    state: SocketState
     local: str
     local_port: int
     remote: str
@@ -32,11 +36,11 @@ class Socket:
 
 @dataclass(frozen=True)
 class RunningProcess:
-    """A launcher or a rank, with the sockets of the helper processes under it."""
+    """A launcher or a rank. Its sockets include those of its helper processes, such as data loaders."""
 
     pid: int
     parent: int | None
-    """The nearest launcher or rank above it."""
+    """The nearest ancestor that is a launcher or a rank."""
     user: str
     age_s: float
     stopped: bool
@@ -53,7 +57,7 @@ class RunningProcess:
 class Processes:
     running: tuple[RunningProcess, ...]
     listening: tuple[Socket, ...]
-    """Anybody's."""
+    """The listening sockets of all users."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,7 @@ class TextFile:
 
 @dataclass(frozen=True)
 class LauncherHost:
-    """The place where DeepSpeed's launcher would be started."""
+    """The host and login from which DeepSpeed's launcher would be started."""
 
     user: str
     os_family: str
@@ -81,13 +85,14 @@ class LauncherHost:
 
 @dataclass(frozen=True)
 class SshResult:
-    """What a command sees that is sent to a host by ssh, as DeepSpeed sends its own."""
+    """What a command sees when it is run on a host over ssh, as DeepSpeed runs its own."""
 
     error: str | None = None
     hostname: str = ""
     first_word: str = ""
-    """Of the output of `hostname -I`, or of what the shell prints before that."""
+    """The first word that `hostname -I` prints, or that the shell prints before it."""
     lacks: tuple[str, ...] = ()
+    """The requested paths that do not exist on the host."""
     environment: dict[str, str] = field(default_factory=dict)
 
 
@@ -95,9 +100,9 @@ class SshResult:
 class OpenedPorts:
     lookups: dict[str, Lookup]
     ports: dict[str, int]
-    """By address, a listener on an ephemeral port."""
+    """The ephemeral port of the listener on each address."""
     taken: dict[str, str]
-    """By port, why the job cannot listen there."""
+    """Why the job cannot listen on each port that is unavailable."""
     spare_port: int | None
     torch_version: str | None
     page_bytes: int = 4096
@@ -117,12 +122,12 @@ class ConnectResult:
     dial: ConnectRequest
     failure: Failure | None
     interface: str | None
-    """Where the route leaves."""
+    """The route's outgoing interface."""
 
 
 @dataclass(frozen=True)
 class JobFacts:
-    """Each is None until it has been asked for."""
+    """What one node has reported about a job. Each field is None until it has been requested."""
 
     processes: Processes | None = None
     launching: LauncherHost | None = None
@@ -131,5 +136,5 @@ class JobFacts:
     dialled: tuple[ConnectResult, ...] | None = None
 
     def updated(self, new: JobFacts) -> JobFacts:
-        """Return these facts, with those that `new` has in their place."""
+        """Return these facts, overridden by the fields that are set in `new`."""
         return replace(self, **{name: value for name, value in vars(new).items() if value is not None})

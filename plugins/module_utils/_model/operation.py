@@ -22,9 +22,9 @@ class Operation:
     probe: str = ""
     """The class under `_probe` that has a method of this name, as `module.Class`. Empty for those that are built in."""
     mode: Mode = "call"
-    """Long work is started in one round and collected in the next, since Ansible serves only a few nodes at a time."""
+    """Slow work is started in one round and collected in the next, since Ansible serves only a few nodes at a time."""
     is_load: bool = False
-    """It would disturb a job, so a node that has become busy refuses it."""
+    """Whether it would disturb a running job. A busy node refuses such operations."""
 
 
 OBSERVE = Operation("observe")

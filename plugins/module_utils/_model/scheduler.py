@@ -1,45 +1,50 @@
-"""What passes between the controller and the host that talks to Slurm or Kubernetes."""
+"""The messages between the controller and the host that talks to Slurm or Kubernetes."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 from .._common.codec import stored_as
 
+SchedulerName = Literal["none", "slurm", "kubernetes"]
+
 MARK = "railyard: "
-"""How Railyard's reasons start."""
+"""The prefix of the drain reasons that Railyard sets."""
 
 
 class SchedulerError(Exception):
-    """The scheduler cannot be reached, or refuses."""
+    """The scheduler is unreachable or refused a request."""
 
 
 @dataclass(frozen=True)
 class Access:
-    scheduler: str
+    """Which scheduler to use, and how to reach it."""
+
+    scheduler: SchedulerName
     directory: str = stored_as("folder", default="")
-    """Where its programs are, if not on the path."""
+    """The directory of its commands, if they are not on PATH."""
     kubeconfig: str = ""
     context: str = ""
 
 
 @dataclass(frozen=True)
 class SchedulerNode:
-    """A node as the scheduler has it."""
+    """A node as the scheduler reports it."""
 
     name: str
     aliases: tuple[str, ...] = ()
     """Its host names and addresses."""
     out: bool = False
-    """It gets no new work, for whatever cause."""
+    """Whether it is out of service, for any reason."""
     ours: bool = False
-    """Railyard took it out, and nothing else keeps it out."""
+    """Whether Railyard drained it, and nothing else keeps it out of service."""
     reason: str = ""
 
 
 @dataclass(frozen=True)
 class StateChange:
-    """Take a node out for this reason. Without a reason, put it back."""
+    """A request to drain a node with this reason, or to resume it if the reason is empty."""
 
     node: str
     reason: str = ""
@@ -47,7 +52,7 @@ class StateChange:
 
 @dataclass(frozen=True)
 class SchedulerRequest:
-    """Without moves, a request for the members."""
+    """A request to apply state changes or, if there are none, to list the nodes."""
 
     access: Access
     moves: tuple[StateChange, ...] = ()
@@ -57,5 +62,5 @@ class SchedulerRequest:
 class SchedulerResponse:
     members: tuple[SchedulerNode, ...] = ()
     done: int = 0
-    """How many of the moves were made."""
+    """The number of state changes that were applied."""
     error: str = ""

@@ -1,16 +1,20 @@
-"""What a node looks like. Observation fills these in; nothing here judges."""
+"""The observed state of a node. `_observe` fills these in, and the controller evaluates them."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from .._common.codec import stored_as
+
+VerbsStep = Literal["list", "open", "register"]
+LibncclOrigin = Literal["", "job", "system", "runtime"]
+"""`runtime` is the library that the role allreduce_runtime installs. The origin is empty if it is unknown."""
 
 
 @dataclass(frozen=True)
 class Line:
-    """A place in a file, with the part of its text that matters."""
+    """A line of a file, with only the relevant part of its text."""
 
     path: str
     number: int
@@ -30,7 +34,7 @@ class Interface:
     mtu: int
     mac: str
     arp_flux: bool = stored_as("answers_for_others", default=True)
-    """It answers ARP for the addresses of other interfaces too, as Linux does by default."""
+    """Whether it also answers ARP for the addresses of other interfaces, as Linux does by default."""
     vlan_parent: str | None = None
 
 
@@ -43,7 +47,7 @@ class Address:
     ip: str
     prefix_length: int
     leaves_by: str | None = None
-    """Where its packets to its own subnet go out. Asked only if several interfaces are in that subnet."""
+    """The outgoing interface for packets to its own subnet. Set only if several interfaces are in that subnet."""
 
 
 @dataclass(frozen=True)
@@ -96,11 +100,11 @@ class Port:
     lid: int
     interfaces: tuple[str, ...]
     gids: tuple[Gid, ...]
-    """The slots that are in use."""
+    """The GID table entries that are in use."""
     model: str = ""
     node_guid: str = ""
     pkeys: dict[str, int] = field(default_factory=dict)
-    """By index, the slots that are in use."""
+    """The P_Key table entries that are in use, by index."""
     pci: PciLink | None = None
 
     def __str__(self) -> str:
@@ -118,7 +122,7 @@ class Adapter:
 
 @dataclass(frozen=True)
 class DeviceNode:
-    """A file under /dev/infiniband. The mode is None where it is absent."""
+    """A file under /dev/infiniband. The mode is None if the file does not exist."""
 
     path: str
     mode: int | None
@@ -127,9 +131,9 @@ class DeviceNode:
 
 @dataclass(frozen=True)
 class VerbsAttempt:
-    """How far libibverbs got with one device: `list`, `open` or `register` is the step that failed."""
+    """The result of opening one device with libibverbs and registering memory on it."""
 
-    failed_step: str | None = None
+    failed_step: VerbsStep | None = None
     error: str | None = None
 
 
@@ -150,7 +154,7 @@ class Lookup:
     addresses: tuple[str, ...]
     error: str | None
     temporary: bool = False
-    """The resolver could not be asked, so the name may well exist."""
+    """Whether the resolver was unreachable, in which case the name may still exist."""
 
 
 @dataclass(frozen=True)
@@ -160,14 +164,14 @@ class Names:
     lookup: Lookup
     bindable: tuple[str, ...]
     hosts_lines: tuple[Line, ...]
-    """The lines of /etc/hosts that hold the host name."""
+    """The lines of /etc/hosts that contain the host name."""
     provisioned: dict[str, str] = field(default_factory=dict)
-    """By rail, the address that provisioning wrote down for this node in /etc/hosts."""
+    """This node's address on each rail, as provisioning wrote it to /etc/hosts."""
 
 
 @dataclass(frozen=True)
 class Limit:
-    """None is unlimited."""
+    """A resource limit. None means unlimited."""
 
     soft: int | None
     hard: int | None
@@ -182,14 +186,13 @@ class Torch:
 
 @dataclass(frozen=True)
 class Libnccl:
-    """What the job's own NCCL says. Its bootstrap address is None if it found no interface."""
+    """What the job's own NCCL library reports. The bootstrap address is None if it found no interface."""
 
     path: str
     version: str
     interface: str | None
     address: str | None
-    origin: str = ""
-    """Whose it is: job, system, or runtime for that of the role allreduce_runtime."""
+    origin: LibncclOrigin = ""
     python: str = ""
     """The Python that loaded it."""
 
@@ -202,7 +205,7 @@ class Software:
     gpu_error: str | None
     libnccl: Libnccl | None = None
     libnccl_error: str | None = None
-    """Why there is no `libnccl`, unless there simply is no such library."""
+    """Why `libnccl` is None, unless the library is simply not installed."""
 
     @property
     def has_cuda_torch(self) -> bool:
@@ -235,7 +238,7 @@ class JobView:
     software: Software
     shared_memory: SharedMemory
     may_lock: bool = False
-    """It has CAP_IPC_LOCK where that counts, and so no limit on locked memory."""
+    """Whether it has CAP_IPC_LOCK in the initial user namespace, which lifts the memlock limit."""
     os_family: str = ""
     network_namespace: int = 0
     slurm_job: str | None = None
@@ -268,12 +271,12 @@ class Counters:
     of: dict[str, dict[str, int]] = field(default_factory=dict)
     boot_id: str = ""
     uptime_s: float = 0
-    """When they were read, by a clock that nobody sets."""
+    """When they were read. Uptime is used because the wall clock can be stepped."""
 
 
 @dataclass(frozen=True)
 class HostView:
-    """The node as Ansible's connection sees it, for finding where a job's trouble comes from."""
+    """The node as Ansible's connection sees it. It is used to trace a job's problem to its source."""
 
     uid: int
     os_family: str
@@ -282,7 +285,7 @@ class HostView:
     ssh_address: str | None
     limit_lines: tuple[Line, ...]
     trials: dict[str, VerbsAttempt]
-    """Made only as root."""
+    """Empty unless the connection is root."""
     other_work: tuple[str, ...]
     rdma_driver_version: str = ""
     neighbour_limits: dict[str, int] = field(default_factory=dict)
@@ -291,20 +294,20 @@ class HostView:
     qos: dict[str, Qos] = field(default_factory=dict)
     counters: Counters = field(default_factory=Counters)
     shapers: dict[str, str] = field(default_factory=dict)
-    """By interface, the kind of its root queue if that is one which limits the rate."""
+    """The kind of root qdisc of each interface that has a rate-limiting one."""
     kernel: str = ""
     gpus_hang: bool = False
-    """nvidia-smi timed out, so the GPUs may be in use."""
+    """Whether nvidia-smi timed out, in which case the GPUs may be in use."""
 
 
 @dataclass(frozen=True)
 class Slurm:
     node: str
-    """Slurm's name for it."""
+    """The node's name in Slurm."""
     propagation: str
-    """The setting that says which of the submitter's limits a job gets, as slurmctld has it; empty if hidden."""
+    """slurmctld's setting for which of the submitter's limits a job inherits. Empty if it cannot be read."""
     conf_path: str | None
-    """None where the node has no slurm.conf of its own to read."""
+    """None if the node has no readable slurm.conf of its own."""
     conf_line: Line | None
     slurmd_limits: dict[str, Limit]
 
@@ -314,9 +317,9 @@ class Snapshot:
     job: JobView
     host: HostView
     outside: JobView | None = None
-    """Where the job is in a container, the login that starts it."""
+    """The login that starts the container, if the job runs in one."""
     slurm: Slurm | None = None
-    """Where the job is a Slurm step."""
+    """Set if the job runs as a Slurm step."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What probes are told to send, and what came of it."""
+"""The requests and results of the probes that send traffic."""
 
 from __future__ import annotations
 
@@ -20,11 +20,37 @@ Backend = Literal["gloo", "nccl"]
 RankTool = Literal["torch", "libnccl", "nccl-tests"]
 RankOutcome = Literal["passed", "failed", "wrong", "timeout", "ended", "unsupported"]
 """A rank is `ended` by its launcher when another fails. `unsupported` software lacks the backend."""
+RankPhase = Literal["start", "import", "gpu", "launch", "rendezvous", "connect", "all-reduce", "sweep", "finish"]
+MemoryKind = Literal["host", "gpu"]
+ProbeStep = Literal[
+    "listen",
+    "open",
+    "register",
+    "address",
+    "route",
+    "out-of-band",
+    "connect",
+    "identity",
+    "small",
+    "large",
+    "content",
+    "perftest",
+    "turn",
+    "stream",
+    "gpu",
+    "peer",
+    "peer-open",
+    "peer-register",
+    "peer-connect",
+    "blocked",
+    "stuck",
+]
+"""`small` and `large` are transfers of one and many packets. A `blocked` check was skipped; a `stuck` one hung."""
 
 
 @dataclass(frozen=True)
 class Listening:
-    """The port of each listener by address, and the ports held for the ranks' rendezvous by backend."""
+    """The port of each listener by address, and the rendezvous port reserved for each backend."""
 
     tcp_ports: dict[str, int]
     rdma_cm_ports: dict[str, int]
@@ -36,7 +62,7 @@ class Listening:
 
 @dataclass(frozen=True)
 class VerbsEndpoint:
-    """One end of a queue pair, with the choices that NCCL would make there."""
+    """One end of a queue pair, with the parameters that NCCL would choose."""
 
     device: str
     port: int
@@ -48,7 +74,7 @@ class VerbsEndpoint:
 
 @dataclass(frozen=True)
 class PathRequest:
-    """One direction of one rail between two nodes. A check whose details are None is left out."""
+    """One direction of one rail between two nodes. A check is skipped if its parameters are None."""
 
     peer: str
     rail: str
@@ -60,12 +86,12 @@ class PathRequest:
     tcp_port: int | None = None
     rdma_cm_port: int | None = None
     attended: bool = True
-    """The peer is a node of this run, with listeners."""
+    """Whether the peer takes part in this run, and so has listeners."""
     verbs: tuple[VerbsEndpoint, VerbsEndpoint] | None = None
     by_perftest: bool = False
     out_of_band: tuple[tuple[str, int], ...] = ()
     from_outside: bool = False
-    """The verbs traffic is sent and answered by the logins outside the containers."""
+    """Whether the verbs traffic runs between the host logins instead of the containers."""
 
     @property
     def checks(self) -> list[str]:
@@ -74,7 +100,7 @@ class PathRequest:
 
 @dataclass(frozen=True)
 class AdvertisedAddress:
-    """A connection to an address off the rails that NCCL or Gloo would tell its peers to dial."""
+    """An address outside the rails that NCCL or Gloo would tell its peers to connect to."""
 
     peer: str
     address: str
@@ -83,9 +109,12 @@ class AdvertisedAddress:
 
 @dataclass(frozen=True)
 class Failure:
-    """Where a probe stopped. `event` is rdma_cm's; `status` is its status, an errno or a completion status."""
+    """The step at which a probe failed.
 
-    step: str
+    `event` is the rdma_cm event, and `status` is that event's status, an errno or a completion status.
+    """
+
+    step: ProbeStep
     message: str
     status: int | None = None
     event: str | None = None
@@ -107,20 +136,20 @@ class PathProblem:
 
 @dataclass(frozen=True)
 class PathResults:
-    """Every ordered path that is not listed here passed."""
+    """The problems that one node found. Every requested path that is not listed here passed."""
 
     troubles: tuple[PathProblem, ...]
     lookups: dict[str, Lookup]
     unreachable: tuple[str, ...] = ()
-    """The addresses of the `Call`s that failed."""
+    """The advertised addresses that could not be reached."""
     source_routed: tuple[str, ...] = ()
-    """The rails that only packets with a source address take."""
+    """The rails that packets use only if they are bound to a source address."""
     outside_lookups: dict[str, Lookup] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class FlowRequest:
-    """Bandwidth to a peer and back. Without `verbs` it is TCP's, over the first of `ways`."""
+    """A bandwidth test to a peer and back. Without `verbs` it uses TCP, over the first of `ways` that connects."""
 
     peer: str
     rail: str
@@ -130,13 +159,13 @@ class FlowRequest:
     seconds: float
     from_outside: bool = False
     gpudirect: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
-    """The ways that each end has to send from a GPU's memory: dma-buf, peermem."""
+    """The GPUDirect methods that each end supports: dma-buf, peermem."""
     retest: int = 0
-    """0 in the first round. Later it numbers a pair's tests."""
+    """The number of this pair's retest, or 0 in the first round."""
 
     @property
     def deadline_s(self) -> float:
-        """For one direction, with time for a server and a client to start."""
+        """The time limit for one direction, including the start-up of the server and the client."""
         return self.seconds + 65
 
 
@@ -149,10 +178,10 @@ class FlowResult:
     error: str | None = None
     """Why nothing was measured."""
     latency_us: float | None = None
-    """Half of the quickest round trip."""
-    memory: str = "host"
+    """Half of the fastest round trip."""
+    memory: MemoryKind = "host"
     why_host: str | None = None
-    """What kept the test from the GPU's memory that it was told to use."""
+    """Why the test fell back to host memory, if GPU memory was requested."""
     retest: int = 0
 
 
@@ -164,16 +193,16 @@ class LaunchHost:
 
 @dataclass(frozen=True)
 class LaunchRequest:
-    """How the first node of a group starts nccl-tests on all of it."""
+    """How the first node of a group starts nccl-tests on the whole group."""
 
     launcher: str
     options: tuple[str, ...]
     binary: str
     variables: tuple[str, ...]
-    """The names of those to pass on."""
+    """The names of the environment variables to pass to the ranks."""
     members: tuple[LaunchHost, ...]
     exclusive: bool = False
-    """Slurm is to grant the nodes only if no other job has them."""
+    """Whether Slurm should allocate the nodes only if no other job is using them."""
 
 
 @dataclass(frozen=True)
@@ -190,21 +219,21 @@ class GroupRequest:
     join_timeout_s: float
     timeout_s: float
     master: str = ""
-    """The first node's name, which tells the groups of one round apart."""
+    """The first node's name, which identifies the group within a round."""
     sizes: tuple[int, ...] = ()
     large_bytes: int = 0
-    """The sweep always gets this far, and beyond only within `sweep_s`. Its speed is judged from here on."""
+    """The size from which bandwidth is evaluated. The sweep always reaches it, and goes further within `sweep_s`."""
     sweep_s: float = 0
     tool: RankTool = "torch"
     launch: LaunchRequest | None = None
     libnccl: str = ""
-    """The library that the tool libnccl loads."""
+    """The library to load if `tool` is libnccl."""
     value_counts: tuple[int, ...] = ()
-    """How many values are summed and checked, in one all-reduce each."""
+    """The number of values in each of the all-reduces whose results are verified."""
 
     @property
     def deadline_s(self) -> float:
-        """Joining, then one timeout to connect and one to reduce."""
+        """The total time limit: the rendezvous, plus one timeout to connect and one to reduce."""
         return self.join_timeout_s + 2 * self.timeout_s
 
 
@@ -216,7 +245,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class NcclLink:
-    """A rank's channels that NCCL's log shows to take one way, such as NET/IB over mlx5_0:1, or P2P."""
+    """The channels of a rank that use one transport according to NCCL's log, such as NET/IB on mlx5_0:1, or P2P."""
 
     transport: str
     devices: tuple[str, ...]
@@ -235,26 +264,26 @@ class RankResult:
     backend: Backend
     rank: int
     outcome: RankOutcome
-    phase: str
+    phase: RankPhase
     phase_s: float
     error: str | None
     network: str | None
     log: tuple[str, ...]
     phase_bytes: int = 0
     timings: tuple[Timing, ...] = ()
-    """Only a node's first rank has them."""
+    """Set only for a node's first rank."""
     links: tuple[NcclLink, ...] = ()
     why_no_rdma: str | None = None
     """The first line in which NCCL says that it cannot use libibverbs or a device."""
     failed_launch: tuple[str, ...] = ()
-    """The error and output of a launch that failed at this rank, where this result is from the retry."""
+    """The error and output of a launch that failed at this rank, if this result is from the retry."""
     nccl_warning: str | None = None
-    """NCCL's last warning, where the rank then timed out. Some releases log an error and hang."""
+    """NCCL's last warning, if the rank then timed out. Some releases log an error and hang."""
     waited_for_peer: bool = False
-    """It failed because it timed out waiting for another rank, or lost one."""
+    """Whether it failed because it timed out waiting for another rank, or lost one."""
 
 
 class ProbeError(Exception):
-    def __init__(self, step: str, message: str, status: int | None = None, event: str | None = None) -> None:
+    def __init__(self, step: ProbeStep, message: str, status: int | None = None, event: str | None = None) -> None:
         super().__init__(message)
         self.failure = Failure(step, message, status, event)
