@@ -6,7 +6,7 @@
 
 DOCUMENTATION = r"""
 module: _agent
-short_description: Carry one request to a node's probe program (private)
+short_description: Send one request to the probe agent on a node (private)
 description:
   - Private to the collection. It may change in any release.
 author: The Railyard contributors
@@ -19,7 +19,7 @@ options:
 
 import sys
 
-# A piped script imports from the working directory first, which under sudo is not root's.
+# A piped script imports from the working directory first, which under sudo belongs to another user.
 sys.path[:] = filter(None, sys.path)
 
 import base64
@@ -31,7 +31,7 @@ _ARGUMENTS = r"""<<INCLUDE_ANSIBLE_MODULE_JSON_ARGS>>"""
 
 def main() -> None:
     if sys.version_info < (3, 8):  # noqa: UP036
-        sys.exit(sys.executable + " is older than Python 3.8. Name a newer one in ansible_python_interpreter.")
+        sys.exit(sys.executable + " is older than Python 3.8. Set ansible_python_interpreter to a newer one.")
     message = json.loads(zlib.decompress(base64.b64decode(json.loads(_ARGUMENTS)["request"])))
     exec(message["sources"]["_common.loader"] + "load(message)", {"message": message})
 

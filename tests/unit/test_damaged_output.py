@@ -1,4 +1,4 @@
-"""Seeded damage to what nodes read. Each reader gives data of its declared types. All the text here is synthetic."""
+"""Seeded corruption of what nodes read. Each reader must return its declared types. All text here is synthetic."""
 
 import contextlib
 import json
@@ -67,7 +67,7 @@ def own_processes(_text):
     return [process.identity for process in processes._processes().values()]
 
 
-# Each has the text that every file and tool gives, the reader, and what its result holds for the whole text.
+# Each row has the text that every file and tool returns, the reader, and part of its result for the intact text.
 READERS = {
     "sockets": (
         "   0: 010200C0:733C 00000000:0000 0A 00000000:00000000 00:00000000 00000000  1000        0 77 1 0\n",
@@ -85,10 +85,10 @@ READERS = {
     "nccl log": (NCCL, lambda text: by_line(nccl_log.NcclLog(), text).links(), '["mlx5_0:1"]'),
     "nccl-tests": (
         TABLE,
-        lambda text: list(by_line(nccl_tests.Output([LaunchHost("gpu1", 1)], {}), text).results(0)),
+        lambda text: list(by_line(nccl_tests.NcclTestsOutput([LaunchHost("gpu1", 1)], {}), text).results(0)),
         "150.5",
     ),
-    "last words": (
+    "log tail": (
         "frame #1: a\nNCCL WARN b\nc",
         lambda text: by_line(log_tail.LogTail(), text).lines(),
         '["c", "NCCL WARN b"]',
@@ -134,7 +134,7 @@ READERS = {
     "drained": ("gpu1|gpu1|192.0.2.1|idle+drain|a|b", lambda _text: slurm_nodes.members(ACCESS), '"reason": "a|b"'),
     "ssh": (
         "192.0.2.1\n\nrailyard is gpu1\nrailyard lacks 0\nNCCL_A=1",
-        lambda _text: deepspeed.reach_hosts(["gpu1"], None, ["/a"]),
+        lambda _text: deepspeed.try_hosts(["gpu1"], None, ["/a"]),
         '"lacks": ["/a"], "environment": {"NCCL_A": "1"}',
     ),
     "connection": (
@@ -148,7 +148,7 @@ READERS = {
 
 
 def as_json(result):
-    """What the controller gets. It takes no NaN, and no field of another type than the declared one."""
+    """Return the JSON that the controller would receive, checking that it has no NaN and no mistyped field."""
     text = json.dumps(result, default=encode, allow_nan=False)
     for item in result if isinstance(result, (list, tuple)) else [result]:
         if hasattr(item, "__dataclass_fields__"):
@@ -160,7 +160,7 @@ def as_json(result):
 def node(monkeypatch):
     """Every file holds `node["text"]`, and every tool prints it."""
     given = {}
-    stand_ins = {
+    fakes = {
         "read": lambda path: "" if "\0" in path else given["text"],
         "run": lambda *_arguments, **_options: commands.Output(True, given["text"].strip()),
         "find_tool": lambda name: name,
@@ -169,8 +169,8 @@ def node(monkeypatch):
         "_full_name": str,
     }
     for module in (commands, connection, host, deepspeed, limits, names, processes, program, slurm, software, work):
-        for name in stand_ins.keys() & vars(module).keys():
-            monkeypatch.setattr(module, name, stand_ins[name])
+        for name in fakes.keys() & vars(module).keys():
+            monkeypatch.setattr(module, name, fakes[name])
     monkeypatch.setattr(socket, "gethostname", lambda: "gpu1")
     for name in ("CUDA_VISIBLE_DEVICES", "SLURM_JOB_ID"):
         monkeypatch.delenv(name, raising=False)
@@ -179,11 +179,11 @@ def node(monkeypatch):
 
 @pytest.mark.parametrize("name", READERS)
 def test_text(node, name):
-    (whole, reader, expected), pick, results = READERS[name], random.Random(name), set()
-    node["text"] = whole
-    assert expected in as_json(reader(whole))
+    (intact, reader, expected), pick, results = READERS[name], random.Random(name), set()
+    node["text"] = intact
+    assert expected in as_json(reader(intact))
     for _ in range(300):
-        node["text"] = damaged(whole, pick)
+        node["text"] = damaged(intact, pick)
         results.add(as_json(reader(node["text"])))
     assert len(results) > 1
 
@@ -213,8 +213,8 @@ def test_sysfs(tmp_path):
         of_gpus = gpus.observe_gpus("", root, f"{tmp_path}/proc")
         return as_json([*sysfs.read_ports(root), sysfs.read_counters(root).of, *pci.read_adapters(root), of_gpus])
 
-    whole, results = observed(), set()
-    assert '"rate_gbps": 400.0, "lid": 47' in whole
+    intact, results = observed(), set()
+    assert '"rate_gbps": 400.0, "lid": 47' in intact
     for path in sorted(path for path in tmp_path.rglob("*") if path.is_file()):
         content = path.read_bytes()
         for _ in range(10):
@@ -223,21 +223,21 @@ def test_sysfs(tmp_path):
             results.add(observed())
         path.write_bytes(content)
     assert len(results) > 25
-    assert observed() == whole
+    assert observed() == intact
 
 
 def test_the_kernels_routes():
     attributes = struct.pack("HH4sHHI", 8, 1, socket.inet_aton("192.0.2.0"), 8, 6, 100)
     body = bytes([socket.AF_INET, 24, 0, 0, 254, 0, 0, 1, 0, 0, 0, 0]) + attributes
-    whole, pick = struct.pack("IHHII", 16 + len(body), 24, 0, 1, 0) + body, random.Random(0)
+    intact, pick = struct.pack("IHHII", 16 + len(body), 24, 0, 1, 0) + body, random.Random(0)
 
     def routes(data):
         return [netlink._route(body) for _kind, body in netlink._messages(data) if len(body) >= 12]
 
-    assert [(route.destination, route.metric) for route in routes(whole)] == [("192.0.2.0/24", 100)]
+    assert [(route.destination, route.metric) for route in routes(intact)] == [("192.0.2.0/24", 100)]
     results = set()
     for _ in range(2000):
-        at = pick.randrange(len(whole))
+        at = pick.randrange(len(intact))
         with contextlib.suppress(OSError):
-            results.add(as_json(routes(whole[:at] + pick.randbytes(1) + whole[at + pick.randint(0, 2) :])))
+            results.add(as_json(routes(intact[:at] + pick.randbytes(1) + intact[at + pick.randint(0, 2) :])))
     assert len(results) > 100

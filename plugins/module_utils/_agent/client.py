@@ -1,4 +1,4 @@
-"""What one Ansible task does on a node: hand its request to the supervisor, and print the response."""
+"""The node side of one Ansible task: pass the request to the supervisor, and print the response."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _START_TIMEOUT_S = 60
 
 
 def _start_supervisor(request: dict[str, Any], sources: dict[str, str]) -> None:
-    # Only the first request brings this module, and the others need not wait for its imports.
+    # Imported here because only the first request ships this module, which saves the others its import time.
     from .._common.channel import STUB, ChannelError, Child
 
     child = Child([sys.executable, "-I", "-B", "-c", STUB], cwd="/")
@@ -33,7 +33,7 @@ def _start_supervisor(request: dict[str, Any], sources: dict[str, str]) -> None:
 
 def _call(request: dict[str, Any]) -> Any:
     with socket.socket(socket.AF_UNIX) as connection:
-        # The supervisor enforces the request's own timeout, and needs some time beyond it to say so.
+        # The supervisor enforces the request's own timeout, and needs extra time to report that.
         connection.settimeout(3 * request["timeout_s"] + 30)
         try:
             connection.connect(control.address(request["name"]))
@@ -45,8 +45,8 @@ def _call(request: dict[str, Any]) -> Any:
     raise OSError("its socket belongs to another user")
 
 
-def _end_supervisor(name: str) -> None:
-    """By a signal, since it may be in the middle of a request."""
+def _stop_supervisor(name: str) -> None:
+    """Stop a supervisor and wait for it to exit. A signal is used, since it may be in the middle of a request."""
     with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(1)
         connection.connect(control.address(name))
@@ -57,22 +57,26 @@ def _end_supervisor(name: str) -> None:
                 time.sleep(0.1)
 
 
-def _begin(request: dict[str, Any], sources: dict[str, str]) -> Any:
-    """If other runs of the same machine have probes here, the controller is first asked which of them have died."""
+def _start_and_call(request: dict[str, Any], sources: dict[str, str]) -> Any:
+    """Start the supervisor and send it the first request.
+
+    If other runs from the same controller have supervisors here, return their names instead, so that the controller can
+    say which are abandoned.
+    """
     machine, pid, _rest = request["name"].split("-")
     others = control.listening(f"{machine}-") - control.listening(f"{machine}-{pid}-")
     if others and "abandoned" not in request:
         return {"others": sorted(others)}
     for name in request.get("abandoned", ()):
-        _end_supervisor(name)
+        _stop_supervisor(name)
     _start_supervisor(request, sources)
     return _call(request)
 
 
 def main(request: dict[str, Any], sources: dict[str, str]) -> None:
     try:
-        response = _begin(request, sources) if "context" in request else _call(request)
+        response = _start_and_call(request, sources) if "context" in request else _call(request)
     except OSError as error:
         response = {"problem": {"kind": "agent", "message": f"the probe's supervisor does not respond: {error}"}}
-    # A login script may have left its last line open.
+    # A login script may not have ended its last line.
     print("\n" + json.dumps({"changed": False, "response": json.dumps(response)}))

@@ -1,4 +1,4 @@
-"""Keeps a run's load off a node that has become busy, or that another run is loading."""
+"""Keep load tests off a node that has become busy, or on which another run is testing."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ _SETTLE_S = 2
 
 
 def _is_probe(work: Work) -> bool:
-    """A process that is ending has no command line any more, and may hold its GPU for long."""
+    """Return whether a GPU process is Railyard's own or is exiting.
+
+    An exiting process has no command line, and may hold its GPU for a long time.
+    """
     directory = f"/proc/{work.id}"
     if work.kind != "gpu_process" or not os.path.isdir(directory):
         return False
@@ -27,9 +30,9 @@ def _is_probe(work: Work) -> bool:
 
 class LoadGuard:
     def __init__(self) -> None:
-        # The snapshot tells of these, or they are the run's own.
+        # These jobs are either in the snapshot already or the run's own.
         self._known = {work for work in work_beside_load(command_lines()) if work.kind == "slurm_job"}
-        self._claim: list[socket.socket] = []
+        self._locks: list[socket.socket] = []
         self.busy: list[str] = []
         self.gpus_hang = False
 
@@ -37,20 +40,23 @@ class LoadGuard:
         new = (work for work in work_beside_load(command_lines()) if work not in self._known and not _is_probe(work))
         return [work for work in new if not (submits and work.kind == "slurm_job")]
 
-    def _hold(self, name: str) -> bool:
-        """An abstract socket's name is taken for all users, and is free again however its process ends."""
+    def _try_lock(self, name: str) -> bool:
+        """Try to take a lock, in the form of an abstract socket.
+
+        Its name is exclusive across users, and is released however the process ends.
+        """
         try:
-            self._claim.append(control.listen(name))
+            self._locks.append(control.listen(name))
         except OSError:
             return False
         return True
 
     def _claim_node(self, run: str) -> bool:
-        # Where the run's own name is taken, the inventory has this machine twice.
-        return bool(self._claim) or not self._hold(f"load-{run}") or self._hold("load")
+        # If the run's own lock is taken, the inventory lists this machine twice.
+        return bool(self._locks) or not self._try_lock(f"load-{run}") or self._try_lock("load")
 
     def look(self, guard: dict[str, Any]) -> None:
-        """A node that was busy once stays so for this run."""
+        """Update `busy` with any new work on the node. A node that was busy once stays busy for the rest of the run."""
         if not self.busy and guard["only_idle"] and self._new_work(guard["submits"]):
             # nvidia-smi may still list a probe that has just ended.
             time.sleep(_SETTLE_S)
@@ -58,5 +64,5 @@ class LoadGuard:
             self.busy, self.gpus_hang = list(map(str, work)), HUNG_GPUS in work
         if not self.busy and not self._claim_node(guard["run"]):
             self.busy = ["another validation"]
-        while self.busy and self._claim:
-            self._claim.pop().close()
+        while self.busy and self._locks:
+            self._locks.pop().close()

@@ -31,10 +31,10 @@ _PR_SET_CHILD_SUBREAPER = 36
 class _Supervisor:
     def __init__(self, sources: dict[str, str]) -> None:
         self._sources = sources
-        self._job: Login | None = None
+        self._context: Login | None = None
 
     def respond(self, request: dict[str, Any]) -> dict[str, Any]:
-        """Return the operation's `reply` and what else the controller should know, or else a `problem`."""
+        """Return the operation's `reply` with any extra data for the controller, or else a `problem`."""
         operation = decode(Operation, request["operation"])
         try:
             return self._execute_guarded(operation, request)
@@ -55,40 +55,41 @@ class _Supervisor:
         if not self._guard.busy:
             return self._execute(operation, request) if starts else response
         if operation.is_load:
-            # That closes the listeners too, and so stops what partners send.
-            self.end_everything()
+            # This also closes the listeners, which stops the traffic from peers.
+            self.stop_all()
         return {**response, "busy": self._guard.busy, "gpus_hang": self._guard.gpus_hang}
 
     def _observe(self, context: dict[str, Any], arguments: dict[str, Any], timeout_s: float) -> dict[str, Any]:
         in_container = context["container"] is not None
-        # A runtime's helpers, such as rootless Podman's pause process, serve other containers too.
+        # Do not adopt a runtime's helpers, such as rootless Podman's pause process: other containers use them too.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(not in_container), 0, 0, 0)
-        self._job = (Container if in_container else Srun if context["srun"] else Login)(context)
-        self._job.start(self._sources, timeout_s)
+        self._context = (Container if in_container else Srun if context["srun"] else Login)(context)
+        self._context.start(self._sources, timeout_s)
         self._guard = LoadGuard()
-        views = self._job.observe(arguments, timeout_s)
+        views = self._context.observe(arguments, timeout_s)
         return {"host": observe_host(views["job"]["slurm_job"] or context["slurm_job"]), **views}
 
     def _execute(self, operation: Operation, request: dict[str, Any]) -> dict[str, Any]:
         arguments, timeout_s = request["arguments"], request["timeout_s"]
         if operation == OBSERVE:
             return {"reply": self._observe(request["context"], arguments, timeout_s)}
-        if self._job is None:
+        if self._context is None:
             raise ChannelError("it was never started")
         if operation == READ_FIREWALL:
             return {"reply": observe_firewall()}
         if operation == STOP:
             return {"reply": read_counters()}
-        reply = self._job.ask(operation, arguments, timeout_s)
+        reply = self._context.call(operation, arguments, timeout_s)
         if operation == COLLECT_PATHS and any(item["neighbour_resolved"] is not None for item in reply["troubles"]):
-            # The controller would ask for it next, at the cost of a round.
+            # The controller would request the firewall next, so including it saves a round.
             return {"reply": reply, "firewall": observe_firewall()}
         return {"reply": reply}
 
-    def end_everything(self) -> None:
-        if self._job:
-            self._job.end()
-        # Orphans come to this process, so each pass reaches one more generation.
+    def stop_all(self) -> None:
+        """Stop the agent and kill all remaining descendants."""
+        if self._context:
+            self._context.stop()
+        # Orphans are reparented to this process, so each pass kills one more generation.
         deadline = time.monotonic() + 10
         while (children := children_of(os.getpid())) and time.monotonic() < deadline:
             for pid in children:
@@ -100,7 +101,7 @@ class _Supervisor:
 
 def _serve(server: socket.socket, supervisor: _Supervisor, lease_s: float) -> None:
     expiry = time.monotonic() + lease_s
-    while (left := expiry - time.monotonic()) > 0 and select.select([server], [], [], left)[0]:
+    while (left_s := expiry - time.monotonic()) > 0 and select.select([server], [], [], left_s)[0]:
         with server.accept()[0] as connection:
             if control.peer_pid(connection) is None:
                 continue
@@ -109,7 +110,7 @@ def _serve(server: socket.socket, supervisor: _Supervisor, lease_s: float) -> No
             response = supervisor.respond(request)
             last = request["last"] or "problem" in response
             if last:
-                supervisor.end_everything()
+                supervisor.stop_all()
                 server.close()
             control.send(connection, response, default=encode)
         if last:
@@ -121,9 +122,9 @@ def _detach() -> None:
     if os.fork():
         os._exit(0)
     os.setsid()
-    nothing = os.open(os.devnull, os.O_RDWR)
+    devnull = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):
-        os.dup2(nothing, descriptor)
+        os.dup2(devnull, descriptor)
 
 
 def main(arguments: dict[str, Any], sources: dict[str, str]) -> None:
@@ -131,18 +132,18 @@ def main(arguments: dict[str, Any], sources: dict[str, str]) -> None:
     send_to_parent("listening")
     _detach()
     restrict_path_to_root_owned()
-    # Callers are told the id of the process that listened last.
+    # SO_PEERCRED gives clients the pid of the last process that called listen().
     server.listen()
     supervisor = _Supervisor(sources)
 
-    def leave(*_signal: object) -> None:
+    def shut_down(*_signal: object) -> None:
         try:
-            supervisor.end_everything()
+            supervisor.stop_all()
         finally:
             os._exit(0)
 
-    signal.signal(signal.SIGTERM, leave)
+    signal.signal(signal.SIGTERM, shut_down)
     try:
         _serve(server, supervisor, arguments["lease_s"])
     finally:
-        leave()
+        shut_down()

@@ -1,4 +1,4 @@
-"""Run calls that may never return."""
+"""Run calls that may never return, with a timeout."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Batch(Generic[Item, Result]):
                 self._errors.append(error)
 
     def results(self, timeout_s: float | None = None) -> dict[Item, Result]:
-        """The results of the calls that ended in time. An exception in any call is raised here."""
+        """Return the results of the calls that finished in time, or raise the first exception of any call."""
         started = time.monotonic()
         for thread in self._threads:
             thread.join(None if timeout_s is None else max(started + timeout_s - time.monotonic(), 0))

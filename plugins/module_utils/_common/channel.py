@@ -1,4 +1,4 @@
-"""JSON messages over a child's stdin and stdout, among whatever a login script or library prints."""
+"""JSON messages over a child's stdin and stdout, mixed with whatever a login script or library prints."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .redaction import redact
 
 _MARK = "railyard:"
 
-# Safe inside single quotes in sh and csh. It says when it is ready, because a login script may read stdin.
+# Safe inside single quotes in sh and csh. It announces that it is ready, since a login script may consume stdin.
 STUB = (
     f'import sys,json;print();print("{_MARK}{{}}",flush=True);'
     'm=json.loads(sys.stdin.buffer.readline());exec(m["sources"]["_common.loader"]);load(m)'
@@ -24,7 +24,7 @@ STUB = (
 
 
 class ChannelError(Exception):
-    """The other side exited or fell silent."""
+    """The child exited, timed out or sent an invalid message."""
 
 
 class ChannelTimeoutError(ChannelError):
@@ -70,7 +70,7 @@ class Child:
         self.send({"sources": sources, "entry": entry, "arguments": arguments})
 
     def send(self, message: Any) -> None:
-        # A child that has gone is reported by the next receive(), with its last words.
+        # If the child has exited, the next receive() reports that, with its last output.
         with contextlib.suppress(BrokenPipeError):
             self.process.stdin.write(json.dumps(message).encode() + b"\n")
             self.process.stdin.flush()
@@ -79,17 +79,17 @@ class Child:
         try:
             line = self._messages.get(timeout=max(timeout_s, 0))
         except queue.Empty:
-            raise ChannelTimeoutError(self._explain(f"no answer in {timeout_s:.0f} s")) from None
+            raise ChannelTimeoutError(self._with_output(f"no response in {timeout_s:.0f} s")) from None
         if line is None:
             self._messages.put(None)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.process.wait(2)
-            raise ChannelError(self._explain(f"it exited with status {self.process.returncode}"))
+            raise ChannelError(self._with_output(f"it exited with status {self.process.returncode}"))
         try:
             return json.loads(line)
         except ValueError:
-            raise ChannelError(self._explain("it sent a damaged message")) from None
+            raise ChannelError(self._with_output("it sent an invalid message")) from None
 
-    def _explain(self, what: str) -> str:
+    def _with_output(self, message: str) -> str:
         last = list(map(redact, list(self.output)[-3:]))
-        return f"{what}: {' / '.join(last)}" if last else what
+        return f"{message}: {' / '.join(last)}" if last else message

@@ -1,4 +1,4 @@
-"""Who has started whom."""
+"""The process tree, read from /proc."""
 
 from __future__ import annotations
 
@@ -13,5 +13,5 @@ def children_of(pid: int) -> list[int]:
 
 
 def family_of(pid: int) -> list[int]:
-    """The process and all below it."""
+    """Return the process and all its descendants."""
     return [pid, *(member for child in children_of(pid) for member in family_of(child))]

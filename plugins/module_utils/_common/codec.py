@@ -1,4 +1,4 @@
-"""Rebuild the model's dataclasses from JSON data, checking every type on the way."""
+"""Convert the model's dataclasses to and from JSON data, checking every type when decoding."""
 
 from __future__ import annotations
 
@@ -37,8 +37,8 @@ def _split(text: str, separator: str) -> list[str]:
 
 
 _SCALARS: dict[str, Any] = {"str": str, "int": int, "float": (int, float), "bool": bool, "Any": object}
-# Python's JSON has NaN, and numbers that overflow any arithmetic.
-_NUMBERS, _LARGEST = ("int", "float"), 1e30
+# Python's JSON parser accepts NaN, and numbers so large that arithmetic on them overflows.
+_NUMBERS, _MAX_NUMBER = ("int", "float"), 1e30
 
 
 def _build(annotation: str, value: Any, names: dict[str, Any]) -> Any:
@@ -59,7 +59,7 @@ def _build(annotation: str, value: Any, names: dict[str, Any]) -> Any:
             return value
     elif kind in names and kind not in _SCALARS:
         return decode(names[kind], value)
-    elif kind in _SCALARS and isinstance(value, _SCALARS[kind]) and (kind not in _NUMBERS or abs(value) < _LARGEST):
+    elif kind in _SCALARS and isinstance(value, _SCALARS[kind]) and (kind not in _NUMBERS or abs(value) < _MAX_NUMBER):
         return value
     raise ValueError(f"expected {annotation}, got {value!r:.60}")
 
@@ -84,7 +84,7 @@ def decode(model: type[T], data: Any) -> T:
 
 def encode(value: Any) -> Any:
     """Return a dataclass's fields by their keys in JSON. This is the `default` hook for json.dumps."""
-    fields, own = _fields(value.__class__), vars(value)
-    if own.keys() == fields.keys():
-        return own.copy()
+    fields, values = _fields(value.__class__), vars(value)
+    if values.keys() == fields.keys():
+        return values.copy()
     return {key: getattr(value, field.name) for key, field in fields.items()}

@@ -1,4 +1,4 @@
-"""Read files and run tools on a node that may be broken: nothing here raises or hangs."""
+"""Read files and run tools on a node that may be broken. Nothing here raises or hangs."""
 
 from __future__ import annotations
 
@@ -19,26 +19,28 @@ from .files import open_descriptor
 
 _MAX_FILE_BYTES = 8 << 20
 _MAX_OUTPUT_BYTES = 32 << 20
-_PIECE_BYTES = 16 << 10
+_CHUNK_BYTES = 16 << 10
 _ADMIN_PATH = "/usr/local/sbin:/usr/sbin:/sbin"
-_LAST_WORDS_S = 1
+_DRAIN_S = 1
 _roots_tools_only = False
 
 
 class Output(NamedTuple):
+    """A tool's standard output if it succeeded, or else its error message."""
+
     ok: bool
     text: str
     timed_out: bool = False
 
 
 def read(path: str) -> str:
-    """The file's text, or nothing: sysfs answers many reads with EINVAL."""
+    """Return the file's text, or an empty string on any error. Many reads in sysfs fail with EINVAL."""
     try:
         descriptor = open_descriptor(path)
         try:
-            # In pieces, because /proc/sys refuses a large read.
-            pieces = iter(lambda: os.read(descriptor, _PIECE_BYTES), b"")
-            return b"".join(itertools.islice(pieces, _MAX_FILE_BYTES // _PIECE_BYTES)).decode(errors="replace")
+            # Read in chunks, because /proc/sys rejects a large read.
+            chunks = iter(lambda: os.read(descriptor, _CHUNK_BYTES), b"")
+            return b"".join(itertools.islice(chunks, _MAX_FILE_BYTES // _CHUNK_BYTES)).decode(errors="replace")
         finally:
             os.close(descriptor)
     except OSError:
@@ -50,7 +52,7 @@ def read_value(path: str) -> str:
 
 
 def read_number(path: str, base: int = 10) -> int | None:
-    """Some drivers give text such as `N/A (no PMA)` for a number."""
+    """Return the number in a file, or None. Some drivers print text such as `N/A (no PMA)` instead."""
     found = re.fullmatch(r"[0-9]{1,20}" if base == 10 else r"(0x)?[0-9a-f]{1,16}", read_value(path))
     return int(found[0], base) if found else None
 
@@ -60,7 +62,7 @@ def numbered_lines(path: str) -> list[tuple[int, str]]:
 
 
 def entries(directory: str) -> list[str]:
-    """The directory's names with numbers in numeric order, or none."""
+    """Return the names in a directory in natural order, or an empty list if it cannot be read."""
     try:
         names = os.listdir(directory)
     except OSError:
@@ -68,21 +70,27 @@ def entries(directory: str) -> list[str]:
     return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(12), name))
 
 
-def _only_root_can_change(path: str, is_above: bool = False) -> bool:
-    """In a sticky directory above it, such as /tmp, others cannot replace what is root's."""
+def _only_root_can_change(path: str, is_parent: bool = False) -> bool:
+    """Return whether only root can modify or replace `path`.
+
+    A world-writable parent is safe if it is sticky, as /tmp is, since other users cannot replace root's files there.
+    """
     try:
         found = os.stat(path)
     except OSError:
         return False
     shared = found.st_mode & stat.S_IWOTH or (found.st_mode & stat.S_IWGRP and found.st_gid)
-    if not os.path.isabs(path) or found.st_uid or (shared and not (is_above and found.st_mode & stat.S_ISVTX)):
+    if not os.path.isabs(path) or found.st_uid or (shared and not (is_parent and found.st_mode & stat.S_ISVTX)):
         return False
-    parents = {os.path.dirname(way) for way in (path, os.path.realpath(path))} - {path}
-    return all(_only_root_can_change(parent, is_above=True) for parent in parents)
+    parents = {os.path.dirname(spelling) for spelling in (path, os.path.realpath(path))} - {path}
+    return all(_only_root_can_change(parent, is_parent=True) for parent in parents)
 
 
 def restrict_path_to_root_owned() -> None:
-    """Root's PATH often has a directory of the job's user, such as a conda environment's."""
+    """When running as root, remove the directories that other users can modify from PATH.
+
+    Root's PATH often includes a directory of the job's user, such as a conda environment.
+    """
     global _roots_tools_only
     _roots_tools_only = os.geteuid() == 0
     if _roots_tools_only:
@@ -91,15 +99,20 @@ def restrict_path_to_root_owned() -> None:
 
 
 def find_tool(name: str) -> str | None:
+    """Return the path of a tool on PATH or in the sbin directories."""
     return shutil.which(name, path=f"{os.environ.get('PATH', os.defpath)}:{_ADMIN_PATH}")
 
 
-def is_refused(tool: str) -> bool:
+def is_untrusted(tool: str) -> bool:
+    """Return whether root must not run this tool, because another user can modify it."""
     return _roots_tools_only and not _only_root_can_change(tool)
 
 
-def _outputs(process: subprocess.Popen[bytes], deadline: float) -> list[bytearray]:
-    """What it prints until it ends. A daemon that it starts, such as ssh's, may keep the pipes open for ever."""
+def _read_output(process: subprocess.Popen[bytes], deadline: float) -> list[bytearray]:
+    """Return the stdout and stderr of a process.
+
+    Reading stops soon after it exits, since a daemon that it started, such as ssh's, may hold the pipes open forever.
+    """
     pipes: list[Any] = [process.stdout, process.stderr]
     outputs = [bytearray(), bytearray()]
     with selectors.DefaultSelector() as selector, pipes[0], pipes[1]:
@@ -107,19 +120,19 @@ def _outputs(process: subprocess.Popen[bytes], deadline: float) -> list[bytearra
             selector.register(pipe, selectors.EVENT_READ, output)
         while selector.get_map() and time.monotonic() < deadline and sum(map(len, outputs)) <= _MAX_OUTPUT_BYTES:
             if process.poll() is not None:
-                deadline = min(deadline, time.monotonic() + _LAST_WORDS_S)
+                deadline = min(deadline, time.monotonic() + _DRAIN_S)
             for key, _events in selector.select(0.1):
-                key.data.extend(piece := os.read(key.fd, 1 << 16))
-                if not piece:
+                key.data.extend(chunk := os.read(key.fd, 1 << 16))
+                if not chunk:
                     selector.unregister(key.fileobj)
     return outputs
 
 
 def run(argv: list[str], timeout_s: float = 20, **variables: str) -> Output:
-    """The tool's standard output, or why there is none."""
+    """Run a tool in the C locale with a timeout. `variables` are added to its environment."""
     tool = find_tool(argv[0])
-    if tool and is_refused(tool):
-        return Output(False, f"root does not run {tool}, since another user can change it")
+    if tool and is_untrusted(tool):
+        return Output(False, f"refusing to run {tool} as root, since another user can modify it")
     try:
         process = subprocess.Popen(
             [tool or argv[0], *argv[1:]],
@@ -131,26 +144,29 @@ def run(argv: list[str], timeout_s: float = 20, **variables: str) -> Output:
     except OSError as error:
         return Output(False, f"{argv[0]}: {error.strerror}")
     deadline = time.monotonic() + timeout_s
-    stdout, stderr = _outputs(process, deadline)
-    flooded = len(stdout) + len(stderr) > _MAX_OUTPUT_BYTES
+    stdout, stderr = _read_output(process, deadline)
+    too_large = len(stdout) + len(stderr) > _MAX_OUTPUT_BYTES
     with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(0 if flooded else max(deadline - time.monotonic(), 0))
-    if process.returncode is None or flooded:
-        # A tool stuck in a driver does not die, so the wait for it is bounded too.
+        process.wait(0 if too_large else max(deadline - time.monotonic(), 0))
+    if process.returncode is None or too_large:
+        # A tool stuck in a driver cannot be killed, so this wait has a timeout too.
         with contextlib.suppress(subprocess.TimeoutExpired, PermissionError):
             process.kill()
             process.wait(1)
-        if flooded:
+        if too_large:
             return Output(False, f"{argv[0]} printed more than 32 MiB")
-        return Output(False, f"{argv[0]} gave no answer in {timeout_s:.0f} s", timed_out=True)
+        return Output(False, f"{argv[0]} timed out after {timeout_s:.0f} s", timed_out=True)
     ok = process.returncode == 0
     return Output(ok, (stdout if ok else stderr or stdout).decode(errors="replace").strip())
 
 
 @contextlib.contextmanager
-def watched(what: str, patience_s: float = 60) -> Iterator[None]:
-    """A call into a library or a driver cannot be ended. Whoever gives up on this process quotes its last words."""
-    timer = threading.Timer(patience_s, print, [f"it hangs in {what}"], {"file": sys.stderr, "flush": True})
+def report_hang(activity: str, after_s: float = 60) -> Iterator[None]:
+    """Print what the process is doing if the block takes longer than `after_s`.
+
+    A call into a library or driver cannot be interrupted, but the parent quotes this output when it times out.
+    """
+    timer = threading.Timer(after_s, print, [f"it hangs in {activity}"], {"file": sys.stderr, "flush": True})
     timer.daemon = True
     timer.start()
     try:

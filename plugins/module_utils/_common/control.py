@@ -1,6 +1,6 @@
 """The socket over which successive Ansible tasks reach one node's supervisor.
 
-It is an abstract Unix socket, so there is no file to clean up. Both sides insist that the other is the same user.
+It is an abstract Unix socket, so there is no file to clean up. Each side checks that its peer is the same user.
 """
 
 from __future__ import annotations
@@ -28,14 +28,14 @@ def listen(name: str) -> socket.socket:
 
 
 def peer_pid(connection: socket.socket) -> int | None:
-    """None if the other side is another user."""
+    """Return the peer's process id, or None if it belongs to another user."""
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
     pid, uid, _gid = struct.unpack("iII", credentials)
     return int(pid) if uid == os.geteuid() else None
 
 
 def listening(prefix: str) -> set[str]:
-    """The names in use that begin so."""
+    """Return the names of the sockets in use that start with `prefix`."""
     with open("/proc/net/unix", errors="replace") as table:
         paths = (line.split()[-1] for line in table if f" @{_PREFIX}{prefix}" in line)
         return {path[len(_PREFIX) + 1 :] for path in paths}

@@ -1,4 +1,4 @@
-"""Large module arguments as one compressed word, which Ansible neither walks through nor templates."""
+"""Pack large module arguments into one compressed string, which Ansible neither traverses nor templates."""
 
 from __future__ import annotations
 

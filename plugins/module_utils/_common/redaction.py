@@ -1,4 +1,4 @@
-"""Hide the values that may be secrets, by their names or by the shapes that well-known tokens have."""
+"""Redact values that may be secrets, recognised by their names or by the formats of well-known tokens."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _NAME = re.compile(
     r"|(?:^|[-_.])(?:AUTH|PASS|PAT|SIG|TOKEN|(?:API)?KEY)(?:_|$)",
     re.IGNORECASE,
 )
-# Training scripts and RDMA have many tokens and keys that are no secret.
+# Training scripts and RDMA have many tokens and keys that are not secrets.
 _HARMLESS = re.compile(
     r"(?:^|[-_.])(?:[be]os|pad|unk|mask|sep|cls|stop|json|text|input|label|sort|metric)[-_](?:token|key)(?:_ids?)?$"
     r"|(?:^|ib_)[lpqr]_?key$|^NCCL_PAT_",
@@ -21,7 +21,7 @@ _HARMLESS = re.compile(
 _COUNT = re.compile(r"-?\d{1,7}|true|false", re.IGNORECASE)
 _REFERENCE = re.compile(r"\$\{?[A-Z_][A-Z\d_]*\}?")
 _IN_URL = re.compile(r"(?<=://)[^/\s]+(?=@)")
-_SHAPE = re.compile(
+_TOKEN_FORMAT = re.compile(
     r"(?<![\w-])(?:(?:hf_|gh[pousr]_|sk-)[A-Za-z\d]{30,}|A[KS]IA[A-Z\d]{16}|eyJ[\w-]{10,}\.[\w.-]{20,}"
     r"|(?:github_pat_|glpat-|nvapi-|xox[abp]-|sk-proj-|sk-ant-)[\w-]{20,})"
     r"|(?<=Bearer )[\w.~+/=-]{8,}|-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?s:.*)"
@@ -53,14 +53,14 @@ def _as_variable(name: str) -> str:
 
 
 def _value_after(named: re.Match[str]) -> re.Match[str] | None:
-    """In 'NAME=two words', the quote before the name tells where the value ends."""
+    """Match the value that follows a name. In 'NAME=two words', it ends at the quote that opened before the name."""
     text, before = named.string, named.string[named.start() - 1 : named.start()]
     enclosed = before in _TO_QUOTE and named[0] == f"{named['name']}="
     return (_TO_QUOTE[before].match(text, named.end()) if enclosed else None) or _VALUE.match(text, named.end())
 
 
 def redact(text: str, hide: Hide = _hidden) -> str:
-    """`hide` gives what stands for a secret, from a name for it."""
+    """Return `text` with its secrets replaced. `hide` returns the replacement, given a variable name for the secret."""
     pieces, copied, at = [], 0, 0
     while named := _NAMED.search(text, at):
         name, at = named["name"] or named["option"], named.end()
@@ -70,24 +70,29 @@ def redact(text: str, hide: Hide = _hidden) -> str:
                 pieces += [text[copied:start], hide(_as_variable(name))]
                 copied = at
     text = _IN_URL.sub(lambda _match: hide("URL_CREDENTIALS"), "".join([*pieces, text[copied:]]))
-    return _SHAPE.sub(lambda _match: hide("SECRET"), text)
+    return _TOKEN_FORMAT.sub(lambda _match: hide("SECRET"), text)
 
 
 def redact_value(name: str, value: str, hide: Hide = _hidden) -> str:
-    whole = is_secret(name, value) or (name and _SHAPE.fullmatch(value))
+    """Return a variable's value with its secrets replaced.
+
+    The whole value is replaced if the name marks it as secret.
+    """
+    whole = is_secret(name, value) or (name and _TOKEN_FORMAT.fullmatch(value))
     return hide(_as_variable(name)) if whole else redact(value, hide)
 
 
-def _shown_word(word: str, hide: Hide) -> str:
-    if setting := re.fullmatch(r"((?:--env=)?\+*([\w.-]+)=)(.*)", word, re.DOTALL):
+def _redact_argument(argument: str, hide: Hide) -> str:
+    if setting := re.fullmatch(r"((?:--env=)?\+*([\w.-]+)=)(.*)", argument, re.DOTALL):
         return setting[1] + redact_value(setting[2], setting[3], hide)
-    return redact(word, hide)
+    return redact(argument, hide)
 
 
 def redact_argv(argv: Sequence[str], hide: Hide = _hidden) -> tuple[str, ...]:
+    """Return a command line with its secrets replaced, including those that follow an option such as --token."""
     return tuple(
-        redact_value(before, word, hide)
-        if re.fullmatch(r"--?[\w.-]+", before) and is_secret(before, word) and not word.startswith("--")
-        else _shown_word(word, hide)
-        for before, word in zip(("", *argv), argv)
+        redact_value(before, argument, hide)
+        if re.fullmatch(r"--?[\w.-]+", before) and is_secret(before, argument) and not argument.startswith("--")
+        else _redact_argument(argument, hide)
+        for before, argument in zip(("", *argv), argv)
     )

@@ -1,4 +1,4 @@
-"""The way by which Ansible's own connection comes in, which provisioning must not cut."""
+"""Find the interfaces that Ansible's own connection uses, which provisioning must not take down."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .network import observe_network
 
 
 def ssh_addresses() -> tuple[str, str] | None:
-    """The client's and the node's. sudo drops the variable, so the processes above this one are asked too."""
+    """Return the client's and the node's address. sudo drops SSH_CONNECTION, so parent processes are searched too."""
     pid = "self"
     while pid != "0":
         found = re.search(r"(?:^|\0)SSH_CONNECTION=([^%\s]+)\S* \d+ ([^%\s]+)", read(f"/proc/{pid}/environ"))
@@ -23,13 +23,13 @@ def ssh_addresses() -> tuple[str, str] | None:
 
 
 def connection_interfaces() -> set[str]:
-    """The ways in and out, which may differ. Without ssh, the default routes are the best guess."""
+    """Return the connection's incoming and outgoing interfaces. Without ssh, the default routes are the best guess."""
     network = observe_network()
     addresses = ssh_addresses()
     if not addresses:
         return {route.interface for route in network.routes if route.destination.endswith("/0") and route.interface}
-    client, own = addresses
-    names = {item.interface for item in network.addresses if item.ip == own}
+    client, local = addresses
+    names = {item.interface for item in network.addresses if item.ip == local}
     with contextlib.suppress(OSError):
-        names.add(netlink.route_to(client, own).interface or "")
+        names.add(netlink.route_to(client, local).interface or "")
     return names - {""}

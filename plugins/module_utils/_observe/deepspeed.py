@@ -33,20 +33,20 @@ def _text_file(path: str) -> TextFile:
     return TextFile(path, tuple(lines[:-1] if not lines[-1] else lines), encoding=encoding_of(content))
 
 
-def _without_secrets(line: str) -> str:
+def _redact_line(line: str) -> str:
     name, equals, value = line.partition("=")
     if name.lstrip().startswith("#"):
         return f"#{equals}"
     if not equals:
         return HIDDEN if line.strip() else ""
-    matters = is_nccl_variable((name.split() or [""])[-1])
-    return f"{redact(name)}={redact_value(name.strip(), value) if matters else HIDDEN}"
+    is_relevant = is_nccl_variable((name.split() or [""])[-1])
+    return f"{redact(name)}={redact_value(name.strip(), value) if is_relevant else HIDDEN}"
 
 
 def _environment_files(directory: str, name: str) -> list[TextFile]:
-    paths = dict.fromkeys(os.path.join(place, name) for place in (os.path.expanduser("~"), directory))
+    paths = dict.fromkeys(os.path.join(parent, name) for parent in (os.path.expanduser("~"), directory))
     files = [_text_file(path) for path in paths if os.path.isfile(path)]
-    return [TextFile(item.path, tuple(map(_without_secrets, item.lines)), item.error, item.encoding) for item in files]
+    return [TextFile(item.path, tuple(map(_redact_line, item.lines)), item.error, item.encoding) for item in files]
 
 
 def _python_of(program: str, directory: str) -> str | None:
@@ -78,26 +78,26 @@ def observe_launching(directory: str, program: str, hostfile: str, environment_f
     )
 
 
-def _reach(host: str, port: str | None, paths: list[str]) -> SshResult:
+def _try_host(host: str, port: str | None, paths: list[str]) -> SshResult:
     ssh = ["ssh", *(["-p", port] if port else [])]
-    # ssh adds new keys to the first of these files, and so changes none of the user's.
+    # ssh adds new host keys to the first known-hosts file, so /dev/null goes first to protect the user's files.
     known = re.findall(r"^userknownhostsfile (.*)", run([*ssh, "-G", "--", host]).text, re.MULTILINE)
     options = ("BatchMode=yes", "ConnectTimeout=10", "ControlMaster=no", "UpdateHostKeys=no")
     ssh += [f"-o{option}" for option in (*options, f"UserKnownHostsFile=/dev/null {' '.join(known)}")]
-    tests = "".join(f"test -e {shlex.quote(path)} || echo {_MARK} lacks {at}; " for at, path in enumerate(paths))
+    tests = "".join(f"test -e {shlex.quote(path)} || echo {_MARK} lacks {index}; " for index, path in enumerate(paths))
     script = f"hostname -I; echo; echo {_MARK} is $(hostname); {tests}env"
-    done = run([*ssh, "--", host, f"sh -c {shlex.quote(script)}"], SSH_TIMEOUT_S)
-    if not (hostname := re.search(rf"^{_MARK} is (.*)", done.text, re.MULTILINE)):
-        return SshResult(error=" ".join(redact(done.text).split())[-200:] or "ssh ended without a word")
-    variables = re.findall(r"^(\w+)=(.*)", done.text, re.MULTILINE)
+    output = run([*ssh, "--", host, f"sh -c {shlex.quote(script)}"], SSH_TIMEOUT_S)
+    if not (hostname := re.search(rf"^{_MARK} is (.*)", output.text, re.MULTILINE)):
+        return SshResult(error=" ".join(redact(output.text).split())[-200:] or "ssh exited without any output")
+    variables = re.findall(r"^(\w+)=(.*)", output.text, re.MULTILINE)
     return SshResult(
         hostname=hostname[1],
-        first_word=(redact(done.text[: hostname.start()]).split() or [""])[0][:200],
-        lacks=tuple(path for at, path in enumerate(paths) if f"{_MARK} lacks {at}\n" in done.text),
+        first_word=(redact(output.text[: hostname.start()]).split() or [""])[0][:200],
+        lacks=tuple(path for index, path in enumerate(paths) if f"{_MARK} lacks {index}\n" in output.text),
         environment={name: redact_value(name, value) for name, value in variables if is_nccl_variable(name)},
     )
 
 
-def reach_hosts(hosts: list[str], port: str | None, paths: list[str]) -> dict[str, SshResult]:
-    """`paths` are looked for on each host."""
-    return Batch(lambda host: _reach(host, port, paths), hosts, SSH_THREADS).results()
+def try_hosts(hosts: list[str], port: str | None, paths: list[str]) -> dict[str, SshResult]:
+    """Run a command on each host over ssh, and check that `paths` exist there."""
+    return Batch(lambda host: _try_host(host, port, paths), hosts, SSH_THREADS).results()

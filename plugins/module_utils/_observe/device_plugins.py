@@ -24,7 +24,7 @@ class Function:
     vendor: str
     model: str
     interface: str
-    """The first in byte order, which is the only one that the plugin's selector is compared with; or none."""
+    """The first interface in byte order, if any. The plugin compares its selector with no other."""
     devices: tuple[str, ...]
 
 
@@ -35,11 +35,11 @@ class NodeFacts:
     with_uverbs: tuple[str, ...] = ()
     rdma_cm: bool = False
     exclusive: bool = False
-    """RDMA devices belong to one network namespace each."""
+    """Whether each RDMA device belongs to only one network namespace."""
     kubelet_name: str = ""
     """The running kubelet's --hostname-override."""
     other_plugins: tuple[str, ...] = ()
-    """The kinds of device plugin that run here and are someone else's."""
+    """The kinds of device plugin that run here and were not deployed by Railyard."""
 
 
 def _functions(root: str) -> Iterator[Function]:
@@ -51,31 +51,31 @@ def _functions(root: str) -> Iterator[Function]:
             yield Function(address, vendor, model, interface, tuple(entries(f"{directory}/infiniband")))
 
 
-def _served(directory: str, prefix: str) -> tuple[str, ...]:
+def _devices_with(directory: str, prefix: str) -> tuple[str, ...]:
     return tuple(read_value(f"{directory}/{name}/ibdev") for name in entries(directory) if name.startswith(prefix))
 
 
 def _processes(root: str) -> Iterator[tuple[str, str, str]]:
-    """Each one's directory, program and command line."""
+    """Yield the /proc directory, program name and command line of each process."""
     for pid in filter(str.isdigit, entries(f"{root}/proc")):
-        words = read(f"{root}/proc/{pid}/cmdline").split("\0")
-        yield f"{root}/proc/{pid}", os.path.basename(words[0]), " ".join(words)
+        argv = read(f"{root}/proc/{pid}/cmdline").split("\0")
+        yield f"{root}/proc/{pid}", os.path.basename(argv[0]), " ".join(argv)
 
 
 def observe_node(root: str = "") -> NodeFacts:
     kubelet_name, others = "", set()
     for directory, program, command in _processes(root):
-        if program == "kubelet" and (given := re.search(r"--hostname-override[= ](\S+)", command)):
-            kubelet_name = given[1]
-        # Only root can read another user's environment, and whose the process is stays unknown without it.
+        if program == "kubelet" and (override := re.search(r"--hostname-override[= ](\S+)", command)):
+            kubelet_name = override[1]
+        # Only root can read another user's environment, and without it the plugin's owner is unknown.
         elif (
             program in _PROGRAMS and (variables := read(f"{directory}/environ")) and f"{OWN_VARIABLE}=" not in variables
         ):
             others.add(_PROGRAMS[program])
     return NodeFacts(
         functions=tuple(_functions(root)),
-        with_umad=_served(f"{root}/sys/class/infiniband_mad", "umad"),
-        with_uverbs=_served(f"{root}/sys/class/infiniband_verbs", "uverbs"),
+        with_umad=_devices_with(f"{root}/sys/class/infiniband_mad", "umad"),
+        with_uverbs=_devices_with(f"{root}/sys/class/infiniband_verbs", "uverbs"),
         rdma_cm=os.path.exists(f"{root}/dev/infiniband/rdma_cm"),
         exclusive=read_value(f"{root}/sys/module/ib_core/parameters/netns_mode") == "N",
         kubelet_name=kubelet_name,

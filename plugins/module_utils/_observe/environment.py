@@ -1,4 +1,4 @@
-"""The variables that steer NCCL and Gloo, and the files that set them. No other variable leaves the node."""
+"""The variables that configure NCCL and Gloo, and the files that set them. No other variable leaves the node."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .._common.redaction import redact, redact_value
 from .._model.snapshot import Line
 
 _NAME = r"(?:NCCL|GLOO|TORCH_NCCL|TORCH_DISTRIBUTED|DMLC)_\w+|CUDA_VISIBLE_DEVICES"
-_PLACES = re.compile(r"(LOCAL_|CROSS_)?RANK|WORLD_SIZE|MASTER_(ADDR|PORT)|(PET|BYTEPS)_\w+")
+_RANK_VARIABLE = re.compile(r"(LOCAL_|CROSS_)?RANK|WORLD_SIZE|MASTER_(ADDR|PORT)|(PET|BYTEPS)_\w+")
 _SUBMITTED = re.compile(
     rf"{_NAME}|UCX_\w+|FI_\w+|PATH|LD_LIBRARY_PATH|PYTHONPATH|SLURM_(?:CONF|CONF_SERVER|ACCOUNT|PARTITION|QOS|RESERVATION)"
 )
@@ -35,12 +35,12 @@ def is_nccl_variable(name: str) -> bool:
 
 
 def is_rank_variable(name: str) -> bool:
-    """Whether it tells a launcher or a rank its place in the job."""
-    return bool(_PLACES.fullmatch(name))
+    """Return whether the variable gives a launcher or a rank its position in the job."""
+    return bool(_RANK_VARIABLE.fullmatch(name))
 
 
 def is_submitted(name: str) -> bool:
-    """Whether a Slurm step of the probe gets this variable from the controller, as a job would."""
+    """Return whether the probe's Slurm step inherits this variable from the controller, as a job would."""
     return _SUBMITTED.fullmatch(name) is not None
 
 
@@ -50,6 +50,7 @@ def observe_variables() -> dict[str, str]:
 
 
 def observe_nccl_conf() -> tuple[Line, ...]:
+    """Return the assignments in NCCL's configuration files, in the order that NCCL reads them."""
     lines = []
     for path in (os.environ.get("NCCL_CONF_FILE") or os.path.expanduser("~/.nccl.conf"), "/etc/nccl.conf"):
         for number, text in numbered_lines(path):
@@ -60,7 +61,10 @@ def observe_nccl_conf() -> tuple[Line, ...]:
 
 
 def observe_login_lines() -> tuple[Line, ...]:
-    """Only the variable's name or the ulimit call is kept, since the rest of a line may hold a secret."""
+    """Return the lines of login files that set an NCCL variable or call ulimit.
+
+    Only the variable's name or the ulimit call is kept, since the rest of the line may contain a secret.
+    """
     paths = (path for pattern in _LOGIN_FILES for path in sorted(glob.glob(os.path.expanduser(pattern))))
     return tuple(
         Line(path, number, setting)

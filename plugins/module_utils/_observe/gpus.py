@@ -1,4 +1,4 @@
-"""The host's GPUs, and what lets them use RDMA."""
+"""The host's GPUs and their support for GPUDirect RDMA."""
 
 from __future__ import annotations
 
@@ -14,15 +14,19 @@ _PEERMEM = ("kernel/mm/memory_peers/nv_mem", "kernel/mm/memory_peers/nv_mem_nc",
 KERNEL_WITH_DMA_BUF = (5, 12)
 
 
-def _fabric_manager_runs(commands: str) -> bool:
+def _is_fabric_manager_running(commands: str) -> bool:
     started = any(line.partition("\0")[0].endswith("nv-fabricmanager") for line in commands.split("\n"))
     return started or run(["systemctl", "is-active", "nvidia-fabricmanager"]).ok
 
 
 def nvswitch_adapters(sys: str = "/sys") -> list[str]:
-    """From HGX B200 on, the NVSwitches are off the PCI bus, behind a ConnectX. Only root sees its mark."""
+    """Return the PCI addresses of the ConnectX functions that manage NVSwitches.
+
+    From HGX B200 on, the NVSwitches are behind such an adapter and not on the PCI bus. Only root can read the VPD that
+    identifies it.
+    """
     found = [function.address for function in pci.functions(pci.MELLANOX, sys)]
-    # Not every function of that adapter has the mark.
+    # Not every function of that adapter has SW_MNG in its VPD.
     slots = {address[:-1] for address in found if "SW_MNG" in read(f"{sys}/bus/pci/devices/{address}/vpd")}
     return [address for address in found if address[:-1] in slots]
 
@@ -33,7 +37,7 @@ def has_nvswitches(sys: str = "/sys") -> bool:
 
 
 def observe_gpus(commands: str, sys: str = "/sys", proc: str = "/proc") -> Gpus:
-    """`commands` are the command lines of the host's processes."""
+    """Read the state of the NVIDIA GPUs. `commands` are the command lines of the host's processes."""
     gpus = [function for function in pci.functions(pci.NVIDIA, sys) if function.kind.startswith(_DISPLAY)]
     if not gpus:
         return Gpus()
@@ -49,6 +53,6 @@ def observe_gpus(commands: str, sys: str = "/sys", proc: str = "/proc") -> Gpus:
         driver_version=read_value(f"{sys}/module/nvidia/version"),
         peermem=any(os.path.exists(f"{sys}/{directory}/version") for directory in _PEERMEM),
         dma_buf="Open Kernel Module" in read(f"{proc}/driver/nvidia/version") and kernel >= KERNEL_WITH_DMA_BUF,
-        needs_fabric_manager=has_nvswitches(sys) and not _fabric_manager_runs(commands),
+        needs_fabric_manager=has_nvswitches(sys) and not _is_fabric_manager_running(commands),
         redirecting_bridges=() if virtual else pci.redirecting_bridges(addresses, adapters, sys),
     )

@@ -22,21 +22,21 @@ _MAX_RULESET_BYTES = 2 << 20
 
 
 def read_limit_lines() -> Iterator[Line]:
-    """The memlock and nofile lines, in the order that pam_limits reads them."""
+    """Yield the memlock and nofile lines of limits.conf, in the order that pam_limits reads them."""
     for path in ("/etc/security/limits.conf", *sorted(glob.glob("/etc/security/limits.d/*.conf"))):
         for number, text in numbered_lines(path):
-            words = text.partition("#")[0].split()
-            if len(words) == 4 and words[2].lower() in ("memlock", "nofile"):
-                yield Line(path, number, " ".join(words))
+            fields = text.partition("#")[0].split()
+            if len(fields) == 4 and fields[2].lower() in ("memlock", "nofile"):
+                yield Line(path, number, " ".join(fields))
 
 
 def _shapers() -> dict[str, str]:
-    queues = run(["tc", "qdisc", "show"], 5).text
-    return {name: kind for kind, name in re.findall(r"qdisc (tbf|htb|hfsc|cake|netem) \S+ dev (\S+) root", queues)}
+    qdiscs = run(["tc", "qdisc", "show"], 5).text
+    return {name: kind for kind, name in re.findall(r"qdisc (tbf|htb|hfsc|cake|netem) \S+ dev (\S+) root", qdiscs)}
 
 
 def observe_host(slurm_job: str | None = None) -> HostView:
-    """`slurm_job` is the run's own, and so not other work."""
+    """Read the host view. `slurm_job` is the run's own job, which does not count as other work."""
     connection = os.environ.get("SSH_CONNECTION", "").split()
     commands = command_lines()
     ports, work = read_ports(), work_beside_load(commands, own_job=slurm_job)
@@ -62,15 +62,15 @@ def observe_host(slurm_job: str | None = None) -> HostView:
 
 
 def observe_firewall() -> dict[str, Any]:
-    """The nftables rules, which include those of iptables-nft, or why they cannot be read."""
-    listing = run(["nft", "--json", "list", "ruleset"])
-    if not listing.ok:
-        refused = os.geteuid() != 0 and not listing.timed_out
-        return {"objects": [], "error": "that needs root" if refused else listing.text[:200] or "nft failed"}
-    if len(listing.text) > _MAX_RULESET_BYTES:
+    """Return the nftables rules, including those of iptables-nft, or the reason that they cannot be read."""
+    output = run(["nft", "--json", "list", "ruleset"])
+    if not output.ok:
+        needs_root = os.geteuid() != 0 and not output.timed_out
+        return {"objects": [], "error": "that needs root" if needs_root else output.text[:200] or "nft failed"}
+    if len(output.text) > _MAX_RULESET_BYTES:
         return {"objects": [], "error": "the ruleset is larger than 2 MiB"}
     with contextlib.suppress(ValueError, AttributeError, RecursionError):
-        objects = json.loads(listing.text or "{}").get("nftables", [])
+        objects = json.loads(output.text or "{}").get("nftables", [])
         if isinstance(objects, list) and all(isinstance(item, dict) for item in objects):
             return {"objects": objects, "error": None}
-    return {"objects": [], "error": "nft printed damaged JSON"}
+    return {"objects": [], "error": "nft printed invalid JSON"}

@@ -8,7 +8,7 @@ import pwd
 import re
 from typing import Any, Callable
 
-from .._common.commands import read, watched
+from .._common.commands import read, report_hang
 from .._model.snapshot import JobView, SharedMemory
 from .environment import observe_login_lines, observe_nccl_conf, observe_variables
 from .limits import own_limits
@@ -21,6 +21,7 @@ _CAP_IPC_LOCK = 14
 
 
 def name_of(database: Callable[[int], Any], number: int) -> str:
+    """Return the name of a user or group id, or the number itself if the database has no entry."""
     try:
         return str(database(number)[0])
     except KeyError:
@@ -36,22 +37,26 @@ def _shared_memory() -> SharedMemory:
 
 
 def _may_lock() -> bool:
-    """In a user namespace, as in a rootless container, the capability counts for nothing."""
+    """Return whether this process has CAP_IPC_LOCK.
+
+    It has no effect in a user namespace, as in a rootless container.
+    """
     effective = re.search(r"^CapEff:\s*([0-9a-f]+)", read("/proc/self/status"), re.MULTILINE)
     initial = read("/proc/self/uid_map").split() in ([], ["0", "0", "4294967295"])
     return initial and bool(effective and int(effective[1], 16) >> _CAP_IPC_LOCK & 1)
 
 
 def observe_job(pythons: list[str] | None) -> JobView:
+    """Read the job view. `pythons` are the interpreters to search for torch, or None for the defaults."""
     limits = own_limits()
-    with watched("looking up its user and groups"):
+    with report_hang("looking up its user and groups"):
         user = name_of(pwd.getpwuid, os.geteuid())
         groups = tuple(name_of(grp.getgrgid, group) for group in sorted({os.getegid(), *os.getgroups()}))
-    with watched("reading and opening the RDMA devices"):
+    with report_hang("reading and opening the RDMA devices"):
         rdma = observe_rdma()
-    with watched("reading nccl.conf and the login files"):
+    with report_hang("reading nccl.conf and the login files"):
         nccl_conf, login_lines = observe_nccl_conf(), observe_login_lines()
-    with watched("looking for torch, NCCL and GPUs"):
+    with report_hang("looking for torch, NCCL and GPUs"):
         software = observe_software(pythons)
     return JobView(
         user=user,

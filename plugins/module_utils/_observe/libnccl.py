@@ -1,4 +1,4 @@
-"""Ask the job's own NCCL for its release and its bootstrap interface. It answers without a GPU."""
+"""Query the job's own NCCL for its version and bootstrap interface. This works without a GPU."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from .._common.commands import run
 from .._common.redaction import redact
 from .._model.snapshot import Libnccl
 
-# NCCL says what it chose only in its log. Nothing here changes the choice.
+# NCCL reports its choice only in its log. These variables do not affect the choice.
 NCCL_LOGGING = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,BOOTSTRAP,ENV,NET", "NCCL_DEBUG_FILE": ""}
 
-# In a process of its own, because NCCL reads its settings once and leaves a listener running.
-_ASK = """
+# This runs in a separate process, because NCCL reads its settings once and leaves a listener running.
+_QUERY_SCRIPT = """
 import ctypes, os, sys
 nccl, code = ctypes.CDLL(sys.argv[1]), ctypes.c_int()
 nccl.ncclGetVersion(ctypes.byref(code))
@@ -27,13 +27,16 @@ os._exit(0)
 """
 # Only an IPv4 address can have a label with a colon in it, such as eth0:1.
 _USING = re.compile(r"Bootstrap ?: Using (?:\[0\])?([^\s:]+(?::[^\s:]+(?=:[\d.]+<))?):([\da-f.:]+)(?:%\S+?)?<")
-_NONE = re.compile(r"no socket interface found|No usable listening interface")
+_NO_INTERFACE = re.compile(r"no socket interface found|No usable listening interface")
 
 
 def parse_answer(path: str, output: str) -> Libnccl | None:
-    """None if the log does not say, so that the prediction is used and nothing is made up."""
+    """Parse NCCL's version and bootstrap interface from its log.
+
+    Return None if the log lacks them, so that the controller uses its prediction instead.
+    """
     code, using = re.search(r"^release ([0-9]{1,9})$", output, re.MULTILINE), _USING.search(output)
-    if not code or not (using or _NONE.search(output)):
+    if not code or not (using or _NO_INTERFACE.search(output)):
         return None
     major, rest = divmod(int(code[1]), 10_000 if int(code[1]) >= 10_000 else 1000)
     return Libnccl(
@@ -41,14 +44,14 @@ def parse_answer(path: str, output: str) -> Libnccl | None:
     )
 
 
-def ask_libnccl(python: str, name: str) -> tuple[Libnccl | None, str | None]:
-    """Return the answer of the library with this path or name, or why it gave none. If it is absent, both are None."""
-    output = run([python, "-I", "-S", "-c", _ASK, name], 30, **NCCL_LOGGING)
+def query_libnccl(python: str, name: str) -> tuple[Libnccl | None, str | None]:
+    """Return what the library with this path or name reports, or an error. Both are None if it is not installed."""
+    output = run([python, "-I", "-S", "-c", _QUERY_SCRIPT, name], 30, **NCCL_LOGGING)
     if not output.ok:
         absent = f"OSError: {name}: cannot open shared object file: No such file" in output.text
         reason = output.text.rpartition("\n")[2][:300] or "the process that loaded it crashed"
         return None, None if absent else f"{name} does not load: {redact(reason)}"
     file = re.search(r"^file (.+)", output.text, re.MULTILINE)
-    if not (answer := parse_answer(file[1] if file else name, output.text)):
-        return None, f"the log of {name} does not say which interface it takes"
-    return replace(answer, python=python), None
+    if not (library := parse_answer(file[1] if file else name, output.text)):
+        return None, f"the log of {name} does not say which interface it uses"
+    return replace(library, python=python), None

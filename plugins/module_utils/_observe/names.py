@@ -1,4 +1,4 @@
-"""Host names, asked of the real resolver in the way that Gloo and torchrun ask."""
+"""Resolve host names with the system resolver, as Gloo and torchrun do."""
 
 from __future__ import annotations
 
@@ -19,24 +19,25 @@ def family_of(address: str) -> socket.AddressFamily:
 
 def _look_up(name: str) -> Lookup:
     try:
-        answers = socket.getaddrinfo(name, None, socket.AF_UNSPEC, socket.SOCK_STREAM)
+        results = socket.getaddrinfo(name, None, socket.AF_UNSPEC, socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
         return Lookup(
             (), getattr(error, "strerror", None) or str(error), getattr(error, "errno", None) == socket.EAI_AGAIN
         )
-    return Lookup(tuple(dict.fromkeys(str(answer[4][0]).partition("%")[0] for answer in answers)), None)
+    return Lookup(tuple(dict.fromkeys(str(result[4][0]).partition("%")[0] for result in results)), None)
 
 
 def look_up(names: Sequence[str]) -> dict[str, Lookup]:
-    answers = Batch(_look_up, names, threads=64).results(RESOLVER_TIMEOUT_S)
-    silent = Lookup((), f"the resolver gave no answer in {RESOLVER_TIMEOUT_S} s", temporary=True)
-    return {name: answers.get(name, silent) for name in names}
+    """Resolve the names concurrently, with a timeout."""
+    results = Batch(_look_up, names, threads=64).results(RESOLVER_TIMEOUT_S)
+    timed_out = Lookup((), f"the resolver timed out after {RESOLVER_TIMEOUT_S} s", temporary=True)
+    return {name: results.get(name, timed_out) for name in names}
 
 
 def _can_bind(address: str) -> bool:
     try:
-        with socket.socket(family_of(address)) as trial:
-            trial.bind((address, 0))
+        with socket.socket(family_of(address)) as test_socket:
+            test_socket.bind((address, 0))
     except OSError:
         return False
     return True

@@ -1,4 +1,4 @@
-"""Ask the kernel about routes and neighbours. Job images often lack the `ip` command."""
+"""Query the kernel's routes and neighbours over netlink, since job images often lack the `ip` command."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _RTA_DST, _RTA_SRC, _RTA_OIF, _RTA_GATEWAY, _RTA_PRIORITY, _RTA_PREFSRC, _RTA_TA
 _NDA_DST = 1
 _NUD_INCOMPLETE, _NUD_FAILED = 0x01, 0x20
 _LOCAL_TABLE = 255
-_REPORT_TABLE = 0x1000  # RTM_F_LOOKUP_TABLE; IPv6 does it unasked
+_REPORT_TABLE = 0x1000  # RTM_F_LOOKUP_TABLE; IPv6 always reports the table
 _KINDS = {1: "unicast", 2: "local", 6: "blackhole", 7: "unreachable", 8: "prohibit", 9: "throw"}
 
 _HEADER = struct.Struct("IHHII")
@@ -32,13 +32,13 @@ def _aligned(length: int) -> int:
 
 
 def _messages(data: bytes) -> Iterator[tuple[int, bytes]]:
-    at = 0
-    while at < len(data):
-        length, kind = _HEADER.unpack_from(data, at)[:2] if len(data) - at >= _HEADER.size else (0, 0)
-        if not _HEADER.size <= length <= len(data) - at:
-            raise OSError(errno.EBADMSG, "the kernel's answer is cut short")
-        yield kind, data[at + _HEADER.size : at + length]
-        at += _aligned(length)
+    offset = 0
+    while offset < len(data):
+        length, kind = _HEADER.unpack_from(data, offset)[:2] if len(data) - offset >= _HEADER.size else (0, 0)
+        if not _HEADER.size <= length <= len(data) - offset:
+            raise OSError(errno.EBADMSG, "the kernel's netlink response is truncated")
+        yield kind, data[offset + _HEADER.size : offset + length]
+        offset += _aligned(length)
 
 
 def _exchange(kind: int, flags: int, payload: bytes) -> Iterator[bytes]:
@@ -89,7 +89,7 @@ def _route(body: bytes) -> Route:
 
 
 def routes() -> list[Route]:
-    """The IPv4 and IPv6 routes of every table but the local one."""
+    """Return the IPv4 and IPv6 routes of every table except the local one."""
     bodies = _exchange(_GET_ROUTE, _DUMP, bytes(_RTMSG.size))
     found = (
         _route(body) for body in bodies if len(body) >= _RTMSG.size and body[0] in (socket.AF_INET, socket.AF_INET6)
@@ -98,7 +98,7 @@ def routes() -> list[Route]:
 
 
 def route_to(destination: str, source: str | None = None) -> Route:
-    """The way that a packet would take, as `ip route get` gives it. Raises OSError where there is none."""
+    """Return the route that a packet would take, as `ip route get` does. Raise OSError if there is none."""
     target = ipaddress.ip_address(destination)
     family, flags = (socket.AF_INET, _REPORT_TABLE) if target.version == 4 else (socket.AF_INET6, 0)
     payload = _RTMSG.pack(family, target.max_prefixlen, target.max_prefixlen if source else 0, 0, 0, 0, 0, 0, flags)
@@ -110,7 +110,7 @@ def route_to(destination: str, source: str | None = None) -> Route:
 
 
 def neighbour_resolved(address: str, interface: str) -> bool | None:
-    """Whether ARP or ND has an answer for the address; None if the kernel has not asked."""
+    """Return whether ARP or ND has resolved the address, or None if the kernel has no entry for it."""
     wanted = (socket.if_nametoindex(interface), ipaddress.ip_address(address).packed)
     for body in _exchange(_GET_NEIGHBOUR, _DUMP, bytes(_NDMSG.size)):
         _family, index, state, _flags, _kind = _NDMSG.unpack_from(body)

@@ -17,7 +17,7 @@ from . import netlink
 _MAX_ROUTES = 256
 _UP, _LOOPBACK, _RUNNING, _NOARP = 0x1, 0x8, 0x40, 0x80
 
-# Where the address lies in sockaddr_in and sockaddr_in6.
+# The position of the address in sockaddr_in and sockaddr_in6.
 _ADDRESS_BYTES = {socket.AF_INET: slice(4, 8), socket.AF_INET6: slice(8, 24)}
 
 
@@ -48,8 +48,8 @@ def _getifaddrs() -> Iterator[Any]:
 
 def _vlan_parent(name: str) -> str | None:
     directory = f"/sys/class/net/{name}"
-    below = (entry[len("lower_") :] for entry in entries(directory) if entry.startswith("lower_"))
-    return next(below, None) if "DEVTYPE=vlan" in read_value(f"{directory}/uevent") else None
+    lower = (entry[len("lower_") :] for entry in entries(directory) if entry.startswith("lower_"))
+    return next(lower, None) if "DEVTYPE=vlan" in read_value(f"{directory}/uevent") else None
 
 
 def _interface(name: str, flags: int) -> Interface:
@@ -70,20 +70,21 @@ def _interface(name: str, flags: int) -> Interface:
     )
 
 
-def _with_ways_out(addresses: list[Address]) -> Iterator[Address]:
+def _with_egress_interfaces(addresses: list[Address]) -> Iterator[Address]:
+    """Set `leaves_by` on the addresses whose subnet is on more than one interface."""
     subnets = [ipaddress.ip_network(f"{item.ip}/{item.prefix_length}", strict=False) for item in addresses]
     interfaces = collections.defaultdict(set)
     for item, subnet in zip(addresses, subnets):
         interfaces[subnet].add(item.interface)
     own = {item.ip for item in addresses}
     for item, subnet in zip(addresses, subnets):
-        way = None
+        egress = None
         if len(interfaces[subnet]) > 1 and not subnet.is_link_local:
-            # The kernel is only asked about this address; nothing is sent to it.
+            # This is only a route lookup. No packet is sent to the address.
             other = next((str(host) for host in subnet.hosts() if str(host) not in own), item.ip)
             with contextlib.suppress(OSError):
-                way = netlink.route_to(other, item.ip).interface
-        yield dataclasses.replace(item, leaves_by=way)
+                egress = netlink.route_to(other, item.ip).interface
+        yield dataclasses.replace(item, leaves_by=egress)
 
 
 def observe_network() -> Network:
@@ -95,9 +96,9 @@ def observe_network() -> Network:
         if name not in interfaces:
             interfaces[name] = _interface(name, entry.flags)
         family: Any = ctypes.c_ushort.from_address(entry.address).value if entry.address else None
-        if place := _ADDRESS_BYTES.get(family):
-            ip, mask = (ctypes.string_at(pointer, place.stop)[place] for pointer in (entry.address, entry.netmask))
+        if span := _ADDRESS_BYTES.get(family):
+            ip, mask = (ctypes.string_at(pointer, span.stop)[span] for pointer in (entry.address, entry.netmask))
             prefix_length = bin(int.from_bytes(mask, "big")).count("1")
             addresses.append(Address(label, name, str(ipaddress.ip_address(ip)), prefix_length))
     widest_first = sorted(netlink.routes(), key=lambda route: int(route.destination.partition("/")[2]))
-    return Network(interfaces, tuple(_with_ways_out(addresses)), tuple(widest_first[:_MAX_ROUTES]))
+    return Network(interfaces, tuple(_with_egress_interfaces(addresses)), tuple(widest_first[:_MAX_ROUTES]))

@@ -37,7 +37,7 @@ def functions(vendor: str, root: str = "/sys") -> Iterator[Function]:
 
 
 def read_adapters(root: str = "/sys") -> tuple[Adapter, ...]:
-    """ConnectX and BlueField functions. Other makers' adapters count once their driver has made a device."""
+    """Return the ConnectX and BlueField functions. Other vendors' NICs are found once their driver creates a device."""
     return tuple(
         Adapter(address, kind.startswith(_INFINIBAND), "mlx4_ib" if model in _CONNECTX3 else "mlx5_ib")
         for address, kind, model in functions(MELLANOX, root)
@@ -46,7 +46,7 @@ def read_adapters(root: str = "/sys") -> tuple[Adapter, ...]:
 
 
 def read_link(directory: str) -> PciLink | None:
-    """None where there is no link to read, as for a virtual function."""
+    """Return the speed and width of a PCIe link, or None if there is none, as for a virtual function."""
     names = ("current_link_speed", "current_link_width", "max_link_speed", "max_link_width")
     found = [re.match(r"[1-9][0-9]{0,3}(\.[0-9]+)?", read_value(f"{directory}/{name}")) for name in names]
     if not all(found):
@@ -56,15 +56,18 @@ def read_link(directory: str) -> PciLink | None:
 
 
 def read_acs(directory: str) -> AcsControl | None:
-    """Raises OSError if the config space cannot be read that far, as it cannot without root."""
+    """Return a bridge's ACS control register, or None if it has no ACS capability.
+
+    Raise OSError if the extended config space is unreadable, as it is without root.
+    """
     with open(f"{directory}/config", "rb") as file:
         config = file.read(4096)
     if len(config) < _FIRST_EXTENDED_CAPABILITY:
-        raise PermissionError(f"{directory}/config is cut short")
+        raise PermissionError(f"{directory}/config is truncated")
     offset, seen = _FIRST_EXTENDED_CAPABILITY, set()
     while offset and offset not in seen and offset + 8 <= len(config):
         seen.add(offset)
-        header, _abilities, control = struct.unpack_from("<IHH", config, offset)
+        header, _capability, control = struct.unpack_from("<IHH", config, offset)
         if header & 0xFFFF == _ACS:
             return AcsControl(offset + 6, control)
         offset = header >> 20 & 0xFFC
@@ -72,7 +75,7 @@ def read_acs(directory: str) -> AcsControl | None:
 
 
 def _redirects(directory: str) -> bool | None:
-    """Whether ACS sends peer-to-peer traffic up to the CPU."""
+    """Return whether ACS redirects peer-to-peer traffic to the CPU, or None if that cannot be read."""
     try:
         control = read_acs(directory)
     except OSError:
@@ -81,21 +84,21 @@ def _redirects(directory: str) -> bool | None:
 
 
 def bridges_above(directory: str) -> list[str]:
-    """From the root port down to the device."""
+    """Return the bridges from the root port down to the device."""
     return re.findall(_ADDRESS, os.path.realpath(directory))[:-1]
 
 
 def redirecting_bridges(gpus: Iterable[str], adapters: Iterable[str], root: str = "/sys") -> tuple[str, ...] | None:
-    """Of the bridges between a GPU and an adapter on one PCIe switch, those that redirect; None if unreadable."""
+    """Return the bridges with ACS redirection between a GPU and a NIC on one PCIe switch, or None if unreadable."""
 
     def above(address: str) -> list[str]:
         return bridges_above(f"{root}/bus/pci/devices/{address}")
 
-    ways = [above(address) for address in adapters]
+    adapter_paths = [above(address) for address in adapters]
     between = {
         bridge
         for gpu in map(above, gpus)
-        for adapter in ways
+        for adapter in adapter_paths
         if gpu[:1] == adapter[:1]
         for bridge in set(gpu) ^ set(adapter)
     }

@@ -1,4 +1,4 @@
-"""The launchers and ranks that this user may see. They are read from /proc, and never touched."""
+"""Find the launchers and ranks that this user can see. They are only read from /proc, and never disturbed."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import re
 import time
 from typing import NamedTuple
 
-from .._common.commands import entries, read, watched
+from .._common.commands import entries, read, report_hang
 from .._common.redaction import redact_argv, redact_value
 from .._model.launch import Processes, RunningProcess, Socket
 from .environment import is_nccl_variable, is_rank_variable
@@ -17,7 +17,7 @@ from .job import name_of
 from .limits import limits_of
 from .sockets import read_sockets, socket_inodes
 
-_LAUNCHES = re.compile(
+_LAUNCHER_ARGUMENT = re.compile(
     r"(.*/)?(torchrun|deepspeed|ds|bpslaunch|fairseq-(hydra-)?train)|torch\.distributed\.(run|launch)"
     r"|--distributed-(rank|init-method)(=.*)?"
 )
@@ -35,11 +35,11 @@ class _Process(NamedTuple):
 
     @property
     def identity(self) -> tuple[object, ...] | None:
-        """What its helpers, such as data loaders, have in common with it. None if it is no part of a job."""
+        """The variables that it shares with its helpers, such as data loaders. None if it is not part of a job."""
         python = bool(re.match(r"python|pypy", os.path.basename(self.argv[0])))
-        numbers = all(self.environment.get(name, "").isdigit() for name in ("RANK", "WORLD_SIZE"))
-        launches = python and any(map(_LAUNCHES.fullmatch, self.argv[1:]))
-        if launches or (python and numbers) or (python and "DMLC_ROLE" in self.environment):
+        has_rank = all(self.environment.get(name, "").isdigit() for name in ("RANK", "WORLD_SIZE"))
+        is_launcher = python and any(map(_LAUNCHER_ARGUMENT.fullmatch, self.argv[1:]))
+        if is_launcher or (python and has_rank) or (python and "DMLC_ROLE" in self.environment):
             return tuple(map(self.environment.get, _IDENTITY))
         return None
 
@@ -70,44 +70,47 @@ def _sockets(pids: list[int]) -> set[Socket]:
     return {entry.socket for entry in read_sockets(pids[0]) if entry.inode in inodes}
 
 
-def _lasting(samples: list[set[Socket]]) -> tuple[Socket, ...]:
-    """Any connection is dialling for a moment, so that counts only if it is seen twice."""
+def _persistent_sockets(samples: list[set[Socket]]) -> tuple[Socket, ...]:
+    """Return the sockets worth reporting.
+
+    Every connection is briefly in SYN_SENT, so that state counts only if it is seen in two samples.
+    """
     seen = [item for sample in samples for item in sample if item.state == "dialling"]
-    dialling = {(item.remote, item.remote_port): item for item in seen if seen.count(item) > 1}
+    connecting = {(item.remote, item.remote_port): item for item in seen if seen.count(item) > 1}
     listening = [item for item in samples[-1] if item.state == "listening"]
     own_ports = {item.local_port for item in listening}
     # Stores have low ports, and the many connections among the ranks have high ones.
     outgoing = (item for item in samples[-1] if item.state == "connected" and item.local_port not in own_ports)
-    return (*dialling.values(), *listening, *sorted(outgoing, key=lambda item: item.remote_port)[:_MAX_CONNECTED])
+    return (*connecting.values(), *listening, *sorted(outgoing, key=lambda item: item.remote_port)[:_MAX_CONNECTED])
 
 
-def _families(table: dict[int, _Process]) -> tuple[dict[int, list[int]], dict[int, int | None]]:
-    """Each launcher or rank with its helpers, and the one above it."""
-    families: dict[int, list[int]] = {}
-    heads: dict[int, int | None] = {}
+def _group_processes(table: dict[int, _Process]) -> tuple[dict[int, list[int]], dict[int, int | None]]:
+    """Return the processes of each launcher or rank, including its helpers, and the parent launcher of each."""
+    groups: dict[int, list[int]] = {}
+    leaders: dict[int, int | None] = {}
     parents = {}
     for pid in sorted(table, key=lambda pid: (table[pid].started_s, pid)):
-        above, identity = heads.get(table[pid].parent), table[pid].identity
-        if identity and not (above and table[above].identity == identity):
-            heads[pid], families[pid], parents[pid] = pid, [pid], above
-        elif above:
-            heads[pid] = above
-            families[above].append(pid)
-    return families, parents
+        leader, identity = leaders.get(table[pid].parent), table[pid].identity
+        if identity and not (leader and table[leader].identity == identity):
+            leaders[pid], groups[pid], parents[pid] = pid, [pid], leader
+        elif leader:
+            leaders[pid] = leader
+            groups[leader].append(pid)
+    return groups, parents
 
 
 def observe_processes() -> Processes:
-    with watched("reading /proc, as it does where a process is stuck in a driver"):
+    with report_hang("reading /proc, as it does where a process is stuck in a driver"):
         table = _processes()
-    families, parents = _families(table)
-    samples: dict[int, list[set[Socket]]] = {pid: [] for pid in families}
-    for index in range(_SAMPLES if families else 0):
+    groups, parents = _group_processes(table)
+    samples: dict[int, list[set[Socket]]] = {pid: [] for pid in groups}
+    for index in range(_SAMPLES if groups else 0):
         time.sleep(_SAMPLE_S if index else 0)
-        for pid, members in families.items():
+        for pid, members in groups.items():
             samples[pid].append(_sockets(members))
     running = []
-    for pid in families:
-        # It may have ended meanwhile.
+    for pid in groups:
+        # The process may have exited in the meantime.
         with contextlib.suppress(OSError, KeyError):
             limits = limits_of(pid)
             running.append(
@@ -123,17 +126,17 @@ def observe_processes() -> Processes:
                     memlock_bytes=limits["memlock"],
                     open_files=limits["nofile"],
                     files_open=len(os.listdir(f"/proc/{pid}/fd")),
-                    sockets=_lasting(samples[pid]),
+                    sockets=_persistent_sockets(samples[pid]),
                 )
             )
     return Processes(tuple(running), tuple(item.socket for item in read_sockets() if item.socket.state == "listening"))
 
 
 def port_holder(port: int) -> str:
-    """Who has the port, as far as this user can see."""
+    """Describe the process that is using a port, as far as this user can see."""
     held = [entry for entry in read_sockets() if entry.socket.local_port == port]
     inodes = {entry.inode for entry in held}
     for pid in filter(str.isdigit, entries("/proc")):
         if inodes & socket_inodes(int(pid)):
-            return f"process {pid} ({read(f'/proc/{pid}/comm').strip()}) has it"
-    return f"a process of {name_of(pwd.getpwuid, held[0].uid)} has it" if held else "another process has it"
+            return f"process {pid} ({read(f'/proc/{pid}/comm').strip()}) is using it"
+    return f"a process of {name_of(pwd.getpwuid, held[0].uid)} is using it" if held else "another process is using it"

@@ -17,7 +17,7 @@ def parse_qos(pfc: str, dscp: str) -> Qos:
 
 
 def observe_qos(ports: Iterable[Port]) -> dict[str, Qos]:
-    """By port. A port is left out if `dcb` cannot tell."""
+    """Return the QoS settings of each RoCE port, omitting ports for which `dcb` fails."""
     found = {}
     for port in ports:
         for interface in port.interfaces if port.link_layer == "Ethernet" and port.driver != "rxe" else ():

@@ -1,4 +1,4 @@
-"""What this process can do with the node's RDMA devices, asked of the real libibverbs."""
+"""Test what this process can do with the node's RDMA devices, using libibverbs itself."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any, Iterable
 
 from .._common.commands import find_tool
-from .._model.snapshot import DeviceNode, Rdma, VerbsAttempt
+from .._model.snapshot import DeviceNode, Rdma, VerbsAttempt, VerbsStep
 from .pci import read_adapters
 from .sysfs import read_ports
 
@@ -35,7 +35,10 @@ _VERBS: dict[str, tuple[Any, ...]] = {
 
 
 def load_library(name: str, signatures: dict[str, tuple[Any, ...]]) -> ctypes.CDLL | None:
-    """Each signature is the result's type, then the arguments'. Without them, ctypes cuts pointers to 32 bits."""
+    """Load a shared library and declare its functions, or return None if it does not load.
+
+    Each signature is the result type followed by the argument types. Without one, ctypes truncates pointers to 32 bits.
+    """
     try:
         library = ctypes.CDLL(name, use_errno=True)
     except OSError:
@@ -47,7 +50,7 @@ def load_library(name: str, signatures: dict[str, tuple[Any, ...]]) -> ctypes.CD
 
 
 def _try_device(verbs: ctypes.CDLL, device: int) -> VerbsAttempt:
-    def failed(step: str) -> VerbsAttempt:
+    def failed(step: VerbsStep) -> VerbsAttempt:
         return VerbsAttempt(step, os.strerror(ctypes.get_errno()))
 
     with contextlib.ExitStack() as cleanup:
@@ -66,16 +69,16 @@ def _try_device(verbs: ctypes.CDLL, device: int) -> VerbsAttempt:
 
 
 def try_devices(names: Iterable[str]) -> dict[str, VerbsAttempt]:
-    """Open each device and register memory with it. Empty where libibverbs does not load."""
-    trials = dict.fromkeys(names, VerbsAttempt("list", "libibverbs does not list it"))
-    if not trials or not (verbs := load_library("libibverbs.so.1", _VERBS)):
+    """Open each device and register memory on it. The result is empty if libibverbs does not load."""
+    attempts = dict.fromkeys(names, VerbsAttempt("list", "libibverbs does not list it"))
+    if not attempts or not (verbs := load_library("libibverbs.so.1", _VERBS)):
         return {}
     count = c_int()
     if devices := verbs.ibv_get_device_list(ctypes.byref(count)):
         for device in devices[: count.value]:
-            trials[verbs.ibv_get_device_name(device).decode()] = _try_device(verbs, device)
+            attempts[verbs.ibv_get_device_name(device).decode()] = _try_device(verbs, device)
         verbs.ibv_free_device_list(devices)
-    return trials
+    return attempts
 
 
 def _device_node(name: str) -> DeviceNode:

@@ -1,4 +1,4 @@
-"""What Slurm calls this node, and what decides the limits of its jobs."""
+"""Find this node's name in Slurm, and the settings that determine the limits of its jobs."""
 
 from __future__ import annotations
 
@@ -22,13 +22,16 @@ class SlurmNode(NamedTuple):
 
 
 def list_nodes(*options: str) -> list[SlurmNode]:
-    listing = run(["sinfo", "--all", "--Node", "--noheader", "--format=%N %n %o %T, %E", *options])
-    rows = (line.split(None, 3) for line in listing.text.splitlines() if listing.ok)
+    output = run(["sinfo", "--all", "--Node", "--noheader", "--format=%N %n %o %T, %E", *options])
+    rows = (line.split(None, 3) for line in output.text.splitlines() if output.ok)
     return [SlurmNode(*row) for row in rows if len(row) == 4]
 
 
 def find_node(inventory_name: str) -> SlurmNode:
-    """A site may hide its nodes from users. The host name is then the best guess, as it is Slurm's default."""
+    """Return this node's entry in sinfo.
+
+    A site may hide its nodes from users. The fallback is the short host name, which is Slurm's default.
+    """
     nodes = list_nodes()
     hostname, addresses = os.uname().nodename, {address.ip for address in observe_network().addresses}
     short = hostname.partition(".")[0]
@@ -52,15 +55,15 @@ def _propagation_lines(path: str, depth: int = 0) -> Iterator[Line]:
 def _slurmd_limits() -> dict[str, Limit]:
     daemons = (pid for pid in entries("/proc") if pid.isdecimal() and read_value(f"/proc/{pid}/comm") == "slurmd")
     # Anyone can give a process that name.
-    roots = (pid for pid in daemons if re.search(r"^Uid:\s+0\s", read(f"/proc/{pid}/status"), re.MULTILINE))
-    return {item: limit for pid in roots for item, limit in limits_of(pid).items()}
+    root_daemons = (pid for pid in daemons if re.search(r"^Uid:\s+0\s", read(f"/proc/{pid}/status"), re.MULTILINE))
+    return {item: limit for pid in root_daemons for item, limit in limits_of(pid).items()}
 
 
 def observe_slurm(node: str) -> Slurm:
-    """Ask in a login, where Slurm's commands are on the path."""
+    """Read Slurm's limit settings. Call this in a login, where Slurm's commands are on PATH."""
     settings = dict(re.findall(r"^(\w+) *= (.*)", run(["scontrol", "show", "config"]).text, re.MULTILINE))
     path = os.environ.get("SLURM_CONF") or settings.get("SLURM_CONF", "")
-    # Without a file of its own, slurmd keeps a copy of slurmctld's, which it overwrites.
+    # In configless mode, slurmd keeps a cached copy of slurmctld's file, and overwrites any edit to it.
     own_file = bool(read(path)) and "/conf-cache/" not in os.path.realpath(path)
     names = ("PropagateResourceLimits", "PropagateResourceLimitsExcept")
     return Slurm(

@@ -10,12 +10,12 @@ import struct
 from typing import NamedTuple
 
 from .._common.commands import entries, read
-from .._model.launch import Socket
+from .._model.launch import Socket, SocketState
 
-_STATES = {"01": "connected", "02": "dialling", "0A": "listening"}
-_END = r"((?:[0-9A-F]{8}|[0-9A-F]{32}):[0-9A-F]{4})"
+_STATES: dict[str, SocketState] = {"01": "connected", "02": "dialling", "0A": "listening"}
+_ENDPOINT = r"((?:[0-9A-F]{8}|[0-9A-F]{32}):[0-9A-F]{4})"
 _ROW = re.compile(
-    rf"^ *\d+: {_END} {_END} (\w\w) \S+ \S+ \S+ +(\d{{1,10}}) +\S+ (\d{{1,20}}) ", re.MULTILINE | re.ASCII
+    rf"^ *\d+: {_ENDPOINT} {_ENDPOINT} (\w\w) \S+ \S+ \S+ +(\d{{1,10}}) +\S+ (\d{{1,20}}) ", re.MULTILINE | re.ASCII
 )
 
 
@@ -25,7 +25,7 @@ class Entry(NamedTuple):
     inode: int
 
 
-def _end(text: str) -> tuple[str, int]:
+def _parse_endpoint(text: str) -> tuple[str, int]:
     digits, port = text.split(":")
     packed = b"".join(struct.pack("I", int(digits[at : at + 8], 16)) for at in range(0, len(digits), 8))
     address = ipaddress.ip_address(packed)
@@ -34,14 +34,14 @@ def _end(text: str) -> tuple[str, int]:
 
 def parse_sockets(table: str) -> list[Entry]:
     return [
-        Entry(Socket(_STATES[state], *_end(local), *_end(remote)), int(uid), int(inode))
+        Entry(Socket(_STATES[state], *_parse_endpoint(local), *_parse_endpoint(remote)), int(uid), int(inode))
         for local, remote, state, uid, inode in _ROW.findall(table)
         if state in _STATES
     ]
 
 
 def read_sockets(pid: int | str = "self") -> list[Entry]:
-    """Everybody's, in the network namespace of that process."""
+    """Return the TCP sockets of all users in the network namespace of that process."""
     return [entry for table in ("tcp", "tcp6") for entry in parse_sockets(read(f"/proc/{pid}/net/{table}"))]
 
 

@@ -13,15 +13,15 @@ from typing import Iterable, NamedTuple
 
 from .._common.commands import find_tool, read, run
 from .._common.redaction import redact
-from .._model.snapshot import Libnccl, Software, Torch
-from .libnccl import ask_libnccl
+from .._model.snapshot import Libnccl, LibncclOrigin, Software, Torch
+from .libnccl import query_libnccl
 
 _RUNTIME = "/opt/railyard/runtime"
 RUNTIME_PYTHON = f"{_RUNTIME}/bin/python"
 
 _IN_WHEEL = "nvidia/nccl/lib/libnccl.so.2"
 # pip puts libnccl among the packages, and conda in the environment's lib.
-_FIND = f"""
+_FIND_SCRIPT = f"""
 import importlib.util, os, sys
 print("torch", getattr(importlib.util.find_spec("torch"), "origin", ""))
 places = [path + "/{_IN_WHEEL}" for path in sys.path if path]
@@ -37,18 +37,18 @@ def os_family() -> str:
 
 
 class _Environment(NamedTuple):
-    """What one Python has."""
+    """What is installed for one Python interpreter."""
 
     python: str
     torch: str | None = None
-    """Its directory."""
+    """The directory of the torch package."""
     libnccl: str | None = None
     error: str | None = None
     hangs: bool = False
 
 
-def _look_into(python: str) -> _Environment:
-    output = run([python, "-B", "-c", _FIND])
+def _inspect(python: str) -> _Environment:
+    output = run([python, "-B", "-c", _FIND_SCRIPT])
     if not output.ok:
         reason = redact(output.text.rpartition("\n")[2][:300])
         return _Environment(python, error=f"{python} does not run: {reason}", hangs=output.timed_out)
@@ -57,11 +57,11 @@ def _look_into(python: str) -> _Environment:
     return _Environment(python, torch[1] if torch else None, libnccl[1] if libnccl else None)
 
 
-def _search(pythons: Iterable[str]) -> list[_Environment]:
-    """Look into each Python, up to the first that has torch."""
+def _inspect_until_torch(pythons: Iterable[str]) -> list[_Environment]:
+    """Inspect each Python in turn, and stop at the first that has torch."""
     environments = []
     for python in pythons:
-        environments.append(_look_into(python))
+        environments.append(_inspect(python))
         if environments[-1].torch:
             break
     return environments
@@ -77,7 +77,7 @@ def _torch(python: str, directory: str) -> Torch:
 
 
 def torch_version_beside(program: str) -> str | None:
-    """The torch in the environment that has this file in its `bin`, found without running anything of it."""
+    """Return the version of torch in the environment whose `bin` contains `program`, without running anything."""
     prefix = os.path.dirname(os.path.dirname(os.path.expanduser(program)))
     directories = sorted(glob.glob(f"{glob.escape(prefix)}/lib/python*/site-packages/torch")) if prefix else []
     return _torch(program, directories[-1]).version if directories else None
@@ -92,40 +92,40 @@ def _libraries(environments: list[_Environment]) -> list[str]:
     return [*own, "libnccl.so.2", *glob.glob(f"{_RUNTIME}/lib/python*/site-packages/{_IN_WHEEL}")]
 
 
-def _origin(name: str, path: str) -> str:
+def _origin(name: str, path: str) -> LibncclOrigin:
     if path.startswith(f"{_RUNTIME}/"):
         return "runtime"
     on_library_path = os.path.dirname(path) in map(os.path.normpath, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
     return "job" if os.path.isabs(name) or on_library_path else "system"
 
 
-def _find_libnccl(environments: list[_Environment], named: bool) -> tuple[Libnccl | None, str | None]:
-    """Return the first libnccl that is there, or why it cannot be used. Another never stands in for a broken one."""
+def _find_libnccl(environments: list[_Environment], configured: bool) -> tuple[Libnccl | None, str | None]:
+    """Return the first libnccl that exists, or why it is unusable. A broken library is never replaced by another."""
     if not environments[-1].torch and (
-        broken := [item for item in environments if item.hangs or (named and item.error)]
+        broken := [item for item in environments if item.hangs or (configured and item.error)]
     ):
         return None, broken[0].error
-    # A Python that the site names may be a script that sets the job's libraries up.
-    python = environments[0].python if named else sys.executable
+    # A configured Python may be a wrapper script that sets up the job's libraries.
+    python = environments[0].python if configured else sys.executable
     for name in _libraries(environments):
-        answer, error = ask_libnccl(python, name)
-        if answer or error:
-            return answer and replace(answer, origin=_origin(name, answer.path)), error
+        library, error = query_libnccl(python, name)
+        if library or error:
+            return library and replace(library, origin=_origin(name, library.path)), error
     return None, None
 
 
 def _visible_gpus() -> tuple[int, str | None]:
     if not find_tool("nvidia-smi"):
         return 0, "nvidia-smi is not installed"
-    listing = run(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], timeout_s=30)
-    if not listing.ok:
-        return 0, f"nvidia-smi failed: {listing.text[:200] or 'it printed nothing'}"
-    # A warning, such as one about a damaged infoROM, is printed among the rows.
-    count = len(re.findall(r"^GPU-", listing.text, re.MULTILINE))
+    output = run(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], timeout_s=30)
+    if not output.ok:
+        return 0, f"nvidia-smi failed: {output.text[:200] or 'it printed nothing'}"
+    # A warning, such as one about a corrupted infoROM, may be printed among the rows.
+    count = len(re.findall(r"^GPU-", output.text, re.MULTILINE))
     if not count:
-        return 0, f"nvidia-smi lists none: {listing.text[:200] or 'it printed nothing'}"
+        return 0, f"nvidia-smi lists no GPU: {output.text[:200] or 'it printed nothing'}"
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        # CUDA reads no further than the first entry that is no device.
+        # CUDA stops at the first entry that is not a valid device.
         device = re.compile(rf" *(GPU-|MIG-|0*({'|'.join(map(str, range(count)))})(?!\d))")
         valid = itertools.takewhile(device.match, chosen.split(","))
         count = min(count, len(list(valid)))
@@ -133,12 +133,14 @@ def _visible_gpus() -> tuple[int, str | None]:
 
 
 def observe_software(pythons: list[str] | None) -> Software:
-    """Look for torch and libnccl in `pythons`, or with None in the usual places."""
+    """Look for torch and libnccl in `pythons`, or in the default interpreters if that is None."""
     on_path = (shutil.which("python3"), shutil.which("python"))
-    usual = [path for path in (*on_path, RUNTIME_PYTHON, "/usr/bin/python3") if path and os.path.exists(path)]
-    candidates = tuple(dict.fromkeys(usual if pythons is None else map(os.path.expanduser, pythons)))
-    environments = _search(candidates)
-    libnccl, libnccl_error = _find_libnccl(environments, named=pythons is not None) if environments else (None, None)
+    defaults = [path for path in (*on_path, RUNTIME_PYTHON, "/usr/bin/python3") if path and os.path.exists(path)]
+    candidates = tuple(dict.fromkeys(defaults if pythons is None else map(os.path.expanduser, pythons)))
+    environments = _inspect_until_torch(candidates)
+    libnccl, libnccl_error = (
+        _find_libnccl(environments, configured=pythons is not None) if environments else (None, None)
+    )
     hanging = [item.python for item in environments if item.hangs]
     gpus, gpu_error = _visible_gpus()
     return Software(

@@ -30,7 +30,7 @@ _INTERFACE_COUNTERS = ("carrier_down_count", "statistics/rx_crc_errors")
 
 
 def _label(path: str) -> str:
-    """`4: ACTIVE` gives `ACTIVE`."""
+    """Return a sysfs state without its number: `ACTIVE` for `4: ACTIVE`."""
     return read_value(path).rpartition(": ")[2]
 
 

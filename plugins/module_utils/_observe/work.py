@@ -1,4 +1,4 @@
-"""Other people's work on this node, which load or a restart would disturb."""
+"""Find other work on this node, which a load test or a restart would disturb."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ import re
 from typing import Iterator, Literal, NamedTuple
 
 from .._common.batch import Batch
-from .._common.commands import find_tool, is_refused, read, run
+from .._common.commands import find_tool, is_untrusted, read, run
 
-_READERS, _PATIENCE_S = 16, 20
+_READ_THREADS, _READ_TIMEOUT_S = 16, 20
 
 
 class Work(NamedTuple):
@@ -32,16 +32,19 @@ HUNG_GPUS = Work("gpus_hang")
 
 
 def command_lines() -> str:
-    """Reading one waits for as long as its process is stuck in a driver, so those are left out."""
+    """Return the command lines of all processes, one per line.
+
+    Reading one blocks while its process is stuck in a driver, so those are omitted after a timeout.
+    """
     paths = glob.glob("/proc/[0-9]*/cmdline")
-    # One thread is quickest where none is stuck.
+    # A single thread is fastest when no process is stuck.
     lines = Batch(read, paths, threads=1).results(1)
-    lines.update(Batch(read, [path for path in paths if path not in lines], _READERS).results(_PATIENCE_S))
+    lines.update(Batch(read, [path for path in paths if path not in lines], _READ_THREADS).results(_READ_TIMEOUT_S))
     return "\n".join(line.replace("\n", " ") for line in lines.values())
 
 
 def _holders(prefix: str) -> list[int]:
-    """The processes that have a file open whose path starts so."""
+    """Return the processes that have an open file whose path starts with `prefix`."""
     pids = set()
     for descriptor in glob.glob("/proc/[0-9]*/fd/*"):
         try:
@@ -59,7 +62,7 @@ def other_work(commands: str, own_job: str | None = None) -> Iterator[Work]:
         os.environ.get("SLURM_JOB_ID"),
     }
     yield from (Work("slurm_job", job) for job in sorted(jobs))
-    if (tool := find_tool("nvidia-smi")) and not is_refused(tool):
+    if (tool := find_tool("nvidia-smi")) and not is_untrusted(tool):
         users = run(["nvidia-smi", "--query-compute-apps=pid", "--format=csv,noheader"], timeout_s=30)
         if users.ok:
             yield from (Work("gpu_process", str(pid)) for pid in sorted(set(re.findall(r"(?m)^\d+\b", users.text))))
@@ -71,7 +74,10 @@ def other_work(commands: str, own_job: str | None = None) -> Iterator[Work]:
 
 
 def work_beside_load(commands: str, own_job: str | None = None) -> list[Work]:
-    """GPUs that hang may be in use. No job runs on those for which nvidia-smi fails at once."""
+    """Return the work that a load test would disturb.
+
+    GPUs that hang may be in use, but no job can be running on GPUs for which nvidia-smi fails immediately.
+    """
     return [item for item in other_work(commands, own_job) if item.kind != "gpus_fail"]
 
 
@@ -83,20 +89,23 @@ def _rdma_users() -> Iterator[str]:
 
 
 def _kernel_users() -> Iterator[str]:
-    """Storage over RDMA. NFS and Lustre may close idle connections, so their mounts count too."""
+    """Yield the storage that uses RDMA. NFS and Lustre may close idle connections, so their mounts count too."""
     for line in read("/proc/mounts").splitlines():
         if re.search(r"[ ,]proto=rdma|^\S*@o2ib", line) and line.split()[1:]:
             yield f"the RDMA mount {line.split()[1]}"
     pairs = run(["rdma", "resource", "show", "qp"], timeout_s=60)
     if pairs.timed_out:
         yield "unknown RDMA work (`rdma resource` hangs)"
-    # The kernel's have no pid, or 0. Some releases of iproute2 put no brackets around the module's name.
+    # Kernel queue pairs have no pid, or pid 0. Some iproute2 releases omit the brackets around the module name.
     owners = re.findall(r"(?m)^(?=.* type RC )(?!.* pid [1-9]).* comm \[?([\w-]+)", pairs.text)
     yield from (f"RDMA connections of {name}" for name in sorted(set(owners) - {"ib_ipoib", "mlx5_ib"}))
 
 
 def disruption_blocker(consent: bool, variable: str, host: str, drops_links: bool = False) -> str | None:
-    """Why a change that ends running work, or `drops_links`, must wait. Ask just before making it, as root."""
+    """Return why a disruptive change must wait, or None if it may proceed.
+
+    Call this as root, just before making the change. With `drops_links`, storage over RDMA blocks it too.
+    """
     if not consent:
         return f"to allow it, add {host} to {variable}"
     work = [*map(str, other_work(command_lines())), *_rdma_users(), *(_kernel_users() if drops_links else ())]

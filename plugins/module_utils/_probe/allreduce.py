@@ -1,4 +1,4 @@
-"""Start this node's ranks and watch them, up to a hard deadline."""
+"""Start this node's ranks and monitor them, with a hard deadline."""
 
 from __future__ import annotations
 
@@ -11,15 +11,15 @@ from .._common.batch import Batch
 from .._common.channel import STUB, ChannelError, ChannelTimeoutError, Child
 from .._common.codec import decode, encode
 from .._common.redaction import redact
-from .._model.traffic import GroupRequest, RankOutcome, RankResult, Timing
+from .._model.traffic import GroupRequest, RankOutcome, RankPhase, RankResult, Timing
 from .._observe.libnccl import NCCL_LOGGING
-from .launchers import Track, run_launcher
+from .launchers import OnCancel, run_launcher
 from .log_tail import LogTail
 from .nccl_log import NcclLog
 from .probe import Probe
 from .shared_memory import remove_segments
 
-_BEFORE_MEETING = ("start", "import", "gpu", "rendezvous")
+_STARTUP_PHASES = ("start", "import", "gpu", "rendezvous")
 
 
 def _kill(child: Child) -> None:
@@ -33,34 +33,40 @@ def _for_report(message: str | None) -> str | None:
     return message and redact(message)[:1000]
 
 
-class _Rank:
-    def __init__(self, order: GroupRequest, local_rank: int, sources: dict[str, str], token: str) -> None:
-        self._order = order
+class _RankProcess:
+    """One rank's worker process, as the agent sees it."""
+
+    def __init__(self, request: GroupRequest, local_rank: int, sources: dict[str, str], token: str) -> None:
+        self._request = request
         self._token = token
         self._local_rank = local_rank
         self._sources = sources
-        self._log, self._words = NcclLog(), LogTail()
+        self._log, self._tail = NcclLog(), LogTail()
         self._bytes = 0
         self._nccl_warning: str | None = None
         self._waited_for_peer = False
         self._timings: list[tuple[int, float]] = []
-        self._phase, self._phase_started = "start", time.monotonic()
-        self._deadline = self._phase_started + order.deadline_s
+        self._phase: RankPhase = "start"
+        self._phase_started = time.monotonic()
+        self._deadline = self._phase_started + request.deadline_s
 
     def _read(self, line: str) -> None:
         self._log.read(line)
-        self._words.read(line)
+        self._tail.read(line)
 
-    def _patience_s(self) -> float:
-        """Once the ranks have met, one that is silent for longer than its peers will wait is stuck."""
+    def _message_timeout_s(self) -> float:
+        """Return how long to wait for the next message.
+
+        After the rendezvous, a rank that is silent for longer than its peers will wait is stuck.
+        """
         left_s = self._deadline - time.monotonic()
-        return left_s if self._phase in _BEFORE_MEETING else min(left_s, 2 * self._order.timeout_s + 5)
+        return left_s if self._phase in _STARTUP_PHASES else min(left_s, 2 * self._request.timeout_s + 5)
 
-    def _follow(self, child: Child) -> tuple[RankOutcome, str | None]:
-        arguments = {"order": encode(self._order), "local_rank": self._local_rank, "token": self._token}
+    def _monitor(self, child: Child) -> tuple[RankOutcome, str | None]:
+        arguments = {"request": encode(self._request), "local_rank": self._local_rank, "token": self._token}
         try:
-            child.load(self._sources, "_probe.worker", arguments, self._order.deadline_s)
-            while "phase" in (message := child.receive(self._patience_s())):
+            child.load(self._sources, "_probe.worker", arguments, self._request.deadline_s)
+            while "phase" in (message := child.receive(self._message_timeout_s())):
                 self._phase, self._phase_started = message["phase"], time.monotonic()
                 self._bytes, self._timings = message.get("bytes", 0), message.get("timings", [])
         except ChannelTimeoutError:
@@ -70,24 +76,24 @@ class _Rank:
         self._nccl_warning, self._waited_for_peer = message["nccl_warning"], message["waited_for_peer"]
         return message["outcome"], message["error"]
 
-    def run(self, track: Track) -> RankResult:
-        environment = {**os.environ, **(NCCL_LOGGING if self._order.backend == "nccl" else {})}
+    def run(self, on_cancel: OnCancel) -> RankResult:
+        environment = {**os.environ, **(NCCL_LOGGING if self._request.backend == "nccl" else {})}
         # Without -u, NCCL's log stays in C's buffer and is lost with the process.
-        child = Child([self._order.python, "-B", "-u", "-c", STUB], self._read, env=environment)
-        track(lambda: _kill(child))
-        outcome, error = self._follow(child)
+        child = Child([self._request.python, "-B", "-u", "-c", STUB], self._read, env=environment)
+        on_cancel(lambda: _kill(child))
+        outcome, error = self._monitor(child)
         _kill(child)
-        if self._words.watchdog and outcome in ("failed", "timeout"):
-            outcome, error = "failed", self._words.watchdog
+        if self._tail.watchdog and outcome in ("failed", "timeout"):
+            outcome, error = "failed", self._tail.watchdog
         return RankResult(
-            backend=self._order.backend,
-            rank=self._order.first_rank + self._local_rank,
+            backend=self._request.backend,
+            rank=self._request.first_rank + self._local_rank,
             outcome=outcome,
             phase=self._phase,
             phase_s=round(time.monotonic() - self._phase_started, 2),
             error=_for_report(error),
             network=self._log.network,
-            log=() if outcome == "passed" else self._words.lines(),
+            log=() if outcome == "passed" else self._tail.lines(),
             phase_bytes=self._bytes,
             timings=() if self._local_rank else tuple(Timing(*timing) for timing in self._timings),
             links=self._log.links(),
@@ -101,36 +107,39 @@ class AllreduceProbe(Probe):
     def __init__(self, sources: dict[str, str]) -> None:
         super().__init__(sources)
         self._token = ""
-        self._endings: list[Callable[[], None]] = []
-        self._called_off = threading.Event()
+        self._cancel_callbacks: list[Callable[[], None]] = []
+        self._cancelled = threading.Event()
         self._running: Batch[GroupRequest, list[RankResult]] = Batch(self._run, [], threads=1)
 
-    def _track(self, end: Callable[[], None]) -> None:
-        self._endings.append(end)
-        if self._called_off.is_set():
-            end()
+    def _on_cancel(self, cancel: Callable[[], None]) -> None:
+        self._cancel_callbacks.append(cancel)
+        if self._cancelled.is_set():
+            cancel()
 
-    def _call_off(self) -> None:
-        """End the ranks that still wait for a node which has dropped out."""
-        self._called_off.set()
-        for end in list(self._endings):
-            end()
+    def _cancel(self) -> None:
+        """Stop the ranks that are still waiting for a node that has dropped out."""
+        self._cancelled.set()
+        for cancel in list(self._cancel_callbacks):
+            cancel()
         self._running.results()
-        self._endings.clear()
-        self._called_off.clear()
+        self._cancel_callbacks.clear()
+        self._cancelled.clear()
 
     def _run(self, group: GroupRequest) -> list[RankResult]:
-        if self._called_off.is_set():
+        if self._cancelled.is_set():
             return []
         if group.tool == "nccl-tests":
-            return run_launcher(group, group.launch, self._track) if group.launch else []
-        ranks = [_Rank(group, index, self.sources, self._token) for index in range(group.local_ranks)]
-        finished = Batch(lambda rank: rank.run(self._track), ranks, len(ranks)).results()
+            return run_launcher(group, group.launch, self._on_cancel) if group.launch else []
+        ranks = [_RankProcess(group, index, self.sources, self._token) for index in range(group.local_ranks)]
+        finished = Batch(lambda rank: rank.run(self._on_cancel), ranks, len(ranks)).results()
         return [finished[rank] for rank in ranks]
 
     def start_allreduce(self, token: str, groups: list[Any]) -> None:
-        """One after the other. A group's ranks all meet first and last, so no sweep overlaps another on any node."""
-        self._call_off()
+        """Run the groups one after another.
+
+        A group's ranks synchronise at the start and the end, so sweeps never overlap on any node.
+        """
+        self._cancel()
         self._token = token
         self._running = Batch(self._run, [decode(GroupRequest, group) for group in groups], threads=1)
 

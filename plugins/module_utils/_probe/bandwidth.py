@@ -1,4 +1,4 @@
-"""Latency between two nodes, then bandwidth in one direction after the other: by perftest on RDMA, or else by TCP."""
+"""Measure latency and then bandwidth in each direction between two nodes, with perftest on RDMA or else with TCP."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from typing import Any, Iterator, Sequence
 
 from .._common.batch import Batch
 from .._common.codec import decode, encode
-from .._model.traffic import FlowRequest, FlowResult, ProbeError, VerbsEndpoint
+from .._model.traffic import FlowRequest, FlowResult, MemoryKind, ProbeError, VerbsEndpoint
 from . import perftest, tcp
 from .gpu_memory import Memory, memory_for
 from .probe import Probe
 from .wire import Wire, connect, step
 
-# A node is in one test at a time. It is always the earlier node of a pair that dials, so waits cannot form a circle.
-_TURN = threading.Lock()
+# A node runs one test at a time. The earlier node of a pair always connects, so waiting cannot deadlock.
+_TEST_LOCK = threading.Lock()
 
 _BLOCK_BYTES = 1 << 20
 _LENGTH = struct.Struct("!I")
@@ -27,27 +27,27 @@ _MAX_SECONDS = 600
 
 
 @contextlib.contextmanager
-def _turn(wait_s: float) -> Iterator[None]:
-    if not _TURN.acquire(timeout=wait_s):
-        raise ProbeError("turn", "an earlier bandwidth test has not ended")
+def _exclusive(wait_s: float) -> Iterator[None]:
+    if not _TEST_LOCK.acquire(timeout=wait_s):
+        raise ProbeError("turn", "an earlier bandwidth test is still running")
     try:
         yield
     finally:
-        _TURN.release()
+        _TEST_LOCK.release()
 
 
 def _send_stream(wire: Wire, seconds: float) -> None:
-    block, size, end = memoryview(bytes(_BLOCK_BYTES)), 16 << 10, time.monotonic() + seconds
-    while (started := time.monotonic()) < end:
+    block, size, deadline = memoryview(bytes(_BLOCK_BYTES)), 16 << 10, time.monotonic() + seconds
+    while (started := time.monotonic()) < deadline:
         wire.connection.sendall(_LENGTH.pack(size))
         wire.connection.sendall(block[:size])
-        # Blocks grow only while they go quickly, so that a slow link is not left with much to drain.
+        # Blocks grow only while they are sent quickly, so that a slow link has little left to drain at the end.
         size = min(2 * size, _BLOCK_BYTES) if time.monotonic() - started < 0.001 else max(size // 2, 16 << 10)
     wire.connection.sendall(_LENGTH.pack(0))
 
 
 def _receive_stream(wire: Wire, seconds: float) -> float:
-    """The rate of the best part of the stream, which a busy processor disturbs least."""
+    """Return the rate in Gb/s of the stream's fastest window, which a busy CPU distorts least."""
     buffer, best, received, since = memoryview(bytearray(_BLOCK_BYTES)), 0.0, 0, time.monotonic()
     while len(header := wire.read(_LENGTH.size)) == _LENGTH.size:
         size = _LENGTH.unpack(header)[0]
@@ -60,43 +60,43 @@ def _receive_stream(wire: Wire, seconds: float) -> float:
     raise ConnectionError("the peer closed the connection")
 
 
-def _rate(message: dict[str, object]) -> float:
+def _parse_rate(message: dict[str, object]) -> float:
     if not isinstance(gbps := message.get("gbps"), (int, float)):
         raise ProbeError("peer", f"on the peer: {message.get('error')}")
     return float(gbps)
 
 
-def _send(wire: Wire, end: VerbsEndpoint | None, seconds: float, memory: Sequence[str]) -> float:
-    wire.hear()
-    if not end:
+def _send(wire: Wire, endpoint: VerbsEndpoint | None, seconds: float, memory: Sequence[str]) -> float:
+    wire.receive()
+    if not endpoint:
         _send_stream(wire, seconds)
-        return _rate(wire.hear())
-    gbps = perftest.measure(wire, end, seconds, memory)
-    wire.say(gbps=gbps)
-    wire.hear()
+        return _parse_rate(wire.receive())
+    gbps = perftest.measure(wire, endpoint, seconds, memory)
+    wire.send(gbps=gbps)
+    wire.receive()
     return gbps
 
 
-def _receive(wire: Wire, end: VerbsEndpoint | None, seconds: float, memory: Sequence[str]) -> float:
-    wire.say()
-    if not end:
+def _receive(wire: Wire, endpoint: VerbsEndpoint | None, seconds: float, memory: Sequence[str]) -> float:
+    wire.send()
+    if not endpoint:
         gbps = _receive_stream(wire, seconds)
     else:
-        perftest.serve_stream(wire, end, seconds, memory)
-        gbps = _rate(wire.hear())
-    wire.say(gbps=gbps)
+        perftest.serve_stream(wire, endpoint, seconds, memory)
+        gbps = _parse_rate(wire.receive())
+    wire.send(gbps=gbps)
     return gbps
 
 
-def _dial(order: FlowRequest, token: str, timeout_s: float) -> Wire:
+def _connect(request: FlowRequest, token: str, timeout_s: float) -> Wire:
     failure = ProbeError("connect", "the peer has no listener")
-    for address, port in order.ways:
+    for address, port in request.ways:
         try:
             return connect(
                 address,
                 port,
-                source=order.source,
-                peer=order.peer,
+                source=request.source,
+                peer=request.peer,
                 token=token,
                 service="bandwidth",
                 timeout_s=timeout_s,
@@ -106,56 +106,61 @@ def _dial(order: FlowRequest, token: str, timeout_s: float) -> Wire:
     raise failure
 
 
-def _measure(order: FlowRequest, token: str, timeout_s: float, wait_s: float) -> FlowResult:
-    local, remote = order.verbs or (None, None)
-    memory = memory_for(local.device, order.gpudirect[0]) if local else Memory()
-    with _turn(wait_s), contextlib.closing(_dial(order, token, timeout_s)) as wire, step("stream"):
+def _measure(request: FlowRequest, token: str, timeout_s: float, wait_s: float) -> FlowResult:
+    local, remote = request.verbs or (None, None)
+    memory = memory_for(local.device, request.gpudirect[0]) if local else Memory()
+    with _exclusive(wait_s), contextlib.closing(_connect(request, token, timeout_s)) as wire, step("stream"):
         wire.connection.settimeout(wait_s)
-        ways = order.gpudirect[1] if memory.options else ()
-        wire.say(end=remote and encode(remote), seconds=order.seconds, wait_s=wait_s, gpudirect=ways)
-        if why_host := wire.hear().get("why_host"):
-            memory = Memory(why_host=f"on {order.peer}, {why_host}")
-        wire.connection.settimeout(order.deadline_s)
+        methods = request.gpudirect[1] if memory.options else ()
+        wire.send(end=remote and encode(remote), seconds=request.seconds, wait_s=wait_s, gpudirect=methods)
+        if why_host := wire.receive().get("why_host"):
+            memory = Memory(why_host=f"on {request.peer}, {why_host}")
+        wire.connection.settimeout(request.deadline_s)
         latency_us = perftest.measure_latency(wire, local) if local else tcp.measure_latency(wire)
         try:
-            sent = _send(wire, local, order.seconds, memory.options)
-            received = _receive(wire, local, order.seconds, memory.options)
+            sent = _send(wire, local, request.seconds, memory.options)
+            received = _receive(wire, local, request.seconds, memory.options)
         except ProbeError as error:
             raise ProbeError("gpu", str(error)) if memory.options else error from None
-    kind = "gpu" if memory.options else "host"
-    return FlowResult(order.peer, order.rail, sent, received, None, latency_us, kind, memory.why_host, order.retest)
+    kind: MemoryKind = "gpu" if memory.options else "host"
+    return FlowResult(
+        request.peer, request.rail, sent, received, None, latency_us, kind, memory.why_host, request.retest
+    )
 
 
-def measure(order: FlowRequest, token: str, timeout_s: float, wait_s: float) -> FlowResult:
-    """`wait_s` is how long either node may be busy with other pairs."""
+def measure(request: FlowRequest, token: str, timeout_s: float, wait_s: float) -> FlowResult:
+    """Test one pair, and retry from host memory if GPU memory fails.
+
+    `wait_s` is how long either node may be busy with other pairs.
+    """
     try:
-        return _measure(order, token, timeout_s, wait_s)
+        return _measure(request, token, timeout_s, wait_s)
     except ProbeError as error:
         if error.failure.step != "gpu":
-            return FlowResult(order.peer, order.rail, 0, 0, str(error))
-        from_host = measure(replace(order, gpudirect=((), ())), token, timeout_s, wait_s)
-        return replace(from_host, why_host=f"from the GPU's, {error}")
+            return FlowResult(request.peer, request.rail, 0, 0, str(error))
+        from_host = measure(replace(request, gpudirect=((), ())), token, timeout_s, wait_s)
+        return replace(from_host, why_host=f"the test from GPU memory failed: {error}")
 
 
 def serve(wire: Wire) -> None:
-    request = wire.hear()
-    end, seconds = (
+    request = wire.receive()
+    endpoint, seconds = (
         request["end"] and decode(VerbsEndpoint, request["end"]),
         min(float(request["seconds"]), _MAX_SECONDS),
     )
-    memory = memory_for(end.device, request["gpudirect"]) if end else Memory()
+    memory = memory_for(endpoint.device, request["gpudirect"]) if endpoint else Memory()
     try:
-        with _turn(float(request["wait_s"])):
+        with _exclusive(float(request["wait_s"])):
             wire.connection.settimeout(seconds + 2 * perftest.START_S)
-            wire.say(why_host=memory.why_host)
-            if end:
-                perftest.serve_latency(wire, end)
+            wire.send(why_host=memory.why_host)
+            if endpoint:
+                perftest.serve_latency(wire, endpoint)
             else:
                 tcp.serve_latency(wire)
-            _receive(wire, end, seconds, memory.options)
-            _send(wire, end, seconds, memory.options)
+            _receive(wire, endpoint, seconds, memory.options)
+            _send(wire, endpoint, seconds, memory.options)
     except ProbeError as error:
-        wire.say(error=str(error))
+        wire.send(error=str(error))
 
 
 class BandwidthProbe(Probe):
@@ -165,4 +170,4 @@ class BandwidthProbe(Probe):
 
     def collect_flows(self, wait_s: float) -> list[FlowResult]:
         results = self._measuring.results(wait_s)
-        return [results.get(flow, FlowResult(flow.peer, flow.rail, 0, 0, "it did not end")) for flow in self._flows]
+        return [results.get(flow, FlowResult(flow.peer, flow.rail, 0, 0, "the test timed out")) for flow in self._flows]

@@ -1,4 +1,4 @@
-"""The few calls of the CUDA driver that an all-reduce needs. They take no CUDA toolkit."""
+"""The few CUDA driver calls that an all-reduce needs. They do not require the CUDA toolkit."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Gpu:
 
     @contextlib.contextmanager
     def memory(self, size: int) -> Iterator[c_void_p]:
-        """Allocate zeros. After an error they are not freed, since that would wait for a kernel that hangs."""
+        """Allocate zeroed GPU memory. It is not freed after an error, since that would block on a hung kernel."""
         pointer = c_void_p()
         self._call("cuMemAlloc_v2", byref(pointer), c_size_t(size))
         self._call("cuMemsetD8_v2", pointer, 0, c_size_t(size))

@@ -1,4 +1,4 @@
-"""The agent's part in a preflight or an inspection."""
+"""The agent's operations for a preflight check or an inspection."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from .._common.batch import Batch
 from .._common.codec import decode
 from .._model.launch import CONNECT_THREADS, ConnectRequest, ConnectResult, JobFacts, OpenedPorts
 from .._model.traffic import Failure
-from .._observe.deepspeed import observe_launching, reach_hosts
+from .._observe.deepspeed import observe_launching, try_hosts
 from .._observe.names import look_up
 from .._observe.processes import observe_processes
 from .._observe.software import torch_version_beside
-from .job_ports import spare_port, try_connect, why_taken
+from .job_ports import bind_error, spare_port, try_connect
 from .listeners import Listeners
 from .probe import Probe
 
@@ -26,7 +26,7 @@ class JobProbe(Probe):
         return JobFacts(launching=observe_launching(**arguments))
 
     def try_ssh(self, **arguments: Any) -> JobFacts:
-        return JobFacts(reached=reach_hosts(**arguments))
+        return JobFacts(reached=try_hosts(**arguments))
 
     def open_ports(
         self,
@@ -38,9 +38,9 @@ class JobProbe(Probe):
         running: bool,
         program: str,
     ) -> JobFacts:
-        """The ports of a job that is `running` are left alone."""
+        """Check that the job's ports are free, and listen on them. The ports of a `running` job are left alone."""
         tried = [] if running else ports
-        taken = {str(port): why for port in tried if (why := why_taken(port))}
+        taken = {str(port): error for port in tried if (error := bind_error(port))}
         spare = spare_port(ports[0], ports) if ports else None
         for port in filter(None, (*tried, spare)):
             if str(port) not in taken:

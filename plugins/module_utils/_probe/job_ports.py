@@ -13,37 +13,37 @@ from . import rdma_cm
 from .wire import connect
 
 
-def why_taken(port: int) -> str | None:
-    """torch's store binds all addresses, in this way."""
-    both = socket.has_dualstack_ipv6()
-    with socket.socket(socket.AF_INET6 if both else socket.AF_INET) as trial:
-        trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        if both:
-            trial.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+def bind_error(port: int) -> str | None:
+    """Return why the port cannot be bound on all addresses, as torch's store binds it, or None if it is free."""
+    dual_stack = socket.has_dualstack_ipv6()
+    with socket.socket(socket.AF_INET6 if dual_stack else socket.AF_INET) as test_socket:
+        test_socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if dual_stack:
+            test_socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         try:
-            trial.bind(("", port))
+            test_socket.bind(("", port))
         except OSError as error:
             return "only root may use it" if error.errno == errno.EACCES else port_holder(port)
     return None
 
 
-def spare_port(near: int, besides: list[int]) -> int | None:
+def spare_port(near: int, excluded: list[int]) -> int | None:
+    """Return a free port just above `near` that is not in `excluded`."""
     first = near + 1 if 1024 <= near < 65000 else 29500
-    return next((port for port in range(first, first + 50) if port not in besides and not why_taken(port)), None)
+    return next((port for port in range(first, first + 50) if port not in excluded and not bind_error(port)), None)
 
 
-def try_connect(order: ConnectRequest, token: str, timeout_s: float) -> ConnectResult:
+def try_connect(request: ConnectRequest, token: str, timeout_s: float) -> ConnectResult:
+    address, port, peer = request.address, request.port, request.peer
     try:
-        interface = netlink.route_to(order.address, order.source).interface
+        interface = netlink.route_to(address, request.source).interface
     except OSError:
         interface = None
     try:
-        if order.rdma:
-            rdma_cm.check(order.address, order.port, order.source, timeout_s, token=None)
+        if request.rdma:
+            rdma_cm.check(address, port, request.source, timeout_s, token=None)
         else:
-            connect(
-                order.address, order.port, source=None, peer=order.peer, token=token, service="tcp", timeout_s=timeout_s
-            ).close()
+            connect(address, port, source=None, peer=peer, token=token, service="tcp", timeout_s=timeout_s).close()
     except ProbeError as error:
-        return ConnectResult(order, error.failure, interface)
-    return ConnectResult(order, None, interface)
+        return ConnectResult(request, error.failure, interface)
+    return ConnectResult(request, None, interface)

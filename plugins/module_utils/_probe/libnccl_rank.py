@@ -19,8 +19,8 @@ from .values import VALUE_BYTES
 
 _INT32, _FLOAT32, _SUM = 2, 7, 0
 _IN_PROGRESS = 7
-# A wait spins for this long. After that it sleeps, and so may end late by a hundredth.
-_SPIN_S, _SHARE_ASLEEP = 0.005, 0.01
+# A wait spins for this long and then sleeps, so it may overshoot by 1%.
+_SPIN_S, _SLEEP_FRACTION = 0.005, 0.01
 
 
 class NcclError(Exception):
@@ -32,9 +32,9 @@ class _UniqueId(ctypes.Structure):
 
 
 class LibncclRank(Rank):
-    def __init__(self, order: GroupRequest, local_rank: int) -> None:
-        super().__init__(order, local_rank)
-        self._nccl = ctypes.CDLL(order.libnccl)
+    def __init__(self, request: GroupRequest, local_rank: int) -> None:
+        super().__init__(request, local_rank)
+        self._nccl = ctypes.CDLL(request.libnccl)
         self._nccl.ncclGetErrorString.restype = ctypes.c_char_p
         self._communicator = c_void_p()
 
@@ -46,35 +46,35 @@ class LibncclRank(Rank):
         warning: str = self._nccl.ncclGetLastError(None).decode(errors="replace").strip()
         return "" if HARMLESS_WARNING.search(warning) else warning
 
-    def _check(self, what: str, status: int) -> None:
+    def _check(self, operation: str, status: int) -> None:
         if status not in (0, _IN_PROGRESS):
-            meaning = self._nccl.ncclGetErrorString(status).decode().partition(" (run with")[0]
-            raise NcclError(": ".join(filter(None, [f"{what} failed with {meaning}", self._last_warning()])))
+            description = self._nccl.ncclGetErrorString(status).decode().partition(" (run with")[0]
+            raise NcclError(": ".join(filter(None, [f"{operation} failed with {description}", self._last_warning()])))
 
     def _status(self) -> int:
         status = ctypes.c_int()
         self._check("ncclCommGetAsyncError", self._nccl.ncclCommGetAsyncError(self._communicator, byref(status)))
         return status.value
 
-    def _complete(self, what: str, status: int) -> None:
-        """With NCCL_COMM_BLOCKING=0 a call returns early, and the next must wait for it."""
+    def _complete(self, operation: str, status: int) -> None:
+        """Wait for an NCCL call to complete. With NCCL_COMM_BLOCKING=0, calls return before they have finished."""
         while status == _IN_PROGRESS:
             os.sched_yield()
             status = self._status()
-        self._check(what, status)
+        self._check(operation, status)
 
-    def _give_up(self, what: str) -> None:
+    def _fail_on_timeout(self, operation: str) -> None:
         finish(
             "failed",
-            f"{what} timed out after {self.order.timeout_s:g} s",
+            f"{operation} timed out after {self.request.timeout_s:g} s",
             self._last_warning() or None,
             waited_for_peer=True,
         )
 
     @contextlib.contextmanager
-    def _deadline(self, what: str) -> Iterator[None]:
+    def _deadline(self, operation: str) -> Iterator[None]:
         """End the rank if this takes too long. NCCL has no timeout, and some releases only log an error and hang."""
-        timer = threading.Timer(self.order.timeout_s, self._give_up, [what])
+        timer = threading.Timer(self.request.timeout_s, self._fail_on_timeout, [operation])
         timer.start()
         try:
             yield
@@ -82,14 +82,14 @@ class LibncclRank(Rank):
             timer.cancel()
 
     def _wait(self) -> None:
-        """Wait for the GPU. It never finishes after a failure of the network, so NCCL is asked for errors meanwhile."""
+        """Wait for the GPU, polling NCCL for errors. After a network failure the GPU never finishes."""
         started = time.perf_counter()
         while self._gpu.is_busy():
             self._check("The all-reduce", self._status())
             if (waited_s := time.perf_counter() - started) < _SPIN_S:
                 os.sched_yield()
             else:
-                time.sleep(waited_s * _SHARE_ASLEEP)
+                time.sleep(waited_s * _SLEEP_FRACTION)
 
     def _all_reduce(self, values: c_void_p, size: int, data_type: int, times: int) -> float:
         arguments = values, values, c_size_t(size // VALUE_BYTES), data_type, _SUM, self._communicator, None
@@ -107,7 +107,7 @@ class LibncclRank(Rank):
             self._gpu.download(pointer, bytearray(VALUE_BYTES))
 
     def join(self, token: str) -> None:
-        self._rendezvous = Rendezvous(self.order, self.number, store_secret(token))
+        self._rendezvous = Rendezvous(self.request, self.number, store_secret(token))
 
     def connect(self) -> None:
         unique_id = _UniqueId()
@@ -115,7 +115,7 @@ class LibncclRank(Rank):
             self._check("ncclGetUniqueId", self._nccl.ncclGetUniqueId(byref(unique_id)))
         unique_id = _UniqueId.from_buffer_copy(bytes.fromhex(self._rendezvous.broadcast(bytes(unique_id).hex())))
         with self._deadline("ncclCommInitRank"):
-            arguments = byref(self._communicator), self.order.world_size, unique_id, self.number
+            arguments = byref(self._communicator), self.request.world_size, unique_id, self.number
             self._complete("ncclCommInitRank", self._nccl.ncclCommInitRank(*arguments))
 
     def sum_integers(self, values: bytearray) -> bytearray:

@@ -1,4 +1,4 @@
-"""The passive side of the path checks. Listeners bind only the addresses given, and serve only the run's token."""
+"""The server side of the path checks. Listeners bind only the given addresses, and require the run's token."""
 
 from __future__ import annotations
 
@@ -20,12 +20,15 @@ from .probe import Probe
 from .wire import Wire, hold_port
 
 _SESSION_TIMEOUT_S = 120
-_MOST_GREETING_BYTES = 256
-_MOST_STRANGERS = 512
+_MAX_HANDSHAKE_BYTES = 256
+_MAX_UNAUTHENTICATED = 512
 
 
 class Listeners:
-    """One thread hears all greetings. Whoever has not shown the token holds only a descriptor, and not for long."""
+    """The TCP and rdma_cm listeners of one node.
+
+    One thread reads all handshakes, so an unauthenticated client holds only a file descriptor, and only briefly.
+    """
 
     def __init__(
         self,
@@ -36,14 +39,14 @@ class Listeners:
         port: int = 0,
         services: Sequence[str] = ("tcp",),
     ) -> None:
-        """`services` are the modules of this package whose `serve` a peer may ask for."""
+        """Start listening. `services` are the modules of this package whose `serve` a peer may request."""
         self._services = {name: importlib.import_module(f".{name}", __package__).serve for name in services}
         self._node = node
         self._port = port
         self._token = token
         self._selector = selectors.DefaultSelector()
-        self._strangers: dict[socket.socket, bytes] = {}
-        self._most_strangers = min(_MOST_STRANGERS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
+        self._unauthenticated: dict[socket.socket, bytes] = {}
+        self._max_unauthenticated = min(_MAX_UNAUTHENTICATED, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
         self.tcp_ports: dict[str, int] = {}
         self.rdma_cm_ports: dict[str, int] = {}
         self.errors: dict[str, str] = {}
@@ -56,7 +59,7 @@ class Listeners:
                     ports[address] = listen(address)
                 except (OSError, ProbeError) as error:
                     self.errors[f"{kind} {address}"] = str(error)
-        threading.Thread(target=self._greet_forever, daemon=True).start()
+        threading.Thread(target=self._poll_forever, daemon=True).start()
 
     def _listen_tcp(self, address: str) -> int:
         server = socket.create_server((address, self._port), family=family_of(address), backlog=1024)
@@ -64,7 +67,7 @@ class Listeners:
         self._selector.register(server, selectors.EVENT_READ, self._accept)
         return int(server.getsockname()[1])
 
-    def _greet_forever(self) -> None:
+    def _poll_forever(self) -> None:
         while True:
             for key, _events in self._selector.select():
                 key.data(key.fileobj)
@@ -73,47 +76,47 @@ class Listeners:
         try:
             connection = server.accept()[0]
         except OSError:
-            # Out of descriptors, it waits for a session to end.
+            # Out of file descriptors: wait for a session to end.
             time.sleep(0.01)
             return
         connection.setblocking(False)
-        self._selector.register(connection, selectors.EVENT_READ, self._hear)
-        self._strangers[connection] = b""
-        if len(self._strangers) > self._most_strangers:
-            self._release(next(iter(self._strangers))).close()
+        self._selector.register(connection, selectors.EVENT_READ, self._read_handshake)
+        self._unauthenticated[connection] = b""
+        if len(self._unauthenticated) > self._max_unauthenticated:
+            self._release(next(iter(self._unauthenticated))).close()
 
     def _release(self, connection: socket.socket) -> socket.socket:
-        del self._strangers[connection]
+        del self._unauthenticated[connection]
         self._selector.unregister(connection)
         return connection
 
-    def _hear(self, connection: socket.socket) -> None:
-        if connection not in self._strangers:
+    def _read_handshake(self, connection: socket.socket) -> None:
+        if connection not in self._unauthenticated:
             return
         try:
-            piece = connection.recv(_MOST_GREETING_BYTES)
+            chunk = connection.recv(_MAX_HANDSHAKE_BYTES)
         except OSError:
-            piece = b""
-        said = self._strangers[connection] = self._strangers[connection] + piece
-        if piece and b"\n" not in piece and len(said) < _MOST_GREETING_BYTES:
+            chunk = b""
+        received = self._unauthenticated[connection] = self._unauthenticated[connection] + chunk
+        if chunk and b"\n" not in chunk and len(received) < _MAX_HANDSHAKE_BYTES:
             return
         self._release(connection)
-        if service := self._service_asked(said):
+        if service := self._requested_service(received):
             threading.Thread(target=self._serve, args=(connection, service), daemon=True).start()
         else:
             connection.close()
 
-    def _service_asked(self, greeting: bytes) -> str | None:
+    def _requested_service(self, handshake: bytes) -> str | None:
         try:
-            asked = json.loads(greeting)
-            return asked["service"] if hmac.compare_digest(asked["token"], self._token) else None
+            request = json.loads(handshake)
+            return request["service"] if hmac.compare_digest(request["token"], self._token) else None
         except (ValueError, LookupError, TypeError):
             return None
 
     def _serve(self, connection: socket.socket, service: str) -> None:
         # The client reports whatever goes wrong in a session.
         with contextlib.suppress(OSError), connection, contextlib.closing(Wire(connection, _SESSION_TIMEOUT_S)) as wire:
-            wire.say(node=self._node)
+            wire.send(node=self._node)
             self._services[service](wire)
 
 

@@ -1,4 +1,4 @@
-"""What one rank's NCCL log proves: the network that it chose, and the way that each of its channels took."""
+"""Parse one rank's NCCL log for the network that it chose and the transport of each channel."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _NO_RDMA = re.compile(
 _PROVIDER = re.compile(r"NCCL INFO NET/OFI Selected [Pp]rovider is (\w+)")
 _LIBFABRIC = re.compile(r"Libfabric|OFI")
 _LIST = re.compile(r"NCCL INFO NET/(\w+) ?: Using (.*)")
-# Ports of one card that NCCL has fused stand in braces until 2.23, and later get a number and a line of their own.
+# Up to 2.23, NCCL prints a NIC's fused ports in braces. Later releases give them their own number and line.
 _ENTRY = re.compile(r"\[(\d+)\](?:=\{([^}]*)\}|(\S+))")
 _PORT = re.compile(r"([\w.-]+:\d+)(?::-?\d+)*/(?:IB|RoCE)")
 _NAMED = re.compile(
@@ -34,12 +34,12 @@ class NcclLog:
         self.why_no_rdma: str | None = None
         self._provider = ""
         self._devices: dict[tuple[bool, str], tuple[str, ...]] = {}
-        """By whether they are the socket transport's, and their number."""
-        self._ways: Counter[str] = Counter()
+        """Device names, keyed by whether they belong to the socket transport and by device number."""
+        self._transports: Counter[str] = Counter()
 
     def read(self, line: str) -> None:
         if found := _CHANNEL.search(line):
-            self._ways[found[1].strip()] += 1
+            self._transports[found[1].strip()] += 1
         elif found := _NETWORK.search(line):
             # The libfabric plugin keeps its name whatever carries the data.
             over_tcp = self._provider in ("tcp", "sockets") and _LIBFABRIC.search(found[1])
@@ -55,15 +55,15 @@ class NcclLog:
         elif found := _NAMED.search(line):
             self._devices.setdefault((found[1] == "Socket", found[2]), tuple(found[3].split("+")))
 
-    def _link(self, way: str) -> tuple[str, tuple[str, ...], bool]:
-        if not (found := _OVER_A_NETWORK.match(way)):
-            return "SHM" if way == "direct shared memory" else way.partition("/")[0], (), False
+    def _link(self, transport: str) -> tuple[str, tuple[str, ...], bool]:
+        if not (found := _OVER_A_NETWORK.match(transport)):
+            return "SHM" if transport == "direct shared memory" else transport.partition("/")[0], (), False
         names = self._devices.get((found[1] == "NET/Socket", found[2]), ())
-        # A data-direct device is a second way into the same port.
-        return found[1], tuple(re.sub(r"_dma\b", "", name) for name in names), "/GDRDMA" in way
+        # A data-direct device is a second PCIe path to the same port.
+        return found[1], tuple(re.sub(r"_dma\b", "", name) for name in names), "/GDRDMA" in transport
 
     def links(self) -> tuple[NcclLink, ...]:
         counts: Counter[tuple[str, tuple[str, ...], bool]] = Counter()
-        for way, channels in list(self._ways.items()):
-            counts[self._link(way)] += channels
+        for transport, channels in list(self._transports.items()):
+            counts[self._link(transport)] += channels
         return tuple(NcclLink(*link, channels) for link, channels in sorted(counts.items()))

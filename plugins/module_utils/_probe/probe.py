@@ -4,7 +4,10 @@ from __future__ import annotations
 
 
 class Probe:
-    """Has a method for each operation that names it. The agent makes one instance, and keeps it between rounds."""
+    """A class with one method for each of its operations.
+
+    The agent creates one instance and keeps it between rounds.
+    """
 
     def __init__(self, sources: dict[str, str]) -> None:
         self.sources = sources

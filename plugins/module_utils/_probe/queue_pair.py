@@ -9,7 +9,7 @@ import os
 import time
 from typing import Any, Iterator
 
-from .._model.traffic import ProbeError, VerbsEndpoint
+from .._model.traffic import ProbeError, ProbeStep, VerbsEndpoint
 
 BUFFER_BYTES = 64 << 10
 
@@ -27,13 +27,13 @@ _STATUS_NAMES = {
     12: "RETRY_EXC_ERR",
 }
 
-# 4.096 us x 2^16 a try: seven tries take two seconds, where NCCL's default waits half a minute.
+# 4.096 us x 2^16 per attempt: seven attempts take two seconds, against half a minute with NCCL's default.
 ACK_TIMEOUT = 16
-_RETRIES = 6  # Soft-RoCE takes 7 to mean for ever.
+_RETRIES = 6  # Soft-RoCE treats 7 as infinite.
 
 
 @contextlib.contextmanager
-def _step(name: str) -> Iterator[None]:
+def _step(name: ProbeStep) -> Iterator[None]:
     from pyverbs.pyverbs_error import PyverbsError
 
     try:
@@ -52,31 +52,31 @@ def _open(device: str) -> tuple[Any, Any]:
 
 
 class QueuePair:
-    def __init__(self, end: VerbsEndpoint, cleanup: contextlib.ExitStack) -> None:
+    def __init__(self, endpoint: VerbsEndpoint, cleanup: contextlib.ExitStack) -> None:
         from pyverbs.cq import CQ
         from pyverbs.mr import MR
         from pyverbs.qp import QP, QPCap, QPInitAttr
 
-        self._end = end
+        self._endpoint = endpoint
         self._first_packet = int.from_bytes(os.urandom(3), "big")
         with _step("open"):
-            context, domain = _open(end.device)
-            self._port = context.query_port(end.port)
-            self._gid = context.query_gid(end.port, end.gid_index).gid
+            context, domain = _open(endpoint.device)
+            self._port = context.query_port(endpoint.port)
+            self._gid = context.query_gid(endpoint.port, endpoint.gid_index).gid
         with _step("register"):
             self._region = cleanup.enter_context(MR(domain, BUFFER_BYTES, _LOCAL_AND_REMOTE_ACCESS))
             self._completions = cleanup.enter_context(CQ(context, 4))
-            wanted = QPInitAttr(
+            init_attributes = QPInitAttr(
                 qp_type=_RELIABLE_CONNECTED,
                 scq=self._completions,
                 rcq=self._completions,
                 cap=QPCap(max_send_wr=2, max_recv_wr=1),
                 sq_sig_all=1,
             )
-            self._pair = cleanup.enter_context(QP(domain, wanted))
+            self._pair = cleanup.enter_context(QP(domain, init_attributes))
 
     def describe(self) -> dict[str, Any]:
-        """What the other end needs in order to connect."""
+        """Return the parameters that the peer needs in order to connect."""
         return {
             "number": self._pair.qp_num,
             "first_packet": self._first_packet,
@@ -91,18 +91,23 @@ class QueuePair:
         from pyverbs.addr import GID, AHAttr, GlobalRoute
         from pyverbs.qp import QPAttr
 
-        end, self._remote = self._end, remote
+        endpoint, self._remote = self._endpoint, remote
         same_subnet = self._gid.split(":")[:4] == remote["gid"].split(":")[:4]
         with _step("connect"):
-            way: dict[str, Any] = {}
+            routing: dict[str, Any] = {}
             if self._port.link_layer == _ETHERNET or not same_subnet:
                 route = GlobalRoute(
-                    dgid=GID(remote["gid"]), sgid_index=end.gid_index, hop_limit=255, traffic_class=end.traffic_class
+                    dgid=GID(remote["gid"]),
+                    sgid_index=endpoint.gid_index,
+                    hop_limit=255,
+                    traffic_class=endpoint.traffic_class,
                 )
-                way = {"is_global": 1, "gr": route}
-            attributes = QPAttr(port_num=end.port, path_mtu=min(self._port.active_mtu, remote["mtu"]))
-            attributes.ah_attr = AHAttr(dlid=remote["lid"], sl=end.service_level, port_num=end.port, **way)
-            attributes.pkey_index = end.pkey_index
+                routing = {"is_global": 1, "gr": route}
+            attributes = QPAttr(port_num=endpoint.port, path_mtu=min(self._port.active_mtu, remote["mtu"]))
+            attributes.ah_attr = AHAttr(
+                dlid=remote["lid"], sl=endpoint.service_level, port_num=endpoint.port, **routing
+            )
+            attributes.pkey_index = endpoint.pkey_index
             attributes.qp_access_flags = _LOCAL_AND_REMOTE_ACCESS
             attributes.dest_qp_num = remote["number"]
             attributes.rq_psn, attributes.sq_psn = remote["first_packet"], self._first_packet
@@ -118,8 +123,8 @@ class QueuePair:
     def content(self, size: int) -> bytes:
         return ctypes.string_at(self._region.buf, size)
 
-    def transfer(self, step: str, opcode: int, size: int, timeout_s: float) -> None:
-        """WRITE the start of the buffer to the other end's, or READ it from there."""
+    def transfer(self, step: ProbeStep, opcode: int, size: int, timeout_s: float) -> None:
+        """WRITE the first `size` bytes of the buffer to the peer's buffer, or READ them from it."""
         from pyverbs.wr import SGE, SendWR
 
         deadline = time.monotonic() + timeout_s
@@ -127,10 +132,10 @@ class QueuePair:
             request = SendWR(opcode=opcode, num_sge=1, sg=[SGE(self._region.buf, size, self._region.lkey)])
             request.set_wr_rdma(self._remote["key"], self._remote["buffer"])
             self._pair.post_send(request)
-            while not (done := self._completions.poll(1)[1]):
+            while not (completions := self._completions.poll(1)[1]):
                 if time.monotonic() > deadline:
                     raise ProbeError(step, f"no completion for {size} bytes in {timeout_s:g} s")
                 time.sleep(0.002)
-        if status := done[0].status:
+        if status := completions[0].status:
             name = _STATUS_NAMES.get(status, "error")
             raise ProbeError(step, f"completion status {status} ({name}) for {size} bytes", status)

@@ -1,4 +1,4 @@
-"""What the all-reduce needs from a library. The methods stand in the order of the rank's phases."""
+"""The interface that the all-reduce needs from a library. Its methods are in the order of a rank's phases."""
 
 from __future__ import annotations
 
@@ -32,20 +32,20 @@ def finish(
 
 
 def store_secret(token: str) -> str:
-    """Return what a rank must know to join the others. Errors may print it, so it is not the token itself."""
+    """Return the secret that a rank needs to join the others. Errors may print it, so it is not the token itself."""
     return hashlib.sha256(f"store {token}".encode()).hexdigest()[:16]
 
 
 class Rank(ABC):
-    def __init__(self, order: GroupRequest, local_rank: int) -> None:
+    def __init__(self, request: GroupRequest, local_rank: int) -> None:
         """Load the library."""
-        self.order = order
+        self.request = request
         self.local_rank = local_rank
-        self.number = order.first_rank + local_rank
+        self.number = request.first_rank + local_rank
 
     @abstractmethod
     def open_gpu(self) -> None:
-        """Take the rank's GPU, and show that memory can be had on it."""
+        """Select the rank's GPU, and check that memory can be allocated on it."""
 
     @abstractmethod
     def join(self, token: str) -> None:
@@ -53,7 +53,7 @@ class Rank(ABC):
 
     @abstractmethod
     def connect(self) -> None:
-        """Make the communicator."""
+        """Create the communicator."""
 
     @abstractmethod
     def sum_integers(self, values: bytearray) -> bytearray:
@@ -69,7 +69,7 @@ class Rank(ABC):
 
     @abstractmethod
     def broadcast(self, name: str, value: Any) -> Any:
-        """Return rank 0's value. It does not travel by the library that is being tested."""
+        """Return rank 0's value, without using the library under test."""
 
     @abstractmethod
     def leave(self) -> None:

@@ -1,6 +1,6 @@
 """The rdma_cm handshake, through librdmacm itself.
 
-pyverbs gives neither an event's status nor the channel's file descriptor, and the status is what tells causes apart.
+pyverbs exposes neither an event's status nor the channel's file descriptor, and the status identifies the cause.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import threading
 from ctypes import POINTER, c_char_p, c_int, c_void_p
 from typing import Any, NamedTuple
 
-from .._model.traffic import ProbeError
+from .._model.traffic import ProbeError, ProbeStep
 from .._observe.names import family_of
 from .._observe.rdma import load_library
 
@@ -25,8 +25,8 @@ _PORT_SPACE_TCP = 0x0106
 _NO_LISTENER = 8
 _REJECTIONS = {_NO_LISTENER: "no listener", 10: "stale connection", 28: "refused by the peer's kernel or application"}
 
-# The ibv_qp_init_attr of the smallest reliable-connected queue pair. The handshake would go through with a made-up
-# queue pair number, but the peer's kernel ends any live connection that has the same one.
+# The ibv_qp_init_attr of the smallest reliable-connected queue pair. The handshake would succeed with a made-up
+# queue pair number, but the peer's kernel drops any live connection that has the same one.
 _QUEUE_PAIR = struct.pack("4P5Iii4x", 0, 0, 0, 0, 1, 1, 1, 1, 0, 2, 0)
 
 
@@ -75,12 +75,12 @@ def _library() -> ctypes.CDLL:
     return library
 
 
-def _call_failed(step: str, function: str) -> ProbeError:
+def _call_failed(step: ProbeStep, function: str) -> ProbeError:
     code = ctypes.get_errno()
     return ProbeError(step, f"{function} failed (-{code}, {os.strerror(code).lower()})", -code)
 
 
-def _call(step: str, function: str, *arguments: Any) -> None:
+def _call(step: ProbeStep, function: str, *arguments: Any) -> None:
     if getattr(_library(), function)(*arguments):
         raise _call_failed(step, function)
 
@@ -93,12 +93,12 @@ def _sockaddr(address: str, port: int) -> bytes:
 
 
 def _parameters(private_data: ctypes.Array[ctypes.c_char] | None = None) -> bytes:
-    """An rdma_conn_param."""
-    where, size = (ctypes.addressof(private_data), len(private_data)) if private_data else (0, 0)
-    return struct.pack("P7BI4x", where, size, 1, 1, 0, 7, 7, 0, 0)
+    """Return a packed rdma_conn_param."""
+    pointer, size = (ctypes.addressof(private_data), len(private_data)) if private_data else (0, 0)
+    return struct.pack("P7BI4x", pointer, size, 1, 1, 0, 7, 7, 0, 0)
 
 
-def _create_queue_pair(step: str, cm_id: int | c_void_p) -> None:
+def _create_queue_pair(step: ProbeStep, cm_id: int | c_void_p) -> None:
     _call(step, "rdma_create_qp", cm_id, None, ctypes.create_string_buffer(_QUEUE_PAIR))
 
 
@@ -122,11 +122,11 @@ class _Endpoint:
         _destroy(self.id.value or 0)
         _library().rdma_destroy_event_channel(self._channel)
 
-    def next_event(self, step: str, timeout_s: float | None) -> _Event:
+    def next_event(self, step: ProbeStep, timeout_s: float | None) -> _Event:
         poller = select.poll()
         poller.register(self._channel[0], select.POLLIN)
         if not poller.poll(None if timeout_s is None else timeout_s * 1000):
-            raise ProbeError(step, f"no answer to {step} in {timeout_s:g} s")
+            raise ProbeError(step, f"the {step} step timed out after {timeout_s:g} s")
         raw = POINTER(_RawEvent)()
         _call(step, "rdma_get_cm_event", self._channel, ctypes.byref(raw))
         name = _library().rdma_event_str(raw[0].event).decode().replace("RDMA_CM_EVENT_", "")
@@ -135,20 +135,20 @@ class _Endpoint:
         _library().rdma_ack_cm_event(raw)
         return event
 
-    def expect(self, step: str, name: str, timeout_s: float) -> None:
+    def expect(self, step: ProbeStep, name: str, timeout_s: float) -> None:
         event = self.next_event(step, timeout_s)
         if event.name != name:
-            meaning = os.strerror(-event.status).lower() if event.status < 0 else _REJECTIONS.get(event.status)
-            detail = f"{event.status}, {meaning}" if meaning else event.status
+            description = os.strerror(-event.status).lower() if event.status < 0 else _REJECTIONS.get(event.status)
+            detail = f"{event.status}, {description}" if description else event.status
             raise ProbeError(step, f"{event.name} ({detail})", event.status, event.name)
 
 
 def check(address: str, port: int, source: str | None, timeout_s: float, token: str | None) -> None:
-    """Resolve the address and the route, and connect. Raises ProbeError with the event and status of a failure.
+    """Resolve the address and the route, and connect. Raise ProbeError with the event and status of a failure.
 
-    Without a `token`, nothing of this run listens there.
+    Without a `token`, this run has no listener at the address, so a rejection for that reason counts as success.
     """
-    # The kernel's timer runs out first, so that the failure comes as its event and not as silence.
+    # The kernel's timeout is the shorter one, so that a failure arrives as an event with a status.
     kernel_timeout_ms = int(timeout_s * 500)
     with contextlib.closing(_Endpoint()) as client:
         local = _sockaddr(source, 0) if source else None
@@ -162,13 +162,16 @@ def check(address: str, port: int, source: str | None, timeout_s: float, token: 
         try:
             client.expect("connect", "ESTABLISHED", timeout_s)
         except ProbeError as error:
-            # The peer's kernel saying that nobody listens has crossed the path in both directions too.
+            # A "no listener" rejection from the peer's kernel also proves that the path works in both directions.
             if token or (error.failure.event, error.failure.status) != ("REJECTED", _NO_LISTENER):
                 raise
 
 
 def listen(address: str, token: str) -> int:
-    """Accept connections on `address` that bring the token, for as long as this process lives, and return the port."""
+    """Listen on `address` until the process exits, and return the port.
+
+    Only connections with the token are accepted.
+    """
     server = _Endpoint()
     _call("listen", "rdma_bind_addr", server.id, _sockaddr(address, 0))
     _call("listen", "rdma_listen", server.id, 1024)
@@ -184,6 +187,6 @@ def _accept_forever(server: _Endpoint, token: bytes) -> None:
                 _create_queue_pair("listen", event.id)
                 _call("listen", "rdma_accept", event.id, _parameters())
                 continue
-        # Any later event ends that connection's work, and destroying a request rejects it.
+        # After any other event the connection is no longer needed. Destroying a request rejects it.
         if event.id != server.id.value:
             _destroy(event.id)

@@ -1,4 +1,4 @@
-"""The files that NCCL keeps in /dev/shm. It removes them only in an orderly shutdown, which may wait for lost peers."""
+"""Clean up NCCL's files in /dev/shm. NCCL removes them only in a clean shutdown, which may block on lost peers."""
 
 from __future__ import annotations
 
@@ -14,6 +14,6 @@ def remove_segments(pid: int | str = "self") -> None:
     """Remove the files that this process has mapped, and no other job's."""
     with contextlib.suppress(OSError):
         for path in set(_SEGMENT.findall(Path(f"/proc/{pid}/maps").read_bytes())):
-            # Another rank on the node may have it too, and be quicker.
+            # Another rank on the node may have removed it already.
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)

@@ -15,12 +15,15 @@ _PING, _LAST = b"p", b"."
 
 
 def check(wire: Wire) -> None:
+    """Send random bytes to the peer, and verify the echo."""
     sent = os.urandom(_ECHO_BYTES)
     with step("large"):
         wire.connection.sendall(sent)
         received = wire.read(_ECHO_BYTES)
     if received != sent:
-        raise ProbeError("content", f"{len(received)} bytes came back, and not the {len(sent)} that were sent")
+        raise ProbeError(
+            "content", f"the echo differs from the data sent ({len(received)} of {len(sent)} bytes came back)"
+        )
 
 
 def serve(wire: Wire) -> None:
@@ -28,7 +31,7 @@ def serve(wire: Wire) -> None:
 
 
 def measure_latency(wire: Wire) -> float:
-    """Half of the quickest round trip, in microseconds, as perftest gives it."""
+    """Return half of the fastest round trip in microseconds, as perftest reports it."""
     trips: list[float] = []
     while len(trips) < _PINGS and (len(trips) < 5 or sum(trips) < _PINGING_S):
         started = time.perf_counter()

@@ -17,18 +17,21 @@ from .rank import Rank, UnsupportedError, store_secret
 from .values import VALUE_BYTES
 
 
-def _open_store(make: Callable[..., Any], **options: Any) -> Any:
-    """Debian builds torch without libuv, and the first releases with libuv take a socket only for the older server."""
+def _open_store(create: Callable[..., Any], **options: Any) -> Any:
+    """Open a TCPStore, and retry without libuv if that is the problem.
+
+    Debian builds torch without libuv, and the first releases with libuv accept a socket only for the older server.
+    """
     try:
-        return make(**options)
+        return create(**options)
     except RuntimeError as error:
         if "libuv" not in str(error):
             raise
-        return make(**options, use_libuv=False)
+        return create(**options, use_libuv=False)
 
 
 def _host_store(open_store: Callable[..., Any], address: str, port: int) -> Any:
-    """Left to itself, torch listens on all addresses. Before 2.1 it cannot be given a socket."""
+    """Open rank 0's store on one address. By default torch listens on all, and before 2.1 it accepts no socket."""
     server = socket.create_server((address, port), family=family_of(address))
     with server, contextlib.suppress(TypeError, NotImplementedError):
         store = open_store(master_listen_fd=server.fileno())
@@ -38,13 +41,13 @@ def _host_store(open_store: Callable[..., Any], address: str, port: int) -> Any:
 
 
 class TorchRank(Rank):
-    def __init__(self, order: GroupRequest, local_rank: int) -> None:
-        super().__init__(order, local_rank)
+    def __init__(self, request: GroupRequest, local_rank: int) -> None:
+        super().__init__(request, local_rank)
         import torch
         from torch import distributed
 
-        if not distributed.is_available() or not getattr(distributed, f"is_{order.backend}_available")():
-            raise UnsupportedError(f"torch {torch.__version__} in {sys.executable} was built without {order.backend}")
+        if not distributed.is_available() or not getattr(distributed, f"is_{request.backend}_available")():
+            raise UnsupportedError(f"torch {torch.__version__} in {sys.executable} was built without {request.backend}")
         self._torch, self._distributed, self._device = torch, distributed, torch.device("cpu")
 
     def open_gpu(self) -> None:
@@ -52,27 +55,27 @@ class TorchRank(Rank):
         self._torch.cuda.set_device(self._device)
         self._torch.zeros(1, device=self._device)
 
-    def _meet(self, place: str) -> None:
-        if self._store.add(f"{place} count", 1) == self.order.world_size:
-            self._store.set(place, "all")
-        self._store.wait([place])
+    def _barrier(self, key: str) -> None:
+        if self._store.add(f"{key} count", 1) == self.request.world_size:
+            self._store.set(key, "all")
+        self._store.wait([key])
 
     def join(self, token: str) -> None:
-        order = self.order
-        place = order.master_address, order.master_port
-        settings = order.world_size, self.number == 0, timedelta(seconds=order.join_timeout_s)
-        make = partial(self._distributed.TCPStore, *place, *settings, wait_for_workers=False)
-        open_store = partial(_open_store, make)
-        self._bare_store = open_store() if self.number else _host_store(open_store, *place)
-        # The store lets anyone in, so its keys take knowing the token.
+        request = self.request
+        master = request.master_address, request.master_port
+        settings = request.world_size, self.number == 0, timedelta(seconds=request.join_timeout_s)
+        create = partial(self._distributed.TCPStore, *master, *settings, wait_for_workers=False)
+        open_store = partial(_open_store, create)
+        self._bare_store = open_store() if self.number else _host_store(open_store, *master)
+        # The store has no authentication, so its keys are prefixed with a secret derived from the token.
         self._store = self._distributed.PrefixStore(store_secret(token), self._bare_store)
-        self._meet("joined")
-        self._bare_store.set_timeout(timedelta(seconds=order.timeout_s))
+        self._barrier("joined")
+        self._bare_store.set_timeout(timedelta(seconds=request.timeout_s))
 
     def connect(self) -> None:
-        order, timeout = self.order, timedelta(seconds=self.order.timeout_s)
+        request, timeout = self.request, timedelta(seconds=self.request.timeout_s)
         self._distributed.init_process_group(
-            order.backend, store=self._store, rank=self.number, world_size=order.world_size, timeout=timeout
+            request.backend, store=self._store, rank=self.number, world_size=request.world_size, timeout=timeout
         )
 
     def sum_integers(self, values: bytearray) -> bytearray:
@@ -100,8 +103,8 @@ class TorchRank(Rank):
         return json.loads(self._store.get(name))
 
     def leave(self) -> None:
-        self._meet("reduced")
-        # Rank 0 takes the store with it, so it goes last.
+        self._barrier("reduced")
+        # Rank 0 hosts the store, so it must exit last.
         self._store.set(f"left {self.number}", "yes")
         if self.number == 0:
-            self._store.wait([f"left {other}" for other in range(self.order.world_size)])
+            self._store.wait([f"left {other}" for other in range(self.request.world_size)])

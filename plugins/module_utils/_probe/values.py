@@ -1,4 +1,4 @@
-"""The int32 values that the ranks sum. They are made and checked on the CPU, so a bad GPU cannot vouch for itself."""
+"""The int32 values that the ranks sum. They are generated and checked on the CPU, so a bad GPU cannot hide errors."""
 
 from __future__ import annotations
 
@@ -18,11 +18,15 @@ def _pattern(count: int, step: int, first: int) -> bytearray:
 
 
 def contribution(count: int, rank: int) -> bytearray:
+    """Return the `count` values that this rank adds to the sum."""
     return _pattern(count, 1, rank + 1)
 
 
 def find_wrong_values(result: bytearray, world_size: int) -> str | None:
-    """Compare with the sum of every rank's `contribution`. Integers make it exact in any order."""
+    """Describe how `result` differs from the sum of all contributions, if it does.
+
+    Integer sums are exact in any order.
+    """
     sums = _pattern(len(result) // VALUE_BYTES, world_size, world_size * (world_size + 1) // 2)
     if result == sums:
         return None

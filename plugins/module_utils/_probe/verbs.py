@@ -1,4 +1,4 @@
-"""RDMA traffic as NCCL makes it: queue pairs set up over TCP, with no rdma_cm."""
+"""Send RDMA traffic as NCCL does, over queue pairs that are set up by TCP and not by rdma_cm."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ import contextlib
 import hashlib
 import os
 import threading
-from typing import Any
+from typing import Any, cast
 
 from .._common.codec import decode, encode
-from .._model.traffic import ProbeError, VerbsEndpoint
+from .._model.traffic import ProbeError, ProbeStep, VerbsEndpoint
 from .queue_pair import BUFFER_BYTES, READ, WRITE, QueuePair
 from .wire import Wire, step
 
 # One packet at any MTU, then at least sixteen.
-SIZES = {"small": 64, "large": BUFFER_BYTES}
+SIZES: dict[ProbeStep, int] = {"small": 64, "large": BUFFER_BYTES}
 
 # Together these stay well inside the kernel's default 8 MiB of locked memory.
 OUTBOUND = threading.Semaphore(8)
@@ -25,25 +25,27 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _ask(wire: Wire, **question: Any) -> dict[str, Any]:
+def _call_peer(wire: Wire, **request: Any) -> dict[str, Any]:
     with step("out-of-band"):
-        wire.say(**question)
-        answer = wire.hear()
-    if "step" in answer:
-        raise ProbeError(f"peer-{answer['step']}", f"on the peer: {answer['message']}", answer["status"])
-    return answer
+        wire.send(**request)
+        response = wire.receive()
+    if "step" in response:
+        raise ProbeError(
+            cast(ProbeStep, f"peer-{response['step']}"), f"on the peer: {response['message']}", response["status"]
+        )
+    return response
 
 
 def check(wire: Wire, local: VerbsEndpoint, remote: VerbsEndpoint, timeout_s: float) -> None:
     """Write random bytes to the peer, have it confirm them, and read them back."""
     with contextlib.ExitStack() as cleanup:
         pair = QueuePair(local, cleanup)
-        pair.connect(_ask(wire, end=encode(remote), pair=pair.describe()))
+        pair.connect(_call_peer(wire, end=encode(remote), pair=pair.describe()))
         for name, size in SIZES.items():
             sent = os.urandom(size)
             pair.fill(sent)
             pair.transfer(name, WRITE, size, timeout_s)
-            arrived = _ask(wire, size=size).get("digest") == _digest(sent)
+            arrived = _call_peer(wire, size=size).get("digest") == _digest(sent)
             pair.fill(bytes(size))
             pair.transfer(name, READ, size, timeout_s)
             if not arrived or pair.content(size) != sent:
@@ -51,15 +53,15 @@ def check(wire: Wire, local: VerbsEndpoint, remote: VerbsEndpoint, timeout_s: fl
 
 
 def serve(wire: Wire) -> None:
-    request = wire.hear()
+    request = wire.receive()
     with _INBOUND, contextlib.ExitStack() as cleanup:
         try:
             pair = QueuePair(decode(VerbsEndpoint, request["end"]), cleanup)
             pair.connect(request["pair"])
         except ProbeError as error:
-            wire.say(**encode(error.failure))
+            wire.send(**encode(error.failure))
             return
-        wire.say(**pair.describe())
-        # The queue pair must outlive the client's last read, so this ends when the client hangs up.
+        wire.send(**pair.describe())
+        # The queue pair must outlive the client's last read, so this ends when the client disconnects.
         while True:
-            wire.say(digest=_digest(pair.content(max(0, min(wire.hear()["size"], BUFFER_BYTES)))))
+            wire.send(digest=_digest(pair.content(max(0, min(wire.receive()["size"], BUFFER_BYTES)))))

@@ -1,4 +1,4 @@
-"""The quick ways to classify an address must agree with Python's `ipaddress`."""
+"""The fast address classification must agree with Python's `ipaddress`."""
 
 import ipaddress
 
@@ -28,7 +28,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize(("text", "kind"), KINDS.items())
-def test_what_other_nodes_cannot_use(text, kind):
+def test_addresses_that_other_nodes_cannot_reach(text, kind):
     assert why_private(Address("eth0", "eth0", text, 24)) == kind
     assert why_private(Address("docker0", "docker0", text, 24)) == (kind or "a container bridge")
 

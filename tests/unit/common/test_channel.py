@@ -1,4 +1,4 @@
-"""The channel to a child process, and the types of what comes over it."""
+"""The channel to a child process, and type checking of its messages."""
 
 import sys
 
@@ -17,14 +17,14 @@ def test_messages_are_found_among_noise():
     assert child("print('motd\\xff'); print('railyard:[1]')").receive(30) == [1]
 
 
-def test_a_child_that_dies_is_reported_with_its_last_words():
+def test_a_child_that_dies_is_reported_with_its_last_output():
     with pytest.raises(ChannelError, match="exited with status 1: This account is not available"):
         child("import sys; sys.exit('This account is not available')").receive(30)
 
 
 def test_a_silent_child_times_out():
     silent = child("import sys; sys.stdin.read()")
-    with pytest.raises(ChannelError, match="no answer"):
+    with pytest.raises(ChannelError, match="no response"):
         silent.receive(0.1)
     silent.process.kill()
 

@@ -1,4 +1,4 @@
-"""All the secrets here are made up."""
+"""Redaction of secrets. All the secrets here are made up."""
 
 import random
 
@@ -29,7 +29,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.reading.gi
         "https://example.org/?a=1&sig={}&b=2",
     ],
 )
-def test_only_the_secret_goes(form):
+def test_only_the_secret_is_redacted(form):
     assert redact(form.format("hush-hush")) == form.replace("{} two", "{}").format("(hidden)")
 
 
@@ -67,7 +67,7 @@ def test_a_variable_is_hidden_whole_whatever_its_value():
         assert "hush" not in " ".join(redact_argv(["--token", value, f"--token={value}", f"TOKEN={value}"]))
 
 
-def test_the_jobs_own_variables_are_used_and_only_those_that_steer_it_are_printed():
+def test_the_jobs_own_variables_are_used_and_only_nccl_and_rank_variables_are_printed():
     given = {"LICENCE": "hush", "NODES": "2", "NCCL_DEBUG": "INFO", "MASTER_PORT": "29501", "NCCL_TOKEN": "hush"}
     [process] = read_launch({"gpu1": "torchrun --nnodes $NODES t.py"}, {"gpu1": given})
     assert str(process) == 'NCCL_DEBUG=INFO MASTER_PORT=29501 NCCL_TOKEN="$NCCL_TOKEN" torchrun --nnodes 2 t.py'
@@ -79,7 +79,7 @@ def test_the_jobs_own_variables_stay_variables_in_a_corrected_command():
     assert str(process) == 'X="$DB" torchrun --nnodes 1 --master_addr gpu1 t.py --db="$DB"'
 
 
-def test_a_variable_that_gives_what_the_rules_read_is_read():
+def test_a_variable_is_expanded_if_the_rules_need_its_value():
     script = "export NCCL_SOCKET_IFNAME=$IFACE; torchrun --nnodes 1 --rdzv_endpoint $RDZV t.py --db=$DB"
     [process] = read_launch({"gpu1": script}, {"gpu1": {"DB": "hush", "IFACE": "ib0", "RDZV": "gpu1.example:29400"}})
     assert (
@@ -87,10 +87,10 @@ def test_a_variable_that_gives_what_the_rules_read_is_read():
     )
 
 
-def test_a_ranks_last_words():
-    words = LogTail()
-    words.read("KeyError in environ({'HF_TOKEN': 'hush', 'RANK': '0'})")
-    assert words.lines() == ("KeyError in environ({'HF_TOKEN': '(hidden)', 'RANK': '0'})",)
+def test_a_ranks_log_tail_is_redacted():
+    tail = LogTail()
+    tail.read("KeyError in environ({'HF_TOKEN': 'hush', 'RANK': '0'})")
+    assert tail.lines() == ("KeyError in environ({'HF_TOKEN': '(hidden)', 'RANK': '0'})",)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_a_ranks_last_words():
         {"fabric_nccl_tests": {"options": "-x HF_TOKEN=hush"}},
     ],
 )
-def test_a_refusal_quotes_none(variables):
-    with pytest.raises(SettingsError, match=list(variables)[-1]) as refusal:
+def test_a_settings_error_quotes_no_secret(variables):
+    with pytest.raises(SettingsError, match=list(variables)[-1]) as error:
         parse_settings(variables)
-    assert "hush" not in str(refusal.value)
+    assert "hush" not in str(error.value)

@@ -91,7 +91,7 @@ def test_nvswitches_behind_an_adapter_need_the_fabric_manager(tree):
     assert not gpus.observe_gpus("nv-fabricmanager", str(tree), f"{tree}/proc").needs_fabric_manager
 
 
-def test_config_space_cut_short_is_unknown_and_not_off(tree):
+def test_truncated_config_space_is_unknown_and_not_off(tree):
     write(tree, {f"{SWITCH}/0000:02:01.0/config": bytes(64)})
     assert pci.redirecting_bridges(["0000:04:00.0"], ["0000:03:00.0"], str(tree)) is None
 
@@ -103,7 +103,7 @@ def test_dcb():
 
 
 @pytest.mark.parametrize(
-    ("log", "answer"),
+    ("log", "expected"),
     [
         ("release 2708\nNCCL INFO Bootstrap : Using [0]ib0:192.0.2.1<0> [1]e:x", ("2.7.8", "ib0", "192.0.2.1")),
         ("release 23007\nNCCL INFO Bootstrap: Using ib0:1:192.0.2.1<0>", ("2.30.7", "ib0:1", "192.0.2.1")),
@@ -112,8 +112,8 @@ def test_dcb():
         ("release 21803\n", None),
     ],
 )
-def test_libnccls_log(log, answer):
-    assert libnccl.parse_answer("path", log) == (answer and Libnccl("path", *answer))
+def test_libnccls_log(log, expected):
+    assert libnccl.parse_answer("path", log) == (expected and Libnccl("path", *expected))
 
 
 @pytest.mark.parametrize(

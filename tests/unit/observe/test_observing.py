@@ -1,4 +1,4 @@
-"""Observation beside real processes and files that hang, flood or speak another language."""
+"""Observation with real processes and files that hang, flood their output or use another locale."""
 
 import os
 import signal
@@ -60,16 +60,16 @@ def test_what_a_tool_prints(script, output):
 
 @pytest.mark.parametrize("script", ["exec sleep 600", "exec sleep 600 >&- 2>&-", "trap '' TERM; exec sleep 600"])
 def test_a_tool_that_hangs(script):
-    assert run(["sh", "-c", script], 1) == Output(False, "sh gave no answer in 1 s", timed_out=True)
+    assert run(["sh", "-c", script], 1) == Output(False, "sh timed out after 1 s", timed_out=True)
 
 
-def test_a_daemon_that_keeps_the_pipes_does_not_cost_the_answer():
+def test_output_is_returned_when_a_daemon_holds_the_pipes_open():
     output = run(["sh", "-c", "sleep 600 & echo $!"], 500)
     os.kill(int(output.text), signal.SIGKILL)
     assert output.ok
 
 
-def test_tools_speak_english(monkeypatch):
+def test_tools_run_in_the_c_locale(monkeypatch):
     for name in ("LANG", "LC_ALL", "LC_MESSAGES", "LANGUAGE"):
         monkeypatch.setenv(name, "de_DE.UTF-8")
     assert run(["sh", "-c", "echo $LC_ALL"]).text == "C"
@@ -83,8 +83,8 @@ def test_hanging_tools_are_named(tool, monkeypatch):
         monkeypatch.setattr(module, "run", lambda argv, timeout_s=0: run(argv, 1))
     seen = software.observe_software([python])
     assert seen.pythons_tried == (f"{python} (which hangs)",)
-    assert seen.gpu_error == "nvidia-smi failed: nvidia-smi gave no answer in 1 s"
-    assert host.observe_firewall()["error"] == "nft gave no answer in 1 s"
+    assert seen.gpu_error == "nvidia-smi failed: nvidia-smi timed out after 1 s"
+    assert host.observe_firewall()["error"] == "nft timed out after 1 s"
 
 
 @pytest.mark.parametrize(
@@ -102,24 +102,24 @@ def test_a_resolver_that_hangs(monkeypatch, never):
     for function in ("getaddrinfo", "getfqdn"):
         monkeypatch.setattr(socket, function, never)
     seen = names.observe_names()
-    assert (seen.fqdn, seen.lookup) == (seen.hostname, Lookup((), "the resolver gave no answer in 0 s", True))
+    assert (seen.fqdn, seen.lookup) == (seen.hostname, Lookup((), "the resolver timed out after 0 s", True))
 
 
 def test_a_process_whose_command_line_hangs_hides_no_other(monkeypatch, never):
     lines = {"/proc/1/cmdline": never, f"/proc/{os.getpid()}/cmdline": lambda: "slurmstepd: [7.0]"}
     monkeypatch.setattr(work, "read", lambda path: lines.get(path, str)())
-    monkeypatch.setattr(work, "_PATIENCE_S", 2)
+    monkeypatch.setattr(work, "_READ_TIMEOUT_S", 2)
     assert "slurmstepd: [7.0]" in work.command_lines().split("\n")
 
 
-def test_a_call_that_hangs_is_named_to_whoever_gives_up():
-    script = f"import time, {commands.__name__} as c\nwith c.watched('opening mlx5_0', 0): time.sleep(600)"
-    said = threading.Event()
-    child = Child([sys.executable, "-c", script], lambda _line: said.set(), cwd=PROJECT / "collections")
+def test_a_call_that_hangs_is_named_in_the_timeout_error():
+    script = f"import time, {commands.__name__} as c\nwith c.report_hang('opening mlx5_0', 0): time.sleep(600)"
+    printed = threading.Event()
+    child = Child([sys.executable, "-c", script], lambda _line: printed.set(), cwd=PROJECT / "collections")
     with child.process:
         try:
-            assert said.wait(60)
-            with pytest.raises(ChannelTimeoutError, match="no answer in 0 s: it hangs in opening mlx5_0"):
+            assert printed.wait(60)
+            with pytest.raises(ChannelTimeoutError, match="no response in 0 s: it hangs in opening mlx5_0"):
                 child.receive(0)
         finally:
             child.process.kill()
@@ -144,7 +144,7 @@ def test_settings_that_are_not_utf8(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("uid", "limits"), [(0, {"memlock", "nofile"}), (1000, set())])
-def test_only_roots_slurmd_is_believed(monkeypatch, uid, limits):
+def test_only_a_slurmd_that_runs_as_root_is_trusted(monkeypatch, uid, limits):
     monkeypatch.setattr(slurm, "read_value", lambda path: "slurmd" if path == f"/proc/{os.getpid()}/comm" else "")
     monkeypatch.setattr(slurm, "read", lambda _path: f"Name:\tslurmd\nUid:\t{uid}\t0\t0\t0\n")
     assert slurm._slurmd_limits().keys() == limits
@@ -160,5 +160,5 @@ def test_root_runs_no_tool_from_a_directory_that_others_can_change(tmp_path, mon
     assert os.environ["PATH"] == "/usr/bin"
     (tool := tmp_path / "tool").write_text("#!/bin/sh\n")
     tool.chmod(0o777)
-    assert commands.run([str(tool)]).text == f"root does not run {tool}, since another user can change it"
+    assert commands.run([str(tool)]).text == f"refusing to run {tool} as root, since another user can modify it"
     assert commands.run(["true"]).ok

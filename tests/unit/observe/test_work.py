@@ -16,16 +16,16 @@ PAIR = "link mlx5_0/1 lqpn 400 rqpn 9 type RC state RTS rq-psn 0 sq-psn 0 path-m
 
 @pytest.fixture
 def node(monkeypatch):
-    answers = {"nvidia-smi": Output(True, ""), "rdma": Output(True, IDLE_PAIRS)}
-    monkeypatch.setattr(work, "run", lambda argv, **_options: answers[argv[0]])
-    monkeypatch.setattr(work, "read", lambda path: answers.get(path, ""))
+    outputs = {"nvidia-smi": Output(True, ""), "rdma": Output(True, IDLE_PAIRS)}
+    monkeypatch.setattr(work, "run", lambda argv, **_options: outputs[argv[0]])
+    monkeypatch.setattr(work, "read", lambda path: outputs.get(path, ""))
     monkeypatch.setattr(work, "find_tool", lambda name: name)
     monkeypatch.setattr(work, "_rdma_users", list)
-    return answers
+    return outputs
 
 
 @pytest.mark.parametrize("hangs", [False, True])
-def test_gpus_that_give_no_answer_are_busy_for_changes_only(node, hangs):
+def test_failing_gpus_block_changes_and_only_hanging_ones_block_load(node, hangs):
     node["nvidia-smi"] = Output(False, "error 9", hangs)
     assert work.disruption_blocker(True, "consent", "gpu1") is None
     node["/sys/module/nvidia/version"] = "570.124.06"
@@ -36,7 +36,7 @@ def test_gpus_that_give_no_answer_are_busy_for_changes_only(node, hangs):
 @pytest.mark.parametrize("tool", [None, "/opt/conda/bin/nvidia-smi"])
 def test_without_an_nvidia_smi_that_root_may_run_the_devices_holders_count(node, monkeypatch, tool):
     monkeypatch.setattr(work, "find_tool", lambda _name: tool)
-    monkeypatch.setattr(work, "is_refused", bool)
+    monkeypatch.setattr(work, "is_untrusted", bool)
     monkeypatch.setattr(work, "_holders", {"/dev/nvidia-uvm": [4242]}.get)
     assert work.work_beside_load("") == []
     node["/sys/module/nvidia/version"] = "570.124.06"
@@ -58,7 +58,7 @@ def test_the_holders_of_a_file(tmp_path):
         ("", f"{PAIR}comm beegfs", "RDMA connections of beegfs"),
     ],
 )
-def test_storage_holds_up_only_what_drops_links(node, mount, pair, user):
+def test_storage_blocks_only_changes_that_drop_links(node, mount, pair, user):
     node["/proc/mounts"] = f"a:/x /home nfs4 rw,proto=tcp 0 0\n{mount}"
     node["rdma"] = Output(True, IDLE_PAIRS + pair)
     assert work.disruption_blocker(True, "consent", "gpu1") is None

@@ -13,43 +13,43 @@ from ansible_collections.railyard.fabric.plugins.module_utils._probe.wire import
 
 from tests.support.stranger import NONSENSE
 
-HERE = "127.0.0.1"
+LOOPBACK = "127.0.0.1"
 SERVER = "import socket, sys; c = socket.create_server(('127.0.0.1', int(sys.argv[1]))).accept()[0]; "
 CLIENT = "import socket, sys; c = socket.create_connection(('127.0.0.1', int(sys.argv[1]))); "
 
 
 def check(port, token="token"):
     with contextlib.closing(
-        connect(HERE, port, source=None, peer="a", token=token, service="tcp", timeout_s=30)
+        connect(LOOPBACK, port, source=None, peer="a", token=token, service="tcp", timeout_s=30)
     ) as wire:
         tcp.check(wire)
 
 
 @pytest.fixture
 def port():
-    return listeners.Listeners("a", "token", [HERE], []).tcp_ports[HERE]
+    return listeners.Listeners("a", "token", [LOOPBACK], []).tcp_ports[LOOPBACK]
 
 
 @pytest.mark.parametrize("token", ["other", "", "tökén", None, ["token"]])
-def test_another_token_gets_no_answer(port, token):
+def test_a_wrong_token_is_rejected(port, token):
     with pytest.raises(ProbeError, match="closed the connection"):
         check(port, token)
     check(port)
 
 
-@pytest.mark.parametrize("words", [*NONSENSE[1:], b"5\n", b"{}\n"], ids=lambda words: repr(words[:8]))
-def test_nonsense_is_hung_up_on(port, words):
-    with socket.create_connection((HERE, port), 30) as stranger, contextlib.suppress(ConnectionError):
-        stranger.sendall(words)
-        assert stranger.recv(1) == b""
+@pytest.mark.parametrize("payload", [*NONSENSE[1:], b"5\n", b"{}\n"], ids=lambda payload: repr(payload[:8]))
+def test_an_invalid_handshake_closes_the_connection(port, payload):
+    with socket.create_connection((LOOPBACK, port), 30) as client, contextlib.suppress(ConnectionError):
+        client.sendall(payload)
+        assert client.recv(1) == b""
     check(port)
 
 
-def test_silent_strangers_get_no_thread_and_the_oldest_makes_way(port):
+def test_idle_clients_get_no_thread_and_the_oldest_is_dropped(port):
     threads = threading.active_count()
     with contextlib.ExitStack() as stack:
-        strangers = [stack.enter_context(socket.create_connection((HERE, port), 30)) for _ in range(520)]
-        assert strangers[0].recv(1) == b""
+        clients = [stack.enter_context(socket.create_connection((LOOPBACK, port), 30)) for _ in range(520)]
+        assert clients[0].recv(1) == b""
         assert threading.active_count() <= threads
         check(port)
 
@@ -58,32 +58,32 @@ def through_the_tunnel(server, client, timeout_s=30):
     def python(code):
         return lambda port: [sys.executable, "-c", code, str(port)]
 
-    with socket.create_server((HERE, 0)) as meeting:
-        near, far = Wire(socket.create_connection(meeting.getsockname()), 30), Wire(meeting.accept()[0], 30)
+    with socket.create_server((LOOPBACK, 0)) as listener:
+        near, far = Wire(socket.create_connection(listener.getsockname()), 30), Wire(listener.accept()[0], 30)
     serving = threading.Thread(target=tunnel.run_server, args=(far, python(server), 30))
     serving.start()
     output = tunnel.run_client(near, python(client), timeout_s)
     serving.join()
-    near.say(next="step")
-    assert far.hear() == {"next": "step"}
+    near.send(next="step")
+    assert far.receive() == {"next": "step"}
     return output
 
 
-def test_the_tunnel_carries_both_ways():
+def test_the_tunnel_relays_in_both_directions():
     server = SERVER + "c.sendall(c.recv(5000, socket.MSG_WAITALL)[::-1])"
     client = CLIENT + "s = bytes(range(250)) * 20; c.sendall(s); print(c.recv(5000, socket.MSG_WAITALL) == s[::-1])"
     assert through_the_tunnel(server, client) == (True, "True", False)
 
 
 @pytest.mark.parametrize(
-    ("server", "client", "said"),
+    ("server", "client", "output"),
     [
         ("raise SystemExit", CLIENT + "c.recv(1) or sys.exit('hung up')", "hung up"),
         (SERVER + "c.recv(1)", "exit('no')", "no"),
     ],
 )
-def test_a_tool_that_fails_frees_the_wire(server, client, said):
-    assert through_the_tunnel(server, client) == (False, said, False)
+def test_a_tool_that_fails_frees_the_wire(server, client, output):
+    assert through_the_tunnel(server, client) == (False, output, False)
 
 
 def test_a_client_that_hangs_has_timed_out():
@@ -101,7 +101,7 @@ def test_a_client_that_hangs_has_timed_out():
     ids=["today's torch", "the first with libuv", "without libuv", "before 2.1"],
 )
 def test_the_store_gets_a_bound_socket_if_it_takes_one(refusal, refused, given):
-    """With a stand-in for the store, since the lab has no torch of the middle kind."""
+    """The store is a fake, since the lab has none of the first torch releases with libuv."""
     calls = []
 
     def open_store(**options):
@@ -110,8 +110,8 @@ def test_the_store_gets_a_bound_socket_if_it_takes_one(refusal, refused, given):
             raise refusal
         return options
 
-    options = torch_rank._host_store(functools.partial(torch_rank._open_store, open_store), HERE, 0)
+    options = torch_rank._host_store(functools.partial(torch_rank._open_store, open_store), LOOPBACK, 0)
     assert list(options) == given
     if given:
         with socket.socket(fileno=options["master_listen_fd"]) as server:
-            assert server.getsockname()[0] == HERE
+            assert server.getsockname()[0] == LOOPBACK

@@ -1,4 +1,4 @@
-"""What the nodes make of NCCL's log, of nccl-tests and of perftest. Text that is written out here is synthetic."""
+"""Parsing of the output of NCCL, nccl-tests and perftest. Text that is written out here is synthetic."""
 
 import contextlib
 import json
@@ -18,7 +18,7 @@ from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic imp
 from ansible_collections.railyard.fabric.plugins.module_utils._probe import gpu_memory, launchers, perftest
 from ansible_collections.railyard.fabric.plugins.module_utils._probe.allreduce import AllreduceProbe
 from ansible_collections.railyard.fabric.plugins.module_utils._probe.nccl_log import NcclLog
-from ansible_collections.railyard.fabric.plugins.module_utils._probe.nccl_tests import Output
+from ansible_collections.railyard.fabric.plugins.module_utils._probe.nccl_tests import NcclTestsOutput
 from ansible_collections.railyard.fabric.plugins.plugin_utils._engine.bundle import probe_sources
 
 from lab.host import wait_until
@@ -31,7 +31,7 @@ FUSED = ("mlx5_0", "mlx5_1")
 
 
 @pytest.mark.parametrize(
-    ("name", "host", "network", "ways", "why_no_rdma"),
+    ("name", "host", "network", "transports", "why_no_rdma"),
     [
         ("roce-mtu-differs", "node2", "IB", {"NET/IB rxe0:1", "NET/IB rxe1:1"}, None),
         ("gpu-gives-wrong-sums", "node3", "Socket", {"NET/Socket eth1", "NET/Socket eth2"}, None),
@@ -40,12 +40,12 @@ FUSED = ("mlx5_0", "mlx5_1")
         ("provider-missing", "node3", "Socket", {"NET/Socket eth1"}, "NET/IB : No device found."),
     ],
 )
-def test_recorded_logs_of_nccl(name, host, network, ways, why_no_rdma):
+def test_recorded_logs_of_nccl(name, host, network, transports, why_no_rdma):
     log = NcclLog()
     for line in job_log(name).splitlines():
         if f"{host}:" in line:
             log.read(line)
-    assert (log.network, {" ".join([link.transport, *link.devices]) for link in log.links()}) == (network, ways)
+    assert (log.network, {" ".join([link.transport, *link.devices]) for link in log.links()}) == (network, transports)
     assert (log.why_no_rdma and log.why_no_rdma.partition(" - ")[0]) == why_no_rdma
 
 
@@ -107,7 +107,7 @@ END = "# Out of bounds values : 0 OK\n"
 
 
 def results(text, status=0, **slurm_names):
-    output = Output(MEMBERS, slurm_names)
+    output = NcclTestsOutput(MEMBERS, slurm_names)
     for line in text.splitlines():
         output.read(line)
     return list(output.results(status))
@@ -172,9 +172,9 @@ def test_nccl_tests_stops_at_the_size_after_its_last_row():
 
 
 def test_srun_gets_the_nodes_a_time_limit_and_last_the_sites_options():
-    order = GroupRequest("nccl", "", "", 0, 0, 8, 16, 180, 60, sizes=(1024, 4096))
+    request = GroupRequest("nccl", "", "", 0, 0, 8, 16, 180, 60, sizes=(1024, 4096))
     argv = launchers.command(
-        order, LaunchRequest("/opt/bin/srun", ("--mpi=pmix",), "all_reduce_perf", (), MEMBERS), {"gpu2": "n2"}
+        request, LaunchRequest("/opt/bin/srun", ("--mpi=pmix",), "all_reduce_perf", (), MEMBERS), {"gpu2": "n2"}
     )
     assert {"--nodelist=gpu1,n2", "--nodes=2", "--ntasks-per-node=8", "--time=5"} < set(argv)
     assert " ".join(argv).endswith("--mpi=pmix all_reduce_perf -b 1024 -e 4096 -f 4 -g 1 -c 1 -w 2 -n 5")
@@ -184,12 +184,12 @@ def start(ranks, groups):
     ranks.start_allreduce("token", json.loads(json.dumps(groups, default=encode)))
 
 
-def launching(launcher, join_timeout_s=180):
+def start_launcher(launcher, join_timeout_s=180):
     ranks, launch = AllreduceProbe(probe_sources()), LaunchRequest(str(launcher), (), "all_reduce_perf", (), MEMBERS)
-    order = GroupRequest(
+    request = GroupRequest(
         "nccl", "", "", 0, 0, 1, 2, join_timeout_s, 60, sizes=(1024,), tool="nccl-tests", launch=launch
     )
-    start(ranks, [order])
+    start(ranks, [request])
     return ranks
 
 
@@ -228,7 +228,7 @@ PASS = RANKS + HEADER + ROW + END
 def test_only_a_launch_that_used_no_gpu_is_retried_and_only_once(tmp_path, outputs, outcomes, retried):
     for number, output in enumerate(outputs, 1):
         (tmp_path / str(number)).write_text(output)
-    ranks = launching(synthetic_mpirun(tmp_path, "cat $N; grep -q ': 0 OK' $N")).collect_allreduce()
+    ranks = start_launcher(synthetic_mpirun(tmp_path, "cat $N; grep -q ': 0 OK' $N")).collect_allreduce()
     assert (tmp_path / "launches").read_text() == "\n" * len(outputs)
     assert [rank.outcome for rank in ranks] == outcomes.split()
     first_failure = ("the launcher exited with status 1", CRASH.strip()) if retried else ()
@@ -257,27 +257,29 @@ srun: Force Terminated StepId=212.0
 def test_open_mpis_own_crash_is_retried_and_quoted(tmp_path):
     (tmp_path / "1").write_text(OPEN_MPI_CRASH)
     (tmp_path / "2").write_text(PASS)
-    first, second = launching(synthetic_mpirun(tmp_path, "cat $N; [ $N = 2 ]")).collect_allreduce()
+    first, second = start_launcher(synthetic_mpirun(tmp_path, "cat $N; [ $N = 2 ]")).collect_allreduce()
     assert (first.outcome, second.outcome, second.failed_launch) == ("passed", "passed", ())
     assert "srun: error: gpu1: task 1: Segmentation fault" in first.failed_launch
 
 
 def test_a_launch_that_was_slow_to_fail_is_not_retried(tmp_path):
-    ranks = launching(synthetic_mpirun(tmp_path, "sleep .2; exit 1"), join_timeout_s=0.2).collect_allreduce()
+    ranks = start_launcher(synthetic_mpirun(tmp_path, "sleep .2; exit 1"), join_timeout_s=0.2).collect_allreduce()
     assert ([rank.outcome for rank in ranks], (tmp_path / "launches").read_text()) == (["failed"] * 2, "\n")
 
 
 def test_a_launcher_is_asked_to_end_when_another_round_starts(tmp_path):
     script = "trap 'touch ended; exit' TERM; touch started; for i in $(seq 300); do sleep .1; done"
-    ranks = launching(synthetic_mpirun(tmp_path, script))
+    ranks = start_launcher(synthetic_mpirun(tmp_path, script))
     wait_until((tmp_path / "started").exists, 30, lambda: "The launcher did not start.")
     start(ranks, [])
     assert (tmp_path / "ended").exists()
 
 
 def test_a_launcher_that_is_missing_proves_nothing():
-    ranks = launching("/nowhere/mpirun").collect_allreduce()
-    assert [(rank.outcome, "no /nowhere/mpirun" in rank.error) for rank in ranks] == [("unsupported", True)] * 2
+    ranks = start_launcher("/nowhere/mpirun").collect_allreduce()
+    assert [(rank.outcome, "/nowhere/mpirun was not found" in rank.error) for rank in ranks] == [
+        ("unsupported", True)
+    ] * 2
 
 
 def test_a_rank_that_torchs_watchdog_aborts_keeps_the_reason(tmp_path):
@@ -291,6 +293,18 @@ def test_a_rank_that_torchs_watchdog_aborts_keeps_the_reason(tmp_path):
     start(ranks, [GroupRequest("nccl", f"{tmp_path}/python", "127.0.0.1", 0, 0, 1, 2, 180, 60)])
     (rank,) = ranks.collect_allreduce()
     assert (rank.outcome, rank.error, rank.log[-2:]) == ("failed", reason, (lines[-1], warning))
+
+
+def test_a_ranks_error_and_nccl_warning_are_redacted_and_truncated(tmp_path):
+    message = "HF_TOKEN=hush " + "x" * 2000
+    result = {"outcome": "failed", "error": message, "nccl_warning": message, "waited_for_peer": False}
+    (tmp_path / "output").write_text(f"railyard:{{}}\nrailyard:{json.dumps(result)}\n")
+    (tmp_path / "python").write_text(f"#!/bin/sh\ncat {tmp_path}/output\n")
+    (tmp_path / "python").chmod(0o755)
+    ranks = AllreduceProbe(probe_sources())
+    start(ranks, [GroupRequest("nccl", f"{tmp_path}/python", "127.0.0.1", 0, 0, 1, 2, 180, 60)])
+    (rank,) = ranks.collect_allreduce()
+    assert rank.error == rank.nccl_warning == "HF_TOKEN=(hidden) ".ljust(1000, "x")
 
 
 def test_perftests_latency():
@@ -314,7 +328,7 @@ def test_the_nearest_gpu_is_on_the_adapters_own_switch(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("gpu", "ways", "usage", "options", "why"),
+    ("gpu", "methods", "usage", "options", "why"),
     [
         (
             "g",
@@ -329,8 +343,8 @@ def test_the_nearest_gpu_is_on_the_adapters_own_switch(tmp_path):
         (None, "peermem", "--use_cuda_bus_id=<id>", "", "no GPU shares"),
     ],
 )
-def test_the_memory_that_perftest_sends_from(gpu, ways, usage, options, why):
-    memory = gpu_memory.choose(gpu, ways.split(), usage)
+def test_the_memory_that_perftest_sends_from(gpu, methods, usage, options, why):
+    memory = gpu_memory.choose_memory(gpu, methods.split(), usage)
     assert " ".join(memory.options) == options
     assert why in memory.why_host if why else memory.why_host is None
 
@@ -348,15 +362,15 @@ def test_perftest_without_a_clock_has_not_stalled(messages, duration_s, gbps):
 def test_perftest_that_hangs_gets_a_second_try_only_if_the_clock_was_set_back(monkeypatch, set_back_s):
     """The clock and perftest are synthetic."""
     clock = SimpleNamespace(time=lambda: 5000, monotonic=lambda: 0)
-    answers = iter([commands.Output(False, "", timed_out=True), *[commands.Output(True, "")] * len(perftest.SIZES)])
+    outputs = iter([commands.Output(False, "", timed_out=True), *[commands.Output(True, "")] * len(perftest.SIZES)])
 
     def client(*_arguments):
         clock.time = lambda: 5000 - set_back_s
-        return next(answers)
+        return next(outputs)
 
     monkeypatch.setattr(perftest, "time", clock)
     monkeypatch.setattr(perftest, "_client", client)
-    end, wire = VerbsEndpoint("rxe0", 1, 1, 0, 0, 0), SimpleNamespace(say=dict)
+    end, wire = VerbsEndpoint("rxe0", 1, 1, 0, 0, 0), SimpleNamespace(send=dict)
     with contextlib.nullcontext() if set_back_s else pytest.raises(ProbeError, match="no completion"):
         perftest.check(wire, end, end, 5)
-    assert len(list(answers)) == (0 if set_back_s else len(perftest.SIZES))
+    assert len(list(outputs)) == (0 if set_back_s else len(perftest.SIZES))

@@ -1,4 +1,4 @@
-"""The parts of an all-reduce rank that need no library: its values, its meeting point and its files."""
+"""The parts of an all-reduce rank that need no library: its values, its rendezvous and its shared memory."""
 
 import mmap
 import socket
@@ -37,31 +37,31 @@ def test_a_block_in_the_wrong_place_is_found():
 
 
 @pytest.fixture
-def order():
+def group():
     with hold_port() as held:
         yield lambda join_s=30: GroupRequest("nccl", "", "127.0.0.1", held.getsockname()[1], 0, 1, 3, join_s, 30)
 
 
-def test_ranks_meet_among_strangers(order):
+def test_ranks_join_despite_unauthenticated_clients(group):
     def take_part(rank):
-        meeting = Rendezvous(order(), rank, SECRET)
-        value = meeting.broadcast(f"from {rank}")
-        meeting.barrier()
+        rendezvous = Rendezvous(group(), rank, SECRET)
+        value = rendezvous.broadcast(f"from {rank}")
+        rendezvous.barrier()
         return value
 
-    place = "127.0.0.1", order().master_port
+    address = "127.0.0.1", group().master_port
     with ThreadPoolExecutor(3) as pool, socket.socket() as silent:
         first = pool.submit(take_part, 0)
-        wait_until(lambda: silent.connect_ex(place) == 0, 30, lambda: "Rank 0 does not listen.")
+        wait_until(lambda: silent.connect_ex(address) == 0, 30, lambda: "Rank 0 does not listen.")
         with pytest.raises(PeerError, match="closed by rank 0"):
-            Rendezvous(order(), 1, "f" * 16)
+            Rendezvous(group(), 1, "f" * 16)
         assert [*pool.map(take_part, (1, 2)), first.result()] == ["from 0"] * 3
 
 
 @pytest.mark.parametrize(("rank", "message"), [(0, "waiting for 2 of 3 ranks, first 1"), (1, "reach rank 0 at")])
-def test_a_rank_that_is_alone_says_who_is_missing(order, rank, message):
+def test_a_rank_that_is_alone_says_who_is_missing(group, rank, message):
     with pytest.raises(PeerError, match=message):
-        Rendezvous(order(0.3), rank, SECRET)
+        Rendezvous(group(0.3), rank, SECRET)
 
 
 def test_only_the_ranks_own_shared_memory_is_removed():

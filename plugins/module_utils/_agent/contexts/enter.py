@@ -1,6 +1,6 @@
-"""Take on the job's variables, give up root's exemption, and start Python again.
+"""Apply the job's environment and limits, drop root's memlock exemption, and re-execute Python.
 
-A new process is needed because the dynamic loader reads LD_LIBRARY_PATH only at start. The variables come over
+A new process is needed because the dynamic loader reads LD_LIBRARY_PATH only at start. The variables arrive on
 stdin because a command line would show them to every user.
 """
 
@@ -15,20 +15,20 @@ _PR_CAPBSET_DROP = 24
 _CAP_IPC_LOCK = 14
 
 
-def _take_on_limit(which: int, carried: int, wanted: int | None) -> None:
-    """Where Slurm handed on the limit that stood for the submitter's, do as it would have done with the real one."""
-    soft, hard = resource.getrlimit(which)
-    if soft == carried:
+def _apply_limit(resource_id: int, placeholder: int, wanted: int | None) -> None:
+    """If Slurm propagated the placeholder for the submitter's limit, apply the real limit as Slurm would have."""
+    soft, hard = resource.getrlimit(resource_id)
+    if soft == placeholder:
         capped = wanted is None or (hard != resource.RLIM_INFINITY and wanted > hard)
-        resource.setrlimit(which, (hard if capped else wanted or 0, hard))
+        resource.setrlimit(resource_id, (hard if capped else wanted or 0, hard))
 
 
 def main(arguments: dict[str, Any], _sources: dict[str, str]) -> None:
     for limit in arguments["limits"]:
-        _take_on_limit(*limit)
+        _apply_limit(*limit)
     if os.geteuid() == 0 and not arguments["exempt"]:
         import ctypes
 
-        # Where this is refused, the limit is still judged by its size.
+        # If this fails, the controller still checks the value of the limit.
         ctypes.CDLL(None).prctl(_PR_CAPBSET_DROP, ctypes.c_ulong(_CAP_IPC_LOCK), 0, 0, 0)
     os.execve(sys.executable, [sys.executable, *arguments["argv"]], {**os.environ, **arguments["environment"]})

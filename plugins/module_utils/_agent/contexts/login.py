@@ -17,10 +17,10 @@ from ..._common.codec import encode
 from ..._common.commands import run
 from ..._model.operation import OBSERVE, Operation, ProblemCause, ProblemKind
 
-FLAGS = ("-I", "-B", "-c")
+PYTHON_FLAGS = ("-I", "-B", "-c")
 
 _SYSTEM_PYTHON = "/usr/bin/python3"
-_SUITABLE = "import sys, pyverbs; sys.exit(sys.version_info < (3, 8))"
+_PYVERBS_CHECK = "import sys, pyverbs; sys.exit(sys.version_info < (3, 8))"
 
 
 class ContextError(Exception):
@@ -34,21 +34,21 @@ class ContextError(Exception):
 
 
 def _python() -> str:
-    """Distributions package pyverbs for their own Python only, which may not be the one that Ansible found."""
+    """Return the agent's Python. Distributions package pyverbs only for their own, which may not be Ansible's."""
     if os.path.realpath(sys.executable) == os.path.realpath(_SYSTEM_PYTHON):
         return _SYSTEM_PYTHON
-    if not importlib.util.find_spec("pyverbs") and run([_SYSTEM_PYTHON, "-I", "-c", _SUITABLE]).ok:
+    if not importlib.util.find_spec("pyverbs") and run([_SYSTEM_PYTHON, "-I", "-c", _PYVERBS_CHECK]).ok:
         return _SYSTEM_PYTHON
     return sys.executable
 
 
 def stub_command() -> list[str]:
-    return [_python(), *FLAGS, STUB]
+    return [_python(), *PYTHON_FLAGS, STUB]
 
 
-def _account(named: str | None) -> pwd.struct_passwd:
-    became_root = os.environ.get("SUDO_USER") or os.environ.get("DOAS_USER")
-    name = named or (became_root if os.geteuid() == 0 else None)
+def _account(user: str | None) -> pwd.struct_passwd:
+    sudo_user = os.environ.get("SUDO_USER") or os.environ.get("DOAS_USER")
+    name = user or (sudo_user if os.geteuid() == 0 else None)
     try:
         return pwd.getpwnam(name) if name else pwd.getpwuid(os.geteuid())
     except KeyError:
@@ -56,13 +56,14 @@ def _account(named: str | None) -> pwd.struct_passwd:
 
 
 def log_in(user: str | None, argv: list[str]) -> Child:
+    """Start a command in a fresh login of `user`, by default the user that Ansible connected as."""
     account, command = _account(user), f"exec {shlex.join(argv)}"
     if os.geteuid() == 0:
         # su -l applies PAM's limits and environment, which sudo does not.
         return Child([shutil.which("su") or "/bin/su", "-l", account.pw_name, "-c", command])
     if account.pw_uid != os.geteuid():
         raise ContextError(f"logging in as {account.pw_name} needs root, and this connection is not root", "needs_root")
-    # Only root can open a PAM session, so this one has the limits of Ansible's own, fresh connection.
+    # Only root can open a PAM session, so this shell inherits the limits of Ansible's fresh connection.
     shell = account.pw_shell or "/bin/sh"
     home = account.pw_dir if os.path.isdir(account.pw_dir) else "/"
     return Child([f"-{os.path.basename(shell)}", "-c", command], executable=shell, cwd=home)
@@ -77,7 +78,7 @@ def enter(
     limits: Sequence[Any] = (),
 ) -> None:
     """Turn a child that runs the stub into the agent. Only an `exempt` root may lock memory beyond its limit."""
-    entry = {"argv": [*FLAGS, STUB], "environment": environment, "exempt": exempt, "limits": limits}
+    entry = {"argv": [*PYTHON_FLAGS, STUB], "environment": environment, "exempt": exempt, "limits": limits}
     child.load(
         {name: sources[name] for name in ("_common.loader", "_agent.contexts.enter")},
         "_agent.contexts.enter",
@@ -87,17 +88,23 @@ def enter(
     child.load(sources, "_agent.agent", None, timeout_s)
 
 
-def ask_each(operation: Operation, orders: list[tuple[Child | None, dict[str, Any]]], timeout_s: float) -> list[Any]:
-    """The agents work at the same time, each with its own arguments."""
-    for agent, arguments in orders:
+def call_agents(
+    operation: Operation, requests: list[tuple[Child | None, dict[str, Any]]], timeout_s: float
+) -> list[Any]:
+    """Send each agent its own arguments, and return their responses. The agents run concurrently."""
+    for agent, arguments in requests:
         if agent is None:
             raise ChannelError("it was never started")
         agent.send({"operation": encode(operation), "arguments": arguments})
-    return [agent.receive(timeout_s) for agent, _arguments in orders if agent]
+    return [agent.receive(timeout_s) for agent, _arguments in requests if agent]
 
 
 class Login:
-    """`context` has the job's `user` and `environment`, and `login`: false to stay in this process's own."""
+    """Runs the agent in a login shell.
+
+    `context` has the job's `user` and `environment`, and `login`, which is false to run the agent in this process's own
+    session.
+    """
 
     _agent: Child | None = None
 
@@ -114,14 +121,14 @@ class Login:
             raise ContextError(f"the login did not start Python: {error}") from None
 
     def observe(self, arguments: dict[str, Any], timeout_s: float) -> dict[str, Any]:
-        return {"job": self.ask(OBSERVE, arguments, timeout_s)}
+        return {"job": self.call(OBSERVE, arguments, timeout_s)}
 
-    def ask(self, operation: Operation, arguments: dict[str, Any], timeout_s: float) -> Any:
-        return ask_each(operation, [(self._agent, arguments)], timeout_s)[0]
+    def call(self, operation: Operation, arguments: dict[str, Any], timeout_s: float) -> Any:
+        return call_agents(operation, [(self._agent, arguments)], timeout_s)[0]
 
-    def end(self) -> None:
+    def stop(self) -> None:
         if self._agent:
-            # The end of its input tells the agent to go, which lets su close its PAM session in order.
+            # Closing stdin makes the agent exit, which lets su close its PAM session cleanly.
             with contextlib.suppress(OSError, subprocess.TimeoutExpired):
                 self._agent.process.stdin.close()
                 self._agent.process.wait(5)

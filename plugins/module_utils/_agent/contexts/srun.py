@@ -23,55 +23,62 @@ class StepError(ContextError):
 
 
 class UnavailableError(ContextError):
-    """Slurm would run the job, but not now."""
+    """Slurm accepted the job but cannot start it now."""
 
     kind = "unavailable"
 
 
 class Srun(Login):
-    """`context["srun"]` has the arguments of submit.py, with srun's `options` in place of its whole command line."""
+    """Runs the agent in a Slurm step.
+
+    `context["srun"]` has the arguments for submit.py, with srun's `options` instead of its whole command line.
+    """
 
     _submitted: dict[str, Any] | None = None
 
     def start(self, sources: dict[str, str], timeout_s: float) -> None:
-        order, user, command = self._context["srun"], self._context["user"], stub_command()
+        settings, user, command = self._context["srun"], self._context["user"], stub_command()
         try:
             self._agent = log_in(user, command)
             self._agent.load(
-                sources, "_agent.contexts.submit", {**order, "argv": [*order["options"], *command]}, timeout_s
+                sources, "_agent.contexts.submit", {**settings, "argv": [*settings["options"], *command]}, timeout_s
             )
             self._submitted = submitted = self._agent.receive(timeout_s)
             if not submitted:
                 raise StepError("srun is not installed, or not on the login's PATH", "no_srun")
-            enter(self._agent, self._context["environment"], user is not None, sources, timeout_s, submitted["carried"])
+            enter(self._agent, self._context["environment"], user is not None, sources, timeout_s, submitted["limits"])
         except (OSError, ChannelError) as error:
-            raise self._refusal(self._agent, str(error)) from None
+            raise self._start_error(self._agent, str(error)) from None
 
-    def _refusal(self, srun: Child | None, error: str) -> ContextError:
-        said = " ".join(srun.output) if srun else ""
-        if self._submitted and not self._context["slurm_job"] and _QUEUED.search(said) and "been allocated" not in said:
+    def _start_error(self, srun: Child | None, error: str) -> ContextError:
+        output = " ".join(srun.output) if srun else ""
+        is_queued = _QUEUED.search(output) and "been allocated" not in output
+        if is_queued and self._submitted and not self._context["slurm_job"]:
             node, state = self._submitted["slurm"]["node"], self._submitted["state"].replace(", none", "")
             return UnavailableError(f"Slurm did not grant {node} in time" + (f" ({state})" if state else ""))
         return StepError(error)
 
     def observe(self, arguments: dict[str, Any], timeout_s: float) -> dict[str, Any]:
-        job = self.ask(OBSERVE, arguments, timeout_s)
+        job = self.call(OBSERVE, arguments, timeout_s)
         if (hostname := job["names"]["hostname"]) != os.uname().nodename:
             raise StepError(f"Slurm started it on {hostname}, and this node is {os.uname().nodename}")
         return {"job": job, "slurm": self._submitted and self._submitted["slurm"]}
 
-    def ask(self, operation: Operation, arguments: dict[str, Any], timeout_s: float) -> Any:
+    def call(self, operation: Operation, arguments: dict[str, Any], timeout_s: float) -> Any:
         try:
-            return super().ask(operation, arguments, timeout_s)
+            return super().call(operation, arguments, timeout_s)
         except ChannelError as error:
             raise StepError(f"the step stopped during {operation.name}: {error}") from None
 
-    def end(self) -> None:
-        """An srun that is killed leaves its allocation behind. One that is asked to end gives it back."""
-        super().end()
+    def stop(self) -> None:
+        """Stop the step with SIGTERM if needed.
+
+        That releases the allocation, which a killed srun would leave behind.
+        """
+        super().stop()
         if not (self._agent and self._submitted) or self._agent.process.poll() is not None:
             return
-        # The job's login has named the process, and this may be root.
+        # Verify the pid: it came from the job user's login, and this process may be root.
         if self._submitted["pid"] in family_of(self._agent.process.pid):
             with contextlib.suppress(OSError, subprocess.TimeoutExpired):
                 os.kill(self._submitted["pid"], signal.SIGTERM)

@@ -1,7 +1,7 @@
-"""Turn a login on the node into srun, as if that had been typed on the controller.
+"""Execute srun from a login on the node, as if it had been run on the controller.
 
-Slurm hands the soft limits and the variables of srun on to the job. Those of a login on the node would hide a fault of
-the host that people submit from.
+Slurm propagates srun's soft limits and environment to the job. Using those of a login on the node would hide a fault
+on the submit host.
 """
 
 from __future__ import annotations
@@ -18,14 +18,18 @@ from ..._observe.limits import RESOURCES
 from ..._observe.slurm import find_node, observe_slurm
 
 
-def _carry(which: int, wanted: int | None) -> tuple[int, int, int | None]:
-    """A limit above the login's own cannot be taken on. An odd one stands for it, and is known again in the step."""
-    hard = resource.getrlimit(which)[1]
+def _set_limit(resource_id: int, wanted: int | None) -> tuple[int, int, int | None]:
+    """Set a soft limit for srun to propagate.
+
+    A limit above the login's hard limit cannot be set, so an unusual value is set as a placeholder, which enter.py
+    recognises in the step.
+    """
+    hard = resource.getrlimit(resource_id)[1]
     soft = resource.RLIM_INFINITY if wanted is None else wanted
     if hard != resource.RLIM_INFINITY and (wanted is None or wanted > hard):
         soft = max(hard - 1, 0)
-    resource.setrlimit(which, (soft, hard))
-    return which, soft, wanted
+    resource.setrlimit(resource_id, (soft, hard))
+    return resource_id, soft, wanted
 
 
 def main(arguments: dict[str, Any], _sources: dict[str, str]) -> None:
@@ -36,13 +40,13 @@ def main(arguments: dict[str, Any], _sources: dict[str, str]) -> None:
     os.environ.update(arguments["environment"], PATH=f"{os.path.dirname(srun)}:{os.environ.get('PATH', os.defpath)}")
     node = find_node(arguments["inventory_name"])
     slurm = observe_slurm(node.name)
-    carried = [_carry(RESOURCES[item], limit["soft"]) for item, limit in arguments["limits"].items()]
-    send_to_parent({"pid": os.getpid(), "state": node.state, "slurm": slurm, "carried": carried}, default=encode)
-    own = {
+    limits = [_set_limit(RESOURCES[item], limit["soft"]) for item, limit in arguments["limits"].items()]
+    send_to_parent({"pid": os.getpid(), "state": node.state, "slurm": slurm, "limits": limits}, default=encode)
+    inherited = {
         name: value
         for name, value in os.environ.items()
         if not is_submitted(name) and name not in ("SLURM_JOB_ID", "SLURM_JOBID")
     }
     kept = {name: os.environ[name] for name in ("PATH", "SLURM_CONF", "SLURM_CONF_SERVER") if name in os.environ}
     argv = ["srun", f"--nodelist={node.name}", *arguments["argv"]]
-    os.execve(srun, argv, {**own, **kept, **arguments["environment"]})
+    os.execve(srun, argv, {**inherited, **kept, **arguments["environment"]})
