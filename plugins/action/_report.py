@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..module_utils._delegate.history import serve
+from ..module_utils._delegate.history import HistoryRequest, HistoryResponse, serve
 from ..plugin_utils._ansible.action import Result
 from ..plugin_utils._ansible.reporting import ReportingAction
 from ..plugin_utils._config.history import parse_history_config
 from ..plugin_utils._engine.finish import finish_validation
-from ..plugin_utils._history.store import HistoryStore, Message
+from ..plugin_utils._history.store import HistoryStore
 
 
 class ActionModule(ReportingAction):
@@ -17,9 +17,9 @@ class ActionModule(ReportingAction):
 
     _requires_connection = True
 
-    def _serve_on_delegate(self, request: Message) -> Message:
+    def _serve_on_delegate(self, request: HistoryRequest) -> HistoryResponse:
         response, error = self.on_delegate("history", request)
-        return dict(response) if error is None else {"error": error}
+        return response if error is None else {"error": error}
 
     def act(self, arguments: dict[str, Any]) -> Result:
         history = None

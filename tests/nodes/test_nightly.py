@@ -18,7 +18,7 @@ def summary(run):
     return json.loads(re.search(r"RUN: (.*)", run.output)[1])["railyard"]
 
 
-def standing(run):
+def finding_states(run):
     return {finding["code"]: finding["history"]["state"] for finding in run.report["findings"]}
 
 
@@ -40,20 +40,20 @@ def test_healthy_broken_still_broken_and_fixed_with_the_history_on_another_host(
     cluster.switch.sh("ip link set rail0-1 down; ip link set rail0-1 up")
     broken = validate(cluster, environment=SHOW_STATS)
     assert blamed(broken.report) == {"mtu-mismatch": "node3", "link-flapping?": "node1"}
-    assert standing(broken) == {"mtu-mismatch": "new", "link-flapping": "new"}
+    assert finding_states(broken) == {"mtu-mismatch": "new", "link-flapping": "new"}
     assert "Since the last run, eth1 on node1 lost its link: carrier_down_count +1." in broken.output
     assert "Drift: on node3, the MTU on rail1 was 4200 and is 1500." in broken.output
     assert broken.report["changes"]["previous_run"] == healthy.report["finished_at"]
     assert summary(broken).items() >= {"verdict": "fail", "blamed_hosts": ["node3"], "history": "ok"}.items()
 
     still = validate(cluster, environment={"PATH": f"{oldest_ansible()}:{os.environ['PATH']}", **SHOW_STATS})
-    assert (still.ok, standing(still), still.report["changes"]["drift"]) == (False, {"mtu-mismatch": "open"}, [])
+    assert (still.ok, finding_states(still), still.report["changes"]["drift"]) == (False, {"mtu-mismatch": "open"}, [])
     assert (summary(still)["blamed_hosts"], summary(still)["counts"]["new"]) == (["node3"], 0)
     assert still.report["findings"][0]["history"]["since"] == broken.report["finished_at"]
     assert listed(still, "resolved") == {"link-flapping": ["node1"]}
 
     waived = validate(cluster, fabric_waivers=[WAIVER])
-    assert (waived.ok, standing(waived)) == (True, {"mtu-mismatch": "open"})
+    assert (waived.ok, finding_states(waived)) == (True, {"mtu-mismatch": "open"})
     assert "WAIVED  mtu-mismatch  node3" in waived.output
 
     cluster.sh("node3", "ip link set eth2 mtu 4200")
@@ -107,6 +107,6 @@ def test_two_runs_at_once_and_then_a_job_that_starts_during_a_run(cluster):
     busy = next(node for node in run.report["nodes"] if node["name"] == proved["name"])
     assert (busy["status"], busy["deferred"]) == ("untested", "busy with GPU process 4242")
     assert busy["last_proved_at"] == proved["last_proved_at"]
-    assert re.search(rf"Deferred: .*{proved['name']}.*, last proved \d{{4}}-", run.output)
+    assert re.search(rf"Deferred: .*{proved['name']}.*, last passed under load \d{{4}}-", run.output)
     assert set(run.report["measurements"]["allreduce"][0]["nodes"]) == set(cluster.nodes) - {proved["name"]}
     assert not any(probe_processes(cluster, node) for node in cluster.nodes)

@@ -108,21 +108,16 @@ def test_odd_text_stays_text(show):
 
 
 def test_the_report_of_a_job(show):
-    check = {
-        "name": "ranks",
-        "status": "failed",
-        "reason": "",
-        "coverage": {"tested": 2, "possible": 2, "unit": "nodes"},
-    }
+    coverage = {"tested": 2, "possible": 2, "unit": "nodes"}
     dial = {"address": "127.0.1.1", "port": 29500, "state": "dialling", "listener": None}
-    report = one_check_report(check, reports.recorded("few-open-files")["findings"], "") | {
+    report = one_check_report("ranks", "failed", "", coverage, reports.recorded("few-open-files")["findings"], "") | {
         "ranks": [{"node": "node2", "pid": 71, "rank": None, "dials": [dial]}],
         "note_for_administrator": "A job cannot run.\n  The fix needs root.",
     }
     tab = show(reports.dated(report))
     assert tab.locator("h2").all_inner_texts() == ["Findings", "To send to your administrator", "Ranks", "Coverage"]
     assert tab.locator("pre").last.text_content() == report["note_for_administrator"]
-    expect(tab.get_by_role("row", name="node2 71 launcher 127.0.1.1 port 29500, where nobody listens")).to_be_visible()
+    expect(tab.get_by_role("row", name="node2 71 launcher 127.0.1.1 port 29500, where nothing listens")).to_be_visible()
 
 
 @pytest.mark.parametrize("change", [lambda report: report, reports.with_odd_text], ids=["plain", "odd"])

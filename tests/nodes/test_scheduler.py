@@ -32,7 +32,7 @@ def drained(cluster):
     return dict(line.split(" ", 1) for line in lines)
 
 
-def test_a_node_is_drained_within_the_share_and_resumed_when_mended(site):
+def test_a_node_is_drained_within_the_share_and_resumed_when_repaired(site):
     site.sh("node3", "ip link set eth2 down")
     dry = validate(site, "--check", environment={"PATH": f"{oldest_ansible()}:/usr/bin:/bin"})
     assert "Drained gpu3 (node3): port-down: " in dry.output
@@ -41,8 +41,8 @@ def test_a_node_is_drained_within_the_share_and_resumed_when_mended(site):
     # This run does not see node2, and nothing but its host name in Slurm tells which node it is.
     site.sh("node1", "scontrol update NodeName=gpu2 State=DRAIN Reason='new | cable'")
     full = validate(site, "--limit", "node1,node3")
-    assert "Left in service: node3: this run saw too few sound nodes" in full.output
-    assert "Out of service: 1 of 3 nodes, where 1 may be." in full.output
+    assert "Left in service: node3: this run saw too few healthy nodes" in full.output
+    assert "Out of service: 1 of 3 nodes; the limit is 1." in full.output
     assert (full.recap("changed"), list(drained(site))) == (set(), ["gpu2"])
 
     broken = validate(site, fabric_scheduler_max_out=2)
@@ -54,8 +54,8 @@ def test_a_node_is_drained_within_the_share_and_resumed_when_mended(site):
     assert not refused.ok
     assert "gpu3 could not be changed on node2: slurm_update error: Invalid user id" in refused.output
 
-    mended = validate(site)
-    assert mended.ok
-    assert "Resumed gpu3 (node3): it is proved fit." in mended.output
+    repaired = validate(site)
+    assert repaired.ok
+    assert "Resumed gpu3 (node3): it passed validation." in repaired.output
     assert drained(site) == {"gpu2": "new | cable"}
     assert site.sh("node1", "srun --immediate=60 -w gpu3 hostname") == "node3\n"

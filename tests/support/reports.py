@@ -71,7 +71,7 @@ def with_history(report):
 
 
 def with_odd_text(report):
-    """Markup, quotes and control characters wherever a node, a log or the inventory supplies the words."""
+    """Markup, quotes and control characters wherever a node, a log or the inventory supplies the text."""
     text = f"{ODD_TEXT}\x1b[2J\x00\udc80\nsecond line"
 
     def replaced(value):
@@ -93,17 +93,17 @@ def large(size=1024):
 
     The planner would take minutes over this many, so this is the report of a small cluster, stretched."""
     report, names = slow_node(), [f"gpu{number:04}" for number in range(1, size + 1)]
-    rails, slow, deaf = [f"rail{number}" for number in range(8)], names[700], names[41]
+    rails, slow, blocked = [f"rail{number}" for number in range(8)], names[700], names[41]
     report["fabrics"][0]["rails"] = rails
     fabric = report["fabrics"][0]["name"]
     report["nodes"] = [
-        {**report["nodes"][0], "name": name, "hostname": name, "status": "unfit" if name in (slow, deaf) else "fit"}
+        {**report["nodes"][0], "name": name, "hostname": name, "status": "unfit" if name in (slow, blocked) else "fit"}
         for name in names
     ]
     first = report["findings"][0]
     report["findings"] = [
         {**first, "hosts": [slow]},
-        {**first, "code": "firewall-blocks", "hosts": [deaf], "rails": ["rail6"]},
+        {**first, "code": "firewall-blocks", "hosts": [blocked], "rails": ["rail6"]},
     ]
 
     def peers(*but):
@@ -115,7 +115,7 @@ def large(size=1024):
             "fabric": fabric,
             "rail": rail,
             "passed": {name: peers(at, 41 if rail == "rail6" else at) for at, name in enumerate(names)},
-            "failed": {"tcp": {name: "41" for name in names if name != deaf}} if rail == "rail6" else {},
+            "failed": {"tcp": {name: "41" for name in names if name != blocked}} if rail == "rail6" else {},
         }
         for rail in rails
     ]

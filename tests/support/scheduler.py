@@ -16,7 +16,7 @@ def with_small_shm(records, *hosts):
     return records
 
 
-def tell(records, ask, *, left_out=(), check_mode=False, edit=lambda report: report, **variables):
+def tell(records, send, *, left_out=(), check_mode=False, edit=lambda report: report, **variables):
     """`variables` lack the prefix fabric_scheduler_, and `edit` changes the report."""
     given = {"fabric_scheduler": variables.pop("scheduler", "slurm")}
     hooks = parse_hooks(given | {f"fabric_scheduler_{name}": value for name, value in variables.items()})
@@ -25,4 +25,4 @@ def tell(records, ask, *, left_out=(), check_mode=False, edit=lambda report: rep
     for host, record in records.items():
         if record.snapshot:
             identities[host] = Identity(aliases=(host, *observed_aliases(record.snapshot)))
-    return run_hooks(hooks, diagnosis, edit(build_report(diagnosis)), identities, ask, check_mode)
+    return run_hooks(hooks, diagnosis, edit(build_report(diagnosis)), identities, send, check_mode)

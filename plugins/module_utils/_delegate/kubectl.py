@@ -12,6 +12,7 @@ _TIMEOUT_S = 120
 
 
 def run_kubectl(kubeconfig: str, arguments: list[str], stdin: str) -> Output:
+    """Return kubectl's standard output, or its error output if it fails."""
     if not (program := find_tool("kubectl")):
         return Output(False, "kubectl is not on PATH")
     access = [f"--kubeconfig={os.path.expanduser(kubeconfig)}"] if kubeconfig else []
@@ -25,7 +26,7 @@ def run_kubectl(kubeconfig: str, arguments: list[str], stdin: str) -> Output:
             check=False,
         )
     except subprocess.TimeoutExpired:
-        return Output(False, f"no answer in {_TIMEOUT_S} s", timed_out=True)
+        return Output(False, f"timed out after {_TIMEOUT_S} s", timed_out=True)
     except OSError as error:
         return Output(False, f"{program}: {error.strerror}")
     ok = done.returncode == 0

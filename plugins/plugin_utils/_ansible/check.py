@@ -51,7 +51,7 @@ class CheckAction(NodeAction):
 
     def observe_for_check(self, arguments: dict[str, Any]) -> NodeRecord:
         skipped = tuple(name for name in CHECKS if name not in (self.PURPOSE, *self.STEPS.other_checks))
-        # Each host judges by its own ranks, and a launcher would report them all to one.
+        # Each host is judged by its own ranks, but nccl-tests' launcher would report all ranks to one host.
         return self.observe(arguments, skip_checks=skipped, nccl_tests=None)
 
     def task_result(self, own: HostResult) -> Result:

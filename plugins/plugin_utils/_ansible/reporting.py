@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .._engine.finish import Publisher
 from .._report.files import Files, report_directory
-from .._report.report import Report
+from .._report.model import Report
 from .action import ControllerAction, Result
 from .terminal import display, warn
 

@@ -1,4 +1,4 @@
-"""End a run: print the report, write its files, and bring the history up to date."""
+"""End a run: print the report, write its files, and update the history."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
 
 from .._cluster.observations import Observations
 from .._history.store import HistoryStore
 from .._report.files import Files, observation_files, report_files, write_files
-from .._report.report import Report, build_report
+from .._report.model import Report
+from .._report.report import build_report
 from .._report.summary import summarise
 from .._report.text import failure_lines, report_text
 from .._validation.run import diagnose
@@ -19,11 +19,13 @@ from .store import Key, Store
 
 REPORT = Key[Report]("report")
 FAILURES = Key[dict[str, str]]("failures")
-"""By host, the message with which it fails."""
+"""The failure message of each host that must fail."""
 
 
 @dataclass(frozen=True)
 class Publisher:
+    """Prints a report and writes its files."""
+
     directory: Path
     display: Callable[[str], None]
     warn: Callable[[str], None]
@@ -41,7 +43,7 @@ class Publisher:
 
 def finish_validation(
     observations: Observations, store: Store, publisher: Publisher, history: HistoryStore | None
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """Diagnose the run, publish its report, and return the summary of it."""
     observations = replace(observations, finished_at=datetime.now(timezone.utc).isoformat(timespec="seconds"))
     report = (history.report if history else build_report)(diagnose(observations))
@@ -51,8 +53,8 @@ def finish_validation(
         store.put(REPORT, "", report)
         publisher.publish(report, files)
     finally:
-        if history and (kept := history.keep(report, files)):
-            publisher.display(f"  Kept: {kept}\n")
+        if history and (location := history.archive(report, files)):
+            publisher.display(f"  Archived: {location}\n")
         for warning in history.warnings if history else ():
             publisher.warn(warning)
     return summarise(report, "trouble" if history.warnings else "ok") if history else summarise(report)

@@ -1,4 +1,4 @@
-"""One check by itself, for the public modules. It uses the same planner and rules as a whole validation.
+"""Run one check for a public module, with the same planner and rules as a full validation.
 
 The modules have three states, since only the end of a task tells every host that the others are ready.
 """
@@ -9,9 +9,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from .._cluster.observations import NodeRecord, Observations
+from .._report.model import FindingData
 from .._report.report import findings_data
 from .._rounds import STOP_REQUEST, Request, Requests
 from .._validation.assessment import Assessment
@@ -30,14 +31,14 @@ _MAX_STEPS = 64
 class HostResult(NamedTuple):
     status: Status
     reason: str
-    findings: list[dict[str, Any]]
+    findings: list[FindingData]
 
 
 class CheckSteps(NamedTuple):
     """The rounds that a module runs in its states."""
 
     other_checks: tuple[str, ...]
-    """These stay on, for the findings that block this check."""
+    """The checks that stay enabled, since their findings can block this one."""
     start: str = "start_paths"
     follow: tuple[str, ...] = ("collect_paths", "read_firewall")
     """The rounds that a host can plan from its own record."""
@@ -50,7 +51,7 @@ _RESULT = Key[tuple[str, HostResult]]("result")
 _FINISH = Key[tuple[str, tuple[Request | None, list[str]]]]("finish")
 
 
-def _with_few_steps(finding: dict[str, Any], host: str) -> dict[str, Any]:
+def _limit_steps(finding: FindingData, host: str) -> FindingData:
     """Return the finding with only this host's commands, if many hosts share it."""
     if len(finding["fix"]) <= _MAX_STEPS:
         return finding
@@ -59,6 +60,7 @@ def _with_few_steps(finding: dict[str, Any], host: str) -> dict[str, Any]:
 
 
 def _as_prepared(record: NodeRecord) -> NodeRecord:
+    """Return the record as it was at the end of the `prepared` state."""
     problem = None if record.listening else record.problem
     return replace(record, problem=problem, path_results=None, firewall=None, ranks=None)
 
@@ -69,7 +71,7 @@ def _with_record(observations: Observations, record: NodeRecord) -> Observations
 
 @dataclass(frozen=True)
 class SingleCheck:
-    """One host's part in the check."""
+    """One host's part of the check."""
 
     name: str
     steps: CheckSteps
@@ -82,14 +84,14 @@ class SingleCheck:
         return self._run_alone(record, ("listen",))
 
     def start(self, record: NodeRecord) -> None:
-        record = self.client.execute(record, self._shared(_START, record, self._starting))
+        record = self.client.execute(record, self._shared(_START, record, self._start_requests))
         self._run_alone(record, self.steps.follow)
 
     def finish(self, record: NodeRecord) -> HostResult:
         result = self._shared(_RESULT, record, self._results)
         if self.steps.finish:
             before = _as_prepared(record)
-            request, companions = self._shared(_FINISH, record, partial(self._finishing, self.steps.finish))
+            request, companions = self._shared(_FINISH, record, partial(self._finish_requests, self.steps.finish))
             record = self.client.execute(record, request)
             result = self._with_own_ranks(result, before, record, companions)
         self.client.execute(record, STOP_REQUEST)
@@ -133,10 +135,10 @@ class SingleCheck:
             record = self.client.execute(record, self._plan(name, Observations({self.host: record})).get(self.host))
         return record
 
-    def _starting(self, records: Records) -> dict[str, Request | None]:
+    def _start_requests(self, records: Records) -> dict[str, Request | None]:
         return {**dict.fromkeys(records), **self._plan(self.steps.start, self._prepared(records))}
 
-    def _finishing(self, round_name: str, records: Records) -> dict[str, tuple[Request | None, list[str]]]:
+    def _finish_requests(self, round_name: str, records: Records) -> dict[str, tuple[Request | None, list[str]]]:
         """Return each host's request, and the first two members of each of its groups."""
         requests, members = self._plan(round_name, self._prepared(records)), defaultdict(list)
         for name, record in records.items():
@@ -157,6 +159,7 @@ class SingleCheck:
         return Assessment(diagnosis, [item for item in errors if self.name in item.failed_checks + item.blocked_checks])
 
     def _judge(self, record: NodeRecord, known: Observations, hosts: Iterable[str]) -> dict[str, HostResult]:
+        """Return the result of each of the hosts."""
         assessment = self._assess(record, known)
         findings, tally = findings_data(assessment), next(item for item in assessment.tallies if item.name == self.name)
         blamed = [(set(finding["hosts"]), finding) for finding in findings]
@@ -164,9 +167,9 @@ class SingleCheck:
         for host in hosts:
             outcome = tally.outcome_of(host)
             own = [finding for names, finding in blamed if host in names]
-            # A host that was left with no partner has proved nothing, and fails with what took its partners away.
+            # A host with no peer left has tested nothing, so it fails with the findings that removed its peers.
             shown = own or (findings if outcome.status == "blocked" else [])
-            results[host] = HostResult(outcome.status, outcome.reason, [_with_few_steps(item, host) for item in shown])
+            results[host] = HostResult(outcome.status, outcome.reason, [_limit_steps(item, host) for item in shown])
         return results
 
     def _results(self, records: Records) -> dict[str, HostResult]:

@@ -1,4 +1,4 @@
-"""The usual report, from a job's log and no cluster."""
+"""Build a report from a job's log, without access to the cluster."""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ from .._findings.logs.causes import Cause, Sightings, first_causes, with_context
 from .._findings.logs.message import Kind, Message
 from .._findings.logs.messages import NCCL_INFO
 from .._findings.logs.scan import Scan
-from .._report.report import Report, finding_data, one_check_report
+from .._report.model import Coverage, Report
+from .._report.report import finding_data, one_check_report
 from .files import log_files, pieces
 
-_MOST_NOTES = 10
+_MAX_NOTES = 10
 
 
 def _writers(found: Sightings, messages: Iterable[Message]) -> tuple[str, ...]:
@@ -30,9 +31,9 @@ def _finding(found: Sightings, cause: Cause, validate: Step) -> Finding:
     own = [cause.message, *cause.agreeing]
     hosts = _writers(found, own)
     evidence = [f"{found[message].place}: {found[message].quote}" for message in own]
-    evidence += [f"Follows from it, at {found[message].place}: {found[message].quote}" for message in cause.echoes]
+    evidence += [f"Follow-on error at {found[message].place}: {found[message].quote}" for message in cause.echoes]
     if cause.message.kind is Kind.SYMPTOM:
-        evidence.append("A rank that died of something else gives this too, so look at the other ranks' logs as well.")
+        evidence.append("This also appears when a rank dies of another cause, so check the other ranks' logs too.")
     return Finding(
         fault,
         hosts,
@@ -48,7 +49,7 @@ def _finding(found: Sightings, cause: Cause, validate: Step) -> Finding:
 def _reason(found: Sightings, findings: list[Finding]) -> list[str]:
     parts = [join_names([finding.code for finding in findings if finding.is_error])]
     if other := next((item for item in found if item.kind is Kind.UNRELATED), None):
-        parts.append(f"{other.meaning} ({found[other].place}), which is no fault of the network")
+        parts.append(f"{other.meaning} ({found[other].place}), which is not a network fault")
     elif not parts[0] and (echo := next((found[item] for item in found if item.kind is Kind.ECHO), None)):
         parts = [f"it shows only that another rank failed first ({echo.place}); give every rank's log"]
     elif not parts[0] and NCCL_INFO in found:
@@ -56,11 +57,11 @@ def _reason(found: Sightings, findings: list[Finding]) -> list[str]:
     elif not parts[0]:
         parts = ["it has no error that Railyard knows; run the job again with NCCL_DEBUG=INFO"]
     harmless = (message for message in found if message.kind is Kind.HARMLESS)
-    return list(filter(None, parts)) + [f"set aside {found[message].place}: {message.meaning}" for message in harmless]
+    return list(filter(None, parts)) + [f"ignored {found[message].place}: {message.meaning}" for message in harmless]
 
 
-def _validation(hosts: list[str], invocation: Invocation) -> list[str]:
-    """With no inventory at hand, the hosts that the log names will do for one."""
+def _validate_argv(hosts: list[str], invocation: Invocation) -> list[str]:
+    """Return the command that validates the job's nodes. Without an inventory, it lists the hosts in the log."""
     if "-i" in invocation.command:
         return [*invocation.command, invocation.validate]
     inventory = ("-i", f"{','.join(hosts)},", "-e", "fabric_group=all") if hosts[1:] else ("-i", "hostfile")
@@ -68,6 +69,7 @@ def _validation(hosts: list[str], invocation: Invocation) -> list[str]:
 
 
 def explain(path: Path, invocation: Invocation) -> Report:
+    """Return the report on a log file, or on a directory of logs."""
     scan, files = Scan(), log_files(path)
     notes: list[str] = []
     for file in files:
@@ -81,17 +83,14 @@ def explain(path: Path, invocation: Invocation) -> Report:
     found = with_context(scan.sightings)
     writers = {writer: is_host for sighting in found.values() for writer, is_host in sighting.writers.items()}
     hosts = sorted(writer for writer, is_host in writers.items() if is_host)
-    line = command(*_validation(hosts, invocation))
+    validate_command = command(*_validate_argv(hosts, invocation))
     validate = Step(
-        "Validate the job's nodes: that decides the cause and the node, and gives the exact fix.", line, "controller"
+        "Validate the job's nodes to find the cause, the node and the exact fix.", validate_command, "controller"
     )
     findings = merge(_finding(found, cause, validate) for cause in first_causes(found))
     failed = any(finding.is_error for finding in findings)
-    order = {writer: index for index, writer in enumerate(sorted(writers))}
-    check = {
-        "name": "log",
-        "status": "failed" if failed else "not_run",
-        "reason": "; ".join([*_reason(found, findings), *notes[:_MOST_NOTES]]),
-        "coverage": {"tested": len(files) - len(notes), "possible": len(files), "unit": "files"},
-    }
-    return one_check_report(check, [finding_data(finding, invocation, order) for finding in findings], line)
+    position = {writer: index for index, writer in enumerate(sorted(writers))}
+    reason = "; ".join([*_reason(found, findings), *notes[:_MAX_NOTES]])
+    coverage: Coverage = {"tested": len(files) - len(notes), "possible": len(files), "unit": "files"}
+    data = [finding_data(finding, invocation, position) for finding in findings]
+    return one_check_report("log", "failed" if failed else "not_run", reason, coverage, data, validate_command)

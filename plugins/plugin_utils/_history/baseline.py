@@ -1,4 +1,4 @@
-"""Bandwidth against what a node once reached. That shows what comparing nodes cannot: all of them getting slower."""
+"""Compare each node's bandwidth with its baseline. Unlike comparing nodes, this shows all of them slowing down."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .._validation.diagnose.bandwidth import BANDWIDTH_LOW
 from .._validation.diagnose.diagnosis import Diagnosis
 from .model import Baseline
 
-_SHARE_ON_ADAPTERS = 0.85
+_SHARE_ON_HARDWARE = 0.85
 
 
 class Reading(NamedTuple):
@@ -21,29 +21,30 @@ class Reading(NamedTuple):
     partner: str
     rail: str
     share: float
-    """How much of its baseline it must reach."""
+    """The share of its baseline that it must reach."""
 
 
 Readings = dict[str, Reading]
-"""By rail, transport and kind of memory, since only like can be compared."""
+"""By rail, transport and kind of memory, since results that differ in these cannot be compared."""
 
 
 def readings(diagnosis: Diagnosis) -> dict[str, Readings]:
-    """Each node's best test on each rail. Pairs that the run already finds slow are left to that."""
+    """Return each node's best test on each rail, except for pairs that the run already reports as slow."""
     found: dict[str, Readings] = defaultdict(dict)
     for fabric in diagnosis.fabrics:
-        share = _SHARE_ON_ADAPTERS if fabric.hardware_rdma else SHARE_OF_PEERS_IN_SOFTWARE
+        share = _SHARE_ON_HARDWARE if fabric.hardware_rdma else SHARE_OF_PEERS_IN_SOFTWARE
         for rail in fabric.rails:
-            speeds = BandwidthStats.of(fabric, rail)
-            for pair in sorted(speeds.best.keys() - speeds.slow):
-                key = f"{rail.name} {fabric.transport} {speeds.tests[pair][-1].memory}"
+            stats = BandwidthStats.of(fabric, rail)
+            for pair in sorted(stats.best.keys() - stats.slow):
+                key = f"{rail.name} {fabric.transport} {stats.tests[pair][-1].memory}"
                 for name, partner in (pair, pair[::-1]):
-                    reading = Reading(speeds.best[pair], partner, rail.name, share)
+                    reading = Reading(stats.best[pair], partner, rail.name, share)
                     found[name][key] = max(reading, found[name].get(key, reading))
     return found
 
 
 def findings(name: str, own: Readings, baselines: dict[str, Baseline]) -> Iterator[Finding]:
+    """Yield a warning for each of the node's readings that is too far below its baseline."""
     for key, reading in own.items():
         if (baseline := baselines.get(key)) and reading.gbps < reading.share * baseline.gbps:
             yield Finding(
@@ -52,8 +53,8 @@ def findings(name: str, own: Readings, baselines: dict[str, Baseline]) -> Iterat
                 f"{name} reaches {format_gbps(reading.gbps)} with {reading.partner} on {reading.rail}, "
                 f"where its baseline of {baseline.saved_at[:10]} is {format_gbps(baseline.gbps)}.",
                 (
-                    Step("Either end, or a switch between them, may be the cause. Look at what has changed since."),
-                    Step("If the new rate is right, validate once with -e fabric_history_new_baseline=true."),
+                    Step("Either end, or a switch between them, may be the cause. Check what has changed since then."),
+                    Step("If the new bandwidth is expected, validate once with -e fabric_history_new_baseline=true."),
                 ),
                 severity="warning",
                 rail=reading.rail,
@@ -61,7 +62,7 @@ def findings(name: str, own: Readings, baselines: dict[str, Baseline]) -> Iterat
             )
 
 
-def remembered(own: Readings, baselines: dict[str, Baseline], now: str, anew: bool) -> dict[str, Baseline]:
-    """A baseline does not follow the readings, or a slow decline would never show."""
+def updated(own: Readings, baselines: dict[str, Baseline], now: str, reset: bool) -> dict[str, Baseline]:
+    """Return the baselines to store. An existing one changes only on `reset`, or a slow decline would never show."""
     fresh = {key: Baseline(round(reading.gbps, 4), now) for key, reading in own.items()}
-    return baselines | fresh if anew else fresh | baselines
+    return baselines | fresh if reset else fresh | baselines

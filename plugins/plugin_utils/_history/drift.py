@@ -1,22 +1,22 @@
-"""Firmware, drivers and settings that are not as the last run saw them."""
+"""Find the firmware, drivers and settings that changed since the last run."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from .._cluster.topology import Attachment, Node
+from .._report.model import Drift
 
 _VARIABLE = "the variable "
 _IN_FILE = "nccl.conf's "
 # Slurm sets it for each step.
-_FLEETING = ("CUDA_VISIBLE_DEVICES",)
+_IGNORED_VARIABLES = ("CUDA_VISIBLE_DEVICES",)
 
 
-def _on_rail(node: Node, place: Attachment) -> Iterator[tuple[str, object]]:
-    interface, port = place.interface, place.port
+def _rail_facts(node: Node, attachment: Attachment) -> Iterator[tuple[str, object]]:
+    interface, port = attachment.interface, attachment.port
     yield "the interface", interface and interface.name
-    yield "the address", place.address and f"{place.address.ip}/{place.address.prefix_length}"
+    yield "the address", attachment.address and f"{attachment.address.ip}/{attachment.address.prefix_length}"
     yield "the RDMA port", port
     if interface:
         yield "the MTU", interface.mtu
@@ -33,7 +33,7 @@ def _on_rail(node: Node, place: Attachment) -> Iterator[tuple[str, object]]:
             yield "the PCIe link", f"{port.pci.speed_gts:g} GT/s x{port.pci.width}"
 
 
-def _of_node(node: Node) -> Iterator[tuple[str, object]]:
+def _node_facts(node: Node) -> Iterator[tuple[str, object]]:
     job, host = node.job, node.host
     yield "the kernel", host.kernel
     yield "the RDMA driver", host.rdma_driver_version
@@ -46,14 +46,14 @@ def _of_node(node: Node) -> Iterator[tuple[str, object]]:
     yield "the job's user", job.user
     for what, limit in (("locked bytes", job.memlock_bytes), ("open files", job.open_files)):
         yield f"the limit on {what}", "unlimited" if limit.soft is None else limit.soft
-    for rail, place in node.rails.items():
-        yield from ((f"{what} on {rail}", value) for what, value in _on_rail(node, place))
+    for rail, attachment in node.rails.items():
+        yield from ((f"{what} on {rail}", value) for what, value in _rail_facts(node, attachment))
 
 
 def facts_of(node: Node) -> dict[str, str]:
-    """The words are keys in history.json, so one that is reworded misses one run's drift."""
-    facts = {what: "none" if value in (None, "") else str(value) for what, value in _of_node(node)}
-    facts |= {_VARIABLE + name: value for name, value in node.job.environment.items() if name not in _FLEETING}
+    """Return the node's facts by label. The labels are keys in history.json, so rewording one loses a run's drift."""
+    facts = {what: "none" if value in (None, "") else str(value) for what, value in _node_facts(node)}
+    facts |= {_VARIABLE + name: value for name, value in node.job.environment.items() if name not in _IGNORED_VARIABLES}
     for line in node.job.nccl_conf:
         name, _equals, value = line.text.partition("=")
         facts.setdefault(_IN_FILE + name.strip(), value)
@@ -64,13 +64,16 @@ def _is_variable(what: str) -> bool:
     return what.startswith((_VARIABLE, _IN_FILE))
 
 
-def drift(node: str, before: dict[str, str], after: dict[str, str]) -> Iterator[dict[str, Any]]:
-    """A variable may come or go. Any other fact that one side lacks could not be read then."""
+def drift(node: str, before: dict[str, str], after: dict[str, str]) -> Iterator[Drift]:
+    """Yield the facts that changed. A variable may be set or unset; any other missing fact was just unreadable."""
     for what in {**after, **before} if before else ():
         if before.get(what) != after.get(what) and (_is_variable(what) or (what in before and what in after)):
             yield {"node": node, "what": what, "before": before.get(what), "after": after.get(what)}
 
 
-def remembered(before: dict[str, str], after: dict[str, str]) -> dict[str, str]:
-    """What could not be read keeps its value, so that firmware flashed while a port was away still shows."""
+def updated(before: dict[str, str], after: dict[str, str]) -> dict[str, str]:
+    """Return the facts to store.
+
+    An unreadable one keeps its old value, so that firmware flashed while a port was missing still shows as drift.
+    """
     return {what: value for what, value in before.items() if not _is_variable(what)} | after

@@ -1,4 +1,4 @@
-"""What is remembered from run to run, and its form in history.json. Times are in UTC, and sort as text."""
+"""The state that is kept between runs, and its format in history.json. Times are in UTC, and sort as text."""
 
 from __future__ import annotations
 
@@ -12,20 +12,20 @@ from ...module_utils._model.snapshot import Counters
 
 FORMAT_VERSION = 1
 
-_MARK = "railyard_history"
-_REMEMBERED = timedelta(days=90)
+_VERSION_KEY = "railyard_history"
+_RETENTION = timedelta(days=90)
 
 
 class Damaged(ValueError):
-    """The file is no history."""
+    """The file is not a valid history."""
 
 
 class TooNew(ValueError):
-    """A later release wrote it, and can still use it."""
+    """A later release wrote the file, and can still use it."""
 
 
 @dataclass(frozen=True)
-class Known:
+class OpenFinding:
     """A finding that is open on one node."""
 
     since: str
@@ -33,10 +33,10 @@ class Known:
     summary: str
     is_error: bool
     checks: tuple[str, ...]
-    """Those that must run on the node to rule it out."""
+    """The checks that must run on the node to rule it out."""
     rails: tuple[str, ...] = ()
     partners: tuple[str, ...] = ()
-    """For a fault between nodes, some of the others."""
+    """For a fault between nodes, some of the other nodes."""
     needs_full_depth: bool = False
 
 
@@ -51,7 +51,7 @@ class NodeHistory:
     seen_at: str = ""
     fabric: str = ""
     proved_at: str = ""
-    findings: dict[str, Known] = field(default_factory=dict)
+    findings: dict[str, OpenFinding] = field(default_factory=dict)
     facts: dict[str, str] = field(default_factory=dict)
     counters: Counters | None = None
     baselines: dict[str, Baseline] = field(default_factory=dict)
@@ -64,36 +64,37 @@ class History:
 
 
 EMPTY = History(None, {})
-UNKNOWN = NodeHistory()
+NEW_NODE = NodeHistory()
 
 
-def horizon(now: str) -> str:
-    """A node or a finding that was last seen before this is forgotten."""
-    return (datetime.fromisoformat(now) - _REMEMBERED).isoformat()
+def retention_cutoff(now: str) -> str:
+    """Return the time before which a node or a finding that has not been seen since is dropped."""
+    return (datetime.fromisoformat(now) - _RETENTION).isoformat()
 
 
 def dumps(history: History) -> bytes:
-    return json.dumps({_MARK: FORMAT_VERSION, "history": history}, default=encode).encode() + b"\n"
+    return json.dumps({_VERSION_KEY: FORMAT_VERSION, "history": history}, default=encode).encode() + b"\n"
 
 
 def _times(history: History) -> Iterator[str]:
     yield from [] if history.last_run is None else [history.last_run]
     for node in history.nodes.values():
         yield from (node.seen_at, node.proved_at or node.seen_at)
-        yield from (time for known in node.findings.values() for time in (known.since, known.seen_at))
+        yield from (time for finding in node.findings.values() for time in (finding.since, finding.seen_at))
         yield from (baseline.saved_at for baseline in node.baselines.values())
 
 
 def loads(data: bytes) -> History:
+    """Parse history.json. Raise `Damaged` or `TooNew` if it cannot be used."""
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:
-        raise Damaged(f"it is not whole JSON: {error}") from None
-    version = document.get(_MARK) if isinstance(document, dict) else None
+        raise Damaged(f"it is not valid JSON: {error}") from None
+    version = document.get(_VERSION_KEY) if isinstance(document, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise TooNew(f"it has format {version}, and this release reads format {FORMAT_VERSION}")
     if version != FORMAT_VERSION:
-        raise Damaged(f"it has no {_MARK} version")
+        raise Damaged(f"it has no {_VERSION_KEY} version")
     try:
         history: History = decode(History, document.get("history"))
         for time in set(_times(history)):

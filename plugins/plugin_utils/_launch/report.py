@@ -1,15 +1,16 @@
-"""The usual report, about a job."""
+"""Build the report of a preflight or an inspection."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 from .._common.command import command
 from .._common.text import join_names, unique
 from .._findings.finding import Finding, Provision, Step, merge
-from .._report.report import Report, finding_data, one_check_report
+from .._report.model import FindingData, RankData, Report
+from .._report.report import finding_data, one_check_report
 from .._validation.diagnose import contact
 from .launchers.launcher import RELAUNCH, Launcher
 from .process import CONTROLLER
@@ -19,6 +20,7 @@ from .rules.hangs import ranks_data
 
 
 def _with_commands(job: Launcher, findings: list[Finding]) -> Iterator[Finding]:
+    """Merge the findings, and replace the `RELAUNCH` placeholder with the job's launch commands."""
     commands = job.relaunch
     for finding in merge(findings):
         others = (step for step in finding.fix if step != RELAUNCH)
@@ -29,10 +31,11 @@ def _needs_root(step: Step | Provision) -> bool:
     return isinstance(step, Provision) or step.for_admin
 
 
-def _note(findings: list[Finding], data: list[dict[str, Any]], user: str) -> Iterator[str]:
-    for finding, shown in zip(findings, data, strict=True):
-        if steps := [item for step, item in zip(finding.fix, shown["fix"], strict=True) if _needs_root(step)]:
-            hosts = join_names(shown["hosts"], most=20)
+def _administrator_note(findings: list[Finding], data: list[FindingData], user: str) -> Iterator[str]:
+    """Yield the lines of a note that asks an administrator for the fixes that need root."""
+    for finding, entry in zip(findings, data, strict=True):
+        if steps := [item for step, item in zip(finding.fix, entry["fix"], strict=True) if _needs_root(step)]:
+            hosts = join_names(entry["hosts"], most=20)
             yield f"A job of {user} cannot run on {hosts}, and the fix needs root ({finding.code})."
             yield from (f"  {line}" for line in (finding.summary, *finding.evidence))
             for step in steps:
@@ -46,34 +49,37 @@ def _note(findings: list[Finding], data: list[dict[str, Any]], user: str) -> Ite
 
 def _description(job: Launcher) -> str:
     first = next(iter(job.endpoints.values()), None)
-    return f"{job.NAME} on {join_names(job.hosts) or 'no node'}" + (f", meeting at {first}" if first else "")
+    return f"{job.NAME} on {join_names(job.hosts) or 'no node'}" + (f", rendezvous at {first}" if first else "")
 
 
-def build_report(inquiry: JobCheck) -> Report:
-    observations, jobs = inquiry.scene.observations, inquiry.jobs()
+def build_report(check: JobCheck) -> Report:
+    observations, jobs = check.scene.observations, check.jobs()
     findings = merge(contact.rules(observations))
     for job in jobs:
-        findings += _with_commands(job, examine(job) if inquiry.launch else why_it_hangs(job))
+        findings += _with_commands(job, examine(job) if check.launch else why_it_hangs(job))
     findings.sort(key=lambda finding: not finding.is_error)
-    order = {name: index for index, name in enumerate(unique((*observations.records, CONTROLLER)))}
-    data = [finding_data(finding, observations.invocation, order) for finding in findings]
+    position = {name: index for index, name in enumerate(unique((*observations.records, CONTROLLER)))}
+    data = [finding_data(finding, observations.invocation, position) for finding in findings]
     errors = unique(finding.code for finding in findings if finding.is_error)
-    gaps = [gap for job in jobs for gap in job.gaps if inquiry.launch or not errors]
-    if not (jobs or inquiry.launch or errors):
-        users = join_names(unique(map(inquiry.scene.user, inquiry.scene.nodes)))
+    gaps = [gap for job in jobs for gap in job.gaps if check.launch or not errors]
+    if not (jobs or check.launch or errors):
+        users = join_names(unique(map(check.scene.user, check.scene.nodes)))
         gaps.append(f"no launcher or rank that {users or 'the user'} can see runs on these nodes")
     reasons = [join_names(errors), *map(_description, jobs), *gaps]
-    if not (inquiry.launch or errors or gaps):
-        reasons.append("all have met, so a hang lies later: run validate.yml, and `py-spy dump` on the ranks")
+    if not (check.launch or errors or gaps):
+        reasons.append("all ranks have joined, so a hang comes later: run validate.yml, and `py-spy dump` on the ranks")
     seen = len(unique(host for job in jobs for host in job.hosts))
-    check = {
-        "name": "launch" if inquiry.launch else "ranks",
-        "status": "failed" if errors else "not_run" if gaps else "passed",
-        "reason": "; ".join(filter(None, reasons)),
-        "coverage": {"tested": seen, "possible": len(observations.records), "unit": "nodes"},
-    }
-    report = one_check_report(check, data, command(*observations.invocation.command, observations.invocation.validate))
-    user = inquiry.scene.user_of(jobs[0].processes[0]) if jobs else ""
-    if note := "\n".join(_note(findings, data, user)):
+    report = one_check_report(
+        "launch" if check.launch else "ranks",
+        "failed" if errors else "not_run" if gaps else "passed",
+        "; ".join(filter(None, reasons)),
+        {"tested": seen, "possible": len(observations.records), "unit": "nodes"},
+        data,
+        command(*observations.invocation.command, observations.invocation.validate),
+    )
+    user = check.scene.user_of(jobs[0].processes[0]) if jobs else ""
+    if note := "\n".join(_administrator_note(findings, data, user)):
         report["note_for_administrator"] = note
-    return report if inquiry.launch else {**report, "ranks": [rank for job in jobs for rank in ranks_data(job)]}
+    if not check.launch:
+        report["ranks"] = [cast(RankData, rank) for job in jobs for rank in ranks_data(job)]
+    return report

@@ -1,4 +1,4 @@
-"""Write a run's files. Each is whole or absent."""
+"""Render a run's files, and write each one atomically."""
 
 from __future__ import annotations
 
@@ -18,17 +18,17 @@ from .._config.values import parse_path
 from .._config.variables import with_defaults
 from .junit import junit
 from .metrics import metrics
+from .model import Report, is_partial
 from .node_lists import hostfile, slurm_exclude
 from .page import page
-from .report import Report, is_partial
 
-_MOST_NODES_INDENTED = 256
-_OF_THE_RUN = {"report.html": page, "junit.xml": junit}
-# Other programs take these for the whole cluster's state, so they stand until the next run that knows it.
-_OF_THE_CLUSTER = {"slurm-exclude.txt": slurm_exclude, "fit.hostfile": hostfile, "railyard.prom": metrics}
+_MAX_NODES_INDENTED = 256
+_RUN_FILES = {"report.html": page, "junit.xml": junit}
+# Other programs read these as the whole cluster's state, so only a run of the whole cluster replaces them.
+_CLUSTER_FILES = {"slurm-exclude.txt": slurm_exclude, "fit.hostfile": hostfile, "railyard.prom": metrics}
 
 Files = dict[str, Callable[[], str]]
-"""Each file's text by its name. It is made when it is first needed, so report.json does not wait for the rest."""
+"""By file name, a function that renders the file on first use, so report.json does not wait for the others."""
 
 
 def report_directory(variables: dict[str, Any]) -> Path:
@@ -36,27 +36,27 @@ def report_directory(variables: dict[str, Any]) -> Path:
 
 
 def set_aside_report(directory: Path) -> None:
-    """A run that stops early must not leave an earlier run's verdict standing as its own."""
+    """Rename the last report and delete its renderings, so that a run that stops early leaves no stale verdict."""
     with contextlib.suppress(OSError):
         (directory / "report.json").replace(directory / "report.previous.json")
-    for name in _OF_THE_RUN:
+    for name in _RUN_FILES:
         with contextlib.suppress(OSError):
             (directory / name).unlink()
 
 
-def _json(data: Any, indent: int | None) -> str:
+def _json(data: object, indent: int | None) -> str:
     separators = None if indent else (",", ":")
     return json.dumps(data, indent=indent, separators=separators, default=encode, check_circular=False) + "\n"
 
 
 def report_files(report: Report) -> Files:
-    """report.json and its renderings."""
+    """Return report.json and the files that are rendered from it."""
     report = {"finished_at": datetime.now(timezone.utc).isoformat(timespec="seconds"), **report}
-    knows_cluster = report["nodes"] and not is_partial(report) and not report.get("replayed")
-    # With an indent Python leaves its C encoder, and nobody reads a report of that size by eye.
-    indent = 2 if len(report["nodes"]) <= _MOST_NODES_INDENTED else None
+    is_whole_cluster = report["nodes"] and not is_partial(report) and not report.get("replayed")
+    # Indenting disables Python's C encoder, and nobody reads a report of that size by eye.
+    indent = 2 if len(report["nodes"]) <= _MAX_NODES_INDENTED else None
     renderers: dict[str, Callable[[Report], str]] = {"report.json": functools.partial(_json, indent=indent)}
-    renderers |= (_OF_THE_CLUSTER if knows_cluster else {}) | _OF_THE_RUN
+    renderers |= (_CLUSTER_FILES if is_whole_cluster else {}) | _RUN_FILES
     return {name: functools.cache(functools.partial(render, report)) for name, render in renderers.items()}
 
 

@@ -1,4 +1,4 @@
-"""Each rail's paths as a grid of senders by receivers, which stays the same size however many nodes there are."""
+"""Lay out each rail's paths as a grid of senders by receivers, whose size does not grow with the cluster."""
 
 from __future__ import annotations
 
@@ -9,22 +9,22 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._common.units import format_gbps
 from .._validation.analysis.bandwidth import SHARE_OF_PEERS, SHARE_OF_PEERS_IN_SOFTWARE
-from .node_lists import folded
+from .model import BandwidthData, PathsData, Report, is_blaming
+from .node_lists import fold_names
 from .paths import parse_ranges
-from .report import Report, is_blaming
 
-_MOST_ROWS = 32
-_MOST_ROWS_WITH_FIGURES = 16
-_MOST_ROWS_IN_CLOSE_UP = 12
+_MAX_ROWS = 32
+_MAX_ROWS_WITH_FIGURES = 16
+_MAX_ROWS_IN_CLOSE_UP = 12
 _PARTNERS_IN_CLOSE_UP = 3
 
 
 class Level(IntEnum):
-    """Of several results in one cell, the highest is shown."""
+    """A path's result. A cell with several results shows the highest level."""
 
     PASSED = 1
     FAST = 2
@@ -35,11 +35,11 @@ class Level(IntEnum):
 
 
 SHARES = {Level.FAST: 0.9, Level.FAIR: SHARE_OF_PEERS, Level.SLOW: SHARE_OF_PEERS_IN_SOFTWARE, Level.CRAWLING: 0}
-"""The least share of the rail's usual bandwidth for each level."""
+"""The minimum share of the rail's typical bandwidth for each level."""
 
 
 class Mark(NamedTuple):
-    """A result from one node to a stretch of others. Nodes are positions in the report's list."""
+    """A result from one node to a range of others. Nodes are positions in the report's list."""
 
     level: Level
     source: int
@@ -62,7 +62,7 @@ class Grid:
 
     @property
     def has_figures(self) -> bool:
-        return len(self.rows) <= _MOST_ROWS_WITH_FIGURES
+        return len(self.rows) <= _MAX_ROWS_WITH_FIGURES
 
 
 @dataclass(frozen=True)
@@ -73,21 +73,22 @@ class HeatMap:
     slowest_gbps: float | None
     latency_us: float | None
     failed_paths: int
-    troubled: bool
+    has_problem: bool
     whole: Grid | None
     """None if nothing was tested on the rail."""
     close_up: Grid | None
-    """Where `whole` has several nodes in a cell, the nodes of the worst paths one by one."""
+    """The nodes of the worst paths, one per row, if `whole` has several nodes in a cell."""
 
 
-def _usual_gbps(pairs: list[dict[str, Any]]) -> float | None:
+def _usual_gbps(pairs: list[BandwidthData]) -> float | None:
+    """Return the median of each node's best bandwidth."""
     best: dict[str, float] = defaultdict(float)
     for pair in pairs:
         best[pair["from"]] = max(best[pair["from"]], pair["gbps"])
     return statistics.median_high(best.values()) if best else None
 
 
-def _path_marks(paths: dict[str, Any], position: dict[str, int]) -> Iterator[Mark]:
+def _path_marks(paths: PathsData, position: dict[str, int]) -> Iterator[Mark]:
     outcomes = [(Level.PASSED, "passed", paths["passed"])]
     outcomes += [(Level.FAILED, f"{check} failed", peers) for check, peers in paths["failed"].items()]
     for level, detail, peers in outcomes:
@@ -95,16 +96,16 @@ def _path_marks(paths: dict[str, Any], position: dict[str, int]) -> Iterator[Mar
             yield from (Mark(level, position[name], first, last, detail) for first, last in parse_ranges(ranges))
 
 
-def _speed_marks(pairs: list[dict[str, Any]], usual_gbps: float, position: dict[str, int]) -> Iterator[Mark]:
+def _bandwidth_marks(pairs: list[BandwidthData], usual_gbps: float, position: dict[str, int]) -> Iterator[Mark]:
     for pair in pairs:
         gbps, target = pair["gbps"], position[pair["to"]]
         share = gbps / usual_gbps if usual_gbps else 0
-        level = next(level for level, least in SHARES.items() if share >= least)
+        level = next(level for level, minimum in SHARES.items() if share >= minimum)
         yield Mark(level, position[pair["from"]], target, target, format_gbps(gbps), gbps)
 
 
 def _count_failed(marks: list[Mark]) -> int:
-    """A path that failed several checks counts once."""
+    """Count the failed paths. A path that failed several checks counts once."""
     peers: dict[int, set[int]] = defaultdict(set)
     for mark in marks:
         if mark.level == Level.FAILED:
@@ -115,12 +116,12 @@ def _count_failed(marks: list[Mark]) -> int:
 def _block_name(names: list[str]) -> str:
     if len(names) == 1:
         return names[0]
-    together = folded(names)
+    together = fold_names(names)
     return f"{names[0]} … {names[-1]}" if "," in together else together
 
 
 def _grid(marks: list[Mark], members: list[int], names: list[str], blamed: set[str]) -> Grid:
-    size = math.ceil(len(members) / _MOST_ROWS)
+    size = math.ceil(len(members) / _MAX_ROWS)
     row_of = {member: index // size for index, member in enumerate(members)}
     blocks = [[names[member] for member in members[at : at + size]] for at in range(0, len(members), size)]
     rows: list[list[Mark | None]] = [[None] * len(blocks) for _block in blocks]
@@ -132,8 +133,8 @@ def _grid(marks: list[Mark], members: list[int], names: list[str], blamed: set[s
     return Grid([Heading(_block_name(block), not blamed.isdisjoint(block)) for block in blocks], rows, size)
 
 
-def _most_troubled(marks: list[Mark]) -> list[int]:
-    """The nodes with the most bad paths, each with a few of the nodes at their other ends."""
+def _worst_nodes(marks: list[Mark]) -> list[int]:
+    """Return the nodes with the most bad paths, each with a few of its peers on those paths."""
     partners: dict[int, list[int]] = defaultdict(list)
     weights: Counter[int] = Counter()
     for mark in marks:
@@ -147,10 +148,10 @@ def _most_troubled(marks: list[Mark]) -> list[int]:
         if others := [other for other in dict.fromkeys(partners[node]) if other not in leading]:
             leading.add(node)
             chosen |= dict.fromkeys([node, *others[:_PARTNERS_IN_CLOSE_UP]])
-    return sorted(list(chosen)[:_MOST_ROWS_IN_CLOSE_UP])
+    return sorted(list(chosen)[:_MAX_ROWS_IN_CLOSE_UP])
 
 
-def _heat_map(report: Report, paths: dict[str, Any], pairs: list[dict[str, Any]]) -> HeatMap:
+def _heat_map(report: Report, paths: PathsData, pairs: list[BandwidthData]) -> HeatMap:
     names = [node["name"] for node in report["nodes"]]
     position = {name: index for index, name in enumerate(names)}
     members = [index for index, node in enumerate(report["nodes"]) if node["fabric"] == paths["fabric"]]
@@ -158,8 +159,8 @@ def _heat_map(report: Report, paths: dict[str, Any], pairs: list[dict[str, Any]]
     blamed = {host for finding in filter(is_blaming, on_rail) for host in finding["hosts"]}
     blamed &= {names[member] for member in members}
     usual_gbps = _usual_gbps(pairs)
-    marks = [*_path_marks(paths, position), *_speed_marks(pairs, usual_gbps or 0, position)]
-    worst = _most_troubled(marks)
+    marks = [*_path_marks(paths, position), *_bandwidth_marks(pairs, usual_gbps or 0, position)]
+    worst = _worst_nodes(marks)
     latencies = [pair["latency_us"] for pair in pairs if pair["latency_us"] is not None]
     return HeatMap(
         fabric=paths["fabric"],
@@ -168,14 +169,14 @@ def _heat_map(report: Report, paths: dict[str, Any], pairs: list[dict[str, Any]]
         slowest_gbps=min((pair["gbps"] for pair in pairs), default=None),
         latency_us=statistics.median(latencies) if latencies else None,
         failed_paths=_count_failed(marks),
-        troubled=bool(worst or blamed),
+        has_problem=bool(worst or blamed),
         whole=_grid(marks, members, names, blamed) if marks else None,
-        close_up=_grid(marks, worst, names, blamed) if worst and len(members) > _MOST_ROWS else None,
+        close_up=_grid(marks, worst, names, blamed) if worst and len(members) > _MAX_ROWS else None,
     )
 
 
 def heat_maps(report: Report) -> list[HeatMap]:
     pairs = defaultdict(list)
-    for pair in report.get("measurements", {}).get("bandwidth", ()):
+    for pair in report["measurements"]["bandwidth"] if "measurements" in report else ():
         pairs[pair["fabric"], pair["rail"]].append(pair)
     return [_heat_map(report, paths, pairs[paths["fabric"], paths["rail"]]) for paths in report.get("paths", ())]

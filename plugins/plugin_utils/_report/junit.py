@@ -1,24 +1,27 @@
-"""The report as JUnit XML, which has a failure or an error unless the verdict is pass."""
+"""Render the report as JUnit XML, which has a failure or an error unless the verdict is pass."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
 from .._common.text import join_names, sanitize
-from .report import Report, is_blaming
+from .._validation.tally import Status
+from .model import Report, is_blaming
 from .text import finding_text
-from .wording import codes_by_host, why_untested
+from .wording import codes_by_host, untested_reason
 
-_COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
-_CHECK_OUTCOMES = {"passed": None, "failed": "failure", "not_run": "error"}
+_Element = Literal["failure", "error", "skipped"]
+
+_COUNTED: dict[str, _Element] = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+_CHECK_OUTCOMES: dict[Status, _Element | None] = {"passed": None, "failed": "failure", "not_run": "error"}
 
 
 class _Case(NamedTuple):
     name: str
-    outcome: str | None
-    """JUnit's element for it; None is a pass."""
+    outcome: _Element | None
+    """The JUnit element that reports it, or None for a pass."""
     message: str = ""
     detail: str = ""
 
@@ -32,8 +35,10 @@ def _findings(report: Report) -> Iterator[_Case]:
             yield _Case(name, "failure", finding["summary"], detail)
         else:
             yield _Case(name, "skipped", f"warning: {finding['summary']}", detail)
-    for gone in report.get("changes", {}).get("resolved", ()):
-        yield _Case(f"{gone['code']} ({join_names(gone['hosts'])})", None, detail=f"Resolved: {gone['summary']}")
+    for resolved in report["changes"]["resolved"] if "changes" in report else ():
+        yield _Case(
+            f"{resolved['code']} ({join_names(resolved['hosts'])})", None, detail=f"Resolved: {resolved['summary']}"
+        )
 
 
 def _checks(report: Report) -> Iterator[_Case]:
@@ -49,7 +54,7 @@ def _nodes(report: Report) -> Iterator[_Case]:
         if node["status"] == "unfit":
             yield _Case(node["name"], "failure", f"unfit: {', '.join(codes.get(node['name'], ()))}")
         elif node["status"] == "untested":
-            yield _Case(node["name"], "skipped", why_untested(node))
+            yield _Case(node["name"], "skipped", untested_reason(node))
         else:
             yield _Case(node["name"], None)
     for name in report["left_out"]:

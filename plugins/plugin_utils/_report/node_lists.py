@@ -1,32 +1,23 @@
-"""The fit nodes as a hostfile, and the unfit ones as a Slurm node list."""
+"""Render the fit nodes as a hostfile, and the unfit ones as a Slurm node list."""
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-from .._cluster.observations import NodeRecord
-from .paths import runs
+from .model import NodeData, Report
+from .paths import consecutive_ranges
 
-# Scripts paste these lists into commands, and a node may call itself anything.
+# Scripts paste these lists into commands, and a node can report any string as its host name.
 _HOST = re.compile(r"\w[\w.-]*", re.ASCII)
-
-
-def launch_facts(record: NodeRecord) -> dict[str, Any]:
-    """What a launcher needs to know of a node, for its entry in the report."""
-    if not (snapshot := record.snapshot):
-        return {}
-    facts = {"hostname": (snapshot.outside or snapshot.job).names.hostname, "gpus": snapshot.job.software.gpus_visible}
-    return {**facts, "slurm_name": snapshot.slurm.node} if snapshot.slurm else facts
 
 
 def _first_usable(*names: str) -> str | None:
     return next(filter(_HOST.fullmatch, names), None)
 
 
-def _hostfile_lines(report: dict[str, Any]) -> Iterator[str]:
+def _hostfile_lines(report: Report) -> Iterator[str]:
     fit = [node for node in report["nodes"] if node["status"] == "fit"]
     yield f"# Railyard, format 1: {len(fit)} of {len(report['nodes'])} nodes were fit at {report['finished_at']}."
     fabrics = defaultdict(list)
@@ -40,12 +31,12 @@ def _hostfile_lines(report: dict[str, Any]) -> Iterator[str]:
             yield f"{name} slots={node.get('gpus') or 1}" if name else f"# Not a host name: {node['name']!a}"
 
 
-def hostfile(report: dict[str, Any]) -> str:
+def hostfile(report: Report) -> str:
     return "".join(f"{line}\n" for line in _hostfile_lines(report))
 
 
-def folded(names: Iterable[str]) -> str:
-    """gpu01, gpu02 and gpu07 give `gpu[01-02,07]`."""
+def fold_names(names: Iterable[str]) -> str:
+    """Return the names as a Slurm node list: gpu01, gpu02 and gpu07 give `gpu[01-02,07]`."""
     numbered: dict[tuple[str, int], set[int]] = defaultdict(set)
     for name in names:
         match = re.fullmatch(r"(.*\D)(\d{1,9})", name, re.ASCII)
@@ -53,18 +44,20 @@ def folded(names: Iterable[str]) -> str:
         numbered[stem, len(digits)].add(int(digits or 0))
     parts = []
     for (stem, width), numbers in sorted(numbered.items()):
-        spans = ",".join(f"{low:0{width}}" + (f"-{high:0{width}}" if high > low else "") for low, high in runs(numbers))
+        spans = ",".join(
+            f"{low:0{width}}" + (f"-{high:0{width}}" if high > low else "") for low, high in consecutive_ranges(numbers)
+        )
         parts.append(stem if not width else f"{stem}[{spans}]" if len(numbers) > 1 else stem + spans)
     return ",".join(parts)
 
 
-def _slurm_name(node: dict[str, Any]) -> str | None:
-    """Failing Slurm's own word, its default: the host name up to the first dot."""
+def _slurm_name(node: NodeData) -> str | None:
+    """Return the name that Slurm reported, or else Slurm's default: the host name up to the first dot."""
     own = (node.get("hostname", ""), node["name"])
     short = (name.partition(".")[0] for name in own if name != "localhost" and not re.fullmatch(r"[\d.]+", name))
     return _first_usable(node.get("slurm_name", ""), *short, node["name"])
 
 
-def slurm_exclude(report: dict[str, Any]) -> str:
+def slurm_exclude(report: Report) -> str:
     unfit = (node for node in report["nodes"] if node["status"] == "unfit")
-    return folded(filter(None, map(_slurm_name, unfit))) + "\n"
+    return fold_names(filter(None, map(_slurm_name, unfit))) + "\n"

@@ -1,24 +1,25 @@
-"""Which paths passed and which failed. Every pair of 1,024 nodes may be among them, so peers are given as ranges."""
+"""List the paths that passed and failed. That may be every pair of 1,024 nodes, so peers are given as ranges."""
 
 from __future__ import annotations
 
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from .._cluster.topology import Node
 from .._validation.diagnose.diagnosis import Diagnosis
+from .model import PathsData
 
 
-def runs(numbers: Iterable[int]) -> Iterator[tuple[int, int]]:
-    """The first and last of each stretch of consecutive numbers."""
+def consecutive_ranges(numbers: Iterable[int]) -> Iterator[tuple[int, int]]:
+    """Yield the first and last of each run of consecutive numbers."""
     for _offset, pairs in itertools.groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0]):
-        stretch = [number for _index, number in pairs]
-        yield stretch[0], stretch[-1]
+        consecutive = [number for _index, number in pairs]
+        yield consecutive[0], consecutive[-1]
 
 
 def parse_ranges(text: str) -> Iterator[tuple[int, int]]:
+    """Yield the first and last of each range in text such as `0-3,7`."""
     for part in text.split(","):
         first, _dash, last = part.partition("-")
         yield int(first), int(last or first)
@@ -26,24 +27,26 @@ def parse_ranges(text: str) -> Iterator[tuple[int, int]]:
 
 def _as_ranges(peers: dict[str, list[int]]) -> dict[str, str]:
     return {
-        name: ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs(positions))
+        name: ",".join(
+            str(first) if first == last else f"{first}-{last}" for first, last in consecutive_ranges(positions)
+        )
         for name, positions in peers.items()
     }
 
 
 def _outcomes(node: Node, lost: set[str]) -> Iterator[tuple[str, str, list[str]]]:
-    """The rail, peer and failed checks of each path that was tried, as the checks' coverage counts them."""
+    """Yield the rail, peer and failed checks of each path that was tested, as the checks' coverage counts them."""
     if not (results := node.record.path_results):
         return
-    troubles = {(item.rail, item.peer): item.failures for item in results.troubles}
+    failed_paths = {(item.rail, item.peer): item.failures for item in results.troubles}
     for path in node.record.paths:
-        failures = troubles.get((path.rail, path.peer), {})
+        failures = failed_paths.get((path.rail, path.peer), {})
         tried = [check for check in path.checks if check not in failures or failures[check].step != "blocked"]
         if tried and path.peer not in lost:
             yield path.rail, path.peer, [check for check in tried if check in failures]
 
 
-def paths_data(diagnosis: Diagnosis) -> Iterator[dict[str, Any]]:
+def paths_data(diagnosis: Diagnosis) -> Iterator[PathsData]:
     position = {name: index for index, name in enumerate(diagnosis.observations.records)}
     for fabric in diagnosis.fabrics:
         peers: dict[tuple[str, str], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))

@@ -1,37 +1,26 @@
-"""The result of a run as plain data: what report.json holds, and what every other rendering starts from."""
+"""Build the report: the plain data in report.json, from which every other output is rendered."""
 
 from __future__ import annotations
 
 import json
-from typing import Any
 
-from .._cluster.observations import Invocation
+from .._cluster.observations import Invocation, NodeRecord
 from .._cluster.topology import Fabric
 from .._common.command import command
 from .._findings.finding import Finding, Provision, Step, merge
-from .._validation.assessment import Assessment
+from .._validation.assessment import Assessment, NodeStatus, Verdict
 from .._validation.diagnose.diagnosis import Diagnosis
-from .._validation.tally import Tally
+from .._validation.tally import Status, Tally
 from .measurements import measurements
-from .node_lists import launch_facts
+from .model import Coverage, FabricData, FindingData, NodeData, Report, StepData
 from .paths import paths_data
 
 SCHEMA_VERSION = 1
 
-Report = dict[str, Any]
+_VERDICTS: dict[Status, Verdict] = {"passed": "pass", "failed": "fail"}
 
 
-def is_blaming(finding: dict[str, Any]) -> bool:
-    """Whether a finding of the report makes its hosts unfit."""
-    return finding["severity"] == "error" and "waiver" not in finding
-
-
-def is_partial(report: Report) -> bool:
-    """Whether the run saw only part of the cluster."""
-    return bool(report["left_out"] or report.get("nodes_missing"))
-
-
-def _step(step: Step | Provision, hosts: tuple[str, ...], invocation: Invocation) -> dict[str, Any]:
+def _step(step: Step | Provision, hosts: tuple[str, ...], invocation: Invocation) -> StepData:
     if isinstance(step, Provision):
         argv = [*invocation.command, invocation.site, "--tags", step.tag]
         argv += [] if step.whole_cluster else ["--limit", ",".join(hosts)]
@@ -39,19 +28,25 @@ def _step(step: Step | Provision, hosts: tuple[str, ...], invocation: Invocation
         argv += ["-e", json.dumps({step.consent: hosts})] if step.consent else []
         step = Step(step.text, command(*argv), "controller")
     if step.command:
-        data = {"text": step.text, "command": step.command, "run_on": step.run_on, "disruptive": step.disruptive}
+        data: StepData = {
+            "text": step.text,
+            "command": step.command,
+            "run_on": step.run_on,
+            "disruptive": step.disruptive,
+        }
         return {**data, "user": step.user, "launch": step.launch} if step.user else data
     return {"text": step.text, "option": step.option} if step.option else {"text": step.text}
 
 
-def finding_data(finding: Finding, invocation: Invocation, order: dict[str, int]) -> dict[str, Any]:
-    hosts = tuple(sorted(finding.hosts, key=order.__getitem__))
+def finding_data(finding: Finding, invocation: Invocation, position: dict[str, int]) -> FindingData:
+    """Return a finding as the report has it. `position` gives the order in which hosts are listed."""
+    hosts = tuple(sorted(finding.hosts, key=position.__getitem__))
     return {
         "code": finding.code,
         "severity": finding.severity,
         "scope": finding.scope or finding.fault.scope,
         "hosts": list(hosts),
-        "affected": sorted((host for host in finding.affected if host in order), key=order.__getitem__),
+        "affected": sorted((host for host in finding.affected if host in position), key=position.__getitem__),
         "rails": list(finding.rails),
         "summary": finding.summary,
         "evidence": list(finding.evidence),
@@ -61,13 +56,15 @@ def finding_data(finding: Finding, invocation: Invocation, order: dict[str, int]
     }
 
 
-def one_check_report(check: dict[str, Any], findings: list[dict[str, Any]], validate_command: str) -> Report:
-    """About a job or its log. It says nothing of whether nodes are fit."""
+def one_check_report(
+    name: str, status: Status, reason: str, coverage: Coverage, findings: list[FindingData], validate_command: str
+) -> Report:
+    """Return a report on a job or its log. It does not say whether nodes are fit."""
     return {
         "schema_version": SCHEMA_VERSION,
-        "verdict": {"passed": "pass", "failed": "fail"}.get(check["status"], "incomplete"),
+        "verdict": _VERDICTS.get(status, "incomplete"),
         "fabrics": [],
-        "checks": [{**check, "not_run_on": []}],
+        "checks": [{"name": name, "status": status, "reason": reason, "coverage": coverage, "not_run_on": []}],
         "nodes": [],
         "left_out": [],
         "findings": findings,
@@ -75,23 +72,24 @@ def one_check_report(check: dict[str, Any], findings: list[dict[str, Any]], vali
     }
 
 
-def _fabric(fabric: Fabric) -> dict[str, Any]:
+def _fabric(fabric: Fabric) -> FabricData:
     return {
         "name": fabric.name,
         "transport": fabric.transport,
         "rails": [rail.name for rail in fabric.rails],
-        "discovered": fabric.discovery
-        and {"fabric_networks": fabric.discovery.as_variable(), "doubt": fabric.discovery.doubt},
+        "discovered": {"fabric_networks": found.as_variable(), "doubt": found.doubt}
+        if (found := fabric.discovery)
+        else None,
     }
 
 
-def findings_data(assessment: Assessment) -> list[dict[str, Any]]:
-    """Return the report's findings: errors, then warnings, then what is waived."""
-    order = {name: index for index, name in enumerate(assessment.diagnosis.observations.records)}
+def findings_data(assessment: Assessment) -> list[FindingData]:
+    """Return the report's findings: errors, then warnings, then waived findings."""
+    position = {name: index for index, name in enumerate(assessment.diagnosis.observations.records)}
     entries = []
     for terms, parts in assessment.by_terms.items():
         for finding in merge(parts):
-            entry = finding_data(finding, assessment.diagnosis.observations.invocation, order)
+            entry = finding_data(finding, assessment.diagnosis.observations.invocation, position)
             if terms:
                 reason, expires, holds = terms
                 entry["waiver" if holds else "expired_waiver"] = {"reason": reason, "expires": expires}
@@ -102,6 +100,7 @@ def findings_data(assessment: Assessment) -> list[dict[str, Any]]:
 
 
 def _deferrals(tallies: list[Tally]) -> dict[str, str]:
+    """Return, by host, the first reason for which a check was deferred."""
     reasons: dict[str, str] = {}
     for tally in tallies:
         for outcome, hosts in tally.without_result.items():
@@ -110,12 +109,25 @@ def _deferrals(tallies: list[Tally]) -> dict[str, str]:
     return reasons
 
 
-def report_on(assessment: Assessment) -> Report:
+def _node(name: str, record: NodeRecord, status: NodeStatus, deferred: str | None) -> NodeData:
+    snapshot, settings = record.snapshot, record.settings
+    job_user = snapshot.job.user if snapshot else settings.job_user
+    node: NodeData = {"name": name, "status": status, "fabric": settings.fabric, "job_user": job_user}
+    if snapshot:
+        node["hostname"] = (snapshot.outside or snapshot.job).names.hostname
+        node["gpus"] = snapshot.job.software.gpus_visible
+        if snapshot.slurm:
+            node["slurm_name"] = snapshot.slurm.node
+    if deferred is not None:
+        node["deferred"] = deferred
+    return node
+
+
+def assessment_report(assessment: Assessment) -> Report:
     diagnosis, observations = assessment.diagnosis, assessment.diagnosis.observations
-    order = {name: index for index, name in enumerate(observations.records)}
+    position = {name: index for index, name in enumerate(observations.records)}
     deferred = _deferrals(assessment.tallies)
-    optional = {"finished_at": observations.finished_at, "nodes_missing": observations.nodes_missing}
-    return {
+    report: Report = {
         "schema_version": SCHEMA_VERSION,
         "verdict": assessment.verdict,
         "fabrics": [_fabric(fabric) for fabric in diagnosis.fabrics],
@@ -125,19 +137,12 @@ def report_on(assessment: Assessment) -> Report:
                 "status": tally.status,
                 "reason": tally.reason,
                 "coverage": {"tested": tally.tested, "possible": tally.possible, "unit": tally.unit},
-                "not_run_on": sorted(tally.hosts_with("not_run"), key=order.__getitem__),
+                "not_run_on": sorted(tally.hosts_with("not_run"), key=position.__getitem__),
             }
             for tally in assessment.tallies
         ],
         "nodes": [
-            {
-                "name": name,
-                "status": assessment.status_of(name),
-                "fabric": record.settings.fabric,
-                "job_user": record.snapshot.job.user if record.snapshot else record.settings.job_user,
-                **launch_facts(record),
-                **({"deferred": deferred[name]} if name in deferred else {}),
-            }
+            _node(name, record, assessment.status_of(name), deferred.get(name))
             for name, record in observations.records.items()
         ],
         "left_out": list(observations.left_out),
@@ -145,9 +150,13 @@ def report_on(assessment: Assessment) -> Report:
         "measurements": measurements(diagnosis.fabrics),
         "paths": list(paths_data(diagnosis)),
         "validate_command": command(*observations.invocation.command, observations.invocation.validate),
-        **{name: value for name, value in optional.items() if value},
     }
+    if observations.finished_at:
+        report["finished_at"] = observations.finished_at
+    if observations.nodes_missing:
+        report["nodes_missing"] = observations.nodes_missing
+    return report
 
 
 def build_report(diagnosis: Diagnosis) -> Report:
-    return report_on(Assessment(diagnosis, diagnosis.findings))
+    return assessment_report(Assessment(diagnosis, diagnosis.findings))

@@ -1,33 +1,35 @@
-"""The few facts of a report that a workflow acts on. They become extra variables, so none is text from a node."""
+"""Summarise a report for an AWX workflow. The values become extra variables, so none is text from a node."""
 
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
+from typing import Literal
 
-from .report import Report, is_blaming, is_partial
+from .model import FindingData, Report, finding_kind, is_blaming, is_partial
 
-_MOST_FINDINGS = 40
-_MOST_HOSTS = 8
+HistoryStatus = Literal["off", "ok", "trouble"]
+
+_MAX_FINDINGS = 40
+_MAX_HOSTS = 8
 
 
-def _finding(finding: dict[str, Any]) -> dict[str, Any]:
+def _finding(finding: FindingData) -> dict[str, object]:
     return {
         "code": finding["code"],
         "severity": finding["severity"],
-        "hosts": finding["hosts"][:_MOST_HOSTS],
+        "hosts": finding["hosts"][:_MAX_HOSTS],
         "host_count": len(finding["hosts"]),
         "waived": "waiver" in finding,
-        "state": finding.get("history", {}).get("state"),
+        "state": finding["history"]["state"] if "history" in finding else None,
     }
 
 
-def summarise(report: Report, history: str = "off") -> dict[str, Any]:
-    """Only `blamed_hosts` grows with the cluster."""
+def summarise(report: Report, history: HistoryStatus = "off") -> dict[str, object]:
+    """Return the summary. Only `blamed_hosts` grows with the cluster."""
     findings, nodes = report["findings"], Counter(node["status"] for node in report["nodes"])
-    kinds = Counter("waived" if "waiver" in finding else finding["severity"] for finding in findings)
+    kinds = Counter(map(finding_kind, findings))
     blamed = {host for finding in findings if is_blaming(finding) for host in finding["hosts"]}
-    changes = report.get("changes", {})
+    changes = report.get("changes")
     return {
         "schema_version": 1,
         "verdict": report["verdict"],
@@ -42,10 +44,10 @@ def summarise(report: Report, history: str = "off") -> dict[str, Any]:
             "errors": kinds["error"],
             "warnings": kinds["warning"],
             "waived": kinds["waived"],
-            "new": sum(finding.get("history", {}).get("state") == "new" for finding in findings),
-            "resolved": len(changes.get("resolved", ())),
-            "drift": len(changes.get("drift", ())),
+            "new": sum(finding["history"]["state"] == "new" for finding in findings if "history" in finding),
+            "resolved": len(changes["resolved"]) if changes else 0,
+            "drift": len(changes["drift"]) if changes else 0,
         },
         "checks": {check["name"]: check["status"] for check in report["checks"]},
-        "findings": [_finding(finding) for finding in findings[:_MOST_FINDINGS]],
+        "findings": [_finding(finding) for finding in findings[:_MAX_FINDINGS]],
     }

@@ -1,4 +1,4 @@
-"""The report for a person at a terminal."""
+"""Render the report as text for a terminal."""
 
 from __future__ import annotations
 
@@ -7,42 +7,42 @@ import re
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from .._common.text import join_names, one_line
-from .report import Report, is_blaming
+from .model import Changes, FindingData, RankData, Report, StepData, is_blaming
+from .wording import group_drift, largest_rises
 
-_MANY = 12
-_LISTED = 6
+_MAX_LINES = 12
+_MAX_NAMES = 6
 
 
 def _printable(lines: Iterable[str]) -> str:
     return "\n".join(map(one_line, lines))
 
 
-def _in_full(label: str, names: Sequence[str]) -> list[str]:
-    """A job's output may be all that is left of a run, so it has the names that `listing` leaves out."""
-    if len(names) <= _LISTED:
+def _full_list(label: str, names: Sequence[str]) -> list[str]:
+    """Return lines with all the names, if `join_names` omits some. A job's output may be all that is left of a run."""
+    if len(names) <= _MAX_NAMES:
         return []
     return textwrap.wrap(f"{label}: {', '.join(names)}", 116, break_long_words=False, break_on_hyphens=False)
 
 
-def _rows(steps: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
-    """One step, or the same one for several nodes."""
+def _rows(steps: list[StepData]) -> Iterator[tuple[str, str]]:
+    """Yield the labelled rows of one step, which may be the same for several nodes."""
     step = steps[0]
     if "command" not in step:
         yield from [("Fix:", step["option"]), ("", step["text"])] if "option" in step else [("Fix:", step["text"])]
         return
-    verb, nodes = "Run" if step.get("launch") else "Fix", [item["run_on"] for item in steps]
-    where = f"{len(nodes)} nodes" if len(nodes) > _LISTED else join_names(nodes)
+    verb, nodes = "Run" if step.get("launch") else "Fix", [str(item["run_on"]) for item in steps]
+    where = f"{len(nodes)} nodes" if len(nodes) > _MAX_NAMES else join_names(nodes)
     yield f"{verb}:" if where == "controller" else f"{verb}, on {where}:", step["command"]
     yield "", step["text"] + (" It may drop the link." if step["disruptive"] else "")
-    yield from (("", line) for line in _in_full("Nodes", nodes))
+    yield from (("", line) for line in _full_list("Nodes", nodes))
 
 
-def _alike(steps: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
-    """Where there are many, the nodes that have the same steps share them. Each node's stay in their order."""
-    if len(steps) <= _MANY:
+def _group_steps(steps: list[StepData]) -> list[list[StepData]]:
+    """Group the steps of nodes that have the same ones, if there are many. Each node's steps keep their order."""
+    if len(steps) <= _MAX_LINES:
         return [[step] for step in steps]
     keys = [json.dumps({**step, "run_on": None}) for step in steps]
     scripts = defaultdict(list)
@@ -56,8 +56,8 @@ def _alike(steps: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
     return list(groups.values())
 
 
-def _steps(finding: dict[str, Any], validate_command: str | None) -> Iterator[str]:
-    rows = [row for steps in _alike(finding["fix"]) for row in _rows(steps)]
+def _steps(finding: FindingData, validate_command: str | None) -> Iterator[str]:
+    rows = [row for steps in _group_steps(finding["fix"]) for row in _rows(steps)]
     if validate_command and all(
         step.get("command") != validate_command and "user" not in step for step in finding["fix"]
     ):
@@ -66,11 +66,11 @@ def _steps(finding: dict[str, Any], validate_command: str | None) -> Iterator[st
     return (f"  {label:{width}}  {text}" for label, text in rows)
 
 
-def _when(time: str) -> str:
+def _format_time(time: str) -> str:
     return f"{time[:10]} {time[11:16]} UTC"
 
 
-def _standing(finding: dict[str, Any]) -> Iterator[str]:
+def _waiver_and_history(finding: FindingData) -> Iterator[str]:
     if waiver := finding.get("waiver"):
         yield f"Waived until {waiver['expires']}: {waiver['reason']}"
     if history := finding.get("history"):
@@ -78,34 +78,38 @@ def _standing(finding: dict[str, Any]) -> Iterator[str]:
             yield "New in this run."
         else:
             spread = f", and new on {join_names(history['new_on'])}" if history["new_on"] else ""
-            yield f"Open since {_when(history['since'])}{spread}."
+            yield f"Open since {_format_time(history['since'])}{spread}."
 
 
-def finding_text(finding: dict[str, Any], validate_command: str | None = None) -> str:
-    place = ", ".join([join_names(finding["hosts"]), *finding["rails"]])
-    facts = [*_standing(finding), finding["summary"], *finding["evidence"], *_in_full("Nodes", finding["hosts"])]
+def finding_text(finding: FindingData, validate_command: str | None = None) -> str:
+    location = ", ".join([join_names(finding["hosts"]), *finding["rails"]])
+    facts = [
+        *_waiver_and_history(finding),
+        finding["summary"],
+        *finding["evidence"],
+        *_full_list("Nodes", finding["hosts"]),
+    ]
     facts += [f"It may also be: {', '.join(finding['candidates'])}"] if finding["candidates"] else []
     facts += [f"Jobs see: {finding['jobs_see']}"] if finding["jobs_see"] else []
     label = "WAIVED" if "waiver" in finding else "FAIL" if finding["severity"] == "error" else "WARN"
-    heading = f"{label}  {finding['code']}  {place}"
+    heading = f"{label}  {finding['code']}  {location}"
     return _printable([heading, "", *(f"  {fact}" for fact in facts), "", *_steps(finding, validate_command), ""])
 
 
-def _some(lines: list[str]) -> list[str]:
-    return [*lines[:_MANY], f"{len(lines) - _MANY} more like these are in report.json."] if lines[_MANY:] else lines
+def _truncate(lines: list[str]) -> list[str]:
+    omitted = len(lines) - _MAX_LINES
+    return [*lines[:_MAX_LINES], f"{omitted} more like these are in report.json."] if omitted > 0 else lines
 
 
-def _changed(changes: dict[str, Any]) -> Iterator[str]:
-    for label, key in (("Resolved", "resolved"), ("Not ruled out by this run", "not_retested")):
-        for item in changes[key]:
-            yield f"{label}: {item['code']} on {join_names(item['hosts'])}, first found {_when(item['since'])}."
-    drift = defaultdict(list)
-    for item in changes["drift"]:
-        before, after = ("unset" if item[key] is None else item[key] for key in ("before", "after"))
-        drift[f"{item['what']} was {before} and is {after}"].append(item["node"])
-    yield from _some([f"Drift: on {join_names(nodes)}, {what}." for what, nodes in drift.items()])
-    rises = sorted(changes["counters"], key=lambda item: -item["rise"])
-    yield from _some([f"Counted: on {at['node']}, {at['device']} {at['counter']} +{at['rise']}." for at in rises])
+def _change_lines(changes: Changes) -> Iterator[str]:
+    for label, items in (("Resolved", changes["resolved"]), ("Not ruled out by this run", changes["not_retested"])):
+        for item in items:
+            yield f"{label}: {item['code']} on {join_names(item['hosts'])}, first found {_format_time(item['since'])}."
+    drift = group_drift(changes).items()
+    lines = [f"Drift: on {join_names(nodes)}, {what} was {old} and is {new}." for (what, old, new), nodes in drift]
+    yield from _truncate(lines)
+    rises = largest_rises(changes)
+    yield from _truncate([f"Counter: on {at['node']}, {at['device']} {at['counter']} +{at['rise']}." for at in rises])
 
 
 def _history(report: Report) -> Iterator[str]:
@@ -115,43 +119,44 @@ def _history(report: Report) -> Iterator[str]:
         return
     if not changes["previous_run"]:
         yield "  The history starts with this run."
-    elif lines := list(_changed(changes)):
-        yield f"  Since the run of {_when(changes['previous_run'])}:"
+    elif lines := list(_change_lines(changes)):
+        yield f"  Since the run of {_format_time(changes['previous_run'])}:"
         yield from (f"    {line}" for line in lines)
     elif not any(finding["history"]["state"] == "new" for finding in report["findings"]):
-        yield f"  Nothing has changed since the run of {_when(changes['previous_run'])}."
+        yield f"  Nothing has changed since the run of {_format_time(changes['previous_run'])}."
     else:
         return
     yield ""
 
 
 def _deferred(report: Report) -> Iterator[str]:
-    """Those that have gone longest without proof come first."""
+    """List the deferred nodes, starting with those that passed under load longest ago."""
     nodes = defaultdict(list)
     for node in report["nodes"]:
         if "deferred" in node:
             nodes[node.get("last_proved_at", "")].append(node["name"])
-    lines = []
+    lines, never = [], ", no earlier pass under load" if "changes" in report else ""
     for time, names in sorted(nodes.items()):
-        proved = f", last proved {_when(time)}" if time else ", not yet proved" if "changes" in report else ""
-        lines.append(f"Deferred: {join_names(names)}{proved}.")
-    return (f"  {line}" for line in _some(lines))
+        last_pass = f", last passed under load {_format_time(time)}" if time else never
+        lines.append(f"Deferred: {join_names(names)}{last_pass}.")
+    return (f"  {line}" for line in _truncate(lines))
 
 
-def _ranks(ranks: list[dict[str, Any]]) -> Iterator[str]:
-    """Who dials which address, and whether anyone listens there."""
-    callers = defaultdict(list)
+def _ranks(ranks: list[RankData]) -> Iterator[str]:
+    """List which ranks connect to each address, and which node listens there."""
+    clients = defaultdict(list)
     for rank in ranks:
-        who = f"process {rank['pid']}" if rank["rank"] is None else f"rank {rank['rank']}"
-        for dial in rank["dials"]:
-            callers[tuple(dial.values())].append(f"{who} on {rank['node']}")
-    for (address, port, state, listener), names in list(callers.items())[:_MANY]:
-        where = f"{address} port {port}, where {listener or 'nobody'} listens"
-        yield f"  {where}. {state.capitalize()}: {join_names(names)}."
-    yield from [""] if callers else []
+        process = f"process {rank['pid']}" if rank["rank"] is None else f"rank {rank['rank']}"
+        for connection in rank["dials"]:
+            key = connection["address"], connection["port"], connection["state"], connection["listener"]
+            clients[key].append(f"{process} on {rank['node']}")
+    for (address, port, state, listener), names in list(clients.items())[:_MAX_LINES]:
+        where = f"{address} port {port}, where {listener or 'nothing'} listens"
+        yield f"  {where}. {'Connecting' if state == 'dialling' else state.capitalize()}: {join_names(names)}."
+    yield from [""] if clients else []
 
 
-def _closing(report: Report) -> Iterator[str]:
+def _footer(report: Report) -> Iterator[str]:
     yield from _ranks(report.get("ranks", []))
     yield from _history(report)
     for fabric in report["fabrics"]:
@@ -167,8 +172,8 @@ def _closing(report: Report) -> Iterator[str]:
         yield f"  This run saw only part of the cluster. Left out: {join_names(report['left_out'])}."
     if missing := report.get("nodes_missing"):
         yield (
-            f"  This run saw only part of the cluster. Its inventory lacks {missing} of fabric_expected_nodes, "
-            "as that of a job slice does."
+            f"  This run saw only part of the cluster. The inventory is missing {missing} of "
+            "fabric_expected_nodes, as happens in an AWX job slice."
         )
     yield from _deferred(report)
     count = Counter(node["status"] for node in report["nodes"])
@@ -182,16 +187,16 @@ def _closing(report: Report) -> Iterator[str]:
 def report_text(report: Report) -> str:
     findings = [finding_text(finding, report["validate_command"]) for finding in report["findings"]]
     verdict = f"Verdict: {report['verdict'].upper()}"
-    return "\n".join(["", *findings, verdict, "", _printable(_closing(report))])
+    return "\n".join(["", *findings, verdict, "", _printable(_footer(report))])
 
 
 def failure_lines(report: Report) -> dict[str, str]:
-    """For each host that must fail, why, in one line."""
+    """Return a one-line failure message for each host that must fail."""
     reasons: dict[str, list[str]] = {}
     for finding in report["findings"]:
         for host in finding["hosts"] if is_blaming(finding) else ():
-            own = re.compile(rf"(?<![\w.-]){re.escape(host)}(?![\w-])")
-            cause = next(filter(own.search, [finding["summary"], *finding["evidence"]]), finding["summary"])
+            names_host = re.compile(rf"(?<![\w.-]){re.escape(host)}(?![\w-])")
+            cause = next(filter(names_host.search, [finding["summary"], *finding["evidence"]]), finding["summary"])
             steps = [step for step in finding["fix"] if step.get("run_on") in (host, "controller", None)] or finding[
                 "fix"
             ]

@@ -1,18 +1,20 @@
-"""What the renderings of a report share."""
+"""Helpers that the report's renderers share."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections import defaultdict
 
 from .._common.text import join_names
-from .node_lists import folded
+from .model import Changes, CounterRise, FindingData, NodeData
+from .node_lists import fold_names
 
 
 def all_names(names: list[str]) -> str:
-    return join_names(names) if len(names) <= 6 else folded(names).replace(",", ", ")
+    """Return every name, as Slurm-style ranges if there are many."""
+    return join_names(names) if len(names) <= 6 else fold_names(names).replace(",", ", ")
 
 
-def codes_by_host(findings: list[dict[str, Any]]) -> dict[str, list[str]]:
+def codes_by_host(findings: list[FindingData]) -> dict[str, list[str]]:
     codes: dict[str, list[str]] = {}
     for finding in findings:
         for host in finding["hosts"]:
@@ -20,5 +22,18 @@ def codes_by_host(findings: list[dict[str, Any]]) -> dict[str, list[str]]:
     return codes
 
 
-def why_untested(node: dict[str, Any]) -> str:
-    return f"Deferred: {node['deferred']}" if "deferred" in node else "A check did not reach it."
+def group_drift(changes: Changes) -> dict[tuple[str, str, str], list[str]]:
+    """Return the nodes by what changed, its old value and its new one, so an upgrade of 1,000 nodes is one entry."""
+    nodes = defaultdict(list)
+    for item in changes["drift"]:
+        before, after = ("unset" if value is None else value for value in (item["before"], item["after"]))
+        nodes[item["what"], before, after].append(item["node"])
+    return nodes
+
+
+def largest_rises(changes: Changes) -> list[CounterRise]:
+    return sorted(changes["counters"], key=lambda item: -item["rise"])
+
+
+def untested_reason(node: NodeData) -> str:
+    return f"Deferred: {node['deferred']}" if "deferred" in node else "A check could not run on it."

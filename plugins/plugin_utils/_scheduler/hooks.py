@@ -1,4 +1,4 @@
-"""Ask the scheduler, plan, make the changes, and say what came of it."""
+"""Read the scheduler's nodes, plan and make the changes, and describe the result."""
 
 from __future__ import annotations
 
@@ -10,49 +10,59 @@ from ...module_utils._common.redaction import redact
 from ...module_utils._model.scheduler import SchedulerRequest, SchedulerResponse
 from .._common.text import join_names, one_line
 from .._config.scheduler import Hooks
-from .._report.report import Report
+from .._report.model import Report
 from .._validation.diagnose.diagnosis import Diagnosis
+from .evidence import collect_evidence
 from .names import Identity
-from .plan import Change, Plan, plan_changes
-from .standing import standings
+from .plan import ChangeKind, NodeChange, SchedulerPlan, plan_changes
 
 _TITLES = {"slurm": "Slurm", "kubernetes": "Kubernetes"}
-_VERBS = {
+_VERBS: dict[str, dict[ChangeKind, str]] = {
     "slurm": {"taken_out": "Drained", "resumed": "Resumed", "updated": "Changed the reason of"},
     "kubernetes": {"taken_out": "Cordoned", "resumed": "Uncordoned", "updated": "Changed the reason of"},
 }
 
 
 @dataclass(frozen=True)
-class Outcome:
-    made: tuple[Change, ...] = ()
-    """In check mode, those that would be made."""
+class HookResult:
+    made: tuple[NodeChange, ...] = ()
+    """The changes that were made, or in check mode those that would be."""
     left_in: tuple[str, ...] = ()
     text: str = ""
     error: str = ""
 
-    def hosts(self, kind: str) -> list[str]:
+    def hosts(self, kind: ChangeKind) -> list[str]:
         return [change.host for change in self.made if change.kind == kind]
 
+    def summary(self, check_mode: bool) -> dict[str, object]:
+        """Return the `railyard_scheduler` artifact."""
+        return {
+            "schema_version": 1,
+            "taken_out": self.hosts("taken_out"),
+            "resumed": self.hosts("resumed"),
+            "left_in": list(self.left_in),
+            "check_mode": check_mode,
+        }
 
-def _lines(hooks: Hooks, plan: Plan, made: list[Change]) -> Iterator[str]:
+
+def _lines(hooks: Hooks, plan: SchedulerPlan, made: list[NodeChange]) -> Iterator[str]:
     for change in made:
-        verb, name = _VERBS[hooks.access.scheduler][change.kind], change.member.name
-        who = name if name == change.host else f"{name} ({change.host})"
-        yield f"{verb} {who}: {change.reason.partition(' ')[2].rpartition(' [')[0] or 'it is proved fit.'}"
-    for title, whys in (("Left in service", plan.left_in), ("Left out of service", plan.left_out)):
+        verb, name = _VERBS[hooks.access.scheduler][change.kind], change.node.name
+        label = name if name == change.host else f"{name} ({change.host})"
+        yield f"{verb} {label}: {change.reason.partition(' ')[2].rpartition(' [')[0] or 'it passed validation.'}"
+    for title, reasons in (("Left in service", plan.left_in), ("Left out of service", plan.left_out)):
         hosts = defaultdict(list)
-        for host, why in whys.items():
-            hosts[why].append(host)
-        yield from (f"{title}: {join_names(names)}: {why}." for why, names in hosts.items())
-    yield f"Out of service: {plan.out_after(made)} of {plan.size} nodes, where {plan.allowed} may be."
+        for host, reason in reasons.items():
+            hosts[reason].append(host)
+        yield from (f"{title}: {join_names(names)}: {reason}." for reason, names in hosts.items())
+    yield f"Out of service: {plan.out_after(made)} of {plan.size} nodes; the limit is {plan.allowed}."
 
 
-def _error(hooks: Hooks, what: str, answer: SchedulerResponse) -> str:
-    said = one_line(" ".join(redact(answer.error).split()))
+def _error(hooks: Hooks, what: str, response: SchedulerResponse) -> str:
+    output = one_line(" ".join(redact(response.error).split()))
     return (
-        f"{what} on {hooks.host or 'the controller'}: {said[-500:].rstrip('.')}. "
-        "The way to the scheduler is set by fabric_scheduler_host and fabric_scheduler_bin, and for Kubernetes by "
+        f"{what} on {hooks.host or 'the controller'}: {output[-500:].rstrip('.')}. "
+        "Check fabric_scheduler_host and fabric_scheduler_bin, and for Kubernetes "
         "fabric_scheduler_kubeconfig and fabric_scheduler_context."
     )
 
@@ -62,22 +72,25 @@ def run_hooks(
     diagnosis: Diagnosis,
     report: Report,
     identities: Mapping[str, Identity],
-    ask: Callable[[SchedulerRequest], SchedulerResponse],
+    send: Callable[[SchedulerRequest], SchedulerResponse],
     check_mode: bool,
-) -> Outcome:
-    title, answer = _TITLES[hooks.access.scheduler], ask(SchedulerRequest(hooks.access))
-    if answer.error:
-        return Outcome(error=_error(hooks, f"The nodes of {title} cannot be listed", answer))
-    plan = plan_changes(hooks, standings(diagnosis, report), identities, answer.members, report.get("nodes_missing", 0))
+) -> HookResult:
+    """Drain or cordon unfit nodes, and return repaired ones to service. `send` makes a request to the scheduler."""
+    title, response = _TITLES[hooks.access.scheduler], send(SchedulerRequest(hooks.access))
+    if response.error:
+        return HookResult(error=_error(hooks, f"The nodes of {title} cannot be listed", response))
+    plan = plan_changes(
+        hooks, collect_evidence(diagnosis, report), identities, response.members, report.get("nodes_missing", 0)
+    )
     made, error = plan.changes, ""
     if made and not check_mode:
-        answer = ask(SchedulerRequest(hooks.access, tuple(change.move for change in made)))
-        made, unmade = made[: answer.done], made[answer.done :]
-        if answer.error:
+        response = send(SchedulerRequest(hooks.access, tuple(change.state_change for change in made)))
+        made, remaining = made[: response.done], made[response.done :]
+        if response.error:
             error = _error(
-                hooks, f"{join_names([change.member.name for change in unmade])} could not be changed", answer
+                hooks, f"{join_names([change.node.name for change in remaining])} could not be changed", response
             )
-        plan.left_in |= {change.host: "the change failed" for change in unmade if change.kind == "taken_out"}
+        plan.left_in |= {change.host: "the change failed" for change in remaining if change.kind == "taken_out"}
     text = "".join(f"  {one_line(line)}\n" for line in _lines(hooks, plan, made))
     heading = f"{title}, as it would be without check mode" if check_mode else title
-    return Outcome(tuple(made), tuple(plan.left_in), f"\n{heading}\n\n{text}", error)
+    return HookResult(tuple(made), tuple(plan.left_in), f"\n{heading}\n\n{text}", error)

@@ -1,141 +1,157 @@
-"""Which nodes to take out of service and which to put back."""
+"""Plan which nodes to take out of service and which to return."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from ...module_utils._model.scheduler import MARK, SchedulerNode, StateChange
 from .._common.text import join_names, unique
 from .._config.scheduler import Hooks
+from .evidence import NodeEvidence
 from .names import Identity, match
 from .reason import Reason, parse_reason
-from .standing import Standing
 
-_TOO_FEW = "this run saw too few sound nodes to judge it by; validate the whole cluster"
+ChangeKind = Literal["taken_out", "resumed", "updated"]
+
+_TOO_FEW = "this run saw too few healthy nodes to compare it with; validate the whole cluster"
 
 
 @dataclass(frozen=True)
-class Change:
+class NodeChange:
+    """A change to one node. An empty reason returns it to service."""
+
     host: str
-    member: SchedulerNode
+    node: SchedulerNode
     reason: str = ""
 
     @property
-    def move(self) -> StateChange:
-        return StateChange(self.member.name, self.reason)
+    def state_change(self) -> StateChange:
+        return StateChange(self.node.name, self.reason)
 
     @property
-    def kind(self) -> str:
-        return "resumed" if not self.reason else "updated" if self.member.out else "taken_out"
+    def kind(self) -> ChangeKind:
+        return "resumed" if not self.reason else "updated" if self.node.out else "taken_out"
 
 
 @dataclass
-class Plan:
+class SchedulerPlan:
     size: int
     allowed: int
     out: int
-    """Before the changes."""
-    changes: list[Change] = field(default_factory=list)
-    """Those that make room come first."""
+    """The number of nodes that are out of service before the changes."""
+    changes: list[NodeChange] = field(default_factory=list)
+    """Changes that return a node to service come first, since they make room."""
     left_in: dict[str, str] = field(default_factory=dict)
     """Why each unfit host stays in service."""
     left_out: dict[str, str] = field(default_factory=dict)
-    """Why each host that is out stays so, where that is not plain from the findings."""
+    """Why each host stays out of service, unless the findings already show it."""
 
-    def out_after(self, changes: Sequence[Change]) -> int:
+    def out_after(self, changes: Sequence[NodeChange]) -> int:
         kinds = Counter(change.kind for change in changes)
         return self.out + kinds["taken_out"] - kinds["resumed"]
 
 
-def _census(
-    hooks: Hooks, members: Sequence[SchedulerNode], matched: Mapping[str, SchedulerNode], unplaced: int, missing: int
-) -> Plan:
-    """The cluster is the inventory's nodes, since a scheduler may have many others.
+def _empty_plan(
+    hooks: Hooks, nodes: Sequence[SchedulerNode], matched: Mapping[str, SchedulerNode], unmatched: int, missing: int
+) -> SchedulerPlan:
+    """Return a plan with the cluster's counts and no changes.
 
-    An `unplaced` host was not seen and has no match, so it may be any of the others: it is taken for one that is out.
-    So is a node that is `missing` from the inventory. That adds no room: another job slice may be using its share.
+    Only the inventory's nodes count, since a scheduler may have many others. An `unmatched` host was not seen and may
+    be any of those others, so it is assumed to be out. So is a node that is `missing` from the inventory, which adds no
+    room: another job slice may be using its share.
     """
-    names = {member.name for member in matched.values()}
-    others = [member for member in members if member.name not in names]
-    marked = sum(member.out and member.reason.startswith(MARK) for member in others)
-    out = max(marked, min(unplaced + missing, sum(member.out for member in others)))
-    size = len(matched) + min(unplaced, len(others))
-    return Plan(size, hooks.allowed(size), out + sum(member.out for member in matched.values()))
+    names = {node.name for node in matched.values()}
+    others = [node for node in nodes if node.name not in names]
+    marked = sum(node.out and node.reason.startswith(MARK) for node in others)
+    out = max(marked, min(unmatched + missing, sum(node.out for node in others)))
+    size = len(matched) + min(unmatched, len(others))
+    return SchedulerPlan(size, hooks.allowed(size), out + sum(node.out for node in matched.values()))
 
 
-def _reason(standing: Standing, earlier: Reason | None = None) -> Reason:
-    """A fault may hide an earlier one by blocking its check, so the earlier checks stay on the list."""
-    codes = unique(fault.code for fault in standing.faults)
-    return Reason(codes, standing.faults[0].summary, standing.owed | earlier.checks if earlier else standing.owed)
+def _reason(evidence: NodeEvidence, earlier: Reason | None = None) -> Reason:
+    """Return the reason to store.
+
+    Earlier checks stay on its list, since a new fault may block them and so hide an earlier one.
+    """
+    codes = unique(fault.code for fault in evidence.faults)
+    return Reason(codes, evidence.faults[0].summary, evidence.recheck | earlier.checks if earlier else evidence.recheck)
 
 
-def _judged_fabrics(standings: Mapping[str, Standing], serving: set[str], unseen: int) -> set[str]:
-    """Many errors are a difference from most nodes, so a part of a fabric judges only if it has a sound majority."""
+def _comparable_fabrics(evidence_by_host: Mapping[str, NodeEvidence], serving: set[str], unseen: int) -> set[str]:
+    """Return the fabrics whose results can be acted on.
+
+    Many errors are a difference from most nodes, so a partial run needs a healthy majority.
+    """
     lead: Counter[str] = Counter()
-    for host, standing in standings.items():
-        lead[standing.fabric] += 1 if host in serving and not standing.codes else -1
+    for host, evidence in evidence_by_host.items():
+        lead[evidence.fabric] += 1 if host in serving and not evidence.codes else -1
     return {fabric for fabric, count in lead.items() if count > unseen or not unseen}
 
 
-def _review(plan: Plan, hooks: Hooks, host: str, standing: Standing, member: SchedulerNode, compared: bool) -> None:
-    """Decide about a node that is out already."""
-    earlier = parse_reason(member.reason) if member.ours else None
+def _plan_node_that_is_out(
+    plan: SchedulerPlan, hooks: Hooks, host: str, evidence: NodeEvidence, node: SchedulerNode, compared: bool
+) -> None:
+    """Decide what to do with a node that is already out of service."""
+    earlier = parse_reason(node.reason) if node.ours else None
     if not earlier:
-        if standing.status == "unfit" or member.reason.startswith(MARK):
-            plan.left_out[host] = f"someone or something else keeps it out ({member.reason})"
+        if evidence.status == "unfit" or node.reason.startswith(MARK):
+            plan.left_out[host] = f"it is out of service for another reason ({node.reason})"
     elif not compared:
         plan.left_out[host] = _TOO_FEW
-    elif standing.faults:
-        now = _reason(standing, earlier)
+    elif evidence.faults:
+        now = _reason(evidence, earlier)
         if (set(now.codes), now.checks) != (set(earlier.codes), earlier.checks):
-            plan.changes.append(Change(host, member, str(now)))
-    elif standing.status != "fit":
-        plan.left_out[host] = f"this run found it {standing.status}"
-    elif waived := sorted(standing.codes.intersection(earlier.codes)):
-        plan.left_out[host] = f"it still has {join_names(waived)}; a waiver puts no node back"
-    elif untried := sorted(earlier.checks - standing.passed):
-        plan.left_out[host] = f"it must be proved again by {join_names(untried)}, which this run did not do"
+            plan.changes.append(NodeChange(host, node, str(now)))
+    elif evidence.status != "fit":
+        plan.left_out[host] = f"this run found it {evidence.status}"
+    elif waived := sorted(evidence.codes.intersection(earlier.codes)):
+        plan.left_out[host] = f"it still has {join_names(waived)}; a waiver does not return a node to service"
+    elif untried := sorted(earlier.checks - evidence.passed):
+        plan.left_out[host] = f"it must first pass {join_names(untried)}, which this run did not confirm"
     elif not hooks.resume:
-        plan.left_out[host] = "it is proved fit, but fabric_scheduler_resume is off"
+        plan.left_out[host] = "it passed validation, but fabric_scheduler_resume is off"
     else:
-        plan.changes.append(Change(host, member))
+        plan.changes.append(NodeChange(host, node))
 
 
 def plan_changes(
     hooks: Hooks,
-    standings: Mapping[str, Standing],
+    evidence_by_host: Mapping[str, NodeEvidence],
     identities: Mapping[str, Identity],
-    members: Sequence[SchedulerNode],
+    nodes: Sequence[SchedulerNode],
     missing: int = 0,
-) -> Plan:
-    """`identities` has every node of the inventory, and `standings` those of this run."""
-    matched = match(identities, members)
-    tested = {host for host, standing in standings.items() if standing.passed or standing.faults}
-    plan = _census(hooks, members, matched, len(identities.keys() - matched.keys() - tested), missing)
+) -> SchedulerPlan:
+    """Return the plan. `identities` has every node of the inventory, and `evidence_by_host` those of this run."""
+    matched = match(identities, nodes)
+    tested = {host for host, evidence in evidence_by_host.items() if evidence.passed or evidence.faults}
+    plan = _empty_plan(hooks, nodes, matched, len(identities.keys() - matched.keys() - tested), missing)
     serving = {host for host in tested if host not in matched or not matched[host].out}
-    judged = _judged_fabrics(standings, serving, len(identities) - len(standings) + missing)
-    for host, standing in standings.items():
+    comparable = _comparable_fabrics(evidence_by_host, serving, len(identities) - len(evidence_by_host) + missing)
+    for host, evidence in evidence_by_host.items():
         if host in matched and matched[host].out:
-            _review(plan, hooks, host, standing, matched[host], standing.fabric in judged)
+            _plan_node_that_is_out(plan, hooks, host, evidence, matched[host], evidence.fabric in comparable)
     room = plan.allowed - plan.out_after(plan.changes)
-    spread = Counter(code for standing in standings.values() for code in {fault.code for fault in standing.faults})
-    for host, standing in standings.items():
-        member = matched.get(host)
-        if standing.status != "unfit" or (member and member.out):
+    hosts_per_code = Counter(
+        code for evidence in evidence_by_host.values() for code in {fault.code for fault in evidence.faults}
+    )
+    for host, evidence in evidence_by_host.items():
+        node = matched.get(host)
+        if evidence.status != "unfit" or (node and node.out):
             continue
-        if not standing.faults:
-            plan.left_in[host] = "no error is certain to be the node's own"
-        elif standing.fabric not in judged:
+        if not evidence.faults:
+            plan.left_in[host] = "no error is certainly caused by this node"
+        elif evidence.fabric not in comparable:
             plan.left_in[host] = _TOO_FEW
-        elif not member:
-            plan.left_in[host] = "the scheduler has no node that is plainly this one; set fabric_scheduler_node"
-        elif all(spread[fault.code] > max(1, plan.size / 2) for fault in standing.faults):
+        elif not node:
+            plan.left_in[host] = "no scheduler node clearly matches this host; set fabric_scheduler_node"
+        elif all(hosts_per_code[fault.code] > max(1, plan.size / 2) for fault in evidence.faults):
             plan.left_in[host] = "most of the cluster has the same error, so jobs would gain nothing"
         elif room < 1:
-            plan.left_in[host] = f"fabric_scheduler_max_out ({hooks.max_out}) leaves no room"
+            plan.left_in[host] = f"fabric_scheduler_max_out ({hooks.max_out}) has been reached"
         else:
-            plan.changes.append(Change(host, member, str(_reason(standing))))
+            plan.changes.append(NodeChange(host, node, str(_reason(evidence))))
             room -= 1
     return plan

@@ -91,7 +91,7 @@ def without_address(records):
     [
         pytest.param(small_mtu(), ["gpu1", "gpu4"], id="left out"),
         pytest.param(small_mtu("gpu2", "gpu3"), ["gpu2", "gpu3"], id="only the odd ones, which agree"),
-        pytest.param(small_mtu("gpu2", "gpu3"), ["gpu1", "gpu2", "gpu3"], id="the sound one outvoted"),
+        pytest.param(small_mtu("gpu2", "gpu3"), ["gpu1", "gpu2", "gpu3"], id="the healthy one outvoted"),
         pytest.param(cluster(6, fabric_networks=NETWORKS[:1]), None, id="rail left out"),
         pytest.param(lost(small_mtu(), "gpu2"), None, id="unreachable"),
         pytest.param(change(small_mtu(), "*.settings.skip_checks", ("node",)), None, id="check skipped"),
@@ -106,7 +106,7 @@ def test_a_run_that_could_not_have_found_it_does_not_resolve_it(nights, records,
     assert nights.run(small_mtu("gpu2"))["findings"][0]["history"] == {"state": "open", "since": night(1), "new_on": []}
 
 
-def test_a_partial_run_with_a_sound_node_resolves_what_it_saw(nights):
+def test_a_partial_run_with_a_healthy_node_resolves_what_it_saw(nights):
     nights.run(lost(small_mtu("gpu2", "gpu3"), "gpu6"))
     report = nights.run(small_mtu(), ["gpu1", "gpu2", "gpu6"])
     assert listed(report, "resolved") == {"mtu-mismatch": "gpu2", "node-unreachable": "gpu6"}
@@ -125,7 +125,7 @@ def test_a_busy_node_keeps_its_findings_under_load_and_the_time_of_its_last_proo
     report = nights.run(change(cluster(), "gpu2.snapshot.host.other_work", ("Slurm job 7",)))
     assert (report["verdict"], listed(report, "not_retested")) == ("pass", {"bandwidth-low": "gpu2"})
     assert [node["last_proved_at"] for node in report["nodes"]] == [night(3), night(1), night(3), night(3)]
-    assert "Deferred: gpu2, last proved 2031-01-01 02:00 UTC." in report_text(report)
+    assert "Deferred: gpu2, last passed under load 2031-01-01 02:00 UTC." in report_text(report)
     assert nights.run(cluster(fabric_load="none"))["nodes"][0]["last_proved_at"] == night(3)
 
 
@@ -144,7 +144,7 @@ def test_what_is_not_seen_for_90_days_is_forgotten(nights):
     assert list(nights.history.nodes) == list(cluster(4))
 
 
-def test_drift_is_told_once_even_if_the_node_was_away_meanwhile(nights):
+def test_drift_is_reported_once_even_if_the_node_was_away_meanwhile(nights):
     nights.run(change(cluster(), "*.snapshot.job.environment", {"NCCL_DEBUG": "WARN"}))
     assert len(nights.run(lost(cluster(), "gpu1"))["changes"]["drift"]) == 3
     records = change(cluster(), "*.snapshot.job.rdma.ports.0.firmware", "28.42.1000")
@@ -224,7 +224,7 @@ def test_format_1_stays_readable(nights):
 def test_a_job_slice_says_that_it_is_one(nights):
     report = nights.run(cluster(fabric_expected_nodes="12"))
     assert (report["nodes_missing"], summarise(report)["partial"]) == (8, True)
-    assert "only part of the cluster. Its inventory lacks 8 of fabric_expected_nodes" in report_text(report)
+    assert "only part of the cluster. The inventory is missing 8 of fabric_expected_nodes" in report_text(report)
     assert not summarise(nights.run(cluster(fabric_expected_nodes=4)))["partial"]
 
 

@@ -4,6 +4,7 @@ import stat
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from ansible_collections.railyard.fabric.plugins.module_utils._common.packing import pack, unpack
 from ansible_collections.railyard.fabric.plugins.module_utils._delegate.history import serve
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
 from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
@@ -18,14 +19,19 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.run im
 from tests.support.synthetic import node, probed
 
 
-def run(directory, day=1, numbers=(1, 2), left_out=(), dry_run=False, carrier=serve):
+def serve_on_delegate(request):
+    """Encode both messages as they are for another host."""
+    return unpack(pack(serve(unpack(pack(request)))))
+
+
+def run(directory, day=1, numbers=(1, 2), left_out=(), dry_run=False, send=serve_on_delegate):
     records = probed({f"gpu{number}": node(number) for number in numbers})
     observations = Observations(records, left_out, finished_at=f"2031-01-{day:02}T02:00:00+00:00")
-    keeper = HistoryStore(
-        parse_history_config({"fabric_history_dir": str(directory), "fabric_history_runs": "2"}), carrier, dry_run
+    store = HistoryStore(
+        parse_history_config({"fabric_history_dir": str(directory), "fabric_history_runs": "2"}), send, dry_run
     )
-    report = keeper.report(diagnose(observations))
-    keeper.keep(report, report_files(report))
+    report = store.report(diagnose(observations))
+    store.archive(report, report_files(report))
     return report
 
 
@@ -52,7 +58,7 @@ def test_a_damaged_file_is_set_aside_with_a_warning(tmp_path, damage):
     report = run(tmp_path, day=2)
     (aside,) = tmp_path.glob("history.damaged-*")
     assert (report["verdict"], report["changes"]["previous_run"], aside.read_bytes()) == ("pass", None, damaged)
-    assert f"It is set aside as {aside.name}" in report_text(report)
+    assert f"It was saved as {aside.name}" in report_text(report)
     assert "history_problem" not in run(tmp_path, day=3)
 
 
@@ -91,7 +97,7 @@ def test_a_run_that_another_overtakes_is_compared_with_that_one(tmp_path):
             run(tmp_path, numbers=(3, 4))
         return serve(request)
 
-    assert run(tmp_path, day=2, carrier=overtaken)["changes"]["previous_run"][:10] == "2031-01-01"
+    assert run(tmp_path, day=2, send=overtaken)["changes"]["previous_run"][:10] == "2031-01-01"
     assert len(loads((tmp_path / "history.json").read_bytes()).nodes) == 4
 
 

@@ -13,7 +13,11 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._report import fil
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.heat_map import Level, heat_maps
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.junit import junit
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.metrics import metrics
-from ansible_collections.railyard.fabric.plugins.plugin_utils._report.node_lists import folded, hostfile, slurm_exclude
+from ansible_collections.railyard.fabric.plugins.plugin_utils._report.node_lists import (
+    fold_names,
+    hostfile,
+    slurm_exclude,
+)
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.page import page
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.text import failure_lines, report_text
 from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.run import diagnose
@@ -21,7 +25,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.run im
 from tests.support import reports, synthetic
 from tests.support.ansible import ansible
 
-OF_THE_CLUSTER = ("fit.hostfile", "slurm-exclude.txt", "railyard.prom")
+CLUSTER_FILES = ("fit.hostfile", "slurm-exclude.txt", "railyard.prom")
 
 
 def outcomes(report):
@@ -94,7 +98,7 @@ def test_junit_keeps_odd_text_as_text():
     assert reports.ODD_TEXT in failure.text
 
 
-def test_odd_text_steers_no_terminal_and_adds_no_line():
+def test_odd_text_cannot_control_the_terminal_and_adds_no_line():
     plain = reports.with_history(reports.slow_node())
     odd = reports.with_odd_text(plain)
     lines = [*report_text(odd).split("\n"), *failure_lines(odd).values(), *metrics(odd).split("\n")]
@@ -103,7 +107,7 @@ def test_odd_text_steers_no_terminal_and_adds_no_line():
     assert reports.ODD_TEXT in report_text(odd)
 
 
-def test_a_refusal_steers_no_terminal(tmp_path):
+def test_a_refusal_cannot_control_the_terminal(tmp_path):
     variables = {"fabric_log": str(tmp_path / "a\x9b2J\u202e"), "fabric_report_dir": str(tmp_path)}
     output = ansible("ansible-playbook", "playbooks/explain.yml", "-e", json.dumps(variables), status=2)
     assert "/a\ufffd2J\ufffd: No such file" in output
@@ -136,8 +140,8 @@ def test_a_name_that_is_no_host_name_stays_out_of_the_lists():
 
 def test_folding_keeps_every_name():
     names = ["gpu08", "gpu09", "gpu10", "gpu9", "gpu010", "login", "r1n1", "r1n3", "r2n1", "42", "a0"]
-    assert sorted(expand_node_list(folded(names))) == sorted(names)
-    assert "gpu[08-10]" in folded(names)
+    assert sorted(expand_node_list(fold_names(names))) == sorted(names)
+    assert "gpu[08-10]" in fold_names(names)
 
 
 def test_the_heat_map_has_each_direction():
@@ -146,7 +150,7 @@ def test_the_heat_map_has_each_direction():
     levels = [[mark and mark.level for mark in row] for row in broken.whole.rows]
     assert broken.failed_paths == 2 == sum(row.count(Level.FAILED) for row in levels)
     assert [row[at] for at, row in enumerate(levels)] == [None] * len(levels)
-    assert not min(rail0, rail1, key=lambda rail: rail.failed_paths).troubled
+    assert not min(rail0, rail1, key=lambda rail: rail.failed_paths).has_problem
 
 
 def test_each_fabric_has_its_own_maps_and_its_part_of_the_hostfile():
@@ -160,35 +164,35 @@ def test_each_fabric_has_its_own_maps_and_its_part_of_the_hostfile():
 
 def test_a_whole_validation_writes_every_file(tmp_path):
     write_report(tmp_path, reports.slow_node())
-    assert {path.name for path in tmp_path.iterdir()} == {"report.json", "report.html", "junit.xml", *OF_THE_CLUSTER}
+    assert {path.name for path in tmp_path.iterdir()} == {"report.json", "report.html", "junit.xml", *CLUSTER_FILES}
 
 
 @pytest.mark.parametrize("part", [{"left_out": ["gpu9"]}, {"nodes_missing": 4}, {"replayed": True}])
 def test_a_run_that_does_not_know_the_cluster_leaves_its_state(tmp_path, part):
     write_report(tmp_path, reports.slow_node())
-    before = contents(tmp_path, OF_THE_CLUSTER)
+    before = contents(tmp_path, CLUSTER_FILES)
     write_report(tmp_path, {**reports.recorded("healthy-roce"), **part})
-    assert contents(tmp_path, OF_THE_CLUSTER) == before
+    assert contents(tmp_path, CLUSTER_FILES) == before
     text = (tmp_path / "report.html").read_text()
     assert "Replayed from" in text if "replayed" in part else "only part of the cluster" in text
 
 
 def test_explain_and_replay_leave_the_state_of_the_cluster(tmp_path):
     write_report(tmp_path, reports.slow_node())
-    before = contents(tmp_path, OF_THE_CLUSTER)
+    before = contents(tmp_path, CLUSTER_FILES)
     (tmp_path / "log").write_text("NCCL WARN Call to ibv_reg_mr failed with error Cannot allocate memory\n")
     recording = reports.RECORDED / "policy-route.json"
     variables = {"fabric_log": tmp_path / "log", "fabric_observations": recording, "fabric_report_dir": tmp_path}
     for playbook, words in (("explain", "It does not say whether nodes are fit"), ("replay", "Replayed from")):
         ansible("ansible-playbook", f"playbooks/{playbook}.yml", "-e", json.dumps(variables, default=str), status=2)
         assert words in (tmp_path / "report.html").read_text()
-        assert contents(tmp_path, OF_THE_CLUSTER) == before
+        assert contents(tmp_path, CLUSTER_FILES) == before
 
 
 def test_a_run_that_stops_early_leaves_no_verdict_but_the_dated_state(tmp_path):
     write_report(tmp_path, reports.slow_node())
     files.set_aside_report(tmp_path)
-    assert {path.name for path in tmp_path.iterdir()} == {"report.previous.json", *OF_THE_CLUSTER}
+    assert {path.name for path in tmp_path.iterdir()} == {"report.previous.json", *CLUSTER_FILES}
 
 
 def test_a_file_that_cannot_be_written_is_named(tmp_path):

@@ -1,15 +1,16 @@
-"""What the scheduler hooks decide. The nodes and the scheduler's answers are synthetic."""
+"""What the scheduler hooks decide. The nodes and the scheduler's responses are synthetic."""
 
 from dataclasses import replace
 
 import pytest
-from ansible_collections.railyard.fabric.plugins.module_utils._delegate.scheduler.slurm import parse_member
+from ansible_collections.railyard.fabric.plugins.module_utils._delegate.scheduler.slurm import parse_node
 from ansible_collections.railyard.fabric.plugins.module_utils._model.scheduler import SchedulerNode, SchedulerResponse
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import load
 from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.scheduler import parse_hooks
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.settings import parse_settings
-from ansible_collections.railyard.fabric.plugins.plugin_utils._scheduler.names import Identity, match
+from ansible_collections.railyard.fabric.plugins.plugin_utils._scheduler.names import Identity, identify_hosts, match
 from ansible_collections.railyard.fabric.plugins.plugin_utils._scheduler.reason import Reason, parse_reason
 
 from tests.faults.table import HARDWARE_CASES, LIVE_CASES
@@ -82,7 +83,7 @@ def test_a_waived_error_takes_nothing_out(expires, taken_out):
     assert tell(records, Scheduler(records), max_out=5).hosts("taken_out") == taken_out
 
 
-def test_broken_still_broken_and_mended():
+def test_broken_still_broken_and_repaired():
     broken, scheduler = run("gpu2"), Scheduler(run())
     assert tell(broken, scheduler, check_mode=True).hosts("taken_out") == ["gpu2"]
     assert scheduler.out == []
@@ -98,18 +99,18 @@ def test_a_node_comes_back_only_by_the_check_that_it_failed():
     scheduler = Scheduler(run(), gpu2=SLOW)
     # A second fault changes the reason, but not what must be proved.
     assert tell(run("gpu2"), scheduler).hosts("updated") == ["gpu2"]
-    assert "proved again by bandwidth, which this run did not do" in tell(run(fabric_load="none"), scheduler).text
+    assert "must first pass bandwidth, which this run did not confirm" in tell(run(fabric_load="none"), scheduler).text
     busy = synthetic.change(synthetic.cluster(10), "gpu2.snapshot.host.other_work", ("Slurm job 7",))
     assert tell(synthetic.probed(busy), scheduler).made == ()
     assert tell(run(size=1), scheduler, left_out=["gpu2"]).made == ()
     assert tell(run(), scheduler).hosts("resumed") == ["gpu2"]
 
 
-def test_a_part_of_the_cluster_acts_only_with_a_sound_majority():
-    mended, broken = synthetic.cluster(10), synthetic.cluster(10)
+def test_a_part_of_the_cluster_acts_only_with_a_healthy_majority():
+    repaired, broken = synthetic.cluster(10), synthetic.cluster(10)
     for host in ("gpu1", "gpu2"):
         broken = synthetic.change(broken, f"{host}.snapshot.job.network.interfaces.ens1.mtu", 1500)
-    scheduler, names = Scheduler(mended), list(mended)
+    scheduler, names = Scheduler(repaired), list(repaired)
 
     def part(records, size):
         seen = synthetic.probed({name: records[name] for name in names[:size]})
@@ -118,8 +119,8 @@ def test_a_part_of_the_cluster_acts_only_with_a_sound_majority():
     assert part(broken, 10).hosts("taken_out") == ["gpu1", "gpu2"]
     for size in (2, 3, 7):
         assert part(broken, size).made == ()
-    assert "too few sound nodes" in part(mended, 7).text
-    assert part(mended, 8).hosts("resumed") == ["gpu1", "gpu2"]
+    assert "too few healthy nodes" in part(repaired, 7).text
+    assert part(repaired, 8).hosts("resumed") == ["gpu1", "gpu2"]
 
 
 def test_a_dead_port_must_carry_traffic_on_its_own_rail_again():
@@ -132,7 +133,7 @@ def test_a_dead_port_must_carry_traffic_on_its_own_rail_again():
         {"code": "port-down", "hosts": ["gpu2"], "reason": "x", "expires": "2040-01-01"},
     )
     assert tell(with_dead_port(), scheduler).hosts("taken_out") == ["gpu2"]
-    assert "by 203.0.113.0/24," in tell(with_dead_port(fabric_networks=synthetic.NETWORKS[:1]), scheduler).text
+    assert "pass 203.0.113.0/24," in tell(with_dead_port(fabric_networks=synthetic.NETWORKS[:1]), scheduler).text
     assert tell(with_dead_port(fabric_waivers=[waiver]), scheduler).made == ()
     assert "verbs, which" in tell(run(fabric_skip_checks=["tcp", "rdma_cm", "verbs"]), scheduler).text
     assert tell(run(), scheduler).hosts("resumed") == ["gpu2"]
@@ -184,7 +185,7 @@ def test_the_share_is_of_the_whole_cluster_under_a_limit(prefix):
     scheduler = Scheduler(run(size=20), gpu17="bad fan")
     outcome = tell(records, scheduler, left_out=left_out)
     assert (outcome.hosts("taken_out"), outcome.left_in) == (["gpu1"], ("gpu2",))
-    assert "Out of service: 2 of 20 nodes, where 2 may be." in outcome.text
+    assert "Out of service: 2 of 20 nodes; the limit is 2." in outcome.text
 
 
 def test_a_job_slice_counts_what_is_out_in_the_other_slices():
@@ -224,7 +225,7 @@ def test_a_nodes_text_cannot_break_the_reason():
     ],
 )
 def test_a_slurm_node_is_railyards_only_while_it_is_merely_drained(state, out, ours):
-    member = parse_member("gpu1", "node1", "192.0.2.1", state, SLOW)
+    member = parse_node("gpu1", "node1", "192.0.2.1", state, SLOW)
     assert (member.out, member.ours) == (out, ours)
 
 
@@ -246,6 +247,24 @@ MEMBERS = (SchedulerNode("a", ("Host1.example", "192.0.2.1")), SchedulerNode("b"
 def test_hosts_are_matched_only_beyond_doubt(hosts, expected):
     identities = {host: Identity(own) if isinstance(own, str) else Identity("", own) for host, own in hosts.items()}
     assert {host: member.name for host, member in match(identities, MEMBERS).items()} == expected
+
+
+@pytest.mark.parametrize(("scheduler", "given"), [("slurm", ""), ("kubernetes", "worker")])
+def test_hosts_are_identified_by_their_variables(scheduler, given):
+    common = {"fabric_scheduler": scheduler, "device_plugins_node_name": "worker"}
+    hostvars = {"x": common | {"fabric_scheduler_node": "a"}, "y": common | {"ansible_host": "192.0.2.2"}}
+
+    def identify():
+        return identify_hosts(
+            parse_hooks(common),
+            Observations({}, ("x", "y")),
+            lambda host, names: {name: value for name, value in hostvars[host].items() if name in names},
+        )
+
+    assert identify() == {"x": Identity("a", ("x", "")), "y": Identity(given, ("y", "192.0.2.2"))}
+    hostvars["y"]["fabric_scheduler"] = "none"
+    with pytest.raises(SettingsError, match="x and y differ in fabric_scheduler"):
+        identify()
 
 
 def test_two_hosts_cannot_be_given_one_node():

@@ -19,11 +19,11 @@ def _kubectl(access: Access, *arguments: str) -> str:
     return output_of(access, "kubectl", *(f"--{name}={value}" for name, value in options.items() if value), *arguments)
 
 
-def _member(item: dict[str, Any]) -> SchedulerNode:
+def _parse_node(item: dict[str, Any]) -> SchedulerNode:
     metadata, status = item["metadata"], item.get("status", {})
     cordoned = bool(item.get("spec", {}).get("unschedulable"))
     ready = any((entry["type"], entry["status"]) == ("Ready", "True") for entry in status.get("conditions", ()))
-    # The annotation outlives someone's uncordon and next cordon. The server's record of who set the field does not.
+    # The annotation survives if someone uncordons the node and cordons it again, but the field's manager changes.
     setters = {
         entry.get("manager", "")
         for entry in metadata.get("managedFields", ())
@@ -42,14 +42,16 @@ def _member(item: dict[str, Any]) -> SchedulerNode:
 def members(access: Access) -> tuple[SchedulerNode, ...]:
     text = _kubectl(access, "get", "nodes", "--output=json", "--show-managed-fields")
     try:
-        return tuple(decode(SchedulerNode, encode(_member(item))) for item in json.loads(text)["items"])
+        return tuple(decode(SchedulerNode, encode(_parse_node(item))) for item in json.loads(text)["items"])
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise SchedulerError(f"kubectl did not print a list of Nodes: {text[:200]!r}") from None
 
 
-def make(access: Access, move: StateChange) -> None:
+def set_state(access: Access, change: StateChange) -> None:
     patch = {
-        "metadata": {"annotations": {ANNOTATION: move.reason or None}},
-        "spec": {"unschedulable": True if move.reason else None},
+        "metadata": {"annotations": {ANNOTATION: change.reason or None}},
+        "spec": {"unschedulable": True if change.reason else None},
     }
-    _kubectl(access, "patch", "node", move.node, "--type=merge", f"--field-manager={_MANAGER}", "-p", json.dumps(patch))
+    _kubectl(
+        access, "patch", "node", change.node, "--type=merge", f"--field-manager={_MANAGER}", "-p", json.dumps(patch)
+    )

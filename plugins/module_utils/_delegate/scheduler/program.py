@@ -9,6 +9,7 @@ from ..._model.scheduler import Access, SchedulerError
 
 
 def output_of(access: Access, program: str, *arguments: str) -> str:
+    """Return the program's output, or raise `SchedulerError` if it fails."""
     output = run([os.path.join(os.path.expanduser(access.directory), program), *arguments], timeout_s=120)
     if not output.ok:
         raise SchedulerError(output.text)

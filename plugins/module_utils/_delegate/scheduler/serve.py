@@ -1,21 +1,24 @@
-"""Carry out a request, on the controller or on another host."""
+"""Execute a scheduler request, on the controller or on another host."""
 
 from __future__ import annotations
 
 from ..._model.scheduler import SchedulerError, SchedulerRequest, SchedulerResponse
 from . import kubernetes, slurm
 
-_CLIENTS = {"slurm": (slurm.members, slurm.make), "kubernetes": (kubernetes.members, kubernetes.make)}
+_CLIENTS = {"slurm": (slurm.members, slurm.set_state), "kubernetes": (kubernetes.members, kubernetes.set_state)}
 
 
 def serve(request: SchedulerRequest) -> SchedulerResponse:
-    """Stops at the first refusal, since a later move may count on the room that an earlier one makes."""
-    members, make = _CLIENTS[request.access.scheduler]
+    """Make the request's changes, or list the nodes if it has none.
+
+    It stops at the first error, since a later change may need the room that an earlier one makes.
+    """
+    list_nodes, set_state = _CLIENTS[request.access.scheduler]
     done = 0
     try:
-        for move in request.moves:
-            make(request.access, move)
+        for change in request.moves:
+            set_state(request.access, change)
             done += 1
-        return SchedulerResponse(done=done) if request.moves else SchedulerResponse(members(request.access))
+        return SchedulerResponse(done=done) if request.moves else SchedulerResponse(list_nodes(request.access))
     except SchedulerError as error:
         return SchedulerResponse(done=done, error=str(error) or "no message")

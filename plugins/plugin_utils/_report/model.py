@@ -1,0 +1,235 @@
+"""The structure of report.json, which docs/report.schema.json describes field by field.
+
+Python 3.10 has no `NotRequired`, so a type's optional keys are in a base with `total=False`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, TypedDict
+
+from ...module_utils._model.traffic import Backend, RankTool
+from .._config.settings import Transport
+from .._findings.finding import Scope, Severity
+from .._validation.assessment import NodeStatus, Verdict
+from .._validation.tally import CoverageUnit, Status
+
+
+class _StepOptional(TypedDict, total=False):
+    command: str
+    run_on: str | None
+    disruptive: bool
+    user: str
+    launch: bool
+    option: str
+
+
+class StepData(_StepOptional):
+    text: str
+
+
+class WaiverData(TypedDict):
+    reason: str
+    expires: str
+
+
+class FindingHistory(TypedDict):
+    state: Literal["new", "open"]
+    since: str
+    new_on: list[str]
+
+
+class _FindingOptional(TypedDict, total=False):
+    waiver: WaiverData
+    expired_waiver: WaiverData
+    history: FindingHistory
+
+
+class FindingData(_FindingOptional):
+    code: str
+    severity: Severity
+    scope: Scope
+    hosts: list[str]
+    affected: list[str]
+    rails: list[str]
+    summary: str
+    evidence: list[str]
+    jobs_see: str
+    candidates: list[str]
+    fix: list[StepData]
+
+
+class Coverage(TypedDict):
+    tested: int
+    possible: int
+    unit: CoverageUnit | Literal["files"]
+
+
+class CheckData(TypedDict):
+    name: str
+    status: Status
+    reason: str
+    coverage: Coverage
+    not_run_on: list[str]
+
+
+class _NodeOptional(TypedDict, total=False):
+    hostname: str
+    gpus: int
+    slurm_name: str
+    deferred: str
+    last_proved_at: str
+
+
+class NodeData(_NodeOptional):
+    name: str
+    status: NodeStatus
+    fabric: str
+    job_user: str | None
+
+
+class DiscoveryData(TypedDict):
+    fabric_networks: Sequence[object]
+    doubt: str | None
+
+
+class FabricData(TypedDict):
+    name: str
+    transport: Transport
+    rails: list[str]
+    discovered: DiscoveryData | None
+
+
+class PathsData(TypedDict):
+    fabric: str
+    rail: str
+    passed: dict[str, str]
+    failed: dict[str, dict[str, str]]
+
+
+BandwidthData = TypedDict(
+    "BandwidthData",
+    {"fabric": str, "rail": str, "from": str, "to": str, "gbps": float, "latency_us": float | None, "memory": str},
+)
+
+
+class SizeData(TypedDict):
+    bytes: int
+    time_us: float
+    algbw_gbytes_s: float
+    busbw_gbytes_s: float
+
+
+class TransportData(TypedDict):
+    transport: str
+    devices: list[str]
+    gpudirect: bool
+    ranks: list[int]
+
+
+class LibraryData(TypedDict):
+    path: str
+    version: str
+    origin: str
+    nodes: list[str]
+
+
+class _AllreduceOptional(TypedDict, total=False):
+    libraries: list[LibraryData]
+
+
+class AllreduceData(_AllreduceOptional):
+    fabric: str
+    backend: Backend
+    tool: RankTool
+    nodes: list[str]
+    ranks: int
+    sizes: list[SizeData]
+    transports: dict[str, list[TransportData]]
+
+
+class Measurements(TypedDict):
+    bandwidth: list[BandwidthData]
+    allreduce: list[AllreduceData]
+
+
+class EarlierFinding(TypedDict):
+    code: str
+    hosts: list[str]
+    summary: str
+    since: str
+
+
+class Drift(TypedDict):
+    node: str
+    what: str
+    before: str | None
+    after: str | None
+
+
+class CounterRise(TypedDict):
+    node: str
+    rail: str
+    device: str
+    counter: str
+    rise: int
+    reset: bool
+
+
+class Changes(TypedDict):
+    previous_run: str | None
+    resolved: list[EarlierFinding]
+    not_retested: list[EarlierFinding]
+    drift: list[Drift]
+    counters: list[CounterRise]
+
+
+class ConnectionData(TypedDict):
+    address: str
+    port: int
+    state: Literal["connected", "listening", "dialling", "unconnected"]
+    listener: str | None
+
+
+class RankData(TypedDict):
+    node: str
+    pid: int
+    rank: int | None
+    dials: list[ConnectionData]
+
+
+class _ReportOptional(TypedDict, total=False):
+    measurements: Measurements
+    paths: list[PathsData]
+    finished_at: str
+    nodes_missing: int
+    replayed: Literal[True]
+    changes: Changes
+    history_problem: str
+    note_for_administrator: str
+    ranks: list[RankData]
+
+
+class Report(_ReportOptional):
+    schema_version: int
+    verdict: Verdict
+    fabrics: list[FabricData]
+    checks: list[CheckData]
+    nodes: list[NodeData]
+    left_out: list[str]
+    findings: list[FindingData]
+    validate_command: str
+
+
+def finding_kind(finding: FindingData) -> Severity | Literal["waived"]:
+    return "waived" if "waiver" in finding else finding["severity"]
+
+
+def is_blaming(finding: FindingData) -> bool:
+    """Return whether the finding makes its hosts unfit."""
+    return finding_kind(finding) == "error"
+
+
+def is_partial(report: Report) -> bool:
+    """Return whether the run saw only part of the cluster."""
+    return bool(report["left_out"] or report.get("nodes_missing"))
