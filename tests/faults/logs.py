@@ -8,9 +8,9 @@ from tests.faults.case import Row
 from tests.faults.judge import job_log
 
 
-def recorded(name, host, words):
-    """Return the first line of this host that has these words, from its name on."""
-    line = next(line for line in job_log(name).splitlines() if f"{host}:" in line and words in line)
+def recorded(name, host, text):
+    """Return the host's first line that contains `text`, starting at the host's name."""
+    line = next(line for line in job_log(name).splitlines() if f"{host}:" in line and text in line)
     return line[line.index(f"{host}:") :]
 
 
@@ -34,7 +34,8 @@ def log(name, lines, expect, *says):
     return Row(name, {"job.log": "\n".join([lines] if isinstance(lines, str) else lines)}, expect, says)
 
 
-def alone(line, code):
+def single_line(line, code):
+    """Return a row whose log is this one line from gpu1."""
     return log(f"{code}: {line[:50]}", f"gpu1: {line}", {code: "gpu1"})
 
 
@@ -83,41 +84,47 @@ SYNTHETIC = (
         log(f"retries-{at}", synthetic("gpu1", line), {"gid-invalid": "gpu1"}, "path-mtu")
         for at, line in enumerate(_OLDER_RETRIES)
     ),
-    alone("cma event RDMA_CM_EVENT_ADDR_ERROR, error -110", "neighbour-unresolved"),
-    alone("cma event RDMA_CM_EVENT_ADDR_ERROR, error -19", "route-wrong-device"),
-    alone("pair.cc:724] connect [127.0.1.1]:3210: Connection refused", "hostname-loopback"),
-    alone(
+    single_line("cma event RDMA_CM_EVENT_ADDR_ERROR, error -110", "neighbour-unresolved"),
+    single_line("cma event RDMA_CM_EVENT_ADDR_ERROR, error -19", "route-wrong-device"),
+    single_line("pair.cc:724] connect [127.0.1.1]:3210: Connection refused", "hostname-loopback"),
+    single_line(
         "failed to connect, local=[127.0.1.1]:5, remote=[127.0.1.1]:7$1, error=SO_ERROR: Connection refused",
         "hostname-loopback",
     ),
-    alone("The IPv6 network addresses of (a, 5) cannot be retrieved (gai error: -2 - Name or", "peer-name-unresolved"),
-    alone("The client socket has timed out after 600000ms while trying to connect to (a, 29500).", "master-address"),
-    alone("The server socket has failed to listen on any local network address.", "port-in-use"),
-    alone("ValueError: Hostfile contains a bad entry: gpu1:8", "launcher-config"),
-    alone("NET/IB : No IP interface found.", "ifname-invalid"),
-    alone("NET/Socket : No usable listening interface found", "master-address"),
-    alone("Unable to find interface for: [192.0.2.9]", "hostname-not-local"),
-    alone("Using hostfile at hf but host=gpu2 was not reachable via ssh.", "launcher-config"),
-    alone("Call to ibv_reg_mr_iova2 failed with error Bad address", "gpudirect-unavailable"),
-    alone("Failed to open libnvidia-ml.so.1", "gpu-missing"),
-    alone("Error: network IBext not found.", "rdma-device-access"),
-    alone("rdma_create_event_channel: No such device", "rdma-device-access"),
-    alone("rdma_bind_addr: No such device", "route-wrong-device"),
-    alone("rdma_bind_addr: Cannot assign requested address", "address-missing"),
-    alone("rdma_bind_addr: Address already in use", "port-in-use"),
-    alone("rdma_resolve_addr: Network is unreachable", "route-missing"),
-    alone("cma event RDMA_CM_EVENT_CONNECT_ERROR, error -22", "rdma-cm-failed"),
-    alone("cma event RDMA_CM_EVENT_ROUTE_ERROR, error -110", "pkey-mismatch"),
-    alone("Unexpected CM event bl blka 1", "neighbour-unresolved"),
-    alone("Unexpected CM event bl blka 7", "rdma-unreachable"),
-    alone("Completion with error at client", "verbs-failed"),
-    alone(_OLDER_RETRIES[0].replace("error 12", "error 10"), "verbs-failed"),
-    alone("The client socket has failed to connect to [a]:29500 (errno: 113 - No route to host).", "master-address"),
-    alone("timed out connecting: SO_ERROR: Connection timed out, remote=[192.0.2.2]:7", "tcp-blocked"),
-    alone("pair.cc:799] connect [172.17.0.1]:3210: No route to host", "ifname-not-fabric"),
-    alone("wait timeout after 600000ms, keys: /default_pg/0//cuda//0", "rank-layout"),
-    alone("Error while attaching to shared memory segment /dev/shm/nccl-Ab12 (size 9637888)", "shm-small"),
-    alone("Port number 1 state is Init", "subnet-manager-missing"),
+    single_line(
+        "The IPv6 network addresses of (a, 5) cannot be retrieved (gai error: -2 - Name or", "peer-name-unresolved"
+    ),
+    single_line(
+        "The client socket has timed out after 600000ms while trying to connect to (a, 29500).", "master-address"
+    ),
+    single_line("The server socket has failed to listen on any local network address.", "port-in-use"),
+    single_line("ValueError: Hostfile contains a bad entry: gpu1:8", "launcher-config"),
+    single_line("NET/IB : No IP interface found.", "ifname-invalid"),
+    single_line("NET/Socket : No usable listening interface found", "master-address"),
+    single_line("Unable to find interface for: [192.0.2.9]", "hostname-not-local"),
+    single_line("Using hostfile at hf but host=gpu2 was not reachable via ssh.", "launcher-config"),
+    single_line("Call to ibv_reg_mr_iova2 failed with error Bad address", "gpudirect-unavailable"),
+    single_line("Failed to open libnvidia-ml.so.1", "gpu-missing"),
+    single_line("Error: network IBext not found.", "rdma-device-access"),
+    single_line("rdma_create_event_channel: No such device", "rdma-device-access"),
+    single_line("rdma_bind_addr: No such device", "route-wrong-device"),
+    single_line("rdma_bind_addr: Cannot assign requested address", "address-missing"),
+    single_line("rdma_bind_addr: Address already in use", "port-in-use"),
+    single_line("rdma_resolve_addr: Network is unreachable", "route-missing"),
+    single_line("cma event RDMA_CM_EVENT_CONNECT_ERROR, error -22", "rdma-cm-failed"),
+    single_line("cma event RDMA_CM_EVENT_ROUTE_ERROR, error -110", "pkey-mismatch"),
+    single_line("Unexpected CM event bl blka 1", "neighbour-unresolved"),
+    single_line("Unexpected CM event bl blka 7", "rdma-unreachable"),
+    single_line("Completion with error at client", "verbs-failed"),
+    single_line(_OLDER_RETRIES[0].replace("error 12", "error 10"), "verbs-failed"),
+    single_line(
+        "The client socket has failed to connect to [a]:29500 (errno: 113 - No route to host).", "master-address"
+    ),
+    single_line("timed out connecting: SO_ERROR: Connection timed out, remote=[192.0.2.2]:7", "tcp-blocked"),
+    single_line("pair.cc:799] connect [172.17.0.1]:3210: No route to host", "ifname-not-fabric"),
+    single_line("wait timeout after 600000ms, keys: /default_pg/0//cuda//0", "rank-layout"),
+    single_line("Error while attaching to shared memory segment /dev/shm/nccl-Ab12 (size 9637888)", "shm-small"),
+    single_line("Port number 1 state is Init", "subnet-manager-missing"),
 )
 
 LOG_CASES = (*RECORDED, *SYNTHETIC)

@@ -1,4 +1,4 @@
-"""A job's log files as pieces of bounded size, whatever their compression and encoding."""
+"""Read a job's log files in chunks of bounded size, whatever their compression and encoding."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from pathlib import Path
 from ...module_utils._common.files import open_file
 from .._common.errors import SettingsError
 
-PIECE_BYTES = 4 << 20
+CHUNK_BYTES = 4 << 20
 
 _MAX_FILES = 100_000
 _MAX_BYTES = 16 << 30
-# More than any message and its prefix, so that one which is cut between two pieces is whole in the second.
+# Longer than any message with its prefix, so that a message split between two chunks is complete in the second.
 _OVERLAP_BYTES = 2048
 _COLOUR = re.compile(rb"\x1b\[[\d;]*[A-Za-z]")
-_UNREAD = {
+_UNSUPPORTED = {
     b"PK\x03\x04": "zip",
     b"\xfd7zXZ": "xz",
     **{b"BZh%d" % level: "bzip2" for level in range(1, 10)},
@@ -30,6 +30,7 @@ _UNREAD = {
 
 
 def log_files(path: Path) -> list[Path]:
+    """Return the path itself, or all files under it if it is a directory."""
     if not os.path.isdir(path):
         return [path]
     found = (
@@ -39,46 +40,49 @@ def log_files(path: Path) -> list[Path]:
     )
     entries = list(itertools.islice(found, _MAX_FILES + 1))
     if len(entries) > _MAX_FILES:
-        raise SettingsError(f"{path} holds more than {_MAX_FILES} files and directories. Name the job's own directory.")
+        raise SettingsError(f"{path} has more than {_MAX_FILES} files and directories. Give the job's own directory.")
     if not (files := sorted(Path(entry) for entry in entries if os.path.isfile(entry))):
-        raise SettingsError(f"{path} holds 0 files that can be read. Name a log, or a directory of logs.")
+        raise SettingsError(f"{path} contains no readable files. Give a log file or a directory of logs.")
     return files
 
 
 def _blocks(path: Path) -> Iterator[bytes]:
     with open_file(path, _MAX_BYTES) as raw:
         start = raw.peek(8)
-        for magic, name in _UNREAD.items():
+        for magic, name in _UNSUPPORTED.items():
             if start.startswith(magic):
-                raise SettingsError(f"{path} is packed with {name}. Unpack it first; only gzip is read as it is.")
+                raise SettingsError(f"{path} is compressed with {name}. Decompress it first; only gzip is supported.")
         stream = gzip.GzipFile(fileobj=raw) if start.startswith(b"\x1f\x8b") else raw
-        wide = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        is_utf16 = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
         decoder = codecs.getincrementaldecoder("utf-16")("replace")
-        # read1() gives what there is of a gzip file that was cut short, before it raises.
-        while block := stream.read1(PIECE_BYTES):
-            yield decoder.decode(block).encode(errors="replace") if wide else block
+        # read1() returns the intact part of a truncated gzip file before it raises.
+        while block := stream.read1(CHUNK_BYTES):
+            yield decoder.decode(block).encode(errors="replace") if is_utf16 else block
 
 
 def pieces(path: Path, notes: list[str]) -> Iterator[bytes]:
-    """Each ends at a line's end where there is one. What could not be read is added to `notes`."""
-    held, size = bytearray(), 0
+    """Yield the file in chunks that end at a line break where possible.
+
+    A note about any part that could not be read is appended to `notes`.
+    """
+    buffer, size = bytearray(), 0
     try:
         for block in _blocks(path):
-            held += block
+            buffer += block
             if (size := size + len(block)) > _MAX_BYTES:
-                notes.append(f"{path.name} unpacks to more than 16 GiB, and was read up to that point")
+                notes.append(f"{path.name} expands to more than 16 GiB; only the first 16 GiB were read")
                 break
-            if len(held) >= PIECE_BYTES:
-                end = held.rfind(b"\n", len(held) - PIECE_BYTES // 2) + 1
-                yield _plain(held[: end or None])
-                del held[: end or -_OVERLAP_BYTES]
+            if len(buffer) >= CHUNK_BYTES:
+                end = buffer.rfind(b"\n", len(buffer) - CHUNK_BYTES // 2) + 1
+                yield _plain(buffer[: end or None])
+                del buffer[: end or -_OVERLAP_BYTES]
     except (EOFError, zlib.error, gzip.BadGzipFile):
-        notes.append(f"{path.name} is damaged or cut short, and was read up to that point")
+        notes.append(f"{path.name} is corrupt or truncated, and was read only up to the damage")
     except OSError as error:
         raise SettingsError(f"Cannot read {path}: {error.strerror}.") from None
-    yield _plain(held)
+    yield _plain(buffer)
 
 
-def _plain(piece: bytearray) -> bytes:
-    """Without colours, and with plain spaces where a web page or a chat gave no-break ones."""
-    return (_COLOUR.sub(b"", piece) if b"\x1b" in piece else bytes(piece)).replace(b"\xc2\xa0", b" ")
+def _plain(chunk: bytearray) -> bytes:
+    """Strip colour codes, and replace the no-break spaces that web pages and chat tools introduce."""
+    return (_COLOUR.sub(b"", chunk) if b"\x1b" in chunk else bytes(chunk)).replace(b"\xc2\xa0", b" ")

@@ -8,7 +8,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._catalogue import 
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Invocation
 from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._explain.explain import explain
-from ansible_collections.railyard.fabric.plugins.plugin_utils._explain.files import PIECE_BYTES
+from ansible_collections.railyard.fabric.plugins.plugin_utils._explain.files import CHUNK_BYTES
 from ansible_collections.railyard.fabric.plugins.plugin_utils._findings.logs.messages import MESSAGES
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.text import report_text
 
@@ -35,15 +35,15 @@ def test_log(case, tmp_path):
     assert_expected(case, report, report_text(report))
 
 
-# A missing interface is a wrong name to Gloo, and a rank that never starts is a missing one to torch.
-_TOLD_OTHERWISE = {"rail-missing": "ifname-invalid", "rank-hangs": "rank-layout"}
+# Gloo reports a missing interface as a wrong name, and torch reports a rank that never starts as a missing rank.
+_REPORTED_AS = {"rail-missing": "ifname-invalid", "rank-hangs": "rank-layout"}
 
 
 @pytest.mark.parametrize("case", with_errors(LIVE_CASES), ids=lambda case: case.name)
-def test_a_real_jobs_log_is_not_put_down_to_another_fault(case, tmp_path):
+def test_a_real_jobs_log_is_not_attributed_to_another_fault(case, tmp_path):
     errors = [item for item in explained(tmp_path, job_log(case.name))["findings"] if item["severity"] == "error"]
     named = {code for finding in errors for code in (finding["code"], *finding["candidates"])}
-    assert not named or (named & {*case.expect, _TOLD_OTHERWISE.get(case.name)} and not case.survived)
+    assert not named or (named & {*case.expect, _REPORTED_AS.get(case.name)} and not case.survived)
 
 
 def test_a_job_that_worked_without_gpudirect_is_only_warned_about(tmp_path):
@@ -65,7 +65,7 @@ def test_an_error_that_is_repeated_without_its_host_adds_no_writer(tmp_path):
     assert blamed(explained(tmp_path, repeated)) == {"rank-layout": "node1"}
 
 
-def test_what_jobs_see_was_printed_by_a_real_job_unless_it_takes_hardware():
+def test_jobs_see_quotes_a_real_job_unless_the_fault_needs_hardware():
     lines = ((fault.code, line) for fault in CATALOGUE.values() for line in fault.jobs_see.split("; "))
     assert {code for code, line in lines if not was_printed(line)} == {
         "acs-enabled",
@@ -98,20 +98,20 @@ def test_every_message_leads_to_codes_that_exist():
     ],
     ids=range(12),
 )
-def test_the_same_log_as_people_have_it(content, tmp_path):
+def test_line_endings_prefixes_and_encodings_do_not_matter(content, tmp_path):
     (finding,) = explained(tmp_path, content)["findings"]
     assert (finding["code"], finding["hosts"], finding["affected"]) == ("rank-layout", ["node1"], ["node2"])
     assert finding["evidence"][0].endswith(CHECKED_IN)
 
 
 @pytest.mark.parametrize("filler", [" ", "\n"])
-def test_a_line_between_two_pieces(filler, tmp_path):
-    assert blamed(explained(tmp_path, filler * (PIECE_BYTES - 90) + CHECKED_IN + filler * 99)) == {
+def test_a_line_split_between_two_chunks(filler, tmp_path):
+    assert blamed(explained(tmp_path, filler * (CHUNK_BYTES - 90) + CHECKED_IN + filler * 99)) == {
         "rank-layout": "node1"
     }
 
 
-def test_a_flood_of_like_lines_does_not_hide_the_one_that_matters(tmp_path):
+def test_a_flood_of_similar_lines_does_not_hide_the_one_that_matters(tmp_path):
     flushed = RETRY.replace("RETRY_EXC_ERR(12)", "WR_FLUSH_ERR(5)")
     lines = [*[flushed] * 1000, RETRY.replace("node2", "gpu1").replace("RETRY_EXC_ERR(12)", "LOC_PROT_ERR(4)")]
     assert blamed(explained(tmp_path, "\n".join(lines))) == {"acs-enabled": "gpu1"}
@@ -137,21 +137,23 @@ def test_it_does_not_guess(content, reason, tmp_path):
     assert reason in report["checks"][0]["reason"]
 
 
-@pytest.mark.parametrize(("name", "message"), [("absent", "Cannot read"), ("empty", "holds 0 files"), ("a.zip", "zip")])
-def test_what_cannot_be_read_is_refused(name, message, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "message"), [("absent", "Cannot read"), ("empty", "no readable files"), ("a.zip", "zip")]
+)
+def test_an_unreadable_log_is_rejected(name, message, tmp_path):
     (tmp_path / "empty").mkdir()
     (tmp_path / "a.zip").write_bytes(b"PK\x03\x04 and more")
     with pytest.raises(SettingsError, match=message):
         explain(tmp_path / name, Invocation())
 
 
-def test_a_checkpoint_beside_the_logs_is_passed_over(tmp_path):
+def test_a_checkpoint_beside_the_logs_is_skipped(tmp_path):
     (tmp_path / "checkpoint.pt").write_bytes(b"PK\x03\x04 and more")
     (tmp_path / "job.log").write_text(TEXT)
     report = explain(tmp_path, Invocation())
     assert blamed(report) == {"rank-layout": "node1"}
     assert report["checks"][0]["coverage"]["tested"] == 1
-    assert "checkpoint.pt is packed with zip" in report["checks"][0]["reason"]
+    assert "checkpoint.pt is compressed with zip" in report["checks"][0]["reason"]
 
 
 def test_the_playbook_reads_a_directory_of_ranks(tmp_path):
@@ -175,10 +177,10 @@ def test_the_playbook_reads_a_directory_of_ranks(tmp_path):
         "Channel 00/0 : 0[0] -> 8[0] [receive] via NET/IB/0\nTraceback (most recent call last):\nKeyError",
     ],
 )
-def test_a_death_that_is_not_the_networks_is_not_guessed_at(tmp_path, text):
+def test_a_crash_unrelated_to_the_network_is_incomplete(tmp_path, text):
     assert explained(tmp_path, text)["verdict"] == "incomplete"
 
 
-def test_a_quoted_line_has_no_secret(tmp_path):
+def test_a_quoted_line_is_redacted(tmp_path):
     [finding] = explained(tmp_path, f"{CHECKED_IN} HF_TOKEN=hush --api-key hush")["findings"]
     assert finding["evidence"][0].endswith("checked in HF_TOKEN=(hidden) --api-key (hidden)")

@@ -1,4 +1,4 @@
-"""From the messages in a log to its first causes. What follows from a cause is evidence under it."""
+"""Derive the root causes from the messages in a log. A cause's consequences become its evidence."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .scan import Sighting
 
 Sightings = dict[Message, Sighting]
 
-_WITH_AN_ADAPTER = {
+_ON_INFINIBAND_HOSTS = {
     NO_LIBIBVERBS: ("libibverbs is missing on a node with InfiniBand, so NCCL uses TCP", "verbs-library-missing"),
     NO_DEVICE: (
         "NCCL finds no RDMA device on a node with InfiniBand, and uses TCP",
@@ -24,28 +24,35 @@ _WITH_AN_ADAPTER = {
 
 @dataclass
 class Cause:
+    """A root cause, with the messages that support it and those that follow from it."""
+
     message: Message
     codes: tuple[str, ...]
-    """Those that all its messages allow, the likeliest first."""
+    """The finding codes that all its messages allow, most likely first."""
     severity: Severity = "error"
     agreeing: list[Message] = field(default_factory=list)
     echoes: list[Message] = field(default_factory=list)
 
 
 def with_context(found: Sightings) -> Sightings:
-    """In the order of the table. A line that is harmless elsewhere is not on a host that shows an IPoIB interface."""
+    """Return the sightings in table order, reinterpreted in the light of each other.
+
+    For example, a missing RDMA device is usually harmless, but not on a host that shows an IPoIB interface.
+    """
     ordered = {message: found[message] for message in MESSAGES if message in found}
     if ON_RDMA in found and ON_SOCKETS in found and found[ON_RDMA].writers.keys().isdisjoint(found[ON_SOCKETS].writers):
-        # Where no rank has lost a peer, the logs may be those of two jobs.
+        # Unless a rank has lost a peer, the logs may come from two different jobs.
         lost_peer = any(message.kind in (Kind.ECHO, Kind.SYMPTOM) for message in found)
         ordered[replace(MIXED_NETWORKS, kind=Kind.CAUSE) if lost_peer else MIXED_NETWORKS] = found[ON_SOCKETS]
-    adapters = found.get(SOCKETS_ON_IPOIB)
-    for message, (meaning, *codes) in _WITH_AN_ADAPTER.items():
+    ipoib = found.get(SOCKETS_ON_IPOIB)
+    for message, (meaning, *codes) in _ON_INFINIBAND_HOSTS.items():
         sighting = ordered.get(message)
         if (
-            adapters
+            ipoib
             and sighting
-            and (writers := {n: known for n, known in sighting.writers.items() if n in adapters.writers})
+            and (
+                writers := {writer: is_host for writer, is_host in sighting.writers.items() if writer in ipoib.writers}
+            )
         ):
             del ordered[message]
             slow = replace(message, kind=Kind.SLOWNESS, meaning=meaning, codes=tuple(codes))
@@ -54,7 +61,7 @@ def with_context(found: Sightings) -> Sightings:
 
 
 def _group(messages: list[Message]) -> list[Cause]:
-    """Messages that one cause can explain become one, narrowed to what they all allow."""
+    """Merge the messages that one cause can explain, keeping only the codes that they all allow."""
     causes: list[Cause] = []
     for message in sorted(messages, key=lambda message: len(message.codes) > 1):
         if cause := next((cause for cause in causes if set(cause.codes) & set(message.codes)), None):
@@ -66,19 +73,22 @@ def _group(messages: list[Message]) -> list[Cause]:
 
 
 def first_causes(found: Sightings) -> list[Cause]:
-    def of(*kinds: Kind) -> list[Message]:
+    """Return the causes that ended the job, followed by those that only slowed it."""
+
+    def of_kind(*kinds: Kind) -> list[Message]:
         return [message for message in found if message.kind in kinds]
 
-    fatal = _group(of(Kind.CAUSE))
+    fatal = _group(of_kind(Kind.CAUSE))
     if fatal:
-        fatal[0].echoes = of(Kind.SYMPTOM, Kind.ECHO)
-    elif (symptoms := of(Kind.SYMPTOM)) and not of(Kind.UNRELATED):
-        # Any of them may be the echo of another, so they narrow nothing down.
+        fatal[0].echoes = of_kind(Kind.SYMPTOM, Kind.ECHO)
+    elif (symptoms := of_kind(Kind.SYMPTOM)) and not of_kind(Kind.UNRELATED):
+        # Any symptom may be a consequence of another, so their codes are combined, not intersected.
         codes = tuple(dict.fromkeys(code for message in symptoms for code in message.codes))
-        fatal = [Cause(symptoms[0], codes, echoes=[*symptoms[1:], *of(Kind.ECHO)])]
+        fatal = [Cause(symptoms[0], codes)]
+        fatal[0].echoes = [*symptoms[1:], *of_kind(Kind.ECHO)]
     # Slowness does not explain why a job ended.
-    ended = fatal or of(Kind.ECHO, Kind.UNRELATED, Kind.END)
+    ended = fatal or of_kind(Kind.ECHO, Kind.UNRELATED, Kind.END)
     return fatal + [
         replace(cause, severity="warning" if ended or cause.message.kind is Kind.HINT else "error")
-        for cause in _group(of(Kind.SLOWNESS, Kind.HINT))
+        for cause in _group(of_kind(Kind.SLOWNESS, Kind.HINT))
     ]

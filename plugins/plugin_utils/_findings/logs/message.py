@@ -1,4 +1,4 @@
-"""A message that a job may print, and the part that it plays in a failure."""
+"""A message that a job may print, and its role in a failure."""
 
 from __future__ import annotations
 
@@ -10,27 +10,27 @@ class Kind(enum.Enum):
     CAUSE = enum.auto()
     """It ends a job, and is not the result of another rank's failure."""
     SYMPTOM = enum.auto()
-    """It ends a job, but any cause would give it too."""
+    """It ends a job, but another rank's failure would produce it too."""
     SLOWNESS = enum.auto()
     HINT = enum.auto()
     """It may slow a job, and healthy jobs on some hardware print it too."""
     ECHO = enum.auto()
     """It says only that another rank failed first."""
     UNRELATED = enum.auto()
-    """A rank died of something that is no fault of the fabric or the launch."""
+    """A rank died of something other than the fabric or the launch."""
     END = enum.auto()
-    """It says only that a process ended badly."""
+    """It says only that a process failed."""
     HARMLESS = enum.auto()
     CONTEXT = enum.auto()
-    """It means something only beside other messages."""
+    """It has a meaning only together with other messages."""
 
 
 @dataclass(frozen=True)
 class Message:
     key: str
-    """Text that every such line has. It is looked for first, which is far quicker than the pattern."""
+    """Literal text that every matching line contains. Searching for it first is much faster than the pattern."""
     pattern: str
     kind: Kind
     meaning: str
     codes: tuple[str, ...] = ()
-    """The likeliest first."""
+    """The findings that it may indicate, most likely first."""

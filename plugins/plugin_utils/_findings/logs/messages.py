@@ -1,6 +1,6 @@
-"""The messages that Railyard knows in a job's log, and what each can mean.
+"""The messages that Railyard recognises in a job's log, and what each can mean.
 
-The order decides which of several ambiguous messages speaks for the rest.
+If a log has several ambiguous messages, the one that comes first here is reported.
 """
 
 from __future__ import annotations
@@ -33,9 +33,15 @@ def _completion(status: int, name: str) -> str:
 
 
 _LOOPBACK = r"(?:127\.[\d.]+|::1)"
-_REFUSED_REQUESTS = {1: "LOC_LEN_ERR", 2: "LOC_QP_OP_ERR", 9: "REM_INV_REQ_ERR", 10: "REM_ACCESS_ERR", 11: "REM_OP_ERR"}
-_NO_ANSWER = ("gid-invalid", "rdma-unreachable", "path-mtu", "mtu-mismatch", "rails-share-subnet", "hca-selection")
-_LOST_PACKETS = (*_NO_ANSWER, "qos-mismatch", "pkey-mismatch", "link-errors")
+_REJECTED_REQUESTS = {
+    1: "LOC_LEN_ERR",
+    2: "LOC_QP_OP_ERR",
+    9: "REM_INV_REQ_ERR",
+    10: "REM_ACCESS_ERR",
+    11: "REM_OP_ERR",
+}
+_NO_RESPONSE = ("gid-invalid", "rdma-unreachable", "path-mtu", "mtu-mismatch", "rails-share-subnet", "hca-selection")
+_LOST_PACKETS = (*_NO_RESPONSE, "qos-mismatch", "pkey-mismatch", "link-errors")
 _NO_ADDRESS = ("neighbour-unresolved", "route-wrong-device", "rdma-device-access", "address-missing")
 _NO_RDMA = (
     "rdma-device-access",
@@ -54,13 +60,13 @@ NO_LIBIBVERBS = Message(
     "open libibverbs.so",
     r"(?:Failed to|Coun?l?[dt] not) open libibverbs\.so(?:\[\.1\]|\.1)",
     Kind.HARMLESS,
-    "libibverbs is missing, which matters only on a node with an RDMA adapter",
+    "libibverbs is missing, which matters only on a node with an RDMA NIC",
 )
 NO_DEVICE = Message(
     "No device found",
     r"NET/IB ?: No device found",
     Kind.HARMLESS,
-    "there is no RDMA device, as on a node with no adapter",
+    "there is no RDMA device, which is normal on a node without an RDMA NIC",
 )
 SOCKETS_ON_IPOIB = Message(
     "NET/Socket",
@@ -78,15 +84,15 @@ MESSAGES = (
     _cause(
         "already checked in",
         r"rank \d+ of \d+ ranks has already checked in",
-        "two processes have one rank",
+        "two processes have the same rank",
         "rank-layout",
     ),
     _cause(
         "mismatch in ", r"mismatch in (?:rank count|info) from procs", "ranks disagree on the world size", "rank-layout"
     ),
-    _cause("Duplicate GPU detected", "", "two ranks use one GPU", "rank-layout", "gpu-missing"),
-    _cause("Ranks are using the same GPU", "", "two ranks use one GPU", "rank-layout", "gpu-missing"),
-    _cause("socket has failed to listen on any", "", "the store's port is taken", "port-in-use"),
+    _cause("Duplicate GPU detected", "", "two ranks use the same GPU", "rank-layout", "gpu-missing"),
+    _cause("Ranks are using the same GPU", "", "two ranks use the same GPU", "rank-layout", "gpu-missing"),
+    _cause("socket has failed to listen on any", "", "the store's port is already in use", "port-in-use"),
     _cause(
         "cannot be retrieved (gai",
         r"addresses of \([^)\n]+\) cannot be retrieved \(gai error: -[23]",
@@ -115,22 +121,24 @@ MESSAGES = (
     _cause(
         "onnect [",
         rf"onnect \[{_LOOPBACK}\]:\d+: Connection refused",
-        "a peer told Gloo to dial loopback",
+        "a Gloo peer advertised a loopback address",
         "hostname-loopback",
         "hostname-not-local",
     ),
     _cause(
         "remote=[",
         rf"remote=\[{_LOOPBACK}\]:\d+\S*,? error=[^\n]{{0,40}}refused",
-        "a peer told Gloo to dial loopback",
+        "a Gloo peer advertised a loopback address",
         "hostname-loopback",
         "hostname-not-local",
     ),
-    _cause("Unable to find address for", "", "GLOO_SOCKET_IFNAME is not exactly an interface's name", "ifname-invalid"),
+    _cause(
+        "Unable to find address for", "", "GLOO_SOCKET_IFNAME is not the exact name of an interface", "ifname-invalid"
+    ),
     _cause("no socket interface found", "", "NCCL_SOCKET_IFNAME selects no interface", "ifname-invalid"),
     _cause("No IP interface found", "", "NCCL_SOCKET_IFNAME selects no interface", "ifname-invalid"),
     _cause("No usable listening interface", "", "no interface is in the subnet of NCCL_COMM_ID", "master-address"),
-    _cause("Unable to find interface for", "", "Gloo's own address is on no interface", "hostname-not-local"),
+    _cause("Unable to find interface for", "", "no interface has Gloo's own address", "hostname-not-local"),
     _cause("failed to get ip", "", "DMLC_INTERFACE selects no interface", "ifname-invalid"),
     _cause(
         "ss1.ss_family == ss2.ss_family",
@@ -138,16 +146,16 @@ MESSAGES = (
         "ranks mix IPv4 and IPv6",
         "transport-mismatch",
     ),
-    _cause("Mismatched NCCL version", "", "ranks have different releases of NCCL", "version-skew"),
-    _cause("NCCL version mismatch", "", "ranks have different releases of NCCL", "version-skew"),
+    _cause("Mismatched NCCL version", "", "ranks have different NCCL versions", "version-skew"),
+    _cause("NCCL version mismatch", "", "ranks have different NCCL versions", "version-skew"),
     _cause(
         "Message truncated",
         r"Message truncated : received \d+ bytes instead of",
-        "a peer sent a larger message than NCCL expected, as another release or other settings do",
+        "a peer sent a larger message than NCCL expected, which suggests a different version or settings",
         "version-skew",
         "transport-mismatch",
     ),
-    _cause("is neither AF_INET", "", "NCCL was given an address that is none", "version-skew", "ifname-invalid"),
+    _cause("is neither AF_INET", "", "NCCL was given an invalid address", "version-skew", "ifname-invalid"),
     # Resources
     _cause(
         "Cannot allocate memory",
@@ -165,7 +173,7 @@ MESSAGES = (
     _cause(
         "Call to ibv_reg_",
         r"Call to ibv_reg_\w+ failed with error (?:Bad address|Invalid argument|Operation not supported)",
-        "the adapter refuses a GPU's memory",
+        "the NIC cannot register GPU memory",
         "gpudirect-unavailable",
         "verbs-failed",
     ),
@@ -175,7 +183,7 @@ MESSAGES = (
     _cause("failed to extend /dev/shm", "", "/dev/shm is too small", "shm-small"),
     _cause("Too many open files", "", "the limit on open files is too low", "nofile-low"),
     _cause("Failed to open libnvidia-ml", "", "the GPU driver's library is missing", "gpu-missing"),
-    _cause("system not yet initialized", "", "CUDA waits for the fabric manager", "fabric-manager-down"),
+    _cause("system not yet initialized", "", "CUDA is waiting for the fabric manager", "fabric-manager-down"),
     _cause(
         "nvls.cc",
         r"nvls\.cc:\d+ (?:\(\w+\) )?NCCL WARN Cuda failure",
@@ -183,7 +191,7 @@ MESSAGES = (
         "fabric-manager-down",
         "version-skew",
     ),
-    _cause("invalid device ordinal", "", "a rank asks for a GPU that is not there", "rank-layout", "gpu-missing"),
+    _cause("invalid device ordinal", "", "a rank asks for a GPU that does not exist", "rank-layout", "gpu-missing"),
     # RDMA
     _cause(
         "Port number ",
@@ -205,12 +213,17 @@ MESSAGES = (
         "an RDMA device cannot be opened",
         "rdma-device-access",
     ),
-    _cause("initialize any NET plugin", "", "NCCL has no network that it may use", *_NO_RDMA),
-    _cause("Error: network ", r"Error: network IB\w* not found", "NCCL must use RDMA and finds none", *_NO_RDMA),
+    _cause("initialize any NET plugin", "", "NCCL has no usable network", *_NO_RDMA),
+    _cause(
+        "Error: network ",
+        r"Error: network IB\w* not found",
+        "NCCL is required to use RDMA but finds no device",
+        *_NO_RDMA,
+    ),
     _cause(
         "ncclIbRoceGetVersionNum",
         r"failed in ncclIbRoceGetVersionNum",
-        "NCCL read a GID that is not there",
+        "NCCL read a GID that does not exist",
         "gid-invalid",
     ),
     _cause(
@@ -240,14 +253,14 @@ MESSAGES = (
     _cause(
         "ADDR_ERROR, error -110",
         "",
-        "ARP or neighbour discovery got no answer",
+        "ARP or neighbour discovery got no response",
         "neighbour-unresolved",
         "route-wrong-device",
     ),
     _cause(
         "ADDR_ERROR, error -19",
         "",
-        "the route to the peer leaves by an interface with no RDMA device",
+        "the route to the peer uses an interface with no RDMA device",
         "route-wrong-device",
         "container-network",
     ),
@@ -274,63 +287,71 @@ MESSAGES = (
     _cause(
         "_addr: ",
         r"rdma_(?:bind|resolve)_addr: No such device",
-        "the local address is on no RDMA port",
+        "the local address is not on an RDMA port",
         "route-wrong-device",
         "rdma-driver-missing",
         "container-network",
     ),
-    _cause("_addr: ", r"rdma_(?:bind|resolve)_addr: Cannot assign", "the address is not the node's", "address-missing"),
+    _cause(
+        "_addr: ", r"rdma_(?:bind|resolve)_addr: Cannot assign", "the node does not have the address", "address-missing"
+    ),
     _cause("_addr: ", r"rdma_resolve_addr: Network is unreachable", "there is no route to the peer", "route-missing"),
-    _cause("_addr: ", r"rdma_bind_addr: Address already in use", "rdma_cm's port is taken", "port-in-use"),
-    _cause("RDMA_CM_EVENT_CONNECT_ERROR", "", "a queue pair cannot be made ready", "rdma-cm-failed", "gid-invalid"),
-    # perftest gives rdma_cm's events by number.
+    _cause("_addr: ", r"rdma_bind_addr: Address already in use", "rdma_cm's port is already in use", "port-in-use"),
+    _cause(
+        "RDMA_CM_EVENT_CONNECT_ERROR",
+        "",
+        "a queue pair cannot be brought to the ready state",
+        "rdma-cm-failed",
+        "gid-invalid",
+    ),
+    # perftest prints rdma_cm's events by number.
     _cause("bl blka ", r"bl blka 1(?!\d)", "rdma_cm cannot resolve the peer's address", *_NO_ADDRESS),
     _cause(
         "ROUTE_ERROR",
         r"(?:RDMA_CM_EVENT_|times )ROUTE_ERROR",
-        "the subnet manager gave no path to the peer",
+        "the subnet manager returned no path to the peer",
         "pkey-mismatch",
         "subnet-manager-missing",
         "rdma-cm-failed",
     ),
-    _cause("RDMA_CM_EVENT_UNREACHABLE", "", "rdma_cm's request got no answer", "rdma-unreachable", "gid-invalid"),
-    _cause("bl blka ", r"bl blka 7(?!\d)", "rdma_cm's request got no answer", "rdma-unreachable", "gid-invalid"),
+    _cause("RDMA_CM_EVENT_UNREACHABLE", "", "rdma_cm's request got no response", "rdma-unreachable", "gid-invalid"),
+    _cause("bl blka ", r"bl blka 7(?!\d)", "rdma_cm's request got no response", "rdma-unreachable", "gid-invalid"),
     _cause(
         "REJECTED, error 28",
         "",
-        "the peer's kernel or program turned the connection down",
+        "the peer's kernel or program rejected the connection",
         "rails-share-subnet",
         "route-wrong-device",
     ),
     _cause(
         "Got completion",
         _completion(4, "LOC_PROT_ERR"),
-        "the adapter could not reach the memory",
+        "the NIC could not access the memory",
         "acs-enabled",
         "gpudirect-unavailable",
     ),
     _cause(
         "access violation work queue",
         "",
-        "the adapter met a request that it could not carry out",
+        "the NIC could not execute a work request",
         "mtu-mismatch",
         "acs-enabled",
         "verbs-failed",
     ),
     _cause("port error", r"async [\w -]*event ?: port error", "a port lost its link", "link-flapping", "port-down"),
-    # A peer that died gives these too.
-    _symptom("Got completion", _completion(12, "RETRY_EXC_ERR"), "RDMA packets got no acknowledgement", *_LOST_PACKETS),
-    _symptom("Failed status 12", "", "RDMA packets got no acknowledgement", *_LOST_PACKETS),
-    _symptom("Transport retry count exceeded", "", "RDMA packets got no acknowledgement", *_LOST_PACKETS),
+    # A dead peer causes these too.
+    _symptom("Got completion", _completion(12, "RETRY_EXC_ERR"), "RDMA packets were not acknowledged", *_LOST_PACKETS),
+    _symptom("Failed status 12", "", "RDMA packets were not acknowledged", *_LOST_PACKETS),
+    _symptom("Transport retry count exceeded", "", "RDMA packets were not acknowledged", *_LOST_PACKETS),
     _symptom(
         "Got completion",
-        "|".join(_completion(*status) for status in _REFUSED_REQUESTS.items()),
-        "an adapter refused an RDMA request",
+        "|".join(_completion(*status) for status in _REJECTED_REQUESTS.items()),
+        "a NIC rejected an RDMA request",
         "verbs-failed",
         "mtu-mismatch",
         "acs-enabled",
     ),
-    _symptom("Completion with error at", "", "an RDMA request of perftest failed", "verbs-failed", *_LOST_PACKETS),
+    _symptom("Completion with error at", "", "a perftest RDMA request failed", "verbs-failed", *_LOST_PACKETS),
     _symptom(
         "Using the loopback address as fallback",
         "",
@@ -340,18 +361,18 @@ MESSAGES = (
     _symptom(
         "clients joined",
         r"waiting for clients\. \d+/\d+ clients joined",
-        "ranks are missing at the store",
+        "some ranks did not connect to the store",
         "rank-layout",
         "master-address",
     ),
     _symptom(
         "while trying to connect to",
         r"socket has timed out .{,40}while trying to connect to \(",
-        "nobody answers at the store's address",
+        "nothing responds at the store's address",
         *_NO_STORE,
     ),
-    _symptom("client socket has failed to connect to", "", "nobody answers at the store's address", *_NO_STORE),
-    _symptom("connection to the C10d store has failed", "", "nobody answers at the store's address", *_NO_STORE),
+    _symptom("client socket has failed to connect to", "", "nothing responds at the store's address", *_NO_STORE),
+    _symptom("connection to the C10d store has failed", "", "nothing responds at the store's address", *_NO_STORE),
     _symptom(
         "onnect to ",
         rf"{_NCCL_CONNECT}(?!(?: :)? (?:No route to host|Network is unreachable))",
@@ -363,7 +384,7 @@ MESSAGES = (
     _symptom(
         "No route to host",
         rf"{_NCCL_CONNECT}(?: :)? No route to host",
-        "nothing answers at the peer's address that NCCL was given",
+        "nothing responds at the peer address that NCCL was given",
         "ifname-not-fabric",
         "tcp-blocked",
         "neighbour-unresolved",
@@ -394,11 +415,11 @@ MESSAGES = (
     _symptom(
         "wait timeout after",
         r"wait timeout after \d+ms, keys",
-        "a rank never came to the store",
+        "a rank never connected to the store",
         "rank-layout",
         "master-address",
     ),
-    _symptom("attaching to shared memory", "", "a rank cannot open another's shared memory", "shm-small"),
+    _symptom("attaching to shared memory", "", "a rank cannot open another rank's shared memory", "shm-small"),
     _symptom(
         "Couldn't connect to",
         r"Couldn't connect to [\w.:-]+:\d+",
@@ -443,8 +464,10 @@ MESSAGES = (
     ON_SOCKETS,
     _harmless("rma_socket requires GDRCopy", "", "NCCL 2.32 warns of this in every job on a node without GDRCopy"),
     _harmless("lib wrapper not initialized", "", "NCCL 2.32 warns of this in every job that does not use RDMA"),
-    _harmless("is not yet listening", "", "a rank was at the store before it opened"),
-    _harmless("hostname of the client socket cannot", "", "the store cannot look up a client's name, and needs none"),
+    _harmless("is not yet listening", "", "a rank tried the store before it was listening"),
+    _harmless(
+        "hostname of the client socket cannot", "", "the store cannot look up a client's name, and does not need it"
+    ),
     _harmless(
         "NET/Plugin",
         r"NET/Plugin ?: (?:No plugin found|Could not find|Plugin load)",

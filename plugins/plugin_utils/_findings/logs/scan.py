@@ -14,82 +14,94 @@ _PATTERNS = {message: re.compile(message.pattern.encode()) for message in MESSAG
 _NUMERALS = b"0123456789abcdef"
 _OUTLINES = {message: message.key.encode().translate(None, _NUMERALS) for message in MESSAGES}
 _NCCL_PREFIX = re.compile(rb"([A-Za-z0-9][\w.-]{0,62}):\d+:\d+ \[\d+\] ")
-# pdsh puts the host in front. srun's rank and a Python exception's name look alike, and are not hosts.
+# pdsh prefixes each line with the host. srun's rank and a Python exception's name look similar, but are not hosts.
 _PDSH_PREFIX = re.compile(
     rb"(?!\w*(?:Error|Exception|Warning|error|warning)\b)([a-z][a-z.-]*\d[a-z\d.-]*|\d+(?:\.\d+){3}): "
 )
 _BEFORE, _AFTER = 300, 200
-# A flood is sampled: after this many lines of one message in a piece, the rest are not told apart.
-_MOST_PER_PIECE = 100
-_MOST_HOSTS = 4096
+# A flood is sampled: after this many lines of one message in a chunk, the rest are skipped.
+_MAX_PER_CHUNK = 100
+_MAX_HOSTS = 4096
 
 
 @dataclass
 class Sighting:
-    """Where one message stands."""
+    """Where one message appears in the logs."""
 
     quote: str
-    """Its first line."""
+    """The first matching line, redacted."""
     place: str
+    """The file and line number of the quote."""
     writers: dict[str, bool] = field(default_factory=dict)
-    """Hosts, for which the value is true, or files where a line does not name its host."""
+    """Who wrote it: a host (True), or the file (False) if the line does not name its host."""
 
 
-def _line(piece: bytes, match: re.Match[bytes]) -> tuple[str | None, str]:
-    """The host and the text. Line breaks may be lost, so NCCL's prefix starts a line too."""
-    reach = max(match.start() - _BEFORE, 0)
-    start = max(piece.rfind(b"\n", reach, match.start()), piece.rfind(b"\r", reach, match.start()), reach - 1) + 1
-    host = _PDSH_PREFIX.match(piece, start)
-    if prefixes := list(_NCCL_PREFIX.finditer(piece, start, match.start())):
+def _line(chunk: bytes, match: re.Match[bytes]) -> tuple[str | None, str]:
+    """Return the host and the text of a matching line.
+
+    Line breaks may have been lost, so NCCL's prefix also starts a line.
+    """
+    earliest = max(match.start() - _BEFORE, 0)
+    start = (
+        max(chunk.rfind(b"\n", earliest, match.start()), chunk.rfind(b"\r", earliest, match.start()), earliest - 1) + 1
+    )
+    host = _PDSH_PREFIX.match(chunk, start)
+    if prefixes := list(_NCCL_PREFIX.finditer(chunk, start, match.start())):
         host, start = prefixes[-1], prefixes[-1].start()
-    elif start == reach > 0:
-        # What is left of a word that was cut may be a secret without its name.
-        start = piece.find(b" ", start, match.start()) + 1 or match.start()
-    rest = re.split(rb"[\r\n]", piece[match.end() : match.end() + _AFTER])[0]
-    text = piece[start : match.end()] + _NCCL_PREFIX.split(rest)[0]
+    elif start == earliest > 0:
+        # Drop a truncated first word, which could be a secret without the name that would get it redacted.
+        start = chunk.find(b" ", start, match.start()) + 1 or match.start()
+    rest = re.split(rb"[\r\n]", chunk[match.end() : match.end() + _AFTER])[0]
+    text = chunk[start : match.end()] + _NCCL_PREFIX.split(rest)[0]
     return host and host[1].decode(), text.decode(errors="replace").strip().lstrip("\ufeff")
 
 
-def _matches(piece: bytes, message: Message) -> Iterator[re.Match[bytes]]:
+def _matches(chunk: bytes, message: Message) -> Iterator[re.Match[bytes]]:
     key, pattern, found = message.key.encode(), _PATTERNS[message], 0
-    at = piece.find(key)
-    for _try in range(_MOST_PER_PIECE):
-        if at < 0:
+    index = chunk.find(key)
+    for _try in range(_MAX_PER_CHUNK):
+        if index < 0:
             return
-        if match := pattern.search(piece, max(at - _BEFORE, found), at + len(key) + _AFTER):
+        if match := pattern.search(chunk, max(index - _BEFORE, found), index + len(key) + _AFTER):
             found = match.end()
             yield match
-        at = piece.find(key, max(at + len(key), found))
+        index = chunk.find(key, max(index + len(key), found))
     # Lines that only share the key must not hide one that matches.
-    if at >= 0 and not found and (match := pattern.search(piece, max(at - _BEFORE, 0))):
+    if index >= 0 and not found and (match := pattern.search(chunk, max(index - _BEFORE, 0))):
         yield match
 
 
-def _possible(piece: bytes) -> Iterator[Message]:
-    """Without their numbers most of a log's lines are alike, which leaves little in which to look for each key."""
-    outline = b"\n".join(set(piece.translate(None, _NUMERALS).split(b"\n")))
+def _candidates(chunk: bytes) -> Iterator[Message]:
+    """Yield the messages whose keys may occur in the chunk.
+
+    With their digits removed, most lines of a log are identical, which leaves little text to search for each key.
+    """
+    outline = b"\n".join(set(chunk.translate(None, _NUMERALS).split(b"\n")))
     return (message for message, key in _OUTLINES.items() if key in outline)
 
 
 class Scan:
+    """The known messages found so far in one or more logs."""
+
     def __init__(self) -> None:
         self.sightings: dict[Message, Sighting] = {}
 
-    def read(self, name: str, pieces: Iterator[bytes]) -> None:
+    def read(self, name: str, chunks: Iterator[bytes]) -> None:
+        """Add the messages of the log called `name`."""
         lines_before, with_host = 0, set()
-        for piece in pieces:
-            for message in _possible(piece):
-                for match in _matches(piece, message):
-                    host, text = _line(piece, match)
+        for chunk in chunks:
+            for message in _candidates(chunk):
+                for match in _matches(chunk, message):
+                    host, text = _line(chunk, match)
                     if message not in self.sightings:
-                        number = lines_before + piece.count(b"\n", 0, match.start()) + 1
+                        number = lines_before + chunk.count(b"\n", 0, match.start()) + 1
                         self.sightings[message] = Sighting(redact(text), f"{name}:{number}")
-                    if len(writers := self.sightings[message].writers) < _MOST_HOSTS:
+                    if len(writers := self.sightings[message].writers) < _MAX_HOSTS:
                         writers[host or name] = host is not None
                     if host not in (None, name):
                         with_host.add(message)
-            lines_before += piece.count(b"\n")
-        # Programs repeat NCCL's last error or its result without the host, and that is no further writer.
+            lines_before += chunk.count(b"\n")
+        # Programs repeat NCCL's last error or its result without the host, which must not count as another writer.
         for message, sighting in self.sightings.items():
             if message in with_host or (with_host and message.kind is Kind.ECHO):
                 sighting.writers.pop(name, None)
