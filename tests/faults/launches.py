@@ -14,15 +14,15 @@ HOSTFILE = {"node1": r"printf 'node1 slots=1\nnode2 slots=1\n' > hostfile"}
 
 @dataclass(frozen=True)
 class Launch(Row):
-    """`inject` is run by root, and `own` by the job's user."""
+    """A bad launch. Root runs the scripts in `inject`, and the job's user runs those in `user_setup`."""
 
     commands: dict = field(default_factory=dict)
-    own: dict = field(default_factory=dict)
+    user_setup: dict = field(default_factory=dict)
     prints: str = ""
-    """What the bad launch prints as it fails. Without this it hangs, once node1 listens on `port`."""
+    """What the launch prints as it fails. If empty, it hangs instead, once node1 listens on `port`."""
     port: int = 29500
     inspected: dict | None = None
-    """What inspect.yml finds while it hangs, if that is not `expect`."""
+    """What inspect.yml finds while it hangs, if that differs from `expect`."""
     repair: dict = field(default_factory=dict)
     provisioned: bool = True
     ci: bool = False
@@ -46,14 +46,14 @@ TORCHRUN_CASES = (
         "node-rank-twice",
         {},
         {"rank-layout": "node2"},
-        says=("--node-rank is 0, and must be 1",),
+        says=("--node-rank is 0, but must be 1",),
         commands=static(second=""),
     ),
     Launch(
         "more-nodes-than-start",
         {},
         {"rank-layout": "node1 node2"},
-        says=("--nnodes is 3, and 2 start torchrun",),
+        says=("--nnodes is 3, but torchrun is started on 2",),
         commands=static("--nnodes 3"),
         inspected={"rank-layout": "node1"},
     ),
@@ -83,7 +83,7 @@ TORCHRUN_CASES = (
         "misspelt-option",
         {},
         {"launcher-config": "node2"},
-        says=("It takes --node_rank",),
+        says=("Use --node_rank",),
         commands=static(second="--node_rnak=1"),
         prints="unrecognized arguments",
     ),
@@ -91,7 +91,7 @@ TORCHRUN_CASES = (
         "debug-detail-needs-gloo",
         {},
         {"hostname-loopback": "node1 node2"},
-        says=("TORCH_DISTRIBUTED_DEBUG=DETAIL makes a Gloo group", "GLOO_SOCKET_IFNAME=eth1"),
+        says=("TORCH_DISTRIBUTED_DEBUG=DETAIL creates a Gloo group", "GLOO_SOCKET_IFNAME=eth1"),
         commands={
             node: f"TORCH_DISTRIBUTED_DEBUG=DETAIL {command}"
             for node, command in static("--master-addr 192.0.2.1").items()
@@ -120,7 +120,7 @@ TORCHRUN_CASES = (
         "rendezvous-ids-differ",
         {},
         {"rank-layout": "node2"},
-        says=("waits in a rendezvous of its own",),
+        says=("waits in a separate rendezvous",),
         commands=c10d("node1", "--rdzv-id other"),
         port=29400,
     ),
@@ -128,7 +128,7 @@ TORCHRUN_CASES = (
         "rank-twice-without-a-launcher",
         {},
         {"rank-layout": "node2"},
-        says=("RANK is 0, and must be 1",),
+        says=("RANK is 0, but must be 1",),
         commands=dict.fromkeys(
             ("node1", "node2"), "RANK=0 WORLD_SIZE=2 MASTER_ADDR=node1 MASTER_PORT=29500 python train.py"
         ),
@@ -141,7 +141,7 @@ DEEPSPEED_CASES = (
         {},
         {"launcher-config": "node1"},
         says=("hostfile:2 is not `HOST slots=N`", "byte order mark"),
-        own={"node1": r"printf '\357\273\277node1 slots=1\r\nnode2:1\r\n' > hostfile"},
+        user_setup={"node1": r"printf '\357\273\277node1 slots=1\r\nnode2:1\r\n' > hostfile"},
         commands={"node1": DEEPSPEED},
         prints="Hostfile contains a bad entry",
     ),
@@ -150,7 +150,7 @@ DEEPSPEED_CASES = (
         {},
         {"launcher-config": "node1"},
         says=(".deepspeed_env:2 is blank",),
-        own={"node1": HOSTFILE["node1"] + r"; printf 'NCCL_DEBUG=WARN\n\nHF_TOKEN=hush\n' > .deepspeed_env"},
+        user_setup={"node1": HOSTFILE["node1"] + r"; printf 'NCCL_DEBUG=WARN\n\nHF_TOKEN=hush\n' > .deepspeed_env"},
         commands={"node1": DEEPSPEED},
         prints="ValueError",
     ),
@@ -158,8 +158,8 @@ DEEPSPEED_CASES = (
         "gloo-variable-not-forwarded",
         {},
         {"launcher-config": "node1"},
-        says=("DeepSpeed does not forward GLOO_SOCKET_IFNAME", "dial loopback"),
-        own={"node1": r"printf '192.0.2.1 slots=1\n192.0.2.2 slots=1\n' > hostfile"},
+        says=("DeepSpeed does not forward GLOO_SOCKET_IFNAME", "advertise a loopback address"),
+        user_setup={"node1": r"printf '192.0.2.1 slots=1\n192.0.2.2 slots=1\n' > hostfile"},
         commands={"node1": f"GLOO_SOCKET_IFNAME=eth1 {DEEPSPEED}"},
         prints="connectFullMesh failed",
         provisioned=False,
@@ -169,7 +169,7 @@ DEEPSPEED_CASES = (
         {"node1": "mv /usr/bin/pdsh /root"},
         {"launcher-config": "node1"},
         says=("pdsh is not installed", "To send to your administrator"),
-        own=HOSTFILE,
+        user_setup=HOSTFILE,
         commands={"node1": DEEPSPEED},
         prints="launcher 'pdsh' not installed",
         repair={"node1": "mv /root/pdsh /usr/bin"},
@@ -179,7 +179,7 @@ DEEPSPEED_CASES = (
         {},
         {"launcher-config": "node1"},
         says=("cannot ssh from node1 to node2", "Host key verification failed"),
-        own={"node1": HOSTFILE["node1"] + "; ssh node1 true; echo BatchMode yes > .ssh/config"},
+        user_setup={"node1": HOSTFILE["node1"] + "; ssh node1 true; echo BatchMode yes > .ssh/config"},
         commands={"node1": DEEPSPEED},
         prints="Host key verification failed",
     ),

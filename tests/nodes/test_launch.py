@@ -39,7 +39,7 @@ def inspect(cluster):
 def test_a_bad_launch_is_named_and_its_correction_trains(live_case, pytestconfig):
     with site(live_case.provisioned) as cluster:
         run_scripts(cluster, live_case.inject)
-        for node, script in live_case.own.items():
+        for node, script in live_case.user_setup.items():
             cluster.sh(node, script, user=JOB_USER)
         run = preflight(cluster, live_case.commands)
         assert_expected(live_case, run.report, run.output)
@@ -61,14 +61,14 @@ def test_a_bad_launch_is_named_and_its_correction_trains(live_case, pytestconfig
             assert "trained" not in job.output
 
         run_scripts(cluster, live_case.repair)
-        commands = jobs.correct(cluster, run.report)
+        commands = jobs.apply_fixes(cluster, run.report)
         assert preflight(cluster, commands).report["findings"] == []
         with jobs.Job(cluster, commands) as job:
             job.assert_trains(2)
 
 
 def test_deepspeed_hangs_in_init_process_group():
-    """`hostname -I` starts with the management address, on which node1 admits only ssh. Ansible runs on node1."""
+    """`hostname -I` starts with the management address, on which node1 accepts only ssh. Ansible runs on node1."""
     rule = "iifname eth0 tcp dport != 22 ct state new drop"
     with provisioned_namespaces(2) as cluster:
         login_node.set_up(cluster, "node1")
@@ -96,7 +96,7 @@ def test_deepspeed_hangs_in_init_process_group():
             job.assert_trains(2)
 
 
-def test_inspect_leaves_a_job_alone_and_names_a_stopped_rank_or_an_absent_one():
+def test_inspect_does_not_disturb_a_job_and_names_a_stopped_or_missing_rank():
     commands = RANK_STOPPED.commands
     with site() as cluster:
         assert inspect(cluster).report["verdict"] == "incomplete"
@@ -113,7 +113,7 @@ def test_inspect_leaves_a_job_alone_and_names_a_stopped_rank_or_an_absent_one():
             cluster.sh("node2", f"kill -STOP {pid}")
             run = inspect(cluster)
             assert_expected(RANK_STOPPED, run.report, run.output)
-            jobs.correct(cluster, run.report)
+            jobs.apply_fixes(cluster, run.report)
             cluster.sh("node1", "rm linger", user=JOB_USER)
             job.assert_trains(2)
 
@@ -121,7 +121,7 @@ def test_inspect_leaves_a_job_alone_and_names_a_stopped_rank_or_an_absent_one():
             job.wait_for_listener("node1", 29500)
             run = inspect(cluster)
         assert blamed(run.report) == {"rank-layout": "node2"}
-        assert "node rank 1 is absent" in run.output
+        assert "node rank 1 is missing" in run.output
 
 
 def test_fairseq_on_two_nodes_of_four_gpus():
@@ -132,5 +132,5 @@ def test_fairseq_on_two_nodes_of_four_gpus():
         run = preflight(cluster, {f"node{rank + 1}": f"{train} --distributed-rank {rank}" for rank in (0, 1)})
         assert blamed(run.report) == {"rank-layout": "node2"}
         assert "--distributed-rank must be 0 and 4 on node1 and node2" in run.output
-        assert preflight(cluster, jobs.correct(cluster, run.report)).ok
+        assert preflight(cluster, jobs.apply_fixes(cluster, run.report)).ok
         assert cluster.sh("node1", "find /home -name ran") == ""

@@ -27,7 +27,7 @@ dist.destroy_process_group()
 
 
 def prepare(cluster):
-    """The user has train.py, the launchers on PATH, and ssh among the nodes."""
+    """Give the job's user train.py, the launchers on PATH, and ssh access between the nodes."""
     path = f"export PATH={deepspeed()}:/opt/job/venv/bin:$PATH"
 
     def on(node):
@@ -44,7 +44,7 @@ def _first_process(cluster, node):
 
 
 class Job:
-    """`commands` are (node, command). Leaving the block ends what is left of it."""
+    """A context manager that starts `commands`, which are (node, command) pairs, and kills what is left on exit."""
 
     def __init__(self, cluster, commands):
         self.cluster, self.commands = cluster, list(commands)
@@ -62,7 +62,10 @@ class Job:
 
     @property
     def output(self):
-        """Read from outside, since a login for every look would take the job's processor time."""
+        """The job's logs.
+
+        They are read from outside the nodes, since a login for each poll would take CPU time from the job.
+        """
         roots = (f"/proc/{_first_process(self.cluster, node)}/root" for node, _command in self.commands)
         logs = (Path(f"{root}/home/{JOB_USER}/job{at}.log").read_text() for at, root in enumerate(roots))
         return "".join(logs)
@@ -72,11 +75,11 @@ class Job:
         return [int(status) for status in re.findall(r"exit status (\d+)", self.output)]
 
     def wait_for(self, text, times=1):
-        def is_decided():
+        def is_done():
             output = self.output
             return output.count(text) >= times or output.count("exit status") == len(self.commands)
 
-        wait_until(is_decided, PATIENCE_S, lambda: f"No {text!r} in the job's output.")
+        wait_until(is_done, PATIENCE_S, lambda: f"No {text!r} in the job's output.")
         assert self.output.count(text) >= times
 
     def wait_for_listener(self, node, port):
@@ -92,8 +95,8 @@ class Job:
         assert self.output.count(f"trained on {ranks} ranks") == ranks
 
 
-def correct(cluster, report):
-    """Carry out the fixes as printed, each as its user. Returns the commands that start the job, as (node, command)."""
+def apply_fixes(cluster, report):
+    """Run the printed fixes, each as its user, and return the launch commands as (node, command) pairs."""
     steps = {str(step): step for finding in report["findings"] for step in finding["fix"] if "command" in step}
     for step in steps.values():
         if not step.get("launch"):

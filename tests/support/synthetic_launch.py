@@ -1,4 +1,4 @@
-"""A preflight on synthetic nodes: the real rounds and rules, with made-up answers."""
+"""A preflight on synthetic nodes: the real rounds and rules, with simulated responses."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -16,11 +16,11 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.report imp
 from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.rounds import JobCheck, job_rounds
 
 
-def _answer(addresses, fails, host, step, arguments):
-    signature(getattr(JobProbe({}), step)).bind(**arguments)
-    if step == "read_launcher_host":
+def _respond(addresses, fails, host, operation, arguments):
+    signature(getattr(JobProbe({}), operation)).bind(**arguments)
+    if operation == "read_launcher_host":
         return model.JobFacts(launching=replace(observe_launching(**arguments), pdsh_error=None))
-    if step == "try_ssh":
+    if operation == "try_ssh":
         reached = {
             name: model.SshResult(None, name, addresses[name])
             if name in addresses
@@ -28,22 +28,25 @@ def _answer(addresses, fails, host, step, arguments):
             for name in arguments["hosts"]
         }
         return model.JobFacts(reached=reached)
-    if step == "open_ports":
+    if operation == "open_ports":
         known = {**addresses, "localhost": "127.0.0.1"}
         names, ports = arguments["names"], dict.fromkeys(arguments["addresses"], 40000)
         lookups = {name: Lookup((known[name],), None) if name in known else Lookup((), "unknown") for name in names}
         return model.JobFacts(opened=model.OpenedPorts(lookups, ports, {}, 29501, None))
-    if step == "start_connects":
-        dialled = (
-            model.ConnectResult(dial, Failure("timeout", "synthetic") if fails(host, dial) else None, "ens0")
-            for dial in arguments["connections"]
+    if operation == "start_connects":
+        results = (
+            model.ConnectResult(request, Failure("timeout", "synthetic") if fails(host, request) else None, "ens0")
+            for request in arguments["connections"]
         )
-        return model.JobFacts(dialled=tuple(dialled))
+        return model.JobFacts(dialled=tuple(results))
     return model.JobFacts()
 
 
-def preflight(records, launch, fails=lambda _host, _dial: False):
-    """DeepSpeed's files are real ones, on this machine."""
+def preflight(records, launch, fails=lambda _host, _request: False):
+    """Return the report of a preflight.
+
+    DeepSpeed's files are read from this machine, and `fails` selects the connections that fail.
+    """
     processes = read_launch(dict.fromkeys(records, launch), {})
     addresses = {name: record.snapshot.job.names.lookup.addresses[0] for name, record in records.items()}
     facts = defaultdict(model.JobFacts)
@@ -54,13 +57,13 @@ def preflight(records, launch, fails=lambda _host, _dial: False):
 
     for number in range(len(job_rounds(job_check()))):
         for host, request in job_rounds(job_check())[number].plan().items():
-            reply = _answer(addresses, fails, host, request.operation.name, request.arguments)
-            facts[host] = facts[host].updated(reply)
+            response = _respond(addresses, fails, host, request.operation.name, request.arguments)
+            facts[host] = facts[host].updated(response)
     return build_report(job_check())
 
 
 def commands(report):
-    """The corrected commands by node."""
+    """Return the corrected commands by node."""
     by_node = {}
     for step in report["findings"][0]["fix"]:
         if step.get("launch"):

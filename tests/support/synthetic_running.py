@@ -19,14 +19,14 @@ def running(pid, argv, environment, **changes):
 
 
 def inspect(records, processes):
-    """`processes` has a list for each node."""
+    """Return the report of an inspection. `processes` has a list of running processes for each node."""
     opened = model.OpenedPorts(
         {name: record.snapshot.job.names.lookup for name, record in records.items()}, {}, {}, 29501, None
     )
-    answered = {
+    probed = {
         name: replace(
             record, answers=model.JobFacts(model.Processes(tuple(processes.get(name, ())), ()), opened=opened)
         )
         for name, record in records.items()
     }
-    return build_report(JobCheck(ClusterView(Observations(answered)), None))
+    return build_report(JobCheck(ClusterView(Observations(probed)), None))

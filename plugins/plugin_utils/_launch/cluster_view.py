@@ -1,4 +1,4 @@
-"""The live cluster as one job would meet it."""
+"""The live cluster from the point of view of one job."""
 
 from __future__ import annotations
 
@@ -19,29 +19,34 @@ from .words import is_known
 _NOT_OPENED = OpenedPorts({}, {}, {}, None, None)
 
 
-def leads_nowhere(address: str) -> bool:
+def is_loopback_or_any(address: str) -> bool:
+    """Return whether the address is loopback or the wildcard, neither of which can reach another host."""
     return ip(address).is_loopback or ip(address).is_unspecified
 
 
 class ClusterView:
+    """Queries over what the nodes and the controller reported about a job."""
+
     def __init__(self, observations: Observations, controller: JobFacts | None = None) -> None:
         self.observations = observations
         self.nodes = {name: node for fabric in build_topology(observations) for name, node in fabric.nodes.items()}
         self._controller = controller
 
-    def answers(self, host: str) -> JobFacts:
+    def facts(self, host: str) -> JobFacts:
+        """Return what the job's probes have reported from this host so far."""
         record = self.observations.records.get(host)
         return (record.answers if record else self._controller) or JobFacts()
 
-    def opened(self, host: str) -> OpenedPorts:
-        return self.answers(host).opened or _NOT_OPENED
+    def opened_ports(self, host: str) -> OpenedPorts:
+        """Return the host's name lookups and the ports that its probe listens on."""
+        return self.facts(host).opened or _NOT_OPENED
 
     def user(self, host: str) -> str:
-        launching = self.answers(host).launching
-        return self.nodes[host].job.user if host in self.nodes else launching.user if launching else "you"
+        launcher_host = self.facts(host).launching
+        return self.nodes[host].job.user if host in self.nodes else launcher_host.user if launcher_host else "you"
 
     def user_of(self, process: Process) -> str:
-        """Root sees everyone's jobs, and must not be the one to start them again."""
+        """Return the user who runs the process. Root sees everyone's jobs, and must not be the one to restart them."""
         return self.running(process.host)[process.pid].user if process.pid else self.user(process.host)
 
     @cached_property
@@ -53,71 +58,88 @@ class ClusterView:
         return owners
 
     def owners(self, address: str) -> list[str]:
+        """Return the nodes that have this address."""
         return self._owners.get(address, [])
 
-    def interface_with(self, host: str, address: str) -> str:
+    def interface_of(self, host: str, address: str) -> str:
         return next((item.label for item in self.nodes[host].job.network.addresses if item.ip == address), "")
+
+    def is_local(self, host: str, address: str) -> bool:
+        """Return whether a connection from `host` to `address` stays on that host."""
+        return is_loopback_or_any(address) or host in self.owners(address)
 
     def resolve(self, host: str, name: str) -> Lookup:
         address = literal(name)
-        return Lookup((address,), None) if address else self.opened(host).lookups.get(name, Lookup((), "not a name"))
+        return (
+            Lookup((address,), None) if address else self.opened_ports(host).lookups.get(name, Lookup((), "not a name"))
+        )
 
     def networks(self, host: str) -> dict[str, Address]:
-        """The node's own addresses that others might use, by network, the rails first."""
+        """Return the node's addresses that other nodes could use, by network, rails first."""
         node = self.nodes[host]
         usable = [item for item in working_addresses(node.job.network) if self.owners(item.ip) == [host]]
-        named = {**{rail: place.address for rail, place in node.rails.items()}, "management": node.management}
+        named = {**{rail: attachment.address for rail, attachment in node.rails.items()}, "management": node.management}
         first = {name: item for name, item in named.items() if item and item in usable}
         return first | {subnet(item): item for item in reversed(usable) if item not in first.values()}
 
     @cached_property
-    def _dialled(self) -> dict[tuple[str, int, bool], dict[str, ConnectResult]]:
-        dialled: dict[tuple[str, int, bool], dict[str, ConnectResult]] = defaultdict(dict)
+    def _connects(self) -> dict[tuple[str, int, bool], dict[str, ConnectResult]]:
+        results: dict[tuple[str, int, bool], dict[str, ConnectResult]] = defaultdict(dict)
         for name in self.nodes:
-            for item in self.answers(name).dialled or ():
-                dialled[item.dial.address, item.dial.port, item.dial.rdma][name] = item
-        return dialled
+            for item in self.facts(name).dialled or ():
+                results[item.dial.address, item.dial.port, item.dial.rdma][name] = item
+        return results
 
-    def dials_to(self, address: str, port: int | None = None) -> dict[str, ConnectResult]:
-        """The TCP connections that were tried, by caller. With no port, to an ephemeral one."""
-        port = port or next((self.opened(owner).ports.get(address) for owner in self.owners(address)), None)
-        return self._dialled.get((address, port or 0, False), {})
+    def connects_to(self, address: str, port: int | None = None) -> dict[str, ConnectResult]:
+        """Return the TCP connection attempts to an address, by source host.
 
-    def cannot_reach(self, address: str, port: int | None = None) -> list[str]:
-        return [caller for caller, item in self.dials_to(address, port).items() if item.failure]
+        The default port is the ephemeral one that the probe opened there.
+        """
+        port = port or next((self.opened_ports(owner).ports.get(address) for owner in self.owners(address)), None)
+        return self._connects.get((address, port or 0, False), {})
+
+    def unreachable_from(self, address: str, port: int | None = None) -> list[str]:
+        """Return the hosts whose connection to this address failed."""
+        return [caller for caller, item in self.connects_to(address, port).items() if item.failure]
 
     def working_network(self, hosts: Sequence[str]) -> dict[str, Address]:
-        """Each node's address on the first network that they all have and that no connection failed on."""
+        """Return each host's address on the first network that they all share and on which no connection failed."""
         networks = {host: self.networks(host) for host in hosts}
         for name in networks[hosts[0]]:
             found = {host: own[name] for host, own in networks.items() if name in own}
-            if len(found) == len(networks) and not any(self.cannot_reach(item.ip) for item in found.values()):
+            if len(found) == len(networks) and not any(self.unreachable_from(item.ip) for item in found.values()):
                 return found
         return {}
 
     def running(self, host: str) -> dict[int, RunningProcess]:
-        """The launchers and ranks there, by process id."""
-        processes = self.answers(host).processes
+        """Return the launchers and ranks that run on the host, by process id."""
+        processes = self.facts(host).processes
         return {item.pid: item for item in processes.running} if processes else {}
 
     def sockets(self, host: str) -> list[Socket]:
         return [item for running in self.running(host).values() for item in running.sockets]
 
-    def listens(self, host: str, address: str, port: int) -> bool:
-        processes = self.answers(host).processes
+    def is_listening(self, host: str, address: str, port: int) -> bool:
+        processes = self.facts(host).processes
         listening = (*processes.listening, *self.sockets(host)) if processes else ()
-        places = (address, "::", "0.0.0.0")
-        return any(item.state == "listening" and item.local_port == port and item.local in places for item in listening)
+        addresses = (address, "::", "0.0.0.0")
+        return any(
+            item.state == "listening" and item.local_port == port and item.local in addresses for item in listening
+        )
 
     def environment(self, process: Process) -> dict[str, str]:
-        """The variables that steer the libraries. A process that runs has shown all of its own."""
+        """Return the known variables of a process.
+
+        One that has not started also inherits the login's, whereas a running one has reported all of its own.
+        """
         own = {name: value for name, value in process.environment.items() if is_known(value)}
         login = self.nodes[process.host].job.environment if process.pid is None and process.host in self.nodes else {}
         return login | own
 
-    def view(self, host: str, environment: Mapping[str, str]) -> JobView:
+    def job_view(self, host: str, environment: Mapping[str, str]) -> JobView:
+        """Return the node as a process with this environment would see it."""
         job = self.nodes[host].job
-        version = self.opened(host).torch_version
+        version = self.opened_ports(host).torch_version
         software = replace(job.software, torch=Torch("", version)) if version else job.software
         return replace(
             job,
@@ -125,7 +147,8 @@ class ClusterView:
             software=software,
         )
 
-    def gpus(self, host: str, environment: Mapping[str, str]) -> int:
+    def gpu_count(self, host: str, environment: Mapping[str, str]) -> int:
+        """Return how many GPUs a process with this environment would see."""
         node = self.nodes[host]
         count, chosen = node.job.software.gpus_visible, environment.get("CUDA_VISIBLE_DEVICES")
         if "CUDA_VISIBLE_DEVICES" in node.job.environment:

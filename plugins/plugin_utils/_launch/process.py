@@ -6,15 +6,17 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from .words import quoted
 
 CONTROLLER = "controller"
 
+LauncherName = Literal["torchrun", "DeepSpeed", "fairseq", "BytePS", "env://"]
+
 _PYTHON = re.compile(r"(python|pypy)[\d.]*")
-_PROGRAMS = {"torchrun": "torchrun", "deepspeed": "DeepSpeed", "ds": "DeepSpeed"}
-_MODULES = {
+_PROGRAMS: dict[str, LauncherName] = {"torchrun": "torchrun", "deepspeed": "DeepSpeed", "ds": "DeepSpeed"}
+_MODULES: dict[str, LauncherName] = {
     "torch.distributed.run": "torchrun",
     "torch.distributed.launch": "torchrun",
     "deepspeed.launcher.runner": "DeepSpeed",
@@ -24,83 +26,88 @@ _FAIRSEQ = re.compile(r"--distributed-(rank|world-size|init-method|port)\b|\+?di
 
 
 class Program(NamedTuple):
-    launcher: str
-    options_at: int
+    """The launcher that a command runs, and the index in its argv where the launcher's options start."""
+
+    launcher: LauncherName
+    options_start: int
     guessed: bool = False
-    """Only its variables suggest it, and a script's other commands have those too."""
+    """Only the environment suggests the launcher, and a script's other commands inherit the same variables."""
 
 
-def recognise(argv: Sequence[str], environment: Mapping[str, str]) -> Program | None:
-    """Without a launcher, `env://` is a process that finds its place in RANK and WORLD_SIZE."""
+def identify_program(argv: Sequence[str], environment: Mapping[str, str]) -> Program | None:
+    """Return the launcher that a command runs, or None if it is not part of a distributed job.
+
+    `env://` stands for a process with no launcher, which takes its rank from RANK and WORLD_SIZE.
+    """
     name = os.path.basename(argv[0]) if argv else ""
     python = bool(_PYTHON.fullmatch(name))
-    at = next((at for at, word in enumerate(argv) if at and not word.startswith("-")), 0) if python else 0
-    named = os.path.basename(argv[at]) if argv else ""
-    if launcher := _PROGRAMS.get(named) or _MODULES.get(named):
-        return Program(launcher, at + 1)
+    index = next((index for index, word in enumerate(argv) if index and not word.startswith("-")), 0) if python else 0
+    target = os.path.basename(argv[index]) if argv else ""
+    if launcher := _PROGRAMS.get(target) or _MODULES.get(target):
+        return Program(launcher, index + 1)
     if argv and not (python or name == "bpslaunch" or name in _FAIRSEQ_PROGRAMS or "/" in argv[0]):
         return None
-    if "bpslaunch" in (name, named) or any(variable.startswith("DMLC_") for variable in environment):
-        return Program("BytePS", 1, guessed="bpslaunch" not in (name, named))
+    if "bpslaunch" in (name, target) or any(variable.startswith("DMLC_") for variable in environment):
+        return Program("BytePS", 1, guessed="bpslaunch" not in (name, target))
     in_environment = {"RANK", "WORLD_SIZE"} <= environment.keys()
-    if named in _FAIRSEQ_PROGRAMS or any(map(_FAIRSEQ.match, argv)):
-        given = any("distributed-init-method" in word.replace("_", "-") for word in argv)
-        return Program("fairseq" if given or not in_environment else "env://", at + 1)
-    return Program("env://", at + 1, guessed=True) if environment.keys() & {"RANK", "WORLD_SIZE"} else None
+    if target in _FAIRSEQ_PROGRAMS or any(map(_FAIRSEQ.match, argv)):
+        has_init_method = any("distributed-init-method" in word.replace("_", "-") for word in argv)
+        return Program("fairseq" if has_init_method or not in_environment else "env://", index + 1)
+    return Program("env://", index + 1, guessed=True) if environment.keys() & {"RANK", "WORLD_SIZE"} else None
 
 
 @dataclass(frozen=True)
 class Origin:
-    """How its script comes to start a process."""
+    """How a script starts a process."""
 
     in_batch: bool = False
     by_srun: bool = False
     task: int = 0
-    """Its number among srun's tasks on the node."""
-    placed: bool = True
-    """Slurm uses this node for it."""
+    """The process's index among srun's tasks on the node."""
+    scheduled: bool = True
+    """Slurm runs it on this node."""
     conditional: bool = False
     background: bool = False
-    lossy: bool = False
-    """Its command cannot be printed so that it runs without the script."""
-    written: frozenset[str] = frozenset()
-    """The names of the files that the script has redirected to."""
-    followed: bool = False
-    """Another job comes after it."""
-    repeated: int = 1
-    """How often srun starts it on the node, where once was meant."""
+    needs_script: bool = False
+    """The command cannot be printed in a form that runs without the script."""
+    written_files: frozenset[str] = frozenset()
+    """The names of the files that the script has redirected to so far."""
+    has_later_job: bool = False
+    """The script starts another job after this one."""
+    copies: int = 1
+    """How many times srun starts it on the node, where once was intended."""
 
 
 @dataclass(frozen=True, eq=False)
 class Process:
-    """Its words may have unknown pieces."""
+    """One command on one host. Its strings may contain unknown parts (see `words`)."""
 
     host: str
     argv: tuple[str, ...]
     environment: dict[str, str]
-    """What the command sets, on top of the login's."""
+    """The variables that the command sets on top of the login's."""
     program: Program
     setup: tuple[tuple[str, ...], ...] = ()
     """Commands such as `cd` and `ulimit` that come before it."""
     wrapper: tuple[str, ...] = ()
-    """Such as `numactl` with its options."""
+    """A command that runs it, such as `numactl` with its options."""
     origin: Origin = Origin()
     pid: int | None = None
-    added: dict[str, str] = field(default_factory=dict)
+    overrides: dict[str, str] = field(default_factory=dict)
     """Variables that a correction sets."""
 
     @property
     def directory(self) -> str:
-        return os.path.join(".", *(words[-1] for words in self.setup if words[0] == "cd" and words[1:])).removeprefix(
-            "./"
-        )
+        return os.path.join(".", *(argv[-1] for argv in self.setup if argv[0] == "cd" and argv[1:])).removeprefix("./")
 
     def __str__(self) -> str:
         # A wrapper may be a container's runtime, which passes no variables on.
-        outside = self.environment if self.wrapper else self.environment | self.added
+        outside = self.environment if self.wrapper else self.environment | self.overrides
         inside = (
-            ["env", *(f"{name}={value}" for name, value in self.added.items())] if self.wrapper and self.added else []
+            ["env", *(f"{name}={value}" for name, value in self.overrides.items())]
+            if self.wrapper and self.overrides
+            else []
         )
         assignments = [f"{name}={quoted(value)}" for name, value in outside.items()]
         command = [*([] if self.argv else ["export"]), *assignments, *map(quoted, (*self.wrapper, *inside, *self.argv))]
-        return " && ".join([*(" ".join(map(quoted, words)) for words in self.setup), " ".join(command)])
+        return " && ".join([*(" ".join(map(quoted, argv)) for argv in self.setup), " ".join(command)])

@@ -1,4 +1,4 @@
-"""The rounds of a preflight or an inspection. The controller takes part where DeepSpeed is started on it."""
+"""The rounds of preflight and inspect. The controller takes part if DeepSpeed is started on it."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from .._cluster.observations import NodeRecord
 from .._common.addresses import working_addresses
 from .._common.text import unique
 from .._rounds import DEFAULT_TIMEOUT_S, Request, Requests, Round
-from .cluster_view import ClusterView, leads_nowhere
+from .cluster_view import ClusterView, is_loopback_or_any
 from .launchers.deepspeed import DeepSpeed
 from .launchers.kinds import LAUNCHERS
 from .launchers.launcher import Launcher
@@ -37,146 +37,157 @@ from .words import as_path, is_known
 
 
 class JobCheck(NamedTuple):
+    """One run of preflight or inspect."""
+
     scene: ClusterView
     launch: list[Process] | None
-    """None to look for the jobs that run."""
+    """The processes that preflight checks, or None for inspect, which looks for running jobs."""
     token: str = ""
 
     @property
-    def lost(self) -> list[str]:
+    def lost_nodes(self) -> list[str]:
+        """The nodes that could not be probed."""
         return [name for name, record in self.scene.observations.records.items() if record.problem]
 
     def jobs(self) -> list[Launcher]:
-        """A launch cannot be judged with one of its nodes missing."""
+        """Return the jobs to check. A launch is skipped if one of its nodes could not be probed."""
         if self.launch is None:
             return running_jobs(self.scene)
         job = LAUNCHERS[self.launch[0].program.launcher](self.scene, self.launch)
-        return [] if any(process.host in self.lost for process in self.launch) else [job]
+        return [] if any(process.host in self.lost_nodes for process in self.launch) else [job]
 
 
-def _save_facts(record: NodeRecord, _request: Request, reply: Any) -> NodeRecord:
-    return replace(record, answers=(record.answers or JobFacts()).updated(decode(JobFacts, reply)))
+def _save_facts(record: NodeRecord, _request: Request, response: Any) -> NodeRecord:
+    return replace(record, answers=(record.answers or JobFacts()).updated(decode(JobFacts, response)))
 
 
 def _request(operation: Operation, timeout_s: float = DEFAULT_TIMEOUT_S, /, **arguments: Any) -> Request:
     return Request(operation, arguments, timeout_s, _save_facts)
 
 
-def _read_processes(inquiry: JobCheck) -> Requests:
-    return {} if inquiry.launch else dict.fromkeys((*inquiry.scene.nodes, CONTROLLER), _request(READ_PROCESSES))
+def _read_processes(job_check: JobCheck) -> Requests:
+    return {} if job_check.launch else dict.fromkeys((*job_check.scene.nodes, CONTROLLER), _request(READ_PROCESSES))
 
 
-def _read_launching(inquiry: JobCheck) -> Requests:
+def _read_launcher_host(job_check: JobCheck) -> Requests:
     return {
-        job.at: _request(READ_LAUNCHER_HOST, **job.files_wanted())
-        for job in inquiry.jobs()
+        job.launch_host: _request(READ_LAUNCHER_HOST, **job.file_arguments())
+        for job in job_check.jobs()
         if isinstance(job, DeepSpeed)
     }
 
 
-def _reach(inquiry: JobCheck) -> Requests:
+def _try_ssh(job_check: JobCheck) -> Requests:
     return {
-        job.at: _request(TRY_SSH, 60 + SSH_TIMEOUT_S * math.ceil(len(wanted["hosts"]) / SSH_THREADS), **wanted)
-        for job in inquiry.jobs()
-        if isinstance(job, DeepSpeed) and (wanted := job.logins_wanted())
+        job.launch_host: _request(
+            TRY_SSH, 60 + SSH_TIMEOUT_S * math.ceil(len(arguments["hosts"]) / SSH_THREADS), **arguments
+        )
+        for job in job_check.jobs()
+        if isinstance(job, DeepSpeed) and (arguments := job.ssh_arguments())
     }
 
 
-def _program(process: Process) -> str:
-    """A file in the `bin` of the job's Python environment, if the command shows one."""
-    activated = (words[1] for words in process.setup if words[1:] and words[1].endswith("/bin/activate"))
+def _program_path(process: Process) -> str:
+    """Return a file in the `bin` directory of the job's Python environment, if the command names one."""
+    activated = (argv[1] for argv in process.setup if argv[1:] and argv[1].endswith("/bin/activate"))
     paths = map(as_path, (*process.argv[:1], *activated))
     return next((path for path in paths if is_known(path) and path.startswith(("/", "~"))), "")
 
 
-def _open(inquiry: JobCheck) -> Requests:
+def _open_ports(job_check: JobCheck) -> Requests:
     names: dict[str, list[str | None]] = defaultdict(list)
     ports: dict[str, list[int]] = defaultdict(list)
     programs: dict[str, str] = {}
-    for job in inquiry.jobs():
+    for job in job_check.jobs():
         own_ports = unique(endpoint.port for endpoint in job.endpoints.values())
-        programs |= {process.host: _program(process) for process in job.members}
+        programs |= {process.host: _program_path(process) for process in job.members}
         for host in job.hosts:
             names[host] += [
-                *job.names(host),
-                *(item.environment.get("MASTER_ADDR") for item in job.scene.running(host).values()),
+                *job.names_to_resolve(host),
+                *(item.environment.get("MASTER_ADDR") for item in job.cluster.running(host).values()),
             ]
             ports[host] += own_ports[:8]
     return {
         host: _request(
             OPEN_PORTS,
             node=host,
-            token=inquiry.token,
+            token=job_check.token,
             names=unique(filter(None, names[host])),
-            addresses=unique(item.ip for item in working_addresses(inquiry.scene.nodes[host].job.network)),
+            addresses=unique(item.ip for item in working_addresses(job_check.scene.nodes[host].job.network)),
             ports=unique(filter(None, ports[host])),
-            running=not inquiry.launch,
+            running=not job_check.launch,
             program=program,
         )
         for host, program in programs.items()
     }
 
 
-def _dials(job: Launcher) -> Iterator[tuple[str, ConnectRequest]]:
-    """Every node tries the store's host on all its addresses, and its two neighbours in the job."""
-    scene, hosts = job.scene, job.hosts
+def _connects(job: Launcher) -> Iterator[tuple[str, ConnectRequest]]:
+    """Yield the connections to test, each with its source host.
+
+    Every node connects to all addresses of the store's host and of its two neighbours in the job.
+    """
+    cluster, hosts = job.cluster, job.hosts
     store = job.store_host if job.endpoints else None
-    for at, host in enumerate(hosts):
-        yield from ((host, dial) for dial in job.further_dials(host))
-        for peer in unique(filter(None, (store, hosts[at - 1], hosts[(at + 1) % len(hosts)]))):
-            ports = scene.opened(peer).ports if peer != host else {}
+    for index, host in enumerate(hosts):
+        yield from ((host, request) for request in job.extra_connects(host))
+        for peer in unique(filter(None, (store, hosts[index - 1], hosts[(index + 1) % len(hosts)]))):
+            ports = cluster.opened_ports(peer).ports if peer != host else {}
             yield from (
                 (host, ConnectRequest(peer, address, port))
                 for address, port in ports.items()
-                if scene.owners(address) == [peer]
+                if cluster.owners(address) == [peer]
             )
-    opened = scene.opened(store or "")
+    opened = cluster.opened_ports(store or "")
     for process, endpoint in job.endpoints.items():
-        # A running job's port is left alone, and so is one that someone else has.
+        # Never connect to a running job's port, or to a port that another process has.
         free = process.pid is None and str(endpoint.port) not in opened.taken
-        resolved = scene.resolve(process.host, endpoint.address).addresses
-        forwarded = [address for address in resolved if not scene.owners(address) and not leads_nowhere(address)]
+        resolved = cluster.resolve(process.host, endpoint.address).addresses
+        forwarded = [address for address in resolved if not cluster.owners(address) and not is_loopback_or_any(address)]
         for address in (*opened.ports, *forwarded) if store and process.host != store else ():
             ports_there = filter(None, (free and endpoint.port, address not in forwarded and opened.spare_port))
             yield from ((process.host, ConnectRequest(str(store), address, port)) for port in ports_there)
 
 
-def _all_dials(inquiry: JobCheck) -> dict[str, tuple[ConnectRequest, ...]]:
-    dials = defaultdict(list)
-    for job in inquiry.jobs():
-        for host, dial in _dials(job):
-            dials[host].append(dial)
-    return {host: unique(own) for host, own in dials.items()}
+def _connects_by_host(job_check: JobCheck) -> dict[str, tuple[ConnectRequest, ...]]:
+    requests = defaultdict(list)
+    for job in job_check.jobs():
+        for host, request in _connects(job):
+            requests[host].append(request)
+    return {host: unique(own) for host, own in requests.items()}
 
 
-def _timeout_s(inquiry: JobCheck, host: str) -> float:
-    return inquiry.scene.nodes[host].settings.timeouts.path_s
+def _timeout_s(job_check: JobCheck, host: str) -> float:
+    return job_check.scene.nodes[host].settings.timeouts.path_s
 
 
-def _start_dials(inquiry: JobCheck) -> Requests:
+def _start_connects(job_check: JobCheck) -> Requests:
     return {
-        host: _request(START_CONNECTS, token=inquiry.token, connections=dials, timeout_s=_timeout_s(inquiry, host))
-        for host, dials in _all_dials(inquiry).items()
+        host: _request(
+            START_CONNECTS, token=job_check.token, connections=requests, timeout_s=_timeout_s(job_check, host)
+        )
+        for host, requests in _connects_by_host(job_check).items()
     }
 
 
-def _collect_dials(inquiry: JobCheck) -> Requests:
+def _collect_connects(job_check: JobCheck) -> Requests:
     waits = {
-        host: math.ceil(len(dials) / CONNECT_THREADS) * (3 * _timeout_s(inquiry, host) + 30)
-        for host, dials in _all_dials(inquiry).items()
+        host: math.ceil(len(requests) / CONNECT_THREADS) * (3 * _timeout_s(job_check, host) + 30)
+        for host, requests in _connects_by_host(job_check).items()
     }
     return {host: _request(COLLECT_CONNECTS, wait_s + 30, wait_s=wait_s) for host, wait_s in waits.items()}
 
 
 _ROUNDS = (
     (READ_PROCESSES, "Read the job's processes", _read_processes),
-    (READ_LAUNCHER_HOST, "Read DeepSpeed's files", _read_launching),
-    (TRY_SSH, "Try ssh to DeepSpeed's hosts", _reach),
-    (OPEN_PORTS, "Look up names, and try the job's ports", _open),
-    (START_CONNECTS, "Start the job's connections", _start_dials),
-    (COLLECT_CONNECTS, "Collect the connection results", _collect_dials),
+    (READ_LAUNCHER_HOST, "Read DeepSpeed's files", _read_launcher_host),
+    (TRY_SSH, "Test ssh to DeepSpeed's hosts", _try_ssh),
+    (OPEN_PORTS, "Resolve the job's host names and test its ports", _open_ports),
+    (START_CONNECTS, "Start the job's connection tests", _start_connects),
+    (COLLECT_CONNECTS, "Collect the connection results", _collect_connects),
 )
 
 
 def job_rounds(job_check: JobCheck) -> list[Round]:
+    """Return the rounds in order. Each is planned from the results of the earlier ones."""
     return [Round(operation.name, title, partial(plan, job_check)) for operation, title, plan in _ROUNDS]

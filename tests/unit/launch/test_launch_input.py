@@ -1,4 +1,4 @@
-"""Reading `fabric_launch`. Where a shell can say what a command means, bash is asked."""
+"""Parsing of `fabric_launch`. Where possible, the result is compared with what bash does."""
 
 import json
 import subprocess
@@ -21,9 +21,9 @@ def read(launch, hosts=("gpu1",)):
 
 
 def run_in_bash(text, directory):
-    """The arguments and variables that a torchrun would get."""
-    shows = "import json, os, sys; print(json.dumps([sys.argv[1:], os.environ.get('NCCL_DEBUG')]))"
-    (directory / "torchrun").write_text(f"#!/usr/bin/python3\n{shows}")
+    """Run the text in bash, and return the arguments and NCCL_DEBUG that torchrun gets."""
+    program = "import json, os, sys; print(json.dumps([sys.argv[1:], os.environ.get('NCCL_DEBUG')]))"
+    (directory / "torchrun").write_text(f"#!/usr/bin/python3\n{program}")
     (directory / "torchrun").chmod(0o755)
     environment = {"PATH": f"{directory}:/usr/bin", "HOME": "/home/me", "LATER": "a b"}
     done = subprocess.run(["bash", "-c", text], cwd=directory, env=environment, capture_output=True, check=True)
@@ -47,7 +47,7 @@ def run_in_bash(text, directory):
         "export NCCL_DEBUG=INFO; unset NCCL_DEBUG; cd . && timeout 60 torchrun train.py",
     ],
 )
-def test_the_printed_command_means_what_the_given_one_did(text, tmp_path):
+def test_the_printed_command_is_equivalent_to_the_given_one(text, tmp_path):
     [process] = read(text)
     assert run_in_bash(str(process), tmp_path) == run_in_bash(text, tmp_path)
 
@@ -78,28 +78,28 @@ def test_secrets_become_variables():
     [
         (None, "Give the job's command"),
         ("torchrun", "Quote a command twice"),
-        ("bash gone.sh", "gone.sh is empty, or is not on this machine"),
+        ("bash gone.sh", "gone.sh is empty or is not on this machine"),
         ("python train.py", "It starts none of: torchrun, DeepSpeed"),
-        ("ls\ntorchrun 'train.py", "Line 2 has a quote"),
+        ("ls\ntorchrun 'train.py", "Line 2 has an unclosed quote"),
         ("torchrun --nnodes two train.py", "--nnodes cannot be two"),
         ("torchrun --master_port 70000 train.py", "--master-port cannot be 70000"),
         ("torchrun --node_rank $RANK train.py", "is $RANK, and preflight runs nothing"),
         ("if [ $A ]; then torchrun a.py; else torchrun b.py; fi", "several branches"),
-        ('if [ $A ]; then D="--nnodes 3"; fi; torchrun $D a.py', "The word after torchrun's options is $D"),
+        ('if [ $A ]; then D="--nnodes 3"; fi; torchrun $D a.py', "The argument after torchrun's options is $D"),
         ('G=8; [ -n "$DEBUG" ] && G=1; torchrun --nproc_per_node $G a.py', "--nproc-per-node is $G"),
         ("cd $SCRATCH; deepspeed a.py", "The directory that DeepSpeed starts in is $SCRATCH"),
         ("uv pip install deepspeed", "It starts none of"),
-        ("srun -w gpu1 torchrun a.py", "chooses nodes by name"),
+        ("srun -w gpu1 torchrun a.py", "selects nodes with --nodelist"),
         (["torchrun a.py", "deepspeed b.py"], "mixes torchrun and DeepSpeed"),
         ({"gpu11": "torchrun a.py"}, "Did you mean gpu1?"),
         ([7], "not 7"),
         ("A=aaaaaaaaaaaaaaaa\n" + "A=$A$A\n" * 40, "longer than 64 KiB"),
     ],
 )
-def test_what_cannot_be_read_is_refused(launch, message):
-    with pytest.raises(SettingsError) as refusal:
+def test_an_unreadable_launch_is_rejected(launch, message):
+    with pytest.raises(SettingsError) as error:
         read(launch)
-    assert message in str(refusal.value)
+    assert message in str(error.value)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_no_secret_is_kept(text):
     assert "hush" not in repr(read(text))
 
 
-def test_settings_about_tokens_are_no_secret():
+def test_tokenizer_settings_are_not_redacted():
     text = "MAX_TOKEN=512 TOKENIZERS_PARALLELISM=no torchrun t.py --pad_token x --tokenizer bpe --json-key text"
     assert str(read(text)[0]) == text
 

@@ -1,4 +1,4 @@
-"""The rules of preflight.yml on synthetic nodes, for what needs GPUs, RDMA or more nodes."""
+"""The rules of preflight.yml on synthetic nodes, for cases that need GPUs, RDMA or more nodes than the lab has."""
 
 import subprocess
 
@@ -14,7 +14,7 @@ PS = "DMLC_ENABLE_RDMA=ibverbs DMLC_NUM_WORKER=2 DMLC_NUM_SERVER=1 DMLC_PS_ROOT_
 
 
 def byteps(**changes):
-    """gpu1 has the scheduler, a server and a worker."""
+    """Return a BytePS launch with the scheduler, a server and a worker on gpu1, and a second worker on gpu2."""
     own = {"scheduler": "", "server": "", "first": "DMLC_WORKER_ID=0", "second": "DMLC_WORKER_ID=1"}
     roles = {"first": "worker", "second": "worker"}
     lines = [
@@ -24,11 +24,11 @@ def byteps(**changes):
     return {"gpu1": lines[:3], "gpu2": lines[3]}
 
 
-def assert_corrected(launch, expected, words, records=None, **options):
+def assert_corrected(launch, expected, phrase, records=None, **options):
     records = records or cluster(3, gpus=4)
     report = preflight(records, launch, **options)
     assert blamed(report) == expected
-    assert words in str(report["findings"])
+    assert phrase in str(report["findings"])
     assert preflight(records, commands(report), **options)["findings"] == []
 
 
@@ -57,15 +57,15 @@ ALL = "gpu1 gpu2 gpu3"
 
 
 @pytest.mark.parametrize(
-    ("launch", "expected", "words"),
+    ("launch", "expected", "phrase"),
     [
-        (f"{TORCHRUN} --nproc_per_node 8 train.py", {"rank-layout": ALL}, "is 8, and the job sees 4 GPUs"),
+        (f"{TORCHRUN} --nproc_per_node 8 train.py", {"rank-layout": ALL}, "is 8, but the job sees 4 GPUs"),
         (f"CUDA_VISIBLE_DEVICES=0 {TORCHRUN} --nproc_per_node 2 t.py", {"rank-layout": ALL}, "sees 1 GPU"),
         (f"srun {TORCHRUN} train.py".replace("$SLURM_NODEID", "0"), {"rank-layout": "gpu2 gpu3"}, "must be 2"),
         (f'S="srun -l"; $S {TORCHRUN} train.py', {"rank-layout": "gpu2 gpu3"}, "expands $SLURM_NODEID once"),
         ("torchrun --nnodes 3 --rdzv_endpoint gpu1:29400 t.py", {"rank-layout": "gpu2 gpu3"}, "does not select c10d"),
         (f"{TORCHRUN} --master_addr 172.17.0.1 train.py", {"master-address": "gpu1"}, "on its own docker0"),
-        (f"{TORCHRUN} train.py".replace("rank", "rnak"), {"launcher-config": ALL}, "It takes --node_rank"),
+        (f"{TORCHRUN} train.py".replace("rank", "rnak"), {"launcher-config": ALL}, "Use --node_rank"),
         (f"{TORCHRUN} --master_addr gpu2 train.py", {"master-address": "gpu1"}, "an address of gpu2"),
         (f"{TORCHRUN} --master_addr head train.py", {"master-address": "gpu1"}, "does not resolve"),
         (f"NCCL_SOCKET_IFNAME=eth9 {TORCHRUN} train.py", {"ifname-invalid": ALL}, "NCCL_SOCKET_IFNAME==ens0"),
@@ -74,24 +74,24 @@ ALL = "gpu1 gpu2 gpu3"
         (f"TORCH_DISTRIBUTED_DEBUG=1 {TORCHRUN} train.py", {"launcher-config": ALL}, "OFF, INFO or DETAIL"),
         (f"ulimit -S -l 64; {TORCHRUN} train.py", {"memlock-low": ALL}, "ulimit -l unlimited"),
         (f"{FAIRSEQ} 12 --distributed-rank $SLURM_NODEID", {"rank-layout": "gpu2 gpu3"}, "must be 0, 4 and 8"),
-        (f"{FAIRSEQ} 3 --distributed-rank $((SLURM_NODEID * 4))", {"rank-layout": ALL}, "is 3, and must be 12"),
+        (f"{FAIRSEQ} 3 --distributed-rank $((SLURM_NODEID * 4))", {"rank-layout": ALL}, "is 3, but must be 12"),
         (
             {"gpu1": [f"{FAIRSEQ} 2 --distributed-rank {rank}" for rank in (0, 1)]},
             {"rank-layout": "gpu1"},
             "--distributed-no-spawn --device-id 1",
         ),
-        (byteps(second="DMLC_WORKER_ID=0"), {"rank-layout": "gpu2"}, "DMLC_WORKER_ID is 0, and must be 1"),
-        (byteps(server="DMLC_NUM_WORKER=8"), {"rank-layout": "gpu1"}, "is 8, and the job has 2"),
+        (byteps(second="DMLC_WORKER_ID=0"), {"rank-layout": "gpu2"}, "DMLC_WORKER_ID is 0, but must be 1"),
+        (byteps(server="DMLC_NUM_WORKER=8"), {"rank-layout": "gpu1"}, "is 8, but the job has 2"),
         (byteps(server="DMLC_ROLE=Server"), {"launcher-config": "gpu1"}, "lower case"),
         (byteps(second="DMLC_ENABLE_RDMA=0"), {"launcher-config": "gpu2"}, "RDMA needs ibverbs"),
-        (byteps(server="DMLC_PORT=9000"), {"port-in-use": "gpu1"}, "which the scheduler there has"),
+        (byteps(server="DMLC_PORT=9000"), {"port-in-use": "gpu1"}, "which the scheduler there uses"),
         (byteps(second="DMLC_INTERFACE=en"), {"ifname-not-fabric": "gpu2"}, "on eno1, which has no RDMA device"),
         (byteps(second="DMLC_NODE_HOST=gpu2"), {"ifname-invalid": "gpu2"}, "DMLC_NODE_HOST=192.0.2.2"),
         (byteps(scheduler="DMLC_PS_ROOT_URI=gpu1"), {"master-address": "gpu1"}, "no RDMA device"),
     ],
 )
-def test_a_bad_launch_is_corrected(launch, expected, words):
-    assert_corrected(launch, expected, words)
+def test_a_bad_launch_is_corrected(launch, expected, phrase):
+    assert_corrected(launch, expected, phrase)
 
 
 def test_advice_follows_the_jobs_torch():
@@ -110,27 +110,27 @@ def test_byteps_needs_locked_memory_for_its_queue_depths():
     assert preflight(records, byteps(second="BYTEPS_RDMA_START_DEPTH=16 BYTEPS_RDMA_RX_DEPTH=128"))["findings"] == []
 
 
-def test_a_node_that_admits_nobody_needs_the_administrator():
-    report = preflight(cluster(3), f"{TORCHRUN} train.py", fails=lambda _host, dial: dial.peer == "gpu2")
+def test_a_node_that_blocks_all_connections_needs_the_administrator():
+    report = preflight(cluster(3), f"{TORCHRUN} train.py", fails=lambda _host, request: request.peer == "gpu2")
     assert blamed(report) == {"tcp-blocked": "gpu2"}
     assert "the fix needs root" in report["note_for_administrator"]
 
 
 @pytest.mark.parametrize(
-    ("launch", "words"),
+    ("launch", "phrase"),
     [
         ("torchrun --nnodes 3 --rdzv_backend etcd --rdzv_endpoint store:2379 train.py", "etcd rendezvous"),
         (f"{TORCHRUN} train.py\n{TORCHRUN} eval.py", "first job"),
-        (f"export NCCL_SOCKET_IFNAME=$(ls); {TORCHRUN} train.py", "would show NCCL_SOCKET_IFNAME"),
+        (f"export NCCL_SOCKET_IFNAME=$(ls); {TORCHRUN} train.py", "NCCL_SOCKET_IFNAME cannot be known"),
         (f"docker run image {TORCHRUN} train.py", "checked outside it"),
         ("deepspeed --num_gpus 4 train.py", "runs on one machine"),
         ("cd $SLURM_SUBMIT_DIR; list-nodes > hosts.new; deepspeed -H hosts.new train.py", "the script writes"),
     ],
 )
-def test_what_is_not_checked_does_not_pass(launch, words):
+def test_a_partly_checked_launch_is_incomplete(launch, phrase):
     report = preflight(cluster(3), launch)
     assert report["verdict"] == "incomplete"
-    assert words in report["checks"][0]["reason"]
+    assert phrase in report["checks"][0]["reason"]
 
 
 @pytest.mark.parametrize(
@@ -140,53 +140,53 @@ def test_what_is_not_checked_does_not_pass(launch, words):
         (f"srun --ntasks-per-node=4 bash -c '{TORCHRUN} train.py'", "Give srun --ntasks-per-node=1."),
         (
             f'A="--lr 1"; if [ $H ]; then A="$A --fp16"; fi; {TORCHRUN} --nproc_per_node 8 train.py $A',
-            "In the script, give the job on gpu1: --nproc_per_node 2.",
+            "In the script, change the launch on gpu1 to use: --nproc_per_node 2.",
         ),
         (
             f'apptainer exec x.sif bash -c "cd /src; NCCL_SOCKET_IFNAME=eth9 {TORCHRUN} train.py"',
-            "In the script, give the job on gpu1: NCCL_SOCKET_IFNAME==ens0.",
+            "In the script, change the launch on gpu1 to use: NCCL_SOCKET_IFNAME==ens0.",
         ),
     ],
 )
-def test_what_only_the_script_can_correct(launch, fix):
+def test_a_correction_that_must_be_made_in_the_script(launch, fix):
     assert preflight(cluster(3), launch)["findings"][0]["fix"][0]["text"].startswith(fix)
 
 
 @pytest.mark.parametrize(
-    ("options", "words"),
+    ("options", "phrase"),
     [
         ("--exclude gpu2:2,3", None),
         ("--include gpu1:0,7@gpu2:0", "names slot 7 of gpu1, which the hostfile lacks"),
         ("--num_accelerators 8", "will use 8 slots on gpu1"),
     ],
 )
-def test_deepspeeds_slots(tmp_path, options, words):
+def test_deepspeeds_slots(tmp_path, options, phrase):
     (tmp_path / "hostfile").write_text("gpu1 slots=2\ngpu2 slots=4\n")
     (tmp_path / "job.sh").write_text(f'cd "$(dirname "$0")"\ndeepspeed -H hostfile {options} train.py')
     findings = preflight(cluster(2), str(tmp_path / "job.sh"))["findings"]
-    assert [words in finding["summary"] for finding in findings] == ([True] if words else [])
+    assert [phrase in finding["summary"] for finding in findings] == ([True] if phrase else [])
 
 
 @pytest.mark.parametrize(
-    ("hostfile", "code", "words"),
+    ("hostfile", "code", "phrase"),
     [
         (b"# mine\r\ngpu1\tslots=2 # first\r\n\r\n  gpu2  slots=2", None, None),
         (b"\xef\xbb\xbfgpu1 slots=2\ngpu2 slots=2\n", "launcher-config", "byte order mark"),
         ("gpu1 slots=2\ngpu2 slots=2\n".encode("utf-16"), "launcher-config", "UTF-16"),
         (b"gpu1\ngpu2 slots = 2\n", "launcher-config", "hostfile:2 is not `HOST slots=N`"),
-        (b"gpu1 slots=2\ngpu2 slots=2\ngpu1 slots=2\n", "launcher-config", "has gpu1 a second time"),
+        (b"gpu1 slots=2\ngpu2 slots=2\ngpu1 slots=2\n", "launcher-config", "lists gpu1 a second time"),
         (b"gpu1 slots=2\ngpu2 slots=8\n", "rank-layout", "8 slots on gpu2, which has 2 GPUs"),
-        (b"", "launcher-config", "names no host"),
+        (b"", "launcher-config", "lists no hosts"),
         (None, "launcher-config", "runs on this machine alone"),
     ],
 )
-def test_deepspeeds_hostfile(tmp_path, hostfile, code, words):
+def test_deepspeeds_hostfile(tmp_path, hostfile, code, phrase):
     if hostfile is not None:
         (tmp_path / "hostfile").write_bytes(hostfile)
     report = preflight(cluster(2), f"cd {tmp_path}; deepspeed -H hostfile train.py")
     assert list(blamed(report)) == ([code] if code else [])
     if code:
-        assert words in str(report["findings"])
+        assert phrase in str(report["findings"])
         write, launch = (step["command"] for step in report["findings"][0]["fix"])
         subprocess.run(["bash", "-c", write], check=True)
         assert (tmp_path / "hostfile.fixed").read_text() == "gpu1 slots=2\ngpu2 slots=2\n"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from functools import cached_property
+from typing import Literal
 
 from ....module_utils._model.launch import ConnectRequest
 from ....module_utils._model.snapshot import Address
@@ -12,8 +13,10 @@ from ..._common.text import join_names, unique
 from ..process import Process
 from .launcher import PORT, Endpoint, Launcher
 
+Transport = Literal["TCP", "RDMA", "UCX", "libfabric", "multivan"]
+
 ROLES = ("scheduler", "server", "worker")
-TRANSPORTS = {
+TRANSPORTS: dict[str, Transport] = {
     "": "TCP",
     "0": "TCP",
     "zmq": "TCP",
@@ -29,14 +32,14 @@ ROOT_PORT = 9000
 NO_DEVICE = "which has no RDMA device"
 
 _PEERS = {"scheduler": ("server", "worker"), "server": ("scheduler", "worker"), "worker": ("scheduler", "server")}
-# Nothing listens there, and the peer's kernel saying so has crossed the path both ways.
+# Nothing listens on this port. The rejection from the peer's kernel proves that the path works in both directions.
 _PROBE_PORT = 7174
 
 
 class BytePs(Launcher):
     NAME = "BytePS"
     USES_TORCH = False
-    JUDGED = {
+    CHECKED = {
         **dict.fromkeys((*COUNTS, *DEPTHS, "DMLC_WORKER_ID"), r"\d{1,9}"),
         **dict.fromkeys(("DMLC_PS_ROOT_PORT", "DMLC_PORT"), PORT),
         **dict.fromkeys(
@@ -52,10 +55,12 @@ class BytePs(Launcher):
         return {role: [process for process in self.processes if self.role(process) == role] for role in ROLES}
 
     @cached_property
-    def transport(self) -> str:
-        """RDMA if any process asks for it."""
-        asked = [TRANSPORTS.get(variables.get("DMLC_ENABLE_RDMA", ""), "RDMA") for variables in self.members.values()]
-        return "RDMA" if "RDMA" in asked else Counter(asked).most_common(1)[0][0]
+    def transport(self) -> Transport:
+        """RDMA if any process asks for it, and otherwise the transport that most of them ask for."""
+        requested = [
+            TRANSPORTS.get(variables.get("DMLC_ENABLE_RDMA", ""), "RDMA") for variables in self.members.values()
+        ]
+        return "RDMA" if "RDMA" in requested else Counter(requested).most_common(1)[0][0]
 
     @cached_property
     def endpoints(self) -> dict[Process, Endpoint]:
@@ -75,7 +80,7 @@ class BytePs(Launcher):
         return self.usable_addresses(self.store_host)
 
     @property
-    def meets_over_tcp(self) -> bool:
+    def has_tcp_rendezvous(self) -> bool:
         return self.transport != "RDMA"
 
     def set_endpoint(self, endpoint: Endpoint) -> None:
@@ -84,20 +89,24 @@ class BytePs(Launcher):
             self.set_variable(process, "DMLC_PS_ROOT_PORT", endpoint.port)
 
     def has_rdma(self, host: str, interface: str | None) -> bool:
-        return any(interface in port.interfaces for port in self.scene.nodes[host].job.rdma.ports)
+        return any(interface in port.interfaces for port in self.cluster.nodes[host].job.rdma.ports)
+
+    def ipv4_addresses(self, host: str) -> list[Address]:
+        return [item for item in self.cluster.nodes[host].job.network.addresses if ip(item.ip).version == 4]
 
     def usable_addresses(self, host: str) -> list[Address]:
-        addresses = (item for item in self.scene.networks(host).values() if ip(item.ip).version == 4)
+        """Return the host's IPv4 addresses that suit the transport, best first."""
+        addresses = (item for item in self.cluster.networks(host).values() if ip(item.ip).version == 4)
         if self.transport == "RDMA":
             return [item for item in addresses if self.has_rdma(host, item.interface)]
-        return sorted(addresses, key=lambda item: bool(self.scene.cannot_reach(item.ip)))
+        return sorted(addresses, key=lambda item: bool(self.cluster.unreachable_from(item.ip)))
 
     def advertised(self, process: Process) -> tuple[str, Address | None]:
-        """The variable that decides, and the node's address that it selects."""
+        """Return the variable that selects the process's address, and that address if the node has it."""
         variables = self.members[process]
-        own = [item for item in self.scene.nodes[process.host].job.network.addresses if ip(item.ip).version == 4]
+        own = self.ipv4_addresses(process.host)
         if self.role(process) == "scheduler":
-            root = self.scene.resolve(process.host, variables.get("DMLC_PS_ROOT_URI", "")).addresses
+            root = self.cluster.resolve(process.host, variables.get("DMLC_PS_ROOT_URI", "")).addresses
             return "DMLC_PS_ROOT_URI", next((item for item in own if item.ip in root), None)
         if given := variables.get("DMLC_NODE_HOST"):
             return "DMLC_NODE_HOST", next((item for item in own if item.ip == given), None)
@@ -105,41 +114,45 @@ class BytePs(Launcher):
             return "DMLC_INTERFACE", next((item for item in own if item.label.startswith(prefix)), None)
         return "DMLC_INTERFACE", next((item for item in own if not ip(item.ip).is_loopback), None)
 
-    def why_unusable(self, process: Process, address: Address) -> str | None:
+    def address_problem(self, process: Process, address: Address) -> str | None:
+        """Return a clause that says why peers cannot use this address, or None if they can."""
         if self.transport == "RDMA" and not self.has_rdma(process.host, address.interface):
             return NO_DEVICE
         if self.hosts[1:] and (kind := why_private(address)):
             return f"which is {kind}"
-        callers = self.scene.cannot_reach(address.ip) if self.transport != "RDMA" else []
+        callers = self.cluster.unreachable_from(address.ip) if self.transport != "RDMA" else []
         return f"which {join_names(callers)} cannot reach" if callers else None
 
     def corrected_address(self, process: Process) -> Address | None:
-        """What it will advertise once that is right: if need be, an address on the network that the others use."""
+        """Return the address that the process advertises after any correction.
+
+        A replacement is taken from the network that the other processes use, if possible.
+        """
         address = self.advertised(process)[1]
-        if address and not self.why_unusable(process, address):
+        if address and not self.address_problem(process, address):
             return address
-        usable, own = self.usable_addresses(process.host), self.scene.networks(process.host)
+        usable, own = self.usable_addresses(process.host), self.cluster.networks(process.host)
         for other in self.processes:
             theirs = self.advertised(other)[1]
-            for name, item in self.scene.networks(other.host).items():
-                if item == theirs and not self.why_unusable(other, item) and own.get(name) in usable:
+            for name, item in self.cluster.networks(other.host).items():
+                if item == theirs and not self.address_problem(other, item) and own.get(name) in usable:
                     return own[name]
         return usable[0] if usable else None
 
-    def further_dials(self, host: str) -> list[ConnectRequest]:
-        """To each peer's address as it is, and as it will be if it has to be corrected."""
-        orders = []
+    def extra_connects(self, host: str) -> list[ConnectRequest]:
+        """Return rdma_cm connections to each peer's advertised address and to its corrected one."""
+        requests = []
         for process in (process for process in self.processes if process.host == host and self.transport == "RDMA"):
-            # Only DMLC_NODE_HOST makes BytePS give a source address.
+            # Only DMLC_NODE_HOST makes BytePS bind to a source address.
             bound = self.corrected_address(process) if "DMLC_NODE_HOST" in self.members[process] else None
             for peer in (
                 peer for role in _PEERS.get(self.role(process), ()) for peer in self.by_role[role] if peer.host != host
             ):
                 for address in filter(None, (self.advertised(peer)[1], self.corrected_address(peer))):
                     if not why_private(address):
-                        orders.append(
+                        requests.append(
                             ConnectRequest(
                                 peer.host, address.ip, _PROBE_PORT, rdma=True, source=bound.ip if bound else None
                             )
                         )
-        return list(unique(orders))
+        return list(unique(requests))

@@ -10,23 +10,31 @@ from ..words import quoted
 
 
 def write_hostfile(path: str, slots: Mapping[str, int]) -> Command:
+    """Return a command that writes a hostfile with these hosts and slots."""
     return into(path, command("printf", r"%s\n", *(f"{host} slots={count}" for host, count in slots.items())))
 
 
-def clean_environment(file: TextFile) -> Command:
-    """The old file is kept beside it."""
-    kept = f"{file.path}.old"
-    decode = command("iconv", "-f", "UTF-16" if file.encoding == "utf-16" else "UTF-8", "-t", "UTF-8", *operands(kept))
+def clean_environment_file(file: TextFile) -> Command:
+    """Return a command that converts .deepspeed_env to plain UTF-8 NAME=VALUE lines, and keeps a backup beside it."""
+    backup = f"{file.path}.old"
+    decode = command(
+        "iconv", "-f", "UTF-16" if file.encoding == "utf-16" else "UTF-8", "-t", "UTF-8", *operands(backup)
+    )
     edit = command("LC_ALL=C", "sed", "-E", r"1s/^\xef\xbb\xbf//; /^\s*#/d; /=/!d")
-    return in_turn(command("cp", "--backup=numbered", *operands(file.path, kept)), into(file.path, piped(decode, edit)))
+    return in_turn(
+        command("cp", "--backup=numbered", *operands(file.path, backup)), into(file.path, piped(decode, edit))
+    )
 
 
-def set_in_environment(path: str, name: str, value: str | None) -> Command:
-    """`name` is letters and digits. The file must end in one line break: DeepSpeed cannot stand a blank line."""
+def set_in_environment_file(path: str, name: str, value: str | None) -> Command:
+    """Return a command that sets a variable in .deepspeed_env, or removes it if the value is None.
+
+    `name` must be letters and digits. The file must end in exactly one newline, since DeepSpeed fails on a blank line.
+    """
     delete = command("sed", "-i", "-e", rf"/^\(export \)\?{name}=/d", "-e", "$a\\", *operands(path))
-    without = in_turn(command("touch", *operands(path)), delete)
+    remove = in_turn(command("touch", *operands(path)), delete)
     if value is None:
-        return without
-    # The value may have pieces that only the user's shell can fill in.
+        return remove
+    # The value may have unknown parts, which only the user's shell can expand.
     line = Command(rf"printf '%s\n' {quoted(f'{name}={value}')}")
-    return in_turn(without, into(path, line, append=True))
+    return in_turn(remove, into(path, line, append=True))

@@ -1,4 +1,4 @@
-"""A launcher's options, read as argparse reads them, and written back with the rest of the command as it was."""
+"""Parse a launcher's options as argparse does, and edit them without changing the rest of the command."""
 
 from __future__ import annotations
 
@@ -11,9 +11,11 @@ from typing import NamedTuple
 from ..process import Process
 
 
-class Given(NamedTuple):
+class Option(NamedTuple):
+    """An option in a command, which occupies `argv[start:end]`."""
+
     name: str
-    """With hyphens, and in full if the launcher knows it or nearly so."""
+    """The hyphenated name, with an abbreviation or a near miss replaced by the option that it stands for."""
     spelling: str
     value: str
     start: int
@@ -26,61 +28,68 @@ def _hyphenated(spelling: str) -> str:
 
 @dataclass(frozen=True)
 class Grammar:
-    valued: tuple[str, ...] = ()
+    """The options that a launcher accepts."""
+
+    with_value: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
     short: Mapping[str, str] = field(default_factory=dict)
-    joiner: str = "_"
+    separator: str = "_"
     has_script: bool = True
-    """The options end where a script's name stands. Otherwise they are among many that are of no concern."""
+    """The options end at the script's name. If false, they are mixed with many others that are ignored."""
     hydra_group: str | None = None
 
     def _name(self, spelling: str) -> str:
         name = self.short.get(spelling) or _hyphenated(spelling)
-        names = (*self.valued, *self.flags) if self.has_script else ()
+        names = (*self.with_value, *self.flags) if self.has_script else ()
         longer = [item for item in names if item.startswith(name)]
-        # Later releases have more options, so only a near miss is taken for one of these.
-        meant = longer or difflib.get_close_matches(name, names, n=1, cutoff=0.8)
-        return meant[0] if len(meant) == 1 else name
+        # Later releases have more options, so only a near miss counts as a misspelling of a known one.
+        matches = longer or difflib.get_close_matches(name, names, n=1, cutoff=0.8)
+        return matches[0] if len(matches) == 1 else name
 
-    def is_misspelt(self, given: Given) -> bool:
-        return given.spelling not in self.short and not given.name.startswith(_hyphenated(given.spelling))
+    def spell(self, name: str) -> str:
+        """Return the option as the launcher spells it."""
+        return f"--{name.replace('-', self.separator)}"
 
-    def given(self, process: Process) -> Iterator[Given]:
-        argv, at = process.argv, process.program.options_at
-        while at < len(argv) and (argv[at].startswith("-") or not self.has_script):
-            spelling, equals, value = argv[at].partition("=")
+    def is_misspelt(self, option: Option) -> bool:
+        return option.spelling not in self.short and not option.name.startswith(_hyphenated(option.spelling))
+
+    def parse(self, process: Process) -> Iterator[Option]:
+        argv, index = process.argv, process.program.options_start
+        while index < len(argv) and (argv[index].startswith("-") or not self.has_script):
+            spelling, equals, value = argv[index].partition("=")
             name = self._name(re.sub(rf"^\+?{self.hydra_group}\.", "", spelling))
-            following = argv[at + 1] if at + 1 < len(argv) else "-"
+            following = argv[index + 1] if index + 1 < len(argv) else "-"
             unknown = self.has_script and name not in self.flags and not re.fullmatch(r"-.*|.*\.py", following)
-            takes_next = not equals and spelling.startswith("-") and (name in self.valued or unknown)
+            takes_next = not equals and spelling.startswith("-") and (name in self.with_value or unknown)
             if equals or spelling.startswith("-"):
-                yield Given(name, spelling, following if takes_next else value, at, at + 1 + takes_next)
-            at += 1 + takes_next
+                yield Option(name, spelling, following if takes_next else value, index, index + 1 + takes_next)
+            index += 1 + takes_next
 
     def values(self, process: Process) -> dict[str, str]:
-        return {item.name: item.value for item in self.given(process)}
+        return {item.name: item.value for item in self.parse(process)}
 
-    def _words(self, process: Process, name: str, value: str, old: Given | None) -> list[str]:
+    def _format(self, process: Process, name: str, value: str, old: Option | None) -> list[str]:
         if self.hydra_group and any("hydra" in word or f"{self.hydra_group}." in word for word in process.argv):
             return [f"{self.hydra_group}.{name.replace('-', '_')}={value or 'true'}"]
-        spelling = old.spelling if old else f"--{name.replace('-', self.joiner)}"
+        spelling = old.spelling if old else self.spell(name)
         if name in self.flags:
             return [spelling]
         return [f"{spelling}={value}"] if old and old.end - old.start == 1 else [spelling, value]
 
-    def changed(self, process: Process, name: str, value: str | None) -> Process:
-        """None takes the option out."""
-        given = list(self.given(process))
-        same, argv = [item for item in given if item.name == name], list(process.argv)
-        last = (given[-1].end if given else process.program.options_at) if self.has_script else len(argv)
+    def with_option(self, process: Process, name: str, value: str | None) -> Process:
+        """Return the process with an option set, or removed if the value is None."""
+        options = list(self.parse(process))
+        same, argv = [item for item in options if item.name == name], list(process.argv)
+        last = (options[-1].end if options else process.program.options_start) if self.has_script else len(argv)
         for item in reversed(same):
             del argv[item.start : item.end]
         if value is not None:
-            at = same[0].start if same else last
-            argv[at:at] = self._words(process, name, value, same[0] if same else None)
+            index = same[0].start if same else last
+            argv[index:index] = self._format(process, name, value, same[0] if same else None)
         return replace(process, argv=tuple(argv))
 
-    def respelt(self, process: Process, old: str, new: str) -> Process:
-        places = {item.start for item in self.given(process) if item.spelling == old}
-        argv = (word.replace(old, new, 1) if at in places else word for at, word in enumerate(process.argv))
+    def with_spelling(self, process: Process, old: str, new: str) -> Process:
+        """Return the process with the option spelt `old` changed to `new`."""
+        indexes = {item.start for item in self.parse(process) if item.spelling == old}
+        argv = (word.replace(old, new, 1) if index in indexes else word for index, word in enumerate(process.argv))
         return replace(process, argv=tuple(argv))

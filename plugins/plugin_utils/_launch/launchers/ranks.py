@@ -1,4 +1,4 @@
-"""Jobs whose user numbers the ranks: fairseq, and processes that get RANK and WORLD_SIZE."""
+"""Jobs whose ranks the user numbers: fairseq, and processes that are given RANK and WORLD_SIZE."""
 
 from __future__ import annotations
 
@@ -6,14 +6,16 @@ import re
 from abc import abstractmethod
 from collections import Counter
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
-from ..process import Process
-from .launcher import MASTER_PORT, NUMBER, PORT, Endpoint, Launcher, Roster, split_endpoint
+from ..process import LauncherName, Process
+from .launcher import MASTER_PORT, NUMBER, PORT, Endpoint, Launcher, RankTable, split_endpoint
 from .options import Grammar
 
 
-class Span(NamedTuple):
+class RankSpan(NamedTuple):
+    """The consecutive ranks that one process runs, and the world size that it was given."""
+
     first: int
     ranks: int
     world_size: int
@@ -22,43 +24,47 @@ class Span(NamedTuple):
         return f"ranks {self.first} to {self.first + self.ranks - 1}" if self.ranks > 1 else f"rank {self.first}"
 
 
-class Numbered(Launcher):
+class ManualRanks(Launcher):
+    """A job whose commands each give a first rank and the world size. `RANK` and `WORLD_SIZE` name the two settings."""
+
     RANK: str
     WORLD_SIZE: str
 
     @abstractmethod
-    def span(self, process: Process) -> Span: ...
+    def span(self, process: Process) -> RankSpan: ...
 
     @abstractmethod
     def set_number(self, process: Process, name: str, value: int) -> None: ...
 
     @cached_property
-    def order(self) -> list[Process]:
-        """As the user meant them. Of those that tie, the one at the store's address comes first."""
+    def in_rank_order(self) -> list[Process]:
+        """The processes in the intended order. In a tie, the one at the store's address comes first."""
         return sorted(
             self.processes, key=lambda process: (self.span(process).first, process.host != self.endpoint_owner)
         )
 
     @property
     def store_host(self) -> str:
-        return self.order[0].host
+        return self.in_rank_order[0].host
 
     @property
-    def roster(self) -> Roster:
-        spans = {process: self.span(process) for process in self.order}
+    def rank_table(self) -> RankTable:
+        spans = {process: self.span(process) for process in self.in_rank_order}
         size = Counter(span.world_size for span in spans.values()).most_common(1)[0][0]
-        return Roster(
+        return RankTable(
             "rank", size, {process: range(span.first, span.first + span.ranks) for process, span in spans.items()}
         )
 
 
-class FromEnvironment(Numbered):
-    NAME = "env://"
-    RANK, WORLD_SIZE = "RANK", "WORLD_SIZE"
-    JUDGED = {"RANK": NUMBER, "WORLD_SIZE": NUMBER, "MASTER_ADDR": ".*", "MASTER_PORT": PORT}
+class FromEnvironment(ManualRanks):
+    """Processes with no launcher, which use torch's `env://` init method."""
 
-    def span(self, process: Process) -> Span:
-        return Span(int(process.environment.get("RANK", 0)), 1, int(process.environment.get("WORLD_SIZE", 0)))
+    NAME: ClassVar[LauncherName] = "env://"
+    RANK, WORLD_SIZE = "RANK", "WORLD_SIZE"
+    CHECKED = {"RANK": NUMBER, "WORLD_SIZE": NUMBER, "MASTER_ADDR": ".*", "MASTER_PORT": PORT}
+
+    def span(self, process: Process) -> RankSpan:
+        return RankSpan(int(process.environment.get("RANK", 0)), 1, int(process.environment.get("WORLD_SIZE", 0)))
 
     def set_number(self, process: Process, name: str, value: int) -> None:
         self.set_variable(process, name, value)
@@ -76,45 +82,49 @@ class FromEnvironment(Numbered):
             self.set_variable(process, "MASTER_PORT", endpoint.port)
 
 
-class Fairseq(Numbered):
+class Fairseq(ManualRanks):
     NAME = "fairseq"
     RANK, WORLD_SIZE = "--distributed-rank", "--distributed-world-size"
     GRAMMAR = Grammar(
         (*(f"distributed-{name}" for name in ("rank", "world-size", "init-method", "port", "backend")), "device-id"),
         ("distributed-no-spawn",),
-        joiner="-",
+        separator="-",
         has_script=False,
         hydra_group="distributed_training",
     )
-    JUDGED = {
+    CHECKED = {
         **dict.fromkeys(("distributed-rank", "distributed-world-size", "distributed-port"), NUMBER),
         "distributed-init-method": rf"tcp://(\[[\w.:]+\]|[\w.-]+):({PORT})|(file|env)://.*",
     }
-    numbers_given = False
-    """A correction names the address, after which fairseq no longer takes its numbers from Slurm."""
+    needs_explicit_ranks = False
+    """A correction has set the init method, after which fairseq no longer takes its ranks from Slurm."""
 
     def spawns(self, process: Process) -> bool:
+        """Return whether the process spawns a worker for each GPU."""
         return self.settings(process).get("distributed-no-spawn", "false").lower() == "false"
 
     def by_slurm(self, process: Process) -> bool:
-        given = self.settings(process)
-        return "distributed-init-method" not in given and int(given.get("distributed-port", 0)) > 0
+        """Return whether fairseq takes its ranks and the master's address from Slurm."""
+        settings = self.settings(process)
+        return "distributed-init-method" not in settings and int(settings.get("distributed-port", 0)) > 0
 
     @cached_property
-    def on_host(self) -> Counter[str]:
+    def processes_per_host(self) -> Counter[str]:
         return Counter(process.host for process in self.processes)
 
-    def crowded(self, process: Process) -> bool:
-        """Several on one node each spawn a worker for the same GPUs."""
+    def shares_gpus(self, process: Process) -> bool:
+        """Return whether other processes on the node spawn workers for the same GPUs."""
         own_gpus = "CUDA_VISIBLE_DEVICES" in process.environment
-        return self.spawns(process) and self.on_host[process.host] > 1 and not own_gpus
+        return self.spawns(process) and self.processes_per_host[process.host] > 1 and not own_gpus
 
-    def span(self, process: Process) -> Span:
-        given, gpus = self.settings(process), self.gpus(process)
-        world_size = int(given.get("distributed-world-size", max(gpus, 1)))
-        ranks = max(gpus, 1) if self.spawns(process) and not self.crowded(process) else 1
+    def span(self, process: Process) -> RankSpan:
+        settings, gpus = self.settings(process), self.gpu_count(process)
+        world_size = int(settings.get("distributed-world-size", max(gpus, 1)))
+        ranks = max(gpus, 1) if self.spawns(process) and not self.shares_gpus(process) else 1
         alone = not self.processes[1:]
-        return Span(int(given.get("distributed-rank", 0)), min(ranks, world_size) if alone else ranks, world_size)
+        return RankSpan(
+            int(settings.get("distributed-rank", 0)), min(ranks, world_size) if alone else ranks, world_size
+        )
 
     def set_number(self, process: Process, name: str, value: int) -> None:
         self.set_option(process, name.removeprefix("--"), value)
@@ -123,11 +133,11 @@ class Fairseq(Numbered):
     def endpoints(self) -> dict[Process, Endpoint]:
         found = {}
         for process in self.processes:
-            given = self.settings(process)
+            settings = self.settings(process)
             if self.by_slurm(process):
-                found[process] = Endpoint(self.processes[0].host, int(given["distributed-port"]))
+                found[process] = Endpoint(self.processes[0].host, int(settings["distributed-port"]))
             elif method := re.fullmatch(
-                "tcp://(.*)", given.get("distributed-init-method", f"tcp://localhost:{MASTER_PORT}")
+                "tcp://(.*)", settings.get("distributed-init-method", f"tcp://localhost:{MASTER_PORT}")
             ):
                 found[process] = split_endpoint(method[1], MASTER_PORT)
         return found if self.processes[1:] or "distributed-init-method" in self.settings(self.processes[0]) else {}
@@ -135,8 +145,8 @@ class Fairseq(Numbered):
     def set_endpoint(self, endpoint: Endpoint) -> None:
         for process in self.processes:
             self.set_option(process, "distributed-init-method", f"tcp://{endpoint}")
-        self.numbers_given = True
+        self.needs_explicit_ranks = True
 
-    def why_gloo(self, process: Process) -> str | None:
-        asked = self.settings(process).get("distributed-backend") == "gloo"
-        return "--distributed-backend is gloo." if asked else super().why_gloo(process)
+    def gloo_reason(self, process: Process) -> str | None:
+        requested = self.settings(process).get("distributed-backend") == "gloo"
+        return "--distributed-backend is gloo." if requested else super().gloo_reason(process)

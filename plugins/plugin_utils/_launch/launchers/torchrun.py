@@ -1,4 +1,4 @@
-"""torchrun and torch.distributed.launch, with the static rendezvous or c10d's."""
+"""torchrun and torch.distributed.launch, with the static or the c10d rendezvous."""
 
 from __future__ import annotations
 
@@ -9,25 +9,25 @@ from ..._cluster.nccl import release
 from ..._common.addresses import literal
 from ..._common.text import unique
 from ..._validation.plan.paths import pairs
-from ..cluster_view import leads_nowhere
+from ..cluster_view import is_loopback_or_any
 from ..process import Process
-from .launcher import MASTER_PORT, NUMBER, PORT, Endpoint, Launcher, Roster, split_endpoint
+from .launcher import MASTER_PORT, NUMBER, PORT, Endpoint, Launcher, RankTable, split_endpoint
 from .options import Grammar
 
-_VALUED = """nnodes nproc-per-node rdzv-backend rdzv-endpoint rdzv-id rdzv-conf max-restarts monitor-interval role
+_WITH_VALUE = """nnodes nproc-per-node rdzv-backend rdzv-endpoint rdzv-id rdzv-conf max-restarts monitor-interval role
     start-method event-log-handler log-dir redirects tee local-ranks-filter duplicate-stdout-filters
     duplicate-stderr-filters node-rank master-addr master-port local-addr logs-specs numa-binding signals-to-handle
     shutdown-timeout"""
 _FLAGS = ("standalone", "module", "no-python", "run-path", "virtual-local-rank", "use-env")
 _DEFAULTS = {"nnodes": "1", "nproc-per-node": "1", "rdzv-backend": "static", "rdzv-id": "none", "node-rank": "0"}
 _C10D_PORT = 29400
-_ALL_NAMES_UP_TO = 128
+_MAX_NODES_FOR_ALL_PAIRS = 128
 
 
 class Torchrun(Launcher):
     NAME = "torchrun"
-    GRAMMAR = Grammar(tuple(_VALUED.split()), _FLAGS, {"-m": "module", "-r": "redirects", "-t": "tee"})
-    JUDGED = {
+    GRAMMAR = Grammar(tuple(_WITH_VALUE.split()), _FLAGS, {"-m": "module", "-r": "redirects", "-t": "tee"})
+    CHECKED = {
         "nnodes": r"[1-9]\d{0,8}(:\d{1,9})?",
         "nproc-per-node": r"\d{1,9}|[a-z]+",
         "node-rank": NUMBER,
@@ -35,12 +35,12 @@ class Torchrun(Launcher):
         "rdzv-endpoint": rf"(\[[\w.:]+\]|[\w.-]*)(:({PORT}))?",
         **dict.fromkeys(("master-addr", "local-addr", "rdzv-backend", "rdzv-conf"), ".*"),
     }
-    moved_to: Endpoint | None = None
-    """Where a correction has put the store."""
+    corrected_endpoint: Endpoint | None = None
+    """The endpoint that a correction has moved the store to."""
 
     @classmethod
     def settings(cls, process: Process) -> dict[str, str]:
-        """Each option has a variable too."""
+        """Return the options, including defaults and those given as PET_ variables."""
         variables = {
             name[4:].lower().replace("_", "-"): value
             for name, value in process.environment.items()
@@ -49,68 +49,75 @@ class Torchrun(Launcher):
         return _DEFAULTS | variables | cls.GRAMMAR.values(process)
 
     @cached_property
-    def given(self) -> dict[Process, dict[str, str]]:
+    def options(self) -> dict[Process, dict[str, str]]:
         return {process: self.settings(process) for process in self.processes}
 
-    def usual(self, name: str) -> str:
-        return Counter(given[name] for given in self.given.values()).most_common(1)[0][0]
+    def majority(self, name: str) -> str:
+        """Return the value that most processes give this option."""
+        return Counter(options[name] for options in self.options.values()).most_common(1)[0][0]
 
     @cached_property
     def backend(self) -> str:
-        return self.usual("rdzv-backend")
+        return self.majority("rdzv-backend")
 
-    def _endpoint(self, given: dict[str, str]) -> Endpoint:
+    def _endpoint(self, options: dict[str, str]) -> Endpoint:
         if self.backend != "static":
-            return split_endpoint(given.get("rdzv-endpoint") or "localhost", _C10D_PORT)
-        if given.get("rdzv-endpoint"):
-            return split_endpoint(given["rdzv-endpoint"], MASTER_PORT)
-        return Endpoint(given.get("master-addr", "127.0.0.1"), int(given.get("master-port", MASTER_PORT)))
+            return split_endpoint(options.get("rdzv-endpoint") or "localhost", _C10D_PORT)
+        if options.get("rdzv-endpoint"):
+            return split_endpoint(options["rdzv-endpoint"], MASTER_PORT)
+        return Endpoint(options.get("master-addr", "127.0.0.1"), int(options.get("master-port", MASTER_PORT)))
 
     @cached_property
     def endpoints(self) -> dict[Process, Endpoint]:
-        found = {process: self._endpoint(given) for process, given in self.given.items()}
+        found = {process: self._endpoint(options) for process, options in self.options.items()}
         first = self.processes[0]
-        picks_a_port = not self.processes[1:] and ("standalone" in self.given[first] or not found[first].port)
+        picks_a_port = not self.processes[1:] and ("standalone" in self.options[first] or not found[first].port)
         return {} if picks_a_port or self.backend not in ("static", "c10d") else found
 
     def configuration(self, process: Process) -> dict[str, str]:
-        items = self.given[process].get("rdzv-conf", "").split(",")
+        """Return the parsed --rdzv-conf."""
+        items = self.options[process].get("rdzv-conf", "").split(",")
         return {key.strip(): value.strip() for key, _equals, value in (item.partition("=") for item in items) if key}
 
-    def told_to_host(self, process: Process) -> bool | None:
-        told = self.configuration(process).get("is_host")
-        return None if told is None else told.lower() in ("1", "true", "t", "yes", "y")
+    def configured_as_host(self, process: Process) -> bool | None:
+        """Return `is_host` from --rdzv-conf, or None if it is not set."""
+        is_host = self.configuration(process).get("is_host")
+        return None if is_host is None else is_host.lower() in ("1", "true", "t", "yes", "y")
 
     @cached_property
     def first(self) -> Process:
-        """The one with node rank 0, or with c10d the one that should host the store."""
+        """The process with node rank 0 or, with c10d, the one that should host the store."""
         owner = self.endpoint_owner
         if self.backend == "static":
-            meant = [process for process, given in self.given.items() if int(given["node-rank"]) == 0]
+            intended = [process for process, options in self.options.items() if int(options["node-rank"]) == 0]
         else:
-            meant = [] if owner else [process for process in self.processes if self.told_to_host(process)]
-        candidates = meant if len(meant) == 1 else self.processes
-        return next((process for process in candidates if process.host == owner), (meant or candidates)[0])
+            intended = [] if owner else [process for process in self.processes if self.configured_as_host(process)]
+        candidates = intended if len(intended) == 1 else self.processes
+        return next((process for process in candidates if process.host == owner), (intended or candidates)[0])
 
     @property
     def store_host(self) -> str:
         return self.first.host
 
     @property
-    def roster(self) -> Roster:
-        least, _colon, most = self.usual("nnodes").partition(":")
+    def rank_table(self) -> RankTable:
+        minimum, _colon, maximum = self.majority("nnodes").partition(":")
         if self.backend == "static":
-            ranks = {process: int(given["node-rank"]) for process, given in self.given.items()}
-            return Roster(
-                "node rank", int(most or least), {process: range(rank, rank + 1) for process, rank in ranks.items()}
+            ranks = {process: int(options["node-rank"]) for process, options in self.options.items()}
+            return RankTable(
+                "node rank",
+                int(maximum or minimum),
+                {process: range(rank, rank + 1) for process, rank in ranks.items()},
             )
-        size = min(max(int(least), len(self.processes)), int(most or least))
-        return Roster("node", size, {process: range(at, at + 1) for at, process in enumerate(self.processes)})
+        size = min(max(int(minimum), len(self.processes)), int(maximum or minimum))
+        return RankTable(
+            "node", size, {process: range(index, index + 1) for index, process in enumerate(self.processes)}
+        )
 
     def set_endpoint(self, endpoint: Endpoint) -> None:
-        self.moved_to = endpoint
-        for process, given in self.given.items():
-            if self.backend != "static" or given.get("rdzv-endpoint"):
+        self.corrected_endpoint = endpoint
+        for process, options in self.options.items():
+            if self.backend != "static" or options.get("rdzv-endpoint"):
                 self.set_option(process, "rdzv-endpoint", endpoint)
                 continue
             self.set_option(process, "master-addr", endpoint.address)
@@ -118,32 +125,36 @@ class Torchrun(Launcher):
                 self.set_option(process, "master-port", endpoint.port)
 
     def node_address(self, process: Process) -> str:
-        """What c10d sorts the nodes by, and gives the workers as MASTER_ADDR for the first."""
-        return self.given[process].get("local-addr") or self.scene.nodes[process.host].job.names.fqdn
+        """Return the address that c10d sorts the nodes by. The first node's becomes the workers' MASTER_ADDR."""
+        return self.options[process].get("local-addr") or self.cluster.nodes[process.host].job.names.fqdn
 
     @cached_property
-    def dialled_by(self) -> dict[str, list[Process]]:
+    def peers_by_host(self) -> dict[str, list[Process]]:
+        """The processes whose names each host must resolve: the first node's, and all or a sample of the others."""
         first = min(self.processes, key=self.node_address)
-        dialled = {host: [first] for host in self.hosts}
-        for process, peer in pairs(self.processes, full=len(self.processes) <= _ALL_NAMES_UP_TO):
-            dialled[process.host].append(peer)
-        return dialled
+        peers = {host: [first] for host in self.hosts}
+        for process, peer in pairs(self.processes, full=len(self.processes) <= _MAX_NODES_FOR_ALL_PAIRS):
+            peers[process.host].append(peer)
+        return peers
 
-    def names(self, host: str) -> list[str]:
-        peers = self.dialled_by[host] if self.backend != "static" else []
-        return list(unique([*super().names(host), *map(self.node_address, peers)]))
+    def names_to_resolve(self, host: str) -> list[str]:
+        peers = self.peers_by_host[host] if self.backend != "static" else []
+        return list(unique([*super().names_to_resolve(host), *map(self.node_address, peers)]))
 
-    def wrong_spelling(self, process: Process, spelling: str) -> str | None:
-        torch = self.scene.view(process.host, {}).software.torch
+    def spelling_error(self, process: Process, spelling: str) -> str | None:
+        torch = self.cluster.job_view(process.host, {}).software.torch
         if "-" in spelling[2:] and torch and release(torch.version) < (2, 0):
-            return f"torch {torch.version} has only underscores in its options"
+            return f"torch {torch.version} accepts only underscores in option names"
         return "it mixes hyphens and underscores" if "-" in spelling[2:] and "_" in spelling else None
 
-    def knows_itself(self, process: Process, name: str) -> bool | None:
-        """As torch tells, which never looks at interfaces. None if trying ends it with a resolver error."""
-        names, address = self.scene.nodes[process.host].job.names, literal(name)
-        if name in ("localhost", names.hostname) or (address and leads_nowhere(address)):
+    def is_own_name(self, process: Process, name: str) -> bool | None:
+        """Return whether torch takes `name` for this node, or None if its check would fail with a resolver error.
+
+        torch compares names and their addresses, and never looks at the interfaces.
+        """
+        names, address = self.cluster.nodes[process.host].job.names, literal(name)
+        if name in ("localhost", names.hostname) or (address and is_loopback_or_any(address)):
             return True
         if not names.lookup.addresses:
             return None
-        return bool(set(self.scene.resolve(process.host, name).addresses) & set(names.lookup.addresses))
+        return bool(set(self.cluster.resolve(process.host, name).addresses) & set(names.lookup.addresses))

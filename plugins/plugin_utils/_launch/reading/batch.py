@@ -1,4 +1,4 @@
-"""Where Slurm starts a command: by srun's options, or else by the #SBATCH lines."""
+"""Where Slurm starts a command, according to srun's options or else the #SBATCH lines."""
 
 from __future__ import annotations
 
@@ -10,64 +10,74 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..._common.errors import SettingsError
-from ..words import known, quoted
+from ..words import quoted, require_known
 
 _SHORT = {"-N": "nodes", "-n": "ntasks", "-w": "nodelist", "-r": "relative"}
-_MOST_TASKS = 256
+_MAX_TASKS = 256
 
 
-def options(words: Sequence[str]) -> dict[str, str]:
+def parse_options(arguments: Sequence[str]) -> dict[str, str]:
+    """Return the options of srun or sbatch by their long names."""
     found = {}
-    for word, following in zip(words, [*words[1:], ""], strict=False):
-        name, equals, value = word.partition("=")
-        if word.startswith("--"):
+    for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
+        name, equals, value = argument.partition("=")
+        if argument.startswith("--"):
             found[re.sub("^tasks", "ntasks", name[2:])] = value if equals else following
-        elif word[:2] in _SHORT:
-            found[_SHORT[word[:2]]] = word[2:] or following
+        elif argument[:2] in _SHORT:
+            found[_SHORT[argument[:2]]] = argument[2:] or following
     return found
 
 
-def directives(text: str) -> dict[str, str] | None:
-    """None if it is no batch script. Like sbatch, it reads no further than the first command."""
+def parse_directives(text: str) -> dict[str, str] | None:
+    """Return the #SBATCH options, or None if there are none. Like sbatch, this stops at the first command."""
     head = itertools.takewhile(lambda line: line.lstrip()[:1] in ("", "#"), text.split("\n"))
     lines = [line for line in head if re.match(r"#SBATCH\s", line)]
     try:
-        words = [word for line in lines for word in shlex.split(line.removeprefix("#SBATCH"), comments=True)]
+        arguments = [
+            argument for line in lines for argument in shlex.split(line.removeprefix("#SBATCH"), comments=True)
+        ]
     except ValueError:
-        raise SettingsError("An #SBATCH line has a quote that is not closed.") from None
-    return options(words) if lines else None
+        raise SettingsError("An #SBATCH line has an unclosed quote.") from None
+    return parse_options(arguments) if lines else None
 
 
-def _count(given: Mapping[str, str], name: str) -> int | None:
-    if name not in given:
+def _count(options: Mapping[str, str], name: str) -> int | None:
+    if name not in options:
         return None
-    if not (number := re.fullmatch(r"(?:\d+-)?([1-9]\d{0,6})", known(f"Slurm's --{name}", given[name]))):
-        raise SettingsError(f"Slurm's --{name} cannot be {quoted(given[name])}.")
+    if not (number := re.fullmatch(r"(?:\d+-)?([1-9]\d{0,6})", require_known(f"Slurm's --{name}", options[name]))):
+        raise SettingsError(f"Slurm's --{name} cannot be {quoted(options[name])}.")
     return int(number[1])
 
 
-class Layout(NamedTuple):
-    """The nodes are the run's first, and `node` is this one's place among them."""
+class SlurmLayout(NamedTuple):
+    """A job or step on the run's first `nodes` nodes. `node` is this node's index among the run's nodes."""
 
     node: int
     nodes: int
     per_node: int = 1
 
-    def narrowed(self, given: Mapping[str, str]) -> Layout:
-        tasks = _count(given, "ntasks")
-        nodes = min(_count(given, "nodes") or self.nodes, tasks or self.nodes, self.nodes)
-        per_node = _count(given, "ntasks-per-node") or (math.ceil(tasks / nodes) if tasks else self.per_node)
-        if per_node > _MOST_TASKS:
-            raise SettingsError(f"It starts more than {_MOST_TASKS} tasks on a node.")
-        return Layout(self.node, nodes, per_node)
+    def narrowed(self, options: Mapping[str, str]) -> SlurmLayout:
+        """Return the layout within this one that Slurm's options ask for."""
+        tasks = _count(options, "ntasks")
+        nodes = min(_count(options, "nodes") or self.nodes, tasks or self.nodes, self.nodes)
+        per_node = _count(options, "ntasks-per-node") or (math.ceil(tasks / nodes) if tasks else self.per_node)
+        if per_node > _MAX_TASKS:
+            raise SettingsError(f"It starts more than {_MAX_TASKS} tasks on a node.")
+        return SlurmLayout(self.node, nodes, per_node)
 
-    def step(self, given: Mapping[str, str]) -> Layout:
-        if given.keys() & {"nodelist", "relative"}:
-            raise SettingsError("Its srun chooses nodes by name or place. Give each node's command itself.")
-        return self.narrowed(given)
+    def step(self, options: Mapping[str, str]) -> SlurmLayout:
+        """Return the layout of an srun step with these options."""
+        if options.keys() & {"nodelist", "relative"}:
+            raise SettingsError(
+                "Its srun selects nodes with --nodelist or --relative. Give each node's command directly."
+            )
+        return self.narrowed(options)
 
     def variables(self, task: int | None = 0) -> dict[str, str]:
-        """With no task, those of the batch script, which runs on the first node only."""
+        """Return a task's SLURM_ variables.
+
+        With no task, return those of the batch script, which runs only on the first node.
+        """
         node = 0 if task is None else self.node
         numbers = {
             **dict.fromkeys(("NNODES", "JOB_NUM_NODES"), self.nodes),

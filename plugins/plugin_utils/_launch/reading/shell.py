@@ -37,29 +37,30 @@ _FIRST_NODE = re.compile(r"scontrol\s+show\s+hostnames?\b[^|]*\|\s*head\s+-(n\s*
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.floordiv}
 
 FIRST_NODE = "first node"
-"""The variable that stands for Slurm's idiom for the first node's name."""
+"""The pseudo-variable for `scontrol show hostnames | head -n 1`, Slurm's idiom for the first node's name."""
 OWN_DIRECTORY = "own directory"
-"""Likewise for the script's own directory."""
+"""The pseudo-variable for `dirname $0`, the script's own directory."""
 
 
 class Command(NamedTuple):
-    """A simple command's words as they are written."""
+    """A simple command, with its words unexpanded."""
 
     words: list[str]
     files: list[str]
-    """Those of its redirections."""
+    """The targets of its redirections."""
     end: str
-    """The operators after it, such as `&&`, or `)&` for the last of a subshell in the background."""
+    """The operators after it, such as `&&`, or `)&` for the last command of a background subshell."""
 
 
-def commands(text: str) -> list[Command]:
+def parse_commands(text: str) -> list[Command]:
+    """Split shell text into simple commands, skipping comments and here-documents."""
     found = [Command([], [], "")]
-    at, until, words = 0, None, 0
-    while at < len(text):
-        if not (token := _TOKEN.match(text, at)):
-            line = text.count("\n", 0, at) + 1
-            raise SettingsError(f"Line {line} has a quote or a bracket that is not closed.")
-        at, until = token.end(), token["until"] or until
+    index, until, words = 0, None, 0
+    while index < len(text):
+        if not (token := _TOKEN.match(text, index)):
+            line = text.count("\n", 0, index) + 1
+            raise SettingsError(f"Line {line} has an unclosed quote or bracket.")
+        index, until = token.end(), token["until"] or until
         if token["word"]:
             found += [Command([], [], "")] if found[-1].end else []
             found[-1].words.append(token["word"])
@@ -70,19 +71,19 @@ def commands(text: str) -> list[Command]:
         elif token["end"]:
             found[-1] = found[-1]._replace(end=(found[-1].end + token["end"])[:8])
         if until and token["end"] == "\n":
-            closing = re.compile(rf"^[^\S\n]*{until}$", re.MULTILINE).search(text, at)
-            at, until = closing.end() if closing else len(text), None
+            closing = re.compile(rf"^[^\S\n]*{until}$", re.MULTILINE).search(text, index)
+            index, until = closing.end() if closing else len(text), None
     return [command._replace(end=command.end.replace("\n", "")) for command in found if command.words]
 
 
 def in_background(found: list[Command]) -> list[bool]:
-    """For each command, whether the pipeline or chain that it is a part of ends in `&`."""
-    answers, answer = [], False
+    """Return, for each command, whether its pipeline or chain ends in `&`."""
+    flags, background = [], False
     for command in reversed(found):
         if not command.end.startswith(("|", "&&")):
-            answer = command.end.lstrip(";)").startswith("&")
-        answers.append(answer)
-    return answers[::-1]
+            background = command.end.lstrip(";)").startswith("&")
+        flags.append(background)
+    return flags[::-1]
 
 
 def _arithmetic(node: ast.AST) -> int:
@@ -94,6 +95,7 @@ def _arithmetic(node: ast.AST) -> int:
 
 
 def _substitution(text: str, variables: Mapping[str, str]) -> str | None:
+    """Return the value of a command substitution or arithmetic expansion, or None if it is not a known idiom."""
     if len(text) > _MAX_IDIOM:
         return None
     if _FIRST_NODE.search(text):
@@ -101,9 +103,9 @@ def _substitution(text: str, variables: Mapping[str, str]) -> str | None:
     if re.search(r"dirname\b.*(\$\{?0|BASH_SOURCE)", text) and ".." not in text:
         return variables.get(OWN_DIRECTORY)
     if text.startswith("$(("):
-        sum_ = re.sub(r"\$?\{?([A-Za-z_]\w*)\}?", lambda name: variables.get(name[1], "?"), text[3:-2])
+        expression = re.sub(r"\$?\{?([A-Za-z_]\w*)\}?", lambda name: variables.get(name[1], "?"), text[3:-2])
         try:
-            return str(_arithmetic(ast.parse(sum_.strip(), mode="eval").body)) if len(sum_) < 200 else None
+            return str(_arithmetic(ast.parse(expression.strip(), mode="eval").body)) if len(expression) < 200 else None
         except (SyntaxError, ValueError, KeyError, ZeroDivisionError):
             return None
     if text.replace("`", "").strip("$() ") == "pwd":
@@ -145,28 +147,30 @@ def _expanded(word: str, variables: Mapping[str, str], in_quotes: bool = False) 
 
 
 def expand(word: str, variables: Mapping[str, str]) -> str:
-    """The value of an assignment. That of an array keeps its items apart."""
+    """Return the value of an assignment. An array's items stay separate."""
     if word.startswith("("):
-        return _BREAK.join(item for command in commands(word[1:-1]) for item in split(command.words, variables))
+        return _BREAK.join(item for command in parse_commands(word[1:-1]) for item in split(command.words, variables))
     return _expanded(word, variables).replace(_BREAK, " ")
 
 
 def _still_unquoted(word: str, text: str) -> str:
-    """A variable that stands alone may hold several words."""
+    """Keep an unknown variable unquoted if it is a whole word, since it may expand to several arguments."""
     name = re.fullmatch(r"\$\{?(\w+)\}?", word)
     return unknown(word) if name and name[1] not in ("HOME", "PWD") and text == variable(name[1]) else text
 
 
 def split(words: list[str], variables: Mapping[str, str]) -> list[str]:
-    """A command's arguments."""
+    """Expand a command's words into its arguments."""
     expanded = ((word, _still_unquoted(word, _expanded(word, variables))) for word in words)
     return [item for word, text in expanded for item in text.split(_BREAK) if item or word in ("''", '""')]
 
 
 def arguments_as_variables(arguments: list[str]) -> dict[str, str]:
+    """Return a script's positional parameters, with `$@` and `$*`."""
     everything = _BREAK.join(arguments)
-    return {"@": everything, "*": everything, **{str(at): item for at, item in enumerate(arguments, 1)}}
+    return {"@": everything, "*": everything, **{str(index): item for index, item in enumerate(arguments, 1)}}
 
 
 def appended(old: str, new: str, is_array: bool) -> str:
+    """Return the result of `+=`."""
     return _BREAK.join([old, new]) if is_array else old + new

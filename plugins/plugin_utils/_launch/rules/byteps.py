@@ -11,9 +11,9 @@ from ..._validation.diagnose.resources import size
 from ..launchers.byteps import COUNTS, DEPTHS, ROLES, ROOT_PORT, TRANSPORTS, BytePs
 from ..launchers.launcher import Endpoint
 from . import byteps_paths
-from .byteps_paths import correct
+from .byteps_paths import correct_variable
 from .faults import LAUNCHER_CONFIG, RANK_LAYOUT
-from .limits import too_little
+from .limits import check_memlock
 from .master import PORT_IN_USE
 
 
@@ -24,18 +24,18 @@ def _roles(job: BytePs) -> Iterator[Finding]:
             summary = f"On {process.host}, a process has {given}."
             yield Finding(LAUNCHER_CONFIG, (process.host,), summary, (Step("Set it to scheduler, server or worker."),))
         elif variables["DMLC_ROLE"] not in ROLES:
-            yield correct(
+            yield correct_variable(
                 job,
                 process,
                 "DMLC_ROLE",
                 job.role(process),
-                f"DMLC_ROLE is {variables['DMLC_ROLE']!r}, and must be in lower case",
+                f"DMLC_ROLE is {variables['DMLC_ROLE']!r}, but must be lower case",
             )
     for role, processes in job.by_role.items():
         if not processes or (role == "scheduler" and processes[1:]):
             hosts = tuple(process.host for process in processes) or job.hosts[:1]
             step = Step(f"Start {'exactly' if role == 'scheduler' else 'at least'} one process with DMLC_ROLE={role}.")
-            summary = f"The job has {len(processes)} {role}s, so the others wait for ever."
+            summary = f"The job has {len(processes)} {role}s, so the other processes wait forever."
             yield Finding(LAUNCHER_CONFIG, hosts, summary, (step,))
 
 
@@ -45,59 +45,66 @@ def _variables(job: BytePs) -> Iterator[Finding]:
     for process, variables in job.members.items():
         for name, value in (("DMLC_PS_ROOT_URI", root.address), ("DMLC_PS_ROOT_PORT", root.port)):
             if name not in variables and root.address:
-                value = job.corrected[process].added.get(name, value)
-                yield correct(job, process, name, value, f"{name} is not set, and bpslaunch then exits with status 0")
+                value = job.corrected[process].overrides.get(name, value)
+                yield correct_variable(
+                    job, process, name, value, f"{name} is not set, so bpslaunch exits with status 0"
+                )
         for name, role in COUNTS.items():
             if (count := len(job.by_role[role])) and int(variables.get(name, -1)) != count:
-                summary = f"{name} is {variables.get(name, 'not set')}, and the job has {count}"
-                yield correct(job, process, name, count, summary, RANK_LAYOUT if name in variables else LAUNCHER_CONFIG)
-        asked = variables.get("DMLC_ENABLE_RDMA", "")
-        if TRANSPORTS.get(asked) != job.transport:
-            right = (
+                summary = f"{name} is {variables.get(name, 'not set')}, but the job has {count}"
+                yield correct_variable(
+                    job, process, name, count, summary, RANK_LAYOUT if name in variables else LAUNCHER_CONFIG
+                )
+        requested = variables.get("DMLC_ENABLE_RDMA", "")
+        if TRANSPORTS.get(requested) != job.transport:
+            required = (
                 "ibverbs"
                 if job.transport == "RDMA"
                 else next(key for key, name in TRANSPORTS.items() if key and name == job.transport)
             )
-            summary = f"DMLC_ENABLE_RDMA is {asked or 'not set'}, and {job.transport} needs {right}"
-            yield correct(job, process, "DMLC_ENABLE_RDMA", right, summary)
+            summary = f"DMLC_ENABLE_RDMA is {requested or 'not set'}, but {job.transport} needs {required}"
+            yield correct_variable(job, process, "DMLC_ENABLE_RDMA", required, summary)
 
 
-def _numbers(job: BytePs) -> Iterator[Finding]:
+def _ids_and_ports(job: BytePs) -> Iterator[Finding]:
     given = {process: job.members[process].get("DMLC_WORKER_ID", "") for process in job.by_role["worker"]}
     for number, process in enumerate(sorted(given, key=lambda process: int(given[process] or len(given)))):
         if given[process] != str(number):
-            summary = f"DMLC_WORKER_ID is {given[process] or 'not set'}, and must be {number}"
-            yield correct(job, process, "DMLC_WORKER_ID", number, summary, RANK_LAYOUT)
+            summary = f"DMLC_WORKER_ID is {given[process] or 'not set'}, but must be {number}"
+            yield correct_variable(job, process, "DMLC_WORKER_ID", number, summary, RANK_LAYOUT)
     ports = defaultdict(list)
     for process in sorted(job.processes, key=lambda process: job.role(process) != "scheduler"):
         name = "DMLC_PS_ROOT_PORT" if job.role(process) == "scheduler" else "DMLC_PORT"
         ports[process.host, job.members[process].get(name)].append(process)
     for (_host, port), processes in ports.items():
         for process in processes[1:] if port else ():
-            summary = f"DMLC_PORT is {port}, which the {job.role(processes[0])} there has; unset, it finds its own"
-            yield correct(job, process, "DMLC_PORT", None, summary, PORT_IN_USE)
+            summary = f"DMLC_PORT is {port}, which the {job.role(processes[0])} there uses; unset it to get a free port"
+            yield correct_variable(job, process, "DMLC_PORT", None, summary, PORT_IN_USE)
 
 
 def _locked_memory(job: BytePs) -> Iterator[Finding]:
-    """A lower bound: each buffer pins a page, and each peer takes an endpoint for each direction."""
+    """Check the memlock limit against a lower bound.
+
+    Each buffer pins a page, and each peer takes one endpoint in each direction.
+    """
     servers, workers = len(job.by_role["server"]), len(job.by_role["worker"])
     peers = {"worker": servers + 2, "server": workers + 2, "scheduler": workers + servers + 1}
     for process, variables in job.members.items():
         start, receive = (int(variables.get(name, default)) for name, default in DEPTHS.items())
         endpoints = 2 * peers.get(job.role(process), 0)
-        needed = endpoints * (start + 2 * receive) * job.scene.opened(process.host).page_bytes
-        why = (
+        needed = endpoints * (start + 2 * receive) * job.cluster.opened_ports(process.host).page_bytes
+        reason = (
             f"the {job.role(process)}'s {endpoints} endpoints pin {size(needed)} before any tensor, "
             f"with {join_names([f'{name}={depth}' for name, depth in zip(DEPTHS, (start, receive), strict=True)])}"
         )
-        yield from too_little(job, process, needed, why)
+        yield from check_memlock(job, process, needed, reason)
 
 
 def rules(job: BytePs) -> Iterator[Finding]:
     yield from _roles(job)
     yield from byteps_paths.rules(job)
     yield from _variables(job)
-    yield from _numbers(job)
+    yield from _ids_and_ports(job)
     if job.transport == "RDMA":
         yield from _locked_memory(job)
     elif job.transport != "TCP":

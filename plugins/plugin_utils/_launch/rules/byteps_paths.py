@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ....module_utils._model.launch import ConnectResult
-from ..._common.addresses import ip
 from ..._common.text import join_names, unique
 from ..._findings.finding import Fault, Finding, Step
 from ..._validation.diagnose.blame import blame
@@ -21,9 +20,10 @@ from .faults import LAUNCHER_CONFIG
 from .master import MASTER_ADDRESS
 
 
-def correct(
+def correct_variable(
     job: BytePs, process: Process, name: str, value: object, summary: str, fault: Fault = LAUNCHER_CONFIG
 ) -> Finding:
+    """Set a variable in the process's corrected command, and return the finding that explains why."""
     job.set_variable(process, name, value)
     return Finding(
         fault,
@@ -34,69 +34,65 @@ def correct(
 
 
 def _results(job: BytePs) -> list[tuple[str, ConnectResult]]:
-    return [(host, item) for host in job.hosts for item in job.scene.answers(host).dialled or () if item.dial.rdma]
+    return [(host, item) for host in job.hosts for item in job.cluster.facts(host).dialled or () if item.dial.rdma]
 
 
-def _seen(results: list[tuple[str, ConnectResult]]) -> tuple[str, ...]:
+def _failure_evidence(results: list[tuple[str, ConnectResult]]) -> tuple[str, ...]:
     return unique(
         f"rdma_cm from {host} to {item.dial.address}: {item.failure.message}." for host, item in results if item.failure
     )
 
 
 def _address(job: BytePs, process: Process) -> Iterator[Finding]:
-    (name, address), better = job.advertised(process), job.corrected_address(process)
+    (name, address), corrected = job.advertised(process), job.corrected_address(process)
     given, is_root = job.members[process].get(name), name == "DMLC_PS_ROOT_URI"
-    if (address and address == better) or (is_root and (job.meets_over_tcp or not given)):
+    if (address and address == corrected) or (is_root and (job.has_tcp_rendezvous or not given)):
         return
     setting = f"{name}={given}" if given else f"with no {name} it"
     if address:
         fault, what = (
             IFNAME_NOT_FABRIC,
-            f"advertises {address.ip} on {address.label}, {job.why_unusable(process, address)}",
+            f"advertises {address.ip} on {address.label}, {job.address_problem(process, address)}",
         )
     else:
         fault, what = IFNAME_INVALID, "selects none of the node's IPv4 addresses"
     fix = (
         RELAUNCH
-        if better
-        else Step(f"{process.host} has no IPv4 address that will do. validate.yml says why.", for_admin=True)
+        if corrected
+        else Step(f"{process.host} has no usable IPv4 address. Run validate.yml to see why.", for_admin=True)
     )
-    if better and is_root:
-        job.set_endpoint(Endpoint(better.ip, job.endpoints[process].port if process in job.endpoints else ROOT_PORT))
-    elif better:
-        # The name is taken as a prefix, so it may select another interface's address.
-        first = next(
-            item
-            for item in job.scene.nodes[process.host].job.network.addresses
-            if ip(item.ip).version == 4 and item.label.startswith(better.label)
-        )
-        by_address = name == "DMLC_NODE_HOST" or first != better
-        job.set_variable(process, *(("DMLC_NODE_HOST", better.ip) if by_address else (name, better.label)))
+    if corrected and is_root:
+        job.set_endpoint(Endpoint(corrected.ip, job.endpoints[process].port if process in job.endpoints else ROOT_PORT))
+    elif corrected:
+        # BytePS matches the name as a prefix, so it may select another interface's address.
+        first = next(item for item in job.ipv4_addresses(process.host) if item.label.startswith(corrected.label))
+        by_address = name == "DMLC_NODE_HOST" or first != corrected
+        job.set_variable(process, *(("DMLC_NODE_HOST", corrected.ip) if by_address else (name, corrected.label)))
     yield Finding(
         MASTER_ADDRESS if is_root else fault,
         (process.host,),
         f"For the {job.role(process)} on {process.host}, {setting} {what}.",
         (fix,),
-        _seen([item for item in _results(job) if address and item[1].dial.address == address.ip]),
+        _failure_evidence([item for item in _results(job) if address and item[1].dial.address == address.ip]),
     )
 
 
-def _roots(job: BytePs) -> Iterator[Finding]:
+def _scheduler_endpoints(job: BytePs) -> Iterator[Finding]:
     scheduler = job.by_role["scheduler"][0]
     address = job.advertised(scheduler)[1]
     if scheduler in job.endpoints and address and address == job.corrected_address(scheduler):
-        right = Endpoint(address.ip, job.endpoints[scheduler].port)
+        expected = Endpoint(address.ip, job.endpoints[scheduler].port)
         for process, endpoint in job.endpoints.items():
-            if endpoint.port != right.port or job.scene.resolve(process.host, endpoint.address).addresses[:1] != (
-                right.address,
+            if endpoint.port != expected.port or job.cluster.resolve(process.host, endpoint.address).addresses[:1] != (
+                expected.address,
             ):
-                job.set_variable(process, "DMLC_PS_ROOT_PORT", right.port)
-                yield correct(
+                job.set_variable(process, "DMLC_PS_ROOT_PORT", expected.port)
+                yield correct_variable(
                     job,
                     process,
                     "DMLC_PS_ROOT_URI",
-                    right.address,
-                    f"the scheduler's address is {endpoint}, and must be {right}",
+                    expected.address,
+                    f"the scheduler's address is {endpoint}, but must be {expected}",
                     MASTER_ADDRESS,
                 )
 
@@ -104,8 +100,8 @@ def _roots(job: BytePs) -> Iterator[Finding]:
 def _cause(job: BytePs, host: str, item: ConnectResult) -> Fault:
     if not job.has_rdma(host, item.interface):
         return ROUTE_WRONG_DEVICE if item.interface else ROUTE_MISSING
-    silent = item.failure and (item.failure.event, item.failure.status) == ("ADDR_ERROR", -errno.ETIMEDOUT)
-    return NEIGHBOUR_UNRESOLVED if silent else RDMA_CM_FAILED
+    timed_out = item.failure and (item.failure.event, item.failure.status) == ("ADDR_ERROR", -errno.ETIMEDOUT)
+    return NEIGHBOUR_UNRESOLVED if timed_out else RDMA_CM_FAILED
 
 
 def _connections(job: BytePs) -> Iterator[Finding]:
@@ -122,12 +118,12 @@ def _connections(job: BytePs) -> Iterator[Finding]:
     cases = defaultdict(list)
     for host, item in failed:
         pair = frozenset((host, item.dial.peer))
-        # A bad route breaks the peer's connections too, by its replies.
-        culprit, shown = routed.get(pair, (None, item))
-        cases[_cause(job, culprit or host, shown), (culprit,) if culprit else tuple(sorted(verdicts[pair]))].append(
+        # A bad route also breaks the peer's connections, because the replies take it.
+        culprit, result = routed.get(pair, (None, item))
+        cases[_cause(job, culprit or host, result), (culprit,) if culprit else tuple(sorted(verdicts[pair]))].append(
             (host, item)
         )
-    step = Step("Have the fabric mended; validate.yml gives the exact fix.", for_admin=True)
+    step = Step("Fix the fabric. Run validate.yml for the exact fix.", for_admin=True)
     for (fault, hosts), own in cases.items():
         others = unique(name for host, item in own for name in (host, item.dial.peer) if name not in hosts)
         ends = " and ".join(filter(None, (join_names(hosts), join_names(others))))
@@ -137,12 +133,12 @@ def _connections(job: BytePs) -> Iterator[Finding]:
             for host, item in own
             if _cause(job, host, item) == ROUTE_WRONG_DEVICE
         )
-        yield Finding(fault, hosts, summary, (step,), (*routes, *_seen(own)), affected=others)
+        yield Finding(fault, hosts, summary, (step,), (*routes, *_failure_evidence(own)), affected=others)
 
 
 def rules(job: BytePs) -> Iterator[Finding]:
     for process in job.processes:
         yield from _address(job, process) if job.role(process) in ROLES else ()
     if job.transport == "RDMA" and job.by_role["scheduler"]:
-        yield from _roots(job)
+        yield from _scheduler_endpoints(job)
         yield from _connections(job)

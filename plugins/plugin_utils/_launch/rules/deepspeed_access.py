@@ -19,49 +19,55 @@ _INSTALL_PDSH = {
 
 
 def _ssh_fix(job: DeepSpeed, entry: str, error: str) -> tuple[Step, ...]:
-    port = ["-p", job.given["ssh-port"]] if "ssh-port" in job.given else []
-    if job.working_name(entry) != entry:
+    port = ["-p", job.options["ssh-port"]] if "ssh-port" in job.options else []
+    if job.resolvable_name(entry) != entry:
         return job.rewritten_hostfile
     if "Host key verification failed" in error and "HAS CHANGED" not in error and "has changed" not in error:
         accept = command("ssh", *port, "-o", "StrictHostKeyChecking=accept-new", *operands(entry), "true")
-        return (job.own_step("Accept its host key, if you trust the way there.", accept), RELAUNCH)
+        return (job.user_step("Accept its host key, if you trust the network path to it.", accept), RELAUNCH)
     if "Permission denied" in error:
         copy = command("ssh-copy-id", *port, *operands(entry))
         return (
-            job.own_step(
-                "Let your key in there; ssh-keygen makes one. A key in an agent counts only where the agent is.", copy
+            job.user_step(
+                "Authorize your key there (ssh-keygen creates one). "
+                "A key held by ssh-agent works only where that agent is available.",
+                copy,
             ),
             RELAUNCH,
         )
     return (
-        job.own_step("Mend the hostfile or ~/.ssh until this works.", command("ssh", *port, *operands(entry), "true")),
+        job.user_step(
+            "Fix the hostfile or ~/.ssh so that this command works.", command("ssh", *port, *operands(entry), "true")
+        ),
     )
 
 
 def rules(job: DeepSpeed) -> Iterator[Finding]:
-    launching = job.launching
-    if job.by_ssh and job.given.get("launcher", "pdsh").lower() == "pdsh" and launching.pdsh_error:
+    facts = job.host_facts
+    if job.uses_ssh and job.options.get("launcher", "pdsh").lower() == "pdsh" and facts.pdsh_error:
         text = "Install pdsh. Without root, start DeepSpeed on each node yourself, with --no_ssh and --node_rank."
-        install = _INSTALL_PDSH.get(launching.os_family)
-        step = Step(text, install, job.at if install else None, for_admin=True)
+        install = _INSTALL_PDSH.get(facts.os_family)
+        step = Step(text, install, job.launch_host if install else None, for_admin=True)
         yield misconfigured(
-            job, f"On {job.at}, {launching.pdsh_error}, and DeepSpeed starts the ranks with it.", step, RELAUNCH
+            job, f"On {job.launch_host}, {facts.pdsh_error}, and DeepSpeed needs it to start the ranks.", step, RELAUNCH
         )
-    lacking = defaultdict(list)
-    for entry, reached in job.reached.items():
-        if reached.error:
-            summary = f"{launching.user} cannot ssh from {job.at} to {entry} without being asked: {reached.error}"
+    missing = defaultdict(list)
+    for entry, ssh in job.ssh_results.items():
+        if ssh.error:
+            summary = f"{facts.user} cannot ssh from {job.launch_host} to {entry} without a prompt: {ssh.error}"
             yield misconfigured(
                 job,
                 summary,
-                *_ssh_fix(job, entry, reached.error),
-                evidence=("DeepSpeed tries only the first host beforehand.",),
+                *_ssh_fix(job, entry, ssh.error),
+                evidence=("DeepSpeed itself tests ssh only to the first host.",),
             )
-        for path in reached.lacks:
-            lacking[path].append(entry)
-    for path, entries in lacking.items():
-        what = "directory" if path == launching.directory else "Python"
-        step = Step(f"Put it at that path on {join_names(entries)} too, or start from a {what} that all nodes share.")
+        for path in ssh.lacks:
+            missing[path].append(entry)
+    for path, entries in missing.items():
+        what = "directory" if path == facts.directory else "Python"
+        step = Step(f"Put it at that path on {join_names(entries)} too, or use a {what} that all nodes share.")
         yield misconfigured(
-            job, f"DeepSpeed will use the {what} {path} on every host, and it is not on {join_names(entries)}.", step
+            job,
+            f"DeepSpeed will use the {what} {path} on every host, but it is missing on {join_names(entries)}.",
+            step,
         )

@@ -1,4 +1,4 @@
-"""Apply every rule to one job. The rules correct its commands as they go."""
+"""Apply every rule to one job. The rules correct its commands as they run."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ..._findings.finding import Finding
 from ..launchers.byteps import BytePs
 from ..launchers.deepspeed import DeepSpeed
 from ..launchers.launcher import Launcher
-from ..launchers.ranks import Numbered
+from ..launchers.ranks import ManualRanks
 from ..launchers.torchrun import Torchrun
 from . import (
     byteps,
@@ -21,41 +21,44 @@ from . import (
     libraries,
     limits,
     master,
-    origins,
     ranks,
     rendezvous,
+    script,
     spelling,
     torchrun,
 )
 
 
-class RuleFile(Protocol):
+class RuleModule(Protocol):
     def rules(self, job: Any, /) -> Iterator[Finding]: ...
 
 
-# Each with the jobs that it is for. The store's address comes early, since corrections depend on where that ends up.
-_RULES: tuple[tuple[RuleFile, type[Launcher]], ...] = (
-    (origins, Launcher),
+# Each module is paired with the launchers that it applies to. `master` runs early, because later corrections depend
+# on the store's final address.
+_RULES: tuple[tuple[RuleModule, type[Launcher]], ...] = (
+    (script, Launcher),
     (master, Launcher),
     (spelling, Launcher),
     (torchrun, Torchrun),
     (rendezvous, Torchrun),
     (deepspeed, DeepSpeed),
     (deepspeed_access, DeepSpeed),
-    (ranks, Numbered),
+    (ranks, ManualRanks),
     (byteps, BytePs),
     (libraries, Launcher),
     (limits, Launcher),
 )
-LAUNCH_RULES = (faults, *(file for file, _kind in _RULES), byteps_paths, hangs)
+LAUNCH_RULES = (faults, *(module for module, _kind in _RULES), byteps_paths, hangs)
 
 
 def examine(job: Launcher) -> list[Finding]:
-    return [finding for file, kind in _RULES if isinstance(job, kind) for finding in file.rules(job)]
+    """Return the findings about how a job is launched."""
+    return [finding for module, kind in _RULES if isinstance(job, kind) for finding in module.rules(job)]
 
 
 def why_it_hangs(job: Launcher) -> list[Finding]:
+    """Return the findings about a running job, including those about its launch."""
     findings = [*hangs.rules(job), *examine(job)]
-    findings += () if any(finding.is_error for finding in findings) else hangs.last_rules(job)
+    findings += () if any(finding.is_error for finding in findings) else hangs.fallback_rules(job)
     job.gaps += hangs.gaps(job)
     return findings

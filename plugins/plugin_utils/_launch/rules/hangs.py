@@ -1,37 +1,39 @@
-"""What only a running job shows: ranks that are absent, doubled or stopped, and who dials whom."""
+"""Rules for a running job: missing, duplicated or stopped ranks, and the state of their connections."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 from ....module_utils._model.launch import RunningProcess
 from ..._common.command import command
 from ..._common.text import join_names, unique
 from ..._findings.finding import Fault, Finding, Step
 from ..._validation.diagnose.resources import NOFILE_LOW
-from ..cluster_view import leads_nowhere
-from ..launchers.launcher import RELAUNCH, Endpoint, Launcher, Roster
+from ..launchers.launcher import RELAUNCH, Endpoint, Launcher, RankTable
 from .faults import RANK_LAYOUT
-from .master import MASTER_ADDRESS, PORT_IN_USE, shut_out
+from .master import MASTER_ADDRESS, PORT_IN_USE, tcp_blocked
 
 RANK_STOPPED = Fault(
     "rank-stopped",
     check="launch",
     meaning="A rank of a running job is stopped, by Ctrl-Z, a signal or a debugger, and the others wait for it.",
-    fix="Let it go on with `kill -CONT`.",
+    fix="Resume it with `kill -CONT`.",
     jobs_see="Watchdog caught collective operation timeout",
     scope="job",
 )
 
-_STARTING_S = 60
+_STARTUP_S = 60
+
+_State = Literal["dialling", "connected", "listening", "unconnected"]
+_SOCKET_STATES: tuple[_State, ...] = ("dialling", "connected", "listening")
 
 
-def _family(job: Launcher) -> Iterator[tuple[str, RunningProcess, Endpoint | None]]:
-    """The job's processes and the workers under them, each with the store that it looks for."""
+def _job_processes(job: Launcher) -> Iterator[tuple[str, RunningProcess, Endpoint | None]]:
+    """Yield the job's processes and their workers, each with its host and the store that it looks for."""
     for process in job.processes:
-        for item in job.scene.running(process.host).values():
+        for item in job.cluster.running(process.host).values():
             if item.pid == process.pid:
                 yield process.host, item, job.endpoints.get(process)
             elif item.parent == process.pid and item.environment.get("MASTER_PORT", "").isdigit():
@@ -43,25 +45,25 @@ def _family(job: Launcher) -> Iterator[tuple[str, RunningProcess, Endpoint | Non
 
 
 def _listener(job: Launcher, host: str, endpoint: Endpoint) -> str | None:
-    """The node that listens at the place which this node dials."""
-    scene = job.scene
-    for address in scene.resolve(host, endpoint.address).addresses:
-        own = leads_nowhere(address) or host in scene.owners(address)
-        for owner in [host] if own else scene.owners(address):
-            if scene.listens(owner, address, endpoint.port):
+    """Return the node that listens at the endpoint as `host` resolves it, if any."""
+    cluster = job.cluster
+    for address in cluster.resolve(host, endpoint.address).addresses:
+        for owner in [host] if cluster.is_local(host, address) else cluster.owners(address):
+            if cluster.is_listening(owner, address, endpoint.port):
                 return owner
     return None
 
 
-def _state(item: RunningProcess, endpoint: Endpoint) -> str:
+def _state(item: RunningProcess, endpoint: Endpoint) -> _State:
     states = {socket.state for socket in item.sockets if endpoint.port in (socket.remote_port, socket.local_port)}
-    return next((state for state in ("dialling", "connected", "listening") if state in states), "unconnected")
+    return next((state for state in _SOCKET_STATES if state in states), "unconnected")
 
 
 def ranks_data(job: Launcher) -> Iterator[dict[str, Any]]:
-    for host, item, store in _family(job):
-        dials = {store: _state(item, store)} if store else {}
-        dials |= {
+    """Yield the entries of `ranks` in report.json."""
+    for host, item, store in _job_processes(job):
+        connections = {store: _state(item, store)} if store else {}
+        connections |= {
             Endpoint(socket.remote, socket.remote_port): "dialling"
             for socket in item.sockets
             if socket.state == "dialling"
@@ -72,39 +74,39 @@ def ranks_data(job: Launcher) -> Iterator[dict[str, Any]]:
             "pid": item.pid,
             "rank": int(rank) if rank.isdigit() else None,
             "dials": [
-                {"address": end.address, "port": end.port, "state": state, "listener": _listener(job, host, end)}
-                for end, state in dials.items()
+                {"address": peer.address, "port": peer.port, "state": state, "listener": _listener(job, host, peer)}
+                for peer, state in connections.items()
             ],
         }
 
 
-def _numbers(noun: str, numbers: list[int]) -> str:
+def _format_ranks(noun: str, numbers: list[int]) -> str:
     listed = join_names(list(map(str, numbers)), most=12)
     return f"{noun}s {listed} are" if numbers[1:] else f"{noun} {listed} is"
 
 
-def _roll_call(job: Launcher, roster: Roster) -> Iterator[Finding]:
-    counts = Counter(number for numbers in roster.places.values() for number in numbers)
-    absent = [number for number in range(min(roster.size, 1 << 20)) if number not in counts]
-    doubled = sorted(number for number, count in counts.items() if count > 1)
-    if not job.miscounted:
-        if absent and doubled:
-            twice, never = (_numbers(roster.noun, numbers) for numbers in (doubled, absent))
-            summary = f"Of {roster.size}, {twice} doubled, and {never} absent."
+def _membership(job: Launcher, rank_table: RankTable) -> Iterator[Finding]:
+    counts = Counter(number for numbers in rank_table.ranks.values() for number in numbers)
+    missing = [number for number in range(min(rank_table.size, 1 << 20)) if number not in counts]
+    duplicated = sorted(number for number, count in counts.items() if count > 1)
+    if not job.has_wrong_size:
+        if missing and duplicated:
+            twice, never = (_format_ranks(rank_table.noun, numbers) for numbers in (duplicated, missing))
+            summary = f"Out of {rank_table.size}, {twice} duplicated and {never} missing."
             yield Finding(RANK_LAYOUT, (), summary, (RELAUNCH,))
         return
-    running = {process: job.scene.running(process.host)[process.pid or 0] for process in roster.places}
-    if counts.total() < roster.size:
-        idle = tuple(host for host in job.scene.nodes if host not in job.hosts)
+    running = {process: job.cluster.running(process.host)[process.pid or 0] for process in rank_table.ranks}
+    if counts.total() < rank_table.size:
+        idle = tuple(host for host in job.cluster.nodes if host not in job.hosts)
         fewest = min(Counter(process.host for process in job.processes).items(), key=lambda item: item[1])[0]
-        which = "" if roster.noun == "node" else f": {_numbers(roster.noun, absent)} absent"
-        evidence = [f"None of its processes runs on {join_names(idle)}."] if idle else []
-        if (age_s := min(item.age_s for item in running.values())) < _STARTING_S:
-            evidence.append(f"The last of the others started only {age_s:.0f} s ago, so it may still be starting.")
+        which = "" if rank_table.noun == "node" else f": {_format_ranks(rank_table.noun, missing)} missing"
+        evidence = [f"No process of the job runs on {join_names(idle)}."] if idle else []
+        if (age_s := min(item.age_s for item in running.values())) < _STARTUP_S:
+            evidence.append(f"The newest process started only {age_s:.0f} s ago, so the job may still be starting.")
         step = Step(
-            "What is absent has died or was never started; explain.yml reads its log. Or the job's size is too large."
+            "Either a process died or never started (run explain.yml on its log), or the job's size is set too high."
         )
-        summary = f"The job waits for {roster.size} {roster.noun}s, and has {counts.total()}{which}."
+        summary = f"The job waits for {rank_table.size} {rank_table.noun}s, but has {counts.total()}{which}."
         yield Finding(
             RANK_LAYOUT,
             idle or (fewest,),
@@ -114,37 +116,37 @@ def _roll_call(job: Launcher, roster: Roster) -> Iterator[Finding]:
             affected=tuple(host for host in job.hosts if idle or host != fewest),
         )
         return
-    newest = {roster.places[process]: process for process in sorted(running, key=lambda item: -running[item].age_s)}
+    newest = {rank_table.ranks[process]: process for process in sorted(running, key=lambda item: -running[item].age_s)}
     stale = [process for process in running if process not in newest.values()]
     for process in stale:
         item = running[process]
         step = Step(
-            "End the older one, if it is left from an earlier run. Then start the job again.",
+            "Kill the older process if it is left over from an earlier run. Then restart the job.",
             command("kill", item.pid),
             process.host,
             user=item.user,
         )
-        which = _numbers(roster.noun, list(roster.places[process])).capitalize()
-        summary = f"{which} doubled: process {item.pid} on {process.host} is the older, at {item.age_s:.0f} s."
+        which = _format_ranks(rank_table.noun, list(rank_table.ranks[process])).capitalize()
+        summary = f"{which} duplicated: the older process is {item.pid} on {process.host} ({item.age_s:.0f} s old)."
         yield Finding(RANK_LAYOUT, (process.host,), summary, (step,))
     if not stale:
-        summary = f"The job has room for {roster.size} {roster.noun}s, and {counts.total()} run."
-        yield Finding(RANK_LAYOUT, job.hosts, summary, (Step("End it, and start it with the size that it has."),))
+        summary = f"The job expects {rank_table.size} {rank_table.noun}s, but {counts.total()} are running."
+        yield Finding(RANK_LAYOUT, job.hosts, summary, (Step("Stop the job and restart it with its real size."),))
 
 
 def _processes(job: Launcher) -> Iterator[Finding]:
-    for host, item, _store in _family(job):
+    for host, item, _store in _job_processes(job):
         who = f"On {host}, process {item.pid}" + (
             f" (rank {item.environment['RANK']})" if "RANK" in item.environment else ""
         )
         if item.stopped:
-            step = Step("Let it go on.", command("kill", "-CONT", item.pid), host, user=item.user)
+            step = Step("Resume it.", command("kill", "-CONT", item.pid), host, user=item.user)
             yield Finding(RANK_STOPPED, (host,), f"{who} is stopped, by Ctrl-Z, a signal or a debugger.", (step,))
         soft, hard = item.open_files.soft, item.open_files.hard
         if soft and item.files_open >= soft - 4:
             step = (
                 Step(
-                    "Raise its limit, and use `ulimit -n` before the next start.",
+                    "Raise its limit now, and set `ulimit -n` before the next launch.",
                     command("prlimit", "--pid", item.pid, f"--nofile={hard or 'unlimited'}:"),
                     host,
                     user=item.user,
@@ -152,58 +154,59 @@ def _processes(job: Launcher) -> Iterator[Finding]:
                 if soft != hard
                 else Step(f"Raise the hard limit on {item.user}'s open files on {host}.", for_admin=True)
             )
-            yield Finding(NOFILE_LOW, (host,), f"{who} has {item.files_open} files open, and may open {soft}.", (step,))
+            yield Finding(NOFILE_LOW, (host,), f"{who} has {item.files_open} open files; its limit is {soft}.", (step,))
 
 
 def _store(job: Launcher) -> Iterator[Finding]:
-    """With the settings in order, what else can keep the members from the store."""
-    host = job.store_host if job.endpoints and job.meets_over_tcp else None
-    family = [(item, store) for name, item, store in _family(job) if name == host and store]
-    if not (host and family) or any(_state(item, store) != "unconnected" for item, store in family):
+    """Find why the store is not open, given that the job's settings are correct."""
+    host = job.store_host if job.endpoints and job.has_tcp_rendezvous else None
+    local = [(item, store) for name, item, store in _job_processes(job) if name == host and store]
+    if not (host and local) or any(_state(item, store) != "unconnected" for item, store in local):
         return
-    store, age_s = family[0][1], min(item.age_s for item, _store in family)
+    store, age_s = local[0][1], min(item.age_s for item, _store in local)
     if _listener(job, host, Endpoint("127.0.0.1", store.port)):
-        if spare := job.scene.opened(host).spare_port:
+        if spare := job.cluster.opened_ports(host).spare_port:
             job.set_endpoint(Endpoint(store.address, spare))
         yield Finding(
             PORT_IN_USE,
             (host,),
-            f"On {host}, something that is not of this job listens on port {store.port}.",
+            f"On {host}, a process outside this job is listening on port {store.port}.",
             (RELAUNCH,),
         )
-    elif age_s > _STARTING_S:
-        who = f"process {family[0][0].pid} on {host}"
-        summary = f"Nobody listens at {store}: after {age_s:.0f} s, {who} has not opened the store."
+    elif age_s > _STARTUP_S:
+        who = f"process {local[0][0].pid} on {host}"
+        summary = f"Nothing is listening at {store}: after {age_s:.0f} s, {who} has not opened the store."
         yield Finding(
             MASTER_ADDRESS,
             (host,),
             summary,
-            (Step("It is held up before init_process_group; `py-spy dump` shows where."),),
+            (Step("It is stuck before init_process_group. Run `py-spy dump` on it to see where."),),
         )
 
 
-def _unanswered(job: Launcher) -> Iterator[Finding]:
-    for host, item, _store in _family(job):
+def _blocked_connections(job: Launcher) -> Iterator[Finding]:
+    for host, item, _store in _job_processes(job):
         for socket in (socket for socket in item.sockets if socket.state == "dialling"):
-            end = Endpoint(socket.remote, socket.remote_port)
-            if peer := _listener(job, host, end):
-                yield shut_out(peer, [host], f"at {end}, where it listens")
+            endpoint = Endpoint(socket.remote, socket.remote_port)
+            if peer := _listener(job, host, endpoint):
+                yield tcp_blocked(peer, [host], f"at {endpoint}, where it is listening")
 
 
 def rules(job: Launcher) -> Iterator[Finding]:
-    yield from _roll_call(job, job.roster) if job.roster else ()
+    yield from _membership(job, job.rank_table) if job.rank_table else ()
     yield from _processes(job)
 
 
-def last_rules(job: Launcher) -> list[Finding]:
-    """For a job in which nothing else is wrong."""
-    return list(_store(job)) or list(_unanswered(job))
+def fallback_rules(job: Launcher) -> list[Finding]:
+    """Return the findings that apply only if no other rule found an error."""
+    return list(_store(job)) or list(_blocked_connections(job))
 
 
 def gaps(job: Launcher) -> Iterator[str]:
+    """Yield a message about the processes that have not connected yet, if there are any."""
     if waiting := unique(
         f"{rank['node']} (process {rank['pid']})"
         for rank in ranks_data(job)
-        if any(dial["state"] in ("unconnected", "dialling") for dial in rank["dials"])
+        if any(connection["state"] in ("unconnected", "dialling") for connection in rank["dials"])
     ):
-        yield f"{join_names(waiting)} had not connected; if the job has just started, look again"
+        yield f"{join_names(waiting)} had not connected; if the job has just started, run inspect.yml again"

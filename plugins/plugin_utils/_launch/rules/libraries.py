@@ -1,4 +1,4 @@
-"""What Gloo, NCCL and torch will make of the ranks' variables."""
+"""How Gloo, NCCL and torch will interpret the ranks' variables."""
 
 from __future__ import annotations
 
@@ -16,109 +16,117 @@ from ..._validation.diagnose.blame import blame
 from ..._validation.diagnose.interfaces import IFNAME_INVALID, IFNAME_NOT_FABRIC
 from ..._validation.diagnose.names import HOSTNAME_LOOPBACK, HOSTNAME_NOT_LOCAL
 from ..._validation.diagnose.variables import ENV_INEFFECTIVE, why_ineffective
-from ..cluster_view import ClusterView, leads_nowhere
+from ..cluster_view import ClusterView, is_loopback_or_any
 from ..launchers.launcher import Launcher
 from ..process import Process
 from .faults import LAUNCHER_CONFIG
-from .master import shut_out
+from .master import tcp_blocked
 
 _SELECTORS = ("NCCL_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY", "NCCL_COMM_ID")
 
 
-class Trouble(NamedTuple):
+class InterfaceProblem(NamedTuple):
+    """Why a library's choice of interface will not work."""
+
     fault: Fault
-    what: str
+    description: str
 
 
-def _why_unusable(scene: ClusterView, library: str, host: str, address: Address) -> Trouble | None:
-    callers = scene.cannot_reach(address.ip)
+def _address_problem(cluster: ClusterView, library: str, host: str, address: Address) -> InterfaceProblem | None:
+    callers = cluster.unreachable_from(address.ip)
     if kind := why_private(address):
-        why = f"which is {kind}"
-    elif scene.owners(address.ip) != [host]:
-        why = "which other nodes have too"
+        reason = f"which is {kind}"
+    elif cluster.owners(address.ip) != [host]:
+        reason = "which other nodes also have"
     elif callers:
-        why = f"which {join_names(callers)} cannot reach"
+        reason = f"which {join_names(callers)} cannot reach"
     else:
         return None
-    return Trouble(IFNAME_NOT_FABRIC, f"{library} will tell its peers to dial {address.ip} on {address.label}, {why}")
+    return InterfaceProblem(IFNAME_NOT_FABRIC, f"{library} will advertise {address.ip} on {address.label}, {reason}")
 
 
-def gloo_trouble(scene: ClusterView, host: str, view: JobView) -> Trouble | None:
+def gloo_problem(cluster: ClusterView, host: str, view: JobView) -> InterfaceProblem | None:
+    """Return what is wrong with the address that Gloo will advertise on this host, if anything."""
     named, names = gloo.named_interfaces(view), view.names
-    if absent := [repr(name) for name, address in named.items() if not address]:
-        return Trouble(
-            IFNAME_INVALID, f"GLOO_SOCKET_IFNAME names {join_names(absent)}, and no such interface has an address"
+    if missing := [repr(name) for name, address in named.items() if not address]:
+        return InterfaceProblem(
+            IFNAME_INVALID, f"GLOO_SOCKET_IFNAME names {join_names(missing)}, but no such interface has an address"
         )
     by_name = gloo.address_by_hostname(view)
-    if not named and leads_nowhere(by_name):
+    if not named and is_loopback_or_any(by_name):
         fault, result = (
             (HOSTNAME_LOOPBACK, f"resolves to {by_name}")
             if names.bindable
-            else (HOSTNAME_NOT_LOCAL, "leads to none of its addresses")
+            else (HOSTNAME_NOT_LOCAL, "does not resolve to an address of the node")
         )
-        return Trouble(fault, f"the host name {names.hostname} {result}, so Gloo will tell its peers to dial loopback")
+        return InterfaceProblem(
+            fault, f"the host name {names.hostname} {result}, so Gloo will advertise a loopback address"
+        )
     used = filter(None, named.values()) if named else (item for item in view.network.addresses if item.ip == by_name)
-    return next(filter(None, (_why_unusable(scene, "Gloo", host, address) for address in used)), None)
+    return next(filter(None, (_address_problem(cluster, "Gloo", host, address) for address in used)), None)
 
 
-def _nccl_trouble(scene: ClusterView, host: str, view: JobView) -> Trouble | None:
-    nccl, login = Nccl.of(view), scene.nodes[host].nccl
-    # libnccl was asked with the login's variables.
+def _nccl_problem(cluster: ClusterView, host: str, view: JobView) -> InterfaceProblem | None:
+    nccl, login = Nccl.of(view), cluster.nodes[host].nccl
+    # libnccl was queried with the login's variables, so its choice does not apply if the job changes them.
     if any(nccl.text(name) != login.text(name) for name in _SELECTORS):
         view = replace(view, software=replace(view.software, libnccl=None))
     if not (chosen := nccl.bootstrap(view)):
-        return Trouble(IFNAME_INVALID, f"NCCL_SOCKET_IFNAME={nccl.text('NCCL_SOCKET_IFNAME')} selects no interface")
-    return _why_unusable(scene, "NCCL", host, chosen[0])
+        return InterfaceProblem(
+            IFNAME_INVALID, f"NCCL_SOCKET_IFNAME={nccl.text('NCCL_SOCKET_IFNAME')} selects no interface"
+        )
+    return _address_problem(cluster, "NCCL", host, chosen[0])
 
 
 def _no_network(job: Launcher) -> Iterator[Finding]:
-    scene = job.scene
+    """Yield a finding for each node that its peers cannot reach on any address."""
+    cluster = job.cluster
     tried = [
         (caller, host, bool(item.failure))
         for host in job.hosts
-        for address in scene.networks(host).values()
-        for caller, item in scene.dials_to(address.ip).items()
+        for address in cluster.networks(host).values()
+        for caller, item in cluster.connects_to(address.ip).items()
     ]
     reached = unique((caller, host) for caller, host, failed in tried if not failed)
-    cut = unique((caller, host) for caller, host, _failed in tried if (caller, host) not in reached)
-    pairs = {frozenset(way) for way in cut}
-    verdicts = blame(pairs, {frozenset(way) for way in reached} - pairs)
-    for host in unique(host for caller, host in cut if host in verdicts[frozenset((caller, host))]):
-        yield shut_out(
+    blocked = unique((caller, host) for caller, host, _failed in tried if (caller, host) not in reached)
+    pairs = {frozenset(path) for path in blocked}
+    verdicts = blame(pairs, {frozenset(path) for path in reached} - pairs)
+    for host in unique(host for caller, host in blocked if host in verdicts[frozenset((caller, host))]):
+        yield tcp_blocked(
             host,
-            [caller for caller, target in cut if target == host],
+            [caller for caller, target in blocked if target == host],
             "on any of its addresses, at the ephemeral ports that ranks use",
         )
 
 
-def _interfaces(job: Launcher, variable: str, troubles: Mapping[Process, Trouble | None]) -> Iterator[Finding]:
-    if not (found := {process: trouble for process, trouble in troubles.items() if trouble}):
+def _interfaces(job: Launcher, variable: str, problems: Mapping[Process, InterfaceProblem | None]) -> Iterator[Finding]:
+    if not (found := {process: problem for process, problem in problems.items() if problem}):
         return
-    network = job.scene.working_network(job.hosts)
-    if not network and (cut := list(_no_network(job))):
-        yield from cut
+    network = job.cluster.working_network(job.hosts)
+    if not network and (blocked := list(_no_network(job))):
+        yield from blocked
         return
     exact = "=" if variable.startswith("NCCL") else ""
     fix = (
-        job.set_for_ranks(variable, {process: exact + network[process.host].label for process in troubles})
+        job.set_for_ranks(variable, {process: exact + network[process.host].label for process in problems})
         if network
-        else (Step("The job's nodes have no network in common that works. validate.yml says why.", for_admin=True),)
+        else (Step("The job's nodes have no working network in common. Run validate.yml to see why.", for_admin=True),)
     )
-    for process, (fault, what) in found.items():
-        why = job.why_gloo(process) if not exact else ""
-        evidence = "That matters only if the script makes a Gloo group." if why is None else why
-        severity: Severity = "warning" if why is None else "error"
+    for process, (fault, description) in found.items():
+        reason = job.gloo_reason(process) if not exact else ""
+        evidence = "This matters only if the script creates a Gloo group." if reason is None else reason
+        severity: Severity = "warning" if reason is None else "error"
         yield Finding(
-            fault, (process.host,), f"On {process.host}, {what}.", fix, (evidence,) if evidence else (), severity
+            fault, (process.host,), f"On {process.host}, {description}.", fix, (evidence,) if evidence else (), severity
         )
 
 
 def _variables(job: Launcher, process: Process, view: JobView) -> Iterator[Finding]:
-    """The login's own variables are for validation to judge."""
-    node = replace(job.scene.nodes[process.host], job=view)
+    """Check the variables that the command sets. The login's own variables are left to validation."""
+    node = replace(job.cluster.nodes[process.host], job=view)
     level = view.environment.get("TORCH_DISTRIBUTED_DEBUG", "OFF")
     if level.upper() not in ("OFF", "INFO", "DETAIL"):
-        summary = f"On {process.host}, torch will refuse TORCH_DISTRIBUTED_DEBUG={level}: it takes OFF, INFO or DETAIL."
+        summary = f"On {process.host}, torch will reject TORCH_DISTRIBUTED_DEBUG={level}: it takes OFF, INFO or DETAIL."
         yield Finding(
             LAUNCHER_CONFIG,
             (process.host,),
@@ -129,21 +137,23 @@ def _variables(job: Launcher, process: Process, view: JobView) -> Iterator[Findi
         if (found := why_ineffective(node, name, node.nccl.settings[name])) and found.meant not in view.environment:
             fix = job.set_for_ranks(name, {process: None})
             fix += job.set_for_ranks(found.meant, {process: view.environment[name]}) if found.meant else ()
-            summary = f"On {process.host}, {name}={view.environment[name]} does not do what it seems to: {found.why}"
+            summary = (
+                f"On {process.host}, {name}={view.environment[name]} does not have the intended effect: {found.why}"
+            )
             yield Finding(ENV_INEFFECTIVE, (process.host,), summary, unique(fix), severity="warning")
 
 
 def rules(job: Launcher) -> Iterator[Finding]:
-    scene = job.scene
-    views = {process: scene.view(process.host, environment) for process, environment in job.members.items()}
+    cluster = job.cluster
+    views = {process: cluster.job_view(process.host, environment) for process, environment in job.members.items()}
     for process, view in views.items():
         yield from _variables(job, process, view)
     if job.hosts[1:] and job.USES_TORCH:
-        with_gpus = {process: view for process, view in views.items() if job.gpus(process)}
-        for variable, judge, users in (
-            ("GLOO_SOCKET_IFNAME", gloo_trouble, views),
-            ("NCCL_SOCKET_IFNAME", _nccl_trouble, with_gpus),
+        with_gpus = {process: view for process, view in views.items() if job.gpu_count(process)}
+        for variable, find_problem, users in (
+            ("GLOO_SOCKET_IFNAME", gloo_problem, views),
+            ("NCCL_SOCKET_IFNAME", _nccl_problem, with_gpus),
         ):
             yield from _interfaces(
-                job, variable, {process: judge(scene, process.host, view) for process, view in users.items()}
+                job, variable, {process: find_problem(cluster, process.host, view) for process, view in users.items()}
             )

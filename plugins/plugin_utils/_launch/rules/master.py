@@ -1,4 +1,4 @@
-"""Whether every member will find the store."""
+"""Check that every member can connect to the store."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from ..._common.text import join_names, unique
 from ..._findings.finding import Fault, Finding, Step
 from ..._validation.diagnose.path_causes import TCP_BLOCKED
-from ..cluster_view import ClusterView, leads_nowhere
+from ..cluster_view import ClusterView, is_loopback_or_any
 from ..launchers.launcher import RELAUNCH, Endpoint, Launcher
 
 MASTER_ADDRESS = Fault(
     "master-address",
     check="launch",
-    meaning="The master's address is loopback or out of reach, or nobody hosts the store there.",
-    fix="Give the launcher an address of the first node that all nodes reach.",
+    meaning="The master's address is loopback or unreachable, or no process hosts the store there.",
+    fix="Give the launcher an address of the first node that all nodes can reach.",
     jobs_see="The client socket has timed out after N while trying to connect to (ADDRESS, PORT).",
     scope="job",
 )
@@ -23,111 +23,132 @@ PORT_IN_USE = Fault(
     "port-in-use",
     check="launch",
     meaning="Something else listens on the master's port, often an earlier job.",
-    fix="End that process, or give the job another port.",
+    fix="Stop that process, or give the job another port.",
     jobs_see="The server socket has failed to listen on any local network address.",
     scope="job",
 )
 
 
-def _gets_through(scene: ClusterView, host: str, address: str, port: int | None) -> bool | None:
-    """By the job's own connections if it runs, and by the probes'. None if neither has tried."""
-    states = {item.state for item in scene.sockets(host) if (item.remote, item.remote_port) == (address, port)}
+def _can_connect(cluster: ClusterView, host: str, address: str, port: int | None) -> bool | None:
+    """Return whether the host can connect to the address, or None if that was not tried.
+
+    A running job's own sockets take precedence over the probe's results.
+    """
+    states = {item.state for item in cluster.sockets(host) if (item.remote, item.remote_port) == (address, port)}
     if states:
         return "connected" in states
-    tried = scene.dials_to(address, port).get(host)
+    tried = cluster.connects_to(address, port).get(host)
     return not tried.failure if tried else None
 
 
-def why_astray(scene: ClusterView, host: str, name: str, target: str, port: int | None = None) -> str | None:
-    """Why dialling `name` does not take `host` to the node `target`. The resolver's answers are tried in turn."""
-    lookup = scene.resolve(host, name)
+def endpoint_problem(cluster: ClusterView, host: str, name: str, target: str, port: int | None = None) -> str | None:
+    """Return why connecting to `name` from `host` does not reach the node `target`, or None if it does.
+
+    The resolver's addresses are tried in order.
+    """
+    lookup = cluster.resolve(host, name)
     if not lookup.addresses:
         return f"does not resolve ({lookup.error})"
     for address in lookup.addresses:
-        at_home = leads_nowhere(address) or host in scene.owners(address)
+        is_local = cluster.is_local(host, address)
         # An address that no node has may be forwarded to one.
-        right = scene.owners(address) in ([target], []) and not at_home
-        reached = right and (_gets_through(scene, host, address, port) or _gets_through(scene, host, address, None))
-        if reached or (at_home and host == target) or (right and scene.owners(address) and not scene.dials_to(address)):
+        is_target = cluster.owners(address) in ([target], []) and not is_local
+        connects = _can_connect(cluster, host, address, port) or _can_connect(cluster, host, address, None)
+        untested = cluster.owners(address) and not cluster.connects_to(address)
+        if (is_target and (connects or untested)) or (is_local and host == target):
             return None
     first = lookup.addresses[0]
-    what, owners = "is" if first == name else f"resolves to {first}, which is", scene.owners(first)
-    if leads_nowhere(first):
-        return f"{what} loopback, so it dials itself"
+    what, owners = "is" if first == name else f"resolves to {first}, which is", cluster.owners(first)
+    if is_loopback_or_any(first):
+        return f"{what} loopback, so it connects to itself"
     if host in owners:
-        return f"{what} on its own {scene.interface_with(host, first)}, so it dials itself"
+        return f"{what} on its own {cluster.interface_of(host, first)}, so it connects to itself"
     if target not in owners:
-        return f"{what} an address of {join_names(owners) if owners else 'no node here'}"
-    tried = scene.dials_to(first).get(host)
+        return f"{what} an address of {join_names(owners) if owners else 'no node in this run'}"
+    tried = cluster.connects_to(first).get(host)
     failure = f" ({tried.failure.message})" if tried and tried.failure else ""
-    return f"{what} on {scene.interface_with(target, first)} of {target}, and out of reach{failure}"
+    return f"{what} on {cluster.interface_of(target, first)} of {target} and is unreachable{failure}"
 
 
 def _blocked_on(job: Launcher, address: str, port: int) -> list[str]:
     callers = (host for host in job.hosts if host != job.store_host)
-    return [host for host in callers if _gets_through(job.scene, host, address, port) is False]
+    return [host for host in callers if _can_connect(job.cluster, host, address, port) is False]
 
 
-def _open_endpoint(job: Launcher, addresses: list[str], port: int) -> Endpoint | None:
-    """The first of these addresses with a port that is free and that all reach: the job's, or else another."""
-    opened = job.scene.opened(job.store_host)
+def _working_endpoint(job: Launcher, addresses: list[str], port: int) -> Endpoint | None:
+    """Return the first of these addresses that has a free port which all nodes can reach.
+
+    The job's own port is preferred.
+    """
+    opened = job.cluster.opened_ports(job.store_host)
     for address in addresses:
-        reachable = not job.scene.cannot_reach(address)
+        reachable = not job.cluster.unreachable_from(address)
         for choice in filter(None, (port, opened.spare_port, opened.ports.get(address))):
-            proved = job.scene.dials_to(address, choice) or reachable
+            proved = job.cluster.connects_to(address, choice) or reachable
             if str(choice) not in opened.taken and proved and not _blocked_on(job, address, choice):
                 return Endpoint(address, choice)
     return None
 
 
-def shut_out(host: str, callers: list[str], what: str) -> Finding:
-    text = f"Let the job's nodes make TCP connections to {host} on all ports; validate.yml, as root, names the rule."
-    summary = f"{join_names(callers)} cannot connect to {host} {what}."
+def tcp_blocked(host: str, callers: list[str], where: str) -> Finding:
+    """Return a `tcp-blocked` finding. `where` completes its summary with the addresses or ports."""
+    text = f"Allow TCP from the job's nodes to all ports of {host}. Run validate.yml as root to find the blocking rule."
+    summary = f"{join_names(callers)} cannot connect to {host} {where}."
     return Finding(TCP_BLOCKED, (host,), summary, (Step(text, for_admin=True),), affected=tuple(callers))
 
 
-def _problems(job: Launcher, meant: Endpoint, live: list[str]) -> Iterator[tuple[Fault, str, list[str]]]:
-    """The fault, the summary and the nodes that suffer. `live` are the store's addresses as callers resolve them."""
-    scene, host = job.scene, job.store_host
-    astray = defaultdict(list)
+def _problems(job: Launcher, intended: Endpoint, resolved: list[str]) -> Iterator[tuple[Fault, str, list[str]]]:
+    """Yield each problem's fault, summary and affected nodes.
+
+    `resolved` has the store host's addresses that the members' endpoints resolve to.
+    """
+    cluster, host = job.cluster, job.store_host
+    misdirected = defaultdict(list)
     for process, endpoint in job.endpoints.items():
-        if why := why_astray(scene, process.host, endpoint.address, host, endpoint.port):
-            astray[endpoint.address, why].append(process.host)
-        elif endpoint.port != meant.port:
-            astray[str(endpoint), f"has another port than the store's, {meant.port}"].append(process.host)
-    for (address, why), callers in astray.items():
-        summary = f"The store will be on {host}. For {join_names(unique(callers))}, its address {address} {why}."
-        yield MASTER_ADDRESS, summary.replace("will be", "is") if scene.sockets(host) else summary, callers
-    if why := scene.opened(host).taken.get(str(meant.port)):
-        yield PORT_IN_USE, f"On {host}, the job cannot listen on port {meant.port}: {why}.", []
-    elif not astray and (callers := [name for item in live for name in _blocked_on(job, item, meant.port)]):
-        yield TCP_BLOCKED, f"{join_names(callers)} can reach {host}, but not its port {meant.port}.", callers
+        if problem := endpoint_problem(cluster, process.host, endpoint.address, host, endpoint.port):
+            misdirected[endpoint.address, problem].append(process.host)
+        elif endpoint.port != intended.port:
+            misdirected[str(endpoint), f"does not use the store's port, {intended.port}"].append(process.host)
+    verb = "is" if cluster.sockets(host) else "will be"
+    for (address, problem), callers in misdirected.items():
+        summary = f"The store {verb} on {host}. For {join_names(unique(callers))}, its address {address} {problem}."
+        yield MASTER_ADDRESS, summary, callers
+    if problem := cluster.opened_ports(host).taken.get(str(intended.port)):
+        yield PORT_IN_USE, f"On {host}, the job cannot listen on port {intended.port}: {problem}.", []
+    elif not misdirected and (callers := [name for item in resolved for name in _blocked_on(job, item, intended.port)]):
+        yield TCP_BLOCKED, f"{join_names(callers)} can reach {host}, but not its port {intended.port}.", callers
 
 
-def _lacks_its_first(job: Launcher) -> bool:
-    """It runs without the member that would host the store."""
-    return bool(job.miscounted and job.roster and all(0 not in numbers for numbers in job.roster.places.values()))
+def _lacks_rank_zero(job: Launcher) -> bool:
+    """Return whether the job is running without the member that would host the store."""
+    return bool(
+        job.has_wrong_size and job.rank_table and all(0 not in numbers for numbers in job.rank_table.ranks.values())
+    )
 
 
 def rules(job: Launcher) -> Iterator[Finding]:
-    if not (endpoints := job.endpoints) or not job.meets_over_tcp or _lacks_its_first(job):
+    if not (endpoints := job.endpoints) or not job.has_tcp_rendezvous or _lacks_rank_zero(job):
         return
-    scene, host = job.scene, job.store_host
+    cluster, host = job.cluster, job.store_host
     own = [endpoint for process, endpoint in endpoints.items() if process.host == host]
-    meant = own[0] if own else Counter(endpoints.values()).most_common(1)[0][0]
-    resolved = (scene.resolve(process.host, item.address).addresses for process, item in endpoints.items())
-    live = list(unique(address for addresses in resolved for address in addresses if scene.owners(address) == [host]))
-    if not (problems := list(_problems(job, meant, live))):
+    intended = own[0] if own else Counter(endpoints.values()).most_common(1)[0][0]
+    lookups = (cluster.resolve(process.host, item.address).addresses for process, item in endpoints.items())
+    resolved = list(
+        unique(address for addresses in lookups for address in addresses if cluster.owners(address) == [host])
+    )
+    if not (problems := list(_problems(job, intended, resolved))):
         return
-    lost = any(fault == MASTER_ADDRESS for fault, _summary, _callers in problems)
+    wrong_address = any(fault == MASTER_ADDRESS for fault, _summary, _callers in problems)
     others = [item.ip for item in job.store_addresses]
-    better = _open_endpoint(job, [*live, *others] if job.hosts[1:] else ["127.0.0.1"], meant.port)
-    if not better:
+    working = _working_endpoint(job, [*resolved, *others] if job.hosts[1:] else ["127.0.0.1"], intended.port)
+    if not working:
         cut_off = unique(name for _fault, _summary, names in problems for name in names if name != host)
-        yield shut_out(host, list(cut_off or job.hosts), "for the store, on any of its addresses")
+        yield tcp_blocked(host, list(cut_off or job.hosts), "for the store, on any of its addresses")
         return
-    job.set_endpoint(better if lost or better.address not in live else Endpoint(meant.address, better.port))
+    job.set_endpoint(
+        working if wrong_address or working.address not in resolved else Endpoint(intended.address, working.port)
+    )
     for fault, summary, callers in problems:
         evidence = job.endpoint_source if fault == MASTER_ADDRESS else ()
-        evidence += (f"Every node reaches {better}.",) if job.hosts[1:] else ()
+        evidence += (f"Every node can reach {working}.",) if job.hosts[1:] else ()
         yield Finding(fault, (host,), summary, (RELAUNCH,), evidence, affected=unique(callers), scope="job")

@@ -1,4 +1,4 @@
-"""Whether ranks that their user has numbered cover the world size once."""
+"""Check that manually numbered ranks cover the world size exactly once."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from itertools import accumulate
 from ..._common.text import join_names
 from ..._findings.finding import Finding
 from ..launchers.launcher import RELAUNCH
-from ..launchers.ranks import Fairseq, FromEnvironment, Numbered
+from ..launchers.ranks import Fairseq, FromEnvironment, ManualRanks
 from .faults import LAUNCHER_CONFIG, RANK_LAYOUT, no_gpu
 
 
-def _layout(job: Numbered) -> Iterator[Finding]:
-    if job.miscounted:
+def _layout(job: ManualRanks) -> Iterator[Finding]:
+    if job.has_wrong_size:
         return
-    spans = {process: job.span(process) for process in job.order}
+    spans = {process: job.span(process) for process in job.in_rank_order}
     *starts, total = accumulate((span.ranks for span in spans.values()), initial=0)
     evidence = (
         f"As given, {join_names([f'{process.host} has {span}' for process, span in spans.items()])}.",
@@ -24,37 +24,38 @@ def _layout(job: Numbered) -> Iterator[Finding]:
         f"on {join_names([process.host for process in spans])}.",
     )
     for (process, span), start in zip(spans.items(), starts, strict=True):
-        for name, given, right in ((job.RANK, span.first, start), (job.WORLD_SIZE, span.world_size, total)):
-            if given != right:
-                job.set_number(process, name, right)
-                summary = f"On {process.host}, {name} is {given}, and must be {right}."
+        for name, given, expected in ((job.RANK, span.first, start), (job.WORLD_SIZE, span.world_size, total)):
+            if given != expected:
+                job.set_number(process, name, expected)
+                summary = f"On {process.host}, {name} is {given}, but must be {expected}."
                 yield Finding(RANK_LAYOUT, (process.host,), summary, (RELAUNCH,), evidence)
 
 
 def _from_environment(job: FromEnvironment) -> Iterator[Finding]:
     yield from _layout(job)
     for process, endpoint in job.endpoints.items():
-        wanted = {"RANK": 0, "MASTER_ADDR": endpoint.address, "MASTER_PORT": endpoint.port}
-        for name in [name for name in wanted if name not in process.environment | job.corrected[process].added]:
-            job.set_variable(process, name, wanted[name])
+        defaults = {"RANK": 0, "MASTER_ADDR": endpoint.address, "MASTER_PORT": endpoint.port}
+        for name in [name for name in defaults if name not in process.environment | job.corrected[process].overrides]:
+            job.set_variable(process, name, defaults[name])
             yield Finding(LAUNCHER_CONFIG, (process.host,), f"On {process.host}, {name} is not set.", (RELAUNCH,))
 
 
 def _fairseq(job: Fairseq) -> Iterator[Finding]:
     devices: Counter[str] = Counter()
-    for process in job.order:
-        if job.crowded(process):
+    for process in job.in_rank_order:
+        if job.shares_gpus(process):
             job.set_option(process, "distributed-no-spawn", "")
             job.set_option(process, "device-id", devices[process.host])
             devices[process.host] += 1
-            summary = f"On {process.host}, each of {job.on_host[process.host]} processes spawns a worker for every GPU."
+            count = job.processes_per_host[process.host]
+            summary = f"On {process.host}, each of {count} processes spawns a worker for every GPU."
             yield Finding(RANK_LAYOUT, (process.host,), summary, (RELAUNCH,))
-        elif job.spawns(process) and not job.gpus(process) and job.endpoints:
+        elif job.spawns(process) and not job.gpu_count(process) and job.endpoints:
             yield no_gpu(process.host, ", so fairseq spawns no worker")
     if job.processes[1:] and not job.endpoints:
         job.gaps.append("only a tcp:// init method is checked")
-    layout = list(_layout(job) if job.numbers_given or not all(map(job.by_slurm, job.processes)) else ())
-    # Slurm's numbers were right, and have to be written out only because the correction names the address.
+    layout = list(_layout(job) if job.needs_explicit_ranks or not all(map(job.by_slurm, job.processes)) else ())
+    # Slurm's ranks were correct, so they are not reported. They are spelt out only because the init method is set.
     yield from () if all(map(job.by_slurm, job.processes)) else layout
 
 

@@ -1,4 +1,4 @@
-"""Options that the launcher will refuse."""
+"""Find options that the launcher will reject."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from .faults import LAUNCHER_CONFIG
 
 
 def rules(job: Launcher) -> Iterator[Finding]:
-    names = (*job.GRAMMAR.valued, *job.GRAMMAR.flags)
+    names = (*job.GRAMMAR.with_value, *job.GRAMMAR.flags)
     for process in job.processes if job.GRAMMAR.has_script else ():
-        for given in job.GRAMMAR.given(process):
-            misspelt = job.GRAMMAR.is_misspelt(given)
-            why = "it has no such option" if misspelt else job.wrong_spelling(process, given.spelling)
-            if why and given.name in names:
-                meant = f"--{given.name.replace('-', job.GRAMMAR.joiner)}"
-                job.corrected[process] = job.GRAMMAR.respelt(job.corrected[process], given.spelling, meant)
-                summary = f"On {process.host}, {job.NAME} will refuse {given.spelling}: {why}. It takes {meant}."
+        for option in job.GRAMMAR.parse(process):
+            misspelt = job.GRAMMAR.is_misspelt(option)
+            error = "it has no such option" if misspelt else job.spelling_error(process, option.spelling)
+            if error and option.name in names:
+                correct = job.GRAMMAR.spell(option.name)
+                job.corrected[process] = job.GRAMMAR.with_spelling(job.corrected[process], option.spelling, correct)
+                summary = f"On {process.host}, {job.NAME} will reject {option.spelling}: {error}. Use {correct}."
                 yield Finding(LAUNCHER_CONFIG, (process.host,), summary, (RELAUNCH,))

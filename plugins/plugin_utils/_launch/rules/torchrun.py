@@ -1,4 +1,4 @@
-"""Whether torchrun's nodes agree on the job, and each has its own rank and enough GPUs."""
+"""Check that torchrun's nodes agree on the job, and that each has its own rank and enough GPUs."""
 
 from __future__ import annotations
 
@@ -18,52 +18,56 @@ def _layout(process: Process, summary: str, *evidence: str) -> Finding:
 
 def _agreement(job: Torchrun) -> Iterator[Finding]:
     count = len(job.processes)
-    for process, given in job.given.items():
-        least, _colon, most = given["nnodes"].partition(":")
-        if count > 1 and "standalone" in given:
+    for process, options in job.options.items():
+        minimum, _colon, maximum = options["nnodes"].partition(":")
+        if count > 1 and "standalone" in options:
             job.set_option(process, "standalone", None)
-            yield _layout(process, "--standalone makes a job of this node alone")
-        needed = least if job.backend != "static" else most or least
-        if not job.miscounted and not int(needed) <= count <= int(most or least):
+            yield _layout(process, "--standalone starts a separate single-node job")
+        needed = minimum if job.backend != "static" else maximum or minimum
+        if not job.has_wrong_size and not int(needed) <= count <= int(maximum or minimum):
             job.set_option(process, "nnodes", count)
-            other = "If the job is meant for other nodes than these, give those."
-            yield _layout(process, f"--nnodes is {given['nnodes']}, and {count} start torchrun", other)
+            hint = "If the job is meant for a different set of nodes, run preflight on those."
+            yield _layout(process, f"--nnodes is {options['nnodes']}, but torchrun is started on {count}", hint)
         for name in ("rdzv-backend", "rdzv-id"):
-            if given[name] != (usual := job.usual(name)):
-                job.set_option(process, name, usual)
-                yield _layout(process, f"--{name} is not the others', so it waits in a rendezvous of its own")
-        if job.backend == "static" and ":" not in (given.get("rdzv-endpoint") or ":").rpartition("]")[2]:
-            job.set_option(process, "rdzv-endpoint", job.moved_to or job.endpoints[process])
+            if options[name] != (majority := job.majority(name)):
+                job.set_option(process, name, majority)
+                yield _layout(process, f"--{name} differs from the other nodes', so it waits in a separate rendezvous")
+        if job.backend == "static" and ":" not in (options.get("rdzv-endpoint") or ":").rpartition("]")[2]:
+            job.set_option(process, "rdzv-endpoint", job.corrected_endpoint or job.endpoints[process])
             summary = f"On {process.host}, --rdzv-endpoint has no port, which the static rendezvous needs."
             yield Finding(LAUNCHER_CONFIG, (process.host,), summary, (RELAUNCH,))
 
 
 def _node_ranks(job: Torchrun) -> Iterator[Finding]:
-    given = {process: int(settings["node-rank"]) for process, settings in job.given.items()}
-    order = sorted(job.processes, key=lambda process: (process is not job.first, given[process]))
-    if job.miscounted or sorted(given.values()) == list(range(len(given))):
+    ranks = {process: int(settings["node-rank"]) for process, settings in job.options.items()}
+    ordered = sorted(job.processes, key=lambda process: (process is not job.first, ranks[process]))
+    if job.has_wrong_size or sorted(ranks.values()) == list(range(len(ranks))):
         return
-    evidence = [f"The node ranks must be {join_names([f'{at} on {item.host}' for at, item in enumerate(order)])}."]
-    if not any(given.values()) and any(settings.get("rdzv-endpoint") for settings in job.given.values()):
-        evidence.append("--rdzv-endpoint alone does not select c10d, which would hand the ranks out.")
+    evidence = [
+        f"The node ranks must be {join_names([f'{rank} on {item.host}' for rank, item in enumerate(ordered)])}."
+    ]
+    if not any(ranks.values()) and any(settings.get("rdzv-endpoint") for settings in job.options.values()):
+        evidence.append("--rdzv-endpoint alone does not select c10d, which would assign the ranks.")
     if job.first.origin.by_srun:
-        evidence.append("The script expands $SLURM_NODEID once, before srun; in `srun bash -c '...'` each node does.")
-    for rank, process in enumerate(order):
-        if given[process] != rank:
+        evidence.append(
+            "The script expands $SLURM_NODEID once, before srun. Use `srun bash -c '...'` to do it per node."
+        )
+    for rank, process in enumerate(ordered):
+        if ranks[process] != rank:
             job.set_option(process, "node-rank", rank)
-            yield _layout(process, f"--node-rank is {given[process]}, and must be {rank}", *evidence)
+            yield _layout(process, f"--node-rank is {ranks[process]}, but must be {rank}", *evidence)
 
 
 def _workers(job: Torchrun) -> Iterator[Finding]:
-    with_gpus = any(map(job.gpus, job.processes))
-    for process, given in job.given.items():
-        workers, gpus = given["nproc-per-node"], job.gpus(process)
+    with_gpus = any(map(job.gpu_count, job.processes))
+    for process, options in job.options.items():
+        workers, gpus = options["nproc-per-node"], job.gpu_count(process)
         if not gpus and (with_gpus or workers == "gpu"):
-            why = job.scene.nodes[process.host].job.software.gpu_error or "CUDA_VISIBLE_DEVICES hides them"
-            yield no_gpu(process.host, f": {why}")
+            reason = job.cluster.nodes[process.host].job.software.gpu_error or "CUDA_VISIBLE_DEVICES hides them"
+            yield no_gpu(process.host, f": {reason}")
         elif gpus and workers.isdigit() and int(workers) > gpus:
             job.set_option(process, "nproc-per-node", gpus)
-            yield _layout(process, f"--nproc-per-node is {workers}, and the job sees {gpus} GPUs")
+            yield _layout(process, f"--nproc-per-node is {workers}, but the job sees {gpus} GPUs")
 
 
 def rules(job: Torchrun) -> Iterator[Finding]:
