@@ -69,10 +69,9 @@ class ClusterView:
         return is_loopback_or_any(address) or host in self.owners(address)
 
     def resolve(self, host: str, name: str) -> Lookup:
-        address = literal(name)
-        return (
-            Lookup((address,), None) if address else self.opened_ports(host).lookups.get(name, Lookup((), "not a name"))
-        )
+        if address := literal(name):
+            return Lookup((address,), None)
+        return self.opened_ports(host).lookups.get(name, Lookup((), "not a name"))
 
     def networks(self, host: str) -> dict[str, Address]:
         """Return the node's addresses that other nodes could use, by network, rails first."""
@@ -122,10 +121,8 @@ class ClusterView:
     def is_listening(self, host: str, address: str, port: int) -> bool:
         processes = self.facts(host).processes
         listening = (*processes.listening, *self.sockets(host)) if processes else ()
-        addresses = (address, "::", "0.0.0.0")
-        return any(
-            item.state == "listening" and item.local_port == port and item.local in addresses for item in listening
-        )
+        bound = (address, "::", "0.0.0.0")
+        return any(item.state == "listening" and item.local_port == port and item.local in bound for item in listening)
 
     def environment(self, process: Process) -> dict[str, str]:
         """Return the known variables of a process.

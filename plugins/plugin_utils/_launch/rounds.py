@@ -79,11 +79,9 @@ def _read_launcher_host(job_check: JobCheck) -> Requests:
 
 def _try_ssh(job_check: JobCheck) -> Requests:
     return {
-        job.launch_host: _request(
-            TRY_SSH, 60 + SSH_TIMEOUT_S * math.ceil(len(arguments["hosts"]) / SSH_THREADS), **arguments
-        )
+        job.launch_host: _request(TRY_SSH, 60 + SSH_TIMEOUT_S * math.ceil(len(ssh["hosts"]) / SSH_THREADS), **ssh)
         for job in job_check.jobs()
-        if isinstance(job, DeepSpeed) and (arguments := job.ssh_arguments())
+        if isinstance(job, DeepSpeed) and (ssh := job.ssh_arguments())
     }
 
 

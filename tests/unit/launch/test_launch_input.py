@@ -89,7 +89,7 @@ def test_secrets_become_variables():
         ('G=8; [ -n "$DEBUG" ] && G=1; torchrun --nproc_per_node $G a.py', "--nproc-per-node is $G"),
         ("cd $SCRATCH; deepspeed a.py", "The directory that DeepSpeed starts in is $SCRATCH"),
         ("uv pip install deepspeed", "It starts none of"),
-        ("srun -w gpu1 torchrun a.py", "selects nodes with --nodelist"),
+        ("srun -w gpu1 torchrun a.py", "uses --nodelist or --relative"),
         (["torchrun a.py", "deepspeed b.py"], "mixes torchrun and DeepSpeed"),
         ({"gpu11": "torchrun a.py"}, "Did you mean gpu1?"),
         ([7], "not 7"),

@@ -44,19 +44,13 @@ def with_context(found: Sightings) -> Sightings:
         # Unless a rank has lost a peer, the logs may come from two different jobs.
         lost_peer = any(message.kind in (Kind.ECHO, Kind.SYMPTOM) for message in found)
         ordered[replace(MIXED_NETWORKS, kind=Kind.CAUSE) if lost_peer else MIXED_NETWORKS] = found[ON_SOCKETS]
-    ipoib = found.get(SOCKETS_ON_IPOIB)
+    on_ipoib = found[SOCKETS_ON_IPOIB].writers if SOCKETS_ON_IPOIB in found else {}
     for message, (meaning, *codes) in _ON_INFINIBAND_HOSTS.items():
-        sighting = ordered.get(message)
-        if (
-            ipoib
-            and sighting
-            and (
-                writers := {writer: is_host for writer, is_host in sighting.writers.items() if writer in ipoib.writers}
-            )
-        ):
+        found_on = ordered[message].writers if message in ordered else {}
+        if writers := {writer: is_host for writer, is_host in found_on.items() if writer in on_ipoib}:
             del ordered[message]
             slow = replace(message, kind=Kind.SLOWNESS, meaning=meaning, codes=tuple(codes))
-            return {**ordered, slow: replace(sighting, writers=writers)}
+            return {**ordered, slow: replace(found[message], writers=writers)}
     return ordered
 
 

@@ -33,13 +33,7 @@ def _completion(status: int, name: str) -> str:
 
 
 _LOOPBACK = r"(?:127\.[\d.]+|::1)"
-_REJECTED_REQUESTS = {
-    1: "LOC_LEN_ERR",
-    2: "LOC_QP_OP_ERR",
-    9: "REM_INV_REQ_ERR",
-    10: "REM_ACCESS_ERR",
-    11: "REM_OP_ERR",
-}
+_REQUEST_ERRORS = {1: "LOC_LEN_ERR", 2: "LOC_QP_OP_ERR", 9: "REM_INV_REQ_ERR", 10: "REM_ACCESS_ERR", 11: "REM_OP_ERR"}
 _NO_RESPONSE = ("gid-invalid", "rdma-unreachable", "path-mtu", "mtu-mismatch", "rails-share-subnet", "hca-selection")
 _LOST_PACKETS = (*_NO_RESPONSE, "qos-mismatch", "pkey-mismatch", "link-errors")
 _NO_ADDRESS = ("neighbour-unresolved", "route-wrong-device", "rdma-device-access", "address-missing")
@@ -132,9 +126,7 @@ MESSAGES = (
         "hostname-loopback",
         "hostname-not-local",
     ),
-    _cause(
-        "Unable to find address for", "", "GLOO_SOCKET_IFNAME is not the exact name of an interface", "ifname-invalid"
-    ),
+    _cause("Unable to find address for", "", "GLOO_SOCKET_IFNAME is not an exact interface name", "ifname-invalid"),
     _cause("no socket interface found", "", "NCCL_SOCKET_IFNAME selects no interface", "ifname-invalid"),
     _cause("No IP interface found", "", "NCCL_SOCKET_IFNAME selects no interface", "ifname-invalid"),
     _cause("No usable listening interface", "", "no interface is in the subnet of NCCL_COMM_ID", "master-address"),
@@ -214,12 +206,7 @@ MESSAGES = (
         "rdma-device-access",
     ),
     _cause("initialize any NET plugin", "", "NCCL has no usable network", *_NO_RDMA),
-    _cause(
-        "Error: network ",
-        r"Error: network IB\w* not found",
-        "NCCL is required to use RDMA but finds no device",
-        *_NO_RDMA,
-    ),
+    _cause("Error: network ", r"Error: network IB\w* not found", "NCCL must use RDMA but finds none", *_NO_RDMA),
     _cause(
         "ncclIbRoceGetVersionNum",
         r"failed in ncclIbRoceGetVersionNum",
@@ -292,18 +279,10 @@ MESSAGES = (
         "rdma-driver-missing",
         "container-network",
     ),
-    _cause(
-        "_addr: ", r"rdma_(?:bind|resolve)_addr: Cannot assign", "the node does not have the address", "address-missing"
-    ),
+    _cause("_addr: ", r"rdma_(?:bind|resolve)_addr: Cannot assign", "the node lacks the address", "address-missing"),
     _cause("_addr: ", r"rdma_resolve_addr: Network is unreachable", "there is no route to the peer", "route-missing"),
     _cause("_addr: ", r"rdma_bind_addr: Address already in use", "rdma_cm's port is already in use", "port-in-use"),
-    _cause(
-        "RDMA_CM_EVENT_CONNECT_ERROR",
-        "",
-        "a queue pair cannot be brought to the ready state",
-        "rdma-cm-failed",
-        "gid-invalid",
-    ),
+    _cause("RDMA_CM_EVENT_CONNECT_ERROR", "", "a queue pair cannot be made ready", "rdma-cm-failed", "gid-invalid"),
     # perftest prints rdma_cm's events by number.
     _cause("bl blka ", r"bl blka 1(?!\d)", "rdma_cm cannot resolve the peer's address", *_NO_ADDRESS),
     _cause(
@@ -345,7 +324,7 @@ MESSAGES = (
     _symptom("Transport retry count exceeded", "", "RDMA packets were not acknowledged", *_LOST_PACKETS),
     _symptom(
         "Got completion",
-        "|".join(_completion(*status) for status in _REJECTED_REQUESTS.items()),
+        "|".join(_completion(*status) for status in _REQUEST_ERRORS.items()),
         "a NIC rejected an RDMA request",
         "verbs-failed",
         "mtu-mismatch",
@@ -465,9 +444,7 @@ MESSAGES = (
     _harmless("rma_socket requires GDRCopy", "", "NCCL 2.32 warns of this in every job on a node without GDRCopy"),
     _harmless("lib wrapper not initialized", "", "NCCL 2.32 warns of this in every job that does not use RDMA"),
     _harmless("is not yet listening", "", "a rank tried the store before it was listening"),
-    _harmless(
-        "hostname of the client socket cannot", "", "the store cannot look up a client's name, and does not need it"
-    ),
+    _harmless("hostname of the client socket cannot", "", "the store does not need a client's host name"),
     _harmless(
         "NET/Plugin",
         r"NET/Plugin ?: (?:No plugin found|Could not find|Plugin load)",

@@ -42,9 +42,7 @@ def _line(chunk: bytes, match: re.Match[bytes]) -> tuple[str | None, str]:
     Line breaks may have been lost, so NCCL's prefix also starts a line.
     """
     earliest = max(match.start() - _BEFORE, 0)
-    start = (
-        max(chunk.rfind(b"\n", earliest, match.start()), chunk.rfind(b"\r", earliest, match.start()), earliest - 1) + 1
-    )
+    start = max(earliest, *(chunk.rfind(end, earliest, match.start()) + 1 for end in (b"\n", b"\r")))
     host = _PDSH_PREFIX.match(chunk, start)
     if prefixes := list(_NCCL_PREFIX.finditer(chunk, start, match.start())):
         host, start = prefixes[-1], prefixes[-1].start()

@@ -57,9 +57,7 @@ class BytePs(Launcher):
     @cached_property
     def transport(self) -> Transport:
         """RDMA if any process asks for it, and otherwise the transport that most of them ask for."""
-        requested = [
-            TRANSPORTS.get(variables.get("DMLC_ENABLE_RDMA", ""), "RDMA") for variables in self.members.values()
-        ]
+        requested = [TRANSPORTS.get(own.get("DMLC_ENABLE_RDMA", ""), "RDMA") for own in self.members.values()]
         return "RDMA" if "RDMA" in requested else Counter(requested).most_common(1)[0][0]
 
     @cached_property

@@ -173,10 +173,8 @@ class DeepSpeed(Launcher):
     def members(self) -> dict[Process, dict[str, str]]:
         if "no-ssh" in self.options:
             return {process: self.cluster.environment(process) for process in self.processes}
-        first, intended = (
-            self.processes[0],
-            {name: value for name, value in self.unforwarded.items() if is_known(value)},
-        )
+        first = self.processes[0]
+        intended = {name: value for name, value in self.unforwarded.items() if is_known(value)}
         on_nodes = {
             entry: replace(first, host=self.node_of[entry], environment=first.environment | self._from_files)
             for entry in self.slots

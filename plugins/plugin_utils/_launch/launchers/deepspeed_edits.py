@@ -17,13 +17,11 @@ def write_hostfile(path: str, slots: Mapping[str, int]) -> Command:
 def clean_environment_file(file: TextFile) -> Command:
     """Return a command that converts .deepspeed_env to plain UTF-8 NAME=VALUE lines, and keeps a backup beside it."""
     backup = f"{file.path}.old"
-    decode = command(
-        "iconv", "-f", "UTF-16" if file.encoding == "utf-16" else "UTF-8", "-t", "UTF-8", *operands(backup)
-    )
+    encoding = "UTF-16" if file.encoding == "utf-16" else "UTF-8"
+    decode = command("iconv", "-f", encoding, "-t", "UTF-8", *operands(backup))
     edit = command("LC_ALL=C", "sed", "-E", r"1s/^\xef\xbb\xbf//; /^\s*#/d; /=/!d")
-    return in_turn(
-        command("cp", "--backup=numbered", *operands(file.path, backup)), into(file.path, piped(decode, edit))
-    )
+    copy = command("cp", "--backup=numbered", *operands(file.path, backup))
+    return in_turn(copy, into(file.path, piped(decode, edit)))
 
 
 def set_in_environment_file(path: str, name: str, value: str | None) -> Command:

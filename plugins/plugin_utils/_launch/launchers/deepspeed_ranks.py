@@ -28,11 +28,8 @@ class DeepSpeedRanks(FromEnvironment):
 
     @property
     def endpoint_source(self) -> tuple[str, ...]:
-        return (
-            ()
-            if self._launcher and "master-addr" in self._launcher.options
-            else (INFERRED_MASTER.format(self.store_host),)
-        )
+        explicit = self._launcher and "master-addr" in self._launcher.options
+        return () if explicit else (INFERRED_MASTER.format(self.store_host),)
 
     def set_endpoint(self, endpoint: Endpoint) -> None:
         self._options = " with " + command("--master_addr", endpoint.address, "--master_port", endpoint.port)
@@ -50,8 +47,6 @@ class DeepSpeedRanks(FromEnvironment):
 
     @property
     def relaunch(self) -> list[Step]:
-        return (
-            self._launcher.relaunch
-            if self._launcher
-            else [Step(f"Stop the job and start DeepSpeed again{self._options}.")]
-        )
+        if self._launcher:
+            return self._launcher.relaunch
+        return [Step(f"Stop the job and start DeepSpeed again{self._options}.")]

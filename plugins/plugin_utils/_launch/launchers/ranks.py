@@ -121,10 +121,8 @@ class Fairseq(ManualRanks):
         settings, gpus = self.settings(process), self.gpu_count(process)
         world_size = int(settings.get("distributed-world-size", max(gpus, 1)))
         ranks = max(gpus, 1) if self.spawns(process) and not self.shares_gpus(process) else 1
-        alone = not self.processes[1:]
-        return RankSpan(
-            int(settings.get("distributed-rank", 0)), min(ranks, world_size) if alone else ranks, world_size
-        )
+        ranks = ranks if self.processes[1:] else min(ranks, world_size)
+        return RankSpan(int(settings.get("distributed-rank", 0)), ranks, world_size)
 
     def set_number(self, process: Process, name: str, value: int) -> None:
         self.set_option(process, name.removeprefix("--"), value)

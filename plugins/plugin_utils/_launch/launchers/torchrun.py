@@ -110,9 +110,7 @@ class Torchrun(Launcher):
                 {process: range(rank, rank + 1) for process, rank in ranks.items()},
             )
         size = min(max(int(minimum), len(self.processes)), int(maximum or minimum))
-        return RankTable(
-            "node", size, {process: range(index, index + 1) for index, process in enumerate(self.processes)}
-        )
+        return RankTable("node", size, {process: range(rank, rank + 1) for rank, process in enumerate(self.processes)})
 
     def set_endpoint(self, endpoint: Endpoint) -> None:
         self.corrected_endpoint = endpoint

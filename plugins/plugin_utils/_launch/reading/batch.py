@@ -33,9 +33,7 @@ def parse_directives(text: str) -> dict[str, str] | None:
     head = itertools.takewhile(lambda line: line.lstrip()[:1] in ("", "#"), text.split("\n"))
     lines = [line for line in head if re.match(r"#SBATCH\s", line)]
     try:
-        arguments = [
-            argument for line in lines for argument in shlex.split(line.removeprefix("#SBATCH"), comments=True)
-        ]
+        arguments = [item for line in lines for item in shlex.split(line.removeprefix("#SBATCH"), comments=True)]
     except ValueError:
         raise SettingsError("An #SBATCH line has an unclosed quote.") from None
     return parse_options(arguments) if lines else None
@@ -68,9 +66,7 @@ class SlurmLayout(NamedTuple):
     def step(self, options: Mapping[str, str]) -> SlurmLayout:
         """Return the layout of an srun step with these options."""
         if options.keys() & {"nodelist", "relative"}:
-            raise SettingsError(
-                "Its srun selects nodes with --nodelist or --relative. Give each node's command directly."
-            )
+            raise SettingsError("Its srun uses --nodelist or --relative. Give each node's command directly.")
         return self.narrowed(options)
 
     def variables(self, task: int | None = 0) -> dict[str, str]:

@@ -41,10 +41,9 @@ def _top_level_processes(cluster: ClusterView) -> Iterator[Process]:
     DeepSpeed's ranks are included, because its launcher runs on only one node.
     """
     for host in (*cluster.nodes, *{CONTROLLER} - cluster.nodes.keys()):
-        processes = {
-            pid: process for pid, item in cluster.running(host).items() if (process := _as_process(host, item))
-        }
-        for pid, item in cluster.running(host).items():
+        running = cluster.running(host)
+        processes = {pid: process for pid, item in running.items() if (process := _as_process(host, item))}
+        for pid, item in running.items():
             parent = processes.get(item.parent or 0)
             if pid in processes and (not parent or parent.program.launcher == DeepSpeed.NAME):
                 yield processes[pid]

@@ -24,13 +24,8 @@ def _roles(job: BytePs) -> Iterator[Finding]:
             summary = f"On {process.host}, a process has {given}."
             yield Finding(LAUNCHER_CONFIG, (process.host,), summary, (Step("Set it to scheduler, server or worker."),))
         elif variables["DMLC_ROLE"] not in ROLES:
-            yield correct_variable(
-                job,
-                process,
-                "DMLC_ROLE",
-                job.role(process),
-                f"DMLC_ROLE is {variables['DMLC_ROLE']!r}, but must be lower case",
-            )
+            summary = f"DMLC_ROLE is {variables['DMLC_ROLE']!r}, but must be lower case"
+            yield correct_variable(job, process, "DMLC_ROLE", job.role(process), summary)
     for role, processes in job.by_role.items():
         if not processes or (role == "scheduler" and processes[1:]):
             hosts = tuple(process.host for process in processes) or job.hosts[:1]
@@ -46,22 +41,17 @@ def _variables(job: BytePs) -> Iterator[Finding]:
         for name, value in (("DMLC_PS_ROOT_URI", root.address), ("DMLC_PS_ROOT_PORT", root.port)):
             if name not in variables and root.address:
                 value = job.corrected[process].overrides.get(name, value)
-                yield correct_variable(
-                    job, process, name, value, f"{name} is not set, so bpslaunch exits with status 0"
-                )
+                summary = f"{name} is not set, so bpslaunch exits with status 0"
+                yield correct_variable(job, process, name, value, summary)
         for name, role in COUNTS.items():
             if (count := len(job.by_role[role])) and int(variables.get(name, -1)) != count:
                 summary = f"{name} is {variables.get(name, 'not set')}, but the job has {count}"
-                yield correct_variable(
-                    job, process, name, count, summary, RANK_LAYOUT if name in variables else LAUNCHER_CONFIG
-                )
+                fault = RANK_LAYOUT if name in variables else LAUNCHER_CONFIG
+                yield correct_variable(job, process, name, count, summary, fault)
         requested = variables.get("DMLC_ENABLE_RDMA", "")
         if TRANSPORTS.get(requested) != job.transport:
-            required = (
-                "ibverbs"
-                if job.transport == "RDMA"
-                else next(key for key, name in TRANSPORTS.items() if key and name == job.transport)
-            )
+            values = (key for key, name in TRANSPORTS.items() if key and name == job.transport)
+            required = "ibverbs" if job.transport == "RDMA" else next(values)
             summary = f"DMLC_ENABLE_RDMA is {requested or 'not set'}, but {job.transport} needs {required}"
             yield correct_variable(job, process, "DMLC_ENABLE_RDMA", required, summary)
 

@@ -25,12 +25,8 @@ def correct_variable(
 ) -> Finding:
     """Set a variable in the process's corrected command, and return the finding that explains why."""
     job.set_variable(process, name, value)
-    return Finding(
-        fault,
-        (process.host,),
-        f"For the {job.role(process) or 'process'} on {process.host}, {summary}.",
-        (RELAUNCH,),
-    )
+    who = job.role(process) or "process"
+    return Finding(fault, (process.host,), f"For the {who} on {process.host}, {summary}.", (RELAUNCH,))
 
 
 def _results(job: BytePs) -> list[tuple[str, ConnectResult]]:
@@ -50,10 +46,8 @@ def _address(job: BytePs, process: Process) -> Iterator[Finding]:
         return
     setting = f"{name}={given}" if given else f"with no {name} it"
     if address:
-        fault, what = (
-            IFNAME_NOT_FABRIC,
-            f"advertises {address.ip} on {address.label}, {job.address_problem(process, address)}",
-        )
+        fault = IFNAME_NOT_FABRIC
+        what = f"advertises {address.ip} on {address.label}, {job.address_problem(process, address)}"
     else:
         fault, what = IFNAME_INVALID, "selects none of the node's IPv4 addresses"
     fix = (
@@ -83,18 +77,11 @@ def _scheduler_endpoints(job: BytePs) -> Iterator[Finding]:
     if scheduler in job.endpoints and address and address == job.corrected_address(scheduler):
         expected = Endpoint(address.ip, job.endpoints[scheduler].port)
         for process, endpoint in job.endpoints.items():
-            if endpoint.port != expected.port or job.cluster.resolve(process.host, endpoint.address).addresses[:1] != (
-                expected.address,
-            ):
+            resolved = job.cluster.resolve(process.host, endpoint.address).addresses
+            if endpoint.port != expected.port or resolved[:1] != (expected.address,):
                 job.set_variable(process, "DMLC_PS_ROOT_PORT", expected.port)
-                yield correct_variable(
-                    job,
-                    process,
-                    "DMLC_PS_ROOT_URI",
-                    expected.address,
-                    f"the scheduler's address is {endpoint}, but must be {expected}",
-                    MASTER_ADDRESS,
-                )
+                summary = f"the scheduler's address is {endpoint}, but must be {expected}"
+                yield correct_variable(job, process, "DMLC_PS_ROOT_URI", expected.address, summary, MASTER_ADDRESS)
 
 
 def _cause(job: BytePs, host: str, item: ConnectResult) -> Fault:

@@ -32,12 +32,8 @@ def _hosts(job: DeepSpeed) -> Iterator[Finding]:
         return
     if file.error:
         summary = f"The hostfile {file.path} cannot be read: {file.error}."
-        yield misconfigured(
-            job,
-            summary,
-            *job.rewritten_hostfile,
-            evidence=("Without a hostfile, DeepSpeed only warns and runs on this machine alone.",),
-        )
+        evidence = ("Without a hostfile, DeepSpeed only warns and runs on this machine alone.",)
+        yield misconfigured(job, summary, *job.rewritten_hostfile, evidence=evidence)
         return
     yield from (misconfigured(job, fault, *job.rewritten_hostfile) for fault in job.hostfile.faults)
     yield from _selections(job)
@@ -71,12 +67,8 @@ def _slots(job: DeepSpeed) -> Iterator[Finding]:
             if "num-gpus" in job.options:
                 job.set_option(job.processes[0], "num-gpus", min(filter(None, map(job.gpus_of, job.slots))))
             summary = f"DeepSpeed will use {count} slots on {entry}, which has {gpus} GPUs."
-            yield Finding(
-                RANK_LAYOUT,
-                (job.node_of[entry],),
-                summary,
-                (RELAUNCH,) if "num-gpus" in job.options else job.rewritten_hostfile,
-            )
+            fix = (RELAUNCH,) if "num-gpus" in job.options else job.rewritten_hostfile
+            yield Finding(RANK_LAYOUT, (job.node_of[entry],), summary, fix)
 
 
 def _node_ranks(job: DeepSpeed) -> Iterator[Finding]:
@@ -89,12 +81,8 @@ def _node_ranks(job: DeepSpeed) -> Iterator[Finding]:
             yield Finding(RANK_LAYOUT, (process.host,), summary, (RELAUNCH,))
     if idle := [host for host in indexes if host and host not in job.hosts]:
         step = Step("With --no_ssh, start DeepSpeed on every host in the hostfile.")
-        yield Finding(
-            RANK_LAYOUT,
-            tuple(idle),
-            f"Nothing is started on {join_names(idle)}, so the other nodes keep waiting.",
-            (step,),
-        )
+        summary = f"Nothing is started on {join_names(idle)}, so the other nodes keep waiting."
+        yield Finding(RANK_LAYOUT, tuple(idle), summary, (step,))
 
 
 def _variables(job: DeepSpeed) -> Iterator[Finding]:

@@ -27,19 +27,10 @@ def _ssh_fix(job: DeepSpeed, entry: str, error: str) -> tuple[Step, ...]:
         return (job.user_step("Accept its host key, if you trust the network path to it.", accept), RELAUNCH)
     if "Permission denied" in error:
         copy = command("ssh-copy-id", *port, *operands(entry))
-        return (
-            job.user_step(
-                "Authorize your key there (ssh-keygen creates one). "
-                "A key held by ssh-agent works only where that agent is available.",
-                copy,
-            ),
-            RELAUNCH,
-        )
-    return (
-        job.user_step(
-            "Fix the hostfile or ~/.ssh so that this command works.", command("ssh", *port, *operands(entry), "true")
-        ),
-    )
+        text = "Authorize your key there (ssh-keygen creates one). A key in ssh-agent works only where that agent runs."
+        return (job.user_step(text, copy), RELAUNCH)
+    test = command("ssh", *port, *operands(entry), "true")
+    return (job.user_step("Fix the hostfile or ~/.ssh so that this command works.", test),)
 
 
 def rules(job: DeepSpeed) -> Iterator[Finding]:
@@ -55,12 +46,8 @@ def rules(job: DeepSpeed) -> Iterator[Finding]:
     for entry, ssh in job.ssh_results.items():
         if ssh.error:
             summary = f"{facts.user} cannot ssh from {job.launch_host} to {entry} without a prompt: {ssh.error}"
-            yield misconfigured(
-                job,
-                summary,
-                *_ssh_fix(job, entry, ssh.error),
-                evidence=("DeepSpeed itself tests ssh only to the first host.",),
-            )
+            evidence = ("DeepSpeed itself tests ssh only to the first host.",)
+            yield misconfigured(job, summary, *_ssh_fix(job, entry, ssh.error), evidence=evidence)
         for path in ssh.lacks:
             missing[path].append(entry)
     for path, entries in missing.items():

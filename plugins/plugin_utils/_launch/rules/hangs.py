@@ -37,11 +37,8 @@ def _job_processes(job: Launcher) -> Iterator[tuple[str, RunningProcess, Endpoin
             if item.pid == process.pid:
                 yield process.host, item, job.endpoints.get(process)
             elif item.parent == process.pid and item.environment.get("MASTER_PORT", "").isdigit():
-                yield (
-                    process.host,
-                    item,
-                    Endpoint(item.environment.get("MASTER_ADDR", ""), int(item.environment["MASTER_PORT"])),
-                )
+                store = Endpoint(item.environment.get("MASTER_ADDR", ""), int(item.environment["MASTER_PORT"]))
+                yield process.host, item, store
 
 
 def _listener(job: Launcher, host: str, endpoint: Endpoint) -> str | None:
@@ -107,14 +104,8 @@ def _membership(job: Launcher, rank_table: RankTable) -> Iterator[Finding]:
             "Either a process died or never started (run explain.yml on its log), or the job's size is set too high."
         )
         summary = f"The job waits for {rank_table.size} {rank_table.noun}s, but has {counts.total()}{which}."
-        yield Finding(
-            RANK_LAYOUT,
-            idle or (fewest,),
-            summary,
-            (step,),
-            tuple(evidence),
-            affected=tuple(host for host in job.hosts if idle or host != fewest),
-        )
+        affected = tuple(host for host in job.hosts if idle or host != fewest)
+        yield Finding(RANK_LAYOUT, idle or (fewest,), summary, (step,), tuple(evidence), affected=affected)
         return
     newest = {rank_table.ranks[process]: process for process in sorted(running, key=lambda item: -running[item].age_s)}
     stale = [process for process in running if process not in newest.values()]
@@ -167,21 +158,13 @@ def _store(job: Launcher) -> Iterator[Finding]:
     if _listener(job, host, Endpoint("127.0.0.1", store.port)):
         if spare := job.cluster.opened_ports(host).spare_port:
             job.set_endpoint(Endpoint(store.address, spare))
-        yield Finding(
-            PORT_IN_USE,
-            (host,),
-            f"On {host}, a process outside this job is listening on port {store.port}.",
-            (RELAUNCH,),
-        )
+        summary = f"On {host}, a process outside this job is listening on port {store.port}."
+        yield Finding(PORT_IN_USE, (host,), summary, (RELAUNCH,))
     elif age_s > _STARTUP_S:
         who = f"process {local[0][0].pid} on {host}"
         summary = f"Nothing is listening at {store}: after {age_s:.0f} s, {who} has not opened the store."
-        yield Finding(
-            MASTER_ADDRESS,
-            (host,),
-            summary,
-            (Step("It is stuck before init_process_group. Run `py-spy dump` on it to see where."),),
-        )
+        step = Step("It is stuck before init_process_group. Run `py-spy dump` on it to see where.")
+        yield Finding(MASTER_ADDRESS, (host,), summary, (step,))
 
 
 def _blocked_connections(job: Launcher) -> Iterator[Finding]:

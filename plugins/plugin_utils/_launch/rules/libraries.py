@@ -92,11 +92,8 @@ def _no_network(job: Launcher) -> Iterator[Finding]:
     pairs = {frozenset(path) for path in blocked}
     verdicts = blame(pairs, {frozenset(path) for path in reached} - pairs)
     for host in unique(host for caller, host in blocked if host in verdicts[frozenset((caller, host))]):
-        yield tcp_blocked(
-            host,
-            [caller for caller, target in blocked if target == host],
-            "on any of its addresses, at the ephemeral ports that ranks use",
-        )
+        callers = [caller for caller, target in blocked if target == host]
+        yield tcp_blocked(host, callers, "on any of its addresses, at the ephemeral ports that ranks use")
 
 
 def _interfaces(job: Launcher, variable: str, problems: Mapping[Process, InterfaceProblem | None]) -> Iterator[Finding]:
@@ -127,19 +124,13 @@ def _variables(job: Launcher, process: Process, view: JobView) -> Iterator[Findi
     level = view.environment.get("TORCH_DISTRIBUTED_DEBUG", "OFF")
     if level.upper() not in ("OFF", "INFO", "DETAIL"):
         summary = f"On {process.host}, torch will reject TORCH_DISTRIBUTED_DEBUG={level}: it takes OFF, INFO or DETAIL."
-        yield Finding(
-            LAUNCHER_CONFIG,
-            (process.host,),
-            summary,
-            job.set_for_ranks("TORCH_DISTRIBUTED_DEBUG", {process: "INFO"}),
-        )
+        fix = job.set_for_ranks("TORCH_DISTRIBUTED_DEBUG", {process: "INFO"})
+        yield Finding(LAUNCHER_CONFIG, (process.host,), summary, fix)
     for name in (name for name in process.environment if name in view.environment):
         if (found := why_ineffective(node, name, node.nccl.settings[name])) and found.meant not in view.environment:
             fix = job.set_for_ranks(name, {process: None})
             fix += job.set_for_ranks(found.meant, {process: view.environment[name]}) if found.meant else ()
-            summary = (
-                f"On {process.host}, {name}={view.environment[name]} does not have the intended effect: {found.why}"
-            )
+            summary = f"On {process.host}, {name}={view.environment[name]} does not work as intended: {found.why}"
             yield Finding(ENV_INEFFECTIVE, (process.host,), summary, unique(fix), severity="warning")
 
 

@@ -121,9 +121,8 @@ def _problems(job: Launcher, intended: Endpoint, resolved: list[str]) -> Iterato
 
 def _lacks_rank_zero(job: Launcher) -> bool:
     """Return whether the job is running without the member that would host the store."""
-    return bool(
-        job.has_wrong_size and job.rank_table and all(0 not in numbers for numbers in job.rank_table.ranks.values())
-    )
+    table = job.rank_table
+    return bool(job.has_wrong_size and table and all(0 not in ranks for ranks in table.ranks.values()))
 
 
 def rules(job: Launcher) -> Iterator[Finding]:
@@ -133,9 +132,7 @@ def rules(job: Launcher) -> Iterator[Finding]:
     own = [endpoint for process, endpoint in endpoints.items() if process.host == host]
     intended = own[0] if own else Counter(endpoints.values()).most_common(1)[0][0]
     lookups = (cluster.resolve(process.host, item.address).addresses for process, item in endpoints.items())
-    resolved = list(
-        unique(address for addresses in lookups for address in addresses if cluster.owners(address) == [host])
-    )
+    resolved = list(unique(address for found in lookups for address in found if cluster.owners(address) == [host]))
     if not (problems := list(_problems(job, intended, resolved))):
         return
     wrong_address = any(fault == MASTER_ADDRESS for fault, _summary, _callers in problems)

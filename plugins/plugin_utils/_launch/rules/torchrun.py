@@ -43,15 +43,12 @@ def _node_ranks(job: Torchrun) -> Iterator[Finding]:
     ordered = sorted(job.processes, key=lambda process: (process is not job.first, ranks[process]))
     if job.has_wrong_size or sorted(ranks.values()) == list(range(len(ranks))):
         return
-    evidence = [
-        f"The node ranks must be {join_names([f'{rank} on {item.host}' for rank, item in enumerate(ordered)])}."
-    ]
+    expected = [f"{rank} on {process.host}" for rank, process in enumerate(ordered)]
+    evidence = [f"The node ranks must be {join_names(expected)}."]
     if not any(ranks.values()) and any(settings.get("rdzv-endpoint") for settings in job.options.values()):
         evidence.append("--rdzv-endpoint alone does not select c10d, which would assign the ranks.")
     if job.first.origin.by_srun:
-        evidence.append(
-            "The script expands $SLURM_NODEID once, before srun. Use `srun bash -c '...'` to do it per node."
-        )
+        evidence.append("The script expands $SLURM_NODEID once, before srun. Use `srun bash -c '...'` instead.")
     for rank, process in enumerate(ordered):
         if ranks[process] != rank:
             job.set_option(process, "node-rank", rank)
