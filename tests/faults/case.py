@@ -138,7 +138,7 @@ def _inject(cluster, case):
 
 
 def run_live(cluster, case, record):
-    """Inject the fault, see its diagnosis, carry out the fix as printed, and see green."""
+    """Inject the fault, see its diagnosis, apply the fix as printed, and see it pass."""
     with injected(cluster, case):
         _diagnose_and_fix(cluster, case, record)
 

@@ -77,7 +77,7 @@ def _with_settings(observations, drawn, answers):
 
 @dataclass(frozen=True)
 class Choice:
-    """What NCCL takes on one node. Whatever it did not get far enough to log is None."""
+    """What NCCL selects on one node. Whatever it did not get far enough to log is None."""
 
     bootstrap: tuple | None
     ports: tuple | None

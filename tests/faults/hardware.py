@@ -96,7 +96,7 @@ def renamed(name, prefix):
 
 
 HARDWARE_CASES = (
-    HardwareCase("healthy-infiniband", {}, {}, says=("nccl: right values on 8 ranks",), checks={"verbs": "passed"}),
+    HardwareCase("healthy-infiniband", {}, {}, says=("nccl: correct values on 8 ranks",), checks={"verbs": "passed"}),
     HardwareCase("healthy-roce-with-qos", WITH_QOS, {}, kind="roce"),
     HardwareCase(
         "healthy-infiniband-without-addresses",
@@ -120,7 +120,7 @@ HARDWARE_CASES = (
         "one-port-at-a-third-of-its-speed",
         {},
         {"bandwidth-low": "gpu3"},
-        says=("gpu3 reaches only 130 Gb/s on rail1, where most nodes reach 370 Gb/s", "mlx5_1:1 of gpu3"),
+        says=("gpu3 reaches only 130 Gb/s on rail1, but most nodes reach 370 Gb/s", "mlx5_1:1 of gpu3"),
         checks={"allreduce": "passed"},
         slow={"gpu3": [130]},
     ),
@@ -155,7 +155,7 @@ HARDWARE_CASES = (
     ),
     HardwareCase("late-only-once", {}, {}, says=("rail1: 370 Gb/s, 2.5 us",), late={"gpu3": [90, 2.5]}),
     HardwareCase("later-by-a-few-switches", {}, {}, says=("from GPU memory",), late={"gpu3": [9]}),
-    HardwareCase("late-node", {}, {"latency-high?": "gpu3"}, says=("most nodes take 2.5 us",), late={"gpu3": [90]}),
+    HardwareCase("late-node", {}, {"latency-high?": "gpu3"}, says=("most nodes have 2.5 us",), late={"gpu3": [90]}),
     HardwareCase("late-pair", {}, {"latency-high?": "gpu1 gpu3"}, late={"gpu1 gpu3": [90]}),
     HardwareCase(
         "later-than-the-rail-allows",
@@ -198,7 +198,7 @@ HARDWARE_CASES = (
         "every-port-at-a-third-of-its-speed",
         {},
         {"bandwidth-low": "gpu1 gpu2 gpu3 gpu4"},
-        says=("where the link and its PCIe slot carry 400 Gb/s",),
+        says=("but the link and its PCIe slot carry 400 Gb/s",),
         slow={"gpu1": [130], "gpu2": [130], "gpu4": [130]},
     ),
     HardwareCase("slow-from-symbol-errors", {}, {"link-errors": "gpu2"}, after=SYMBOL_ERRORS, slow={"gpu2": [20]}),
@@ -209,7 +209,7 @@ HARDWARE_CASES = (
         {"subnet-manager-missing": "gpu1 gpu2 gpu3 gpu4"},
     ),
     HardwareCase(
-        "one-lane", {f"{PORT}.rate_gbps": 100}, {"link-degraded": "gpu2"}, says=("where 3 of 4 nodes have 400",)
+        "one-lane", {f"{PORT}.rate_gbps": 100}, {"link-degraded": "gpu2"}, says=("but 3 of 4 nodes have 400",)
     ),
     HardwareCase(
         "all-below-the-stated-rate",
@@ -399,7 +399,7 @@ HARDWARE_CASES = (
         "one-node-slows-the-allreduce",
         {},
         {"allreduce-slow": "gpu3"},
-        says=("where the rails were measured to carry 92.5 GB/s", "It follows gpu3"),
+        says=("but the rails were measured to carry 92.5 GB/s", "The fault follows gpu3"),
         reducing={"gpu3": [12]},
     ),
     HardwareCase("allreduce-slow-only-once", {}, {}, says=("bus bandwidth 84.9 GB/s",), reducing={"gpu3": [12, 85]}),
@@ -407,14 +407,14 @@ HARDWARE_CASES = (
         "allreduce-slow-everywhere",
         {},
         {"allreduce-slow?": "gpu1 gpu2 gpu3 gpu4"},
-        says=("no node stands out",),
+        says=("single out no node",),
         reducing={"": [12]},
     ),
     HardwareCase(
         "allreduce-below-the-floor-only-when-all-take-part",
         {"*.settings.min_busbw_gbytes_s": 70},
         {"allreduce-slow": "gpu1 gpu2 gpu3 gpu4"},
-        says=("asks for 70 GB/s", "it takes more nodes at once"),
+        says=("requires 70 GB/s", "The fault appears only with more nodes"),
         reducing={"gpu1 gpu2 gpu3 gpu4": [60]},
     ),
     HardwareCase("healthy-with-a-low-floor", {"*.settings.min_busbw_gbytes_s": 10}, {}, reducing={"": [12]}),
@@ -577,7 +577,7 @@ HARDWARE_CASES = (
             f"firewall-admits-known-connections-by-{way}",
             {},
             {"tcp-blocked": "gpu2"},
-            says=("the policy of chain in of nftables table inet site drops it",),
+            says=("the policy of chain in of nftables table inet site drops this traffic",),
             after={
                 "gpu2.firewall": deny_by_default(rule),
                 "gpu1.path_results.troubles": fails_to(["gpu2"], "tcp", Failure("connect", "no answer", 110)),

@@ -21,7 +21,7 @@ def perftest_passes(gid):
 
 RPING = "timeout 30 rping -c -C 1 -a 192.0.2.1"
 RDMA_CM = Job("rping", nodes=("node1", "node3"))
-# A job that may use both rails goes on over the first, at half the speed.
+# A job that may use both rails continues over the first, at half the speed.
 ON_THE_SECOND_RAIL = (Job(environment={"NCCL_IB_HCA": "=rxe1"}),)
 
 VM_CASES = (
@@ -160,7 +160,7 @@ VM_CASES = (
         "gid-pinned-to-link-local-everywhere",
         {"all": "echo NCCL_IB_GID_INDEX=0 > /home/trainer/.nccl.conf"},
         {"gid-invalid?": "node1 node2 node3"},
-        says=("works only while the rail is one segment",),
+        says=("works only while the rail is a single L2 segment",),
         checks={"verbs": "passed"},
     ),
     Case(

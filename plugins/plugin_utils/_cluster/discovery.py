@@ -21,6 +21,7 @@ class Discovery:
     """Ports that may be rails too: as fast, but on few nodes or used for management, or active on no node."""
 
     def as_variable(self) -> list[Any]:
+        """Return the rails as a value for `fabric_networks`."""
         return [
             rail.cidrs[0]
             if len(rail.cidrs) == 1 and not rail.devices
@@ -31,6 +32,8 @@ class Discovery:
 
 @dataclass(frozen=True)
 class _Sighting:
+    """A port or an address that one node has."""
+
     node: str
     port: Port | None
     address: Address | None
@@ -38,14 +41,16 @@ class _Sighting:
     has_gateway: bool
 
     @property
-    def place(self) -> str:
+    def device(self) -> str:
         return str(self.port or (self.address and self.address.interface))
 
 
 @dataclass
 class _Candidate:
+    """Ports or addresses of several nodes that may form a rail."""
+
     by_device: bool
-    """Its subnets do not tell it from the others."""
+    """Its subnets do not distinguish it, so its devices' names do."""
     seen: list[_Sighting] = field(default_factory=list)
 
     @property
@@ -57,13 +62,13 @@ class _Candidate:
         return {subnet(item.address) for item in self.seen if item.address}
 
     @property
-    def places(self) -> set[str]:
-        return {item.place for item in self.seen}
+    def devices(self) -> set[str]:
+        return {item.device for item in self.seen}
 
     @property
     def slots(self) -> set[str]:
-        """Names may differ between nodes where PCI addresses do not."""
-        return self.places | {f"{port.pci.address} {port.number}" for port in self._ports if port.pci}
+        """Its device names and PCI addresses. Names may differ between nodes where PCI addresses do not."""
+        return self.devices | {f"{port.pci.address} {port.number}" for port in self._ports if port.pci}
 
     @property
     def _ports(self) -> list[Port]:
@@ -85,15 +90,15 @@ class _Candidate:
 
     @property
     def stray(self) -> bool:
-        """One node's own subnet with no way out of it, as a mistyped address gives."""
+        """One node's own subnet with no gateway, which suggests a mistyped address."""
         return len(self.seen) == 1 and bool(self.cidrs) and not self.seen[0].has_gateway
 
     def rail(self, name: str) -> Rail:
-        return Rail(name, tuple(sorted(self.cidrs)), tuple(sorted(self.places)) if self.by_device else ())
+        return Rail(name, tuple(sorted(self.cidrs)), tuple(sorted(self.devices)) if self.by_device else ())
 
 
 def _sightings(node: str, snapshot: Snapshot, management: Address | None, rdma: bool) -> list[_Sighting]:
-    """One for each port in use, or without RDMA for each interface, with its first address."""
+    """Return each port in use, or without RDMA each interface, with its first address."""
     view = snapshot.job.network
     with_gateway = {route.interface for route in view.routes if route.gateway}
 
@@ -116,7 +121,10 @@ def _sightings(node: str, snapshot: Snapshot, management: Address | None, rdma: 
 
 
 def _candidates(sightings: list[_Sighting], nodes: int) -> list[_Candidate]:
-    """A subnet that nodes share is a rail. Where subnets do not tell rails apart, the devices' names do."""
+    """Group the sightings into possible rails.
+
+    A subnet that nodes share is a rail. Where subnets do not tell rails apart, the devices' names do.
+    """
     per_node = Counter((item.node, subnet(item.address)) for item in sightings if item.address)
     shared = Counter(cidr for _node, cidr in per_node)
     crowded = {cidr for (_node, cidr), count in per_node.items() if count > 1}
@@ -126,16 +134,16 @@ def _candidates(sightings: list[_Sighting], nodes: int) -> list[_Candidate]:
         if cidr and shared[cidr] >= min(nodes, 2) and not (item.port and cidr in crowded):
             candidates.setdefault(cidr, _Candidate(by_device=False)).seen.append(item)
         elif item.port:
-            candidates.setdefault(item.place, _Candidate(by_device=True)).seen.append(item)
+            candidates.setdefault(item.device, _Candidate(by_device=True)).seen.append(item)
     return _join(candidates.values())
 
 
 def _join(candidates: Iterable[_Candidate]) -> list[_Candidate]:
-    """What different nodes have in the same slot is one rail, as with a subnet for each rack."""
+    """Merge candidates that different nodes have in the same slot, as with one subnet per rack."""
     joined: list[_Candidate] = []
     for item in candidates:
-        fitting = (old for old in joined if old.slots & item.slots and not old.nodes & item.nodes)
-        if rail := next((old for old in fitting if not old.stray and not item.stray), None):
+        matching = (old for old in joined if old.slots & item.slots and not old.nodes & item.nodes)
+        if rail := next((old for old in matching if not old.stray and not item.stray), None):
             rail.seen += item.seen
             rail.by_device |= item.by_device
         else:
@@ -143,13 +151,13 @@ def _join(candidates: Iterable[_Candidate]) -> list[_Candidate]:
     return joined
 
 
-def _order(candidate: _Candidate) -> tuple[Any, ...]:
+def _sort_key(candidate: _Candidate) -> tuple[Any, ...]:
     starts = sorted((network(cidr).version, int(network(cidr).network_address)) for cidr in candidate.cidrs)
-    return starts[:1], len(candidate.seen[0].place), candidate.seen[0].place
+    return starts[:1], len(candidate.seen[0].device), candidate.seen[0].device
 
 
-def _places(candidates: Iterable[_Candidate]) -> tuple[str, ...]:
-    return tuple(sorted({place for item in candidates for place in item.places}))
+def _devices(candidates: Iterable[_Candidate]) -> tuple[str, ...]:
+    return tuple(sorted({device for item in candidates for device in item.devices}))
 
 
 def _may_be_rail(candidate: _Candidate, best: tuple[bool, float]) -> bool:
@@ -160,6 +168,7 @@ def _may_be_rail(candidate: _Candidate, best: tuple[bool, float]) -> bool:
 
 
 def discover(snapshots: Mapping[str, Snapshot], management: Mapping[str, Address | None], rdma: bool) -> Discovery:
+    """Guess the rails from the nodes' snapshots."""
     sightings = [item for node, seen in snapshots.items() for item in _sightings(node, seen, management[node], rdma)]
     owners = Counter(ip(item.address.ip) for item in sightings if item.address and not item.port)
     # An address that every node has, such as a BMC's USB link, leads nowhere.
@@ -172,18 +181,18 @@ def discover(snapshots: Mapping[str, Snapshot], management: Mapping[str, Address
 
     candidates = [item for item in found if not item.management] or found
     common = [item for item in candidates if 2 * len(item.nodes) >= len(snapshots)] or candidates
-    # InfiniBand that no subnet manager has configured still goes before any Ethernet.
+    # InfiniBand that no subnet manager has configured is still preferred to any Ethernet.
     infiniband = any(item.kind[0] for item in common)
     common = [item for item in common if item.kind[0] == infiniband]
     working = [item for item in common if item.active] or common
     best = max(item.kind for item in working)
-    chosen = sorted((item for item in working if item.kind == best), key=_order)
+    chosen = sorted((item for item in working if item.kind == best), key=_sort_key)
     doubt = None
-    if others := _places(item for item in candidates if item not in chosen and item.kind != best):
-        doubt = f"only the fastest kind of RDMA port was taken, and not {', '.join(others)}"
+    if others := _devices(item for item in candidates if item not in chosen and item.kind != best):
+        doubt = f"only the fastest kind of RDMA port was selected, which leaves out {', '.join(others)}"
     elif any(len(item.nodes) < len(snapshots) for item in candidates):
         doubt = "the nodes do not all have the same networks"
     elif not rdma and len(chosen) > 1:
         doubt = "the nodes share several networks, and any of them may be for storage"
-    passed_over = _places(item for item in found if rdma and item not in chosen and _may_be_rail(item, best))
-    return Discovery(tuple(item.rail(f"rail{index}") for index, item in enumerate(chosen)), doubt, passed_over)
+    skipped = _devices(item for item in found if rdma and item not in chosen and _may_be_rail(item, best))
+    return Discovery(tuple(item.rail(f"rail{index}") for index, item in enumerate(chosen)), doubt, skipped)

@@ -6,19 +6,19 @@ from ...module_utils._model.snapshot import Address, JobView
 
 
 def named_interfaces(job: JobView) -> dict[str, Address | None]:
-    """Each name in GLOO_SOCKET_IFNAME with its first address. Gloo knows no prefixes, `=` or `^`."""
+    """Return each name in GLOO_SOCKET_IFNAME with its first address. Gloo knows no prefixes, `=` or `^`."""
     value = job.environment.get("GLOO_SOCKET_IFNAME", "")
     names = value.removesuffix(",").split(",") if len(value) > 1 else []
     return {name: next((item for item in job.network.addresses if item.label == name), None) for name in names}
 
 
 def address_by_hostname(job: JobView) -> str:
-    """What Gloo falls back on when no interface is named."""
+    """Return the address that Gloo falls back on when no interface is named."""
     return job.names.bindable[0] if job.names.bindable else "127.0.0.1"
 
 
 def advertised_address(job: JobView) -> str | None:
-    """The first address that peers are told to dial, or None if Gloo cannot start."""
+    """Return the first address that Gloo advertises to its peers, or None if it cannot start."""
     named = list(named_interfaces(job).values())
     if not named:
         return address_by_hostname(job)

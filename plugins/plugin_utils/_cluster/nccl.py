@@ -27,11 +27,11 @@ _SKIPS_DOWN_INTERFACES = (2, 28, 3)
 class Setting:
     value: str
     line: Line | None
-    """Where it stands in an nccl.conf; None if it comes from the environment."""
+    """The line of nccl.conf that sets it, or None if it comes from the environment."""
 
 
 def release(version: str | None) -> tuple[int, ...]:
-    """An unknown release is taken to be a current one."""
+    """Parse a version. An unknown one counts as the newest."""
     return tuple(map(int, re.findall(r"\d+", version)[:3])) if version else _NEWEST
 
 
@@ -44,7 +44,7 @@ def _release_of(software: Software) -> tuple[int, ...]:
 
 
 def parse_integer(text: str) -> int:
-    """strtoll with base 0: text that is not a number is 0."""
+    """Parse as strtoll does with base 0: text that is not a number is 0."""
     sign, hexadecimal, octal, decimal = re.findall(r"^\s*([+-]?)(?:0[xX]([\da-fA-F]+)|0([0-7]*)|(\d{0,20}))", text)[0]
     value = int(hexadecimal, 16) if hexadecimal else int(octal, 8) if octal else int(decimal or 0)
     return min(value, 2**63 - 1) * (-1 if sign == "-" else 1)
@@ -52,7 +52,7 @@ def parse_integer(text: str) -> int:
 
 @functools.cache
 def selects(selector: str, name: str, port: int | None = None) -> bool:
-    """The list syntax `[^][=]name[:port],...` of NCCL_SOCKET_IFNAME and NCCL_IB_HCA."""
+    """Return whether a `[^][=]name[:port],...` list, as in NCCL_SOCKET_IFNAME and NCCL_IB_HCA, matches."""
     exclude = selector.startswith("^")
     exact = selector.removeprefix("^").startswith("=")
     items = [item.split(":") for item in selector.removeprefix("^").removeprefix("=").split(",")]
@@ -96,12 +96,14 @@ def _packed(text: str) -> bytes:
 
 @dataclass(frozen=True)
 class Nccl:
+    """The settings and release of a job's NCCL, and the choices that follow from them."""
+
     settings: dict[str, Setting]
     release: tuple[int, ...] = _NEWEST
 
     @classmethod
     def of(cls, job: JobView) -> Nccl:
-        """The environment wins over the files, and in the files the first assignment wins."""
+        """Read a job's settings. The environment wins over the files, and in the files the first assignment wins."""
         settings = {name: Setting(value, None) for name, value in job.environment.items()}
         for line in job.nccl_conf:
             name, _equals, value = line.text.partition("=")
@@ -116,9 +118,10 @@ class Nccl:
     def wants_gpudirect(self) -> bool:
         return self.text("NCCL_NET_GDR_LEVEL") not in ("LOC", "0")
 
-    def gpudirect_ways(self, gpus: Gpus) -> tuple[str, ...]:
-        ways = {"dma-buf": gpus.dma_buf and self.integer("NCCL_DMABUF_ENABLE", 1), "peermem": gpus.peermem}
-        return tuple(way for way, there in ways.items() if there and self.wants_gpudirect)
+    def gpudirect_methods(self, gpus: Gpus) -> tuple[str, ...]:
+        """Return the GPUDirect RDMA methods that NCCL can use."""
+        methods = {"dma-buf": gpus.dma_buf and self.integer("NCCL_DMABUF_ENABLE", 1), "peermem": gpus.peermem}
+        return tuple(method for method, available in methods.items() if available and self.wants_gpudirect)
 
     def without(self, name: str) -> Nccl:
         return replace(self, settings={key: value for key, value in self.settings.items() if key != name})
@@ -130,10 +133,13 @@ class Nccl:
         return parse_integer(self.text(name)) if self.text(name) else default
 
     def bootstrap(self, job: JobView) -> list[Address]:
-        """The address on which ranks find each other, or none. The job's own libnccl has the last word."""
+        """Return the bootstrap address as a list of at most one.
+
+        What the job's own libnccl reported overrides the prediction.
+        """
         addresses = job.network.addresses
-        if answer := job.software.libnccl:
-            return [item for item in addresses if (item.label, item.ip) == (answer.interface, answer.address)]
+        if reported := job.software.libnccl:
+            return [item for item in addresses if (item.label, item.ip) == (reported.interface, reported.address)]
         if root := self.text("NCCL_COMM_ID").rpartition(":")[0].strip("[]"):
             with contextlib.suppress(ValueError):
                 root = str(ip(root))
@@ -141,7 +147,7 @@ class Nccl:
         return self.socket_addresses(job)[:1]
 
     def socket_addresses(self, job: JobView) -> list[Address]:
-        """The prediction. Bootstrap takes the first, and the socket transport all."""
+        """Predict the addresses that NCCL selects. Bootstrap uses the first, and the socket transport all."""
         family = {"AF_INET": 4, "AF_INET6": 6}.get(self.text("NCCL_SOCKET_FAMILY"))
         recent = self.release >= _SKIPS_DOWN_INTERFACES
         candidates: dict[str, Address] = {}
@@ -156,6 +162,7 @@ class Nccl:
         return next(filter(None, found), [])[:_MAX_INTERFACES]
 
     def ports(self, job: JobView) -> list[Port]:
+        """Return the RDMA ports that NCCL selects."""
         selector = self.text("NCCL_IB_HCA")
         return [
             port
@@ -181,8 +188,8 @@ class Nccl:
         current = next((gid for gid in port.gids if gid.index == 0), _EMPTY_GID)
         for gid in port.gids:
             if gid.index and _gid_is_ipv4(gid) == ipv4 and ("/" not in cidr or _in_range(gid, cidr)):
-                current_will_do = current.roce_version == version and _gid_is_valid(current)
-                better = gid.roce_version == version and not current_will_do and _gid_is_valid(gid)
+                current_is_usable = current.roce_version == version and _gid_is_valid(current)
+                better = gid.roce_version == version and not current_is_usable and _gid_is_valid(gid)
                 if better or _gid_is_ipv4(current) != ipv4:
                     current = gid
         return current.index

@@ -39,7 +39,7 @@ class AllreduceRound:
 
 @dataclass(frozen=True)
 class NodeRecord:
-    """One node's part. A result is None until it has been collected."""
+    """Everything known about one node. A result is None until it has been collected."""
 
     name: str
     settings: Settings
@@ -55,7 +55,7 @@ class NodeRecord:
     firewall: Firewall | None = None
     became_busy: tuple[str, ...] = ()
     busy_at: str = ""
-    """The work that came after the snapshot, and the operation at which the node saw it."""
+    """The operation during which the node saw `became_busy`, the work that started after the snapshot."""
     gpus_hang: bool = False
     """nvidia-smi began to hang after the snapshot."""
     peer_left: bool = stored_as("stranded", default=False)
@@ -66,14 +66,14 @@ class NodeRecord:
     groups: tuple[GroupRequest, ...] = ()
     ranks: tuple[RankResult, ...] | None = None
     counters: Counters | None = None
-    """As they stood at the end of the run."""
+    """As read at the end of the run."""
     isolation_rounds: tuple[AllreduceRound, ...] = stored_as("retrials", default=())
-    """The rounds that followed `groups`, to find a node."""
+    """The rounds that followed `groups`, to isolate a faulty node."""
     answers: JobFacts | None = None
     """Only in a preflight or an inspection."""
 
     @property
-    def reducing(self) -> tuple[GroupRequest, ...] | None:
+    def running_groups(self) -> tuple[GroupRequest, ...] | None:
         """The groups whose results are still to be collected."""
         if self.isolation_rounds:
             return self.isolation_rounds[-1].groups if self.isolation_rounds[-1].ranks is None else None
@@ -94,10 +94,10 @@ class Invocation:
 class Observations:
     records: dict[str, NodeRecord]
     left_out: tuple[str, ...] = ()
-    """Nodes of the inventory that this run was not asked to see."""
+    """Nodes of the inventory that this run was not asked to test."""
     invocation: Invocation = Invocation()
     finished_at: str = ""
-    """In UTC. Only a validation that has ended has it, and no waiver holds without it."""
+    """In UTC. Only a validation that has ended has it, and no waiver applies without it."""
 
     @property
     def nodes_missing(self) -> int:

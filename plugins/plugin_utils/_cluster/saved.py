@@ -43,22 +43,23 @@ def as_document(observations: Observations) -> dict[str, Any]:
 
 
 def load(path: Path) -> Observations:
+    """Read saved observations from a file, or from a report directory."""
     path = path / "observations.json" if os.path.isdir(path) else path
     content = read_named(path, _MAX_BYTES)
     try:
         document = json.loads(content)
     except (ValueError, RecursionError) as error:
-        raise SettingsError(f"{path} is not whole JSON: {error}.") from None
+        raise SettingsError(f"{path} is not valid JSON: {error}.") from None
     if not isinstance(document, dict) or _MARK not in document:
-        raise SettingsError(f"{path} does not hold saved observations. A run writes them beside report.json.")
+        raise SettingsError(f"{path} does not contain saved observations. A run writes them beside report.json.")
     if document[_MARK] != FORMAT_VERSION:
         raise SettingsError(
-            f"{path} has format {safe_repr(document[_MARK])}, and this release reads format {FORMAT_VERSION}."
+            f"{path} has format {safe_repr(document[_MARK])}, but this release reads format {FORMAT_VERSION}."
         )
     try:
         observations = decode(Observations, document.get("observations"))
     except ValueError as error:
         raise SettingsError(f"{path} is damaged, at {error}.") from None
     if not observations.records:
-        raise SettingsError(f"{path} holds no node.")
+        raise SettingsError(f"{path} contains no nodes.")
     return replace(observations, records={name: _migrated(record) for name, record in observations.records.items()})

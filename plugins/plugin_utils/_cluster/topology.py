@@ -1,11 +1,11 @@
-"""Observations arranged as fabrics, rails and each node's place on them."""
+"""Observations arranged as fabrics, rails and each node's attachment to them."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, Literal
 
 from ...module_utils._model.snapshot import Address, HostView, Interface, JobView, Port, Slurm, Snapshot, Software
 from ...module_utils._model.traffic import VerbsEndpoint
@@ -30,26 +30,31 @@ class Attachment:
     address: Address | None
     port: Port | None
     rivals: tuple[str, ...] = ()
-    """Other interfaces that fit the rail's description just as well."""
+    """Other interfaces that match the rail's description equally well."""
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """A node that is still in the run, with its snapshot and its attachment to each rail."""
+
     name: str
     record: NodeRecord
     job: JobView
     host: HostView
     management: Address | None
     rails: dict[str, Attachment]
-    outside: JobView | None = None
+    host_login: JobView | None = None
+    """The view of the login on the host, if the job runs in a container."""
     isolated: bool = False
-    """Its container lacks the rails. `job` then has the node's network and names, so that the rest can be judged."""
+    """Its container lacks the rails. `job` then has the node's network and names, so that the rest can be checked."""
 
     @property
     def rdma_tools_view(self) -> JobView:
-        """Whose RDMA tools can stand in for the job's: the login's, if its container has the same addresses."""
+        """The view whose RDMA tools can replace the job's: the host's, if the container has the same addresses."""
         return (
-            self.outside if self.outside and self.outside.network.addresses == self.job.network.addresses else self.job
+            self.host_login
+            if self.host_login and self.host_login.network.addresses == self.job.network.addresses
+            else self.job
         )
 
     @property
@@ -70,12 +75,12 @@ class Node:
 
     @cached_property
     def side_addresses(self) -> tuple[str, ...]:
-        """Where queue pairs can be set up if the rail has no working IP: as NCCL would, or where Ansible comes in."""
+        """Addresses for setting up queue pairs if the rail has no working IP: NCCL's bootstrap, then management."""
         return tuple(item.ip for item in (*self.bootstrap, self.management) if item and not why_private(item))
 
     @cached_property
     def verbs_ends(self) -> dict[str, VerbsEndpoint]:
-        """For each rail that has an RDMA port."""
+        """The verbs endpoint on each rail that has an RDMA port."""
         nccl = self.nccl
         choices = {
             "pkey_index": max(nccl.integer("NCCL_IB_PKEY", 0), 0) & 0xFFFF,
@@ -84,15 +89,15 @@ class Node:
         }
         return {
             rail: _verbs_end(port.device, port.number, nccl.gid_index(port), **choices)
-            for rail, place in self.rails.items()
-            if (port := place.port)
+            for rail, attachment in self.rails.items()
+            if (port := attachment.port)
         }
 
     @cached_property
     def advertised_off_rails(self) -> dict[str, str]:
-        """The addresses off the rails that NCCL or Gloo would tell peers to dial, with the library for each."""
+        """The addresses off the rails that NCCL or Gloo would advertise, with the library for each."""
         chosen = {gloo.advertised_address(self.job): "Gloo"} | {item.ip: "NCCL" for item in self.bootstrap}
-        on_rails = {place.address for place in self.rails.values()}
+        on_rails = {attachment.address for attachment in self.rails.values()}
         addresses = (item for item in self.job.network.addresses if item not in on_rails and not why_private(item))
         return {item.ip: chosen[item.ip] for item in addresses if item.ip in chosen}
 
@@ -102,6 +107,8 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Fabric:
+    """A set of nodes that share rails, and are tested together."""
+
     name: str
     transport: Transport
     rails: tuple[Rail, ...]
@@ -119,7 +126,7 @@ class Fabric:
 
     @property
     def hardware_rdma(self) -> bool:
-        """Its traffic does not pass the kernel."""
+        """Whether RDMA traffic bypasses the kernel."""
         return self.transport in ("infiniband", "roce")
 
     @cached_property
@@ -132,8 +139,8 @@ class Fabric:
         return [node.job.software for node in self.nodes.values() if node.job.software.gpus_visible]
 
     @cached_property
-    def nccl_tool(self) -> str:
-        """What runs Railyard's own NCCL ranks. A group's ranks cannot mix, so torch serves only if all have it."""
+    def nccl_tool(self) -> Literal["libnccl", "torch"]:
+        """What runs Railyard's own NCCL ranks. A group's ranks cannot mix, so torch is used only if all have it."""
         return "libnccl" if any(item.libnccl and not item.has_cuda_torch for item in self.gpu_software) else "torch"
 
     @cached_property
@@ -146,7 +153,7 @@ class Fabric:
 
     @cached_property
     def cache(self) -> dict[object, Any]:
-        """A place for what others derive from it."""
+        """Storage for values that other modules derive from this fabric."""
         return {}
 
     @cached_property
@@ -161,12 +168,15 @@ class Fabric:
     @cached_property
     def rail_interfaces(self) -> set[tuple[str, str]]:
         """Each rail with each name that its interface has on some node."""
-        places = (place for node in self.nodes.values() for place in node.rails.values())
-        return {(place.rail.name, place.interface.name) for place in places if place.interface}
+        attachments = (attachment for node in self.nodes.values() for attachment in node.rails.values())
+        return {(attachment.rail.name, attachment.interface.name) for attachment in attachments if attachment.interface}
 
     @cached_property
     def measures_from_host(self) -> bool:
-        """One agent on each node takes all its bandwidth tests, so that they wait for each other."""
+        """Whether the host's agent runs the bandwidth tests.
+
+        One agent on each node runs all of them, so that they wait for each other.
+        """
         return self.rdma and any(
             node.rdma_tools_view.rdma.perftest > node.job.rdma.perftest for node in self.nodes.values()
         )
@@ -179,10 +189,11 @@ class Fabric:
         if self.discovery and self.discovery.skipped:
             return f"{', '.join(self.discovery.skipped)} may be on a rail too; set fabric_networks"
         for node in self.nodes.values():
-            for place in node.rails.values():
-                if place.interface and place.rivals:
+            for attachment in node.rails.values():
+                if attachment.interface and attachment.rivals:
                     return (
-                        f"on {node.name}, {place.rail.name} fits {place.interface.name} and {', '.join(place.rivals)}; "
+                        f"on {node.name}, {attachment.rail.name} matches {attachment.interface.name} and "
+                        f"{', '.join(attachment.rivals)}; "
                         "give fabric_networks an entry for each, as {name, cidrs, devices}"
                     )
         return None
@@ -212,22 +223,24 @@ def _attach(rail: Rail, job: JobView, numbered: list[tuple[Address, int]]) -> At
     return Attachment(rail, job.network.interfaces[names[0]], next(iter(addresses), None), port, tuple(names[1:]))
 
 
-def _places(rails: tuple[Rail, ...], job: JobView) -> dict[str, Attachment]:
+def _attachments(rails: tuple[Rail, ...], job: JobView) -> dict[str, Attachment]:
     addresses = [item for item in job.network.addresses if not job.network.interfaces[item.interface].loopback]
     numbered = [(item, number(item.ip)) for item in addresses]
     return {rail.name: _attach(rail, job, numbered) for rail in rails}
 
 
-def _kind(port: Port) -> Transport:
+def _port_transport(port: Port) -> Transport:
     if port.driver == "rxe":
         return "soft_roce"
     return "infiniband" if port.link_layer == "InfiniBand" else "roce"
 
 
 def _transport(nodes: list[Node]) -> Transport:
-    """The rails' own ports decide. Failing those, any adapter at all rules out tcp."""
-    on_rails = [_kind(place.port) for node in nodes for place in node.rails.values() if place.port]
-    anywhere = [_kind(port) for node in nodes for port in node.job.rdma.ports]
+    """Detect the transport from the rails' ports. Without those, any RDMA NIC rules out tcp."""
+    on_rails = [
+        _port_transport(attachment.port) for node in nodes for attachment in node.rails.values() if attachment.port
+    ]
+    anywhere = [_port_transport(port) for node in nodes for port in node.job.rdma.ports]
     on_bus: list[Transport] = [
         "infiniband" if item.infiniband else "roce" for node in nodes for item in node.job.rdma.adapters
     ]
@@ -235,21 +248,21 @@ def _transport(nodes: list[Node]) -> Transport:
 
 
 def _node(record: NodeRecord, snapshot: Snapshot, rails: tuple[Rail, ...], management: Address | None) -> Node:
-    job, outside = snapshot.job, snapshot.outside
-    places = _places(rails, job)
-    if outside:
-        on_host = _places(rails, outside)
-        needed = [name for name, place in on_host.items() if place.address]
+    job, host_login = snapshot.job, snapshot.outside
+    attachments = _attachments(rails, job)
+    if host_login:
+        on_host = _attachments(rails, host_login)
+        needed = [name for name, attachment in on_host.items() if attachment.address]
         by_management = not needed and management and management not in job.network.addresses
-        # Rootless Podman's pasta gives a network of its own the node's address.
-        copied = job.network_namespace != outside.network_namespace and management in job.network.addresses
-        if by_management or copied or any(not places[name].address for name in needed):
-            rdma = replace(job.rdma, ports=outside.rdma.ports)
+        # Rootless Podman's pasta gives the container's own network the node's address.
+        copied = job.network_namespace != host_login.network_namespace and management in job.network.addresses
+        if by_management or copied or any(not attachments[name].address for name in needed):
+            rdma = replace(job.rdma, ports=host_login.rdma.ports)
             # NCCL's own choice of interface was made in the wrong network too.
             software = replace(job.software, libnccl=None)
-            job = replace(job, network=outside.network, names=outside.names, rdma=rdma, software=software)
-            return Node(record.name, record, job, snapshot.host, management, on_host, outside, isolated=True)
-    return Node(record.name, record, job, snapshot.host, management, places, outside)
+            job = replace(job, network=host_login.network, names=host_login.names, rdma=rdma, software=software)
+            return Node(record.name, record, job, snapshot.host, management, on_host, host_login, isolated=True)
+    return Node(record.name, record, job, snapshot.host, management, attachments, host_login)
 
 
 def _fabric(name: str, records: list[NodeRecord], alone: bool) -> Fabric:
@@ -286,6 +299,7 @@ def _fabric(name: str, records: list[NodeRecord], alone: bool) -> Fabric:
 
 
 def build_topology(observations: Observations) -> list[Fabric]:
+    """Group the nodes into fabrics, and attach each to its rails."""
     members = defaultdict(list)
     for record in observations.records.values():
         members[record.settings.fabric].append(record)

@@ -24,7 +24,10 @@ _MAX_EVIDENCE = 16
 
 @dataclass(frozen=True)
 class Fault:
-    """What a code stands for. Each is a constant of its rule file, from which docs/findings.md is generated."""
+    """The definition of a finding code.
+
+    Each is a constant in its rule's module, from which docs/findings.md is generated.
+    """
 
     code: str
     check: str
@@ -33,12 +36,14 @@ class Fault:
     jobs_see: str = ""
     """Lines that a library prints, with `; ` between them. ADDRESS, NAME, PORT and N stand for what varies."""
     blocks: tuple[str, ...] = ("allreduce",)
-    """The checks that it dooms on the blamed nodes, as an error. Bandwidth is doomed with the check that carries it."""
+    """The checks that it blocks on the blamed nodes, as an error. Bandwidth is also blocked with tcp or verbs."""
     scope: Scope = "node"
 
 
 @dataclass(frozen=True)
 class Step:
+    """One step of a fix, with its command if it has one."""
+
     text: str
     command: Command | None = None
     run_on: str | None = None
@@ -50,7 +55,7 @@ class Step:
     launch: bool = False
     """The command starts the job."""
     for_admin: bool = False
-    """It is no command, and needs root."""
+    """The step has no command, but needs root."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,8 @@ class Provision:
 
 @dataclass(frozen=True)
 class Finding:
+    """One occurrence of a fault: the hosts to blame, the evidence and the fix."""
+
     fault: Fault
     hosts: tuple[str, ...]
     summary: str
@@ -77,7 +84,7 @@ class Finding:
     affected: tuple[str, ...] = ()
     candidates: tuple[str, ...] = ()
     blocks_affected: bool = False
-    """Probing those who only noticed would mislead, so it blocks them too."""
+    """It blocks checks on the affected hosts too, because their results would mislead."""
     located: bool = False
     """A node's own configuration shows the cause of this failure of traffic."""
     scope: Scope | None = None
@@ -111,7 +118,7 @@ class Finding:
 
 
 def on_node(node: str, text: str, *argv: object, disruptive: bool = False) -> Step:
-    """A command to run as root."""
+    """Return a step whose command root runs on the node."""
     return Step(text, command(*argv), node, disruptive)
 
 
@@ -135,7 +142,7 @@ def _merge(parts: list[Finding]) -> Finding:
 
 
 def merge(findings: Iterable[Finding]) -> list[Finding]:
-    """The same fault on many nodes or rails is one finding. Errors come first."""
+    """Merge the findings of one fault on many nodes or rails into one. Errors come first."""
     groups = defaultdict(list)
     for finding in findings:
         groups[finding.code, finding.severity].append(finding)

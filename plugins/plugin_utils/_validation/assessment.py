@@ -16,24 +16,29 @@ Verdict = Literal["pass", "fail", "incomplete"]
 NodeStatus = Literal["fit", "unfit", "untested"]
 
 
-class Terms(NamedTuple):
+class WaiverTerms(NamedTuple):
+    """A waiver's reason and expiry date, and whether it still applies."""
+
     reason: str
     expires: str
     holds: bool
 
 
-def _terms(waiver: Waiver | None, now: str) -> Terms | None:
-    return Terms(waiver.reason, waiver.expires, waiver.holds(now)) if waiver and now else None
+def _terms(waiver: Waiver | None, now: str) -> WaiverTerms | None:
+    return WaiverTerms(waiver.reason, waiver.expires, waiver.holds(now)) if waiver and now else None
 
 
 class Assessment:
-    """A waived error still keeps its nodes out of the checks that it dooms, or it would come back as their failure."""
+    """The verdict of a run and the status of each node, after waivers.
+
+    A waived error still keeps its nodes out of the checks that it blocks, or it would come back as their failure.
+    """
 
     def __init__(self, diagnosis: Diagnosis, findings: list[Finding]) -> None:
         self.diagnosis, self.findings = diagnosis, findings
-        self.by_terms: dict[Terms | None, list[Finding]] = defaultdict(list)
+        self.by_terms: dict[WaiverTerms | None, list[Finding]] = defaultdict(list)
         for finding in self.findings:
-            self._divide(finding)
+            self._split_by_waiver(finding)
         waived = [item for terms, items in self.by_terms.items() if terms and terms.holds for item in items]
         counting = [item for terms, items in self.by_terms.items() if not (terms and terms.holds) for item in items]
 
@@ -45,17 +50,17 @@ class Assessment:
         self.unfit = {host for finding in counting if finding.is_error for host in finding.hosts}
         self.unproved = {host for tally in self.tallies for host in tally.unproved}
         # Nothing at all is known of a node that was lost, whatever the waiver says.
-        forgiven = _held_back(waived) - _held_back(counting) - diagnosis.lost
+        waived_only = _blocked_hosts(waived) - _blocked_hosts(counting) - diagnosis.lost
         other_gaps = {host for tally in self.tallies for host in tally.hosts_with("not_run", "deferred")}
-        self.untested = (self.unproved - forgiven) | other_gaps
+        self.untested = (self.unproved - waived_only) | other_gaps
 
-    def _divide(self, finding: Finding) -> None:
+    def _split_by_waiver(self, finding: Finding) -> None:
         observations, hosts = self.diagnosis.observations, defaultdict(list)
         for host in finding.hosts:
             waiver = waiver_for(observations.records[host].settings.waivers, finding.code, host)
             hosts[_terms(waiver, observations.finished_at)].append(host)
         for terms, own in hosts.items():
-            self.by_terms[terms].append(finding if len(hosts) == 1 else _part(finding, own))
+            self.by_terms[terms].append(finding if len(hosts) == 1 else _for_hosts(finding, own))
 
     def status_of(self, host: str) -> NodeStatus:
         return "unfit" if host in self.unfit else "untested" if host in self.untested else "fit"
@@ -66,12 +71,12 @@ class Assessment:
         return "fail" if self.unfit else "incomplete" if incomplete else "pass"
 
 
-def _part(finding: Finding, hosts: list[str]) -> Finding:
+def _for_hosts(finding: Finding, hosts: list[str]) -> Finding:
     others = set(finding.hosts).difference(hosts)
     own_steps = tuple(step for step in finding.fix if getattr(step, "run_on", None) not in others)
     return replace(finding, hosts=tuple(hosts), fix=own_steps or finding.fix)
 
 
-def _held_back(findings: list[Finding]) -> set[str]:
+def _blocked_hosts(findings: list[Finding]) -> set[str]:
     blocking = (finding for finding in findings if finding.blocked_checks)
     return {host for item in blocking for host in item.hosts + (item.affected if item.blocks_affected else ())}

@@ -38,7 +38,7 @@ def unknown_rails(run: FabricRun) -> CheckOutcome:
 
 
 def other_work(node: Node) -> tuple[str, ...]:
-    """Return the work on the node that keeps load away from it."""
+    """Return the work on the node for which load tests are deferred."""
     return node.record.became_busy or (node.host.other_work if node.settings.load == "idle" else ())
 
 

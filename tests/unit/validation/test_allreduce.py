@@ -1,4 +1,4 @@
-"""Bus bandwidth, and the search for a node, on synthetic clusters."""
+"""Bus bandwidth, and fault isolation, on synthetic clusters."""
 
 import itertools
 from collections import Counter
@@ -17,7 +17,7 @@ from tests.support.synthetic import change, cluster, node, probed, report_of
 CODES = {12: "allreduce-slow", "timeout": "allreduce-failed", "wrong": "allreduce-wrong-result"}
 
 
-def searched(size, bad, result):
+def isolated(size, bad, result):
     records = probed(cluster(size, gpus=1), reducing={f"gpu{number}": [result] for number in bad})
     return records, blamed(report_of(records))
 
@@ -28,24 +28,24 @@ def test_bus_bandwidth(ranks, busbw):
 
 
 def test_a_healthy_cluster_has_no_further_round():
-    records, found = searched(5, (), None)
+    records, found = isolated(5, (), None)
     assert (found, {record.isolation_rounds for record in records.values()}) == ({}, {()})
 
 
 @pytest.mark.parametrize("result", CODES)
 @pytest.mark.parametrize(("size", "bad"), [(size, bad) for size in (3, 4, 5) for bad in range(1, size + 1)])
 def test_one_bad_node_is_named_alone(size, bad, result):
-    assert searched(size, [bad], result)[1] == {CODES[result]: f"gpu{bad}"}
+    assert isolated(size, [bad], result)[1] == {CODES[result]: f"gpu{bad}"}
 
 
 @pytest.mark.parametrize("result", [12, "timeout"])
 @pytest.mark.parametrize("bad", [*itertools.combinations((1, 2, 4, 7), 2), (1, 2, 3)])
 def test_several_bad_nodes_among_seven(bad, result):
-    assert searched(7, bad, result)[1] == {CODES[result]: " ".join(f"gpu{number}" for number in bad)}
+    assert isolated(7, bad, result)[1] == {CODES[result]: " ".join(f"gpu{number}" for number in bad)}
 
 
 def test_a_hang_names_a_rank_of_the_node_that_the_pairs_found():
-    (finding,) = report_of(searched(4, [3], "timeout")[0])["findings"]
+    (finding,) = report_of(isolated(4, [3], "timeout")[0])["findings"]
     assert finding["summary"].endswith("at rank 2 on gpu3.")
 
 
@@ -54,21 +54,21 @@ def test_a_launcher_that_starts_nowhere_blames_nobody(bad, found):
     def in_launch(ranks):
         return tuple(rank if rank.outcome == "passed" else replace(rank, phase="launch") for rank in ranks)
 
-    records = change(searched(4, bad, "failed")[0], "*.ranks", in_launch)
+    records = change(isolated(4, bad, "failed")[0], "*.ranks", in_launch)
     report = report_of(change(records, "*.isolation_rounds.*.ranks", in_launch))
     assert (blamed(report), report["verdict"]) == (found, "fail" if found else "incomplete")
     assert found or "gpu3 and gpu4: nccl: all_reduce_perf did not start" in report["checks"][-1]["reason"]
 
 
 def test_two_rounds_suffice_and_no_node_is_in_two_pairs_at_once():
-    records, found = searched(24, (5, 20), 12)
+    records, found = isolated(24, (5, 20), 12)
     assert found == {"allreduce-slow": "gpu5 gpu20"}
     rounds = list(zip(*(record.isolation_rounds for record in records.values()), strict=True))
     assert [Counter(len(trial.groups) for trial in trials) for trials in rounds] == [{1: 24}, {1: 8, 0: 16}]
 
 
-def test_a_fault_on_every_node_ends_the_search_early():
-    records, found = searched(8, range(1, 9), "timeout")
+def test_a_fault_on_every_node_ends_the_isolation_early():
+    records, found = isolated(8, range(1, 9), "timeout")
     assert found == {"allreduce-failed": " ".join(records)}
     assert len(records["gpu1"].isolation_rounds) == 2
 
@@ -81,7 +81,7 @@ def test_a_later_round_that_goes_wrong_is_an_error(who, hosts, result):
 
 
 def test_nccl_that_is_slower_than_any_bus_is_an_error():
-    assert searched(4, range(1, 5), 0.5)[1] == {"allreduce-slow": "gpu1 gpu2 gpu3 gpu4"}
+    assert isolated(4, range(1, 5), 0.5)[1] == {"allreduce-slow": "gpu1 gpu2 gpu3 gpu4"}
 
 
 @pytest.mark.parametrize(("backend", "ranks"), [("gloo", 17), ("gloo", 1024), ("nccl", 8192)])
@@ -118,7 +118,7 @@ WHOLE = "gpu torch cuda"
 @pytest.mark.parametrize(
     ("kinds", "python", "verdict", "reason"),
     [
-        (("gpu", "gpu"), "/opt/bin/python", "pass", "nccl: right values on 2 ranks"),
+        (("gpu", "gpu"), "/opt/bin/python", "pass", "nccl: correct values on 2 ranks"),
         ((WHOLE, WHOLE, "gpu"), None, "pass", "gpu3: no torch, so Gloo is not tested"),
         ((WHOLE, WHOLE, "gpu"), "/opt/bin/python", "incomplete", "gpu3: no torch in /opt/bin/python"),
         ((WHOLE, WHOLE, "gpu torch"), "/opt/bin/python", "incomplete", "gpu3: nccl: the torch in /opt/bin/python was"),

@@ -20,7 +20,7 @@ def over_tcp(size):
         ({"gpu3": [20]}, {"bandwidth-low": "gpu3"}),
     ],
 )
-def test_tcp_has_four_chances_and_only_a_slow_node_fails(slow, found):
+def test_tcp_is_tested_four_times_and_only_a_slow_node_fails(slow, found):
     assert blamed(report_of(probed(over_tcp(4), slow=slow))) == found
 
 
@@ -29,7 +29,7 @@ def test_a_pair_below_the_floor_fails_over_tcp_too():
     assert blamed(report_of(probed(records, slow={"gpu1 gpu3": [20]}))) == {"bandwidth-low": "gpu1 gpu3"}
 
 
-def test_fast_retests_do_not_cast_doubt_on_a_pair_that_passed():
+def test_fast_retests_do_not_fail_a_pair_that_passed():
     retest = FlowResult("gpu3", "rail1", 2000, 2000, retest=1)
     records = change(probed(over_tcp(4)), "gpu1.flow_results", lambda results: (*results, retest))
     assert report_of(records)["verdict"] == "pass"

@@ -10,7 +10,7 @@ from tests.support.runs import blamed
 
 
 def with_job(monkeypatch, operation, nth=1, **results):
-    """The report, and the operations that gpu2 is ordered to do after it has said that it is busy."""
+    """Return the report, and the operations requested of gpu2 after it has reported that it is busy."""
     apply_response, seen, later = synthetic.apply_response, [], []
 
     def answer(record, request, response):
@@ -48,7 +48,7 @@ def test_what_a_job_disturbed_is_deferred_and_no_more_load_starts(monkeypatch, o
 
 
 @pytest.mark.parametrize("operation", ["start_allreduce", "collect_allreduce"])
-def test_a_failure_from_before_the_job_stands_but_slowness_that_is_unconfirmed_does_not(monkeypatch, operation):
+def test_a_failure_from_before_the_job_counts_but_unconfirmed_slowness_does_not(monkeypatch, operation):
     report, later = with_job(monkeypatch, operation, nth=2, reducing={"gpu4": ["timeout"]})
     assert (list(blamed(report)), later) == (["allreduce-failed"], [])
     monkeypatch.undo()
@@ -56,7 +56,7 @@ def test_a_failure_from_before_the_job_stands_but_slowness_that_is_unconfirmed_d
     assert (report["findings"], later, report["checks"][-1]["status"]) == ([], [], "deferred")
 
 
-def test_a_good_all_reduce_stands_whatever_came_during_it(monkeypatch):
+def test_a_passed_all_reduce_counts_even_if_a_job_started_during_it(monkeypatch):
     report, _later = with_job(monkeypatch, "collect_allreduce")
     assert ({node["status"] for node in report["nodes"]}, deferred(report)) == ({"fit"}, "")
 

@@ -27,8 +27,8 @@ _PIECE = re.compile(r"""'([^']*)'|"(')"|\$'((?:[^'\\]|\\x[0-9a-f]{2})*)'|([\w@%+
 _TOKEN = re.compile(rf"(?:(&&|\||>>?)|((?:{_PIECE.pattern})+))(?: |\Z)", re.ASCII)
 
 
-def words_of(command):
-    """As a shell splits it, with operators in tuples. Anything that a shell would expand fails the test."""
+def split_command(command):
+    """Split as a shell does, with operators in tuples. Anything that a shell would expand fails the test."""
     words, at = [], 0
     while at < len(command):
         token = _TOKEN.match(command, at)
@@ -42,7 +42,7 @@ def words_of(command):
     if words[0] == "ansible-playbook" and words[-1].startswith("{"):
         words[-1:] = [item for items in json.loads(words[-1]).values() for item in items]
     if words[:3] == ["su", "-l", "-c"]:
-        words[3:4] = [("(",), *words_of(words[3]), (")",)]
+        words[3:4] = [("(",), *split_command(words[3]), (")",)]
     return words
 
 
@@ -59,7 +59,7 @@ def odd_text(seed, without=""):
 
 def renamed(value, before, after, key=None):
     """JSON data with text around the names of nodes, interfaces, devices, users, files and variables."""
-    # A line of limits.conf has four words, and so no room for an odd name.
+    # A line of limits.conf has four fields, and so no room for an odd name.
     if key == "limit_lines":
         return [{**line, "path": renamed(line["path"], before, after, "path")} for line in value]
     if isinstance(value, dict):
@@ -84,16 +84,16 @@ def without_separators(words):
     return [word for word in words if word != "--"]
 
 
-def assert_same_words(report_for, odd):
-    """The odd names give the words that tame ones give, and are never where an option could be."""
+def assert_same_arguments(report_for, odd):
+    """Assert that odd names give the same arguments as plain ones, and are never where an option could be."""
     tame, wild = report_for(*TAME), report_for(*odd)
     assert list(blamed(wild)) == list(blamed(tame))
     expected = [
         [word.replace(TAME[0], odd[0]).replace(TAME[1], odd[1]) if isinstance(word, str) else word for word in words]
-        for words in map(words_of, commands(tame))
+        for words in map(split_command, commands(tame))
         if words[0] != "nft" or '"lo"' in words
     ]
-    found = list(map(words_of, commands(wild)))
+    found = list(map(split_command, commands(wild)))
     assert list(map(without_separators, found)) == list(map(without_separators, expected))
     for words in (words for words in found if words[0] != "ansible-playbook"):
         leading = {before for before, word in pairwise(words) if isinstance(word, str) and word.startswith(odd[0])}
@@ -135,9 +135,9 @@ CLUSTERS = {
 
 
 @pytest.mark.parametrize("name", CLUSTERS)
-def test_a_fix_keeps_its_words(name):
+def test_a_fix_keeps_its_arguments(name):
     records = CLUSTERS[name]()
-    report = assert_same_words(lambda *text: report_of(with_names(records, *text)), odd_text(name))
+    report = assert_same_arguments(lambda *text: report_of(with_names(records, *text)), odd_text(name))
     text = report_text(report)
     assert [command for command in commands(report) if command not in text] == []
 
@@ -147,13 +147,13 @@ def test_a_variables_name_does_not_reach_sed(seed):
     before, after = odd_text(seed)
     name = f"{before}/;e id;{after} NCCL_DEBUG /&"
     (command,) = commands(report_of(with_setting("/etc/nccl.conf", f"{name}={after}")))
-    assert words_of(command)[3:] == ["-e", r"3s/\bNCCL_DEBUG\b/OFF_&/", "/etc/nccl.conf"]
+    assert split_command(command)[3:] == ["-e", r"3s/\bNCCL_DEBUG\b/OFF_&/", "/etc/nccl.conf"]
 
 
 def test_slurms_setting_does_not_reach_sed():
     records = CLUSTERS["slurmd-started-with-low-memlock"]()
     records = change(records, "*.snapshot.slurm.propagation", "PropagateResourceLimits=MEMLOCK,STACK/;w /x")
-    scripts = [words[4] for words in map(words_of, commands(report_of(records))) if words[0] == "sed"]
+    scripts = [words[4] for words in map(split_command, commands(report_of(records))) if words[0] == "sed"]
     assert {script.split("/", 2)[2] for script in scripts} == {"PropagateResourceLimits=STACK,W,X/I"}
 
 
@@ -161,7 +161,7 @@ def test_slurms_setting_does_not_reach_sed():
 @pytest.mark.parametrize("name", ["site", "in"])
 def test_no_nft_command_is_given_for_a_name_that_nft_would_parse(name, odd):
     records = CLUSTERS["firewall-admits-known-connections-by-map"]()
-    assert words_of(commands(report_of(records))[0])[:6] == ["nft", "insert", "rule", "inet", "site", "in"]
+    assert split_command(commands(report_of(records))[0])[:6] == ["nft", "insert", "rule", "inet", "site", "in"]
     text = json.dumps(records["gpu2"].firewall.objects).replace(f': "{name}", "', f': "{odd}", "')
     report = report_of(change(records, "gpu2.firewall.objects", tuple(json.loads(text))))
     assert (blamed(report), commands(report)) == ({"tcp-blocked": "gpu2"}, [])
@@ -171,7 +171,7 @@ def test_no_nft_command_is_given_for_a_name_that_nft_would_parse(name, odd):
 @pytest.mark.parametrize("records_with", [with_setting, with_login_line])
 @pytest.mark.parametrize("path", ["/home/trainer/.bashrc", "/etc/../home/trainer/file", "/etc/profile"])
 def test_root_edits_no_file_that_the_jobs_user_may_replace(records_with, path):
-    words = words_of(commands(report_of(records_with(path)))[0])
+    words = split_command(commands(report_of(records_with(path)))[0])
     assert words[: words.index("sed")] == ([] if path == "/etc/profile" else ["runuser", "-u", "trainer", "--"])
     assert words[-1] == path
 
@@ -201,7 +201,7 @@ def single_quoted(text):
         "deepspeed -H absent ./{word}.py",
     ],
 )
-def test_a_corrected_launch_keeps_its_words(launch, seed, tmp_path):
+def test_a_corrected_launch_keeps_its_arguments(launch, seed, tmp_path):
     def report_for(before, after):
         (directory := tmp_path / f"{before}job{after}").mkdir()
         (directory / "hostfile").write_text("gpu1 slots=2\ngpu2 slots=2\n")
@@ -211,7 +211,7 @@ def test_a_corrected_launch_keeps_its_words(launch, seed, tmp_path):
         line = launch.format(word=single_quoted(f"x{before}{after}"))
         return preflight(records, f"cd {single_quoted(str(directory))}; {line}")
 
-    assert commands(assert_same_words(report_for, odd_text(seed)))
+    assert commands(assert_same_arguments(report_for, odd_text(seed)))
 
 
 def torchrun(word):
@@ -220,11 +220,13 @@ def torchrun(word):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_running_job_is_started_again_by_its_own_user_with_its_own_words(seed):
-    report = assert_same_words(lambda before, after: inspect(cluster(2), torchrun(f"x{before}{after}")), odd_text(seed))
+def test_a_running_job_is_started_again_by_its_own_user_with_its_own_arguments(seed):
+    report = assert_same_arguments(
+        lambda before, after: inspect(cluster(2), torchrun(f"x{before}{after}")), odd_text(seed)
+    )
     assert [step["user"] for step in report["findings"][0]["fix"]] == ["other", "other"]
 
 
-def test_a_running_jobs_word_cannot_pass_for_shell_text():
+def test_a_running_jobs_argument_cannot_pass_for_shell_text():
     report = inspect(cluster(2), torchrun(f"\ue000{b'$(id)'.hex()}\ue001"))
     assert (report["verdict"], commands(report)) == ("incomplete", [])

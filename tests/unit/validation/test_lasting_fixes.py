@@ -1,4 +1,4 @@
-"""Findings that a role cures name its variable and its run. The faults are synthetic."""
+"""Findings that a role fixes name its variable and its run. The faults are synthetic."""
 
 import pytest
 

@@ -107,7 +107,7 @@ def test_auto_never_settles_for_tcp_where_there_is_an_adapter():
         ("roce", "host.ssh_address", None),
     ],
 )
-def test_a_port_that_may_be_a_rail_is_not_passed_over_in_silence(kind, path, value):
+def test_a_port_that_may_be_a_rail_is_not_skipped_silently(kind, path, value):
     records = cluster(4, kind, fabric_networks=[])
     for number, name in enumerate(records, 1):
         records = change(records, f"{name}.snapshot.{path}", value or f"203.0.113.{number}")

@@ -1,7 +1,7 @@
 """Every row of the fault table, diagnosed from a saved file with no cluster."""
 
+import importlib
 import json
-import re
 
 import jsonschema
 import pytest
@@ -9,6 +9,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._catalogue import 
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import load
 from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._findings.finding import Fault
 from ansible_collections.railyard.fabric.plugins.plugin_utils._launch import report as job_report
 from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.cluster_view import ClusterView
 from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.rounds import JobCheck
@@ -59,8 +60,12 @@ def test_every_code_has_a_row_and_every_recording_too():
 
 
 def test_the_catalogue_has_every_fault_once():
-    sources = (path.read_text() for path in (PROJECT / "plugins").rglob("*.py"))
-    assert sorted(code for text in sources for code in re.findall(r'= Fault\(\s*"(.*?)"', text)) == sorted(CATALOGUE)
+    paths = (path.relative_to(PROJECT).with_suffix("") for path in (PROJECT / "plugins").rglob("*.py"))
+    modules = [
+        importlib.import_module(".".join(("ansible_collections.railyard.fabric", *path.parts))) for path in paths
+    ]
+    faults = {id(item): item for module in modules for item in vars(module).values() if isinstance(item, Fault)}
+    assert sorted(fault.code for fault in faults.values()) == sorted(CATALOGUE)
 
 
 def test_the_playbook_needs_no_inventory(tmp_path):
@@ -80,8 +85,8 @@ def test_a_file_that_an_editor_saved_again(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda text: text[:500], "is not whole JSON"),
-        (lambda text: '{"schema_version": 1}', "does not hold saved observations"),
+        (lambda text: text[:500], "is not valid JSON"),
+        (lambda text: '{"schema_version": 1}', "does not contain saved observations"),
         (lambda text: text.replace('"railyard_observations": 1', '"railyard_observations": 2'), "has format 2"),
         (lambda text: text.replace('"mtu": 4200', '"mtu": "big"'), "interfaces: mtu: expected int, got 'big'"),
         (lambda text: text.replace('"mtu": 4200', f'"mtu": {10**400}'), "interfaces: mtu: expected int, got 1000"),

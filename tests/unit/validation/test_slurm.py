@@ -50,7 +50,7 @@ def test_the_fix_fits_the_source():
     assert "PropagateResourceLimitsExcept=MEMLOCK in slurmctld's slurm.conf" in roots["text"]
 
     kept = replace(slurm, propagation="PropagateResourceLimitsExcept=MEMLOCK")
-    assert "Take that --propagate out" in memlock_fix(kept, options="--propagate")[-1]["text"]
+    assert "Remove that --propagate from" in memlock_fix(kept, options="--propagate")[-1]["text"]
     (restart,) = memlock_fix(kept, job=HARD_LOW)
     assert "--tags memlock" in restart["command"]
     assert "memlock_restart_on" in restart["command"]

@@ -10,20 +10,20 @@ from ....module_utils._model.traffic import FlowResult
 from ..._common.units import format_gbps
 from .pair_stats import Pair, PairStats
 
-# Headers, line coding and an adapter on the far processor socket all cost something.
+# Headers, line coding and a NIC on the far CPU socket all cost something.
 _SHARE_OF_LINK = 0.6
 SHARE_OF_PEERS = 0.7
-# TCP and soft-RoCE go as fast as the processors allow just then.
+# TCP and soft-RoCE go as fast as the CPUs allow at that moment.
 SHARE_OF_PEERS_IN_SOFTWARE = 0.35
 
 
 def _best(results: list[FlowResult]) -> float:
-    """The slower direction. Noise only ever slows a test, so each direction's best counts."""
+    """Return the rate of the slower direction. Noise only slows a test, so each direction's best counts."""
     return min(max(result.sent_gbps for result in results), max(result.received_gbps for result in results))
 
 
 def _median_node(of_pair: dict[Pair, float]) -> float:
-    """The median of the nodes' best, which a slow node's partners do not drag down."""
+    """Return the median of the nodes' best rates, which a slow node's partners do not drag down."""
     of_node: dict[str, float] = defaultdict(float)
     for pair, gbps in of_pair.items():
         for name in pair:
@@ -45,7 +45,7 @@ class BandwidthStats(PairStats):
 
     @cached_property
     def _peers_gbps(self) -> float:
-        """From the first round alone. Faster retests must not raise the bar for pairs that had no second chance."""
+        """The typical rate in the first round. Faster retests must not raise the bar for pairs that had none."""
         firsts = {pair: [result for result in results if not result.retest] for pair, results in self.tests.items()}
         return _median_node({pair: _best(results) for pair, results in firsts.items() if results})
 
@@ -65,7 +65,7 @@ class BandwidthStats(PairStats):
         if gbps < self._peers_gbps * (SHARE_OF_PEERS if link_gbps else SHARE_OF_PEERS_IN_SOFTWARE):
             return f"most nodes reach {format_gbps(self._peers_gbps)}"
         if gbps < (self.rail.min_gbps or 0):
-            return f"fabric_networks asks for {format_gbps(self.rail.min_gbps or 0)}"
+            return f"fabric_networks requires {format_gbps(self.rail.min_gbps or 0)}"
         if gbps < link_gbps * _SHARE_OF_LINK and not self.rail.min_gbps:
             return f"the link and its PCIe slot carry {format_gbps(link_gbps)}"
         return None if gbps else "small transfers pass"

@@ -10,7 +10,7 @@ from .bandwidth import BandwidthStats
 from .groups import Group
 
 _SHARE_OF_RAILS = 0.4
-# Over TCP or soft-RoCE the processors set the pace, so only a collapse says anything about the network.
+# Over TCP or soft-RoCE the CPUs are the bottleneck, so only a collapse says anything about the network.
 _SHARE_OF_A_RAIL_IN_SOFTWARE = 0.02
 # With less for each rank to pass on, a ring shows only its latency.
 BYTES_PER_RANK = 64 << 10
@@ -23,17 +23,20 @@ class Expectation(NamedTuple):
 
 
 def expectation(fabric: Fabric, group: Group) -> Expectation | None:
-    if len(group.orders) < 2 or group.busbw is None:
+    """Return the minimum bus bandwidth for a group and its source, or None if there is none."""
+    if len(group.requests) < 2 or group.busbw is None:
         return None
-    nodes, nccl = [fabric.nodes[name] for name in group.orders], group.order.backend == "nccl"
+    nodes, nccl = [fabric.nodes[name] for name in group.requests], group.order.backend == "nccl"
     floor = nodes[0].settings.min_busbw_gbytes_s
     if floor and (nccl or not any(node.job.software.gpus_visible for node in nodes)):
-        return Expectation(floor, f"fabric_min_busbw_gbytes_s asks for {format_busbw(floor)}", stated=True)
+        return Expectation(floor, f"fabric_min_busbw_gbytes_s requires {format_busbw(floor)}", stated=True)
     if (fabric.hardware_rdma and not nccl) or group.sizes[-1].bytes < BYTES_PER_RANK * group.order.world_size:
         return None
-    rails = sorted(speeds.usual_gbps / 8 for rail in fabric.rails if (speeds := BandwidthStats.of(fabric, rail)).proven)
+    rails = sorted(stats.usual_gbps / 8 for rail in fabric.rails if (stats := BandwidthStats.of(fabric, rail)).proven)
     # A GPU drives one rail.
-    carried = sum(rails[: min(order.local_ranks for order in group.orders.values()) if fabric.hardware_rdma else 1])
+    carried = sum(
+        rails[: min(request.local_ranks for request in group.requests.values()) if fabric.hardware_rdma else 1]
+    )
     share = _SHARE_OF_RAILS if fabric.hardware_rdma else _SHARE_OF_A_RAIL_IN_SOFTWARE
     return (
         Expectation(carried * share, f"the rails were measured to carry {format_busbw(carried)}") if carried else None

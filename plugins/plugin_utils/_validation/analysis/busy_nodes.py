@@ -1,4 +1,4 @@
-"""Results that say nothing of the fabric, because a node that had a part in them became busy."""
+"""Discard results that a job may have disturbed, because a node became busy during the test."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from .isolation import isolations
 
 
 def interrupted_fabrics(observations: Observations) -> set[str]:
-    """Those in which a member of the all-reduce became busy."""
+    """Return the fabrics in which a member of the all-reduce became busy."""
     return {record.settings.fabric for record in observations.records.values() if record.became_busy and record.groups}
 
 
-def _sound_rounds(observations: Observations, fabric: str) -> int:
-    """How many rounds of all-reduces stand.
+def _valid_rounds(observations: Observations, fabric: str) -> int:
+    """Return how many rounds of all-reduces remain valid.
 
-    A job cannot have made a good result. A failure from before it came stands too, but slowness needs confirming.
+    A job cannot have caused a good result. A failure from before the job is valid too, but slowness needs confirming.
     """
     members = [record for record in observations.records.values() if record.settings.fabric == fabric and record.groups]
     if any(record.ranks is None for record in members if not record.problem):
@@ -26,25 +26,28 @@ def _sound_rounds(observations: Observations, fabric: str) -> int:
     if any(rank.outcome != "passed" for record in members for rank in record.ranks or ()):
         return min(len(record.isolation_rounds) for record in members if record.became_busy)
     found = isolations(next(item for item in build_topology(observations) if item.name == fabric))
-    return 0 if any(search.trouble for search in found) else 1
+    return 0 if any(isolation.symptom for isolation in found) else 1
 
 
 def discard_results_of_busy_nodes(observations: Observations) -> Observations:
-    """An all-reduce that is taken out is not collected either, so nobody waits for the missing ranks."""
+    """Return the observations without the results that a new job may have disturbed.
+
+    A discarded all-reduce is not collected either, so nothing waits for the missing ranks.
+    """
     records = observations.records.values()
     if not (busy := [record for record in records if record.became_busy]):
         return observations
     in_allreduce = (START_ALLREDUCE.name, COLLECT_ALLREDUCE.name)
     in_flows = {record.name for record in busy if record.busy_at not in in_allreduce}
-    rounds = {fabric: _sound_rounds(observations, fabric) for fabric in interrupted_fabrics(observations)}
+    rounds = {fabric: _valid_rounds(observations, fabric) for fabric in interrupted_fabrics(observations)}
 
     def cleaned(record: NodeRecord) -> NodeRecord:
         flows = tuple(result for result in record.flow_results if not in_flows & {record.name, result.peer})
         record = replace(record, flow_results=flows)
-        if (sound := rounds.get(record.settings.fabric)) is None:
+        if (valid := rounds.get(record.settings.fabric)) is None:
             return record
-        if sound:
-            return replace(record, isolation_rounds=record.isolation_rounds[: sound - 1])
+        if valid:
+            return replace(record, isolation_rounds=record.isolation_rounds[: valid - 1])
         peer_left = bool(record.groups) and record.ranks is None
         return replace(record, groups=(), ranks=None, isolation_rounds=(), peer_left=peer_left)
 

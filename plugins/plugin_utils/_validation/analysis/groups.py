@@ -24,25 +24,28 @@ class Size(NamedTuple):
 
     @classmethod
     def of(cls, size: int, time_us: float, ranks: int) -> Size:
-        """As nccl-tests has it: each rank sends and receives 2 (n - 1) / n times the data."""
+        """Compute the bandwidths as nccl-tests does: each rank sends and receives 2 (n - 1) / n times the data."""
         algbw = size / time_us / 1000
         return cls(size, time_us, algbw, algbw * 2 * (ranks - 1) / ranks)
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    orders: dict[str, GroupRequest]
+    """One all-reduce: each node's request, and each rank's result."""
+
+    requests: dict[str, GroupRequest]
     ranks: Ranks
 
     @property
     def order(self) -> GroupRequest:
-        return next(iter(self.orders.values()))
+        return next(iter(self.requests.values()))
 
     @cached_property
     def members(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(host for host, _rank in self.ranks))
 
     def ended(self, *outcomes: str) -> Ranks:
+        """Return the ranks that ended with one of these outcomes."""
         return [item for item in self.ranks if item[1].outcome in outcomes]
 
     @cached_property
@@ -59,12 +62,12 @@ class Group:
 
     @cached_property
     def busbw(self) -> float | None:
-        """The best of the large sizes. Small ones show only latency, and noise only ever slows a test."""
+        """The best bus bandwidth at the large sizes. Small ones show only latency, and noise only ever slows a test."""
         return max((size.busbw_gbytes_s for size in self.sizes if size.bytes >= self.order.large_bytes), default=None)
 
     @cached_property
     def on_sockets(self) -> Ranks:
-        """The ranks for which NCCL took TCP, be it for one channel."""
+        """The ranks for which NCCL used TCP, even if only for one channel."""
         return [
             (host, rank)
             for host, rank in self.ranks
@@ -72,32 +75,36 @@ class Group:
         ]
 
 
-def groups_of(trials: Mapping[str, AllreduceRound]) -> list[Group]:
-    """One round's groups, unless a node was lost or could not run it, which dooms the others."""
-    orders: dict[tuple[str, str], dict[str, GroupRequest]] = defaultdict(dict)
-    for name, trial in trials.items():
-        for order in trial.groups:
-            orders[order.backend, order.master][name] = order
+def groups_of(rounds_by_node: Mapping[str, AllreduceRound]) -> list[Group]:
+    """Return one round's groups, except those that failed because a node was lost or could not run its ranks."""
+    requests: dict[tuple[str, str], dict[str, GroupRequest]] = defaultdict(dict)
+    for name, node_round in rounds_by_node.items():
+        for request in node_round.groups:
+            requests[request.backend, request.master][name] = request
     groups = []
-    for (backend, _master), own in orders.items():
+    for (backend, _master), own in requests.items():
         # Under a launcher, the first node reports every rank.
-        hosts = {order.first_rank + at: name for name, order in own.items() for at in range(order.local_ranks)}
-        results = (rank for name in own for rank in trials[name].ranks or () if rank.backend == backend)
+        hosts = {request.first_rank + at: name for name, request in own.items() for at in range(request.local_ranks)}
+        results = (rank for name in own for rank in rounds_by_node[name].ranks or () if rank.backend == backend)
         group = Group(own, [(hosts[rank.rank], rank) for rank in results if rank.rank in hosts])
-        whole = len(group.ranks) == group.order.world_size or any(trials[name].ranks is None for name in own)
-        if group.ranks and whole and not group.ended("unsupported"):
+        complete = len(group.ranks) == group.order.world_size or any(rounds_by_node[name].ranks is None for name in own)
+        if group.ranks and complete and not group.ended("unsupported"):
             groups.append(group)
     return groups
 
 
 def first_groups(fabric: Fabric) -> dict[str, Group]:
-    trials = {name: AllreduceRound(node.record.groups, node.record.ranks) for name, node in fabric.nodes.items()}
-    return {group.order.backend: group for group in groups_of(trials)}
+    """Return each backend's first all-reduce, of all eligible nodes."""
+    rounds_by_node = {
+        name: AllreduceRound(node.record.groups, node.record.ranks) for name, node in fabric.nodes.items()
+    }
+    return {group.order.backend: group for group in groups_of(rounds_by_node)}
 
 
 def later_groups(fabric: Fabric, backend: str) -> list[Group]:
+    """Return the all-reduces that ran afterwards to isolate a fault."""
     rounds: dict[int, dict[str, AllreduceRound]] = defaultdict(dict)
     for name, node in fabric.nodes.items():
-        for index, trial in enumerate(node.record.isolation_rounds):
-            rounds[index][name] = trial
+        for index, node_round in enumerate(node.record.isolation_rounds):
+            rounds[index][name] = node_round
     return [group for index in sorted(rounds) for group in groups_of(rounds[index]) if group.order.backend == backend]

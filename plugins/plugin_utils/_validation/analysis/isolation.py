@@ -1,11 +1,11 @@
-"""What the all-reduces of pairs say about the node that spoils a whole group's."""
+"""Use pairwise all-reduces to find the node that breaks or slows a whole group's."""
 
 from __future__ import annotations
 
 import statistics
 from collections import defaultdict
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ..._cluster.topology import Fabric
 from .bandwidth import SHARE_OF_PEERS, SHARE_OF_PEERS_IN_SOFTWARE
@@ -13,7 +13,10 @@ from .busbw import Expectation, expectation
 from .groups import Group, first_groups, later_groups
 
 ALONE_PHASES = ("start", "import", "gpu")
-"""A rank needs no other in these, so a failure there names its own node."""
+"""A rank needs no peer in these phases, so a failure there is its own node's."""
+
+
+Symptom = Literal["failed", "wrong", "slow"]
 
 
 class Library(NamedTuple):
@@ -23,6 +26,8 @@ class Library(NamedTuple):
 
 
 class FaultIsolation:
+    """One backend's first all-reduce, the retests that followed it, and the nodes that they blame."""
+
     def __init__(self, fabric: Fabric, first: Group) -> None:
         self.fabric, self.first, self.backend = fabric, first, first.order.backend
         later = later_groups(fabric, self.backend)
@@ -32,7 +37,7 @@ class FaultIsolation:
 
     @cached_property
     def fastest(self) -> Group:
-        """Of the whole group's runs."""
+        """The fastest run of the whole group."""
         return max([self.first, *self.repeats], key=lambda group: group.busbw or 0)
 
     @cached_property
@@ -48,60 +53,72 @@ class FaultIsolation:
     def expected(self) -> Expectation | None:
         return expectation(self.fabric, self.first)
 
-    def misses(self, group: Group) -> bool:
+    def is_below_minimum(self, group: Group) -> bool:
         return bool(self.expected and (group.busbw or 0) < self.expected.gbytes_s)
 
     @cached_property
     def mixes_networks(self) -> bool:
-        """NCCL took sockets on some nodes and RDMA on others. They cannot connect, whatever else is right."""
+        """Whether NCCL chose sockets on some nodes and RDMA on others, which can never connect."""
         networks = {rank.network for _host, rank in self.first.ranks if rank.network}
-        return self.fabric.rdma and len(self.first.orders) > 1 and "Socket" in networks and len(networks) > 1
+        return self.fabric.rdma and len(self.first.requests) > 1 and "Socket" in networks and len(networks) > 1
 
     @cached_property
-    def trouble(self) -> str | None:
-        """What there is to search for: the group `failed`, was `wrong` or was `slow`, and no rank shows why."""
+    def symptom(self) -> Symptom | None:
+        """What to isolate, or None if the group passed or a rank already shows the cause."""
         if failed := self.first.ended("failed", "timeout"):
             return None if self.mixes_networks or any(rank.phase in ALONE_PHASES for _, rank in failed) else "failed"
         if wrong := {host for host, _rank in self.first.ended("wrong")}:
             return "wrong" if len(wrong) > 1 else None
-        return "slow" if self.misses(self.first) and not (self.fabric.rdma and self.first.on_sockets) else None
+        return (
+            "slow" if self.is_below_minimum(self.first) and not (self.fabric.rdma and self.first.on_sockets) else None
+        )
 
     @cached_property
     def never_launched(self) -> bool:
-        """A launcher that starts on no nodes at all has tested none of them."""
+        """Whether the launcher failed on every set of nodes, so that none was tested."""
         return all(rank.phase == "launch" for group in (self.first, *self.pairs) for _host, rank in group.ranks)
 
     @property
     def stays_slow(self) -> bool:
-        return self.trouble == "slow" and self.misses(self.fastest) and all(group.passed for group in self.repeats)
+        return (
+            self.symptom == "slow"
+            and self.is_below_minimum(self.fastest)
+            and all(group.passed for group in self.repeats)
+        )
 
     @cached_property
-    def usual(self) -> float:
+    def typical_busbw(self) -> float:
         """The median of the nodes' best in pairs that are fast enough, or 0 if none is."""
-        fast = sorted((pair.busbw or 0, pair.members) for pair in self.pairs if not self.misses(pair))
+        fast = sorted((pair.busbw or 0, pair.members) for pair in self.pairs if not self.is_below_minimum(pair))
         best = {name: busbw for busbw, members in fast for name in members}
         return statistics.median_high(best.values()) if best else 0
 
     def is_bad(self, pair: Group) -> bool:
-        """A pair that just misses what its equals just reach is neither bad nor good."""
+        """Return whether a pair failed or was slow.
+
+        A pair that narrowly misses the minimum is neither bad nor good.
+        """
         share = SHARE_OF_PEERS if self.fabric.hardware_rdma and self.backend == "nccl" else SHARE_OF_PEERS_IN_SOFTWARE
-        return not pair.passed or (self.trouble == "slow" and (pair.busbw or 0) < share * self.usual)
+        return not pair.passed or (self.symptom == "slow" and (pair.busbw or 0) < share * self.typical_busbw)
 
     @cached_property
     def cleared(self) -> set[str]:
         good = (pair for pair in self.pairs if not self.is_bad(pair))
-        return {name for pair in good if self.trouble != "slow" or not self.misses(pair) for name in pair.members}
+        return {
+            name for pair in good if self.symptom != "slow" or not self.is_below_minimum(pair) for name in pair.members
+        }
 
     @cached_property
     def culprits(self) -> dict[str, list[Group]]:
-        """The nodes that are good with nobody, while others are, and their bad pairs. Slowness must show twice."""
+        """The nodes that pass with no peer while others do pass, and their bad pairs. Slowness must show twice."""
         bad = defaultdict(list)
         for pair in filter(self.is_bad, self.pairs) if self.cleared else ():
             for name in set(pair.members) - self.cleared:
                 bad[name].append(pair)
-        return {name: bad[name] for name in self.first.members if len(bad[name]) > (self.trouble == "slow")}
+        return {name: bad[name] for name in self.first.members if len(bad[name]) > (self.symptom == "slow")}
 
     def is_singled_out(self, name: str) -> bool:
+        """Return whether the node was bad with a partner that is known to be healthy."""
         return any(self.cleared.intersection(pair.members) for pair in self.culprits.get(name, ()))
 
     @cached_property

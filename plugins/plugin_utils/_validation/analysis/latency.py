@@ -10,7 +10,7 @@ from ..._common.units import format_latency
 from .pair_stats import Pair, PairStats
 
 _TIMES_THE_PEERS = 3
-# What further switches add, or in software a busy processor. Soft-RoCE's two ends both poll, and may share one.
+# What further switches add, or in software a busy CPU. Soft-RoCE's two ends both poll, and may share one.
 _ALLOWANCE_US = {"infiniband": 10, "roce": 10, "tcp": 1000, "soft_roce": 50_000}
 
 
@@ -29,8 +29,8 @@ class LatencyStats(PairStats):
         return statistics.median_low({name: self.best[pair] for pair in worst_first for name in pair}.values())
 
     def shortfall(self, pair: Pair) -> str | None:
-        if most := self.rail.max_latency_us:
-            return f"fabric_networks allows {format_latency(most)}" if self.best[pair] > most else None
+        if limit := self.rail.max_latency_us:
+            return f"fabric_networks allows {format_latency(limit)}" if self.best[pair] > limit else None
         if self.best[pair] > _TIMES_THE_PEERS * self.usual_us + _ALLOWANCE_US[self.fabric.transport]:
-            return f"most nodes take {format_latency(self.usual_us)}"
+            return f"most nodes have {format_latency(self.usual_us)}"
         return None

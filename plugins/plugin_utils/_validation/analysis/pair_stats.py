@@ -1,4 +1,4 @@
-"""Which nodes a rail's pair tests clear, and which they leave in doubt."""
+"""Which nodes a rail's pair tests clear, and which they leave suspect."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class PairStats(ABC):
 
     @classmethod
     def of(cls: type[T], fabric: Fabric, rail: Rail) -> T:
-        """Worked out once, for the planner, the rules and the report."""
+        """Return the rail's statistics, computed once for the planner, the rules and the report."""
         if (key := (cls, rail.name)) not in fabric.cache:
             fabric.cache[key] = cls(fabric, rail)
         tests: T = fabric.cache[key]
@@ -35,11 +35,11 @@ class PairStats(ABC):
 
     @abstractmethod
     def counts(self, result: FlowResult) -> bool:
-        """Whether that test measured this quantity."""
+        """Return whether that test measured this quantity."""
 
     @abstractmethod
     def shortfall(self, pair: Pair) -> str | None:
-        """The measure that this pair misses, if any."""
+        """Return a phrase for the threshold that this pair misses, or None."""
 
     @cached_property
     def slow(self) -> list[Pair]:
@@ -55,11 +55,11 @@ class PairStats(ABC):
 
     @cached_property
     def proven(self) -> set[str]:
-        """The nodes that are fast with someone."""
+        """The nodes that are fast with at least one peer."""
         return {name for pair in self.tests.keys() - self.slow for name in pair}
 
     @cached_property
-    def doubted(self) -> list[str]:
-        """The nodes that are fast with nobody, and have been slow more than once."""
+    def suspects(self) -> list[str]:
+        """The nodes that are fast with no peer, and have been slow more than once."""
         counts = Counter(name for pair in self.slow for name in pair for _result in self.tests[pair])
         return [name for name, count in counts.items() if count > 1 and name not in self.proven]

@@ -20,7 +20,7 @@ _OWNERS = {"job": "the job's", "system": "the system's", "runtime": "allreduce_r
 def _missing_software(fabric: Fabric, node: Node, backend: str) -> str | None:
     """Return what the node lacks for its ranks, and how to get it."""
     software, pythons = node.job.software, join_names(node.job.software.pythons_tried)
-    otherwise = "name an image that has it" if node.outside else "provision with allreduce_runtime_install=true"
+    otherwise = "name an image that has it" if node.host_login else "provision with allreduce_runtime_install=true"
     if backend == "gloo":
         return None if software.torch else f"no torch in {pythons}; set fabric_job_python, or {otherwise}"
     if node.settings.nccl_tests:
@@ -33,12 +33,12 @@ def _missing_software(fabric: Fabric, node: Node, backend: str) -> str | None:
         return "its torch has no libnccl of its own to load, and other nodes have no torch with CUDA"
     if software.libnccl_error:
         return software.libnccl_error
-    wheel = "" if node.outside else " (allreduce_runtime_requirements=nvidia-nccl-cu12 installs NCCL alone)"
+    wheel = "" if node.host_login else " (allreduce_runtime_requirements=nvidia-nccl-cu12 installs NCCL alone)"
     return f"no libnccl or torch with CUDA in {pythons} or on the system; set fabric_job_python, or {otherwise}{wheel}"
 
 
 def _needs_no_gloo(fabric: Fabric, node: Node) -> bool:
-    """Say whether NCCL alone proves this node. It does not if the job's Python has torch on other nodes."""
+    """Return whether NCCL alone proves this node. It does not if the job's Python has torch on other nodes."""
     has_partner = len(fabric.gpu_software) > 1 or len(fabric.nodes) == 1
     lost_torch = node.settings.job_python and fabric.gpus_have_torch
     return bool(node.job.software.gpus_visible and not node.job.software.torch and has_partner and not lost_torch)
@@ -67,7 +67,7 @@ def _skip_reason(run: FabricRun, node: Node, backend: str) -> CheckOutcome | Non
 
 def _describe_pass(isolation: FaultIsolation) -> str:
     group, ranks = isolation.fastest, len(isolation.first.ranks)
-    parts = [f"{isolation.backend}: right values on {ranks} rank{'s' if ranks > 1 else ''}"]
+    parts = [f"{isolation.backend}: correct values on {ranks} rank{'s' if ranks > 1 else ''}"]
     parts += [f"bus bandwidth {format_busbw(group.busbw)}"] if group.busbw else []
     links = [link for _host, rank in group.ranks for link in rank.links if link.between_nodes]
     transports = unique(link.transport + (" with GPUDirect" if link.gpudirect else "") for link in links)

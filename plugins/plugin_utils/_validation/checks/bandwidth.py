@@ -31,7 +31,7 @@ def _skip_reason(run: FabricRun, node: Node, rail: str) -> CheckOutcome | None:
 
 
 def _memory_notes(fabric: Fabric) -> Iterator[str]:
-    """Say whether the nodes that have GPUs sent from GPU memory, and if not, why."""
+    """Report whether the nodes that have GPUs sent from GPU memory, and if not, why."""
     hosts = defaultdict(list)
     for name, node in fabric.nodes.items() if fabric.hardware_rdma else ():
         for result in node.record.flow_results if node.host.gpus.with_driver else ():
@@ -46,7 +46,7 @@ def _count_rail(tally: Tally, run: FabricRun, rail: Rail) -> set[str]:
     fabric = run.fabric
     rates, latencies = BandwidthStats.of(fabric, rail), LatencyStats.of(fabric, rail)
     # A slow node that could not be measured again has proved nothing either way.
-    proved = rates.proven.union(rates.doubted)
+    proved = rates.proven.union(rates.suspects)
     errors = {
         end: CheckOutcome("not_run", f"{rail.name}: {result.error}")
         for name, node in fabric.nodes.items()

@@ -18,8 +18,8 @@ from ..tally import Tally, blocked_by
 
 
 def _substitute_tools(nodes: list[Node]) -> Iterator[str]:
-    """Say where the verbs traffic was not sent by pyverbs in the job's own context."""
-    on_host = [node for node in nodes if node.outside and any(path.from_outside for path in node.record.paths)]
+    """Report where the verbs traffic was not sent by pyverbs in the job's own context."""
+    on_host = [node for node in nodes if node.host_login and any(path.from_outside for path in node.record.paths)]
     if on_host:
         names = join_names([node.name for node in on_host])
         yield f"{names}: the container opened the devices and registered memory, and the node's tools sent the traffic"

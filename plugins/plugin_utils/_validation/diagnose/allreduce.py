@@ -17,29 +17,33 @@ from ..._findings.logs.message import Kind
 from ..._findings.logs.scan import Scan
 from ..analysis.busbw import Expectation
 from ..analysis.groups import Group, Ranks
-from ..analysis.isolation import ALONE_PHASES, FaultIsolation, isolations
+from ..analysis.isolation import ALONE_PHASES, FaultIsolation, Symptom, isolations
+from .counters import LINK_ERRORS, LINK_FLAPPING
 from .edits import login_user
+from .gpus import ACS_ENABLED
+from .ports import PCIE_DEGRADED
+from .qos import QOS_MISMATCH
 
 ALLREDUCE_FAILED = Fault(
     "allreduce-failed",
     check="allreduce",
     meaning="An all-reduce failed or hung, and no known cause explains it.",
-    fix="Go by the phase, the first rank to fail and its log.",
+    fix="Start from the phase that failed, the first rank to fail and its log.",
     blocks=(),
 )
 ALLREDUCE_WRONG_RESULT = Fault(
     "allreduce-wrong-result",
     check="allreduce",
     meaning="An all-reduce finished with wrong values.",
-    fix="Keep jobs off these nodes until their GPUs, memory and adapters have been tested.",
+    fix="Keep jobs off these nodes until their GPUs, memory and NICs have been tested.",
     blocks=(),
 )
 ALLREDUCE_SLOW = Fault(
     "allreduce-slow",
     check="allreduce",
     meaning="At its large sizes, an all-reduce is below `fabric_min_busbw_gbytes_s` or far below what the rails carry. "
-    "A warning if there is no floor and no node stands out in pairs.",
-    fix="Look at the named nodes' processors, GPUs and switch ports, or if all are named at the spine.",
+    "A warning if that variable is unset and pairwise tests single out no node.",
+    fix="Check the named nodes' CPUs, GPUs and switch ports. If all nodes are named, check the spine.",
     blocks=(),
 )
 LAUNCHER_INTERMITTENT = Fault(
@@ -47,7 +51,7 @@ LAUNCHER_INTERMITTENT = Fault(
     check="allreduce",
     meaning="A warning: `mpirun` or `srun` failed to start nccl-tests, with no sign that a GPU or RDMA was used, and a "
     "retry started it.",
-    fix="If it recurs, look at MPI, PMIx and the launcher's daemons on the named nodes.",
+    fix="If it recurs, check MPI, PMIx and the launcher's daemons on the named nodes.",
 )
 
 _PHASES = (*ALONE_PHASES, "launch", "rendezvous", "connect", "all-reduce", "sweep", "finish")
@@ -58,9 +62,12 @@ _LOST_PEER = re.compile(
 _LOG_LINES = 6
 # Less than even PCIe 3 carries through the host's memory.
 _BELOW_ANY_BUS_GBYTES_S = 2
-_TRAFFIC = ("connect", "all-reduce", "sweep")
-_IN_TRAFFIC = {"gloo": ("link-flapping",), "nccl": ("link-flapping", "link-errors", "qos-mismatch", "acs-enabled")}
-_SLOWING = {"gloo": ("link-flapping",), "nccl": (*_IN_TRAFFIC["nccl"], "pcie-degraded")}
+_TRAFFIC_PHASES = ("connect", "all-reduce", "sweep")
+_FAILURE_CANDIDATES = {
+    "gloo": (LINK_FLAPPING.code,),
+    "nccl": (LINK_FLAPPING.code, LINK_ERRORS.code, QOS_MISMATCH.code, ACS_ENABLED.code),
+}
+_SLOWNESS_CANDIDATES = {"gloo": (LINK_FLAPPING.code,), "nccl": (*_FAILURE_CANDIDATES["nccl"], PCIE_DEGRADED.code)}
 
 
 def _failed_by_itself(rank: RankResult) -> bool:
@@ -75,93 +82,102 @@ def _error_text(rank: RankResult) -> str:
 
 
 def _first_to_fail(group: Group) -> Ranks:
-    """The ranks that got least far are the cause; those who then waited for them, or lost them, only noticed."""
+    """Return the ranks that made the least progress.
+
+    They are the cause. The others only waited for them, or lost them.
+    """
     failed = group.ended("failed", "timeout")
-    first_hand = [item for item in failed if _failed_by_itself(item[1])]
+    own_errors = [item for item in failed if _failed_by_itself(item[1])]
     # A rank may fail at the start of a phase while its peers are still ending the one before.
     phase = min((rank.phase for _host, rank in failed), key=_PHASES.index)
-    if phase in ("all-reduce", "sweep") and first_hand:
-        phase = min((rank.phase for _host, rank in first_hand), key=_PHASES.index)
+    if phase in ("all-reduce", "sweep") and own_errors:
+        phase = min((rank.phase for _host, rank in own_errors), key=_PHASES.index)
     earliest = [item for item in failed if item[1].phase == phase]
     least = min(rank.phase_bytes for _host, rank in earliest)
     behind = [item for item in earliest if item[1].phase_bytes == least]
-    # Those who wait run into their own timeout, and the one who is stuck into the deadline.
+    # Waiting ranks fail on their own timeout. A stuck rank is only stopped by the deadline.
     stuck = [item for item in behind if item[1].outcome == "timeout"]
-    culprits = [item for item in first_hand if item[1].phase == phase] or stuck or behind
+    culprits = [item for item in own_errors if item[1].phase == phase] or stuck or behind
     return sorted(culprits, key=lambda item: item[1].phase_s)
 
 
-def _remedy(node: Node, order: GroupRequest, phase: str) -> Step:
+def _fix(node: Node, request: GroupRequest, phase: str) -> Step:
     if phase == "launch":
-        return Step(f"Go by the launcher's words above, until {node.job.user} can start all_reduce_perf by hand.")
+        return Step(f"Fix the launcher error above, so that {node.job.user} can start all_reduce_perf by hand.")
     if phase not in ALONE_PHASES:
-        return Step("Go by the error above, and validate with fabric_depth=full to test every path.")
-    if node.outside:
-        return Step(f"Fix the image or its options until {order.tool} loads in it, and finds the node's GPUs, if any.")
-    text = "Fix the job's Python until this works, or name another in fabric_job_python."
-    if order.tool == "torch":
+        return Step("See the error above, and validate with fabric_depth=full to test every path.")
+    if node.host_login:
+        return Step(f"Fix the image or its options so that {request.tool} loads in it and finds any GPUs of the node.")
+    text = "Fix the job's Python so that this command succeeds, or set another in fabric_job_python."
+    if request.tool == "torch":
         code = "import torch" + ("; torch.zeros(1).cuda()" if phase == "gpu" else "")
     elif phase == "gpu":
-        text = "Fix the NVIDIA driver until this prints 0. If it does already, look for Xid errors in `dmesg`."
+        text = "Fix the NVIDIA driver so that this prints 0. If it already does, look for Xid errors in `dmesg`."
         code = 'import ctypes; print(ctypes.CDLL("libcuda.so.1").cuInit(0))'
     else:
-        code = f"import ctypes; ctypes.CDLL({order.libnccl!r})"
-    return on_node(node.name, text, *in_login(login_user(node), command(order.python, "-c", code)))
+        code = f"import ctypes; ctypes.CDLL({request.libnccl!r})"
+    return on_node(node.name, text, *in_login(login_user(node), command(request.python, "-c", code)))
 
 
-def _failure(search: FaultIsolation, group: Group) -> Finding:
-    """Where all ranks wait alike, which of them gives up first is chance. The pairs know better."""
-    fabric, backend, culprits = search.fabric, search.backend, _first_to_fail(group)
-    found = (item for item in (*culprits, *group.ended("failed", "timeout")) if item[0] in search.culprits)
+def _failure(isolation: FaultIsolation, group: Group) -> Finding:
+    """Return the finding for a group that failed or hung.
+
+    When all ranks wait, which one gives up first is random, so the culprits of the pairwise tests take precedence.
+    """
+    fabric, backend, culprits = isolation.fabric, isolation.backend, _first_to_fail(group)
+    found = (item for item in (*culprits, *group.ended("failed", "timeout")) if item[0] in isolation.culprits)
     host, rank = next(found, culprits[0])
-    place = f"{'first ' if (host, rank) in culprits else ''}at rank {rank.rank} on {host}"
+    location = f"{'first ' if (host, rank) in culprits else ''}at rank {rank.rank} on {host}"
     error, scan = _error_text(rank), Scan()
     scan.read(host, iter(["\n".join([*rank.log, error]).encode(errors="replace")]))
     causes = [cause for cause in first_causes(with_context(scan.sightings)) if cause.message.kind is not Kind.HINT]
     size = f" at {rank.phase_bytes} bytes" if rank.phase_bytes else ""
-    in_traffic = _IN_TRAFFIC[backend] if rank.phase in _TRAFFIC else ()
+    in_traffic = _FAILURE_CANDIDATES[backend] if rank.phase in _TRAFFIC_PHASES else ()
     return Finding(
         ALLREDUCE_FAILED,
         unique(host for host, _rank in culprits),
-        f"The {backend} all-reduce stopped in its {rank.phase} phase{size}, {place}.",
-        (_remedy(fabric.nodes[host], group.orders[host], rank.phase),),
+        f"The {backend} all-reduce stopped in its {rank.phase} phase{size}, {location}.",
+        (_fix(fabric.nodes[host], group.requests[host], rank.phase),),
         (error, *rank.log[-_LOG_LINES:], *(f"The log says that {item.message.meaning}." for item in causes)),
         candidates=unique([*(code for cause in causes for code in cause.codes), *in_traffic]),
     )
 
 
-def _wrong(group: Group) -> Finding:
+def _wrong_values(group: Group) -> Finding:
     wrong = group.ended("wrong")
     return Finding(
         ALLREDUCE_WRONG_RESULT,
         unique(host for host, _rank in wrong),
         f"The {group.order.backend} all-reduce gave wrong values.",
-        (Step("Keep jobs off the nodes named here until their GPUs, memory and adapters have been tested."),),
+        (Step("Keep jobs off the nodes named here until their GPUs, memory and NICs have been tested."),),
         tuple(f"Rank {rank.rank} on {host}: {rank.error}." for host, rank in wrong[:3]),
     )
 
 
-def _slow(search: FaultIsolation, expected: Expectation) -> Finding:
-    """Without a floor or a node that stands out, the machines' own buses may be the limit."""
-    on_buses = search.backend == "nccl" and search.fabric.hardware_rdma
-    collapsed = on_buses and (search.fastest.busbw or 0) < _BELOW_ANY_BUS_GBYTES_S
-    if search.culprits:
-        advice = "Look on the nodes named here for busy or throttled processors and GPUs, then at their switch ports."
+def _slow(isolation: FaultIsolation, expected: Expectation) -> Finding:
+    """Return the finding for a slow all-reduce.
+
+    With no configured minimum and no culprit, the nodes' own buses may be the limit.
+    """
+    on_buses = isolation.backend == "nccl" and isolation.fabric.hardware_rdma
+    collapsed = on_buses and (isolation.fastest.busbw or 0) < _BELOW_ANY_BUS_GBYTES_S
+    if isolation.culprits:
+        advice = "Check these nodes for busy or throttled CPUs and GPUs, then check their switch ports."
     else:
-        advice = "Look at what the nodes share: the links between switches, flow control, and the library's settings."
+        advice = "Check what the nodes share: inter-switch links, flow control, and the library's settings."
     return Finding(
         ALLREDUCE_SLOW,
-        search.first.members,
-        f"The {search.backend} all-reduce reached a bus bandwidth of {format_busbw(search.fastest.busbw or 0)}, "
-        f"where {expected.source}.",
+        isolation.first.members,
+        f"The {isolation.backend} all-reduce reached a bus bandwidth of {format_busbw(isolation.fastest.busbw or 0)}, "
+        f"but {expected.source}.",
         (Step(advice),),
-        (f"Pairs of other nodes reach {format_busbw(search.usual)}.",) if search.culprits else (),
-        severity="error" if expected.stated or search.culprits or collapsed else "warning",
-        candidates=_SLOWING[search.backend] if search.culprits else (),
+        (f"Pairs of other nodes reach {format_busbw(isolation.typical_busbw)}.",) if isolation.culprits else (),
+        severity="error" if expected.stated or isolation.culprits or collapsed else "warning",
+        candidates=_SLOWNESS_CANDIDATES[isolation.backend] if isolation.culprits else (),
     )
 
 
-def _how_it_went(pair: Group) -> str:
+def _describe_pair(pair: Group) -> str:
     if pair.passed:
         result = f"reach {format_busbw(pair.busbw or 0)}"
     elif pair.ended("failed", "timeout"):
@@ -169,74 +185,88 @@ def _how_it_went(pair: Group) -> str:
         result = f"stop in the {rank.phase} phase, first on {host}"
     else:
         result = "get wrong values"
-    return f"By themselves, {join_names(pair.members)} {result}."
+    return f"As a pair, {join_names(pair.members)} {result}."
 
 
-def _narrowed(search: FaultIsolation, finding: Finding) -> Finding:
-    """What the pairs showed beats what the whole group's ranks suggest."""
-    if search.culprits:
-        hosts, pairs = tuple(search.culprits), unique(pair for own in search.culprits.values() for pair in own)
-        lines = [f"It follows {join_names(hosts)}: the other nodes are good in pairs."]
-        if unsure := [name for name in hosts if not search.is_singled_out(name)]:
+def _narrowed(isolation: FaultIsolation, finding: Finding) -> Finding:
+    """Narrow a finding to the nodes that the pairwise tests blame, which overrule the whole group's ranks."""
+    if isolation.culprits:
+        hosts, pairs = tuple(isolation.culprits), unique(pair for own in isolation.culprits.values() for pair in own)
+        lines = [f"The fault follows {join_names(hosts)}: the other nodes pass in pairs."]
+        if unconfirmed := [name for name in hosts if not isolation.is_singled_out(name)]:
             lines = [
-                f"Too few nodes are good in pairs to try {join_names(unsure)} with one; validate again after a fix."
+                f"Too few nodes pass in pairs to give {join_names(unconfirmed)} a healthy partner. "
+                "Validate again after a fix."
             ]
-    elif search.undecided or not search.pairs:
+    elif isolation.undecided or not isolation.pairs:
         hosts, pairs = finding.hosts, ()
-        lines = ["In pairs, no node stands out."] if search.pairs else []
-    elif search.trouble != "slow" and (pairs := tuple(filter(search.is_bad, search.pairs))):
+        lines = ["Pairwise tests single out no node."] if isolation.pairs else []
+    elif isolation.symptom != "slow" and (pairs := tuple(filter(isolation.is_bad, isolation.pairs))):
         hosts = unique(name for pair in pairs for name in pair.members)
-        lines = ["Each node is good with another, so it is the way between these, or it comes and goes."]
+        lines = [
+            "Each node passes with a different peer. Suspect the switch path between these nodes, "
+            "or an intermittent fault."
+        ]
     else:
         hosts, pairs = finding.hosts, ()
-        lines = ["Every node is good in a pair, so it takes more nodes at once, or it comes and goes."]
-    return replace(finding, hosts=hosts, evidence=(*lines, *map(_how_it_went, pairs[:4]), *finding.evidence))
+        lines = ["Every node passes in a pair. The fault appears only with more nodes, or is intermittent."]
+    return replace(finding, hosts=hosts, evidence=(*lines, *map(_describe_pair, pairs[:4]), *finding.evidence))
 
 
-def _among(members: Sequence[str], finding: Finding) -> Finding:
+def _with_affected(members: Sequence[str], finding: Finding) -> Finding:
     blamed = set(finding.hosts)
     affected = tuple(name for name in members if name not in blamed)
     return replace(finding, affected=affected, scope="fabric" if members[1:] and not affected else None)
 
 
-def _in_later_rounds(search: FaultIsolation, found: Container[str]) -> Iterator[Finding]:
-    """Noise neither changes values nor stops a group, so these count whatever was being searched for."""
-    later = [*search.pairs, *search.repeats]
+def _in_later_rounds(isolation: FaultIsolation, found: Container[Symptom]) -> Iterator[Finding]:
+    """Report wrong values and failures in the later rounds.
+
+    Noise causes neither, so they count whichever symptom was being isolated.
+    """
+    later = [*isolation.pairs, *isolation.repeats]
     if "wrong" not in found and (wrong := [item for group in later for item in group.ended("wrong")]):
-        own = [item for item in wrong if item[0] in search.culprits] or wrong
-        yield _among(unique(host for host, _rank in wrong), _wrong(replace(search.first, ranks=own)))
-    # A node that is known to be bad explains the end of its own pairs.
+        own = [item for item in wrong if item[0] in isolation.culprits] or wrong
+        yield _with_affected(unique(host for host, _rank in wrong), _wrong_values(replace(isolation.first, ranks=own)))
+    # A node that is known to be bad explains the failure of its own pairs.
     stopped = [group for group in later if group.ended("failed", "timeout")]
     if "failed" not in found and (
-        stopped := [group for group in stopped if not search.culprits.keys() & group.members]
+        stopped := [group for group in stopped if not isolation.culprits.keys() & group.members]
     ):
-        finding = _failure(search, stopped[0])
-        yield _among(stopped[0].members, replace(finding, evidence=("That was in a later round.", *finding.evidence)))
+        finding = _failure(isolation, stopped[0])
+        yield _with_affected(
+            stopped[0].members,
+            replace(finding, evidence=("This happened in a retest, not in the first all-reduce.", *finding.evidence)),
+        )
 
 
-def _retried_launches(search: FaultIsolation) -> Iterator[Finding]:
-    for group in search.groups:
+def _retried_launches(isolation: FaultIsolation) -> Iterator[Finding]:
+    for group in isolation.groups:
         if retried := [(host, rank.failed_launch) for host, rank in group.ranks if rank.failed_launch]:
             hosts = unique(host for host, _output in retried)
             summary = f"The launcher failed to start all_reduce_perf on {join_names(hosts)}, and a retry started it."
             advice = (
-                "Jobs that start this way may fail now and then too. If this warning recurs, check the MPI and PMIx "
+                "Jobs that start this way may also fail intermittently. If this warning recurs, check the MPI and PMIx "
                 "versions and the logs of slurmd or sshd on the nodes named here."
             )
             finding = Finding(LAUNCHER_INTERMITTENT, hosts, summary, (Step(advice),), retried[0][1], severity="warning")
-            yield _among(group.members, finding)
+            yield _with_affected(group.members, finding)
 
 
 def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
-    for search in isolations(fabric):
-        if search.never_launched:
+    for isolation in isolations(fabric):
+        if isolation.never_launched:
             continue
-        group = search.first
-        failed = group.ended("failed", "timeout") and not search.mixes_networks
-        found = {"failed": _failure(search, group)} if failed else {}
-        found |= {"wrong": _wrong(group)} if group.ended("wrong") else {}
-        found |= {"slow": _slow(search, search.expected)} if search.expected and search.stays_slow else {}
-        for trouble, finding in found.items():
-            yield _among(group.members, _narrowed(search, finding) if trouble == search.trouble else finding)
-        yield from _in_later_rounds(search, found)
-        yield from _retried_launches(search)
+        group = isolation.first
+        failed = group.ended("failed", "timeout") and not isolation.mixes_networks
+        found: dict[Symptom, Finding] = {"failed": _failure(isolation, group)} if failed else {}
+        if group.ended("wrong"):
+            found["wrong"] = _wrong_values(group)
+        if isolation.expected and isolation.stays_slow:
+            found["slow"] = _slow(isolation, isolation.expected)
+        for symptom, finding in found.items():
+            yield _with_affected(
+                group.members, _narrowed(isolation, finding) if symptom == isolation.symptom else finding
+            )
+        yield from _in_later_rounds(isolation, found)
+        yield from _retried_launches(isolation)

@@ -1,4 +1,4 @@
-"""Nodes and pairs that are slow in a second test too."""
+"""Nodes and pairs whose low bandwidth is confirmed by a retest."""
 
 from __future__ import annotations
 
@@ -11,116 +11,123 @@ from ..._common.units import format_gbps
 from ..._findings.finding import Fault, Finding, Scope, Step, on_node
 from ..analysis.bandwidth import BandwidthStats
 from ..analysis.pair_stats import Pair
+from .gpus import ACS_ENABLED
 
 BANDWIDTH_LOW = Fault(
     "bandwidth-low",
     check="bandwidth",
-    meaning="A node or a pair is far slower than its peers, its link or the rail's `min_gbps`, in a second test too. "
-    "A warning where traffic stalled at times under load, fell below the node's baseline, or was slow for just one "
+    meaning="A node or a pair is far slower than its peers, its link or the rail's `min_gbps`, also on a retest. "
+    "A warning where traffic stalled intermittently under load, fell below the node's baseline, "
+    "or was slow for just one "
     "TCP or soft-RoCE pair.",
-    fix="Take off the node's traffic shaper, or have the cable and the switch port checked.",
+    fix="Remove the node's traffic shaper, or check the cable and the switch port.",
 )
 
 PAIRS_SHOWN = 8
 
 
-def _evidence(speeds: BandwidthStats, pairs: list[Pair]) -> tuple[str, ...]:
+def _evidence(stats: BandwidthStats, pairs: list[Pair]) -> tuple[str, ...]:
     return tuple(
         f"{one} to {other}: {format_gbps(result.sent_gbps)}, and back: {format_gbps(result.received_gbps)}"
         + (", from GPU memory." if result.memory == "gpu" else ".")
         for one, other in pairs[:PAIRS_SHOWN]
-        for result in speeds.tests[one, other]
+        for result in stats.tests[one, other]
     )
 
 
 def _shaper(node: Node, rail: str) -> tuple[str, Step] | None:
-    """An adapter's RDMA traffic does not pass the kernel's queues."""
-    place = node.rails[rail]
-    if not place.interface or not (kind := node.host.shapers.get(place.interface.name)):
+    """Return the evidence and the fix if a qdisc shapes the rail's traffic. Hardware RDMA bypasses qdiscs."""
+    attachment = node.rails[rail]
+    if not attachment.interface or not (kind := node.host.shapers.get(attachment.interface.name)):
         return None
-    text = "Take the shaper off, and out of the node's network configuration."
-    step = on_node(node.name, text, "tc", "qdisc", "del", "dev", place.interface.name, "root")
-    return f"{place.interface.name} on {node.name} has a {kind} queue, which shapes its traffic.", step
+    text = "Remove the traffic shaper, here and in the node's network configuration."
+    step = on_node(node.name, text, "tc", "qdisc", "del", "dev", attachment.interface.name, "root")
+    return f"{attachment.interface.name} on {node.name} has a {kind} qdisc, which shapes its traffic.", step
 
 
 def port_of(node: Node, rail: str) -> str:
-    place = node.rails[rail]
-    mac = f" (MAC {place.interface.mac})" if place.interface else ""
-    return f"{place.port or (place.interface and place.interface.name)} of {node.name}{mac}"
+    """Describe a node's port on a rail, with the MAC address by which a switch knows it."""
+    attachment = node.rails[rail]
+    mac = f" (MAC {attachment.interface.mac})" if attachment.interface else ""
+    return f"{attachment.port or (attachment.interface and attachment.interface.name)} of {node.name}{mac}"
 
 
 def _finding(
-    speeds: BandwidthStats, names: tuple[str, ...], pairs: list[Pair], advice: str, scope: Scope | None
+    stats: BandwidthStats, names: tuple[str, ...], pairs: list[Pair], advice: str, scope: Scope | None
 ) -> Finding:
-    fabric, rail = speeds.fabric, speeds.rail.name
+    fabric, rail = stats.fabric, stats.rail.name
     shapers = {
         name: found for name in names if not fabric.hardware_rdma and (found := _shaper(fabric.nodes[name], rail))
     }
     hosts = tuple(shapers) or names
-    fastest = max(pairs, key=speeds.best.__getitem__)
+    fastest = max(pairs, key=stats.best.__getitem__)
     ports = join_names([port_of(fabric.nodes[name], rail) for name in hosts])
-    from_gpus = any(result.memory == "gpu" for result in speeds.tests[fastest])
+    from_gpus = any(result.memory == "gpu" for result in stats.tests[fastest])
     return Finding(
         BANDWIDTH_LOW,
         hosts,
-        f"{join_names(hosts)} {'reach' if hosts[1:] else 'reaches'} only {format_gbps(speeds.best[fastest])} "
-        f"on {rail}, where {speeds.shortfall(fastest)}.",
+        f"{join_names(hosts)} {'reach' if hosts[1:] else 'reaches'} only {format_gbps(stats.best[fastest])} "
+        f"on {rail}, but {stats.shortfall(fastest)}.",
         tuple(step for _cause, step in shapers.values()) or (Step(advice.format(ports=ports)),),
-        (*(cause for cause, _step in shapers.values()), *_evidence(speeds, pairs)),
+        (*(cause for cause, _step in shapers.values()), *_evidence(stats, pairs)),
         rail=rail,
         affected=unique(name for pair in pairs for name in pair if name not in hosts),
-        candidates=("acs-enabled",) if from_gpus else (),
+        candidates=(ACS_ENABLED.code,) if from_gpus else (),
         located=bool(shapers),
         scope=None if shapers else scope,
     )
 
 
-def _between(speeds: BandwidthStats, pairs: list[Pair]) -> Finding:
+def _inter_switch_finding(stats: BandwidthStats, pairs: list[Pair]) -> Finding:
     ends = {name for pair in pairs for name in pair}
-    advice = "Each is fast with others, so have the links between the switches of {ports} checked."
-    names = tuple(name for name in speeds.fabric.nodes if name in ends)
-    finding = _finding(speeds, names, pairs, advice, "fabric" if pairs[1:] else "link")
-    # In software, bad luck with the processors can do that to one pair of many.
-    gbps = speeds.best[pairs[0]]
-    sure = speeds.fabric.hardware_rdma or gbps < (speeds.rail.min_gbps or 0) or not gbps
-    return finding if sure else replace(finding, severity="warning")
+    advice = "Each node is fast with other peers. Check the links between the switches of {ports}."
+    names = tuple(name for name in stats.fabric.nodes if name in ends)
+    finding = _finding(stats, names, pairs, advice, "fabric" if pairs[1:] else "link")
+    # Over TCP or soft-RoCE, CPU contention alone can slow one pair of many.
+    gbps = stats.best[pairs[0]]
+    certain = stats.fabric.hardware_rdma or gbps < (stats.rail.min_gbps or 0) or not gbps
+    return finding if certain else replace(finding, severity="warning")
 
 
-def _rail(speeds: BandwidthStats) -> Iterator[Finding]:
-    confirmed, doubted = [pair for pair in speeds.slow if len(speeds.tests[pair]) > 1], tuple(speeds.doubted)
-    if doubted and not speeds.proven:
-        advice = "No pair is fast, so look at what they share: speed, rate limits and flow control behind {ports}."
-        yield _finding(speeds, doubted, speeds.slow, advice, "fabric" if len(doubted) > 2 else "link")
+def _rail_findings(stats: BandwidthStats) -> Iterator[Finding]:
+    confirmed, suspects = [pair for pair in stats.slow if len(stats.tests[pair]) > 1], tuple(stats.suspects)
+    if suspects and not stats.proven:
+        advice = "No pair is fast. Check what they share: link speed, rate limits and flow control behind {ports}."
+        yield _finding(stats, suspects, stats.slow, advice, "fabric" if len(suspects) > 2 else "link")
         return
-    for name in doubted:
-        advice = "Have the cable and the switch port of {ports} checked, for errors, pause frames and a rate limit."
-        yield _finding(speeds, (name,), speeds.slow_with[name], advice, None)
-    between = [pair for pair in confirmed if speeds.proven >= set(pair)]
-    # One pair was tried alone for all that were slow together. Where many are slow, the fault is one.
-    shared = between and (speeds.crowded or 4 * len(between) > len(speeds.proven))
-    for pairs in [[*between, *speeds.crowded]] if shared else [[pair] for pair in between]:
-        yield _between(speeds, pairs)
+    for name in suspects:
+        advice = "Check the cable and the switch port of {ports} for errors, pause frames and rate limits."
+        yield _finding(stats, (name,), stats.slow_with[name], advice, None)
+    between = [pair for pair in confirmed if stats.proven >= set(pair)]
+    # One pair was retested alone on behalf of all that were slow together. Many slow pairs are a single fault.
+    shared = between and (stats.crowded or 4 * len(between) > len(stats.proven))
+    for pairs in [[*between, *stats.crowded]] if shared else [[pair] for pair in between]:
+        yield _inter_switch_finding(stats, pairs)
 
 
-def _stalls(speeds: BandwidthStats) -> Iterator[Finding]:
-    """Noise slows a test but does not stop it, and the same stall would end a job."""
-    for pair, results in speeds.tests.items():
-        if any(0 in (result.sent_gbps, result.received_gbps) for result in results) and not speeds.shortfall(pair):
-            ports = join_names([port_of(speeds.fabric.nodes[name], speeds.rail.name) for name in pair])
+def _stalls(stats: BandwidthStats) -> Iterator[Finding]:
+    """Warn of traffic that stalled in some tests.
+
+    Noise slows a test but does not stop it, and the same stall would end a job.
+    """
+    for pair, results in stats.tests.items():
+        if any(0 in (result.sent_gbps, result.received_gbps) for result in results) and not stats.shortfall(pair):
+            ports = join_names([port_of(stats.fabric.nodes[name], stats.rail.name) for name in pair])
             yield Finding(
                 BANDWIDTH_LOW,
                 pair,
-                f"Under load, traffic between {join_names(pair)} stalled or ended in a completion error, at times.",
-                (Step(f"Have the way between {ports} checked for lost packets and for flow control."),),
-                _evidence(speeds, [pair]),
+                f"Under load, traffic between {join_names(pair)} intermittently stalled or ended in a completion "
+                "error.",
+                (Step(f"Check the path between {ports} for packet loss and flow control problems."),),
+                _evidence(stats, [pair]),
                 severity="warning",
-                rail=speeds.rail.name,
+                rail=stats.rail.name,
                 scope="link",
             )
 
 
 def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     for rail in fabric.rails:
-        speeds = BandwidthStats.of(fabric, rail)
-        yield from _rail(speeds)
-        yield from _stalls(speeds)
+        stats = BandwidthStats.of(fabric, rail)
+        yield from _rail_findings(stats)
+        yield from _stalls(stats)

@@ -9,7 +9,7 @@ Pair = frozenset[str]
 
 
 def blame(failed: Collection[Pair], working: Collection[Pair]) -> dict[Pair, Pair]:
-    """For each failing pair, the end to fix, or both where the evidence does not decide.
+    """Return the end to fix for each failing pair, or both ends if the evidence is inconclusive.
 
     An end is singled out when it fails with several partners and either works with none while its partner works
     with someone, or fails with more of them than its partner does.

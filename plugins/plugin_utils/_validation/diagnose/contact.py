@@ -21,42 +21,42 @@ JOB_LOGIN_FAILED = Fault(
     "job-login-failed",
     check="node",
     meaning="A login of the job's user cannot be opened, so the node cannot be tested as the job would see it.",
-    fix="Create the user, mend its shell or login scripts, or connect with the right to become root.",
+    fix="Create the user, fix its shell or login scripts, or connect as a user who can become root.",
     blocks=ALL_TRAFFIC,
 )
 JOB_CONTAINER_FAILED = Fault(
     "job-container-failed",
     check="node",
     meaning="The job's container does not start, or has no Python 3.8 or later for the probe.",
-    fix="Fetch the image, correct its options, or name its Python in `fabric_job_python`.",
+    fix="Pull the image, correct its options, or set its Python in `fabric_job_python`.",
     blocks=ALL_TRAFFIC,
 )
 JOB_STEP_FAILED = Fault(
     "job-step-failed",
     check="node",
     meaning="Slurm refuses to start the probe on the node, or ends it early. A busy or drained node is only untested.",
-    fix="Give the partition, account or time that Slurm asks for in `fabric_job_srun_options`.",
+    fix="Set the partition, account or time limit that Slurm requires in `fabric_job_srun_options`.",
     blocks=ALL_TRAFFIC,
 )
 
 
-def _container(node: str, container: Container, user: str | None, problem: Problem) -> Finding:
+def _container_finding(node: str, container: Container, user: str | None, problem: Problem) -> Finding:
     message = problem.message
     if problem.cause == "no_python":
         step = Step(
-            "The probe needs one. Give its path in the image as fabric_job_python, or add python3 to the image."
+            "The probe needs Python. Set fabric_job_python to its path in the image, or add python3 to the image."
         )
     elif re.search(r"image not known|no such image", message, re.IGNORECASE):
         pull = (container.runtime, "pull", *operands(container.image))
         argv = in_login(user, command(*pull)) if user else pull
-        step = on_node(node, "Fetch the image as the user who runs it; validation does not.", *argv)
+        step = on_node(node, "Pull the image as the user who runs it. Validation does not pull images.", *argv)
     else:
-        step = Step(f"Correct fabric_job_container, or name a user who may run {container.runtime} in fabric_job_user.")
+        step = Step(f"Correct fabric_job_container, or set fabric_job_user to a user who may run {container.runtime}.")
     summary = f"On {node}, the {container.runtime} container of {container.image} cannot be tested: {message}."
     return Finding(JOB_CONTAINER_FAILED, (node,), summary, (step,))
 
 
-def _step(node: str, problem: Problem) -> Finding:
+def _srun_finding(node: str, problem: Problem) -> Finding:
     message = problem.message
     if problem.cause == "no_srun":
         text = "Install Slurm's commands on the node, or validate with fabric_job_context=login."
@@ -65,7 +65,7 @@ def _step(node: str, problem: Problem) -> Finding:
     elif "create step" in message or "confirm allocation" in message:
         text = "Validate only the nodes of your own running allocation, with `-i slurm`, or leave the allocation."
     else:
-        text = "Go by srun's words. Give the partition, account and GPUs that your jobs use in fabric_job_srun_options."
+        text = "See the srun error above. Set your jobs' partition, account and GPUs in fabric_job_srun_options."
     return Finding(JOB_STEP_FAILED, (node,), f"On {node}, a Slurm step cannot be tested: {message}.", (Step(text),))
 
 
@@ -74,23 +74,23 @@ def rules(observations: Observations) -> Iterator[Finding]:
         if not record.problem or record.problem.kind == "unavailable":
             continue
         if record.problem.kind == "container" and (container := record.settings.container):
-            yield _container(name, container, record.settings.job_user, record.problem)
+            yield _container_finding(name, container, record.settings.job_user, record.problem)
         elif record.problem.kind == "srun":
-            yield _step(name, record.problem)
+            yield _srun_finding(name, record.problem)
         elif record.problem.kind == "context":
             user = record.settings.job_user
-            text = "Mend the login, or name another user in fabric_job_user. This shows what a login does."
+            text = "Fix the login, or set fabric_job_user to another user. This command tests the login."
             step = on_node(name, text, *in_login(user, command("id"))) if user else Step(text)
             summary = (
                 f"On {name}, a login of {user or 'the connection user'} cannot be tested: {record.problem.message}."
             )
             yield Finding(JOB_LOGIN_FAILED, (name,), summary, (step,))
         elif record.problem.kind == "earlier":
-            step = Step(f"Mend the error that Ansible printed for {name} further up.")
+            step = Step(f"Fix the error that Ansible printed for {name} earlier in the output.")
             summary = f"{name} left the play before validation."
             yield Finding(NODE_UNREACHABLE, (name,), summary, (step,), (record.problem.message,))
         else:
             ping = command("ansible", *observations.invocation.command[1:], "-m", "ping", *operands(name))
-            step = Step(f"Bring {name} back, so that this answers.", ping, "controller")
+            step = Step(f"Restore access to {name}, so that this ping succeeds.", ping, "controller")
             summary = f"{name} was lost during the run." if record.snapshot else f"Ansible cannot run Python on {name}."
             yield Finding(NODE_UNREACHABLE, (name,), summary, (step,), (record.problem.message,))

@@ -12,7 +12,7 @@ from ..._findings.finding import ALL_TRAFFIC, Fault, Finding, Step
 CONTAINER_NETWORK = Fault(
     "container-network",
     check="node",
-    meaning="The job's container has a network of its own, such as Docker's bridge, without addresses on the rails.",
+    meaning="The job's container has its own network, such as Docker's bridge, without addresses on the rails.",
     fix="Run it with `--network host`.",
     jobs_see="connect to ADDRESS returned No route to host",
     blocks=ALL_TRAFFIC,
@@ -24,27 +24,28 @@ _INSTALL = {
 }
 
 
-def option(text: str, words: str) -> Step:
-    return Step(f"{text} Add it to the job's options and to fabric_job_container.", option=words)
+def option(text: str, arguments: str) -> Step:
+    """Return a step that adds an option to the container's command line."""
+    return Step(f"{text} Add this option to the job and to fabric_job_container.", option=arguments)
 
 
-DEVICES = option("Pass every RDMA device file in.", "--device /dev/infiniband")
-HOST_NAME = option("Give the container the node's name, in place of any --hostname.", "--uts host")
-HOSTS_FILE = option(
-    "Give the container the node's hosts file, in place of its own.", "--volume /etc/hosts:/etc/hosts:ro"
-)
+DEVICES = option("Pass all RDMA device files to the container.", "--device /dev/infiniband")
+HOST_NAME = option("Give the container the node's host name, instead of any --hostname.", "--uts host")
+HOSTS_FILE = option("Give the container the node's /etc/hosts instead of its own.", "--volume /etc/hosts:/etc/hosts:ro")
 PROFILE = option("Give the container the node's NCCL settings.", "--volume /etc/nccl.conf:/etc/nccl.conf:ro")
 SHARED_MEMORY = option("Give the container more shared memory.", "--shm-size 16g")
 
 
 def libraries(node: Node) -> Step:
+    """Return the step that adds the RDMA libraries to the image."""
     if install := _INSTALL.get(node.job.os_family):
         return Step(f"Add this line to the image's Dockerfile:  RUN {install}")
     return Step("Add rdma-core's libibverbs, its providers and librdmacm to the image.")
 
 
 def has_own_name(node: Node) -> bool:
-    return node.outside is not None and node.job.names.hostname != node.outside.names.hostname
+    """Return whether the job's container has a different host name from its node."""
+    return node.host_login is not None and node.job.names.hostname != node.host_login.names.hostname
 
 
 def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
@@ -55,7 +56,7 @@ def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
             yield Finding(
                 CONTAINER_NETWORK,
                 (node.name,),
-                f"On {node.name}, the container has a network of its own ({own or 'no address'}), without the rails.",
-                (option("Share the node's network, in place of any other --network.", "--network host"),),
+                f"On {node.name}, the container has its own network ({own or 'no address'}), without the rails.",
+                (option("Use the host network, instead of any other --network.", "--network host"),),
                 ("rdma_cm and RoCE look for routes and addresses in that network, whatever devices are passed in.",),
             )

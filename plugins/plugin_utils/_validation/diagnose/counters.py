@@ -11,7 +11,7 @@ from ..._findings.finding import RETRIES_EXCEEDED, Fault, Finding, Step
 LINK_ERRORS = Fault(
     "link-errors",
     check="node",
-    meaning="A rail's error counters rose in the run, or since the history's last. "
+    meaning="A rail's error counters rose during the run, or since the last run in the history. "
     "A warning until traffic fails there.",
     fix="Clean, reseat or replace the cable and the transceivers.",
     jobs_see=RETRIES_EXCEEDED,
@@ -19,7 +19,8 @@ LINK_ERRORS = Fault(
 LINK_FLAPPING = Fault(
     "link-flapping",
     check="node",
-    meaning="A rail's link went down in the run, or since the history's last. A warning until traffic fails there.",
+    meaning="A rail's link went down during the run, or since the last run in the history. "
+    "A warning until traffic fails there.",
     fix="Clean, reseat or replace the cable and the transceivers.",
     jobs_see="Got non-fatal async event: port error",
 )
@@ -27,22 +28,23 @@ LINK_FLAPPING = Fault(
 FLAPS = ("link_downed", "carrier_down_count")
 
 
-def devices_of(place: Attachment) -> list[str]:
-    """The names under which a rail's counters stand."""
-    return [str(name) for name in (place.port, place.interface and place.interface.name) if name]
+def devices_of(attachment: Attachment) -> list[str]:
+    """Return the device names under which a rail's counters are recorded."""
+    return [str(name) for name in (attachment.port, attachment.interface and attachment.interface.name) if name]
 
 
-def _rises(node: Node, place: Attachment) -> dict[str, int]:
+def _rises(node: Node, attachment: Attachment) -> dict[str, int]:
     before, after = node.host.counters.of, node.record.counters.of if node.record.counters else {}
     return {
         counter: rise
-        for name in devices_of(place)
+        for name in devices_of(attachment)
         for counter, value in after.get(name, {}).items()
         if (rise := value - before.get(name, {}).get(counter, value)) > 0
     }
 
 
 def cable_finding(node: Node, rail: str, rises: dict[str, int], when: str) -> Finding:
+    """Return the warning for counters that rose. `when` is the opening phrase of its summary."""
     name = devices_of(node.rails[rail])[0]
     # A link that goes down counts errors as it goes.
     flaps = any(counter in rises for counter in FLAPS)
@@ -52,7 +54,7 @@ def cable_finding(node: Node, rail: str, rises: dict[str, int], when: str) -> Fi
         fault,
         (node.name,),
         f"{when}, {name} on {node.name} {what}: {counts}.",
-        (Step(f"Have the cable and the transceivers of {name} on {node.name} cleaned, reseated or replaced."),),
+        (Step(f"Clean, reseat or replace the cable and the transceivers of {name} on {node.name}."),),
         severity="warning",
         rail=rail,
     )
@@ -60,6 +62,6 @@ def cable_finding(node: Node, rail: str, rises: dict[str, int], when: str) -> Fi
 
 def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     for node in fabric.nodes.values():
-        for rail, place in node.rails.items() if node.record.counters else ():
-            if rises := _rises(node, place):
+        for rail, attachment in node.rails.items() if node.record.counters else ():
+            if rises := _rises(node, attachment):
                 yield cable_finding(node, rail, rises, "During the run")

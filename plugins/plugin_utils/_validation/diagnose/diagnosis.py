@@ -40,7 +40,7 @@ def _examine(fabric: Fabric, rules: Sequence[tuple[Layer, Rule]]) -> list[Findin
 
 
 class Diagnosis:
-    """The fabrics and findings of a run. The rules run on first use, which a round that only collects never makes."""
+    """The fabrics and findings of a run. The rules run lazily, so a round that only collects skips them."""
 
     def __init__(self, observations: Observations, rules: Sequence[tuple[Layer, Rule]]) -> None:
         self.observations = discard_results_of_busy_nodes(observations)

@@ -4,34 +4,33 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from ..._cluster.topology import Attachment, Fabric, Node
-from ..._findings.finding import Finding
+from ..._findings.finding import Fault, Finding
+from .links import ADDRESS_DUPLICATE, ADDRESS_MISSING, PORT_DOWN, RAIL_MISSING, SUBNET_MANAGER_MISSING
+from .ports import LINK_LAYER_MIXED
+from .rdma_stack import RDMA_DRIVER_MISSING
+
+LINK_FAULTS = (ADDRESS_DUPLICATE, ADDRESS_MISSING, PORT_DOWN, RAIL_MISSING)
+"""The faults that leave a node without a usable address on a rail."""
 
 _BREAKS_A_RAIL = (
-    "port-down",
-    "subnet-manager-missing",
-    "address-missing",
-    "rail-missing",
-    "rdma-driver-missing",
-    "link-layer-mixed",
+    PORT_DOWN,
+    SUBNET_MANAGER_MISSING,
+    ADDRESS_MISSING,
+    RAIL_MISSING,
+    RDMA_DRIVER_MISSING,
+    LINK_LAYER_MIXED,
 )
 
 
-def blamed_for(earlier: list[Finding], *codes: str) -> set[str]:
-    """A code's start stands for all that start so."""
-    return {host for finding in earlier if finding.code.startswith(codes) for host in finding.hosts}
+def blamed_for(earlier: list[Finding], *faults: Fault) -> set[str]:
+    """Return the hosts that are blamed for any of these faults."""
+    return {host for finding in earlier if finding.fault in faults for host in finding.hosts}
 
 
 def broken_rails(earlier: list[Finding]) -> dict[str, set[str | None]]:
-    """By node. None stands for all its rails."""
+    """Return each node's broken rails. None means all of them."""
     broken = defaultdict(set)
     for finding in earlier:
-        for host in finding.hosts if finding.code in _BREAKS_A_RAIL else ():
+        for host in finding.hosts if finding.fault in _BREAKS_A_RAIL else ():
             broken[host].add(finding.rail)
     return dict(broken)
-
-
-def healthy_attachments(fabric: Fabric, rail: str, earlier: list[Finding]) -> dict[Node, Attachment]:
-    """The nodes that have no error on this rail so far."""
-    broken = {host for finding in earlier if finding.is_error and finding.rail == rail for host in finding.hosts}
-    return {node: node.rails[rail] for node in fabric.nodes.values() if node.name not in broken}

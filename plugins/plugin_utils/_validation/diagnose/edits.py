@@ -1,4 +1,4 @@
-"""Steps that edit the line of a file in which a fault stands."""
+"""Steps that edit the faulty line of a file."""
 
 from __future__ import annotations
 
@@ -8,19 +8,28 @@ from ..._findings.finding import Step, on_node
 
 
 def login_user(node: Node) -> str:
-    """The inventory's word comes first, since the node's is what a login of that user says of itself."""
-    return node.settings.job_user or (node.outside or node.job).user
+    """Return the job's user.
+
+    The inventory takes precedence, since the node's value is reported by that user's own login.
+    """
+    return node.settings.job_user or (node.host_login or node.job).user
 
 
 def sed(path: str, *scripts: str) -> tuple[str, ...]:
-    """The path is absolute. The scripts are code, so they take nothing from a node but letters and digits."""
-    return ("sed", "--follow-symlinks", "-Ei", *(word for script in scripts for word in ("-e", script)), path)
+    """Return the arguments of an in-place edit of an absolute path.
+
+    The scripts are code, so they may take nothing from a node but letters and digits.
+    """
+    return ("sed", "--follow-symlinks", "-Ei", *(argument for script in scripts for argument in ("-e", script)), path)
 
 
 def edit_line(node: Node, text: str, line: Line, script: str) -> Step:
-    """Root edits only under /etc. The job's user could make any other file a link to one of root's."""
+    """Return a step that applies a sed script to one line.
+
+    Root edits only under /etc, because the job's user could replace any other file with a symlink to one of root's.
+    """
     if not line.path.startswith("/"):
         return Step(f"On {node.name}, edit {line}, in the directory where the job starts. {text}")
-    roots_own = line.path.startswith("/etc/") and ".." not in line.path.split("/")
-    as_user = () if roots_own else ("runuser", "-u", login_user(node), "--")
+    under_etc = line.path.startswith("/etc/") and ".." not in line.path.split("/")
+    as_user = () if under_etc else ("runuser", "-u", login_user(node), "--")
     return on_node(node.name, text, *as_user, *sed(line.path, f"{line.number}{script}"))

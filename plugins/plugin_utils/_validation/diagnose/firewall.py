@@ -1,7 +1,7 @@
 """Find the nftables rule that drops a probe's packet, by walking the chains as the kernel would.
 
-A rule with a condition that is not understood ends the walk with no answer if it might accept the packet, and is passed
-over otherwise. The answer is used only to place a failure that real traffic has shown.
+A rule with a condition that is not understood ends the walk with no answer if it might accept the packet, and is
+skipped otherwise. The answer is used only to locate a failure that real traffic has shown.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from ....module_utils._model.snapshot import Firewall
 from ..._common.addresses import ip, network
@@ -24,11 +24,12 @@ _XTABLES = {"REJECT": "reject", "comment": "comment"}
 _ORDERINGS: dict[str, Any] = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _UNKNOWN = object()
 
+Protocol = Literal["arp", "icmpv6", "tcp", "udp"]
+
 
 @dataclass(frozen=True)
 class Packet:
-    protocol: str
-    """arp, icmpv6, tcp or udp"""
+    protocol: Protocol
     inbound: bool
     interface: str
     local: str
@@ -50,7 +51,7 @@ class Drop:
 
 
 def _field(packet: Packet, expression: Any) -> Any:
-    """The packet's value for the left side of a match; None where it has no such field."""
+    """Return the packet's value for the left side of a match; None where it has no such field."""
     source, destination = (packet.remote, packet.local) if packet.inbound else (packet.local, packet.remote)
     transport = {"arp": None, "icmpv6": "ipv6-icmp"}.get(packet.protocol, packet.protocol)
     if meta := expression.get("meta"):
@@ -109,7 +110,7 @@ def _matches(packet: Packet, match: dict[str, Any], sets: dict[str, Any]) -> boo
 
 
 def _look_up(packet: Packet, vmap: dict[str, Any], sets: dict[str, Any]) -> tuple[str | None, Any]:
-    """The verdict that a map gives."""
+    """Return the verdict that a map gives."""
     if not isinstance(vmap["data"], dict):
         return "unknown", None
     for key, verdict in vmap["data"].get("set", []):
@@ -120,19 +121,22 @@ def _look_up(packet: Packet, vmap: dict[str, Any], sets: dict[str, Any]) -> tupl
 
 
 def _admits_known_connections(rule: dict[str, Any]) -> bool:
-    """iptables' conntrack match does not show its states. With no other condition, they are the known ones."""
-    words = [
+    """Return whether the rule accepts only established connections.
+
+    iptables' conntrack match does not show its states. With no other condition, they are the established ones.
+    """
+    kinds = [
         (statement["xt"] or {}).get("name") if "xt" in statement else next(iter(statement))
         for statement in rule["expr"]
     ]
-    return [word for word in words if word not in ("counter", "comment")] in (
+    return [kind for kind in kinds if kind not in ("counter", "comment")] in (
         ["conntrack", "accept"],
         ["state", "accept"],
     )
 
 
 def _read_rule(rule: dict[str, Any], packet: Packet, sets: dict[str, Any]) -> tuple[str | None, Any]:
-    """What the rule does with the packet: a verdict and its argument, `unknown`, or None for nothing."""
+    """Return what the rule does with the packet: a verdict and its argument, `unknown`, or None for nothing."""
     certain = True
     for statement in () if _admits_known_connections(rule) else rule["expr"]:
         ((kind, detail),) = statement.items()
@@ -158,7 +162,7 @@ class _Table:
         self.sets: dict[str, Any] = {}
 
     def walk(self, chain: str, packet: Packet, depth: int = 0) -> tuple[str, str] | None:
-        """The verdict and the rule that gives it, or None if the packet comes out at the chain's end."""
+        """Return the verdict and the rule that gives it, or None if the packet reaches the end of the chain."""
         for rule in self.rules[chain] if depth < _MAX_JUMPS else ():
             kind, detail = _read_rule(rule, packet, self.sets)
             if kind in ("accept", "drop", "reject", "unknown"):
@@ -183,11 +187,12 @@ def _tables(firewall: Firewall) -> dict[tuple[str, str], _Table]:
 
 
 def find_drop(firewall: Firewall | None, packet: Packet) -> Drop | None:
+    """Return the rule or chain policy that drops the packet, or None if there is none or it is unknown."""
     families = (packet.ip_family, "netdev") + (() if packet.protocol == "arp" else ("inet",))
     for (family, name), table in _tables(firewall).items() if firewall else ():
         for chain in table.chains:
-            on_the_way = chain.get("hook") in _HOOKS[packet.inbound] and chain.get("type") == "filter"
-            if family in families and on_the_way and _contains(chain.get("dev", "*"), packet.interface, {}):
+            on_path = chain.get("hook") in _HOOKS[packet.inbound] and chain.get("type") == "filter"
+            if family in families and on_path and _contains(chain.get("dev", "*"), packet.interface, {}):
                 default = (chain.get("policy"), f"the policy of chain {chain['name']}")
                 verdict, where = table.walk(chain["name"], packet) or default
                 if verdict in ("drop", "reject"):

@@ -1,4 +1,4 @@
-"""The command that lets a dropped packet pass."""
+"""The nft command that allows a dropped packet."""
 
 from __future__ import annotations
 
@@ -13,8 +13,11 @@ _NFT_NAME = re.compile(r"[A-Za-z_][\w./-]*", re.ASCII)
 _NFT_STRING = re.compile(r"[\w.@:+-]+", re.ASCII)
 
 
-def let_pass(drop: Drop, node: str, cidrs: tuple[str, ...]) -> Step:
-    """Let just this traffic in ahead of the rule. Deleting the rule could open other networks too."""
+def allow_packet(drop: Drop, node: str, cidrs: tuple[str, ...]) -> Step:
+    """Return a step that allows only this traffic, ahead of the rule.
+
+    Deleting the rule could open other networks too.
+    """
     packet = drop.packet
     match: tuple[object, ...] = {
         "arp": ("meta", "protocol", "arp") if drop.family == "netdev" else (),
@@ -27,7 +30,7 @@ def let_pass(drop: Drop, node: str, cidrs: tuple[str, ...]) -> Step:
         ends = peers[0] if len(peers) == 1 else f"{{ {', '.join(peers)} }}"
         match = (packet.ip_family, "saddr" if packet.inbound else "daddr", ends, *match)
     direction = "iifname" if packet.inbound else "oifname"
-    text = f"Let {packet.protocol.upper()} pass on {packet.interface}, and keep that in the firewall's configuration."
+    text = f"Allow {packet.protocol.upper()} on {packet.interface}, and save that in the firewall's configuration."
     names = (drop.family, drop.table, drop.base_chain)
     if not (all(map(_NFT_NAME.fullmatch, names)) and _NFT_STRING.fullmatch(packet.interface)):
         return Step(f"On {node}, ahead of {drop.where}: {text}")

@@ -16,9 +16,9 @@ from .setting_sources import culprits, setting_finding
 GID_INVALID = Fault(
     "gid-invalid",
     check="environment",
-    meaning="The GID that NCCL would use is empty, or on RoCE is link-local, RoCE v1 or of another network. "
+    meaning="The GID that NCCL would use is empty, or on RoCE is link-local, RoCE v1 or on another network. "
     "A warning where it is link-local on every node of one segment, which works.",
-    fix="Take the setting out where it is made, and provision with the tag `env`.",
+    fix="Remove the variable where it is set, and provision with the tag `env`.",
     jobs_see="Call to ibv_modify_qp failed with 61 No data available; "
     "Call to ibv_modify_qp failed with 22 Invalid argument",
     blocks=("verbs", "allreduce"),
@@ -29,24 +29,24 @@ _GID_VARIABLES = ("NCCL_IB_GID_INDEX", "NCCL_IB_ADDR_FAMILY", "NCCL_IB_ADDR_RANG
 
 
 def _works_link_local(fabric: Fabric, rail: str) -> bool:
-    """Say whether every node uses its link-local RoCE v2 GID on this rail, with no router between them."""
+    """Return whether every node uses its link-local RoCE v2 GID on this rail, with no router between them."""
     subnets = set()
     for node in fabric.nodes.values():
-        if (place := node.rails.get(rail)) and place.port and place.address:
-            gid = node.nccl.gid(place.port)
+        if (attachment := node.rails.get(rail)) and attachment.port and attachment.address:
+            gid = node.nccl.gid(attachment.port)
             if not gid or gid.roce_version != 2 or not gid_address(gid).is_link_local:
                 return False
-            subnets.add(subnet(place.address))
+            subnets.add(subnet(attachment.address))
     return len(subnets) == 1
 
 
-def _gid(node: Node, place: Attachment, works_link_local: bool) -> Iterator[Finding]:
-    if problem := gid_problem(node.nccl, place):
-        names = culprits(node, _GID_VARIABLES, lambda nccl: not gid_problem(nccl, place))
-        finding = partial(setting_finding, GID_INVALID, node, names, rail=place.rail.name)
+def _gid(node: Node, attachment: Attachment, works_link_local: bool) -> Iterator[Finding]:
+    if problem := gid_problem(node.nccl, attachment):
+        names = culprits(node, _GID_VARIABLES, lambda nccl: not gid_problem(nccl, attachment))
+        finding = partial(setting_finding, GID_INVALID, node, names, rail=attachment.rail.name)
         if works_link_local:
-            yield finding(f"{problem}; that works only while the rail is one segment", severity="warning")
-        elif place.port in node.nccl.ports(node.job):
+            yield finding(f"{problem}; this works only while the rail is a single L2 segment", severity="warning")
+        elif attachment.port in node.nccl.ports(node.job):
             yield finding(problem)
         else:
             yield finding(problem, severity="warning", blocks=("verbs",))
@@ -58,6 +58,6 @@ def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
     broken = broken_rails(earlier)
     link_local = {rail.name for rail in fabric.rails if _works_link_local(fabric, rail.name)}
     for node in fabric.nodes.values():
-        for rail, place in node.rails.items():
+        for rail, attachment in node.rails.items():
             if broken.get(node.name, set()).isdisjoint((None, rail)):
-                yield from _gid(node, place, rail in link_local)
+                yield from _gid(node, attachment, rail in link_local)

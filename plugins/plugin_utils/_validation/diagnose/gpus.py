@@ -1,4 +1,4 @@
-"""GPUs, and their way to the adapters."""
+"""GPUs, and their PCIe path to the NICs."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from .majority import majority
 GPU_MISSING = Fault(
     "gpu-missing",
     check="node",
-    meaning="The node has fewer GPUs than `fabric_gpus` or than most nodes of its kind, or the driver lacks some. "
+    meaning="The node has fewer GPUs than `fabric_gpus` or than most nodes of its kind, "
+    "or the driver is not bound to some. "
     "A warning where it has none and `fabric_gpus` is unset.",
     fix="Read the driver's messages; a GPU that fell off the bus needs a power cycle.",
     jobs_see="CUDA error: invalid device ordinal",
@@ -21,7 +22,7 @@ GPU_MISSING = Fault(
 GPUDIRECT_UNAVAILABLE = Fault(
     "gpudirect-unavailable",
     check="node",
-    meaning="The node has GPUs and RDMA adapters, but neither nvidia_peermem nor DMA-BUF.",
+    meaning="The node has GPUs and RDMA NICs, but neither nvidia_peermem nor DMA-BUF.",
     fix="Load nvidia_peermem; the role `gpudirect` keeps it loaded.",
     jobs_see="GPU Direct RDMA Disabled for HCA",
     blocks=(),
@@ -29,7 +30,7 @@ GPUDIRECT_UNAVAILABLE = Fault(
 ACS_ENABLED = Fault(
     "acs-enabled",
     check="node",
-    meaning="PCIe ACS redirects traffic between a GPU and an adapter. A warning until GPU traffic suffers there.",
+    meaning="PCIe ACS redirects traffic between a GPU and a NIC. A warning until GPU traffic suffers there.",
     fix="Turn ACS off on those bridges; the role `gpudirect` can do so at every boot.",
     jobs_see="with status=IBV_WC_LOC_PROT_ERR(4)",
 )
@@ -43,57 +44,63 @@ FABRIC_MANAGER_DOWN = Fault(
 
 
 def _missing(nodes: list[Node]) -> Iterator[Finding]:
-    """`nodes` have equally many adapters, and so are taken for one kind of machine unless their GPUs differ."""
+    """Report missing GPUs.
+
+    `nodes` have the same number of NICs, so they count as one kind of machine unless their GPU models differ.
+    """
     models = {node: node.host.gpus.model for node in nodes}
-    usual_model = majority(models)[0]
+    common_model = majority(models)[0]
     counts: dict[str, dict[Node, int]] = defaultdict(dict)
     for node, model in models.items():
-        counts[model or usual_model][node] = len(node.host.gpus.on_bus)
+        counts[model or common_model][node] = len(node.host.gpus.on_bus)
     any_driver = any(node.host.gpus.with_driver for node in nodes)
     for alike in counts.values():
         common = majority(alike)
         for node, count in alike.items():
-            gpus, stated = node.host.gpus, node.settings.gpus
-            wanted, others = common if stated is None else (stated, "fabric_gpus says")
+            gpus, configured = node.host.gpus, node.settings.gpus
+            wanted, others = common if configured is None else (configured, "fabric_gpus says")
             if count < wanted:
-                summary = f"{node.name} has {count} GPUs on its PCI bus, where {others} {wanted}."
+                summary = f"{node.name} has {count} GPUs on its PCI bus, but {others} {wanted}."
             elif any_driver and (unbound := [address for address in gpus.on_bus if address not in gpus.with_driver]):
-                summary = f"On {node.name}, the NVIDIA driver does not have the GPU at {join_names(unbound)}."
+                summary = f"On {node.name}, the NVIDIA driver is not bound to the GPU at {join_names(unbound)}."
             else:
                 continue
-            text = "Read why a GPU was lost; one off the bus needs a power cycle. If none was, set fabric_gpus."
+            text = (
+                "Check the kernel log. A GPU that fell off the bus needs a power cycle. If none is missing, "
+                "set fabric_gpus."
+            )
             step = on_node(node.name, text, "journalctl", "--dmesg", "--grep", "NVRM")
-            severity: Severity = "error" if count or stated else "warning"
+            severity: Severity = "error" if count or configured else "warning"
             yield Finding(GPU_MISSING, (node.name,), summary, (step,), severity=severity)
 
 
-def _for_good(*variables: str, more: str = "") -> Provision:
+def _permanent_fix(*variables: str, more: str = "") -> Provision:
     settings = ("gpudirect_enabled=true", *variables)
     lines = join_names([f"`{setting.replace('=', ': ')}`" for setting in settings])
-    return Provision(f"For good, put {lines} in the inventory.{more}", "gpu", variable=" ".join(settings))
+    return Provision(f"To make this permanent, put {lines} in the inventory.{more}", "gpu", variable=" ".join(settings))
 
 
 def _gpudirect(node: Node) -> Iterator[Finding]:
     gpus = node.host.gpus
     if not node.nccl.wants_gpudirect:
         return
-    if not node.nccl.gpudirect_ways(gpus):
-        text = "Load it until the next boot. To do without, set NCCL_NET_GDR_LEVEL to LOC."
+    if not node.nccl.gpudirect_methods(gpus):
+        text = "Load nvidia_peermem (until the next boot). To run without GPUDirect, set NCCL_NET_GDR_LEVEL to LOC."
         summary = f"{node.name} has neither nvidia_peermem nor DMA-BUF, so NCCL copies all traffic through the CPU."
         step = on_node(node.name, text, "modprobe", "nvidia_peermem")
         # The role would settle for DMA-BUF, which this job has turned off.
-        lasting = _for_good("gpudirect_memory=peermem") if gpus.dma_buf else _for_good()
-        yield Finding(GPUDIRECT_UNAVAILABLE, (node.name,), summary, (step, lasting))
+        permanent = _permanent_fix("gpudirect_memory=peermem") if gpus.dma_buf else _permanent_fix()
+        yield Finding(GPUDIRECT_UNAVAILABLE, (node.name,), summary, (step, permanent))
     elif bridges := gpus.redirecting_bridges:
-        text = "Turn ACS off there until the next boot. This ends the devices' isolation."
+        text = "Disable ACS on the bridge (until the next boot). This removes the isolation between its devices."
         now = (on_node(node.name, text, "setpci", "-s", bridge, "ECAP_ACS+0x6.w=0000") for bridge in bridges)
         yield Finding(
             ACS_ENABLED,
             (node.name,),
-            f"On {node.name}, ACS on {join_names(bridges)} sends traffic between GPUs and adapters through the CPU.",
+            f"On {node.name}, ACS on {join_names(bridges)} sends traffic between GPUs and NICs through the CPU.",
             (
                 *now,
-                _for_good(
+                _permanent_fix(
                     "gpudirect_clear_acs=true", more=" Where ACS is still on, add the node to gpudirect_change_on."
                 ),
             ),
@@ -106,16 +113,16 @@ def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     for node in fabric.nodes.values():
         kinds[len(node.job.rdma.adapters)].append(node)
     for count in sorted(kinds, reverse=True):
-        # One node with more adapters is not a kind of its own: it has a card for storage, say.
+        # One node with more NICs is not a separate kind. It may just have a storage NIC.
         if len(kinds[count]) == 1 and (fewer := [other for other in kinds if other < count]):
             kinds[max(fewer)] += kinds.pop(count)
     for nodes in kinds.values():
         yield from _missing(nodes)
     for node in (node for node in fabric.nodes.values() if node.host.gpus.with_driver):
         if node.host.gpus.needs_fabric_manager:
-            text = "Start it. Its version must be the driver's."
+            text = "Start the fabric manager. Its version must match the driver's."
             step = on_node(node.name, text, "systemctl", "enable", "--now", "nvidia-fabricmanager")
             summary = f"{node.name} has NVSwitches, and NVIDIA's fabric manager is not running."
-            yield Finding(FABRIC_MANAGER_DOWN, (node.name,), summary, (step, _for_good()))
+            yield Finding(FABRIC_MANAGER_DOWN, (node.name,), summary, (step, _permanent_fix()))
         if fabric.hardware_rdma and not fabric.alone:
             yield from _gpudirect(node)

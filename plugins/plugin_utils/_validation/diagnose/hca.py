@@ -21,7 +21,7 @@ HCA_SELECTION = Fault(
     meaning="NCCL_IB_HCA selects no rail, a port off the rails, or other networks than on other nodes. "
     "A warning where the nodes' choices still reach each other: they leave the same or the last rails out, all add a "
     "RoCE port of one subnet that is as fast as the rails, or the variable is unset beside other ports.",
-    fix="Take the setting out where it is made, and provision with the tag `env`.",
+    fix="Remove the variable where it is set, and provision with the tag `env`.",
     jobs_see=f"NET/IB : No device found.; {RETRIES_EXCEEDED}",
 )
 
@@ -31,30 +31,31 @@ def _joined_rails(fabric: Fabric) -> set[str]:
     joined = set()
     for node in fabric.nodes.values():
         routed = {route.interface for route in node.job.network.routes if route.gateway}
-        subnets = Counter(subnet(place.address) for place in node.rails.values() if place.address)
-        for rail, place in node.rails.items():
-            on_infiniband = place.port and place.port.link_layer == "InfiniBand"
+        subnets = Counter(subnet(attachment.address) for attachment in node.rails.values() if attachment.address)
+        for rail, attachment in node.rails.items():
+            on_infiniband = attachment.port and attachment.port.link_layer == "InfiniBand"
             if on_infiniband or (
-                place.address and (place.address.interface in routed or subnets[subnet(place.address)] > 1)
+                attachment.address
+                and (attachment.address.interface in routed or subnets[subnet(attachment.address)] > 1)
             ):
                 joined.add(rail)
     return joined
 
 
 def _uses_all(fabric: Fabric, node: Node) -> bool:
-    """Say whether NCCL uses every port that it selects. Left to itself, it takes the adapters nearest to each GPU."""
+    """Return whether NCCL uses every port that it selects. By default it takes the HCAs nearest to each GPU."""
     return bool(node.nccl.text("NCCL_IB_HCA")) or not fabric.hardware_rdma
 
 
 def _networks_differ(fabric: Fabric, nodes: list[Node]) -> bool:
-    """Say whether NCCL will pair ports that cannot reach each other.
+    """Return whether NCCL will pair ports that cannot reach each other.
 
     It pairs the nodes' ports in their order, and uses only as many as the node with the fewest has. Where a port off
     the rails comes in that order depends on the release.
     """
     joined, orders, others = _joined_rails(fabric), set(), set()
     for node in nodes:
-        rails = {str(place.port): "joined" if rail in joined else rail for rail, place in node.rails.items()}
+        rails = {str(attachment.port): "joined" if rail in joined else rail for rail, attachment in node.rails.items()}
         if ports := node.nccl.ports(node.job):
             orders.add(tuple(rails[str(port)] for port in ports if str(port) in rails))
             strays = {name for port in ports if str(port) not in rails for name in port.interfaces}
@@ -65,7 +66,7 @@ def _networks_differ(fabric: Fabric, nodes: list[Node]) -> bool:
 
 
 def _could_be_a_rail(node: Node, stray: Port, rail: Port) -> bool:
-    """Say whether a port off the rails is as good as one on them. On InfiniBand, nothing shows whom it reaches."""
+    """Return whether a port off the rails is as good as one on them. On InfiniBand, nothing shows what it reaches."""
     gid = node.nccl.gid(stray)
     on_roce = stray.link_layer == rail.link_layer == "Ethernet"
     return bool(
@@ -74,7 +75,10 @@ def _could_be_a_rail(node: Node, stray: Port, rail: Port) -> bool:
 
 
 def _hca(fabric: Fabric, node: Node, networks_differ: bool) -> Iterator[Finding]:
-    selected, on_rails = node.nccl.ports(node.job), [place.port for place in node.rails.values() if place.port]
+    selected, on_rails = (
+        node.nccl.ports(node.job),
+        [attachment.port for attachment in node.rails.values() if attachment.port],
+    )
     names = list(map(str, on_rails))
     strays = [port for port in selected if str(port) not in names]
     if not strays and len(selected) >= len(on_rails):
@@ -84,7 +88,7 @@ def _hca(fabric: Fabric, node: Node, networks_differ: bool) -> Iterator[Finding]
     chosen = (
         f"{'' if strays else 'only '}{join_names(list(map(str, strays or selected)))}" if selected else "no RDMA port"
     )
-    summary = f"NCCL selects {chosen}, and the rails are on {join_names(names, most=16)}"
+    summary = f"NCCL selects {chosen}, but the rails are on {join_names(names, most=16)}"
     finding = setting_finding(
         HCA_SELECTION, node, ("NCCL_IB_HCA",), summary, severity="error" if harmful else "warning"
     )
@@ -95,7 +99,7 @@ def _hca(fabric: Fabric, node: Node, networks_differ: bool) -> Iterator[Finding]
 
 
 def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
-    # Where the rails are in doubt, a port that looks off them may be on one.
+    # If the rails are ambiguous, a port that looks off them may be on one.
     if not fabric.rdma or fabric.unclear:
         return
     broken = broken_rails(earlier)

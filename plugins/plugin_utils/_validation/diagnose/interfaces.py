@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Literal
 
 from ....module_utils._model.snapshot import Address
 from ..._cluster import gloo
@@ -16,6 +17,7 @@ from ..._common.text import join_names, unique
 from ..._findings.finding import Fault, Finding, Step
 from .earlier import blamed_for, broken_rails
 from .path_causes import TCP_BLOCKED
+from .routes import ROUTE_MISSING, ROUTE_WRONG_DEVICE
 from .setting_sources import culprits, setting_finding
 
 IFNAME_INVALID = Fault(
@@ -23,23 +25,23 @@ IFNAME_INVALID = Fault(
     check="environment",
     meaning="NCCL_SOCKET_IFNAME, GLOO_SOCKET_IFNAME or DMLC_INTERFACE selects no interface, "
     "by that library's own rules.",
-    fix="Take the setting out where it is made, and provision with the tag `env`.",
+    fix="Remove the variable where it is set, and provision with the tag `env`.",
     jobs_see="Bootstrap : no socket interface found; Unable to find address for: NAME",
 )
 IFNAME_NOT_FABRIC = Fault(
     "ifname-not-fabric",
     check="environment",
     meaning="NCCL or Gloo will use an address that peers cannot reach. "
-    "A warning where a TCP fabric's traffic would only take another network than the rails, "
+    "A warning where a TCP fabric's traffic would only use a network other than the rails, "
     "or one node selects it after as many interfaces as any other has.",
-    fix="Take the setting out where it is made, and provision with the tag `env`.",
+    fix="Remove the variable where it is set, and provision with the tag `env`.",
     jobs_see="connect to ADDRESS returned Connection refused; connect to ADDRESS failed : Network is unreachable",
 )
 
 Unreachable = dict[str, list[str]]
 
 
-def _variables(node: Node, library: str) -> tuple[str, ...]:
+def _variables(node: Node, library: Literal["NCCL", "Gloo"]) -> tuple[str, ...]:
     if library == "Gloo":
         return ("GLOO_SOCKET_IFNAME",)
     if node.nccl.text("NCCL_COMM_ID"):
@@ -48,29 +50,29 @@ def _variables(node: Node, library: str) -> tuple[str, ...]:
 
 
 def _interfaces(
-    fabric: Fabric, node: Node, library: str, used: list[Address], unreachable: Unreachable
+    fabric: Fabric, node: Node, library: Literal["NCCL", "Gloo"], used: list[Address], unreachable: Unreachable
 ) -> Iterator[Finding]:
-    on_rails = {place.interface.name for place in node.rails.values() if place.interface}
-    families = {ip(place.address.ip).version for place in node.rails.values() if place.address}
+    on_rails = {attachment.interface.name for attachment in node.rails.values() if attachment.interface}
+    families = {ip(attachment.address.ip).version for attachment in node.rails.values() if attachment.address}
     for address in used if not fabric.alone else ():
         finding = partial(setting_finding, IFNAME_NOT_FABRIC, node, _variables(node, library))
-        taken = f"{library} will use {address.label} ({address.ip})"
-        if why := why_private(address):
-            yield finding(f"{taken}, which is {why}")
-        # Another address family than the rails' is for the rule that compares the nodes' families.
+        selection = f"{library} will use {address.label} ({address.ip})"
+        if reason := why_private(address):
+            yield finding(f"{selection}, which is {reason}")
+        # An address family other than the rails' is left to the rule that compares the nodes' families.
         elif address.interface in on_rails and not (address.ip in unreachable and ip(address.ip).version in families):
             continue
         elif len(fabric.owners[address.ip]) > 1:
-            yield finding(f"{taken}, which other nodes have too")
+            yield finding(f"{selection}, which other nodes also have")
         elif callers := unreachable.get(address.ip):
-            yield finding(f"{taken}, which {join_names(callers)} cannot reach", affected=tuple(callers))
+            yield finding(f"{selection}, which {join_names(callers)} cannot reach", affected=tuple(callers))
         elif on_rails and not fabric.rdma:
-            yield finding(f"{taken}, which is not a rail", severity="warning")
+            yield finding(f"{selection}, which is not a rail", severity="warning")
 
 
 def _unreachable(fabric: Fabric, earlier: list[Finding]) -> Unreachable:
-    """The advertised addresses that every caller failed to reach. A node that blocks TCP explains its own."""
-    filtered = blamed_for(earlier, "tcp-blocked")
+    """Return the advertised addresses that every caller failed to reach. A node that blocks TCP explains its own."""
+    filtered = blamed_for(earlier, TCP_BLOCKED)
     failed, reached = defaultdict(list), set()
     for node in fabric.nodes.values():
         for call in node.record.calls if (results := node.record.path_results) else ():
@@ -82,7 +84,10 @@ def _unreachable(fabric: Fabric, earlier: list[Finding]) -> Unreachable:
 
 
 def _invalid(node: Node, lost: set[str]) -> Iterator[Finding]:
-    """A selector that names one of the `lost` interfaces only shows that a rail is broken."""
+    """Report selectors that match no interface.
+
+    A selector that names one of the `lost` interfaces only shows that a rail is broken.
+    """
 
     def present() -> str:
         return join_names(unique(item.label for item in node.job.network.addresses), most=12)
@@ -92,7 +97,7 @@ def _invalid(node: Node, lost: set[str]) -> Iterator[Finding]:
         yield finding(_variables(node, "NCCL"), f"NCCL selects none of the interfaces {present()}")
     named = gloo.named_interfaces(node.job)
     if unknown := [repr(name) for name, address in named.items() if not address and name not in lost]:
-        summary = f"Gloo looks for exactly {join_names(unknown)}, and the interfaces with an address are {present()}"
+        summary = f"Gloo looks for exactly {join_names(unknown)}, but the interfaces with an address are {present()}"
         yield finding(("GLOO_SOCKET_IFNAME",), summary)
     with_ipv4 = (item.label for item in node.job.network.addresses if ip(item.ip).version == 4)
     prefix = node.job.environment.get("DMLC_INTERFACE", "")
@@ -100,47 +105,47 @@ def _invalid(node: Node, lost: set[str]) -> Iterator[Finding]:
         yield finding(("DMLC_INTERFACE",), f"no interface with an IPv4 address starts with {prefix!r}", blocks=())
 
 
-def _most_paired(fabric: Fabric) -> int | None:
+def _max_paired(fabric: Fabric) -> int | None:
     """Return how many interfaces two nodes can use at most. NCCL's rings take only as many as each node has."""
     nodes = () if fabric.rdma else fabric.nodes.values()
     counts = sorted(len(node.nccl.socket_addresses(node.job)) for node in nodes)
     return counts[-2] if counts[1:] else None
 
 
-def _sockets(fabric: Fabric, node: Node, unreachable: Unreachable, most_paired: int | None) -> Iterator[Finding]:
+def _sockets(fabric: Fabric, node: Node, unreachable: Unreachable, max_paired: int | None) -> Iterator[Finding]:
     listed = node.nccl.socket_addresses(node.job) if node.bootstrap and not fabric.rdma else []
-    used = list(unique([*node.bootstrap, *listed[:most_paired]]))
+    used = list(unique([*node.bootstrap, *listed[:max_paired]]))
     yield from _interfaces(fabric, node, "NCCL", used, unreachable)
     for finding in _interfaces(fabric, node, "NCCL", [item for item in listed if item not in used], unreachable):
-        spared = "An all-reduce does not get to it while the other nodes select fewer interfaces."
-        yield replace(finding, severity="warning", evidence=(*finding.evidence, spared))
+        unused = "An all-reduce does not use this interface as long as the other nodes select fewer interfaces."
+        yield replace(finding, severity="warning", evidence=(*finding.evidence, unused))
     named = gloo.named_interfaces(node.job)
     if named:
         used = list(filter(None, named.values()))
     else:
         by_name = gloo.address_by_hostname(node.job)
-        # A host name that leads to loopback is for the rules about names.
+        # A host name that resolves to loopback is left to the rules about names.
         used = [item for item in node.job.network.addresses if item.ip == by_name and not ip(item.ip).is_loopback]
     yield from _interfaces(fabric, node, "Gloo", used, unreachable)
 
 
 def _cut_off(node: Node, unreachable: Unreachable) -> Iterator[Finding]:
-    """A node that reaches none of the addresses that others reach, though its own are reached."""
+    """Report a node that reaches none of the addresses that others reach, though its own are reachable."""
     results = node.record.path_results
     calls = [call for call in node.record.calls if call.address not in unreachable]
     peers = unique(call.peer for call in calls)
     own_is_blamed = unreachable.keys() & node.advertised_off_rails
     if results and peers[1:] and not own_is_blamed and all(call.address in results.unreachable for call in calls):
         addresses = join_names(unique(call.address for call in calls))
-        summary = f"{node.name} cannot connect to {addresses}, which NCCL or Gloo on its peers will tell it to dial."
-        step = Step(f"Let {node.name} make TCP connections to those addresses, or keep NCCL and Gloo on the rails.")
+        summary = f"{node.name} cannot connect to {addresses}, which NCCL or Gloo on its peers will advertise."
+        step = Step(f"Allow TCP from {node.name} to those addresses, or restrict NCCL and Gloo to the rails.")
         yield Finding(TCP_BLOCKED, (node.name,), summary, (step,), affected=peers, fails=("environment",))
 
 
 def _beside_broken_rails(fabric: Fabric, node: Node, broken: set[str | None]) -> Iterator[Finding]:
-    """What is wrong whatever becomes of those rails."""
+    """Report the faults that will remain after the node's broken rails are fixed."""
     names = {name for _rail, name in fabric.rail_interfaces}
-    # A rail whose interface no node has may go by any name.
+    # A rail whose interface no node has could have any name.
     if {rail for rail, _name in fabric.rail_interfaces} >= broken - {None}:
         yield from _invalid(node, names | node.job.network.interfaces.keys())
     private = [item for item in gloo.named_interfaces(node.job).values() if item and why_private(item)]
@@ -150,12 +155,12 @@ def _beside_broken_rails(fabric: Fabric, node: Node, broken: set[str | None]) ->
 def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
     broken = broken_rails(earlier)
     unreachable = _unreachable(fabric, earlier)
-    most_paired = _most_paired(fabric)
-    explained = blamed_for(earlier, "tcp-blocked", "route-")
+    max_paired = _max_paired(fabric)
+    explained = blamed_for(earlier, TCP_BLOCKED, ROUTE_MISSING, ROUTE_WRONG_DEVICE)
     for node in fabric.nodes.values():
         if node.name in broken:
             yield from _beside_broken_rails(fabric, node, broken[node.name])
             continue
         yield from _invalid(node, set())
-        yield from _sockets(fabric, node, unreachable, most_paired)
+        yield from _sockets(fabric, node, unreachable, max_paired)
         yield from _cut_off(node, unreachable) if node.name not in explained else ()

@@ -1,4 +1,4 @@
-"""The kernel's IP settings on rails that are otherwise whole: MTU, shared subnets, and room for neighbours."""
+"""The kernel's IP settings on rails that are otherwise healthy: MTU, shared subnets and neighbour table size."""
 
 from __future__ import annotations
 
@@ -11,16 +11,15 @@ from ..._cluster.topology import Attachment, Fabric, Node
 from ..._common.addresses import ip, subnet
 from ..._common.text import join_names, unique
 from ..._findings.finding import ALL_TRAFFIC, RETRIES_EXCEEDED, Fault, Finding, Step, on_node
-from .earlier import healthy_attachments
-from .links import KEEP_LINKS
+from .links import KEEP_LINKS, healthy_attachments
 from .majority import majority
 
 MTU_MISMATCH = Fault(
     "mtu-mismatch",
     check="node",
     meaning="A rail's MTU differs from the one in `fabric_networks`, or from that of most nodes. "
-    "TCP and current NCCL go on with the smaller one.",
-    fix="Set the interface's MTU; the role `fabric_links` keeps it.",
+    "TCP and current NCCL keep working with the smaller one.",
+    fix="Set the interface's MTU; the role `fabric_links` makes it permanent.",
     blocks=ALL_TRAFFIC,
 )
 RAILS_SHARE_SUBNET = Fault(
@@ -35,7 +34,8 @@ RAILS_SHARE_SUBNET = Fault(
 NEIGHBOUR_TABLE_SMALL = Fault(
     "neighbour-table-small",
     check="node",
-    meaning="The rails have more neighbours than the kernel keeps. Nothing is probed, since that would overflow it. "
+    meaning="The rails have more neighbours than the kernel's neighbour table holds. Nothing is probed, "
+    "since that would overflow it. "
     "Jobs hang, and the kernel logs `neighbor table overflow!`.",
     fix="Raise gc_thresh1 to gc_thresh3, as the role `fabric_links` does.",
     blocks=ALL_TRAFFIC,
@@ -45,16 +45,20 @@ NEIGHBOUR_TABLE_SMALL = Fault(
 _FIRST_TABLE = MARKS.stop
 
 
-def _is_infiniband(place: Attachment) -> bool:
-    """There, verbs traffic does not depend on the interface's IP settings."""
-    return place.port is not None and place.port.link_layer == "InfiniBand"
+def _is_infiniband(attachment: Attachment) -> bool:
+    """Return whether the port is InfiniBand. Its verbs traffic does not depend on the interface's IP settings."""
+    return attachment.port is not None and attachment.port.link_layer == "InfiniBand"
 
 
-def _mtu(places: dict[Node, Attachment]) -> Iterator[Finding]:
-    interfaces = {node: place.interface for node, place in places.items() if place.interface and place.address}
+def _mtu(attachments: dict[Node, Attachment]) -> Iterator[Finding]:
+    interfaces = {
+        node: attachment.interface
+        for node, attachment in attachments.items()
+        if attachment.interface and attachment.address
+    }
     if not interfaces:
         return
-    rail = next(iter(places.values())).rail
+    rail = next(iter(attachments.values())).rail
     mtus = {node: interface.mtu for node, interface in interfaces.items()}
     wanted, others = (rail.mtu, "fabric_networks says") if rail.mtu else majority(mtus)
     for node, interface in interfaces.items():
@@ -63,7 +67,7 @@ def _mtu(places: dict[Node, Attachment]) -> Iterator[Finding]:
             yield Finding(
                 MTU_MISMATCH,
                 (node.name,),
-                f"{interface.name} on {node.name} has MTU {interface.mtu}, where {others} {wanted}.",
+                f"{interface.name} on {node.name} has MTU {interface.mtu}, but {others} {wanted}.",
                 (
                     on_node(
                         node.name, text, "ip", "link", "set", "dev", interface.name, "mtu", wanted, disruptive=True
@@ -71,27 +75,30 @@ def _mtu(places: dict[Node, Attachment]) -> Iterator[Finding]:
                     KEEP_LINKS,
                 ),
                 rail=rail.name,
-                blocks=("tcp", "allreduce") if _is_infiniband(places[node]) else None,
+                blocks=("tcp", "allreduce") if _is_infiniband(attachments[node]) else None,
             )
 
 
-def _separate(node: Node, addresses: list[Address]) -> Iterator[Step]:
+def _separation_steps(node: Node, addresses: list[Address]) -> Iterator[Step]:
     for address in addresses:
         name, version = address.interface, ip(address.ip).version
         if address.leaves_by != name:
             table = _FIRST_TABLE + list(node.job.network.interfaces).index(name)
             route = ("route", "replace", subnet(address), "dev", name, "src", address.ip, "table", table)
-            yield on_node(node.name, f"Give {name} a routing table.", "ip", f"-{version}", *route)
+            yield on_node(node.name, f"Add a routing table for {name}.", "ip", f"-{version}", *route)
             rule = ("rule", "add", "from", address.ip, "lookup", table)
-            yield on_node(node.name, f"Send {address.ip}'s packets by it.", "ip", f"-{version}", *rule)
+            yield on_node(node.name, f"Use that table for packets from {address.ip}.", "ip", f"-{version}", *rule)
         if version == 4 and node.job.network.interfaces[name].arp_flux:
             settings = (f"net/ipv4/conf/{name}/{setting}" for setting in ("arp_ignore=1", "arp_announce=2"))
-            yield on_node(node.name, f"Have {name} speak only for its own address.", "sysctl", "-w", *settings)
+            yield on_node(node.name, f"Stop ARP flux on {name}.", "sysctl", "-w", *settings)
 
 
 def _shared_subnets(node: Node) -> Iterator[Finding]:
     on_rails = {
-        name for place in node.rails.values() if place.address for name in (place.address.interface, *place.rivals)
+        name
+        for attachment in node.rails.values()
+        if attachment.address
+        for name in (attachment.address.interface, *attachment.rivals)
     }
     infiniband = any(map(_is_infiniband, node.rails.values()))
     by_subnet = defaultdict(list)
@@ -100,16 +107,18 @@ def _shared_subnets(node: Node) -> Iterator[Finding]:
             by_subnet[subnet(address)].append(address)
     for cidr, addresses in by_subnet.items():
         names = unique(address.interface for address in addresses)
-        if len(names) > 1 and (steps := list(_separate(node, addresses))):
+        if len(names) > 1 and (steps := list(_separation_steps(node, addresses))):
             flush = on_node(
-                node.name, "Forget neighbours learnt by the wrong port.", "ip", "neighbour", "flush", "to", cidr
+                node.name, "Flush neighbour entries learnt on the wrong port.", "ip", "neighbour", "flush", "to", cidr
             )
             yield Finding(
                 RAILS_SHARE_SUBNET,
                 (node.name,),
                 f"On {node.name}, {join_names(names)} are all in {cidr}, and routing or ARP does not keep them apart.",
                 (*steps, flush, KEEP_LINKS),
-                tuple(f"Packets from {item.ip} on {item.interface} leave by {item.leaves_by}." for item in addresses),
+                tuple(
+                    f"Packets from {item.ip} on {item.interface} leave through {item.leaves_by}." for item in addresses
+                ),
                 severity="warning" if infiniband else "error",
                 blocks=("tcp", "rdma_cm") if infiniband else None,
             )
@@ -117,7 +126,7 @@ def _shared_subnets(node: Node) -> Iterator[Finding]:
 
 def _neighbour_tables(fabric: Fabric) -> Iterator[Finding]:
     subnets = {
-        node: [subnet(place.address) for place in node.rails.values() if place.address]
+        node: [subnet(attachment.address) for attachment in node.rails.values() if attachment.address]
         for node in fabric.nodes.values()
     }
     members = Counter(cidr for own in subnets.values() for cidr in own)
@@ -129,8 +138,11 @@ def _neighbour_tables(fabric: Fabric) -> Iterator[Finding]:
                 size = max(8192, 4 * needed)
                 sizes = {3: size, 2: size // 2, 1: size // 8}
                 values = (f"net.{family}.neigh.default.gc_thresh{level}={value}" for level, value in sizes.items())
-                step = on_node(node.name, "Enlarge the table.", "sysctl", "-w", *values)
-                summary = f"{node.name} has {needed} neighbours on its rails, and the kernel keeps at most {limit}."
+                step = on_node(node.name, "Enlarge the neighbour table.", "sysctl", "-w", *values)
+                summary = (
+                    f"{node.name} has {needed} neighbours on its rails, "
+                    f"but the kernel's neighbour table holds at most {limit}."
+                )
                 yield Finding(NEIGHBOUR_TABLE_SMALL, (node.name,), summary, (step, KEEP_LINKS))
 
 

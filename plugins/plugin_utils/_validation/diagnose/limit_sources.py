@@ -1,4 +1,4 @@
-"""Where a job's resource limit comes from, and how to lift it there."""
+"""Where a job's resource limit comes from, and how to raise it there."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .edits import edit_line
 
 
 class Resource(NamedTuple):
-    """`enough` and `raised` are in the units of limits.conf and ulimit."""
+    """A resource limit. `enough` and `raised` are in the units of limits.conf and ulimit."""
 
     item: str
     ulimit_flag: str
@@ -26,7 +26,10 @@ class Resource(NamedTuple):
 
 
 def _precedence(node: Node, domain: str) -> int | None:
-    """In pam_limits a user's own line beats a group's, which beats `*`. None if the line is for someone else."""
+    """Return a limits.conf line's precedence, or None if it is for another user.
+
+    In pam_limits a user's own line beats a group's, which beats `*`.
+    """
     job = node.job
     if domain == job.user:
         return 2
@@ -54,7 +57,7 @@ def _causes(node: Node, resource: Resource) -> Iterator[tuple[str, Step | Provis
     def is_low(value: str) -> bool:
         return value.isdigit() and int(value) < resource.enough
 
-    text = "Lift the limit there."
+    text = "Raise the limit on that line."
     for line in node.job.login_lines:
         if (call := re.search(rf"(-\w*{resource.ulimit_flag})\s+(\d+)", line.text)) and is_low(call[2]):
             edit = rf"s/{call[1]}\s+{call[2]}/{call[1]} hard/"
@@ -69,24 +72,24 @@ def _causes(node: Node, resource: Resource) -> Iterator[tuple[str, Step | Provis
         yield f"No line of /etc/security/limits.conf or limits.d on {node.name} raises it.", step
 
 
-def _in_container(node: Node, outside: JobView, resource: Resource) -> Iterator[tuple[str, Step | Provision]]:
+def _in_container(node: Node, host_login: JobView, resource: Resource) -> Iterator[tuple[str, Step | Provision]]:
     value = "-1" if resource.raised == "unlimited" else resource.raised
     cause = f"The container on {node.name} gets the limit from its runtime."
     if resource.item == "memlock":
         cause += " IPC_LOCK does not lift it in a rootless container, or under Docker for a user other than root."
-    yield cause, containers.option("Lift the container's limit.", f"--ulimit {resource.item}={value}:{value}")
+    yield cause, containers.option("Raise the container's limit.", f"--ulimit {resource.item}={value}:{value}")
     # Rootless Podman cannot give more than the login has.
-    hard = outside.memlock_bytes.hard if resource.item == "memlock" else outside.open_files.hard
+    hard = host_login.memlock_bytes.hard if resource.item == "memlock" else host_login.open_files.hard
     capped = hard is not None and (value == "-1" or hard < int(value))
-    if capped and outside.uid and node.settings.container and node.settings.container.runtime == "podman":
-        yield from _causes(replace(node, job=outside), resource)
+    if capped and host_login.uid and node.settings.container and node.settings.container.runtime == "podman":
+        yield from _causes(replace(node, job=host_login), resource)
 
 
 def _in_step(node: Node, slurm: Slurm, srun: Srun, resource: Resource) -> Iterator[tuple[str, Step | Provision]]:
     found = list(slurm_limits.causes(node, slurm, srun, resource.item, resource.ulimit_flag, resource.enough))
     yield from found or [
         (
-            f"Neither the controller nor slurmd on {node.name} has so low a limit.",
+            f"Neither the controller nor slurmd on {node.name} has a limit this low.",
             Step("Look for it in Slurm's plugins and task prolog, and in limits.conf if slurm.conf has UsePAM."),
         )
     ]
@@ -95,15 +98,15 @@ def _in_step(node: Node, slurm: Slurm, srun: Srun, resource: Resource) -> Iterat
 def _sources(node: Node, resource: Resource) -> Iterator[tuple[str, Step | Provision]]:
     if node.slurm and node.settings.srun:
         return _in_step(node, node.slurm, node.settings.srun, resource)
-    return _in_container(node, node.outside, resource) if node.outside else _causes(node, resource)
+    return _in_container(node, node.host_login, resource) if node.host_login else _causes(node, resource)
 
 
 def explain_limit(node: Node, resource: Resource) -> tuple[tuple[str, ...], tuple[Step | Provision, ...]]:
-    """Each thing that holds the limit down, and the steps that lift it."""
+    """Return each cause of the low limit, and the steps that raise it."""
     causes = list(_sources(node, resource)) or [
         (
-            f"The limits files of {node.name} allow more, but its logins do not get it.",
-            Step("See that /etc/pam.d/sshd and su use pam_limits.so, and that no container caps the hard limit."),
+            f"The limits files of {node.name} allow more, but they are not applied to its logins.",
+            Step("Check that /etc/pam.d/sshd and su use pam_limits.so, and that no container caps the hard limit."),
         )
     ]
     return unique(cause for cause, _step in causes), tuple(step for _cause, step in causes)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ....module_utils._model.snapshot import Interface
 from ..._cluster.topology import Attachment, Fabric, Node
-from ..._common.addresses import literal, why_private, within
+from ..._common.addresses import ip, literal, within
 from ..._common.text import join_names
 from ..._findings.finding import ALL_TRAFFIC, Fault, Finding, Step, on_node
 from .majority import majority
@@ -15,7 +15,7 @@ from .rdma_stack import missing_driver
 PORT_DOWN = Fault(
     "port-down",
     check="node",
-    meaning="A rail's interface or RDMA port has no link. Ports that are not on a rail are not judged.",
+    meaning="A rail's interface or RDMA port has no link. Ports that are not on a rail are not checked.",
     fix="Bring the interface up, or check the cable and the switch port.",
     jobs_see="NET/IB : No device found.; connect to ADDRESS returned No route to host",
     blocks=ALL_TRAFFIC,
@@ -33,7 +33,7 @@ RAIL_MISSING = Fault(
     "rail-missing",
     check="node",
     meaning="The node has no interface or port for a rail that other nodes have.",
-    fix="Find out why the adapter or interface is gone.",
+    fix="Find out why the NIC or interface is gone.",
     blocks=ALL_TRAFFIC,
 )
 ADDRESS_MISSING = Fault(
@@ -54,21 +54,24 @@ ADDRESS_DUPLICATE = Fault(
 )
 
 KEEP_LINKS = Step(
-    "To have that last, put it in the node's network configuration, or let site.yml --tags links do so: "
+    "To make this permanent, put it in the node's network configuration, or use site.yml --tags links: "
     "set fabric_links_enabled, with the MTU in fabric_networks and the address in fabric_links_addresses."
 )
 
 
-def _likely_interface(node: Node, place: Attachment, peers: list[Attachment]) -> Interface | None:
-    """Without its address, a rail's interface is the one that the peers' is named like, or the only one left over."""
+def _likely_interface(node: Node, attachment: Attachment, peers: list[Attachment]) -> Interface | None:
+    """Guess the interface of a rail that has lost its address.
+
+    It is the one with the same name as the peers', or else the only one left over.
+    """
     view = node.job.network
     names = {index: peer.interface.name for index, peer in enumerate(peers) if peer.interface}
-    if place.interface or not names or not place.rail.cidrs:
-        return place.interface
+    if attachment.interface or not names or not attachment.rail.cidrs:
+        return attachment.interface
     taken = {other.interface.name for other in node.rails.values() if other.interface}
     if (name := majority(names)[0]) in view.interfaces and name not in taken:
         return view.interfaces[name]
-    addressed = {item.interface for item in view.addresses if why_private(item) != "link-local"}
+    addressed = {item.interface for item in view.addresses if not ip(item.ip).is_link_local}
     mtus = {peer.interface.mtu for peer in peers if peer.interface}
     spare = [
         item for item in view.interfaces.values() if item.name not in addressed and item.mtu in mtus and item.running
@@ -76,52 +79,66 @@ def _likely_interface(node: Node, place: Attachment, peers: list[Attachment]) ->
     return spare[0] if len(spare) == 1 else None
 
 
-def _port_down(node: Node, place: Attachment, name: str, state: str, step: Step | None = None) -> Finding:
-    step = step or Step(f"Have the cable and the switch port of {name} on {node.name} checked.")
-    return Finding(PORT_DOWN, (node.name,), f"{name} on {node.name} is {state}.", (step,), rail=place.rail.name)
+def _port_down(node: Node, attachment: Attachment, name: str, state: str, step: Step | None = None) -> Finding:
+    step = step or Step(f"Check the cable and the switch port of {name} on {node.name}.")
+    return Finding(PORT_DOWN, (node.name,), f"{name} on {node.name} is {state}.", (step,), rail=attachment.rail.name)
 
 
-def _link(node: Node, place: Attachment, interface: Interface | None) -> Finding | None:
-    port = place.port
+def _link(node: Node, attachment: Attachment, interface: Interface | None) -> Finding | None:
+    port = attachment.port
     if port and port.link_layer == "InfiniBand" and port.state != "ACTIVE" and port.physical_state == "LinkUp":
-        summary = f"{port} on {node.name} has a link, but is {port.state} and not ACTIVE."
-        step = Step("Start a subnet manager: in one switch, or with a node in opensm_hosts and --tags drivers.")
-        return Finding(SUBNET_MANAGER_MISSING, (node.name,), summary, (step,), rail=place.rail.name)
+        summary = f"{port} on {node.name} has a link, but is {port.state} instead of ACTIVE."
+        step = Step(
+            "Start a subnet manager on a switch, or add a node to opensm_hosts and provision with --tags drivers."
+        )
+        return Finding(SUBNET_MANAGER_MISSING, (node.name,), summary, (step,), rail=attachment.rail.name)
     # An InfiniBand port works for NCCL whatever the state of its IPoIB interface.
-    needed = interface if place.address or place.rail.cidrs or not port or port.link_layer != "InfiniBand" else None
+    needed = (
+        interface
+        if attachment.address or attachment.rail.cidrs or not port or port.link_layer != "InfiniBand"
+        else None
+    )
     if needed and not needed.up:
         step = on_node(node.name, "Bring the interface up.", "ip", "link", "set", "dev", needed.name, "up")
-        return _port_down(node, place, needed.name, "switched off", step)
+        return _port_down(node, attachment, needed.name, "administratively down", step)
     if port and port.state != "ACTIVE":
-        return _port_down(node, place, str(port), f"{port.state}, {port.physical_state}")
+        return _port_down(node, attachment, str(port), f"{port.state}, {port.physical_state}")
     if needed and not needed.running:
-        return _port_down(node, place, needed.name, "up, but has no carrier")
+        return _port_down(node, attachment, needed.name, "up, but has no carrier")
     return None
 
 
-def _restore_address(node: Node, place: Attachment, interface: str, peers: list[Attachment]) -> list[Step]:
-    """The command that gives back the address that provisioning saw, if it saw one."""
-    address = literal(node.job.names.provisioned.get(place.rail.name, ""))
+def _restore_address(node: Node, attachment: Attachment, interface: str, peers: list[Attachment]) -> list[Step]:
+    """Return the steps that restore the address recorded by provisioning, if there is one."""
+    address = literal(node.job.names.provisioned.get(attachment.rail.name, ""))
     lengths = {peer.address.prefix_length for peer in peers if peer.address}
-    if not address or len(lengths) != 1 or (place.rail.cidrs and not within(address, place.rail.cidrs)):
+    if not address or len(lengths) != 1 or (attachment.rail.cidrs and not within(address, attachment.rail.cidrs)):
         return []
-    text = "Give it back the address that /etc/hosts has for it."
+    text = "Restore the address that /etc/hosts lists for it."
     return [
         on_node(node.name, text, "ip", "address", "add", f"{address}/{lengths.pop()}", "dev", interface),
         KEEP_LINKS,
     ]
 
 
-def _duplicate(fabric: Fabric, node: Node, place: Attachment, peers: list[Attachment]) -> Finding | None:
-    if not (address := place.address) or len(owners := fabric.owners[address.ip]) == 1:
+def _duplicate(fabric: Fabric, node: Node, attachment: Attachment, peers: list[Attachment]) -> Finding | None:
+    if not (address := attachment.address) or len(owners := fabric.owners[address.ip]) == 1:
         return None
-    rail, summary = place.rail.name, f"{join_names(owners)} have the same address, {address.ip}."
+    rail, summary = attachment.rail.name, f"{join_names(owners)} have the same address, {address.ip}."
     rightful = [name for name in owners if fabric.nodes[name].job.names.provisioned.get(rail) == address.ip]
     if rightful == [node.name]:
         return None
-    if len(rightful) == 1 and (restore := _restore_address(node, place, address.interface, peers)):
+    if len(rightful) == 1 and (restore := _restore_address(node, attachment, address.interface, peers)):
         taken = (f"{address.ip}/{address.prefix_length}", "dev", address.interface)
-        drop = on_node(node.name, f"Take {rightful[0]}'s address off.", "ip", "address", "del", *taken, disruptive=True)
+        drop = on_node(
+            node.name,
+            f"Remove the address that belongs to {rightful[0]}.",
+            "ip",
+            "address",
+            "del",
+            *taken,
+            disruptive=True,
+        )
         return Finding(
             ADDRESS_DUPLICATE,
             (node.name,),
@@ -131,26 +148,26 @@ def _duplicate(fabric: Fabric, node: Node, place: Attachment, peers: list[Attach
             affected=tuple(rightful),
             blocks_affected=True,
         )
-    step = Step(f"Give all but one of {join_names(owners)} another address than {address.ip}.")
+    step = Step(f"Give all but one of {join_names(owners)} an address other than {address.ip}.")
     return Finding(ADDRESS_DUPLICATE, tuple(owners), summary, (step,), rail=rail)
 
 
 def _absent(
-    fabric: Fabric, node: Node, place: Attachment, interface: Interface | None, peers: list[Attachment]
+    fabric: Fabric, node: Node, attachment: Attachment, interface: Interface | None, peers: list[Attachment]
 ) -> Finding | None:
-    rail = place.rail
-    if place.address or (not rail.cidrs and place.port and place.port.link_layer == "InfiniBand"):
+    rail = attachment.rail
+    if attachment.address or (not rail.cidrs and attachment.port and attachment.port.link_layer == "InfiniBand"):
         return None
     where = join_names(rail.cidrs) or join_names(rail.devices)
-    if not interface and missing_driver(fabric, node, place):
+    if not interface and missing_driver(fabric, node, attachment):
         return None
     having = sum(bool(peer.interface or peer.port) for peer in peers)
-    if not interface and not place.port and having:
-        summary = f"{node.name} has nothing on {where}, which {having} of {len(peers)} nodes have."
-        step = Step(f"Find {node.name}'s adapter for {rail.name}: look for it in lspci, and for its errors in dmesg.")
+    if not interface and not attachment.port and having:
+        summary = f"{node.name} has no interface or port for {where}, but {having} of {len(peers)} nodes have one."
+        step = Step(f"Look for {node.name}'s NIC for {rail.name} in lspci, and for its errors in dmesg.")
         return Finding(RAIL_MISSING, (node.name,), summary, (step,), rail=rail.name)
     name = interface.name if interface else "the rail's interface"
-    steps = _restore_address(node, place, name, peers) if interface else []
+    steps = _restore_address(node, attachment, name, peers) if interface else []
     steps = steps or [
         Step(f"Give {name} on {node.name} an address for {where}, or correct fabric_networks."),
         KEEP_LINKS,
@@ -160,12 +177,18 @@ def _absent(
     )
 
 
+def healthy_attachments(fabric: Fabric, rail: str, earlier: list[Finding]) -> dict[Node, Attachment]:
+    """Return the attachments of the nodes that have no error on this rail so far."""
+    broken = {host for finding in earlier if finding.is_error and finding.rail == rail for host in finding.hosts}
+    return {node: node.rails[rail] for node in fabric.nodes.values() if node.name not in broken}
+
+
 def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     for rail in fabric.rails:
         peers = [node.rails[rail.name] for node in fabric.nodes.values()]
         for node in fabric.nodes.values():
-            place = node.rails[rail.name]
-            interface = place.interface or _likely_interface(node, place, peers)
-            absent = _link(node, place, interface) or _absent(fabric, node, place, interface, peers)
-            if finding := absent or _duplicate(fabric, node, place, peers):
+            attachment = node.rails[rail.name]
+            interface = attachment.interface or _likely_interface(node, attachment, peers)
+            absent = _link(node, attachment, interface) or _absent(fabric, node, attachment, interface, peers)
+            if finding := absent or _duplicate(fabric, node, attachment, peers):
                 yield finding

@@ -11,7 +11,7 @@ Value = TypeVar("Value", bound=Hashable)
 
 
 def majority(values: Mapping[Key, Value], better: Callable[[Value], Any] = lambda value: value) -> tuple[Value, str]:
-    """The commonest value, and words for how many have it. A tie goes to the better one."""
+    """Return the most common value, and a phrase for how many nodes have it. A tie goes to the better value."""
     counts = Counter(values.values())
     value = max(counts, key=lambda value: (counts[value], better(value)))
     return value, f"{counts[value]} of {len(values)} nodes {'has' if counts[value] == 1 else 'have'}"

@@ -14,13 +14,14 @@ from ..._common.text import join_names
 from ..._findings.finding import Fault, Finding, Provision, Step
 from . import containers
 from .containers import has_own_name
-from .earlier import blamed_for
+from .earlier import LINK_FAULTS, blamed_for
+from .rdma_stack import RDMA_DRIVER_MISSING
 
 HOSTNAME_LOOPBACK = Fault(
     "hostname-loopback",
     check="names",
     meaning="The node's own name resolves to loopback, which Gloo then gives to its peers. "
-    "A warning where GLOO_SOCKET_IFNAME shields Gloo, since torchrun still uses the name.",
+    "A warning where GLOO_SOCKET_IFNAME overrides it for Gloo, since torchrun still uses the name.",
     fix="Provision with the tag `hosts`.",
     jobs_see="remote=[127.0.1.1]:PORT, error=SO_ERROR: Connection refused",
 )
@@ -28,7 +29,7 @@ HOSTNAME_NOT_LOCAL = Fault(
     "hostname-not-local",
     check="names",
     meaning="The node's own name resolves to none of its addresses, so Gloo falls back on loopback. "
-    "A warning where GLOO_SOCKET_IFNAME shields Gloo.",
+    "A warning where GLOO_SOCKET_IFNAME overrides it for Gloo.",
     fix="Provision with the tag `hosts`.",
     jobs_see="Unable to resolve hostname to a (local) address. Using the loopback address as fallback.",
 )
@@ -57,14 +58,19 @@ PEER_NAME_MISMATCH = Fault(
     blocks=(),
 )
 
-_HOSTS = (Provision("Give the nodes' names their real addresses.", "hosts", whole_cluster=True),)
+HOSTNAME_FAULTS = (HOSTNAME_LOOPBACK, HOSTNAME_NOT_LOCAL, HOSTNAME_DUPLICATE)
+
+_HOSTS = (Provision("Map the nodes' host names to their real addresses in /etc/hosts.", "hosts", whole_cluster=True),)
 _RENAME = Provision(
-    "Name each node as the inventory does.", "hosts", whole_cluster=True, variable="fabric_hosts_set_hostname=true"
+    "Set each node's host name to its inventory name.",
+    "hosts",
+    whole_cluster=True,
+    variable="fabric_hosts_set_hostname=true",
 )
 
 
 _WITHOUT_DNS = Provision(
-    "If the resolver is meant to work, mend that instead. If there is no DNS, this gives the name the rail's address.",
+    "If DNS should work, fix that instead. If there is no DNS, this maps the name to the rail's address.",
     "hosts",
     variable="fabric_hosts_repoint_hostname=true",
 )
@@ -78,21 +84,24 @@ def _own_name(fabric: Fabric, node: Node) -> Finding | None:
     names = node.job.names
     if not ip(gloo.address_by_hostname(node.job)).is_loopback:
         return None
-    shielded = bool(gloo.named_interfaces(node.job))
-    if shielded:
-        effect = "GLOO_SOCKET_IFNAME shields Gloo, but torchrun still goes by the name."
+    has_ifname = bool(gloo.named_interfaces(node.job))
+    if has_ifname:
+        effect = "Gloo uses GLOO_SOCKET_IFNAME instead, but torchrun still uses the host name."
     else:
-        effect = "Gloo tells its peers to dial loopback, so a job works on one node and fails on two."
+        effect = "Gloo advertises loopback to its peers, so a job works on one node and fails on two."
     if names.bindable:
         fault, result = HOSTNAME_LOOPBACK, f"resolves to {names.bindable[0]}"
     elif names.lookup.addresses:
-        fault, result = HOSTNAME_NOT_LOCAL, f"resolves to {join_names(names.lookup.addresses)}, which it does not have"
+        fault, result = (
+            HOSTNAME_NOT_LOCAL,
+            f"resolves to {join_names(names.lookup.addresses)}, which is not an address of this node",
+        )
     else:
         fault, result = HOSTNAME_NOT_LOCAL, f"does not resolve ({names.lookup.error})"
     fix: tuple[Step | Provision, ...] = (_WITHOUT_DNS, *_HOSTS) if names.lookup.temporary else _HOSTS
     if _short_name(names.hostname) == "localhost":
         fix = (_RENAME,)
-    if node.outside and not ip(gloo.address_by_hostname(node.outside)).is_loopback:
+    if node.host_login and not ip(gloo.address_by_hostname(node.host_login)).is_loopback:
         result += " in the container, though the node's own name works outside it"
         fix = (containers.HOST_NAME, containers.HOSTS_FILE) if has_own_name(node) else (containers.HOSTS_FILE,)
     return Finding(
@@ -101,25 +110,25 @@ def _own_name(fabric: Fabric, node: Node) -> Finding | None:
         f"On {node.name}, the host name {names.hostname} {result}.",
         fix,
         (*(f"{line} says: {line.text}" for line in names.hosts_lines), effect),
-        severity="warning" if shielded or fabric.alone else "error",
+        severity="warning" if has_ifname or fabric.alone else "error",
     )
 
 
 def _lost_a_rail(earlier: list[Finding]) -> set[str]:
-    return blamed_for(earlier, "address-", "port-", "rail-", "rdma-driver-")
+    return blamed_for(earlier, *LINK_FAULTS, RDMA_DRIVER_MISSING)
 
 
 def _own_names(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
-    # A name that leads to the address of a broken rail will work again with the rail.
+    # A name that resolves to the address of a broken rail will work again with the rail.
     waiting = {
         name
         for name in _lost_a_rail(earlier)
         if set((names := fabric.nodes[name].job.names).lookup.addresses) & set(names.provisioned.values())
     }
-    bearers = defaultdict(list)
+    owners = defaultdict(list)
     for node in fabric.nodes.values():
-        bearers[_short_name(node.job.names.hostname)].append(node.name)
-    for name, hosts in bearers.items():
+        owners[_short_name(node.job.names.hostname)].append(node.name)
+    for name, hosts in owners.items():
         if len(hosts) > 1:
             # Renaming rewrites the nodes' own entries too, so those are not findings of their own.
             broken = any((own := _own_name(fabric, fabric.nodes[host])) and own.is_error for host in hosts)
@@ -131,20 +140,23 @@ def _own_names(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
 
 
 def names_of(node: Node) -> list[str]:
-    """What peers may be given to dial: Gloo and launchers use the host name, and torchrun the FQDN."""
+    """Return the names that peers may connect to. Gloo and launchers use the host name, and torchrun the FQDN."""
     names = node.job.names
     return [name for name in dict.fromkeys([names.hostname, names.fqdn]) if "localhost" not in _short_name(name)]
 
 
 def _peers_names(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
-    """A node whose own name is at fault is passed over: one fix mends both."""
-    explained = blamed_for(earlier, "hostname-") | _lost_a_rail(earlier)
-    bearers = {name: node for node in fabric.nodes.values() if node.name not in explained for name in names_of(node)}
+    """Report peers' names that resolve wrongly.
+
+    A peer whose own name is at fault is skipped, since one fix covers both.
+    """
+    explained = blamed_for(earlier, *HOSTNAME_FAULTS) | _lost_a_rail(earlier)
+    owners = {name: node for node in fabric.nodes.values() if node.name not in explained for name in names_of(node)}
     for node in fabric.nodes.values():
         if not (results := node.record.path_results):
             continue
         for name, lookup in results.lookups.items():
-            if not (peer := bearers.get(name)):
+            if not (peer := owners.get(name)):
                 continue
             finding = partial(Finding, hosts=(node.name,), fix=_HOSTS, affected=(peer.name,))
             outside = results.outside_lookups.get(name)
@@ -157,7 +169,9 @@ def _peers_names(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
             if not lookup.addresses:
                 yield finding(PEER_NAME_UNRESOLVED, summary=f"On {node.name}, {name} does not resolve: {lookup.error}.")
             elif wrong:
-                summary = f"On {node.name}, {name} resolves to {wrong[0]}, which does not lead to {peer.name}."
+                summary = (
+                    f"On {node.name}, {name} resolves to {wrong[0]}, which does not uniquely belong to {peer.name}."
+                )
                 yield finding(PEER_NAME_MISMATCH, summary=summary)
 
 

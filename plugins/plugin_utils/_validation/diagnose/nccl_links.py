@@ -1,4 +1,4 @@
-"""What NCCL's own log shows of the ways that it took between nodes."""
+"""What NCCL's own log shows of the transports that it used between nodes."""
 
 from __future__ import annotations
 
@@ -11,28 +11,31 @@ from ..._cluster.topology import Fabric, Node
 from ..._common.text import join_names, unique
 from ..._findings.finding import Fault, Finding, Step, on_node
 from ..analysis.isolation import FaultIsolation, isolations
+from .earlier import blamed_for
+from .gpus import GPUDIRECT_UNAVAILABLE
+from .hca import HCA_SELECTION
 from .setting_sources import setting_finding, with_origins
 
 NCCL_SOCKET_FALLBACK = Fault(
     "nccl-socket-fallback",
     check="allreduce",
     meaning="The fabric has RDMA, but NCCL used TCP sockets for a channel, or every node's settings tell it to.",
-    fix="Take out the setting that turns RDMA off, or read NCCL's log for why it found no device.",
+    fix="Remove the setting that disables RDMA, or read NCCL's log for why it found no device.",
     jobs_see="NCCL INFO Using network Socket",
     blocks=(),
 )
 NCCL_RAIL_UNUSED = Fault(
     "nccl-rail-unused",
     check="allreduce",
-    meaning="A warning: NCCL's log shows no channel on a rail, though the node has GPUs enough to drive it.",
+    meaning="A warning: NCCL's log shows no channel on a rail, though the node has enough GPUs to drive it.",
     fix="Compare the node's PCIe layout with its peers', or give NCCL the real one in NCCL_TOPO_FILE.",
     blocks=(),
 )
 GPUDIRECT_UNUSED = Fault(
     "gpudirect-unused",
     check="allreduce",
-    meaning="A warning: the node has what GPUDirect needs, and NCCL's log shows an adapter that does without.",
-    fix="Put the adapter on a GPU's PCIe switch, or raise NCCL_NET_GDR_LEVEL.",
+    meaning="A warning: the node has what GPUDirect needs, and NCCL's log shows a NIC that does not use it.",
+    fix="Put the NIC on a GPU's PCIe switch, or raise NCCL_NET_GDR_LEVEL.",
     jobs_see="GPU Direct RDMA Disabled for HCA",
     blocks=(),
 )
@@ -42,8 +45,8 @@ _OTHER_LIBRARY = (
     "first, so remove any other file of that name from the job's library path."
 )
 _OTHER_DEVICES = (
-    "Look for a second libibverbs in the job's library path, such as conda's, which lacks this adapter's provider. "
-    "Remove it, until ibv_devinfo lists the rails' ports in the job's own environment."
+    "Look for a second libibverbs in the job's library path, such as conda's, which lacks this NIC's provider. "
+    "Remove it, and check that ibv_devinfo lists the rails' ports in the job's own environment."
 )
 
 
@@ -55,38 +58,38 @@ def _over_sockets(node: Node, links: list[NcclLink]) -> tuple[str, ...]:
     return (f"{share} channels of {node.name} went over {interfaces}.",)
 
 
-def _fallback(search: FaultIsolation, node: Node, links: list[NcclLink]) -> Finding:
-    summary = f"NCCL used TCP sockets, and the transport is {search.fabric.transport}"
+def _fallback(isolation: FaultIsolation, node: Node, links: list[NcclLink]) -> Finding:
+    summary = f"NCCL used TCP sockets, but the transport is {isolation.fabric.transport}"
     finding = setting_finding(NCCL_SOCKET_FALLBACK, node, ("NCCL_IB_DISABLE", "NCCL_NET"), summary)
-    ranks = (rank for host, rank in search.first.on_sockets if host == node.name)
-    if why := next(filter(None, (rank.why_no_rdma for rank in ranks)), None):
+    ranks = (rank for host, rank in isolation.first.on_sockets if host == node.name)
+    if reason := next(filter(None, (rank.why_no_rdma for rank in ranks)), None):
         # Its settings have passed the checks before this one, so writing them again would change nothing.
-        step = Step(_OTHER_DEVICES if why.startswith("NET/IB") else _OTHER_LIBRARY)
-        finding = replace(finding, evidence=(f"NCCL on {node.name} logged: {why}",), fix=(step,))
+        step = Step(_OTHER_DEVICES if reason.startswith("NET/IB") else _OTHER_LIBRARY)
+        finding = replace(finding, evidence=(f"NCCL on {node.name} logged: {reason}",), fix=(step,))
     finding = replace(finding, evidence=(*_over_sockets(node, links), *finding.evidence))
-    if search.mixes_networks and not search.first.passed:
+    if isolation.mixes_networks and not isolation.first.passed:
         stopped = "The all-reduce stopped, because ranks on sockets cannot connect to ranks on RDMA."
-        others = tuple(name for name in search.first.members if name != node.name)
+        others = tuple(name for name in isolation.first.members if name != node.name)
         return replace(finding, evidence=(*finding.evidence, stopped), affected=others)
     return finding
 
 
-def _topology(node: Node) -> Step:
-    text = "See whether each GPU shares a PCIe switch (PIX or PXB) with a rail's adapter."
+def _topology_step(node: Node) -> Step:
+    text = "Check that each GPU shares a PCIe switch (PIX or PXB) with a rail's NIC."
     return on_node(node.name, text, "nvidia-smi", "topo", "-m")
 
 
 def _unused_rails(node: Node, links: list[NcclLink], ranks: int) -> Iterator[Finding]:
-    """A GPU drives one rail, so fewer GPUs may use fewer."""
+    """Warn of rails on which NCCL has no channel. A GPU drives one rail, so fewer GPUs may use fewer."""
     used = {name for link in links for name in link.devices}
-    ports = {rail: place.port for rail, place in node.rails.items() if place.port}
+    ports = {rail: attachment.port for rail, attachment in node.rails.items() if attachment.port}
     idle = [rail for rail, port in ports.items() if not {port.device, str(port)} & used]
     for rail in idle if all(link.devices for link in links) and len(ports) - len(idle) < ranks else ():
         yield Finding(
             NCCL_RAIL_UNUSED,
             (node.name,),
             f"On {node.name}, NCCL sent nothing over {ports[rail]}, and used only {join_names(sorted(used), most=16)}.",
-            (_topology(node), Step("In a virtual machine, give NCCL the real PCIe layout in NCCL_TOPO_FILE.")),
+            (_topology_step(node), Step("In a virtual machine, give NCCL the real PCIe layout in NCCL_TOPO_FILE.")),
             with_origins(node, "NCCL_IB_HCA", "NCCL_TOPO_FILE", "NCCL_MAX_NCHANNELS"),
             severity="warning",
             rail=rail,
@@ -94,41 +97,47 @@ def _unused_rails(node: Node, links: list[NcclLink], ranks: int) -> Iterator[Fin
 
 
 def _no_gpudirect(node: Node, links: list[NcclLink]) -> Iterator[Finding]:
-    """GPUs before Ampere may use it only to receive, so one channel with it clears a port."""
+    """Warn of ports whose traffic was copied through host memory.
+
+    GPUs before Ampere may use it only to receive, so one channel with it clears a port.
+    """
     direct = {link.devices for link in links if link.gpudirect}
     if copied := unique(link.devices for link in links if link.devices not in direct):
-        ports = join_names([name for devices in copied for name in devices]) or "its adapters"
-        text = "If they are further apart, raise NCCL_NET_GDR_LEVEL to that distance, or set it to LOC to do without."
+        ports = join_names([name for devices in copied for name in devices]) or "its NICs"
+        text = (
+            "If they are further apart, raise NCCL_NET_GDR_LEVEL to that distance, "
+            "or set it to LOC to run without GPUDirect."
+        )
         yield Finding(
             GPUDIRECT_UNUSED,
             (node.name,),
-            f"On {node.name}, NCCL copied the traffic of {ports} through the host's memory.",
-            (_topology(node), Step(text)),
+            f"On {node.name}, NCCL copied the traffic of {ports} through host memory.",
+            (_topology_step(node), Step(text)),
             with_origins(node, "NCCL_NET_GDR_LEVEL", "NCCL_DMABUF_ENABLE", "NCCL_TOPO_FILE"),
             severity="warning",
         )
 
 
-def _ways(search: FaultIsolation, earlier: list[Finding]) -> Iterator[Finding]:
-    fabric, group = search.fabric, search.first
-    if not fabric.rdma or len(group.orders) < 2:
+def _transport_findings(isolation: FaultIsolation, earlier: list[Finding]) -> Iterator[Finding]:
+    fabric, group = isolation.fabric, isolation.first
+    if not fabric.rdma or len(group.requests) < 2:
         return
     between_nodes: dict[str, list[NcclLink]] = defaultdict(list)
     for host, rank in group.ranks:
         between_nodes[host] += [link for link in rank.links if link.between_nodes]
-    fallen = unique(host for host, _rank in group.on_sockets)
-    yield from (_fallback(search, fabric.nodes[host], between_nodes[host]) for host in fallen)
-    known = {(finding.code, host) for finding in earlier for host in finding.hosts}
+    on_sockets = unique(host for host, _rank in group.on_sockets)
+    yield from (_fallback(isolation, fabric.nodes[host], between_nodes[host]) for host in on_sockets)
+    wrong_hcas, lack_gpudirect = blamed_for(earlier, HCA_SELECTION), blamed_for(earlier, GPUDIRECT_UNAVAILABLE)
     # A group that stopped early has not made all its channels.
-    for host, links in between_nodes.items() if group.passed and not fallen else ():
+    for host, links in between_nodes.items() if group.passed and not on_sockets else ():
         node = fabric.nodes[host]
-        if links and ("hca-selection", host) not in known:
-            yield from _unused_rails(node, links, group.orders[host].local_ranks)
-        if fabric.hardware_rdma and node.nccl.wants_gpudirect and ("gpudirect-unavailable", host) not in known:
+        if links and host not in wrong_hcas:
+            yield from _unused_rails(node, links, group.requests[host].local_ranks)
+        if fabric.hardware_rdma and node.nccl.wants_gpudirect and host not in lack_gpudirect:
             yield from _no_gpudirect(node, links)
 
 
 def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
-    for search in isolations(fabric):
-        if not search.never_launched:
-            yield from _ways(search, earlier)
+    for isolation in isolations(fabric):
+        if not isolation.never_launched:
+            yield from _transport_findings(isolation, earlier)

@@ -11,15 +11,15 @@ from ..._common.addresses import ip
 from ..._common.text import join_names
 from ..._findings.finding import LOAD, RETRIES_EXCEEDED, Fault, Step, on_node
 from .blame import Pair
-from .firewall import ROCE_PORT, Packet, find_drop
-from .firewall_fix import let_pass
+from .firewall import ROCE_PORT, Packet, Protocol, find_drop
+from .firewall_fix import allow_packet
 
 NEIGHBOUR_UNRESOLVED = Fault(
     "neighbour-unresolved",
     check="tcp",
-    meaning="ARP or neighbour discovery gets no answer on a rail: "
+    meaning="ARP or neighbour discovery gets no reply on a rail: "
     "a filter, the wrong VLAN or partition, or broken IPoIB.",
-    fix="Let ARP through on the node, or have the switch port checked.",
+    fix="Allow ARP on the node, or check the switch port.",
     jobs_see="RDMA_CM_EVENT_ADDR_ERROR; No route to host",
     blocks=LOAD,
 )
@@ -34,15 +34,15 @@ TCP_BLOCKED = Fault(
 PATH_MTU = Fault(
     "path-mtu",
     check="tcp",
-    meaning="Small packets cross a rail and full-size ones vanish.",
-    fix="Raise the MTU of the switch ports on the way.",
+    meaning="Small packets cross a rail, but full-size ones are dropped.",
+    fix="Raise the MTU of the switch ports along the path.",
     jobs_see=f"{RETRIES_EXCEEDED}; Timed out waiting N for recv operation to complete",
     blocks=LOAD,
 )
 RDMA_UNREACHABLE = Fault(
     "rdma-unreachable",
     check="verbs",
-    meaning="IP works on a rail, but RDMA packets get no answer.",
+    meaning="IP works on a rail, but RDMA packets get no reply.",
     fix="Allow UDP port 4791 on the nodes and switches, and use one RoCE version.",
     jobs_see=RETRIES_EXCEEDED,
     blocks=LOAD,
@@ -59,59 +59,61 @@ RDMA_CM_FAILED = Fault(
     "rdma-cm-failed",
     check="rdma_cm",
     meaning="The rdma_cm handshake failed, and no known cause explains it. NCCL does not use rdma_cm.",
-    fix="Repeat it with rping, and go by the event and status.",
+    fix="Repeat it with rping, and look up the event and status that it prints.",
     jobs_see="RDMA_CM_EVENT_ADDR_ERROR",
     blocks=(),
 )
 
 SUMMARIES = {
-    NEIGHBOUR_UNRESOLVED: "ARP or neighbour discovery gets no answer between {node} and {peers}.",
+    NEIGHBOUR_UNRESOLVED: "ARP or neighbour discovery gets no reply between {node} and {peers}.",
     TCP_BLOCKED: "TCP to an ephemeral port fails between {node} and {peers}, although the neighbour resolves.",
-    PATH_MTU: "Small packets pass between {node} and {peers}, and full-size ones vanish.",
-    RDMA_UNREACHABLE: "RDMA packets get no answer between {node} and {peers}, although the neighbour resolves.",
+    PATH_MTU: "Small packets pass between {node} and {peers}, but full-size ones are dropped.",
+    RDMA_UNREACHABLE: "RDMA packets get no reply between {node} and {peers}, although the neighbour resolves.",
     VERBS_FAILED: "Verbs traffic fails between {node} and {peers}.",
     RDMA_CM_FAILED: "The rdma_cm handshake fails between {node} and {peers}.",
 }
-_FILTERED = {NEIGHBOUR_UNRESOLVED: "arp", TCP_BLOCKED: "tcp", RDMA_UNREACHABLE: "udp"}
+_FILTERED: dict[Fault, Protocol] = {NEIGHBOUR_UNRESOLVED: "arp", TCP_BLOCKED: "tcp", RDMA_UNREACHABLE: "udp"}
 
 
-def _packets(protocol: str, node: Node, orders: list[PathRequest]) -> Iterator[Packet]:
-    """The first packet of each failed probe, as this node's firewall meets it."""
-    for order in orders:
-        inbound, place = order.peer == node.name, node.rails[order.rail]
-        own, other = (order.address, order.source) if inbound else (order.source, order.address)
-        # An adapter's RDMA traffic never passes the kernel's firewall; only soft-RoCE's does.
-        bypasses = protocol == "udp" and not (place.port and place.port.driver == "rxe")
-        if own and other and place.interface and not bypasses:
-            kind = "icmpv6" if protocol == "arp" and ip(own).version == 6 else protocol
-            port = {"tcp": order.tcp_port, "udp": ROCE_PORT}.get(kind)
+def _packets(protocol: Protocol, node: Node, requests: list[PathRequest]) -> Iterator[Packet]:
+    """Yield the first packet of each failed probe, as this node's firewall sees it."""
+    for request in requests:
+        inbound, attachment = request.peer == node.name, node.rails[request.rail]
+        own, other = (request.address, request.source) if inbound else (request.source, request.address)
+        # Hardware RDMA bypasses the kernel's firewall. Only soft-RoCE passes through it.
+        bypasses = protocol == "udp" and not (attachment.port and attachment.port.driver == "rxe")
+        if own and other and attachment.interface and not bypasses:
+            kind: Protocol = "icmpv6" if protocol == "arp" and ip(own).version == 6 else protocol
+            port = {"tcp": request.tcp_port, "udp": ROCE_PORT}.get(kind)
             # Only TCP's replies are let back in by connection tracking.
             for direction in (inbound,) if kind == "tcp" else (inbound, not inbound):
-                yield Packet(kind, direction, place.interface.name, own, other, port)
+                yield Packet(kind, direction, attachment.interface.name, own, other, port)
 
 
-def locate(fault: Fault, fabric: Fabric, orders: list[PathRequest], pair: Pair) -> list[tuple[str, str, Step]]:
-    """What either end's own configuration shows to cause the symptom: the node, the cause and its fix."""
+def locate(fault: Fault, fabric: Fabric, requests: list[PathRequest], pair: Pair) -> list[tuple[str, str, Step]]:
+    """Return the node, cause and fix for each cause that either end's own configuration shows."""
     found = []
     for node in (fabric.nodes[name] for name in sorted(pair) if name in fabric.nodes and fault in _FILTERED):
-        place = node.rails[orders[0].rail]
-        if fault == NEIGHBOUR_UNRESOLVED and place.interface and not place.interface.arp:
-            step = on_node(
-                node.name, "Turn ARP back on.", "ip", "link", "set", "dev", place.interface.name, "arp", "on"
-            )
-            found.append((node.name, f"ARP is switched off on {place.interface.name} of {node.name}.", step))
-        for packet in _packets(_FILTERED[fault], node, orders):
+        attachment = node.rails[requests[0].rail]
+        if fault == NEIGHBOUR_UNRESOLVED and attachment.interface and not attachment.interface.arp:
+            step = on_node(node.name, "Enable ARP.", "ip", "link", "set", "dev", attachment.interface.name, "arp", "on")
+            found.append((node.name, f"ARP is disabled on {attachment.interface.name} of {node.name}.", step))
+        for packet in _packets(_FILTERED[fault], node, requests):
             if drop := find_drop(node.record.firewall, packet):
-                cause = f"On {node.name}, {drop.where} drops it."
-                found.append((node.name, cause, let_pass(drop, node.name, place.rail.cidrs)))
+                cause = f"On {node.name}, {drop.where} drops this traffic."
+                found.append((node.name, cause, allow_packet(drop, node.name, attachment.rail.cidrs)))
                 to_itself = replace(packet, interface="lo", remote=packet.local)
                 if fault == TCP_BLOCKED and (drop := find_drop(node.record.firewall, to_itself)):
-                    cause = f"On {node.name}, it also drops the connections that NCCL makes to the node's own address."
-                    found.append((node.name, cause, let_pass(drop, node.name, place.rail.cidrs)))
+                    cause = (
+                        f"On {node.name}, the firewall also drops the connections that NCCL makes to the node's "
+                        "own address."
+                    )
+                    found.append((node.name, cause, allow_packet(drop, node.name, attachment.rail.cidrs)))
     return found
 
 
-def unseen(fault: Fault, nodes: list[Node]) -> list[str]:
+def unreadable_firewalls(fault: Fault, nodes: list[Node]) -> list[str]:
+    """Return a line of evidence for each firewall that could not be read."""
     return [
         f"The firewall of {node.name} could not be read: {node.record.firewall.error}."
         for node in nodes
@@ -119,21 +121,26 @@ def unseen(fault: Fault, nodes: list[Node]) -> list[str]:
     ]
 
 
-def next_steps(fault: Fault, blamed: list[Node], source: Node, order: PathRequest) -> list[Step]:
-    interfaces = {node.name: node.rails[order.rail].interface for node in blamed}
+def next_steps(fault: Fault, blamed: list[Node], source: Node, request: PathRequest) -> list[Step]:
+    """Return what to try when no node's configuration shows the cause."""
+    interfaces = {node.name: node.rails[request.rail].interface for node in blamed}
     ports = join_names(
         [f"{item.name} of {name} (MAC {item.mac})" if item else name for name, item in interfaces.items()]
     )
     mtu = max((item.mtu for item in interfaces.values() if item), default=0)
     if fault == RDMA_CM_FAILED:
-        text = "Repeat it by hand. With no server there, REJECTED with status 8 means that the path works."
-        return [on_node(source.name, text, "timeout", 20, "rping", "-c", "-C", 1, "-a", order.address)]
+        text = "Repeat the handshake by hand. With no server running, REJECTED with status 8 means that the path works."
+        return [on_node(source.name, text, "timeout", 20, "rping", "-c", "-C", 1, "-a", request.address)]
     if fault == VERBS_FAILED:
-        return [on_node(node.name, "Read what the driver says.", "dmesg", "--level=err,warn") for node in blamed]
+        return [
+            on_node(node.name, "Check the kernel log for driver errors.", "dmesg", "--level=err,warn")
+            for node in blamed
+        ]
     advice = {
-        NEIGHBOUR_UNRESOLVED: f"Have the switch port of {ports} checked: is it in {order.rail}'s VLAN or partition?",
-        TCP_BLOCKED: f"Allow TCP to all ports between the nodes: look at the firewall and switch filters of {ports}.",
-        PATH_MTU: f"Have the switch port of {ports}, and the links behind it, carry packets of {mtu} bytes.",
-        RDMA_UNREACHABLE: f"Have the switch port of {ports} checked: does it pass UDP {ROCE_PORT}, or the partition?",
+        NEIGHBOUR_UNRESOLVED: f"Check that the switch port of {ports} is in {request.rail}'s VLAN or partition.",
+        TCP_BLOCKED: f"Allow TCP to all ports between the nodes. Check the firewall and switch ACLs of {ports}.",
+        PATH_MTU: f"Configure the switch port of {ports}, and the links behind it, for an MTU of {mtu} bytes.",
+        RDMA_UNREACHABLE: f"Check that the switch port of {ports} allows UDP {ROCE_PORT} (RoCE) or the partition "
+        "(InfiniBand).",
     }
     return [Step(advice[fault])]

@@ -8,7 +8,7 @@ from ....module_utils._model.snapshot import PciLink, Port
 from ..._cluster.topology import Fabric, Node
 from ..._config.rails import Rail
 from ..._findings.finding import ALL_TRAFFIC, RETRIES_EXCEEDED, Fault, Finding, Step, on_node
-from .earlier import healthy_attachments
+from .links import healthy_attachments
 from .majority import majority
 
 LINK_DEGRADED = Fault(
@@ -21,16 +21,16 @@ LINK_DEGRADED = Fault(
 PCIE_DEGRADED = Fault(
     "pcie-degraded",
     check="node",
-    meaning="An adapter's PCIe link is slower than its peers', or has too few lanes for the port's rate. "
+    meaning="A NIC's PCIe link is slower than its peers', or has too few lanes for the port's rate. "
     "A warning while it still carries that rate.",
-    fix="Reseat the adapter, or move it to a full slot.",
+    fix="Reseat the NIC, or move it to a full slot.",
     blocks=("bandwidth",),
 )
 PKEY_MISMATCH = Fault(
     "pkey-mismatch",
     check="node",
     meaning="The InfiniBand partition key that NCCL would use is absent, is not that of most nodes, or is limited.",
-    fix="Have the subnet manager add the port, or set NCCL_IB_PKEY to the key's index.",
+    fix="Add the port to the partition in the subnet manager, or set NCCL_IB_PKEY to the key's index.",
     jobs_see=RETRIES_EXCEEDED,
     blocks=ALL_TRAFFIC,
 )
@@ -59,7 +59,7 @@ _FULL_MEMBER = 0x8000
 def _identity(fabric: Fabric, node: Node, port: Port, rail: str) -> Finding | None:
     wanted = "InfiniBand" if fabric.transport == "infiniband" else "Ethernet"
     if port.link_layer != wanted:
-        summary = f"{port} on {node.name} has link layer {port.link_layer}, and the transport is {fabric.transport}."
+        summary = f"{port} on {node.name} has link layer {port.link_layer}, but the transport is {fabric.transport}."
         step = Step(
             f"Switch the port to {wanted} (LINK_TYPE_P{port.number} in mstconfig, then a reboot). "
             "If the node belongs to another fabric, give it that fabric_name."
@@ -72,7 +72,10 @@ def _identity(fabric: Fabric, node: Node, port: Port, rail: str) -> Finding | No
 
 
 def _partitions(rail: Rail, ports: Ports) -> Iterator[Finding]:
-    """NCCL takes whatever key stands at one index of the table, so the same keys in another order fail too."""
+    """Report partition keys that differ.
+
+    NCCL uses whichever key is at one index of the table, so the same keys in another order fail too.
+    """
     indexes = {node: node.nccl.integer("NCCL_IB_PKEY", 0) for node, port in ports.items() if port.pkeys}
     keys = {node: ports[node].pkeys.get(str(index), 0) for node, index in indexes.items()}
     if len(keys) < 2:
@@ -85,7 +88,7 @@ def _partitions(rail: Rail, ports: Ports) -> Iterator[Finding]:
         if not key:
             what = "no partition key"
         elif key | _FULL_MEMBER != wanted:
-            what = f"partition key {key:#06x}, where {others} {wanted:#06x}"
+            what = f"partition key {key:#06x}, but {others} {wanted:#06x}"
         elif node in limited and len(limited) > 1:
             what = f"the limited partition key {key:#06x}, and limited members cannot reach each other"
         else:
@@ -95,7 +98,7 @@ def _partitions(rail: Rail, ports: Ports) -> Iterator[Finding]:
         step = Step(
             f"Set NCCL_IB_PKEY to {elsewhere} in job_env_overrides of {node.name}: that index has the key."
             if elsewhere
-            else f"Have {port} of {node.name} (GUID {port.node_guid}) made a full member of the partition."
+            else f"Make {port} of {node.name} (GUID {port.node_guid}) a full member of the partition."
         )
         summary = f"At index {indexes[node]}, which NCCL uses, {port} on {node.name} has {what}."
         yield Finding(PKEY_MISMATCH, (node.name,), summary, (step,), rail=rail.name)
@@ -108,10 +111,8 @@ def _rates(rail: Rail, ports: Ports) -> Iterator[Finding]:
     wanted, others = (rail.rate_gbps, "fabric_networks says") if rail.rate_gbps else majority(rates)
     for node, rate in rates.items():
         if rate < wanted:
-            summary = f"{ports[node]} on {node.name} runs at {rate:g} Gb/s, where {others} {wanted:g}."
-            step = Step(
-                f"Have the cable of {ports[node]} on {node.name} reseated or replaced, and its switch port checked."
-            )
+            summary = f"{ports[node]} on {node.name} runs at {rate:g} Gb/s, but {others} {wanted:g}."
+            step = Step(f"Reseat or replace the cable of {ports[node]} on {node.name}, and check its switch port.")
             yield Finding(LINK_DEGRADED, (node.name,), summary, (step,), rail=rail.name)
 
 
@@ -120,7 +121,10 @@ def _gbps(link: PciLink) -> float:
 
 
 def _pcie(rail: Rail, ports: Ports) -> Iterator[Finding]:
-    """A slot slower than its card is the machine's design, unless it lacks lanes or the peers' are faster."""
+    """Report degraded PCIe links.
+
+    A slot slower than its card is the machine's design, unless it lacks lanes or the peers' are faster.
+    """
     links = {node: port.pci for node, port in ports.items() if port.pci}
     if not links:
         return
@@ -129,14 +133,14 @@ def _pcie(rail: Rail, ports: Ports) -> Iterator[Finding]:
         port = ports[node]
         narrow = link.width < link.max_width and _gbps(link) < (port.rate_gbps or 0)
         if narrow or _gbps(link) < min(wanted, link.max_speed_gts * link.max_width):
-            text = "Reseat the adapter, or move it to a full slot. This shows how the link trained."
+            text = "Reseat the NIC, or move it to a full slot. This shows how the link trained."
             yield Finding(
                 PCIE_DEGRADED,
                 (node.name,),
                 f"{port.device} on {node.name} has a PCIe link of {link.speed_gts:g} GT/s x{link.width}, "
-                f"and can do {link.max_speed_gts:g} GT/s x{link.max_width}.",
+                f"but supports {link.max_speed_gts:g} GT/s x{link.max_width}.",
                 (on_node(node.name, text, "lspci", "-vv", "-s", link.address),),
-                (f"That is {_gbps(link):g} Gb/s before overhead, where {others} {wanted:g}.",) if not narrow else (),
+                (f"That is {_gbps(link):g} Gb/s before overhead, but {others} {wanted:g}.",) if not narrow else (),
                 severity="error" if _gbps(link) < (port.rate_gbps or 0) else "warning",
                 rail=rail.name,
             )
@@ -145,10 +149,10 @@ def _pcie(rail: Rail, ports: Ports) -> Iterator[Finding]:
 def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
     for rail in fabric.rails if fabric.rdma else ():
         ports = {}
-        for node, place in healthy_attachments(fabric, rail.name, earlier).items():
-            if place.port and (finding := _identity(fabric, node, place.port, rail.name)):
+        for node, attachment in healthy_attachments(fabric, rail.name, earlier).items():
+            if attachment.port and (finding := _identity(fabric, node, attachment.port, rail.name)):
                 yield finding
-            elif place.port:
-                ports[node] = place.port
+            elif attachment.port:
+                ports[node] = attachment.port
         for rule in (_partitions, _rates, _pcie):
             yield from rule(rail, ports)

@@ -21,27 +21,33 @@ QOS_MISMATCH = Fault(
 _ECN_CAPABLE = 2
 
 
-def _words(priorities: tuple[int, ...]) -> str:
+def _format_priorities(priorities: tuple[int, ...]) -> str:
     return f"priority {join_names(list(map(str, priorities)))}" if priorities else "no priority"
 
 
 def _code_point(qos: Qos) -> int:
-    """One that leads to a lossless priority: the customary 26, where there is a choice."""
+    """Return a DSCP that maps to a lossless priority, preferring the customary 26."""
     lossless = qos.lossless_priorities
     mapped = [int(code) for code, to in qos.dscp_priorities.items() if to in lossless]
     return 26 if qos.dscp_priorities.get("26", 3) in lossless else min(mapped, default=lossless[0] << 3)
 
 
-def _for_good(node: Node, qos: Qos) -> tuple[Provision, ...]:
-    """`qos` is as it should be. The role cannot keep several lossless priorities, or a mapping other than DSCP / 8."""
+def _permanent_fix(node: Node, qos: Qos) -> tuple[Provision, ...]:
+    """Return the provisioning run that makes the correct `qos` permanent, if there is one.
+
+    The role cannot configure several lossless priorities, or a mapping other than DSCP / 8.
+    """
     consent = "Ports are changed only on the nodes in roce_qos_change_on."
     if node.settings.roce_dscp is not None:
-        text = f"Set the ports and the job profile from fabric_roce_dscp, for good. {consent}"
+        text = f"Permanently configure the ports and the job profile from fabric_roce_dscp. {consent}"
         return (Provision(text, "links,env", whole_cluster=True),)
     dscp = _code_point(qos)
     if qos.lossless_priorities != (dscp >> 3,) or not dscp >> 3:
         return ()
-    text = f"For good, put `fabric_roce_dscp: {dscp}` in the inventory, if the switches trust DSCP. {consent}"
+    text = (
+        f"To make this permanent, put `fabric_roce_dscp: {dscp}` in the inventory, if the switches trust DSCP. "
+        f"{consent}"
+    )
     return (Provision(text, "links,env", whole_cluster=True, variable=f"fabric_roce_dscp={dscp}"),)
 
 
@@ -50,41 +56,46 @@ def _class_in_use(node: Node, qos: Qos) -> tuple[str, tuple[Step | Provision, ..
     if qos.dscp_priorities:
         name, value = "NCCL_IB_TC", max(node.nccl.integer("NCCL_IB_TC", 0), 0)
         priority = qos.dscp_priorities.get(str(value >> 2), value >> 5)
-        right = _code_point(qos) << 2 | _ECN_CAPABLE
+        correct = _code_point(qos) << 2 | _ECN_CAPABLE
     else:
         name, value = "NCCL_IB_SL", max(node.nccl.integer("NCCL_IB_SL", 0), 0)
-        priority, right = value, lossless[0]
+        priority, correct = value, lossless[0]
     if priority in lossless:
         return None
-    problem = f"{name}={value} puts NCCL's traffic on priority {priority}, and PFC is on for {_words(lossless)}"
-    lasting = _for_good(node, qos)
-    if node.settings.traffic_class or (lasting and qos.dscp_priorities):
-        wanted = node.settings.traffic_class or right
-        text = f"Jobs need `NCCL_IB_TC: {wanted}`. Take any other value out of their scripts and job_env_overrides."
-        return problem, (Step(text), *lasting)
-    text = f"Put `{name}: {right}` in job_env_overrides, if the switches keep that class lossless too."
+    problem = (
+        f"{name}={value} puts NCCL's traffic on priority {priority}, but PFC is on for {_format_priorities(lossless)}"
+    )
+    permanent = _permanent_fix(node, qos)
+    if node.settings.traffic_class or (permanent and qos.dscp_priorities):
+        wanted = node.settings.traffic_class or correct
+        text = f"Jobs need `NCCL_IB_TC: {wanted}`. Remove any other value from their scripts and job_env_overrides."
+        return problem, (Step(text), *permanent)
+    text = f"Put `{name}: {correct}` in job_env_overrides, if the switches keep that class lossless too."
     return problem, (Step(text), Provision("Write it to the nodes.", "env", whole_cluster=True))
 
 
 def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     for rail in fabric.rails if fabric.transport == "roce" else ():
-        ports = {node: place.port for node in fabric.nodes.values() if (place := node.rails[rail.name]).port}
+        ports = {node: attachment.port for node in fabric.nodes.values() if (attachment := node.rails[rail.name]).port}
         settings = {node: node.host.qos[str(port)] for node, port in ports.items() if str(port) in node.host.qos}
         if not any(qos.lossless_priorities for qos in settings.values()):
             continue
         wanted, others = majority(
             {node: qos.lossless_priorities for node, qos in settings.items() if qos.lossless_priorities}
         )
-        model = next(qos for qos in settings.values() if qos.lossless_priorities == wanted)
+        reference = next(qos for qos in settings.values() if qos.lossless_priorities == wanted)
         for node, qos in settings.items():
             problem = _class_in_use(node, qos) if qos.lossless_priorities == wanted else None
             if qos.lossless_priorities != wanted and (port := ports[node]):
                 switches = ("all:off", *(f"{priority}:on" for priority in wanted))
                 argv = ("dcb", "pfc", "set", "dev", port.interfaces[0], "prio-pfc", *switches)
-                step = on_node(node.name, "Set it as on the others, until the next boot.", *argv, disruptive=True)
+                step = on_node(
+                    node.name, "Set PFC to match the other nodes (until the next boot).", *argv, disruptive=True
+                )
                 problem = (
-                    f"{port} has PFC on for {_words(qos.lossless_priorities)}, where {others} {_words(wanted)}",
-                    (step, *_for_good(node, model)),
+                    f"{port} has PFC on for {_format_priorities(qos.lossless_priorities)}, "
+                    f"but {others} {_format_priorities(wanted)}",
+                    (step, *_permanent_fix(node, reference)),
                 )
             if problem:
                 summary = f"On {node.name}, {problem[0]}."

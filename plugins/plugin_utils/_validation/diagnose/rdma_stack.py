@@ -1,4 +1,4 @@
-"""The way from the job to an RDMA port: driver, device files, libraries. Only the lowest broken layer is named."""
+"""The layers between a job and an RDMA port: driver, device files, libraries. Only the lowest broken layer is named."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ VERBS_LIBRARY_MISSING = Fault(
 VERBS_PROVIDER_MISSING = Fault(
     "verbs-provider-missing",
     check="node",
-    meaning="The kernel lists an RDMA device that libibverbs does not, for want of its provider library.",
+    meaning="The kernel lists an RDMA device that libibverbs does not, because its provider library is missing.",
     fix="Provision with the tag `drivers`, or add the providers to the job's image.",
     jobs_see="NET/IB : No device found.",
     blocks=RDMA_TRAFFIC,
@@ -51,30 +51,35 @@ _EVERYONE_MAY_USE = 0o006
 
 def _device_file(node: Node, name: str) -> Finding | None:
     file = node.job.rdma.device_nodes[name]
-    only_as_root = node.job.uid == 0 and not node.settings.job_user and not node.outside
+    only_as_root = node.job.uid == 0 and not node.settings.job_user and not node.host_login
     closed = file.mode is not None and file.mode & _EVERYONE_MAY_USE != _EVERYONE_MAY_USE
     if not file.open_error and not (closed and only_as_root):
         return None
-    # The path is the word of a process of the job's user, and root is to run the command.
+    # The path was reported by a process of the job's user, and root will run the command.
     if closed and re.fullmatch(r"/dev/infiniband/\w+", file.path):
-        why = f"its mode is {file.mode:o}"
+        reason = f"its mode is {file.mode:o}"
         text = "Open the device to all users, as rdma-core's udev rules do."
         step = on_node(node.name, text, "chmod", "666", file.path)
-    elif (outside := node.outside and node.outside.rdma.device_nodes.get(name)) and outside.mode is not None:
+    elif (on_host := node.host_login and node.host_login.rdma.device_nodes.get(name)) and on_host.mode is not None:
         summary = f"On {node.name}, the container cannot open {file.path}: {str(file.open_error).lower()}."
         evidence: tuple[str, ...] = ("The node has the file, so tests outside the container pass.",)
         if name != "rdma_cm":
             evidence += ("In the container, rdma_cm ends in RDMA_CM_EVENT_ADDR_ERROR for peers on that port's rail.",)
         return Finding(RDMA_DEVICE_ACCESS, (node.name,), summary, (containers.DEVICES,), evidence)
     else:
-        why = str(file.open_error).lower()
-        step = Step(f"Make {file.path} on {node.name} present and allowed for the job: look at udev and its cgroup.")
+        reason = str(file.open_error).lower()
+        step = Step(
+            f"Make sure that {file.path} exists on {node.name} and that the job may open it. "
+            "Check udev and the job's cgroup."
+        )
     user = "users other than root" if only_as_root else node.job.user
-    return Finding(RDMA_DEVICE_ACCESS, (node.name,), f"On {node.name}, {user} cannot open {file.path}: {why}.", (step,))
+    return Finding(
+        RDMA_DEVICE_ACCESS, (node.name,), f"On {node.name}, {user} cannot open {file.path}: {reason}.", (step,)
+    )
 
 
-def _needs(fault: Fault, node: Node, what: str) -> Finding:
-    if node.outside and fault != RDMA_DRIVER_MISSING:
+def _missing_component(fault: Fault, node: Node, what: str) -> Finding:
+    if node.host_login and fault != RDMA_DRIVER_MISSING:
         return Finding(fault, (node.name,), f"In the container on {node.name}, {what}.", (containers.libraries(node),))
     return Finding(fault, (node.name,), f"On {node.name}, {what}.", _DRIVERS)
 
@@ -82,16 +87,18 @@ def _needs(fault: Fault, node: Node, what: str) -> Finding:
 def _verbs(node: Node, port: Port) -> Finding | None:
     rdma = node.job.rdma
     if not port.verbs_node:
-        return _needs(RDMA_DRIVER_MISSING, node, "the kernel module ib_uverbs is not loaded")
+        return _missing_component(RDMA_DRIVER_MISSING, node, "the kernel module ib_uverbs is not loaded")
     if finding := _device_file(node, port.verbs_node):
         return finding
     if "libibverbs.so.1" in rdma.missing_libraries:
-        return _needs(VERBS_LIBRARY_MISSING, node, f"libibverbs.so.1 does not load for {node.job.user}")
+        return _missing_component(VERBS_LIBRARY_MISSING, node, f"libibverbs.so.1 does not load for {node.job.user}")
     trial = rdma.trials.get(port.device)
     if trial and trial.failed_step == "list":
-        return _needs(VERBS_PROVIDER_MISSING, node, f"the kernel has {port.device}, but libibverbs does not list it")
+        return _missing_component(
+            VERBS_PROVIDER_MISSING, node, f"the kernel has {port.device}, but libibverbs does not list it"
+        )
     if trial and trial.failed_step == "open":
-        step = on_node(node.name, "Read what the driver says.", "dmesg", "--level=err,warn")
+        step = on_node(node.name, "Check the kernel log for driver errors.", "dmesg", "--level=err,warn")
         summary = f"On {node.name}, {node.job.user} cannot open {port.device}: {trial.error}."
         return Finding(RDMA_DEVICE_ACCESS, (node.name,), summary, (step,))
     return None
@@ -100,46 +107,50 @@ def _verbs(node: Node, port: Port) -> Finding | None:
 def _rdma_cm(node: Node) -> Finding | None:
     rdma = node.job.rdma
     if "rdma_ucm" not in rdma.modules and rdma.device_nodes["rdma_cm"].open_error:
-        return _needs(RDMA_DRIVER_MISSING, node, "the kernel module rdma_ucm is not loaded")
+        return _missing_component(RDMA_DRIVER_MISSING, node, "the kernel module rdma_ucm is not loaded")
     if "librdmacm.so.1" in rdma.missing_libraries:
-        return _needs(VERBS_LIBRARY_MISSING, node, f"librdmacm.so.1 does not load for {node.job.user}")
+        return _missing_component(VERBS_LIBRARY_MISSING, node, f"librdmacm.so.1 does not load for {node.job.user}")
     return _device_file(node, "rdma_cm")
 
 
-def missing_driver(fabric: Fabric, node: Node, place: Attachment) -> str | None:
-    """What shows that a rail without an RDMA port lacks its driver, and not its adapter."""
+def missing_driver(fabric: Fabric, node: Node, attachment: Attachment) -> str | None:
+    """Return the evidence that a rail without an RDMA port lacks its driver rather than its NIC, if any."""
     rdma = node.job.rdma
-    if not fabric.rdma or place.port:
+    if not fabric.rdma or attachment.port:
         return None
-    if place.interface:
-        return f"{place.interface.name} has no RDMA device, and the transport is {fabric.transport}"
-    if not rdma.ports and (rdma.adapters or place.rail.devices):
-        return f"there is no RDMA device for {join_names(place.rail.devices or place.rail.cidrs)}"
-    if fabric.transport == "infiniband" and rdma.ports and place.rail.cidrs and "ib_ipoib" not in rdma.modules:
+    if attachment.interface:
+        return f"{attachment.interface.name} has no RDMA device, but the transport is {fabric.transport}"
+    if not rdma.ports and (rdma.adapters or attachment.rail.devices):
+        return f"there is no RDMA device for {join_names(attachment.rail.devices or attachment.rail.cidrs)}"
+    if fabric.transport == "infiniband" and rdma.ports and attachment.rail.cidrs and "ib_ipoib" not in rdma.modules:
         return "the kernel module ib_ipoib is not loaded"
     return None
 
 
-def _no_device(fabric: Fabric, node: Node, place: Attachment, what: str) -> Finding:
-    finding = replace(_needs(RDMA_DRIVER_MISSING, node, what), rail=place.rail.name)
+def _no_device(fabric: Fabric, node: Node, attachment: Attachment, what: str) -> Finding:
+    finding = replace(_missing_component(RDMA_DRIVER_MISSING, node, what), rail=attachment.rail.name)
     if fabric.transport != "soft_roce" and not node.job.rdma.adapters and not node.job.rdma.ports:
-        step = Step(f"No adapter shows on the PCI bus of {node.name}. If it has none, set fabric_transport to tcp.")
+        step = Step(
+            f"No RDMA NIC was found on the PCI bus of {node.name}. If it has none, set fabric_transport to tcp."
+        )
         return replace(finding, fix=(step, *_DRIVERS))
     return finding
 
 
 def _node(fabric: Fabric, node: Node) -> Iterator[Finding]:
     if not node.rails and not node.job.rdma.ports:
-        yield _needs(RDMA_DRIVER_MISSING, node, f"there is no RDMA device, and the transport is {fabric.transport}")
+        yield _missing_component(
+            RDMA_DRIVER_MISSING, node, f"there is no RDMA device, but the transport is {fabric.transport}"
+        )
     working = []
-    for place in node.rails.values():
-        if place.port and (finding := _verbs(node, place.port)):
-            yield replace(finding, rail=place.rail.name)
-        elif place.port:
-            working.append(place)
-        elif what := missing_driver(fabric, node, place):
-            yield _no_device(fabric, node, place, what)
-    if node.wants("rdma_cm") and any(place.address for place in working) and (finding := _rdma_cm(node)):
+    for attachment in node.rails.values():
+        if attachment.port and (finding := _verbs(node, attachment.port)):
+            yield replace(finding, rail=attachment.rail.name)
+        elif attachment.port:
+            working.append(attachment)
+        elif what := missing_driver(fabric, node, attachment):
+            yield _no_device(fabric, node, attachment, what)
+    if node.wants("rdma_cm") and any(attachment.address for attachment in working) and (finding := _rdma_cm(node)):
         yield replace(finding, blocks=("rdma_cm",))
 
 

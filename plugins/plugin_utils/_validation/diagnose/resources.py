@@ -48,9 +48,9 @@ def size(size_bytes: int) -> str:
 
 def _memlock(node: Node) -> Finding | None:
     job, limit = node.job, node.job.memlock_bytes.soft
-    devices = [place.port.device for place in node.rails.values() if place.port]
+    devices = [prefix.port.device for prefix in node.rails.values() if prefix.port]
     refused = [name for name in devices if name in job.rdma.trials and job.rdma.trials[name].failed_step == "register"]
-    exempt = job.may_lock and (node.outside or node.settings.job_user) and not refused
+    exempt = job.may_lock and (node.host_login or node.settings.job_user) and not refused
     if not devices or limit is None or limit >= _GIB or exempt:
         return None
     evidence = []
@@ -63,7 +63,7 @@ def _memlock(node: Node) -> Finding | None:
     return Finding(
         MEMLOCK_LOW,
         (node.name,),
-        f"On {node.name}, {job.user} may lock only {size(limit)} of memory, and RDMA jobs pin gigabytes.",
+        f"On {node.name}, {job.user} may lock only {size(limit)} of memory, but RDMA jobs pin gigabytes.",
         steps,
         (*evidence, *causes),
         blocks=("rdma_cm", "verbs", "allreduce") if refused or limit < _PROBES_BYTES else None,
@@ -76,7 +76,7 @@ def _open_files(node: Node, ranks: int) -> Finding | None:
         return None
     causes, steps = explain_limit(node, Resource("nofile", "n", needed, "1048576"))
     summary = (
-        f"On {node.name}, {node.job.user} may open {limit} files, and a job of {ranks} ranks needs about {needed}."
+        f"On {node.name}, {node.job.user} may open {limit} files, but a job of {ranks} ranks needs about {needed}."
     )
     return Finding(NOFILE_LOW, (node.name,), summary, steps, causes, severity="warning")
 
@@ -86,21 +86,21 @@ def _shared_memory(node: Node) -> Finding | None:
     # A tmpfs with no limit reports a size of 0.
     if shm.writable and not 0 < shm.size_bytes < _SHM_BYTES:
         return None
-    place = "On"
+    prefix = "On"
     if shm.writable:
-        what = f"/dev/shm holds {size(shm.size_bytes)}; NCCL and data loaders want 1 GB or more"
-        text = "Let it grow to half of the memory, and keep that in /etc/fstab."
+        what = f"/dev/shm holds {size(shm.size_bytes)}; NCCL and data loaders need 1 GB or more"
+        text = "Resize /dev/shm to half of RAM, and put that in /etc/fstab too."
         steps = [on_node(node.name, text, "mount", "-o", "remount,size=50%", "/dev/shm")]
     else:
         what = f"{node.job.user} cannot write to /dev/shm"
         steps = [
-            on_node(node.name, "Mount it writable.", "mount", "-o", "remount,rw", "/dev/shm"),
-            on_node(node.name, "Open it to all users.", "chmod", "1777", "/dev/shm"),
+            on_node(node.name, "Remount /dev/shm read-write.", "mount", "-o", "remount,rw", "/dev/shm"),
+            on_node(node.name, "Make it writable by all users.", "chmod", "1777", "/dev/shm"),
         ]
-    if node.outside and shm != node.outside.shared_memory:
-        place, steps = "In the container on", [containers.SHARED_MEMORY]
+    if node.host_login and shm != node.host_login.shared_memory:
+        prefix, steps = "In the container on", [containers.SHARED_MEMORY]
     severity: Severity = "warning" if shm.writable and shm.size_bytes > 64 * _MIB else "error"
-    return Finding(SHM_SMALL, (node.name,), f"{place} {node.name}, {what}.", tuple(steps), severity=severity)
+    return Finding(SHM_SMALL, (node.name,), f"{prefix} {node.name}, {what}.", tuple(steps), severity=severity)
 
 
 def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:

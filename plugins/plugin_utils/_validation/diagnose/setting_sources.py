@@ -1,4 +1,4 @@
-"""Findings about a variable: where it gets its value, and how to take it out there."""
+"""Findings about a variable: where it gets its value, and how to remove it there."""
 
 from __future__ import annotations
 
@@ -17,53 +17,61 @@ from .edits import edit_line
 _PROFILE = Provision("Write each node's own NCCL and Gloo settings.", "env", whole_cluster=True)
 
 
-def _switch_off(node: Node, name: str, line: Line) -> Step:
-    """Renaming is safe in any kind of file, and keeps the old value in sight."""
-    text = f"Switch {name} off there, and in job_env_overrides if it comes from that."
+def _disable(node: Node, name: str, line: Line) -> Step:
+    """Return a step that disables a variable by renaming it.
+
+    That is safe in any kind of file, and keeps the old value visible.
+    """
+    text = f"Disable {name} on that line. If it comes from job_env_overrides, remove it there too."
     return edit_line(node, text, line, rf"s/\b{name}\b/OFF_&/")
 
 
 def origin(node: Node, name: str) -> tuple[str, list[Step]]:
+    """Return where a variable is set, and the steps that remove it there."""
     if name in node.settings.job_env_names:
-        return "fabric_job_env", [Step(f"Take {name} out of fabric_job_env, and out of the job that sets it.")]
+        return "fabric_job_env", [Step(f"Remove {name} from fabric_job_env, and from the job that sets it.")]
     line = node.nccl.settings[name].line
-    if node.outside and line not in node.outside.nccl_conf:
+    if node.host_login and line not in node.host_login.nccl_conf:
         where = f"{line} in the image" if line else "the image or the container's options"
-        return where, [Step(f"Take {name} out of {where}.")]
+        return where, [Step(f"Remove {name} from {where}.")]
     if node.slurm and not line:
         return "the shell that submits the job", [
             Step(f"Unset {name} in the shell from which you submit and validate.")
         ]
     lines = [line] if line else [line for line in node.job.login_lines if line.text == name]
     if not lines:
-        return "the login", [Step(f"Find what sets {name} when {node.job.user} logs in to {node.name}; take it out.")]
-    # nccl.conf's names hold all that stands before the `=`.
-    word = re.findall(r"\w+", name)[-1]
-    return join_names([str(line) for line in lines]), [_switch_off(node, word, line) for line in lines]
+        return "the login", [Step(f"Find what sets {name} when {node.job.user} logs in to {node.name}, and remove it.")]
+    # In nccl.conf, everything before the `=` is part of the name.
+    identifier = re.findall(r"\w+", name)[-1]
+    return join_names([str(line) for line in lines]), [_disable(node, identifier, line) for line in lines]
 
 
 def _profile(node: Node, names: tuple[str, ...]) -> tuple[Step | Provision, ...]:
     # Only NCCL reads a file on the node. The others' variables come from where the job is submitted.
     if node.slurm and (exported := [name for name in names if not name.startswith("NCCL_")]):
-        return _PROFILE, Step(f"Export {join_names(exported)} where you submit, as the nodes' /etc/environment has it.")
-    if not node.outside or set(node.outside.nccl_conf) & set(node.job.nccl_conf):
+        return _PROFILE, Step(
+            f"Export {join_names(exported)} in the shell from which you submit, "
+            "with the value in the nodes' /etc/environment."
+        )
+    if not node.host_login or set(node.host_login.nccl_conf) & set(node.job.nccl_conf):
         return (_PROFILE,)
-    return (containers.PROFILE,) if node.outside.nccl_conf else (_PROFILE, containers.PROFILE)
+    return (containers.PROFILE,) if node.host_login.nccl_conf else (_PROFILE, containers.PROFILE)
 
 
 def culprits(node: Node, names: tuple[str, ...], cured: Callable[[Nccl], object]) -> tuple[str, ...]:
-    """The one variable without which all is well, so that the fix leaves the others alone; failing that, all."""
+    """Return the one variable whose removal cures the fault, or else all. The fix then leaves the others alone."""
     given = (name for name in names if name in node.nccl.settings)
     return next(((name,) for name in given if cured(node.nccl.without(name))), names)
 
 
 def with_origins(node: Node, *names: str) -> tuple[str, ...]:
-    """A line of evidence for each that is set."""
+    """Return a line of evidence for each of the variables that is set."""
     given = (name for name in names if name in node.nccl.settings)
     return tuple(f"{name}={node.nccl.text(name)} comes from {origin(node, name)[0]}." for name in given)
 
 
 def setting_finding(fault: Fault, node: Node, names: tuple[str, ...], summary: str, **details: Any) -> Finding:
+    """Return a finding that blames these variables, with their origins and the steps that remove them."""
     steps = (step for name in names if name in node.nccl.settings for step in origin(node, name)[1])
     evidence = with_origins(node, *names) or (f"{names[0]} is not set.",)
     return Finding(

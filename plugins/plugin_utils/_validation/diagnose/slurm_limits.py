@@ -32,7 +32,7 @@ def _is_propagated(slurm: Slurm, srun: Srun, item: str) -> bool:
 
 
 def _without_memlock(slurm: Slurm) -> str:
-    """The two settings exclude each other."""
+    """Return the setting that stops MEMLOCK from propagating. The two settings exclude each other."""
     name, items = _propagation(slurm)
     if name == _EXCEPT or "ALL" in items:
         return f"{_EXCEPT}={','.join([*(item for item in items if item not in ('ALL', 'NONE')), 'MEMLOCK'])}"
@@ -40,7 +40,7 @@ def _without_memlock(slurm: Slurm) -> str:
 
 
 def _keep_memlock(node: Node, slurm: Slurm) -> Step:
-    """The command can run twice, since nodes may share the file."""
+    """Return the step that edits slurm.conf. It is idempotent, since nodes may share the file."""
     setting = _without_memlock(slurm)
     if not (slurm.conf_path and slurm.conf_path.startswith("/")):
         return Step(f"As root, set {setting} in slurmctld's slurm.conf, and run `scontrol reconfigure`.")
@@ -64,7 +64,10 @@ def _why_propagated(slurm: Slurm, srun: Srun) -> str:
 def causes(
     node: Node, slurm: Slurm, srun: Srun, item: str, flag: str, enough: int
 ) -> Iterator[tuple[str, Step | Provision]]:
-    """`flag` and `enough` are ulimit's. A job's hard limit is slurmd's, so that shows even where slurmd is hidden."""
+    """Yield each cause of a low limit under Slurm, with its fix.
+
+    `flag` and `enough` are as for ulimit. A job's hard limit is slurmd's, so that is known even if slurmd is hidden.
+    """
     own, unit = (node.job.memlock_bytes, 1024) if item == "memlock" else (node.job.open_files, 1)
 
     def is_low(value: int | None) -> bool:
@@ -83,11 +86,12 @@ def causes(
         elif not is_low(slurmd.soft):
             # NONE would do too, but slurmd's unlimited stack can crash NCCL.
             text = (
-                "Without root: give sbatch, srun and fabric_job_srun_options `--propagate=STACK`, for slurmd's limit."
+                "Without root: add `--propagate=STACK` to sbatch, "
+                "srun and fabric_job_srun_options to get slurmd's limit."
             )
             yield cause, Step(text)
         if srun.propagate:
-            yield cause, Step("Take that --propagate out of fabric_job_srun_options, and out of the job.")
+            yield cause, Step("Remove that --propagate from fabric_job_srun_options and from the job.")
         elif item == "memlock":
             yield cause, _keep_memlock(node, slurm)
         else:

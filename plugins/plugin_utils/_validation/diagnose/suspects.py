@@ -5,23 +5,31 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..._common.text import unique
-from ..._findings.finding import Finding
+from ..._findings.finding import Fault, Finding
+from .allreduce import ALLREDUCE_FAILED, ALLREDUCE_SLOW
+from .bandwidth import BANDWIDTH_LOW
+from .counters import LINK_ERRORS, LINK_FLAPPING
+from .gpus import ACS_ENABLED
+from .path_causes import NEIGHBOUR_UNRESOLVED, PATH_MTU, RDMA_CM_FAILED, RDMA_UNREACHABLE, TCP_BLOCKED, VERBS_FAILED
+from .ports import PCIE_DEGRADED
+from .qos import QOS_MISMATCH
 
-_LOSSES = ("rdma-unreachable", "verbs-failed", "bandwidth-low", "allreduce-failed", "allreduce-slow")
-_CAN_EXPLAIN = {
-    "link-flapping": (*_LOSSES, "neighbour-unresolved", "tcp-blocked", "path-mtu", "rdma-cm-failed"),
-    "link-errors": _LOSSES,
-    "qos-mismatch": ("bandwidth-low", "allreduce-failed", "allreduce-slow"),
-    "pcie-degraded": ("bandwidth-low", "allreduce-slow"),
-    "acs-enabled": ("bandwidth-low", "allreduce-failed", "allreduce-slow"),
+_UNDER_LOAD = (BANDWIDTH_LOW, ALLREDUCE_FAILED, ALLREDUCE_SLOW)
+_LOSSES = (RDMA_UNREACHABLE, VERBS_FAILED, *_UNDER_LOAD)
+_CAN_EXPLAIN: dict[Fault, tuple[Fault, ...]] = {
+    LINK_FLAPPING: (*_LOSSES, NEIGHBOUR_UNRESOLVED, TCP_BLOCKED, PATH_MTU, RDMA_CM_FAILED),
+    LINK_ERRORS: _LOSSES,
+    QOS_MISMATCH: _UNDER_LOAD,
+    PCIE_DEGRADED: (BANDWIDTH_LOW, ALLREDUCE_SLOW),
+    ACS_ENABLED: _UNDER_LOAD,
 }
 
 
 def _explains(warning: Finding, failure: Finding) -> bool:
-    # An all-reduce has no rail, and ACS none either. Those failures say themselves what may lie behind them.
-    on_one_rail = not failure.code.startswith("allreduce") and warning.code != "acs-enabled"
+    # Neither an all-reduce nor ACS belongs to a rail, so there the failure's own candidates decide.
+    on_one_rail = failure.fault not in (ALLREDUCE_FAILED, ALLREDUCE_SLOW) and warning.fault != ACS_ENABLED
     return (
-        failure.code in _CAN_EXPLAIN.get(warning.code, ())
+        failure.fault in _CAN_EXPLAIN.get(warning.fault, ())
         and not failure.located
         and (failure.rail in (None, warning.rail) if on_one_rail else warning.code in failure.candidates)
         and warning.hosts[0] in failure.hosts
@@ -29,7 +37,8 @@ def _explains(warning: Finding, failure: Finding) -> bool:
 
 
 def promote(findings: list[Finding]) -> list[Finding]:
-    warnings = [finding for finding in findings if finding.code in _CAN_EXPLAIN]
+    """Turn each warning that explains a failure into an error, which replaces that failure."""
+    warnings = [finding for finding in findings if finding.fault in _CAN_EXPLAIN]
     failures = [finding for finding in findings if any(_explains(warning, finding) for warning in warnings)]
     promoted = []
     for finding in findings:

@@ -14,8 +14,10 @@ from ..._cluster.nccl_variables import CURRENT, LAST_READ_BY
 from ..._cluster.topology import Fabric, Node
 from ..._common.addresses import ip
 from ..._findings.finding import Fault, Finding
-from .earlier import blamed_for
+from .earlier import LINK_FAULTS, blamed_for
+from .interfaces import IFNAME_INVALID, IFNAME_NOT_FABRIC
 from .majority import majority
+from .names import HOSTNAME_FAULTS
 from .nccl_links import NCCL_SOCKET_FALLBACK
 from .setting_sources import origin, setting_finding
 
@@ -23,16 +25,17 @@ TRANSPORT_MISMATCH = Fault(
     "transport-mismatch",
     check="environment",
     meaning="Nodes disagree on NCCL_IB_DISABLE, NCCL_NET, or the address family of NCCL or Gloo.",
-    fix="Take the setting out where it is made, and provision with the tag `env`.",
+    fix="Remove the variable where it is set, and provision with the tag `env`.",
     jobs_see="Connection closed by remote peer; connect to ADDRESS failed : Network is unreachable",
 )
 ENV_INEFFECTIVE = Fault(
     "env-ineffective",
     check="environment",
     meaning="A warning: a variable is misspelt, renamed or no longer read, or NCCL reads its value as 0.",
-    fix="Correct it, or take it out.",
+    fix="Correct or remove the variable.",
 )
 
+_RDMA_ON, _RDMA_OFF = "RDMA on", "RDMA off"
 _NEVER_READ = ("NCCL_TIMEOUT", "NCCL_SOCKET_TIMEOUT", "NCCL_PORT", "NCCL_IB_ENABLE")
 _RENAMED_BY_TORCH = ("NCCL_ASYNC_ERROR_HANDLING", "NCCL_BLOCKING_WAIT", "NCCL_DESYNC_DEBUG", "NCCL_ENABLE_TIMING")
 _MEANT_AS_NUMBER = re.compile(r"""true|yes|on|["']0*[1-9]\d*["']""", re.IGNORECASE)
@@ -40,7 +43,10 @@ _MEANT_AS_NUMBER = re.compile(r"""true|yes|on|["']0*[1-9]\d*["']""", re.IGNORECA
 
 @functools.cache
 def _misspelling_of(name: str) -> str | None:
-    """Plugins and forks read names of their own, so only a near miss counts."""
+    """Return the variable that was probably meant.
+
+    Plugins and forks read names of their own, so only a near miss counts.
+    """
     close = difflib.get_close_matches(name[5:], [known[5:] for known in sorted(CURRENT)], n=1, cutoff=0.87)
     return f"NCCL_{close[0]}" if close else None
 
@@ -61,10 +67,11 @@ def _renamed_by_torch(node: Node, name: str) -> Ineffective | None:
 
 
 def why_ineffective(node: Node, name: str, setting: Setting) -> Ineffective | None:
+    """Return why a variable does not have its intended effect, or None if it does."""
     if not re.fullmatch(r"\w+", name):
-        return Ineffective("nccl.conf takes `export` and spaces as part of the name.")
+        return Ineffective("nccl.conf treats `export` and spaces as part of the name.")
     if setting.line and (not name.startswith("NCCL_") or name in _RENAMED_BY_TORCH):
-        return Ineffective("it is not NCCL's, and may be read before nccl.conf is.")
+        return Ineffective("it is not an NCCL variable, and may be read before nccl.conf is loaded.")
     if name.removeprefix("TORCH_") in _RENAMED_BY_TORCH:
         return _renamed_by_torch(node, name)
     if name in LAST_READ_BY:
@@ -83,7 +90,7 @@ def _ineffective(node: Node) -> Iterator[Finding]:
         # A login that sets both names serves old and new releases alike.
         if (found := why_ineffective(node, name, setting)) and found.meant not in node.job.environment:
             where, steps = origin(node, name)
-            summary = f"On {node.name}, {name}={setting.value} in {where} does not do what it seems to: {found.why}"
+            summary = f"On {node.name}, {name}={setting.value} in {where} does not work as intended: {found.why}"
             yield Finding(ENV_INEFFECTIVE, (node.name,), summary, tuple(steps), severity="warning")
 
 
@@ -91,17 +98,21 @@ def _nccl_network(fabric: Fabric, node: Node) -> str:
     name = node.nccl.text("NCCL_NET").lower()
     only_sockets = not (name or fabric.rdma or fabric.has_ports)
     if only_sockets or node.nccl.integer("NCCL_IB_DISABLE", 0) or name == "socket":
-        return "RDMA off"
-    return f"NCCL_NET={name}" if name not in ("", "ib") else "RDMA on"
+        return _RDMA_OFF
+    return f"NCCL_NET={name}" if name not in ("", "ib") else _RDMA_ON
+
+
+def _family(version: int, library: str) -> str:
+    return f"IPv{version} for {library}"
 
 
 def _nccl_family(_fabric: Fabric, node: Node) -> str | None:
-    return next((f"IPv{ip(item.ip).version} for NCCL" for item in node.bootstrap), None)
+    return next((_family(ip(item.ip).version, "NCCL") for item in node.bootstrap), None)
 
 
 def _gloo_family(_fabric: Fabric, node: Node) -> str | None:
     address = gloo.advertised_address(node.job)
-    return f"IPv{ip(address).version} for Gloo" if address and not ip(address).is_loopback else None
+    return _family(ip(address).version, "Gloo") if address and not ip(address).is_loopback else None
 
 
 _MUST_AGREE: dict[tuple[str, ...], Callable[[Fabric, Node], str | None]] = {
@@ -112,23 +123,23 @@ _MUST_AGREE: dict[tuple[str, ...], Callable[[Fabric, Node], str | None]] = {
 
 
 def _transports(fabric: Fabric, broken: set[str]) -> Iterator[Finding]:
-    fitting = "RDMA on" if fabric.rdma else "RDMA off"
+    required = _RDMA_ON if fabric.rdma else _RDMA_OFF
     for names, choice_of in _MUST_AGREE.items():
         # On a node with a broken rail or selector, the address family follows from that.
         nodes = (node for node in fabric.nodes.values() if node.name not in broken or choice_of is _nccl_network)
         choices = {node: choice for node in nodes if (choice := choice_of(fabric, node))}
         if not choices:
             continue
-        wanted, others = majority(choices, lambda choice: (choice == fitting, choice.startswith("IPv4")))
-        if fabric.rdma and wanted == "RDMA off" and fitting in choices.values():
-            wanted, others = fitting, "the fabric needs"
+        wanted, others = majority(choices, lambda choice: choice in (required, _family(4, "NCCL"), _family(4, "Gloo")))
+        if fabric.rdma and wanted == _RDMA_OFF and required in choices.values():
+            wanted, others = required, "the fabric needs"
         for node, choice in choices.items():
             if choice != wanted:
                 yield setting_finding(
-                    TRANSPORT_MISMATCH, node, names, f"the settings give {choice}, where {others} {wanted}"
+                    TRANSPORT_MISMATCH, node, names, f"the settings select {choice}, but {others} {wanted}"
                 )
-            elif choice == "RDMA off" and fabric.rdma and not fabric.alone:
-                summary = f"the settings turn RDMA off, and the transport is {fabric.transport}"
+            elif choice == _RDMA_OFF and fabric.rdma and not fabric.alone:
+                summary = f"the settings turn RDMA off, but the transport is {fabric.transport}"
                 yield setting_finding(NCCL_SOCKET_FALLBACK, node, names, summary, fails=("environment",))
 
 
@@ -136,4 +147,6 @@ def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
     for node in fabric.nodes.values():
         yield from _ineffective(node)
     errors = [finding for finding in earlier if finding.is_error]
-    yield from _transports(fabric, blamed_for(errors, "ifname-", "hostname-", "address-", "port-", "rail-"))
+    yield from _transports(
+        fabric, blamed_for(errors, IFNAME_INVALID, IFNAME_NOT_FABRIC, *HOSTNAME_FAULTS, *LINK_FAULTS)
+    )

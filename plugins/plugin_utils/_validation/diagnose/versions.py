@@ -25,10 +25,10 @@ def _versions(fabric: Fabric, node: Node) -> Iterator[tuple[str, str]]:
     if libnccl := node.job.software.libnccl:
         yield _NCCL, libnccl.version
     yield "the NVIDIA driver", node.host.gpus.driver_version
-    for place in node.rails.values():
-        if fabric.rdma and place.port:
+    for attachment in node.rails.values():
+        if fabric.rdma and attachment.port:
             yield "the RDMA driver", node.host.rdma_driver_version
-            yield f"the firmware of the {place.port.model} adapters", place.port.firmware
+            yield f"the firmware of the {attachment.port.model} NICs", attachment.port.firmware
 
 
 def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
@@ -44,7 +44,7 @@ def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
                 yield Finding(
                     VERSION_SKEW,
                     (node.name,),
-                    f"On {node.name}, {what} is {version}, where {others} {wanted}.",
-                    (Step(f"Bring {what} on {node.name} to {wanted}."),),
+                    f"On {node.name}, {what} is {version}, but {others} {wanted}.",
+                    (Step(f"Change {what} on {node.name} to version {wanted}."),),
                     severity="error" if what == _NCCL else "warning",
                 )

@@ -1,4 +1,4 @@
-"""Ranks, masters, sizes and deadlines."""
+"""Plan the all-reduces: ranks, masters, sizes and deadlines."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def sweep(backend: str, world_size: int, timeout_s: float, soft_roce: bool = Fal
     """Return the sizes to check and to time.
 
     A ring passes on one rank's share at a time, so a large one needs larger sizes to fill its links. Gloo and
-    soft-RoCE are bound by the processors, and reach their full speed at small sizes.
+    soft-RoCE are CPU-bound, and reach their full speed at small sizes.
     """
     counts = [1, 262_147]
     if backend == "gloo" or soft_roce:
@@ -58,7 +58,7 @@ def sweep(backend: str, world_size: int, timeout_s: float, soft_roce: bool = Fal
 
 
 def _master_address(master: Node, alone: bool) -> str:
-    on_rails = [place.address for place in master.rails.values()]
+    on_rails = [attachment.address for attachment in master.rails.values()]
     choices = (*on_rails, *master.nccl.bootstrap(master.job), *working_addresses(master.job.network))
     return "127.0.0.1" if alone else next((address.ip for address in choices if address), "127.0.0.1")
 
@@ -70,7 +70,10 @@ def _program(software: Software, tool: str) -> dict[str, Any]:
 
 
 def _group(fabric: Fabric, nodes: list[Node], backend: Backend, delay_s: float) -> Iterator[tuple[str, GroupRequest]]:
-    """`delay_s` is how much later than the first node the last may start."""
+    """Yield each node's request for one all-reduce.
+
+    `delay_s` is how much later than the first node the last may start.
+    """
     master, timeout_s = nodes[0], nodes[0].settings.timeouts.allreduce_s
     if not (listening := master.record.listening):
         return
@@ -111,7 +114,10 @@ def _group(fabric: Fabric, nodes: list[Node], backend: Backend, delay_s: float) 
 
 
 def _waiting_s(parts: Iterable[Iterable[GroupRequest]]) -> float:
-    """A node runs its groups one after the other. All nodes wait for the slowest, so that none expires meanwhile."""
+    """Return how long the nodes wait for a round.
+
+    A node runs its groups one after the other. All nodes wait for the slowest, so that none expires meanwhile.
+    """
     return max((sum(group.deadline_s + 30 for group in own) for own in parts), default=0)
 
 
@@ -152,10 +158,10 @@ def _start_groups(run: FabricRun, groups: dict[Backend, list[list[Node]]], idle:
 
 def _whole_group(run: FabricRun, backend: Backend) -> list[list[Node]]:
     outcomes = run.skip_reasons("allreduce", backend)
-    able = [run.fabric.nodes[name] for name, outcome in outcomes.items() if not outcome]
+    eligible = [run.fabric.nodes[name] for name, outcome in outcomes.items() if not outcome]
     concerned = sum(outcome != NO_GPU for outcome in outcomes.values()) + bool(run.fabric.lost)
     # One node left over from many would prove nothing about the fabric by reducing with itself.
-    return [able] if able and len(able) >= min(2, concerned) else []
+    return [eligible] if eligible and len(eligible) >= min(2, concerned) else []
 
 
 def _start(run: FabricRun) -> Requests:
@@ -191,7 +197,7 @@ def _start_subgroups(run: FabricRun, choose: Callable[[FaultIsolation], list[tup
 
 def _collect(run: FabricRun) -> Requests:
     nodes = run.fabric.nodes
-    running = {name: groups for name, node in nodes.items() if (groups := node.record.reducing) is not None}
+    running = {name: groups for name, node in nodes.items() if (groups := node.record.running_groups) is not None}
     return dict.fromkeys(running, Request(COLLECT_ALLREDUCE, {}, _waiting_s(running.values()), _save_results))
 
 

@@ -1,4 +1,4 @@
-"""Who measures bandwidth with whom. A pair is in inventory order, and its first node runs the test."""
+"""Plan the bandwidth tests. A pair is in inventory order, and its first node runs the test."""
 
 from __future__ import annotations
 
@@ -22,73 +22,88 @@ from ..analysis.pair_stats import Pair, PairStats
 from ..check import CheckRound, FabricRun
 from .paths import LISTEN_ROUND, path_between
 
-# On a busy processor, one TCP or soft-RoCE test may be several times slower than the next.
+# On a busy CPU, one TCP or soft-RoCE test may be several times slower than the next.
 _RETESTS_IN_SOFTWARE = 3
 
 
 def matching(names: Sequence[str]) -> list[Pair]:
-    """Pairs from opposite halves of the inventory, so that most cross the spine. An odd count leaves a triangle."""
+    """Pair opposite halves of the inventory, so that most pairs cross the spine. An odd count leaves a triangle."""
     half = len(names) // 2
     pairs = list(zip(names[:half], names[half:], strict=False))
     return [*pairs, *((name, names[-1]) for name in pairs[-1])] if pairs and len(names) % 2 else pairs
 
 
-def _again(tests: PairStats, able: list[str]) -> list[Pair]:
-    """Every slow pair again, and each node that has been fast with nobody against one that has."""
-    place = {name: index for index, name in enumerate(able)}
-    pairs = [pair for pair in tests.slow if place.keys() >= set(pair)]
-    doubted = dict.fromkeys(name for pair in pairs for name in pair if name not in tests.proven)
-    partners = itertools.cycle(name for name in able if name in tests.proven)
-    fresh = [(min(two, key=place.__getitem__), max(two, key=place.__getitem__)) for two in zip(doubted, partners)]  # noqa: B905
+def _retest_pairs(stats: PairStats, eligible: list[str]) -> list[Pair]:
+    """Return every slow pair, and pair each node that has been fast with no peer with one that has."""
+    position = {name: index for index, name in enumerate(eligible)}
+    pairs = [pair for pair in stats.slow if position.keys() >= set(pair)]
+    suspects = dict.fromkeys(name for pair in pairs for name in pair if name not in stats.proven)
+    partners = itertools.cycle(name for name in eligible if name in stats.proven)
+    fresh = [
+        (min(two, key=position.__getitem__), max(two, key=position.__getitem__))
+        for two in zip(suspects, partners, strict=False)
+    ]
     return [*pairs, *fresh]
 
 
-def _neighbours(able: list[str]) -> list[Pair]:
-    return [*zip(able[::2], able[1::2], strict=False), *([(able[-2], able[-1])] if len(able) % 2 else [])]
+def _neighbours(eligible: list[str]) -> list[Pair]:
+    return [
+        *zip(eligible[::2], eligible[1::2], strict=False),
+        *([(eligible[-2], eligible[-1])] if len(eligible) % 2 else []),
+    ]
 
 
 def _with_repeats(fabric: Fabric, pairs: list[Pair]) -> list[Pair]:
     return pairs * (1 if fabric.hardware_rdma else _RETESTS_IN_SOFTWARE)
 
 
-def second_tests(fabric: Fabric, rail: Rail, able: list[str]) -> list[Pair]:
-    speeds = BandwidthStats.of(fabric, rail)
-    if 2 * len(speeds.slow) > len(speeds.tests) and len(able) > 3:
+def second_tests(fabric: Fabric, rail: Rail, eligible: list[str]) -> list[Pair]:
+    """Return the pairs for the first retest."""
+    rates = BandwidthStats.of(fabric, rail)
+    if 2 * len(rates.slow) > len(rates.tests) and len(eligible) > 3:
         # All pairs at once may be more than the spine carries, while neighbours in the inventory share a switch.
-        return _neighbours(able)
-    delays = LatencyStats.of(fabric, rail)
-    pairs = list(dict.fromkeys([*_again(speeds, able), *_again(delays, able)]))
-    slow = {*speeds.slow, *delays.slow}
+        return _neighbours(eligible)
+    latencies = LatencyStats.of(fabric, rail)
+    pairs = list(dict.fromkeys([*_retest_pairs(rates, eligible), *_retest_pairs(latencies, eligible)]))
+    slow = {*rates.slow, *latencies.slow}
     repeated = _with_repeats(fabric, [pair for pair in pairs if pair in slow])
     return [*repeated, *(pair for pair in pairs if pair not in slow)]
 
 
-def _with_good_ones(tests: PairStats, able: list[str]) -> Iterator[Pair]:
-    """Each slow node that has had no retest with a good one, and the nearest of those, which may share its switch."""
-    only_at_first = {pair for pair in matching(able) if len(tests.tests.get(pair, ())) == 1}
-    retested = (pair for pair in tests.slow if pair not in only_at_first and tests.proven.intersection(pair))
-    doubted = tests.slow_with.keys() - tests.proven - {name for pair in retested for name in pair}
-    good = [index for index, name in enumerate(able) if name in tests.proven]
-    for index, name in enumerate(able) if good else ():
-        if name in doubted:
-            after = bisect.bisect(good, index)
-            other = min((abs(at - index), at) for at in good[max(after - 1, 0) : after + 1])[1]
-            yield able[min(index, other)], able[max(index, other)]
+def _with_healthy_partners(stats: PairStats, eligible: list[str]) -> Iterator[Pair]:
+    """Pair each slow node that has had no retest against a healthy one with the nearest, which may share its switch."""
+    only_at_first = {pair for pair in matching(eligible) if len(stats.tests.get(pair, ())) == 1}
+    retested = (pair for pair in stats.slow if pair not in only_at_first and stats.proven.intersection(pair))
+    suspects = stats.slow_with.keys() - stats.proven - {name for pair in retested for name in pair}
+    healthy = [index for index, name in enumerate(eligible) if name in stats.proven]
+    for index, name in enumerate(eligible) if healthy else ():
+        if name in suspects:
+            after = bisect.bisect(healthy, index)
+            other = min((abs(at - index), at) for at in healthy[max(after - 1, 0) : after + 1])[1]
+            yield eligible[min(index, other)], eligible[max(index, other)]
 
 
-def further_tests(fabric: Fabric, rail: Rail, able: list[str]) -> list[Pair]:
-    speeds = BandwidthStats.of(fabric, rail)
-    if speeds.slow and not speeds.proven and len(able) > 3:
+def further_tests(fabric: Fabric, rail: Rail, eligible: list[str]) -> list[Pair]:
+    """Return new pairs for the nodes that are still suspect."""
+    rates = BandwidthStats.of(fabric, rail)
+    if rates.slow and not rates.proven and len(eligible) > 3:
         # Every pair so far may have had one bad node.
-        return [pair for pair in (*_neighbours(able[1:-1]), (able[0], able[-1])) if pair not in speeds.tests]
-    return list(dict.fromkeys([*_with_good_ones(speeds, able), *_with_good_ones(LatencyStats.of(fabric, rail), able)]))
+        return [pair for pair in (*_neighbours(eligible[1:-1]), (eligible[0], eligible[-1])) if pair not in rates.tests]
+    return list(
+        dict.fromkeys(
+            [*_with_healthy_partners(rates, eligible), *_with_healthy_partners(LatencyStats.of(fabric, rail), eligible)]
+        )
+    )
 
 
-def lone_tests(fabric: Fabric, rail: Rail, able: list[str]) -> list[Pair]:
-    """A spine that is only oversubscribed is fast for one pair. Traffic that stalled is always tried again."""
-    speeds, present = BandwidthStats.of(fabric, rail), set(able)
-    crowded = sorted((pair for pair in speeds.crowded if present.issuperset(pair)), key=speeds.best.__getitem__)
-    return _with_repeats(fabric, [pair for pair in crowded if not speeds.best[pair]] or crowded[:1])
+def lone_tests(fabric: Fabric, rail: Rail, eligible: list[str]) -> list[Pair]:
+    """Return the pairs to test while the others are idle.
+
+    A spine that is only oversubscribed is fast for one pair. Traffic that stalled is always tried again.
+    """
+    rates, present = BandwidthStats.of(fabric, rail), set(eligible)
+    crowded = sorted((pair for pair in rates.crowded if present.issuperset(pair)), key=rates.best.__getitem__)
+    return _with_repeats(fabric, [pair for pair in crowded if not rates.best[pair]] or crowded[:1])
 
 
 def _flow(fabric: Fabric, rail: Rail, node: Node, peer: Node) -> FlowRequest:
@@ -96,13 +111,15 @@ def _flow(fabric: Fabric, rail: Rail, node: Node, peer: Node) -> FlowRequest:
     path = path_between(rail.name, node, peer, carrier, bind_source=True, outside=fabric.measures_from_host)
     seconds = node.settings.timeouts.bandwidth_s
     if path.verbs:
-        here, there = (end.nccl.gpudirect_ways(end.host.gpus) if fabric.hardware_rdma else () for end in (node, peer))
+        here, there = (
+            end.nccl.gpudirect_methods(end.host.gpus) if fabric.hardware_rdma else () for end in (node, peer)
+        )
         gpudirect = (here, there) if here and there else ((), ())
         return FlowRequest(
             peer.name, rail.name, path.out_of_band, None, path.verbs, seconds, path.from_outside, gpudirect
         )
-    ways = ((path.address, path.tcp_port),) if path.address and path.tcp_port else ()
-    return FlowRequest(peer.name, rail.name, ways, path.source, None, seconds)
+    endpoints = ((path.address, path.tcp_port),) if path.address and path.tcp_port else ()
+    return FlowRequest(peer.name, rail.name, endpoints, path.source, None, seconds)
 
 
 def _save_start(record: NodeRecord, request: Request, _reply: Any) -> NodeRecord:
@@ -122,9 +139,9 @@ def _start(run: FabricRun, retest: Callable[[Fabric, Rail, list[str]], list[Pair
     for rail in fabric.rails:
         if retest and not (BandwidthStats.of(fabric, rail).slow or LatencyStats.of(fabric, rail).slow):
             continue
-        able = [node.name for node in run.eligible("bandwidth", rail.name)]
+        eligible = [node.name for node in run.eligible("bandwidth", rail.name)]
         retests: Counter[Pair] = Counter()
-        for name, peer in retest(fabric, rail, able) if retest else matching(able):
+        for name, peer in retest(fabric, rail, eligible) if retest else matching(eligible):
             retests[name, peer] += bool(retest)
             flow = _flow(fabric, rail, fabric.nodes[name], fabric.nodes[peer])
             flows[name].append(replace(flow, retest=retests[name, peer]))

@@ -15,7 +15,7 @@ from ..eligibility import other_work
 
 
 def _may_see_own_job(request: Request, node: Node) -> bool:
-    """Say whether srun may have started the run's own ranks, which the node would take for other work."""
+    """Return whether srun may have started the run's own ranks, which the node would take for other work."""
     tests, groups = node.settings.nccl_tests, request.arguments.get("groups")
     if not (tests and tests.by_slurm):
         return False

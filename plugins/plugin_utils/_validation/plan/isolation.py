@@ -1,4 +1,4 @@
-"""Who reduces with whom after a whole group failed or was slow. All the pairs of a round run at once."""
+"""Choose the retests after a whole group failed or was slow. All the pairs of a round run at once."""
 
 from __future__ import annotations
 
@@ -9,18 +9,22 @@ from ..analysis.isolation import FaultIsolation
 Members = tuple[str, ...]
 
 
-def pairs(search: FaultIsolation) -> list[Members]:
-    """First across the halves of the inventory, then each node still in doubt with a cleared one, or a new partner."""
-    if not search.trouble or len(search.first.members) < 3:
+def pairs(isolation: FaultIsolation) -> list[Members]:
+    """Return the next round's pairs.
+
+    The first round pairs the halves of the inventory. Later ones pair each suspect with a cleared node, or else a new
+    partner.
+    """
+    if not isolation.symptom or len(isolation.first.members) < 3:
         return []
-    names = search.undecided
-    if not search.pairs:
+    names = isolation.undecided
+    if not isolation.pairs:
         return list(zip(names[: len(names) // 2], names[len(names) // 2 :], strict=False))
     # Once every node has been bad with two others, more partners would say the same.
-    if not search.cleared and len(names) > 4 and len(search.pairs) >= len(names) - 1:
+    if not isolation.cleared and len(names) > 4 and len(isolation.pairs) >= len(names) - 1:
         return []
-    tried = {frozenset(pair.members) for pair in search.pairs}
-    cleared = deque(name for name in search.first.members if name in search.cleared)
+    tried = {frozenset(pair.members) for pair in isolation.pairs}
+    cleared = deque(name for name in isolation.first.members if name in isolation.cleared)
     chosen: list[Members] = []
     waiting: list[str] = []
     for name in names:
@@ -36,6 +40,6 @@ def pairs(search: FaultIsolation) -> list[Members]:
     return chosen
 
 
-def repeat(search: FaultIsolation) -> list[Members]:
-    """A slow group in which no node stands out runs once more, since noise may have slowed it."""
-    return [search.first.members] if search.trouble == "slow" and not search.culprits else []
+def repeat(isolation: FaultIsolation) -> list[Members]:
+    """Return a slow group once more if no node was singled out, since noise may have slowed it."""
+    return [isolation.first.members] if isolation.symptom == "slow" and not isolation.culprits else []

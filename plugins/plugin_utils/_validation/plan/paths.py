@@ -1,4 +1,4 @@
-"""Who listens where, and who probes whom."""
+"""Plan the listeners and the path probes."""
 
 from __future__ import annotations
 
@@ -39,7 +39,10 @@ _UNATTENDED_PORT = 7174
 
 
 def pairs(members: Sequence[T], full: bool) -> list[tuple[T, T]]:
-    """Both directions of every pair, or of enough pairs that each member has up to six partners, near and far."""
+    """Return both directions of every pair, or of enough pairs to give each member up to six partners.
+
+    The partners are both near and far in the inventory.
+    """
     count = len(members)
     offsets = range(1, count) if full else (1, 2, count // 2)
     steps = sorted({sign * offset % count for offset in offsets for sign in (1, -1)} - {0}) if count else []
@@ -70,7 +73,7 @@ def _listen(run: FabricRun) -> Requests:
 
 
 def _tool(one: JobView, other: JobView) -> str | None:
-    """What both ends have to send verbs traffic with."""
+    """Return the tool for verbs traffic that both ends have, if any."""
     if one.rdma.pyverbs and other.rdma.pyverbs:
         return "pyverbs"
     return "perftest" if one.rdma.perftest and other.rdma.perftest else None
@@ -79,17 +82,20 @@ def _tool(one: JobView, other: JobView) -> str | None:
 def path_between(
     rail: str, source: Node, target: Node, checks: set[str], bind_source: bool, outside: bool | None = None
 ) -> PathRequest:
-    """Unless `outside` says, verbs traffic leaves a container only if it lacks the tools."""
+    """Return the request that probes one path.
+
+    Unless `outside` says, verbs traffic leaves a container only if it lacks the tools.
+    """
     here, there = source.rails[rail], target.rails[rail]
     listening = target.record.listening
     tcp_ports, rdma_cm_ports = (listening.tcp_ports, listening.rdma_cm_ports) if listening else ({}, {})
     address = there.address.ip if there.address and here.address else None
     local, remote = (source.verbs_ends.get(rail), target.verbs_ends.get(rail)) if "verbs" in checks else (None, None)
     if outside is None:
-        outside = not _tool(source.job, target.job) and bool(source.outside or target.outside)
+        outside = not _tool(source.job, target.job) and bool(source.host_login or target.host_login)
     tool = _tool(source.rdma_tools_view, target.rdma_tools_view) if outside else _tool(source.job, target.job)
-    side_ports = listening.outside_ports if listening and outside and target.outside else tcp_ports
-    side_ways = unique([address, *target.side_addresses, *side_ports])[:4] if local else ()
+    side_ports = listening.outside_ports if listening and outside and target.host_login else tcp_ports
+    side_addresses = unique([address, *target.side_addresses, *side_ports])[:4] if local else ()
     return PathRequest(
         peer=target.name,
         rail=rail,
@@ -102,7 +108,9 @@ def path_between(
         rdma_cm_port=rdma_cm_ports.get(address or "") if "rdma_cm" in checks else None,
         verbs=(local, remote) if local and remote else None,
         by_perftest=tool != "pyverbs",
-        out_of_band=tuple((way, side_ports[way]) for way in side_ways if way and way in side_ports),
+        out_of_band=tuple(
+            (candidate, side_ports[candidate]) for candidate in side_addresses if candidate and candidate in side_ports
+        ),
         from_outside=outside and local is not None,
     )
 
@@ -149,7 +157,10 @@ def start_request(
 
 
 def _collect_request(node: Node, paths: int) -> Request:
-    """The timeout allows for every step of every path to run out, eight paths at a time."""
+    """Return the request for the results.
+
+    The timeout allows for every step of every path to run out, eight paths at a time.
+    """
     worst_s = math.ceil(paths / 8) * (10 * node.settings.timeouts.path_s + 60)
     return Request(COLLECT_PATHS, {"wait_s": worst_s}, worst_s + RESOLVER_TIMEOUT_S + 30, _save_results)
 
@@ -191,18 +202,18 @@ def _start(run: FabricRun) -> Requests:
     }
 
 
-def _second_opinions(fabric: Fabric, rail: str, able: list[Node]) -> list[tuple[Node, Node]]:
-    """Pair each node that has worked with nobody with two that have, in case it was its partners who were at fault."""
+def _second_opinions(fabric: Fabric, rail: str, eligible: list[Node]) -> list[tuple[Node, Node]]:
+    """Pair each node that works with no peer with two healthy ones, in case its partners were at fault."""
     tested, failed = set(), set()
     for node in fabric.nodes.values():
-        troubles = node.record.path_results.troubles if node.record.path_results else ()
+        problems = node.record.path_results.troubles if node.record.path_results else ()
         tested |= {frozenset((node.name, path.peer)) for path in node.record.paths if path.rail == rail}
-        failed |= {frozenset((node.name, item.peer)) for item in troubles if item.rail == rail}
+        failed |= {frozenset((node.name, item.peer)) for item in problems if item.rail == rail}
     working = {name for pair in tested - failed for name in pair}
-    doubted = {name for pair in failed if not pair & working for name in pair}
-    proven = [node for node in able if node.name in working]
+    suspects = {name for pair in failed if not pair & working for name in pair}
+    proven = [node for node in eligible if node.name in working]
     chosen = []
-    for index, node in enumerate(node for node in able if node.name in doubted):
+    for index, node in enumerate(node for node in eligible if node.name in suspects):
         fresh = [peer for peer in proven if frozenset((node.name, peer.name)) not in tested]
         chosen += [(node, fresh[(2 * index + step) % len(fresh)]) for step in range(min(2, len(fresh)))]
     return chosen + [(peer, node) for node, peer in chosen]
@@ -219,19 +230,31 @@ def _retest(run: FabricRun) -> Requests:
 
 
 def unattended_paths(node: Node, addresses: list[str]) -> list[PathRequest]:
-    """rdma_cm probes of addresses where nothing of ours runs. The node's own addresses would test nothing."""
-    places = [(place, place.address) for place in node.rails.values() if place.port and place.address]
+    """Return rdma_cm probes of addresses where no agent runs. The node's own would test nothing."""
+    attachments = [
+        (attachment, attachment.address) for attachment in node.rails.values() if attachment.port and attachment.address
+    ]
     own = {item.ip for item in node.job.network.addresses}
     paths = []
-    for address in addresses if places else ():
-        fitting = [(place, local) for place, local in places if within(address, (subnet(local), *place.rail.cidrs))]
-        place, local = (fitting or places)[0]
-        # An address beyond a router may lie on any rail, so no interface can be called the wrong one.
-        interface, source = (local.interface, local.ip) if len(fitting) == 1 else (None, None)
+    for address in addresses if attachments else ():
+        matching = [
+            (attachment, local)
+            for attachment, local in attachments
+            if within(address, (subnet(local), *attachment.rail.cidrs))
+        ]
+        attachment, local = (matching or attachments)[0]
+        # An address beyond a router may be on any rail, so no interface can be called the wrong one.
+        interface, source = (local.interface, local.ip) if len(matching) == 1 else (None, None)
         if address not in own:
             paths.append(
                 PathRequest(
-                    address, place.rail.name, address, interface, source, rdma_cm_port=_UNATTENDED_PORT, attended=False
+                    address,
+                    attachment.rail.name,
+                    address,
+                    interface,
+                    source,
+                    rdma_cm_port=_UNATTENDED_PORT,
+                    attended=False,
                 )
             )
     return paths
