@@ -1,4 +1,4 @@
-"""The bases of the collection's action plugins: variables in, one error boundary, and the way to a node's agent."""
+"""The base classes of the action plugins, which read Railyard's variables and turn its errors into task failures."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _READ_VARIABLES = (*DEFAULTS, "ansible_host")
 
 
 def plain(value: Any) -> Any:
-    """Ansible's tagged, lazy and vaulted values as built-in ones."""
+    """Convert Ansible's tagged, lazy and vaulted values to built-in ones."""
     if isinstance(value, Mapping):
         return {plain(key): plain(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
@@ -46,7 +46,7 @@ def settings_variables(variables: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class ControllerAction(ActionBase):  # type: ignore[misc]
-    """Reports no change, works in check mode, and needs no connection."""
+    """An action that reports no change, works in check mode, and needs no connection."""
 
     ARGUMENTS: ClassVar[dict[str, Any]] = {}
     PURPOSE: ClassVar[str] = "validate"
@@ -57,7 +57,7 @@ class ControllerAction(ActionBase):  # type: ignore[misc]
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Result:
         super().run(tmp, task_vars)
-        # A plan makes a million objects and no cycles worth the search, in a worker that ends with the task.
+        # A plan makes a million objects and no cycles worth collecting, in a worker that ends with the task.
         gc.disable()
         self.task_vars = task_vars or {}
         self.host = plain(self.task_vars["inventory_hostname"])
@@ -69,7 +69,7 @@ class ControllerAction(ActionBase):  # type: ignore[misc]
             return {"changed": False, "failed": True, "msg": sanitize(str(error))}
 
     def variables(self) -> dict[str, Any]:
-        """This host's values of Railyard's variables, play and role variables included."""
+        """Return this host's values of Railyard's variables, play and role variables included."""
         names = (name for name in _READ_VARIABLES if name in self.task_vars)
         return {name: plain(self._templar.template(self.task_vars[name])) for name in names}
 
@@ -96,7 +96,7 @@ class ControllerAction(ActionBase):  # type: ignore[misc]
         return Observations(records, left_out, invocation(self.task_vars))
 
     def play_observations(self) -> Observations:
-        """What is known of the play's hosts, among them those that Ansible dropped before they could be observed."""
+        """Return the records of the play's hosts, including those that Ansible dropped before they were observed."""
         batch, active = set(self.task_vars["ansible_play_batch"]), set(self.task_vars["ansible_play_hosts"])
         hosts = [
             host for host in plain(self.task_vars["ansible_play_hosts_all"]) if host in batch or host not in active
@@ -137,6 +137,6 @@ class NodeAction(ControllerAction):
 
 
 def dropped_out(record: NodeRecord) -> Result:
-    """The result of a task whose node could not be observed, as Ansible's own modules would give it."""
+    """Return the result of a task whose node could not be observed, as Ansible's own modules would give it."""
     problem = record.problem or Problem("agent", "no snapshot")
     return {"unreachable" if problem.kind == "connection" else "failed": True, "msg": sanitize(problem.message)}

@@ -10,6 +10,6 @@ _CLIENT = ("_common/loader.py", "_agent/client.py", "_common/control.py")
 
 
 def probe_sources(whole: bool = True) -> dict[str, str]:
-    """Once the program runs, a task needs only the part that reaches it."""
+    """Return the program's sources by module name. Once it is running, a task needs only the client."""
     files = (path for part in (_PARTS if whole else _CLIENT) for path in sorted(_ROOT.glob(part)))
     return {".".join(path.relative_to(_ROOT).with_suffix("").parts): path.read_text("utf-8") for path in files}

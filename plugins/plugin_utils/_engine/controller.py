@@ -1,4 +1,4 @@
-"""The ansible-playbook process, and what is cleared away if it dies. This runs in its workers."""
+"""Identify the controller's main process from its workers, so that what it leaves behind can be cleaned up."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ _WATCH = 'while kill -0 "$1"; do [ -d "$2" ] || exit 0; sleep 1; done; rm -rf "$
 
 
 def _machine() -> str:
-    """The same wherever a process id means the same process."""
-    marks = [socket.gethostname(), str(os.getuid())]
+    """Return an id that is equal wherever a process id means the same process."""
+    parts = [socket.gethostname(), str(os.getuid())]
     with contextlib.suppress(OSError):
-        marks += [Path("/proc/sys/kernel/random/boot_id").read_text(), os.readlink("/proc/self/ns/pid")]
-    return hashlib.sha256(repr(marks).encode()).hexdigest()[:12]
+        parts += [Path("/proc/sys/kernel/random/boot_id").read_text(), os.readlink("/proc/self/ns/pid")]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 
 def new_probe_name() -> str:
@@ -28,7 +28,7 @@ def new_probe_name() -> str:
 
 
 def is_abandoned(probe_name: str) -> bool:
-    """Whether the run on this machine that started the probe has died."""
+    """Return whether the run on this machine that started the probe has died."""
     try:
         os.kill(int(probe_name.split("-")[1]), 0)
     except ProcessLookupError:
@@ -39,7 +39,7 @@ def is_abandoned(probe_name: str) -> bool:
 
 
 def remove_when_killed(directory: Path) -> None:
-    """Ansible removes its temporary directory at exit, but not if it is killed."""
+    """Remove the directory once the main process has gone. Ansible does that at exit, but not if it is killed."""
     nothing = subprocess.DEVNULL
     argv = ["/bin/sh", "-c", _WATCH, "railyard", str(_PID), str(directory)]
     subprocess.Popen(argv, stdin=nothing, stdout=nothing, stderr=nothing, cwd="/", start_new_session=True)

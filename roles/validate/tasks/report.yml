@@ -5,14 +5,14 @@
   run_once: true # noqa: run-once[task]
   register: __validate_reported
 
-- name: Hand the summary to AWX
+- name: Pass the summary to AWX
   ansible.builtin.set_stats:
     data:
       railyard: "{{ __validate_reported.summary }}"
     aggregate: false
   run_once: true # noqa: run-once[task]
 
-- name: Tell the scheduler
+- name: Drain or resume nodes in the scheduler
   railyard.fabric._scheduler:
   delegate_to: "{{ fabric_scheduler_host | default('localhost', true) | trim }}"
   become: "{{ __validate_scheduler == 'slurm' }}"
@@ -20,13 +20,13 @@
     __validate_scheduler: "{{ fabric_scheduler | default('none', true) | trim | lower }}"
   when: __validate_scheduler != 'none'
   run_once: true # noqa: run-once[task]
-  register: __validate_told
+  register: __validate_scheduled
 
 - name: Fail the nodes that need fixing
   railyard.fabric._fail_blamed:
 
-- name: Fail if the scheduler could not be told
+- name: Fail if the scheduler could not be updated
   ansible.builtin.fail:
-    msg: "{{ __validate_told.trouble }}"
-  when: __validate_told.trouble | default('') != ''
+    msg: "{{ __validate_scheduled.trouble }}"
+  when: __validate_scheduled.trouble | default('') != ''
   run_once: true # noqa: run-once[task]
