@@ -9,10 +9,9 @@ from typing import Any
 from ansible.utils.display import Display
 
 from ..module_utils._common.packing import pack
-from ..plugin_utils._ansible.action import Result
-from ..plugin_utils._ansible.survey import PlanAction
+from ..plugin_utils._ansible.action import Result, open_store
+from ..plugin_utils._ansible.survey import PLAN, PlanAction
 from ..plugin_utils._ansible.terminal import display, warn
-from ..plugin_utils._engine.store import Store
 from ..plugin_utils._provision.fabric_hosts import plan_hosts
 from ..plugin_utils._provision.fabric_links import plan_links
 from ..plugin_utils._provision.gpudirect import plan_gpudirect
@@ -48,7 +47,5 @@ class ActionModule(PlanAction):
     def _store_plan(self, plan: RolePlan) -> Result:
         """Store the plan for the lookup `_planned`. As a task result, a large one would exceed AWX's limit."""
         name = secrets.token_hex(8)
-        store = Store(name, "plan")
-        store.put_each("host", json.loads(json.dumps(plan.hosts)))
-        store.put("shared", "", pack(plan.shared))
+        open_store(name).put_many(PLAN, {**json.loads(json.dumps(plan.hosts)), "": pack(plan.shared)})
         return {"id": name, "hosts": list(plan.hosts)}

@@ -6,8 +6,8 @@ from typing import Any
 
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils._ansible.action import plain
-from ..plugin_utils._engine.store import Store
+from ..plugin_utils._ansible.action import open_store, plain
+from ..plugin_utils._ansible.survey import PLAN
 
 DOCUMENTATION = r"""
 name: _planned
@@ -24,5 +24,4 @@ options:
 class LookupModule(LookupBase):  # type: ignore[misc]
     def run(self, terms: list[Any], variables: Any = None, **options: Any) -> list[Any]:
         plan, *host = plain(terms)
-        store = Store(plan, "plan")
-        return [store.get("host", host[0]) if host else store.get("shared", "")]
+        return [open_store(plan).get(PLAN, *host)]

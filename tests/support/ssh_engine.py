@@ -38,7 +38,7 @@ def run_rounds(cluster, workflow, variables, launch=None):
     """Return what the nodes have reported after the last round."""
     settings = parse_settings(variables, Timeouts(bandwidth_s=0.2))
     with tempfile.TemporaryDirectory() as directory:
-        store = Store(Path(directory).name, "run")
+        store = Store(Path(directory), "run")
         store.put(driver.LAUNCH, "", launch)
         client = NodeClient(SshTransport(cluster), store, hosts=len(cluster.nodes), forks=len(cluster.nodes))
         cluster.each(lambda node: client.observe(node, settings, variables))

@@ -6,8 +6,10 @@ import gc
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from ansible import constants
 from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 
@@ -40,6 +42,10 @@ def plain(value: Any) -> Any:
     return None if value is None else "".join(str(value))
 
 
+def open_store(name: str) -> Store:
+    return Store(Path(constants.DEFAULT_LOCAL_TMP), name, "ANSIBLE_LOCAL_TEMP")
+
+
 def settings_variables(variables: Mapping[str, Any]) -> dict[str, Any]:
     """Pick Railyard's variables from a host's entry in `hostvars`."""
     return {name: plain(variables[name]) for name in _READ_VARIABLES if name in variables}
@@ -63,7 +69,7 @@ class ControllerAction(ActionBase):  # type: ignore[misc]
         self.host = plain(self.task_vars["inventory_hostname"])
         arguments = plain(self.validate_argument_spec(self.ARGUMENTS)[1])
         try:
-            self.store = Store(self._task.get_play()._uuid, self.PURPOSE)
+            self.store = open_store(f"{self.PURPOSE}-{self._task.get_play()._uuid}")
             return {"changed": False, **self.act(arguments)}
         except RailyardError as error:
             return {"changed": False, "failed": True, "msg": sanitize(str(error))}

@@ -8,9 +8,14 @@ from typing import Any
 from ...module_utils._model.snapshot import Snapshot
 from .._cluster.topology import build_topology
 from .._config.settings import Settings, check_agreement
+from .._engine.store import Key
 from .._provision.plan import Survey, require_plain_names
 from .._provision.variables import parse_role_options
 from .action import ControllerAction, NodeAction, Result, dropped_out, plain
+
+OPTIONS = Key[dict[str, Any]]("options")
+PLAN = Key[Any]("plan")
+"""A host's part of a role's plan, or with no host the part that all share."""
 
 
 class SurveyAction(NodeAction):
@@ -38,7 +43,7 @@ class SurveyAction(NodeAction):
         if not record.snapshot:
             return dropped_out(record)
         result = self.extend_survey(record.snapshot, record.settings, options)
-        self.store.put("options", self.host, options)
+        self.store.put(OPTIONS, self.host, options)
         return result
 
 
@@ -56,7 +61,7 @@ class PlanAction(ControllerAction):
         require_plain_names(fabrics)
         return Survey(
             fabrics=fabrics,
-            options={host: self.store.get("options", host) for host in records},
+            options=self.store.get_many(OPTIONS, records),
             absent=tuple(host for host in known if host not in records),
             check_mode=self._task.check_mode,
             inventory=tuple(plain(self.task_vars["groups"]["all"])),

@@ -21,7 +21,7 @@ from .store import Key, Store
 
 Workflow = Literal["validate", "preflight", "inspect"]
 
-REQUEST = Key[Request]("request")
+REQUEST = Key[Request | None]("request")
 LAUNCH = Key[list[Process]]("launch")
 """The commands that a preflight checks."""
 CONTROLLER_FACTS = Key[JobFacts]("controller_facts")
@@ -56,9 +56,9 @@ def plan_next_round(workflow: Workflow, store: Store, observations: Observations
             if not requests:
                 return plan_next_round(workflow, store, observations, item.name)
         if requests:
-            store.put_each(REQUEST, requests)
+            store.put_many(REQUEST, {host: requests.get(host) for host in records})
             return item
-    store.put_each(REQUEST, dict.fromkeys(records, STOP_REQUEST))
+    store.put_many(REQUEST, dict.fromkeys(records, STOP_REQUEST))
     return None
 
 
