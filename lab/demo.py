@@ -27,7 +27,7 @@ def _run(cluster: VmCluster, playbook: str, *options: str) -> Any:
 
 def proves_nccl_over_rdma(report: Any) -> bool:
     line = next(check["reason"] for check in report["checks"] if check["name"] == "allreduce")
-    return report["verdict"] == "pass" and bool(re.search(r"nccl: right values on 2 ranks, [^;]*by NET/IB,", line))
+    return report["verdict"] == "pass" and bool(re.search(r"nccl: correct values on 2 ranks, [^;]*by NET/IB,", line))
 
 
 def demo(cluster: VmCluster) -> None:

@@ -56,7 +56,7 @@ groups:
         labels:
           severity: info
         annotations:
-          summary: "Nodes of {{ $labels.fabric }} that were last proved over two weeks ago: {{ $value }}."
+          summary: "Nodes of {{ $labels.fabric }} that were last validated over two weeks ago: {{ $value }}."
           description: They were busy or blocked in every run since then. Validate them when they are next idle.
 
       - alert: RailyardWaiverExpiring

@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from ..plugin_utils._ansible.action import ControllerAction, Result, plain, settings_variables
-from ..plugin_utils._ansible.spelling import check_names
+from ..plugin_utils._ansible.spelling import check_variable_names
 from ..plugin_utils._catalogue import CATALOGUE
 from ..plugin_utils._common.errors import SettingsError
 from ..plugin_utils._common.text import safe_repr
 from ..plugin_utils._config.settings import check_agreement, parse_settings
 from ..plugin_utils._config.variables import DEFAULTS
 from ..plugin_utils._config.waivers import refuse_unknown_codes
-from ..plugin_utils._provision.fabric_links import refuse_duplicates_given
+from ..plugin_utils._provision.fabric_links import refuse_duplicate_addresses
 from ..plugin_utils._report.files import report_directory, set_aside_report
 from ..plugin_utils._validation.checks.registry import refuse_unknown_checks
 
@@ -48,7 +48,7 @@ class ActionModule(ControllerAction):
         if arguments["will_report"]:
             first = self.variables() | settings_variables(next(iter(hosts.values()), {})) | play_variables
             set_aside_report(report_directory({"fabric_report_dir": first.get("fabric_report_dir")}))
-        check_names(self._task, self.task_vars, hosts)
+        check_variable_names(self._task, self.task_vars, hosts)
         self._check_group_is_visible(group)
         if not hosts:
             self._fail_on_empty_group(group)
@@ -63,7 +63,7 @@ class ActionModule(ControllerAction):
         check_agreement(settings)
         if any("fabric_links_addresses" in variables for variables in hosts.values()):
             all_hosts = ((host, hostvars[host]) for host in sorted(members))
-            refuse_duplicates_given(
+            refuse_duplicate_addresses(
                 {
                     (str(variables.get("fabric_name")), host): plain(variables.get("fabric_links_addresses"))
                     for host, variables in all_hosts

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ..plugin_utils._ansible.action import ControllerAction, Result, plain
-from ..plugin_utils._config.values import parse_variables
+from ..plugin_utils._config.values import parse_environment
 from ..plugin_utils._engine.driver import LAUNCH
-from ..plugin_utils._launch.reading.given import read_launch
+from ..plugin_utils._launch.reading.fabric_launch import read_launch
 
 
 class ActionModule(ControllerAction):
@@ -20,7 +20,7 @@ class ActionModule(ControllerAction):
 
     def act(self, arguments: dict[str, Any]) -> Result:
         environments = {
-            host: parse_variables("fabric_job_env", given or {})
+            host: parse_environment("fabric_job_env", given or {})
             for host, given in self._by_host("fabric_job_env").items()
         }
         self.store.put(LAUNCH, "", read_launch(self._by_host("fabric_launch"), environments))

@@ -11,7 +11,7 @@ from ..module_utils._model.scheduler import SchedulerRequest, SchedulerResponse
 from ..plugin_utils._ansible.action import ControllerAction, Result, plain
 from ..plugin_utils._ansible.terminal import display
 from ..plugin_utils._common.errors import SettingsError
-from ..plugin_utils._config.scheduler import Hooks, parse_hooks
+from ..plugin_utils._config.scheduler import SchedulerConfig, parse_scheduler_config
 from ..plugin_utils._engine.finish import REPORT
 from ..plugin_utils._scheduler.hooks import HookResult, run_hooks
 from ..plugin_utils._scheduler.names import identify_hosts
@@ -29,7 +29,7 @@ class ActionModule(ControllerAction):
         variables = self.task_vars["hostvars"][host]
         return {name: plain(variables[name]) for name in names if name in variables}
 
-    def _run_hooks(self, hooks: Hooks) -> HookResult:
+    def _run_hooks(self, hooks: SchedulerConfig) -> HookResult:
         observations = self.play_observations()
         if not (report := self.store.get(REPORT)):
             return HookResult(error="The run has no report.")
@@ -47,7 +47,7 @@ class ActionModule(ControllerAction):
 
     def act(self, arguments: dict[str, Any]) -> Result:
         """Run the hooks. An error is returned, since raising it would end the play before the blamed hosts fail."""
-        result = self._run_hooks(parse_hooks(self.variables()))
+        result = self._run_hooks(parse_scheduler_config(self.variables()))
         display(result.text + (f"\nFAIL  scheduler\n\n  {result.error}\n" if result.error else ""))
         summary = result.summary(bool(self._task.check_mode))
         return {

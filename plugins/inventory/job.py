@@ -32,7 +32,7 @@ from ansible.plugins.inventory import BaseInventoryPlugin
 
 from ..module_utils._observe.slurm import list_nodes
 from ..plugin_utils._common.errors import SettingsError
-from ..plugin_utils._config.hostfile import expand_node_list, hostfile_text, parse_hostfile
+from ..plugin_utils._config.hostfile import expand_node_list, parse_hostfile, read_hostfile_text
 
 _HOSTFILE_NAME = re.compile(r"(?!.*\.(ya?ml|json|ini|toml|py|sh)$).*(host|machine|node)[-_]?file", re.IGNORECASE)
 _HAS_SLOTS = re.compile(r"\S+\s+slots\s*=\s*\d+\s*(?:max|$)")
@@ -67,7 +67,7 @@ def _allocation_hosts(nodes: str) -> dict[str, dict[str, str]]:
 def _read_hosts(path: Path) -> dict[str, dict[str, str]]:
     """Return each host of the source with its variables."""
     if path.exists():
-        users = parse_hostfile(str(path), hostfile_text(path))
+        users = parse_hostfile(str(path), read_hostfile_text(path))
         return {host: {"ansible_user": user} if user else {} for host, user in users.items()}
     if not (nodes := os.environ.get("SLURM_JOB_NODELIST")):
         raise SettingsError("SLURM_JOB_NODELIST is not set. Run this inside an allocation, from salloc or sbatch.")
@@ -84,7 +84,7 @@ class InventoryModule(BaseInventoryPlugin):  # type: ignore[misc]
         if not source.exists() or _HOSTFILE_NAME.match(source.name):
             return True
         try:
-            lines = [line for line in map(_strip_comment, hostfile_text(source).splitlines()) if line]
+            lines = [line for line in map(_strip_comment, read_hostfile_text(source).splitlines()) if line]
         except SettingsError:
             return False
         return bool(lines and _HAS_SLOTS.match(lines[0])) and not any(line.startswith("[") for line in lines)

@@ -64,7 +64,7 @@ TWO_RACKS = {
     f"gpu{n}": node(n, rails=(f"198.18.{rack}", f"198.19.{rack}"), fabric_networks=[])
     for n, rack in enumerate("0011", 1)
 }
-TCP_IS_DROPPED = fails_to(OTHERS, "tcp", Failure("connect", "no answer", 110))
+TCP_IS_DROPPED = fails_to(OTHERS, "tcp", Failure("connect", "timed out", 110))
 BOTH = {**TCP_IS_DROPPED[0].failures, **RETRIES[0].failures}
 
 
@@ -137,7 +137,9 @@ HARDWARE_CASES = (
         "rootless-network-with-the-nodes-address",
         {
             **NO_IPOIB,
-            "gpu2.snapshot": lambda seen: replace(seen, outside=seen.job, job=replace(seen.job, network_namespace=7)),
+            "gpu2.snapshot": lambda seen: replace(
+                seen, host_login=seen.job, job=replace(seen.job, network_namespace=7)
+            ),
         },
         {"container-network": "gpu2"},
         nodes=DISCOVERED_INFINIBAND,
@@ -226,7 +228,7 @@ HARDWARE_CASES = (
         {},
         {"link-errors": "gpu2"},
         says=("completion status 12",),
-        after={**SYMBOL_ERRORS, "gpu2.path_results.troubles": RETRIES},
+        after={**SYMBOL_ERRORS, "gpu2.path_results.problems": RETRIES},
     ),
     HardwareCase("counters-were-reset", {}, {}, after={"gpu2.counters.of.mlx5_1:1.symbol_error": 0}),
     HardwareCase("other-partition", {f"{PORT}.pkeys": {"0": 0x8002}}, {"pkey-mismatch": "gpu2"}),
@@ -445,7 +447,7 @@ HARDWARE_CASES = (
         {"rdma-cm-failed": "gpu2"},
         checks={"verbs": "passed", "allreduce": "passed"},
         after={
-            "gpu2.path_results.troubles": fails_to(
+            "gpu2.path_results.problems": fails_to(
                 OTHERS, "rdma_cm", Failure("route", "ROUTE_ERROR (-110)", -110, "ROUTE_ERROR")
             )
         },
@@ -454,28 +456,28 @@ HARDWARE_CASES = (
         "data-arrives-changed",
         {},
         {"verbs-failed": "gpu2"},
-        after={"gpu2.path_results.troubles": fails_to(OTHERS, "verbs", Failure("content", "64 bytes arrived changed"))},
+        after={"gpu2.path_results.problems": fails_to(OTHERS, "verbs", Failure("content", "64 bytes arrived changed"))},
     ),
     HardwareCase(
         "an-adapters-traffic-does-not-pass-the-firewall",
         {},
         {"rdma-unreachable": "gpu2"},
-        after={"gpu2.path_results.troubles": RETRIES, "*.firewall": deny_by_default(ALLOW_TCP)},
+        after={"gpu2.path_results.problems": RETRIES, "*.firewall": deny_by_default(ALLOW_TCP)},
         kind="roce",
     ),
     HardwareCase(
         "a-rule-that-may-accept-blames-nobody",
         {},
         {"tcp-blocked": "gpu2"},
-        after={"gpu2.path_results.troubles": TCP_IS_DROPPED, "*.firewall": deny_by_default(ALLOW_IPSET)},
+        after={"gpu2.path_results.problems": TCP_IS_DROPPED, "*.firewall": deny_by_default(ALLOW_IPSET)},
     ),
     HardwareCase(
         "tcp-filtered-and-rdma-lost",
         {},
         {"tcp-blocked": "gpu2", "rdma-unreachable": "gpu2"},
         after={
-            "gpu1.path_results.troubles": (replace(RETRIES[0], peer="gpu2", failures=BOTH),),
-            "gpu3.path_results.troubles": (replace(RETRIES[0], peer="gpu2", failures=BOTH),),
+            "gpu1.path_results.problems": (replace(RETRIES[0], peer="gpu2", failures=BOTH),),
+            "gpu3.path_results.problems": (replace(RETRIES[0], peer="gpu2", failures=BOTH),),
             "gpu2.firewall": deny_by_default(),
         },
     ),
@@ -580,7 +582,7 @@ HARDWARE_CASES = (
             says=("the policy of chain in of nftables table inet site drops this traffic",),
             after={
                 "gpu2.firewall": deny_by_default(rule),
-                "gpu1.path_results.troubles": fails_to(["gpu2"], "tcp", Failure("connect", "no answer", 110)),
+                "gpu1.path_results.problems": fails_to(["gpu2"], "tcp", Failure("connect", "timed out", 110)),
             },
         )
         for way, rule in ALLOW_KNOWN.items()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.reading.given import read_launch
+from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.reading.fabric_launch import read_launch
 
 from tests.faults.case import Row, drop
 
@@ -68,7 +68,7 @@ TORCHRUN_CASES = (
         "master-port-taken",
         {"node1": "setsid -f socat TCP-LISTEN:29500,fork,reuseaddr /dev/null > /dev/null 2>&1"},
         {"port-in-use": "node1"},
-        says=("a process of root has it", "--master_port 29501"),
+        says=("a process of root is using it", "--master_port 29501"),
         commands=static(),
         prints="EADDRINUSE",
     ),

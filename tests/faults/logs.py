@@ -45,8 +45,8 @@ RECORDED = (
         [*[REFUSED] * 500, NO_LIBRARY, CHECKED_IN, CLOSED],
         {"rank-layout": "node1"},
         "job.log:502: node1:",
-        "Follows from it, at job.log:1: node2",
-        "set aside job.log:501",
+        "Follow-on error at job.log:1: node2",
+        "ignored job.log:501",
     ),
     log("refused-alone", REFUSED, {"ifname-not-fabric": "node2"}, "It may also be: tcp-blocked", "-i hostfile"),
     log(

@@ -91,7 +91,7 @@ def test_deepspeed_hangs_in_init_process_group():
             assert blamed(run.report) == {"master-address": "node1"}
             assert "ssh node1 hostname -I" in run.output
             assert "--master_addr 192.0.2.1 train.py" in run.output
-        assert "198.51.100.1 port 29500, where node1 listens. Dialling: rank 1 on node2." in during.output
+        assert "198.51.100.1 port 29500, where node1 listens. Connecting: rank 1 on node2." in during.output
         with jobs.Job(cluster, [("node1", before.report["findings"][0]["fix"][-1]["command"])]) as job:
             job.assert_trains(2)
 

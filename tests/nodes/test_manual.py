@@ -51,14 +51,14 @@ def test_my_job_hangs(site):
         def log():
             return site.ssh("node1", "cat slurm-4711.out", user=JOB_USER).stdout
 
-        wait_until(lambda: log().count(text) >= 2, jobs.PATIENCE_S, log)
+        wait_until(lambda: log().count(text) >= 2, jobs.TIMEOUT_S, log)
 
     assert "no launcher or rank" in typed(site, by_hostfile).output
     site.sh("node1", ". ~/.profile; touch linger; sbatch train.sbatch", user=JOB_USER)
     wait_for("all have met")
     run = typed(site, by_slurm)
     assert run.ok
-    assert "all have met" in run.output
+    assert "all ranks have joined" in run.output
 
     site.switch.sh("ip link set rail1-2 mtu 1500")
     assert list(blamed(typed(site, validate).report)) == ["path-mtu"]
@@ -78,7 +78,7 @@ def test_when_a_job_fails(site):
     in_step = command("slurm.md", "validate.yml")
 
     # DeepSpeed starts the ranks in its own directory, which only node1 has.
-    assert "the directory /srv/railyard on every host, and it is not on node2" in typed(site, deepspeed).output
+    assert "the directory /srv/railyard on every host, but it is missing on node2" in typed(site, deepspeed).output
     assert typed(site, batch, allocated=True).ok
     site.sh("node1", "cat > /srv/railyard/launch.yml", user=JOB_USER, stdin=block("jobs.md", "yaml")[0])
     assert typed(site, "ansible-playbook -i slurm playbooks/preflight.yml -e @launch.yml", allocated=True).ok

@@ -44,9 +44,9 @@ def test_the_wheel_alone_takes_gpu_nodes_to_a_pass(pair):
     assert not provision(pair, *install).recap("changed")
     proved = validate(pair)
     assert proved.ok
-    assert re.search(rf"nccl: right values on 2 ranks, .* NCCL {OLDER_NCCL} \(/opt/railyard/", allreduce_line(proved))
+    assert re.search(rf"nccl: correct values on 2 ranks, .* NCCL {OLDER_NCCL} \(/opt/railyard/", allreduce_line(proved))
 
-    passed = {"assert": {"that": "result.status == 'passed' and 'nccl: right values' in result | to_json"}}
+    passed = {"assert": {"that": "result.status == 'passed' and 'nccl: correct values' in result | to_json"}}
     assert play_tasks(pair, [*in_three_states("allreduce_check"), passed]).ok
     assert pair.each(lambda node: pair.sh(node, "ls /dev/shm")) == ["", ""]
 
@@ -92,7 +92,7 @@ def test_explain_names_ranks_that_overlap(pair, release, tmp_path, pytestconfig)
     report = play(pair, "playbooks/explain.yml", **variables).report
     assert blamed(report) == {"rank-layout": "node1"}
     assert report["findings"][0]["affected"] == ["node2"]
-    assert "two processes have one rank" in report["findings"][0]["summary"]
+    assert "two processes have the same rank" in report["findings"][0]["summary"]
 
 
 @pytest.mark.long
@@ -103,7 +103,7 @@ def test_torch_with_cuda_runs_its_own_nccl(cluster, pytestconfig):
     cluster.write_inventory(**job, fabric_skip_checks=["bandwidth"])
     run = validate(cluster)
     assert run.ok
-    assert re.search(r"gloo: right values on 3 .*nccl: right values on 3 .*the job's NCCL", allreduce_line(run))
+    assert re.search(r"gloo: correct values on 3 .*nccl: correct values on 3 .*the job's NCCL", allreduce_line(run))
     assert '"tool": "libnccl"' not in json.dumps(json.loads((cluster.reports / "observations.json").read_text()))
     assert cluster.each(lambda node: cluster.sh(node, "ls /dev/shm")) == ["", "", ""]
 

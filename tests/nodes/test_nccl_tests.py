@@ -76,7 +76,7 @@ def test_a_rank_that_crashes_once_at_start_fails_no_node(site, variables):
 @pytest.mark.parametrize(
     ("fault", "variables", "code", "words"),
     [
-        ("slow", UNDER_SLURM, "allreduce-slow", "asks for 10 GB/s"),
+        ("slow", UNDER_SLURM, "allreduce-slow", "requires 10 GB/s"),
         ("crash", {}, "allreduce-failed", "uncorrectable ECC error"),
         ("segfault", UNDER_SLURM, "allreduce-failed", "Segmentation fault"),
     ],
@@ -86,7 +86,7 @@ def test_a_rank_that_crashes_once_at_start_fails_no_node(site, variables):
 def test_the_node_is_found(site, fault, variables, code, words):
     run = validate_with_fault_on_node2(site, fault, variables)
     assert blamed(run.report, "error") == {code: "node2"}
-    assert "It follows node2" in run.output
+    assert "The fault follows node2" in run.output
     assert words in run.output
 
 

@@ -66,7 +66,7 @@ def test_gpus_that_nccl_did_not_prove_are_not_a_pass_and_busy_ones_are_left_alon
     assert run.report["verdict"] == "incomplete"
     assert run.recap("failed") == {"node1", "node2"}
     reason = run.report["checks"][-1]["reason"]
-    assert "gloo: right values on 2 ranks" in reason
+    assert "gloo: correct values on 2 ranks" in reason
     assert "node1 and node2: nccl: no libnccl or torch with CUDA" in reason
     assert "node3: busy with GPU process 4242" in reason
 

@@ -56,7 +56,7 @@ def test_a_second_run_changes_nothing_and_passes_with_gloo(cluster):
         **dict.fromkeys(("node", "names", "environment", "tcp", "bandwidth", "allreduce"), "passed"),
         **dict.fromkeys(("rdma_cm", "verbs"), "not_applicable"),
     }
-    assert "gloo: right values on 3 ranks" in run.output
+    assert "gloo: correct values on 3 ranks" in run.output
     assert cluster.each(lambda node: probe_processes(cluster, node)) == ["", "", ""]
 
 

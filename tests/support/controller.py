@@ -6,7 +6,7 @@ import os
 import signal
 import subprocess
 
-from ansible_collections.railyard.fabric.plugins.module_utils._common.children import family_of
+from ansible_collections.railyard.fabric.plugins.module_utils._common.children import process_tree
 
 from lab.host import PROJECT
 
@@ -46,7 +46,7 @@ class Controller(contextlib.AbstractContextManager):
         """Kill it and its workers, with no warning."""
         if self._process.poll() is None:
             self._process.send_signal(signal.SIGSTOP)
-            for pid in family_of(self._process.pid):
+            for pid in process_tree(self._process.pid):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
         self._process.wait()

@@ -8,7 +8,7 @@ from lab.cluster import JOB_USER, ssh_key
 from lab.host import live_pid, run, wait_until
 from lab.software import deepspeed
 
-PATIENCE_S = 200
+TIMEOUT_S = 200
 
 _TRAIN = """
 import os, time, torch, torch.distributed as dist
@@ -79,7 +79,7 @@ class Job:
             output = self.output
             return output.count(text) >= times or output.count("exit status") == len(self.commands)
 
-        wait_until(is_done, PATIENCE_S, lambda: f"No {text!r} in the job's output.")
+        wait_until(is_done, TIMEOUT_S, lambda: f"No {text!r} in the job's output.")
         assert self.output.count(text) >= times
 
     def wait_for_listener(self, node, port):
@@ -87,7 +87,7 @@ class Job:
             network = ("nsenter", "--net", f"--target={_first_process(self.cluster, node)}")
             return bool(run(*network, "ss", "--no-header", "--listening", "--tcp", f"sport = :{port}"))
 
-        wait_until(listens, PATIENCE_S, lambda: f"Nothing listens on {node}:{port}.")
+        wait_until(listens, TIMEOUT_S, lambda: f"Nothing listens on {node}:{port}.")
 
     def assert_trains(self, ranks):
         self.wait_for("exit status", len(self.commands))

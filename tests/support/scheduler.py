@@ -1,7 +1,7 @@
 """The scheduler hooks on synthetic nodes."""
 
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
-from ansible_collections.railyard.fabric.plugins.plugin_utils._config.scheduler import parse_hooks
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.scheduler import parse_scheduler_config
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.report import build_report
 from ansible_collections.railyard.fabric.plugins.plugin_utils._scheduler.hooks import run_hooks
 from ansible_collections.railyard.fabric.plugins.plugin_utils._scheduler.names import Identity, observed_aliases
@@ -19,7 +19,7 @@ def with_small_shm(records, *hosts):
 def tell(records, send, *, left_out=(), check_mode=False, edit=lambda report: report, **variables):
     """`variables` lack the prefix fabric_scheduler_, and `edit` changes the report."""
     given = {"fabric_scheduler": variables.pop("scheduler", "slurm")}
-    hooks = parse_hooks(given | {f"fabric_scheduler_{name}": value for name, value in variables.items()})
+    hooks = parse_scheduler_config(given | {f"fabric_scheduler_{name}": value for name, value in variables.items()})
     diagnosis = diagnose(Observations(records, tuple(left_out), finished_at="2031-01-02T02:00:00+00:00"))
     identities = {host: Identity(aliases=(host,)) for host in (*records, *left_out)}
     for host, record in records.items():

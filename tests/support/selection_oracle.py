@@ -78,7 +78,7 @@ def ask_nccl(library):
         library.ncclGetUniqueId(ctypes.create_string_buffer(128))
         ctypes.CDLL(None).fflush(None)
         log.seek(0)
-        answer = libnccl.parse_answer("", f"release {version.value}\n{log.read()}")
+        answer = libnccl.parse_bootstrap_log("", f"release {version.value}\n{log.read()}")
     return answer.version, answer.interface and f"{answer.interface} {answer.address}"
 
 

@@ -100,7 +100,7 @@ def node(number, kind="roce", gpus=2, rails=RAILS, management="198.51.100", **va
             modules=("ib_uverbs", "rdma_ucm", "mlx5_ib"),
             device_nodes={file: model.DeviceNode(f"/dev/infiniband/{file}", 0o666, None) for file in files},
             missing_libraries=(),
-            trials={item.device: model.VerbsAttempt() for item in ports},
+            verbs_attempts={item.device: model.VerbsAttempt() for item in ports},
             pyverbs=True,
             perftest=True,
         ),

@@ -7,11 +7,11 @@ from inspect import signature
 from ansible_collections.railyard.fabric.plugins.module_utils._model import launch as model
 from ansible_collections.railyard.fabric.plugins.module_utils._model.snapshot import Lookup
 from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import Failure
-from ansible_collections.railyard.fabric.plugins.module_utils._observe.deepspeed import observe_launching
+from ansible_collections.railyard.fabric.plugins.module_utils._observe.deepspeed import observe_launcher_host
 from ansible_collections.railyard.fabric.plugins.module_utils._probe.job import JobProbe
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
 from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.cluster_view import ClusterView
-from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.reading.given import read_launch
+from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.reading.fabric_launch import read_launch
 from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.report import build_report
 from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.rounds import JobCheck, job_rounds
 
@@ -19,7 +19,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.rounds imp
 def _respond(addresses, fails, host, operation, arguments):
     signature(getattr(JobProbe({}), operation)).bind(**arguments)
     if operation == "read_launcher_host":
-        return model.JobFacts(launching=replace(observe_launching(**arguments), pdsh_error=None))
+        return model.JobFacts(launcher_host=replace(observe_launcher_host(**arguments), pdsh_error=None))
     if operation == "try_ssh":
         reached = {
             name: model.SshResult(None, name, addresses[name])
@@ -27,7 +27,7 @@ def _respond(addresses, fails, host, operation, arguments):
             else model.SshResult("No route to host")
             for name in arguments["hosts"]
         }
-        return model.JobFacts(reached=reached)
+        return model.JobFacts(ssh_results=reached)
     if operation == "open_ports":
         known = {**addresses, "localhost": "127.0.0.1"}
         names, ports = arguments["names"], dict.fromkeys(arguments["addresses"], 40000)
@@ -35,10 +35,10 @@ def _respond(addresses, fails, host, operation, arguments):
         return model.JobFacts(opened=model.OpenedPorts(lookups, ports, {}, 29501, None))
     if operation == "start_connects":
         results = (
-            model.ConnectResult(request, Failure("timeout", "synthetic") if fails(host, request) else None, "ens0")
+            model.ConnectResult(request, Failure("connect", "synthetic") if fails(host, request) else None, "ens0")
             for request in arguments["connections"]
         )
-        return model.JobFacts(dialled=tuple(results))
+        return model.JobFacts(connections=tuple(results))
     return model.JobFacts()
 
 
@@ -52,7 +52,7 @@ def preflight(records, launch, fails=lambda _host, _request: False):
     facts = defaultdict(model.JobFacts)
 
     def job_check():
-        known = {name: replace(record, answers=facts.get(name)) for name, record in records.items()}
+        known = {name: replace(record, job_facts=facts.get(name)) for name, record in records.items()}
         return JobCheck(ClusterView(Observations(known), facts.get("controller")), processes)
 
     for number in range(len(job_rounds(job_check()))):

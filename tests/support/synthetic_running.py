@@ -25,7 +25,7 @@ def inspect(records, processes):
     )
     probed = {
         name: replace(
-            record, answers=model.JobFacts(model.Processes(tuple(processes.get(name, ())), ()), opened=opened)
+            record, job_facts=model.JobFacts(model.Processes(tuple(processes.get(name, ())), ()), opened=opened)
         )
         for name, record in records.items()
     }

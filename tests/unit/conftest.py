@@ -8,4 +8,4 @@ from ansible_collections.railyard.fabric.plugins.module_utils._common import com
 def _tools_as_before(monkeypatch):
     """A module that runs in this process narrows both for good."""
     monkeypatch.setenv("PATH", os.environ["PATH"])
-    monkeypatch.setattr(commands, "_roots_tools_only", False)
+    monkeypatch.setattr(commands, "_root_owned_tools_only", False)

@@ -15,8 +15,14 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors imp
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.hostfile import expand_node_list, parse_hostfile
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.settings import Settings, parse_settings
 from ansible_collections.railyard.fabric.plugins.plugin_utils._explain.explain import explain
-from ansible_collections.railyard.fabric.plugins.plugin_utils._history.model import EMPTY, Damaged, TooNew, dumps, loads
-from ansible_collections.railyard.fabric.plugins.plugin_utils._history.review import Review
+from ansible_collections.railyard.fabric.plugins.plugin_utils._history.comparison import HistoryComparison
+from ansible_collections.railyard.fabric.plugins.plugin_utils._history.model import (
+    EMPTY,
+    DamagedHistoryError,
+    NewerFormatError,
+    dumps,
+    loads,
+)
 from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.launchers import deepspeed_files
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.files import report_files
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.replay import replay
@@ -158,7 +164,7 @@ def test_a_gzipped_log_keeps_what_comes_before_the_damage(tmp_path):
         path.write_bytes(whole[: pick.randrange(20_000, len(whole))] + pick.randbytes(pick.choice([0, 100])))
         report = explain(path, Invocation())
         assert [finding["code"] for finding in report["findings"]] == ["memlock-low"]
-        assert "damaged or cut short" in report["checks"][0]["reason"]
+        assert "corrupt or truncated" in report["checks"][0]["reason"]
 
 
 @pytest.mark.parametrize("name", ["healthy-roce", "policy-route", "one-pair-cannot-talk"])
@@ -178,13 +184,15 @@ def test_saved_observations(name, tmp_path):
 
 def test_a_damaged_history_never_prevents_the_report():
     records = change(cluster(2), "gpu2.snapshot.job.open_files", Limit(256, 256))
-    first = Review(diagnose(Observations(probed(records), finished_at="2031-01-01T02:00:00+00:00")), EMPTY, True)
+    first = HistoryComparison(
+        diagnose(Observations(probed(records), finished_at="2031-01-01T02:00:00+00:00")), EMPTY, True
+    )
     intact, pick = json.loads(dumps(first.history)), random.Random(0)
     diagnosis = diagnose(Observations(probed(cluster(2)), finished_at=NIGHT))
     mutations = (json.dumps(damaged_data(intact, pick)).encode() for _ in range(4 * ROUNDS))
-    histories, _refusals = read_mutations(loads, mutations, (Damaged, TooNew))
+    histories, _refusals = read_mutations(loads, mutations, (DamagedHistoryError, NewerFormatError))
     for history in (loads(json.dumps(intact).encode()), *histories):
-        review = Review(diagnosis, history, False)
+        review = HistoryComparison(diagnosis, history, False)
         report = review.report()
         assert f"Verdict: {report['verdict'].upper()}" in report_text(report)
         assert json.loads(report_files(report)["report.json"](), parse_constant=pytest.fail)["finished_at"] == NIGHT

@@ -77,7 +77,7 @@ READERS = {
     "dcb": ("prio-pfc 2:off 3:on dscp-prio 26:3", lambda text: qos.parse_qos(text, text), '{"26": 3}'),
     "libnccl": (
         "release 23007\nNCCL INFO Bootstrap: Using ib0:192.0.2.1<0>",
-        lambda text: libnccl.parse_answer("path", text),
+        lambda text: libnccl.parse_bootstrap_log("path", text),
         '"2.30.7"',
     ),
     "ib_write_bw": ("BW average[Gb/sec]\n 65536  1000  0.00  392.10  0.747\n", perftest.parse_bandwidth, "392.1"),
@@ -131,7 +131,7 @@ READERS = {
         lambda _text: slurm.observe_slurm("gpu1"),
         '"PropagateResourceLimits=NONE"',
     ),
-    "drained": ("gpu1|gpu1|192.0.2.1|idle+drain|a|b", lambda _text: slurm_nodes.members(ACCESS), '"reason": "a|b"'),
+    "drained": ("gpu1|gpu1|192.0.2.1|idle+drain|a|b", lambda _text: slurm_nodes.list_nodes(ACCESS), '"reason": "a|b"'),
     "ssh": (
         "192.0.2.1\n\nrailyard is gpu1\nrailyard lacks 0\nNCCL_A=1",
         lambda _text: deepspeed.try_hosts(["gpu1"], None, ["/a"]),
@@ -193,7 +193,7 @@ def test_kubectl(node):
     for _ in range(500):
         node["text"] = json.dumps(damaged_data({"items": [NODE]}, pick))
         with contextlib.suppress(SchedulerError):
-            members += kubernetes.members(ACCESS)
+            members += kubernetes.list_nodes(ACCESS)
     assert 100 < len(members) < 500
     assert '"name": "gpu1", "aliases": ["192.0.2.1"], "out": true' in as_json(members)
 

@@ -9,12 +9,12 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved imp
 from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.hostfile import (
     expand_node_list,
-    hostfile_text,
     parse_hostfile,
+    read_hostfile_text,
 )
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.settings import parse_settings
 from ansible_collections.railyard.fabric.plugins.plugin_utils._explain.explain import explain
-from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.reading.given import read_launch
+from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.reading.fabric_launch import read_launch
 
 
 def launch(given):
@@ -26,7 +26,7 @@ def history(path):
 
 
 FILES = {
-    "4 MiB": (4 << 20, hostfile_text),
+    "4 MiB": (4 << 20, read_hostfile_text),
     "1 MiB": (1 << 20, launch),
     "16 GiB": (16 << 30, lambda path: explain(path, Invocation())),
     "1 GiB": (1 << 30, load),
@@ -77,5 +77,5 @@ def test_a_script_that_calls_itself(tmp_path):
 
 def test_json_that_is_nested_too_deeply(tmp_path):
     (tmp_path / "saved").write_text("[" * 1_000_000)
-    with pytest.raises(SettingsError, match="is not whole JSON"):
+    with pytest.raises(SettingsError, match="is not valid JSON"):
         load(tmp_path / "saved")

@@ -18,7 +18,7 @@ from ansible_collections.railyard.fabric.plugins.module_utils._configure.roce_qo
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import as_document, load
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.hostfile import parse_hostfile
 from ansible_collections.railyard.fabric.plugins.plugin_utils._history import model as history
-from ansible_collections.railyard.fabric.plugins.plugin_utils._history.review import Review
+from ansible_collections.railyard.fabric.plugins.plugin_utils._history.comparison import HistoryComparison
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.files import report_files
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.replay import replay
 from ansible_collections.railyard.fabric.plugins.plugin_utils._scheduler.reason import Reason, parse_reason
@@ -72,7 +72,7 @@ def test_a_report_is_still_valid_and_its_run_means_the_same(path):
     jsonschema.validate(old, SCHEMA)
     if path.with_name("history.json").exists():
         earlier = history.loads(path.with_name("earlier-history.json").read_bytes())
-        new = Review(diagnose(load(path.parent)), earlier, False).report()
+        new = HistoryComparison(diagnose(load(path.parent)), earlier, False).report()
     else:
         new = {"finished_at": old["finished_at"], **replay(path.parent)[0]}
     assert list(differences(old, as_json(new), WORDING)) == []
@@ -85,7 +85,7 @@ def test_history_loses_no_value(path):
 
 @samples("runs/*/history.json")
 def test_findings_in_the_history_are_still_open(path):
-    report = Review(diagnose(load(path.parent)), history.loads(path.read_bytes()), False).report()
+    report = HistoryComparison(diagnose(load(path.parent)), history.loads(path.read_bytes()), False).report()
     stored = {
         item["code"]: ("open", item["history"]["since"])
         for item in read_json(path.with_name("report.json"))["findings"]
@@ -121,7 +121,9 @@ def test_fabric_facts_keeps_its_keys_and_values(path):
     assert list(differences(read_json(path)["railyard"], facts_of(record.snapshot.job))) == []
 
 
-@pytest.mark.parametrize(("role", "model"), [("roce_qos", roce_qos.Stored), ("gpudirect", gpudirect.Stored)])
+@pytest.mark.parametrize(
+    ("role", "model"), [("roce_qos", roce_qos.QosSettings), ("gpudirect", gpudirect.GpudirectSettings)]
+)
 @samples("node.json")
 def test_a_boot_services_settings_lose_no_value(path, role, model, tmp_path):
     header, *body = read_json(path)["provisioned"][settings_path(role)]["lines"]

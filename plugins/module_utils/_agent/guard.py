@@ -10,7 +10,7 @@ from typing import Any
 
 from .._common import control
 from .._common.commands import read
-from .._observe.work import HUNG_GPUS, Work, command_lines, work_beside_load
+from .._observe.work import HUNG_GPUS, Work, command_lines, work_blocking_load
 
 _OWN_PROGRAMS = re.compile(r"railyard:|^\S*(ib_write_bw|ib_write_lat|all_reduce_perf)\b")
 _SETTLE_S = 2
@@ -31,13 +31,13 @@ def _is_probe(work: Work) -> bool:
 class LoadGuard:
     def __init__(self) -> None:
         # These jobs are either in the snapshot already or the run's own.
-        self._known = {work for work in work_beside_load(command_lines()) if work.kind == "slurm_job"}
+        self._known = {work for work in work_blocking_load(command_lines()) if work.kind == "slurm_job"}
         self._locks: list[socket.socket] = []
         self.busy: list[str] = []
         self.gpus_hang = False
 
     def _new_work(self, submits: bool) -> list[Work]:
-        new = (work for work in work_beside_load(command_lines()) if work not in self._known and not _is_probe(work))
+        new = (work for work in work_blocking_load(command_lines()) if work not in self._known and not _is_probe(work))
         return [work for work in new if not (submits and work.kind == "slurm_job")]
 
     def _try_lock(self, name: str) -> bool:
@@ -55,7 +55,7 @@ class LoadGuard:
         # If the run's own lock is taken, the inventory lists this machine twice.
         return bool(self._locks) or not self._try_lock(f"load-{run}") or self._try_lock("load")
 
-    def look(self, guard: dict[str, Any]) -> None:
+    def check_for_work(self, guard: dict[str, Any]) -> None:
         """Update `busy` with any new work on the node. A node that was busy once stays busy for the rest of the run."""
         if not self.busy and guard["only_idle"] and self._new_work(guard["submits"]):
             # nvidia-smi may still list a probe that has just ended.

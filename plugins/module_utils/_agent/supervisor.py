@@ -51,7 +51,7 @@ class _Supervisor:
             return self._execute(operation, request)
         starts = operation.mode == "start"
         response = {"reply": None} if starts else self._execute(operation, request)
-        self._guard.look(request["guard"])
+        self._guard.check_for_work(request["guard"])
         if not self._guard.busy:
             return self._execute(operation, request) if starts else response
         if operation.is_load:

@@ -12,6 +12,6 @@ def children_of(pid: int) -> list[int]:
     return [int(path.split("/")[2]) for path, fields in stats if fields[1:2] == [str(pid)]]
 
 
-def family_of(pid: int) -> list[int]:
+def process_tree(pid: int) -> list[int]:
     """Return the process and all its descendants."""
-    return [pid, *(member for child in children_of(pid) for member in family_of(child))]
+    return [pid, *(member for child in children_of(pid) for member in process_tree(child))]

@@ -12,9 +12,9 @@ T = TypeVar("T")
 _STORED_AS = "stored_as"
 
 
-def stored_as(key: str, default: Any = dataclasses.MISSING) -> Any:
-    """Declare a field that is read and written under `key`, so that renaming it leaves stored files as they are."""
-    return dataclasses.field(default=default, metadata={_STORED_AS: key})
+def stored_as(key: str) -> dict[str, str]:
+    """Return the metadata of a field that is stored under `key`, so that a rename does not change stored files."""
+    return {_STORED_AS: key}
 
 
 @functools.lru_cache(maxsize=None)

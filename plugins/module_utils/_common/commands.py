@@ -22,7 +22,7 @@ _MAX_OUTPUT_BYTES = 32 << 20
 _CHUNK_BYTES = 16 << 10
 _ADMIN_PATH = "/usr/local/sbin:/usr/sbin:/sbin"
 _DRAIN_S = 1
-_roots_tools_only = False
+_root_owned_tools_only = False
 
 
 class Output(NamedTuple):
@@ -91,9 +91,9 @@ def restrict_path_to_root_owned() -> None:
 
     Root's PATH often includes a directory of the job's user, such as a conda environment.
     """
-    global _roots_tools_only
-    _roots_tools_only = os.geteuid() == 0
-    if _roots_tools_only:
+    global _root_owned_tools_only
+    _root_owned_tools_only = os.geteuid() == 0
+    if _root_owned_tools_only:
         directories = os.environ.get("PATH", os.defpath).split(":")
         os.environ["PATH"] = ":".join(filter(_only_root_can_change, directories)) or os.defpath
 
@@ -105,7 +105,7 @@ def find_tool(name: str) -> str | None:
 
 def is_untrusted(tool: str) -> bool:
     """Return whether root must not run this tool, because another user can modify it."""
-    return _roots_tools_only and not _only_root_can_change(tool)
+    return _root_owned_tools_only and not _only_root_can_change(tool)
 
 
 def _read_output(process: subprocess.Popen[bytes], deadline: float) -> list[bytearray]:

@@ -18,6 +18,8 @@ START_CONNECTS = Operation("start_connects", "job.JobProbe", "start")
 COLLECT_CONNECTS = Operation("collect_connects", "job.JobProbe", "collect")
 
 CONNECT_THREADS = 64
+SSH_THREADS = 32
+SSH_TIMEOUT_S = 30
 
 SocketState = Literal["listening", "dialling", "connected"]
 """`dialling` is TCP's SYN_SENT."""
@@ -50,7 +52,7 @@ class RunningProcess:
     open_files: Limit
     files_open: int
     sockets: tuple[Socket, ...]
-    directory: str = stored_as("folder")
+    directory: str = field(metadata=stored_as("folder"))
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ class LauncherHost:
     hostfile: TextFile
     environment_files: tuple[TextFile, ...]
     pdsh_error: str | None
-    directory: str = stored_as("folder")
+    directory: str = field(metadata=stored_as("folder"))
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class SshResult:
     hostname: str = ""
     first_word: str = ""
     """The first word that `hostname -I` prints, or that the shell prints before it."""
-    lacks: tuple[str, ...] = ()
+    missing_paths: tuple[str, ...] = field(default=(), metadata=stored_as("lacks"))
     """The requested paths that do not exist on the host."""
     environment: dict[str, str] = field(default_factory=dict)
 
@@ -119,7 +121,7 @@ class ConnectRequest:
 
 @dataclass(frozen=True)
 class ConnectResult:
-    dial: ConnectRequest
+    request: ConnectRequest = field(metadata=stored_as("dial"))
     failure: Failure | None
     interface: str | None
     """The route's outgoing interface."""
@@ -130,10 +132,10 @@ class JobFacts:
     """What one node has reported about a job. Each field is None until it has been requested."""
 
     processes: Processes | None = None
-    launching: LauncherHost | None = None
-    reached: dict[str, SshResult] | None = None
+    launcher_host: LauncherHost | None = field(default=None, metadata=stored_as("launching"))
+    ssh_results: dict[str, SshResult] | None = field(default=None, metadata=stored_as("reached"))
     opened: OpenedPorts | None = None
-    dialled: tuple[ConnectResult, ...] | None = None
+    connections: tuple[ConnectResult, ...] | None = field(default=None, metadata=stored_as("dialled"))
 
     def updated(self, new: JobFacts) -> JobFacts:
         """Return these facts, overridden by the fields that are set in `new`."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from .._common.codec import stored_as
@@ -22,7 +22,7 @@ class Access:
     """Which scheduler to use, and how to reach it."""
 
     scheduler: SchedulerName
-    directory: str = stored_as("folder", default="")
+    directory: str = field(default="", metadata=stored_as("folder"))
     """The directory of its commands, if they are not on PATH."""
     kubeconfig: str = ""
     context: str = ""

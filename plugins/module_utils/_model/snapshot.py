@@ -7,6 +7,10 @@ from typing import Any, Literal
 
 from .._common.codec import stored_as
 
+RESOLVER_TIMEOUT_S = 12
+TEST_REGION_BYTES = 1 << 20
+"""How much memory a VerbsAttempt registers."""
+
 VerbsStep = Literal["list", "open", "register"]
 LibncclOrigin = Literal["", "job", "system", "runtime"]
 """`runtime` is the library that the role allreduce_runtime installs. The origin is empty if it is unknown."""
@@ -33,7 +37,7 @@ class Interface:
     arp: bool
     mtu: int
     mac: str
-    arp_flux: bool = stored_as("answers_for_others", default=True)
+    arp_flux: bool = field(default=True, metadata=stored_as("answers_for_others"))
     """Whether it also answers ARP for the addresses of other interfaces, as Linux does by default."""
     vlan_parent: str | None = None
 
@@ -144,7 +148,7 @@ class Rdma:
     modules: tuple[str, ...]
     device_nodes: dict[str, DeviceNode]
     missing_libraries: tuple[str, ...]
-    trials: dict[str, VerbsAttempt]
+    verbs_attempts: dict[str, VerbsAttempt] = field(metadata=stored_as("trials"))
     pyverbs: bool
     perftest: bool = False
 
@@ -284,7 +288,7 @@ class HostView:
     vendor_stack: bool
     ssh_address: str | None
     limit_lines: tuple[Line, ...]
-    trials: dict[str, VerbsAttempt]
+    verbs_attempts: dict[str, VerbsAttempt] = field(metadata=stored_as("trials"))
     """Empty unless the connection is root."""
     other_work: tuple[str, ...]
     rdma_driver_version: str = ""
@@ -316,7 +320,7 @@ class Slurm:
 class Snapshot:
     job: JobView
     host: HostView
-    outside: JobView | None = None
+    host_login: JobView | None = field(default=None, metadata=stored_as("outside"))
     """The login that starts the container, if the job runs in one."""
     slurm: Slurm | None = None
     """Set if the job runs as a Slurm step."""

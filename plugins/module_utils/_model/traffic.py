@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from .._common.codec import stored_as
 from .operation import Operation
 from .snapshot import Lookup, Route
 
@@ -138,7 +139,7 @@ class PathProblem:
 class PathResults:
     """The problems that one node found. Every requested path that is not listed here passed."""
 
-    troubles: tuple[PathProblem, ...]
+    problems: tuple[PathProblem, ...] = field(metadata=stored_as("troubles"))
     lookups: dict[str, Lookup]
     unreachable: tuple[str, ...] = ()
     """The advertised addresses that could not be reached."""
@@ -153,7 +154,7 @@ class FlowRequest:
 
     peer: str
     rail: str
-    ways: tuple[tuple[str, int], ...]
+    endpoints: tuple[tuple[str, int], ...] = field(metadata=stored_as("ways"))
     source: str | None
     verbs: tuple[VerbsEndpoint, VerbsEndpoint] | None
     seconds: float

@@ -12,13 +12,10 @@ from .._common.batch import Batch
 from .._common.commands import read, run
 from .._common.files import decoded, encoding_of, read_file
 from .._common.redaction import HIDDEN, redact, redact_value
-from .._model.launch import LauncherHost, SshResult, TextFile
+from .._model.launch import SSH_THREADS, SSH_TIMEOUT_S, LauncherHost, SshResult, TextFile
 from .environment import is_nccl_variable, observe_variables
 from .job import name_of
 from .software import os_family
-
-SSH_TIMEOUT_S = 30
-SSH_THREADS = 32
 
 _MAX_BYTES = 4 << 20
 _MARK = "railyard"
@@ -63,7 +60,7 @@ def _pdsh_error() -> str | None:
     return None if re.search(r"rcmd modules:.*\bssh\b", run(["pdsh", "-V"]).text) else "pdsh has no module for ssh"
 
 
-def observe_launching(directory: str, program: str, hostfile: str, environment_file: str | None) -> LauncherHost:
+def observe_launcher_host(directory: str, program: str, hostfile: str, environment_file: str | None) -> LauncherHost:
     directory = os.path.abspath(os.path.expanduser(directory))
     name = environment_file or os.environ.get("DS_ENV_FILE") or ".deepspeed_env"
     return LauncherHost(
@@ -93,7 +90,7 @@ def _try_host(host: str, port: str | None, paths: list[str]) -> SshResult:
     return SshResult(
         hostname=hostname[1],
         first_word=(redact(output.text[: hostname.start()]).split() or [""])[0][:200],
-        lacks=tuple(path for index, path in enumerate(paths) if f"{_MARK} lacks {index}\n" in output.text),
+        missing_paths=tuple(path for index, path in enumerate(paths) if f"{_MARK} lacks {index}\n" in output.text),
         environment={name: redact_value(name, value) for name, value in variables if is_nccl_variable(name)},
     )
 

@@ -39,7 +39,7 @@ def is_rank_variable(name: str) -> bool:
     return bool(_RANK_VARIABLE.fullmatch(name))
 
 
-def is_submitted(name: str) -> bool:
+def is_inherited_by_step(name: str) -> bool:
     """Return whether the probe's Slurm step inherits this variable from the controller, as a job would."""
     return _SUBMITTED.fullmatch(name) is not None
 

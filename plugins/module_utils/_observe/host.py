@@ -16,7 +16,7 @@ from .qos import observe_qos
 from .rdma import try_devices
 from .software import os_family
 from .sysfs import read_counters, read_ports
-from .work import HUNG_GPUS, command_lines, work_beside_load
+from .work import HUNG_GPUS, command_lines, work_blocking_load
 
 _MAX_RULESET_BYTES = 2 << 20
 
@@ -39,7 +39,7 @@ def observe_host(slurm_job: str | None = None) -> HostView:
     """Read the host view. `slurm_job` is the run's own job, which does not count as other work."""
     connection = os.environ.get("SSH_CONNECTION", "").split()
     commands = command_lines()
-    ports, work = read_ports(), work_beside_load(commands, own_job=slurm_job)
+    ports, work = read_ports(), work_blocking_load(commands, own_job=slurm_job)
     limits = {family: read_number(f"/proc/sys/net/{family}/neigh/default/gc_thresh3") for family in ("ipv4", "ipv6")}
     return HostView(
         uid=os.geteuid(),
@@ -48,7 +48,7 @@ def observe_host(slurm_job: str | None = None) -> HostView:
         vendor_stack=find_tool("ofed_info") is not None,
         ssh_address=connection[2] if len(connection) == 4 else None,
         limit_lines=tuple(read_limit_lines()),
-        trials=try_devices(port.device for port in ports) if os.geteuid() == 0 else {},
+        verbs_attempts=try_devices(port.device for port in ports) if os.geteuid() == 0 else {},
         other_work=tuple(map(str, work)),
         gpus_hang=HUNG_GPUS in work,
         rdma_driver_version=(read_value("/sys/module/mlx5_core/version") or os.uname().release) if ports else "",

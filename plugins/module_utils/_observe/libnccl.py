@@ -30,7 +30,7 @@ _USING = re.compile(r"Bootstrap ?: Using (?:\[0\])?([^\s:]+(?::[^\s:]+(?=:[\d.]+
 _NO_INTERFACE = re.compile(r"no socket interface found|No usable listening interface")
 
 
-def parse_answer(path: str, output: str) -> Libnccl | None:
+def parse_bootstrap_log(path: str, output: str) -> Libnccl | None:
     """Parse NCCL's version and bootstrap interface from its log.
 
     Return None if the log lacks them, so that the controller uses its prediction instead.
@@ -52,6 +52,6 @@ def query_libnccl(python: str, name: str) -> tuple[Libnccl | None, str | None]:
         reason = output.text.rpartition("\n")[2][:300] or "the process that loaded it crashed"
         return None, None if absent else f"{name} does not load: {redact(reason)}"
     file = re.search(r"^file (.+)", output.text, re.MULTILINE)
-    if not (library := parse_answer(file[1] if file else name, output.text)):
+    if not (library := parse_bootstrap_log(file[1] if file else name, output.text)):
         return None, f"the log of {name} does not say which interface it uses"
     return replace(library, python=python), None

@@ -8,9 +8,7 @@ from typing import Sequence
 from .._common.batch import Batch
 from .._common.commands import numbered_lines, read
 from .._common.hosts_file import rail_addresses
-from .._model.snapshot import Line, Lookup, Names
-
-RESOLVER_TIMEOUT_S = 12
+from .._model.snapshot import RESOLVER_TIMEOUT_S, Line, Lookup, Names
 
 
 def family_of(address: str) -> socket.AddressFamily:

@@ -12,11 +12,10 @@ from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any, Iterable
 
 from .._common.commands import find_tool
-from .._model.snapshot import DeviceNode, Rdma, VerbsAttempt, VerbsStep
+from .._model.snapshot import TEST_REGION_BYTES, DeviceNode, Rdma, VerbsAttempt, VerbsStep
 from .pci import read_adapters
 from .sysfs import read_ports
 
-TRIAL_BYTES = 1 << 20
 PERFTEST = "ib_write_bw"
 
 _MODULES = ("ib_uverbs", "rdma_ucm", "ib_ipoib", "rdma_rxe", "mlx4_ib", "mlx5_ib")
@@ -60,9 +59,9 @@ def _try_device(verbs: ctypes.CDLL, device: int) -> VerbsAttempt:
         if not (domain := verbs.ibv_alloc_pd(context)):
             return failed("open")
         cleanup.callback(verbs.ibv_dealloc_pd, domain)
-        memory = cleanup.enter_context(mmap.mmap(-1, TRIAL_BYTES))
+        memory = cleanup.enter_context(mmap.mmap(-1, TEST_REGION_BYTES))
         start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-        if not (region := verbs.ibv_reg_mr(domain, start, TRIAL_BYTES, _LOCAL_WRITE)):
+        if not (region := verbs.ibv_reg_mr(domain, start, TEST_REGION_BYTES, _LOCAL_WRITE)):
             return failed("register")
         cleanup.callback(verbs.ibv_dereg_mr, region)
     return VerbsAttempt()
@@ -100,7 +99,7 @@ def observe_rdma() -> Rdma:
         modules=tuple(name for name in _MODULES if os.path.isdir(f"/sys/module/{name}")),
         device_nodes={name: _device_node(name) for name in nodes},
         missing_libraries=tuple(name for name in ("libibverbs.so.1", "librdmacm.so.1") if not load_library(name, {})),
-        trials=try_devices(port.device for port in ports),
+        verbs_attempts=try_devices(port.device for port in ports),
         pyverbs=importlib.util.find_spec("pyverbs") is not None,
         perftest=find_tool(PERFTEST) is not None,
     )

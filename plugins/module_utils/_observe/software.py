@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Iterable, NamedTuple
 
 from .._common.commands import find_tool, read, run
+from .._common.os_release import parse_os_release
 from .._common.redaction import redact
 from .._model.snapshot import Libnccl, LibncclOrigin, Software, Torch
 from .libnccl import query_libnccl
@@ -32,7 +33,8 @@ _FAMILIES = {"debian": "debian", "ubuntu": "debian", "rhel": "rhel", "fedora": "
 
 
 def os_family() -> str:
-    names = " ".join(re.findall(r"""^ID(?:_LIKE)?=["']?([^"'\n]*)""", read("/etc/os-release"), re.MULTILINE)).split()
+    release = parse_os_release(read("/etc/os-release"))
+    names = f"{release.get('ID', '')} {release.get('ID_LIKE', '')}".split()
     return next((_FAMILIES[name] for name in names if name in _FAMILIES), names[0] if names else "unknown")
 
 

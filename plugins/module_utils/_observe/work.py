@@ -73,7 +73,7 @@ def other_work(commands: str, own_job: str | None = None) -> Iterator[Work]:
         yield from (Work("gpu_process", str(pid)) for pid in _holders("/dev/nvidia-uvm"))
 
 
-def work_beside_load(commands: str, own_job: str | None = None) -> list[Work]:
+def work_blocking_load(commands: str, own_job: str | None = None) -> list[Work]:
     """Return the work that a load test would disturb.
 
     GPUs that hang may be in use, but no job can be running on GPUs for which nvidia-smi fails immediately.

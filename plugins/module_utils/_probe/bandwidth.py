@@ -90,7 +90,7 @@ def _receive(wire: Wire, endpoint: VerbsEndpoint | None, seconds: float, memory:
 
 def _connect(request: FlowRequest, token: str, timeout_s: float) -> Wire:
     failure = ProbeError("connect", "the peer has no listener")
-    for address, port in request.ways:
+    for address, port in request.endpoints:
         try:
             return connect(
                 address,

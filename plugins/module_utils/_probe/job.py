@@ -9,7 +9,7 @@ from .._common.batch import Batch
 from .._common.codec import decode
 from .._model.launch import CONNECT_THREADS, ConnectRequest, ConnectResult, JobFacts, OpenedPorts
 from .._model.traffic import Failure
-from .._observe.deepspeed import observe_launching, try_hosts
+from .._observe.deepspeed import observe_launcher_host, try_hosts
 from .._observe.names import look_up
 from .._observe.processes import observe_processes
 from .._observe.software import torch_version_beside
@@ -23,10 +23,10 @@ class JobProbe(Probe):
         return JobFacts(processes=observe_processes())
 
     def read_launcher_host(self, **arguments: Any) -> JobFacts:
-        return JobFacts(launching=observe_launching(**arguments))
+        return JobFacts(launcher_host=observe_launcher_host(**arguments))
 
     def try_ssh(self, **arguments: Any) -> JobFacts:
-        return JobFacts(reached=try_hosts(**arguments))
+        return JobFacts(ssh_results=try_hosts(**arguments))
 
     def open_ports(
         self,
@@ -57,4 +57,6 @@ class JobProbe(Probe):
 
     def collect_connects(self, wait_s: float) -> JobFacts:
         done, stuck = self._connecting.results(wait_s), Failure("stuck", "the call had not returned at the deadline")
-        return JobFacts(dialled=tuple(done.get(item, ConnectResult(item, stuck, None)) for item in self._connections))
+        return JobFacts(
+            connections=tuple(done.get(item, ConnectResult(item, stuck, None)) for item in self._connections)
+        )

@@ -153,7 +153,7 @@ class PathProbe(Probe):
     def collect_paths(self, wait_s: float) -> PathResults:
         outcomes = self._probes.results(wait_s)
         return PathResults(
-            troubles=tuple(filter(None, (outcomes.get(path, path.stuck()) for path in self._paths))),
+            problems=tuple(filter(None, (outcomes.get(path, path.stuck()) for path in self._paths))),
             lookups=self._lookups.results()[self._names],
             unreachable=tuple(
                 sorted(target.address for target, reachable in self._reachability.results().items() if not reachable)

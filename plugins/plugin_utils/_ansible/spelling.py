@@ -10,7 +10,9 @@ from .._config.spelling import check_spelling
 from .terminal import warn
 
 
-def check_names(task: Any, task_vars: Mapping[str, Any], hosts: Mapping[str, Mapping[str, Any]] | None = None) -> None:
+def check_variable_names(
+    task: Any, task_vars: Mapping[str, Any], hosts: Mapping[str, Mapping[str, Any]] | None = None
+) -> None:
     """Reject or warn of misspelt variables.
 
     Extra vars are checked on their own, because the variable that one was meant to override is often in the inventory.

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...module_utils._model.snapshot import Address, Port, Snapshot
-from .._common.addresses import ip, network, subnet, why_private, working_addresses
+from .._common.addresses import ip, network, node_local_kind, subnet, working_addresses
 from .._config.rails import Rail
 
 
@@ -112,7 +112,7 @@ def _sightings(node: str, snapshot: Snapshot, management: Address | None, rdma: 
         return [sighting(None, item) for item in firsts.values()]
     found = []
     # A port that is down is still on its rail if it has its address.
-    addresses = [item for item in view.addresses if not why_private(item)]
+    addresses = [item for item in view.addresses if not node_local_kind(item)]
     for port in snapshot.job.rdma.ports:
         address = next((item for item in addresses if item.interface in port.interfaces), None)
         if address or (port.link_layer == "InfiniBand" and port.physical_state == "LinkUp"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ...module_utils._common.codec import stored_as
 from ...module_utils._model.launch import JobFacts
@@ -58,7 +58,7 @@ class NodeRecord:
     """The operation during which the node saw `became_busy`, the work that started after the snapshot."""
     gpus_hang: bool = False
     """nvidia-smi began to hang after the snapshot."""
-    peer_left: bool = stored_as("stranded", default=False)
+    peer_left: bool = field(default=False, metadata=stored_as("stranded"))
     """Its all-reduce has lost a member. Only `discard_results_of_busy_nodes` sets this."""
     measuring_s: float = 0
     """How long the bandwidth tests that are running may take."""
@@ -67,9 +67,9 @@ class NodeRecord:
     ranks: tuple[RankResult, ...] | None = None
     counters: Counters | None = None
     """As read at the end of the run."""
-    isolation_rounds: tuple[AllreduceRound, ...] = stored_as("retrials", default=())
+    isolation_rounds: tuple[AllreduceRound, ...] = field(default=(), metadata=stored_as("retrials"))
     """The rounds that followed `groups`, to isolate a faulty node."""
-    answers: JobFacts | None = None
+    job_facts: JobFacts | None = field(default=None, metadata=stored_as("answers"))
     """Only in a preflight or an inspection."""
 
     @property

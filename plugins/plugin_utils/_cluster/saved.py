@@ -12,7 +12,7 @@ from ...module_utils._common.codec import decode
 from ...module_utils._model.operation import ProblemCause
 from .._common.errors import SettingsError
 from .._common.text import safe_repr
-from .._config.values import read_named
+from .._config.values import read_input_file
 from .observations import NodeRecord, Observations
 
 FORMAT_VERSION = 1
@@ -45,7 +45,7 @@ def as_document(observations: Observations) -> dict[str, Any]:
 def load(path: Path) -> Observations:
     """Read saved observations from a file, or from a report directory."""
     path = path / "observations.json" if os.path.isdir(path) else path
-    content = read_named(path, _MAX_BYTES)
+    content = read_input_file(path, _MAX_BYTES)
     try:
         document = json.loads(content)
     except (ValueError, RecursionError) as error:

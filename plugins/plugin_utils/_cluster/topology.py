@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from ...module_utils._model.snapshot import Address, HostView, Interface, JobView, Port, Slurm, Snapshot, Software
 from ...module_utils._model.traffic import VerbsEndpoint
-from .._common.addresses import management_address, number, span, why_private
+from .._common.addresses import management_address, node_local_kind, number, span
 from .._config.rails import Rail
 from .._config.settings import Settings, Transport
 from . import gloo
@@ -76,7 +76,7 @@ class Node:
     @cached_property
     def side_addresses(self) -> tuple[str, ...]:
         """Addresses for setting up queue pairs if the rail has no working IP: NCCL's bootstrap, then management."""
-        return tuple(item.ip for item in (*self.bootstrap, self.management) if item and not why_private(item))
+        return tuple(item.ip for item in (*self.bootstrap, self.management) if item and not node_local_kind(item))
 
     @cached_property
     def verbs_ends(self) -> dict[str, VerbsEndpoint]:
@@ -98,7 +98,7 @@ class Node:
         """The addresses off the rails that NCCL or Gloo would advertise, with the library for each."""
         chosen = {gloo.advertised_address(self.job): "Gloo"} | {item.ip: "NCCL" for item in self.bootstrap}
         on_rails = {attachment.address for attachment in self.rails.values()}
-        addresses = (item for item in self.job.network.addresses if item not in on_rails and not why_private(item))
+        addresses = (item for item in self.job.network.addresses if item not in on_rails and not node_local_kind(item))
         return {item.ip: chosen[item.ip] for item in addresses if item.ip in chosen}
 
     def wants(self, check: str) -> bool:
@@ -182,7 +182,7 @@ class Fabric:
         )
 
     @cached_property
-    def unclear(self) -> str | None:
+    def rail_ambiguity(self) -> str | None:
         """Why the rails are not known well enough to test or configure all of them."""
         if not self.rails and self.discovery:
             return f"{self.discovery.doubt}; set fabric_networks"
@@ -215,7 +215,7 @@ def _attach(rail: Rail, job: JobView, numbered: list[tuple[Address, int]]) -> At
     if spans := [span(cidr) for cidr in rail.cidrs]:
         addresses = [item for item, own in numbered for numbers in spans if own in numbers]
     else:
-        addresses = [item for item, _own in numbered if not why_private(item)]
+        addresses = [item for item, _own in numbered if not node_local_kind(item)]
     names = list(dict.fromkeys(item.interface for item in addresses)) or names[:1]
     if not names:
         return Attachment(rail, None, None, ports[0] if rail.devices and ports else None)
@@ -248,7 +248,7 @@ def _transport(nodes: list[Node]) -> Transport:
 
 
 def _node(record: NodeRecord, snapshot: Snapshot, rails: tuple[Rail, ...], management: Address | None) -> Node:
-    job, host_login = snapshot.job, snapshot.outside
+    job, host_login = snapshot.job, snapshot.host_login
     attachments = _attachments(rails, job)
     if host_login:
         on_host = _attachments(rails, host_login)
@@ -268,7 +268,7 @@ def _node(record: NodeRecord, snapshot: Snapshot, rails: tuple[Rail, ...], manag
 def _fabric(name: str, records: list[NodeRecord], alone: bool) -> Fabric:
     # The rails are the node's, whatever a container shows of them.
     snapshots = {
-        record.name: replace(seen, job=seen.outside or seen.job) for record in records if (seen := record.snapshot)
+        record.name: replace(seen, job=seen.host_login or seen.job) for record in records if (seen := record.snapshot)
     }
     management = {
         record.name: management_address(snapshots[record.name], record.settings.connection_address)

@@ -38,7 +38,7 @@ def subnet(address: Address) -> str:
     return _subnet(ipv6, value >> host_bits << host_bits, address.prefix_length)
 
 
-def literal(name: str) -> str | None:
+def parse_ip_literal(name: str) -> str | None:
     """Return the normalized address if the name is an IP address, or else None."""
     with contextlib.suppress(ValueError):
         return str(ip(name))
@@ -68,7 +68,7 @@ _LOCAL_RANGES = (
 )
 
 
-def why_private(address: Address) -> str | None:
+def node_local_kind(address: Address) -> str | None:
     """Return the kind of a node-local address, such as "loopback", or None if other nodes may be able to use it."""
     return _local_kind(address.ip, address.interface)
 
@@ -83,7 +83,7 @@ def _local_kind(address: str, interface: str) -> str | None:
 
 
 def _is_usable(address: Address, view: Network) -> bool:
-    return not why_private(address) and view.interfaces[address.interface].running
+    return not node_local_kind(address) and view.interfaces[address.interface].running
 
 
 def working_addresses(view: Network) -> list[Address]:

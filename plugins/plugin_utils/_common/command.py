@@ -27,7 +27,7 @@ def operands(*arguments: object) -> tuple[object, ...]:
     return ("--", *arguments) if any(str(argument).startswith("-") for argument in arguments) else arguments
 
 
-def in_turn(*commands: Command) -> Command:
+def chained(*commands: Command) -> Command:
     return Command(" && ".join(commands))
 
 
@@ -35,7 +35,7 @@ def piped(*commands: Command) -> Command:
     return Command(" | ".join(commands))
 
 
-def into(path: str, source: Command, append: bool = False) -> Command:
+def redirected(path: str, source: Command, append: bool = False) -> Command:
     """Redirect a command's output to a file."""
     return Command(f"{source} {'>>' if append else '>'} {quote(path)}")
 

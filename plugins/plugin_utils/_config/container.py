@@ -17,7 +17,7 @@ _DROPPED_WITH_VALUE = ("--name", "--entrypoint", "--restart", "--pull", "--cidfi
 
 
 @dataclass(frozen=True)
-class Container:
+class ContainerConfig:
     """The job's container. Its options are omitted, because they may contain secrets and settings are saved."""
 
     runtime: str
@@ -33,17 +33,17 @@ def _without_dropped_options(arguments: list[str]) -> Iterator[str]:
             yield argument
 
 
-def parse_options(value: Mapping[str, Any]) -> list[str]:
+def parse_container_options(value: Mapping[str, Any]) -> list[str]:
     """Return the container's run options, without those that conflict with running the probe."""
     arguments = parse_command_options(f"{_NAME}.options", value.get("options") or [], "no `run`, image or command")
     return list(_without_dropped_options(arguments))
 
 
-def parse_container(value: Any) -> Container:
+def parse_container(value: Any) -> ContainerConfig:
     if not value or not parse_mapping(_NAME, value, ("runtime", "image", "options")).get("image"):
         raise SettingsError(f"With fabric_job_context=container, {_NAME} must be {{runtime, image, options}}.")
-    parse_options(value)
-    return Container(
+    parse_container_options(value)
+    return ContainerConfig(
         runtime=parse_choice(f"{_NAME}.runtime", value.get("runtime") or "docker", ("docker", "podman")),
         image=parse_text(f"{_NAME}.image", value["image"], r"[\w/]\S*", "an image name"),
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 from ...module_utils._common.files import decoded
 from .._common.errors import SettingsError
 from .._common.text import safe_repr
-from .values import read_named
+from .values import read_input_file
 
 _MAX_BYTES = 4 << 20
 _MAX_HOSTS = 100_000
@@ -23,8 +23,8 @@ _LINE = re.compile(
 )
 
 
-def hostfile_text(path: Path) -> str:
-    return decoded(read_named(path, _MAX_BYTES))
+def read_hostfile_text(path: Path) -> str:
+    return decoded(read_input_file(path, _MAX_BYTES))
 
 
 def parse_hostfile(name: str, text: str) -> dict[str, str | None]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...module_utils._common.redaction import redact_argv
 from .._common.errors import SettingsError
-from .values import parse_mapping, parse_text, parse_words
+from .values import parse_arguments, parse_mapping, parse_text
 
 _NAME = "fabric_nccl_tests"
 
@@ -27,7 +27,7 @@ def parse_nccl_tests(value: Any, context: str) -> NcclTests:
     parse_mapping(_NAME, value, ("launcher", "binary", "options"))
     if context != "login":
         raise SettingsError(f"{_NAME} starts its own ranks, so fabric_job_context must be login, not {context}.")
-    options = tuple(parse_words(f"{_NAME}.options", value.get("options") or []))
+    options = tuple(parse_arguments(f"{_NAME}.options", value.get("options") or []))
     if redact_argv(options) != options:
         raise SettingsError(
             f"{_NAME}.options seem to contain a secret, which would be saved with the run. "

@@ -14,7 +14,7 @@ from .variables import with_defaults
 
 
 @dataclass(frozen=True)
-class Hooks:
+class SchedulerConfig:
     """The configuration of the scheduler hooks, which drain and resume nodes."""
 
     access: Access
@@ -31,7 +31,7 @@ class Hooks:
         return math.floor(Fraction(self.max_out[:-1].strip()) * size / 100)
 
 
-def parse_hooks(variables: Mapping[str, Any]) -> Hooks:
+def parse_scheduler_config(variables: Mapping[str, Any]) -> SchedulerConfig:
     value = with_defaults(variables)
 
     def text(key: str, pattern: str, expected: str) -> str:
@@ -39,7 +39,7 @@ def parse_hooks(variables: Mapping[str, Any]) -> Hooks:
         return "" if value[name] == "" else parse_text(name, value[name], pattern, expected)
 
     host = text("host", r"\w[\w.:-]*", "a single host name")
-    return Hooks(
+    return SchedulerConfig(
         access=Access(
             scheduler=parse_choice("fabric_scheduler", value["fabric_scheduler"], ("none", "slurm", "kubernetes")),
             directory=text("bin", r".*", "a path"),

@@ -7,21 +7,21 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from .._common.errors import SettingsError
-from .container import Container, parse_container
+from .container import ContainerConfig, parse_container
 from .history import parse_history_config
 from .nccl_tests import NcclTests, parse_nccl_tests
 from .rails import Rail, parse_rails
-from .scheduler import parse_hooks
-from .srun import Srun, parse_srun
+from .scheduler import parse_scheduler_config
+from .srun import SrunConfig, parse_srun
 from .values import (
     normalize_choice,
     parse_boolean,
     parse_choice,
+    parse_environment,
     parse_list,
     parse_number,
     parse_path,
     parse_text,
-    parse_variables,
     parse_whole_number,
 )
 from .variables import with_defaults
@@ -63,8 +63,8 @@ class Settings:
     roce_dscp: int | None = None
     min_busbw_gbytes_s: float | None = None
     nccl_tests: NcclTests | None = None
-    container: Container | None = None
-    srun: Srun | None = None
+    container: ContainerConfig | None = None
+    srun: SrunConfig | None = None
     expected_nodes: int | None = None
     waivers: tuple[Waiver, ...] = ()
 
@@ -100,7 +100,7 @@ def parse_settings(variables: Mapping[str, Any], timeouts: Timeouts = Timeouts()
         return None if value[name] is None else parse_whole_number(name, value[name], 0, maximum)
 
     context = parse_choice("fabric_job_context", value["fabric_job_context"], ("login", "container", "srun"))
-    parse_hooks(variables)
+    parse_scheduler_config(variables)
     parse_path("fabric_report_dir", value["fabric_report_dir"])
     parse_boolean("fabric_pipelining", value["fabric_pipelining"])
     parse_history_config(variables)
@@ -117,7 +117,7 @@ def parse_settings(variables: Mapping[str, Any], timeouts: Timeouts = Timeouts()
         fabric=parse_text("fabric_name", value["fabric_name"], r"[\w.-]+", "one word"),
         transport=parse_choice("fabric_transport", value["fabric_transport"], get_args(TransportSetting)),
         job_user=optional("fabric_job_user", r"\w[\w.@$\\-]*", "a user name"),
-        job_env_names=tuple(parse_variables("fabric_job_env", value["fabric_job_env"])),
+        job_env_names=tuple(parse_environment("fabric_job_env", value["fabric_job_env"])),
         job_python=optional("fabric_job_python", r".+", "the path of a Python interpreter"),
         gpus=whole_number("fabric_gpus", 1024),
         load=parse_choice("fabric_load", value["fabric_load"], get_args(Load)),

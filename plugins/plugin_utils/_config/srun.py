@@ -22,7 +22,7 @@ _REFUSED = re.compile(
 
 
 @dataclass(frozen=True)
-class Srun:
+class SrunConfig:
     """The limits of an srun job. Other options are omitted, because they may contain secrets and settings are saved."""
 
     propagate: str | None = None
@@ -40,9 +40,9 @@ def _parse_options(value: Any) -> list[str]:
     return options
 
 
-def parse_srun(value: Any) -> Srun:
+def parse_srun(value: Any) -> SrunConfig:
     given = [option for option in _parse_options(value) if option.partition("=")[0] == "--propagate"]
-    return Srun(given[-1].partition("=")[2] or "ALL" if given else None)
+    return SrunConfig(given[-1].partition("=")[2] or "ALL" if given else None)
 
 
 def srun_options(value: Any, allocation: str | None) -> list[str]:

@@ -69,7 +69,7 @@ def parse_path(name: str, value: Any) -> Path:
     return Path(path)
 
 
-def read_named(path: Path, max_bytes: int) -> bytes:
+def read_input_file(path: Path, max_bytes: int) -> bytes:
     """Read a file that the user named, and raise SettingsError if that fails."""
     try:
         return read_file(path, max_bytes)
@@ -122,7 +122,7 @@ def refuse_unknown_keys(name: str, value: Mapping[str, Any], keys: tuple[str, ..
         )
 
 
-def parse_words(name: str, options: Any) -> list[str]:
+def parse_arguments(name: str, options: Any) -> list[str]:
     """Split command-line options into arguments. Errors never quote them, because any may be a secret."""
     items = options if isinstance(options, list) else [options]
     if not all(isinstance(item, (str, int, float)) and not isinstance(item, bool) for item in items):
@@ -141,14 +141,14 @@ def parse_words(name: str, options: Any) -> list[str]:
 
 def parse_command_options(name: str, value: Any, hint: str) -> list[str]:
     """Split options into arguments, and reject positional ones, which the command would run instead of the probe."""
-    arguments = parse_words(name, value)
+    arguments = parse_arguments(name, value)
     for previous, argument in zip(["=", *arguments], arguments, strict=False):
         if not argument.startswith("-") and (not previous.startswith("-") or "=" in previous):
             raise SettingsError(f"{name} must contain only options: {hint}.")
     return arguments
 
 
-def parse_variables(name: str, value: Any) -> dict[str, str]:
+def parse_environment(name: str, value: Any) -> dict[str, str]:
     """Return environment variables as strings. Booleans become 1 and 0, because NCCL reads `true` as 0."""
     if not isinstance(value, Mapping):
         hint = f" {_EXTRA_VARS_HINT}" if isinstance(value, str) else ""

@@ -28,7 +28,7 @@ class Waiver:
         return now[:10] <= self.expires
 
 
-def waiver_for(waivers: Iterable[Waiver], code: str, host: str) -> Waiver | None:
+def find_waiver(waivers: Iterable[Waiver], code: str, host: str) -> Waiver | None:
     """Return the matching waiver that expires last, so that a renewal can be listed beside the old entry."""
     matching = (item for item in waivers if item.code == code and any(fnmatchcase(host, name) for name in item.hosts))
     return max(matching, key=lambda waiver: waiver.expires, default=None)

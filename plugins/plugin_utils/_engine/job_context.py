@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...module_utils._common.codec import encode
-from ...module_utils._observe.environment import is_submitted
-from .._config.container import parse_options
+from ...module_utils._observe.environment import is_inherited_by_step
+from .._config.container import parse_container_options
 from .._config.settings import Settings
 from .._config.srun import srun_options
-from .._config.values import parse_variables
+from .._config.values import parse_environment
 
 
 def _allocation() -> str | None:
@@ -24,7 +24,7 @@ def job_context(host: str, settings: Settings, variables: Mapping[str, Any], log
     """Return the context for an observe request. Values that may be secret come from `variables`."""
     container = settings.container and {
         **encode(settings.container),
-        "options": parse_options(variables["fabric_job_container"]),
+        "options": parse_container_options(variables["fabric_job_container"]),
         "pythons": [settings.job_python] if settings.job_python else ["python3", "python"],
     }
     # The controller is the host that submits, so the step gets its limits and variables.
@@ -32,7 +32,7 @@ def job_context(host: str, settings: Settings, variables: Mapping[str, Any], log
         "options": srun_options(variables.get("fabric_job_srun_options"), _allocation()),
         "inventory_name": host,
         "limits": settings.srun.submitted,
-        "environment": {name: value for name, value in os.environ.items() if is_submitted(name)},
+        "environment": {name: value for name, value in os.environ.items() if is_inherited_by_step(name)},
     }
     return {
         "login": login,
@@ -40,5 +40,5 @@ def job_context(host: str, settings: Settings, variables: Mapping[str, Any], log
         "srun": srun,
         "slurm_job": _allocation(),
         "user": settings.job_user if login else None,
-        "environment": parse_variables("fabric_job_env", variables.get("fabric_job_env") or {}),
+        "environment": parse_environment("fabric_job_env", variables.get("fabric_job_env") or {}),
     }

@@ -84,7 +84,7 @@ class Store:
         return {host: value for host in hosts if (value := self.get(key, host)) is not None}
 
     @contextlib.contextmanager
-    def lock(self, name: str) -> Iterator[None]:
+    def lock(self, name: str = "") -> Iterator[None]:
         """Keep other workers out of this block until this one has left it."""
         with self._writing():
             file = self._path(f"{name}-lock").open("w")

@@ -11,13 +11,13 @@ from .._common.command import command
 from .._common.errors import SettingsError
 from .._common.text import join_names, unique
 from .._findings.finding import Finding, Step, merge
-from .._findings.logs.causes import Cause, Sightings, first_causes, with_context
+from .._findings.logs.causes import Cause, Sightings, root_causes, with_context
 from .._findings.logs.message import Kind, Message
 from .._findings.logs.messages import NCCL_INFO
 from .._findings.logs.scan import Scan
 from .._report.model import Coverage, Report
 from .._report.report import finding_data, one_check_report
-from .files import log_files, pieces
+from .files import log_files, read_chunks
 
 _MAX_NOTES = 10
 
@@ -28,10 +28,10 @@ def _writers(found: Sightings, messages: Iterable[Message]) -> tuple[str, ...]:
 
 def _finding(found: Sightings, cause: Cause, validate: Step) -> Finding:
     fault, others = CATALOGUE[cause.codes[0]], cause.codes[1:]
-    own = [cause.message, *cause.agreeing]
+    own = [cause.message, *cause.supporting]
     hosts = _writers(found, own)
     evidence = [f"{found[message].place}: {found[message].quote}" for message in own]
-    evidence += [f"Follow-on error at {found[message].place}: {found[message].quote}" for message in cause.echoes]
+    evidence += [f"Follow-on error at {found[message].place}: {found[message].quote}" for message in cause.consequences]
     if cause.message.kind is Kind.SYMPTOM:
         evidence.append("This also appears when a rank dies of another cause, so check the other ranks' logs too.")
     return Finding(
@@ -41,7 +41,7 @@ def _finding(found: Sightings, cause: Cause, validate: Step) -> Finding:
         (validate,) if others else (Step(fault.fix), *([validate] if fault.scope != "job" else [])),
         tuple(evidence),
         severity=cause.severity,
-        affected=tuple(writer for writer in _writers(found, cause.echoes) if writer not in hosts),
+        affected=tuple(writer for writer in _writers(found, cause.consequences) if writer not in hosts),
         candidates=others,
     )
 
@@ -74,7 +74,7 @@ def explain(path: Path, invocation: Invocation) -> Report:
     notes: list[str] = []
     for file in files:
         try:
-            scan.read(str(file.relative_to(path)) if path.is_dir() else file.name, pieces(file, notes))
+            scan.read(str(file.relative_to(path)) if path.is_dir() else file.name, read_chunks(file, notes))
         except SettingsError as error:
             # A job's directory often holds checkpoints too, which are zip files.
             if len(files) == 1:
@@ -87,7 +87,7 @@ def explain(path: Path, invocation: Invocation) -> Report:
     validate = Step(
         "Validate the job's nodes to find the cause, the node and the exact fix.", validate_command, "controller"
     )
-    findings = merge(_finding(found, cause, validate) for cause in first_causes(found))
+    findings = merge(_finding(found, cause, validate) for cause in root_causes(found))
     failed = any(finding.is_error for finding in findings)
     position = {writer: index for index, writer in enumerate(sorted(writers))}
     reason = "; ".join([*_reason(found, findings), *notes[:_MAX_NOTES]])

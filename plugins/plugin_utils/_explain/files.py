@@ -60,7 +60,7 @@ def _blocks(path: Path) -> Iterator[bytes]:
             yield decoder.decode(block).encode(errors="replace") if is_utf16 else block
 
 
-def pieces(path: Path, notes: list[str]) -> Iterator[bytes]:
+def read_chunks(path: Path, notes: list[str]) -> Iterator[bytes]:
     """Yield the file in chunks that end at a line break where possible.
 
     A note about any part that could not be read is appended to `notes`.

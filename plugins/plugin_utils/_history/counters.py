@@ -10,7 +10,7 @@ from ...module_utils._model.snapshot import Counters
 from .._cluster.topology import Node
 from .._findings.finding import Finding
 from .._report.model import CounterRise
-from .._validation.diagnose.counters import FLAPS, cable_finding, devices_of
+from .._validation.diagnose.counters import FLAP_COUNTERS, cable_finding, devices_of
 
 # Bringing a link up takes it down once or twice.
 _FLAPS_AT_LINK_UP = 2
@@ -41,7 +41,7 @@ def rises(node: Node, before: Counters | None) -> Iterator[CounterRise]:
 
 
 def _is_significant(item: CounterRise) -> bool:
-    if item["counter"] in FLAPS:
+    if item["counter"] in FLAP_COUNTERS:
         return item["rise"] > (_FLAPS_AT_LINK_UP if item["reset"] else 0)
     return item["rise"] >= _MIN_ERRORS
 

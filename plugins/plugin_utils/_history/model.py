@@ -16,11 +16,11 @@ _VERSION_KEY = "railyard_history"
 _RETENTION = timedelta(days=90)
 
 
-class Damaged(ValueError):
+class DamagedHistoryError(ValueError):
     """The file is not a valid history."""
 
 
-class TooNew(ValueError):
+class NewerFormatError(ValueError):
     """A later release wrote the file, and can still use it."""
 
 
@@ -89,17 +89,17 @@ def loads(data: bytes) -> History:
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:
-        raise Damaged(f"it is not valid JSON: {error}") from None
+        raise DamagedHistoryError(f"it is not valid JSON: {error}") from None
     version = document.get(_VERSION_KEY) if isinstance(document, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
-        raise TooNew(f"it has format {version}, and this release reads format {FORMAT_VERSION}")
+        raise NewerFormatError(f"it has format {version}, and this release reads format {FORMAT_VERSION}")
     if version != FORMAT_VERSION:
-        raise Damaged(f"it has no {_VERSION_KEY} version")
+        raise DamagedHistoryError(f"it has no {_VERSION_KEY} version")
     try:
         history: History = decode(History, document.get("history"))
         for time in set(_times(history)):
             if datetime.fromisoformat(time).utcoffset() != timedelta(0):
                 raise ValueError(f"{time!r} is not in UTC")
     except ValueError as error:
-        raise Damaged(str(error)) from None
+        raise DamagedHistoryError(str(error)) from None
     return history

@@ -11,8 +11,8 @@ from .._report.files import Files
 from .._report.model import Report, is_partial
 from .._report.report import build_report
 from .._validation.diagnose.diagnosis import Diagnosis
-from .model import EMPTY, Damaged, History, TooNew, dumps, loads
-from .review import Review
+from .comparison import HistoryComparison
+from .model import EMPTY, DamagedHistoryError, History, NewerFormatError, dumps, loads
 
 _MAX_ATTEMPTS = 10
 
@@ -21,12 +21,12 @@ class _HistoryError(Exception):
     pass
 
 
-def _parse(content: str | None) -> tuple[History, Damaged | None]:
+def _parse(content: str | None) -> tuple[History, DamagedHistoryError | None]:
     try:
         return EMPTY if content is None else loads(content.encode(BYTES_AS_TEXT)), None
-    except Damaged as damage:
+    except DamagedHistoryError as damage:
         return EMPTY, damage
-    except TooNew as error:
+    except NewerFormatError as error:
         raise _HistoryError(error) from None
 
 
@@ -55,7 +55,7 @@ class HistoryStore:
             for _attempt in range(_MAX_ATTEMPTS):
                 stored = self._request("read")
                 past, damage = _parse(stored["content"])
-                review = Review(diagnosis, past, self._config.new_baseline)
+                review = HistoryComparison(diagnosis, past, self._config.new_baseline)
                 report = review.report()
                 response = self._replace(review.history, stored["digest"], report["finished_at"] if damage else None)
                 if response["written"]:

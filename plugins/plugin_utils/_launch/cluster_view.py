@@ -12,7 +12,7 @@ from ...module_utils._model.snapshot import Address, JobView, Lookup, Torch
 from ...module_utils._observe.environment import is_nccl_variable
 from .._cluster.observations import Observations
 from .._cluster.topology import build_topology
-from .._common.addresses import ip, literal, subnet, working_addresses
+from .._common.addresses import ip, parse_ip_literal, subnet, working_addresses
 from .process import Process
 from .words import is_known
 
@@ -35,14 +35,14 @@ class ClusterView:
     def facts(self, host: str) -> JobFacts:
         """Return what the job's probes have reported from this host so far."""
         record = self.observations.records.get(host)
-        return (record.answers if record else self._controller) or JobFacts()
+        return (record.job_facts if record else self._controller) or JobFacts()
 
     def opened_ports(self, host: str) -> OpenedPorts:
         """Return the host's name lookups and the ports that its probe listens on."""
         return self.facts(host).opened or _NOT_OPENED
 
     def user(self, host: str) -> str:
-        launcher_host = self.facts(host).launching
+        launcher_host = self.facts(host).launcher_host
         return self.nodes[host].job.user if host in self.nodes else launcher_host.user if launcher_host else "you"
 
     def user_of(self, process: Process) -> str:
@@ -69,7 +69,7 @@ class ClusterView:
         return is_loopback_or_any(address) or host in self.owners(address)
 
     def resolve(self, host: str, name: str) -> Lookup:
-        if address := literal(name):
+        if address := parse_ip_literal(name):
             return Lookup((address,), None)
         return self.opened_ports(host).lookups.get(name, Lookup((), "not a name"))
 
@@ -85,8 +85,8 @@ class ClusterView:
     def _connects(self) -> dict[tuple[str, int, bool], dict[str, ConnectResult]]:
         results: dict[tuple[str, int, bool], dict[str, ConnectResult]] = defaultdict(dict)
         for name in self.nodes:
-            for item in self.facts(name).dialled or ():
-                results[item.dial.address, item.dial.port, item.dial.rdma][name] = item
+            for item in self.facts(name).connections or ():
+                results[item.request.address, item.request.port, item.request.rdma][name] = item
         return results
 
     def connects_to(self, address: str, port: int | None = None) -> dict[str, ConnectResult]:

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import cast
 
 from .._common.command import command
 from .._common.text import join_names, unique
 from .._findings.finding import Finding, Provision, Step, merge
-from .._report.model import FindingData, RankData, Report
+from .._report.model import FindingData, Report
 from .._report.report import finding_data, one_check_report
 from .._validation.diagnose import contact
 from .launchers.launcher import RELAUNCH, Launcher
 from .process import CONTROLLER
 from .rounds import JobCheck
-from .rules.examine import examine, why_it_hangs
+from .rules.examine import check_launch, check_running_job
 from .rules.hangs import ranks_data
 
 
@@ -34,17 +33,13 @@ def _needs_root(step: Step | Provision) -> bool:
 def _administrator_note(findings: list[Finding], data: list[FindingData], user: str) -> Iterator[str]:
     """Yield the lines of a note that asks an administrator for the fixes that need root."""
     for finding, entry in zip(findings, data, strict=True):
-        if steps := [item for step, item in zip(finding.fix, entry["fix"], strict=True) if _needs_root(step)]:
+        if steps := [(step, item) for step, item in zip(finding.fix, entry["fix"], strict=True) if _needs_root(step)]:
             hosts = join_names(entry["hosts"], most=20)
             yield f"A job of {user} cannot run on {hosts}, and the fix needs root ({finding.code})."
             yield from (f"  {line}" for line in (finding.summary, *finding.evidence))
-            for step in steps:
-                where = (
-                    "With Railyard"
-                    if step.get("run_on") == CONTROLLER and "ansible" in step["command"]
-                    else f"On {step.get('run_on')}"
-                )
-                yield f"  {step['text']}" + (f" {where}: {step['command']}" if "command" in step else "")
+            for step, item in steps:
+                where = "With Railyard" if isinstance(step, Provision) else f"On {step.run_on}"
+                yield f"  {step.text}" + (f" {where}: {item['command']}" if "command" in item else "")
 
 
 def _description(job: Launcher) -> str:
@@ -53,17 +48,17 @@ def _description(job: Launcher) -> str:
 
 
 def build_report(check: JobCheck) -> Report:
-    observations, jobs = check.scene.observations, check.jobs()
+    observations, jobs = check.cluster.observations, check.jobs()
     findings = merge(contact.rules(observations))
     for job in jobs:
-        findings += _with_commands(job, examine(job) if check.launch else why_it_hangs(job))
+        findings += _with_commands(job, check_launch(job) if check.launch else check_running_job(job))
     findings.sort(key=lambda finding: not finding.is_error)
     position = {name: index for index, name in enumerate(unique((*observations.records, CONTROLLER)))}
     data = [finding_data(finding, observations.invocation, position) for finding in findings]
     errors = unique(finding.code for finding in findings if finding.is_error)
     gaps = [gap for job in jobs for gap in job.gaps if check.launch or not errors]
     if not (jobs or check.launch or errors):
-        users = join_names(unique(map(check.scene.user, check.scene.nodes)))
+        users = join_names(unique(map(check.cluster.user, check.cluster.nodes)))
         gaps.append(f"no launcher or rank that {users or 'the user'} can see runs on these nodes")
     reasons = [join_names(errors), *map(_description, jobs), *gaps]
     if not (check.launch or errors or gaps):
@@ -77,9 +72,9 @@ def build_report(check: JobCheck) -> Report:
         data,
         command(*observations.invocation.command, observations.invocation.validate),
     )
-    user = check.scene.user_of(jobs[0].processes[0]) if jobs else ""
+    user = check.cluster.user_of(jobs[0].processes[0]) if jobs else ""
     if note := "\n".join(_administrator_note(findings, data, user)):
         report["note_for_administrator"] = note
     if not check.launch:
-        report["ranks"] = [cast(RankData, rank) for job in jobs for rank in ranks_data(job)]
+        report["ranks"] = [rank for job in jobs for rank in ranks_data(job)]
     return report

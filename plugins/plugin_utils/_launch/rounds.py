@@ -16,13 +16,14 @@ from ...module_utils._model.launch import (
     OPEN_PORTS,
     READ_LAUNCHER_HOST,
     READ_PROCESSES,
+    SSH_THREADS,
+    SSH_TIMEOUT_S,
     START_CONNECTS,
     TRY_SSH,
     ConnectRequest,
     JobFacts,
 )
 from ...module_utils._model.operation import Operation
-from ...module_utils._observe.deepspeed import SSH_THREADS, SSH_TIMEOUT_S
 from .._cluster.observations import NodeRecord
 from .._common.addresses import working_addresses
 from .._common.text import unique
@@ -39,7 +40,7 @@ from .words import as_path, is_known
 class JobCheck(NamedTuple):
     """One run of preflight or inspect."""
 
-    scene: ClusterView
+    cluster: ClusterView
     launch: list[Process] | None
     """The processes that preflight checks, or None for inspect, which looks for running jobs."""
     token: str = ""
@@ -47,18 +48,18 @@ class JobCheck(NamedTuple):
     @property
     def lost_nodes(self) -> list[str]:
         """The nodes that could not be probed."""
-        return [name for name, record in self.scene.observations.records.items() if record.problem]
+        return [name for name, record in self.cluster.observations.records.items() if record.problem]
 
     def jobs(self) -> list[Launcher]:
         """Return the jobs to check. A launch is skipped if one of its nodes could not be probed."""
         if self.launch is None:
-            return running_jobs(self.scene)
-        job = LAUNCHERS[self.launch[0].program.launcher](self.scene, self.launch)
+            return running_jobs(self.cluster)
+        job = LAUNCHERS[self.launch[0].program.launcher](self.cluster, self.launch)
         return [] if any(process.host in self.lost_nodes for process in self.launch) else [job]
 
 
 def _save_facts(record: NodeRecord, _request: Request, response: Any) -> NodeRecord:
-    return replace(record, answers=(record.answers or JobFacts()).updated(decode(JobFacts, response)))
+    return replace(record, job_facts=(record.job_facts or JobFacts()).updated(decode(JobFacts, response)))
 
 
 def _request(operation: Operation, timeout_s: float = DEFAULT_TIMEOUT_S, /, **arguments: Any) -> Request:
@@ -66,7 +67,7 @@ def _request(operation: Operation, timeout_s: float = DEFAULT_TIMEOUT_S, /, **ar
 
 
 def _read_processes(job_check: JobCheck) -> Requests:
-    return {} if job_check.launch else dict.fromkeys((*job_check.scene.nodes, CONTROLLER), _request(READ_PROCESSES))
+    return {} if job_check.launch else dict.fromkeys((*job_check.cluster.nodes, CONTROLLER), _request(READ_PROCESSES))
 
 
 def _read_launcher_host(job_check: JobCheck) -> Requests:
@@ -111,7 +112,7 @@ def _open_ports(job_check: JobCheck) -> Requests:
             node=host,
             token=job_check.token,
             names=unique(filter(None, names[host])),
-            addresses=unique(item.ip for item in working_addresses(job_check.scene.nodes[host].job.network)),
+            addresses=unique(item.ip for item in working_addresses(job_check.cluster.nodes[host].job.network)),
             ports=unique(filter(None, ports[host])),
             running=not job_check.launch,
             program=program,
@@ -156,7 +157,7 @@ def _connects_by_host(job_check: JobCheck) -> dict[str, tuple[ConnectRequest, ..
 
 
 def _timeout_s(job_check: JobCheck, host: str) -> float:
-    return job_check.scene.nodes[host].settings.timeouts.path_s
+    return job_check.cluster.nodes[host].settings.timeouts.path_s
 
 
 def _start_connects(job_check: JobCheck) -> Requests:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...module_utils._common.codec import encode
-from ...module_utils._configure.fabric_links.link import FIRST_MARK, Link
+from ...module_utils._configure.fabric_links.link import FIRST_RAIL_TABLE, Link
 from .._cluster.topology import Attachment, Node
 from .._common.addresses import ip, network, within
 from .._common.errors import SettingsError
@@ -129,7 +129,7 @@ def _link(node: Node, options: Mapping[str, Any], attachment: Attachment, mark: 
 def _links(node: Node, options: Mapping[str, Any], plan: RolePlan) -> Iterator[Link]:
     links = []
     for index, attachment in enumerate(node.rails.values()):
-        if link := _link(node, options, attachment, FIRST_MARK + index):
+        if link := _link(node, options, attachment, FIRST_RAIL_TABLE + index):
             links.append(link)
         elif attachment.rail.cidrs:
             plan.warnings.append(
@@ -154,7 +154,7 @@ def _refuse_duplicates(addresses: Iterable[tuple[str, str, str]]) -> None:
             raise SettingsError(f"{join_names(hosts)} would all have {address}. Correct fabric_links_addresses.")
 
 
-def refuse_duplicates_given(addresses: Mapping[tuple[str, str], Any]) -> None:
+def refuse_duplicate_addresses(addresses: Mapping[tuple[str, str], Any]) -> None:
     """Fail if the inventory gives an address twice, even to a node outside this run.
 
     `addresses` has fabric_links_addresses by fabric and host.
@@ -169,8 +169,8 @@ def refuse_duplicates_given(addresses: Mapping[tuple[str, str], Any]) -> None:
 def plan_links(survey: Survey) -> RolePlan:
     plan = RolePlan()
     for fabric in survey.fabrics:
-        if fabric.discovery or fabric.unclear:
-            reason = fabric.unclear or "it does not act on a guess; set fabric_networks"
+        if fabric.discovery or fabric.rail_ambiguity:
+            reason = fabric.rail_ambiguity or "it does not act on a guess; set fabric_networks"
             raise SettingsError(f"fabric_links cannot tell the rails of {fabric.name}: {reason}.")
         links = {}
         for name, node in fabric.nodes.items():

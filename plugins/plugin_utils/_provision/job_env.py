@@ -16,7 +16,7 @@ from .._cluster.topology import Attachment, Fabric, Node
 from .._common.addresses import ip, network, subnet
 from .._common.errors import SettingsError
 from .._common.text import join_names, unique
-from .._config.values import parse_variables
+from .._config.values import parse_environment
 from .plan import RolePlan, Survey, require_known_rails
 from .rdma_drivers.plan import soft_roce_devices
 
@@ -57,7 +57,7 @@ def _in_file(name: str) -> bool:
 def parse_overrides(overrides: dict[str, Any]) -> dict[str, str | None]:
     """Parse job_env_overrides. A value of None removes the variable from the profile."""
     parsed: dict[str, str | None] = {name: None for name, value in overrides.items() if value is None}
-    given = parse_variables(
+    given = parse_environment(
         "job_env_overrides", {name: value for name, value in overrides.items() if value is not None}
     )
     for name, text in given.items():

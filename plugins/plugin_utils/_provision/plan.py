@@ -87,8 +87,8 @@ def require_known_rails(fabric: Fabric, check_mode: bool = False) -> None:
 
     In check mode, the addresses that fabric_links would have assigned do not exist yet.
     """
-    if fabric.unclear:
-        raise SettingsError(f"The rails of {fabric.name} are ambiguous: {fabric.unclear}.")
+    if fabric.rail_ambiguity:
+        raise SettingsError(f"The rails of {fabric.name} are ambiguous: {fabric.rail_ambiguity}.")
     if fabric.discovery and fabric.discovery.doubt:
         raise SettingsError(
             f"Provisioning does not act on a guess, and {fabric.discovery.doubt}. If this is right, put it in the "

@@ -11,7 +11,7 @@ from ...module_utils._configure.containers.settings import size_bytes
 from .._common.errors import SettingsError
 from .._common.text import safe_repr
 from .._config.settings import Settings
-from .._config.values import parse_choice, parse_list, parse_text, parse_whole_number, parse_words
+from .._config.values import parse_arguments, parse_choice, parse_list, parse_text, parse_whole_number
 from . import opensm
 from .fabric_hosts import check_hostname
 from .fabric_links import check_addresses
@@ -92,7 +92,7 @@ def _plugin_kinds(name: str, value: Any) -> tuple[str, ...]:
 _MAPPINGS = ("fabric_links_addresses", "fabric_links_gateways", "fabric_links_partitions", "job_env_overrides")
 _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(_MAPPINGS, _mapping),
-    "allreduce_runtime_pip_options": parse_words,
+    "allreduce_runtime_pip_options": parse_arguments,
     "allreduce_runtime_requirements": _requirements,
     "containers_runtimes": _runtimes,
     "containers_shm_size": _shm_size,

@@ -69,7 +69,7 @@ class Grid:
 class HeatMap:
     fabric: str
     rail: str
-    usual_gbps: float | None
+    median_gbps: float | None
     slowest_gbps: float | None
     latency_us: float | None
     failed_paths: int
@@ -80,7 +80,7 @@ class HeatMap:
     """The nodes of the worst paths, one per row, if `whole` has several nodes in a cell."""
 
 
-def _usual_gbps(pairs: list[BandwidthData]) -> float | None:
+def _median_gbps(pairs: list[BandwidthData]) -> float | None:
     """Return the median of each node's best bandwidth."""
     best: dict[str, float] = defaultdict(float)
     for pair in pairs:
@@ -96,10 +96,10 @@ def _path_marks(paths: PathsData, position: dict[str, int]) -> Iterator[Mark]:
             yield from (Mark(level, position[name], first, last, detail) for first, last in parse_ranges(ranges))
 
 
-def _bandwidth_marks(pairs: list[BandwidthData], usual_gbps: float, position: dict[str, int]) -> Iterator[Mark]:
+def _bandwidth_marks(pairs: list[BandwidthData], median_gbps: float, position: dict[str, int]) -> Iterator[Mark]:
     for pair in pairs:
         gbps, target = pair["gbps"], position[pair["to"]]
-        share = gbps / usual_gbps if usual_gbps else 0
+        share = gbps / median_gbps if median_gbps else 0
         level = next(level for level, minimum in SHARES.items() if share >= minimum)
         yield Mark(level, position[pair["from"]], target, target, format_gbps(gbps), gbps)
 
@@ -158,14 +158,14 @@ def _heat_map(report: Report, paths: PathsData, pairs: list[BandwidthData]) -> H
     on_rail = (finding for finding in report["findings"] if paths["rail"] in finding["rails"])
     blamed = {host for finding in filter(is_blaming, on_rail) for host in finding["hosts"]}
     blamed &= {names[member] for member in members}
-    usual_gbps = _usual_gbps(pairs)
-    marks = [*_path_marks(paths, position), *_bandwidth_marks(pairs, usual_gbps or 0, position)]
+    median_gbps = _median_gbps(pairs)
+    marks = [*_path_marks(paths, position), *_bandwidth_marks(pairs, median_gbps or 0, position)]
     worst = _worst_nodes(marks)
     latencies = [pair["latency_us"] for pair in pairs if pair["latency_us"] is not None]
     return HeatMap(
         fabric=paths["fabric"],
         rail=paths["rail"],
-        usual_gbps=usual_gbps,
+        median_gbps=median_gbps,
         slowest_gbps=min((pair["gbps"] for pair in pairs), default=None),
         latency_us=statistics.median(latencies) if latencies else None,
         failed_paths=_count_failed(marks),

@@ -47,10 +47,10 @@ def _transports(group: Group) -> dict[str, list[TransportData]]:
 def allreduce_data(fabric: str, group: Group) -> AllreduceData:
     return {
         "fabric": fabric,
-        "backend": group.order.backend,
-        "tool": group.order.tool,
+        "backend": group.request.backend,
+        "tool": group.request.tool,
         "nodes": list(group.members),
-        "ranks": group.order.world_size,
+        "ranks": group.request.world_size,
         "sizes": [
             {
                 "bytes": size.bytes,

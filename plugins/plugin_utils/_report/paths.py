@@ -38,7 +38,7 @@ def _outcomes(node: Node, lost: set[str]) -> Iterator[tuple[str, str, list[str]]
     """Yield the rail, peer and failed checks of each path that was tested, as the checks' coverage counts them."""
     if not (results := node.record.path_results):
         return
-    failed_paths = {(item.rail, item.peer): item.failures for item in results.troubles}
+    failed_paths = {(item.rail, item.peer): item.failures for item in results.problems}
     for path in node.record.paths:
         failures = failed_paths.get((path.rail, path.peer), {})
         tried = [check for check in path.checks if check not in failures or failures[check].step != "blocked"]

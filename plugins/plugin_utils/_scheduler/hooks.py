@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ...module_utils._common.redaction import redact
 from ...module_utils._model.scheduler import SchedulerRequest, SchedulerResponse
 from .._common.text import join_names, one_line
-from .._config.scheduler import Hooks
+from .._config.scheduler import SchedulerConfig
 from .._report.model import Report
 from .._validation.diagnose.diagnosis import Diagnosis
 from .evidence import collect_evidence
@@ -45,7 +45,7 @@ class HookResult:
         }
 
 
-def _lines(hooks: Hooks, plan: SchedulerPlan, made: list[NodeChange]) -> Iterator[str]:
+def _lines(hooks: SchedulerConfig, plan: SchedulerPlan, made: list[NodeChange]) -> Iterator[str]:
     for change in made:
         verb, name = _VERBS[hooks.access.scheduler][change.kind], change.node.name
         label = name if name == change.host else f"{name} ({change.host})"
@@ -58,7 +58,7 @@ def _lines(hooks: Hooks, plan: SchedulerPlan, made: list[NodeChange]) -> Iterato
     yield f"Out of service: {plan.out_after(made)} of {plan.size} nodes; the limit is {plan.allowed}."
 
 
-def _error(hooks: Hooks, what: str, response: SchedulerResponse) -> str:
+def _error(hooks: SchedulerConfig, what: str, response: SchedulerResponse) -> str:
     output = one_line(" ".join(redact(response.error).split()))
     return (
         f"{what} on {hooks.host or 'the controller'}: {output[-500:].rstrip('.')}. "
@@ -68,7 +68,7 @@ def _error(hooks: Hooks, what: str, response: SchedulerResponse) -> str:
 
 
 def run_hooks(
-    hooks: Hooks,
+    hooks: SchedulerConfig,
     diagnosis: Diagnosis,
     report: Report,
     identities: Mapping[str, Identity],

@@ -12,7 +12,7 @@ from ...module_utils._model.scheduler import SchedulerNode
 from ...module_utils._model.snapshot import Snapshot
 from .._cluster.observations import Observations
 from .._common.errors import SettingsError
-from .._config.scheduler import Hooks, parse_hooks
+from .._config.scheduler import SchedulerConfig, parse_scheduler_config
 from .._config.variables import SCHEDULER
 
 
@@ -28,20 +28,20 @@ class Identity:
 
 def observed_aliases(snapshot: Snapshot) -> tuple[str, ...]:
     """Return the host name and the addresses that the node reported."""
-    view = snapshot.outside or snapshot.job
+    view = snapshot.host_login or snapshot.job
     # kube-proxy binds Services' addresses there on every node, and those may be other nodes' own.
     addresses = (item.ip for item in view.network.addresses if item.interface != "kube-ipvs0")
     return (view.names.hostname, *addresses)
 
 
 def identify_hosts(
-    hooks: Hooks, observations: Observations, read_variables: Callable[[str, Iterable[str]], dict[str, Any]]
+    hooks: SchedulerConfig, observations: Observations, read_variables: Callable[[str, Iterable[str]], dict[str, Any]]
 ) -> dict[str, Identity]:
     """Return the identity of every inventory host. `read_variables` returns those of the names that a host sets."""
     identities, schedulers = {}, {}
     fallback = ["device_plugins_node_name"] if hooks.access.scheduler == "kubernetes" else []
     for host in (*observations.records, *observations.left_out):
-        own, record = parse_hooks(read_variables(host, SCHEDULER)), observations.records.get(host)
+        own, record = parse_scheduler_config(read_variables(host, SCHEDULER)), observations.records.get(host)
         schedulers[own.access.scheduler] = host
         variables = read_variables(host, ["ansible_host", *fallback])
         observed = observed_aliases(record.snapshot) if record and record.snapshot else ()

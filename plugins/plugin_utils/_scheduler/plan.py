@@ -9,7 +9,7 @@ from typing import Literal
 
 from ...module_utils._model.scheduler import MARK, SchedulerNode, StateChange
 from .._common.text import join_names, unique
-from .._config.scheduler import Hooks
+from .._config.scheduler import SchedulerConfig
 from .evidence import NodeEvidence
 from .names import Identity, match
 from .reason import Reason, parse_reason
@@ -55,7 +55,11 @@ class SchedulerPlan:
 
 
 def _empty_plan(
-    hooks: Hooks, nodes: Sequence[SchedulerNode], matched: Mapping[str, SchedulerNode], unmatched: int, missing: int
+    hooks: SchedulerConfig,
+    nodes: Sequence[SchedulerNode],
+    matched: Mapping[str, SchedulerNode],
+    unmatched: int,
+    missing: int,
 ) -> SchedulerPlan:
     """Return a plan with the cluster's counts and no changes.
 
@@ -92,7 +96,7 @@ def _comparable_fabrics(evidence_by_host: Mapping[str, NodeEvidence], serving: s
 
 
 def _plan_node_that_is_out(
-    plan: SchedulerPlan, hooks: Hooks, host: str, evidence: NodeEvidence, node: SchedulerNode, compared: bool
+    plan: SchedulerPlan, hooks: SchedulerConfig, host: str, evidence: NodeEvidence, node: SchedulerNode, compared: bool
 ) -> None:
     """Decide what to do with a node that is already out of service."""
     earlier = parse_reason(node.reason) if node.ours else None
@@ -118,7 +122,7 @@ def _plan_node_that_is_out(
 
 
 def plan_changes(
-    hooks: Hooks,
+    hooks: SchedulerConfig,
     evidence_by_host: Mapping[str, NodeEvidence],
     identities: Mapping[str, Identity],
     nodes: Sequence[SchedulerNode],

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from .._common.text import join_names, unique
-from .._config.waivers import Waiver, waiver_for
+from .._config.waivers import Waiver, find_waiver
 from .._findings.finding import Finding
 from .diagnose.diagnosis import Diagnosis
 from .run import tally_checks
@@ -57,7 +57,7 @@ class Assessment:
     def _split_by_waiver(self, finding: Finding) -> None:
         observations, hosts = self.diagnosis.observations, defaultdict(list)
         for host in finding.hosts:
-            waiver = waiver_for(observations.records[host].settings.waivers, finding.code, host)
+            waiver = find_waiver(observations.records[host].settings.waivers, finding.code, host)
             hosts[_terms(waiver, observations.finished_at)].append(host)
         for terms, own in hosts.items():
             self.by_terms[terms].append(finding if len(hosts) == 1 else _for_hosts(finding, own))

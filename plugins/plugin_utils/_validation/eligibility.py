@@ -34,7 +34,7 @@ def rail_skip_reason(run: FabricRun, node: Node, rail: str, protocol: str) -> Ch
 
 def unknown_rails(run: FabricRun) -> CheckOutcome:
     """Return the outcome of a check on a fabric whose rails could not be determined."""
-    return CheckOutcome("not_applicable" if run.fabric.alone else "not_run", str(run.fabric.unclear))
+    return CheckOutcome("not_applicable" if run.fabric.alone else "not_run", str(run.fabric.rail_ambiguity))
 
 
 def other_work(node: Node) -> tuple[str, ...]:

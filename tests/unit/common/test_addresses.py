@@ -4,7 +4,7 @@ import ipaddress
 
 import pytest
 from ansible_collections.railyard.fabric.plugins.module_utils._model.snapshot import Address
-from ansible_collections.railyard.fabric.plugins.plugin_utils._common.addresses import subnet, why_private
+from ansible_collections.railyard.fabric.plugins.plugin_utils._common.addresses import node_local_kind, subnet
 
 KINDS = {
     "0.0.0.1": None,
@@ -29,8 +29,8 @@ KINDS = {
 
 @pytest.mark.parametrize(("text", "kind"), KINDS.items())
 def test_addresses_that_other_nodes_cannot_reach(text, kind):
-    assert why_private(Address("eth0", "eth0", text, 24)) == kind
-    assert why_private(Address("docker0", "docker0", text, 24)) == (kind or "a container bridge")
+    assert node_local_kind(Address("eth0", "eth0", text, 24)) == kind
+    assert node_local_kind(Address("docker0", "docker0", text, 24)) == (kind or "a container bridge")
 
 
 @pytest.mark.parametrize("text", KINDS)

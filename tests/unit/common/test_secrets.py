@@ -7,7 +7,7 @@ from ansible_collections.railyard.fabric.plugins.module_utils._common.redaction 
 from ansible_collections.railyard.fabric.plugins.module_utils._probe.log_tail import LogTail
 from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.settings import parse_settings
-from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.reading.given import read_launch
+from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.reading.fabric_launch import read_launch
 
 
 @pytest.mark.parametrize(

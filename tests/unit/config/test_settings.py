@@ -1,10 +1,10 @@
 import pytest
 from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
-from ansible_collections.railyard.fabric.plugins.plugin_utils._config.container import parse_options
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.container import parse_container_options
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.rails import Rail
-from ansible_collections.railyard.fabric.plugins.plugin_utils._config.scheduler import parse_hooks
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.scheduler import parse_scheduler_config
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.settings import check_agreement, parse_settings
-from ansible_collections.railyard.fabric.plugins.plugin_utils._config.values import parse_variables
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.values import parse_environment
 from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.checks.registry import refuse_unknown_checks
 
 TWO_RAILS = (Rail("rail0", ("192.0.2.0/24",)), Rail("rail1", ("2001:db8::/64",)))
@@ -22,7 +22,7 @@ def in_container(**given):
     ],
 )
 def test_only_container_options_that_detach_or_start_the_job_are_dropped(options):
-    assert parse_options({"options": options}) == ["--network", "host", "-e", "A=b c"]
+    assert parse_container_options({"options": options}) == ["--network", "host", "-e", "A=b c"]
     assert "A=b" not in repr(parse_settings(in_container(options=options)))
 
 
@@ -73,7 +73,7 @@ def test_values_as_people_type_them(name, typed, field, value):
 
 @pytest.mark.parametrize(("typed", "value"), [("TRUE", True), (" yes", True), (1, True), ("Off", False), ("0", False)])
 def test_booleans_as_people_type_them(typed, value):
-    assert parse_hooks({"fabric_scheduler_resume": typed}).resume is value
+    assert parse_scheduler_config({"fabric_scheduler_resume": typed}).resume is value
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_refusals_name_the_cause(variables, message):
 
 
 def test_booleans_become_numbers():
-    assert parse_variables("x", {"A": True, "B": False, "C": 3}) == {"A": "1", "B": "0", "C": "3"}
+    assert parse_environment("x", {"A": True, "B": False, "C": 3}) == {"A": "1", "B": "0", "C": "3"}
 
 
 def test_one_fabric_has_one_transport():

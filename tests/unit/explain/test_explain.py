@@ -121,13 +121,13 @@ def test_a_flood_of_similar_lines_does_not_hide_the_one_that_matters(tmp_path):
     ("content", "reason"),
     [
         ("", "no error that Railyard knows"),
-        ("CUDA out of memory\nOSError: Cannot allocate memory", "no fault of the network"),
+        ("CUDA out of memory\nOSError: Cannot allocate memory", "not a network fault"),
         ("NCCL INFO Channel 00/0 : 1[1] -> 2[6] [receive] via NET/IB/12(5)/GDRDMA", "run inspect.yml"),
-        (NO_LIBRARY, "set aside job.log:1: libibverbs is missing"),
+        (NO_LIBRARY, "ignored job.log:1: libibverbs is missing"),
         (CLOSED, "only that another rank failed first"),
         ("cma event RDMA_CM_EVENT_REJECTED, error 8", "only that another rank failed first"),
-        ("NET/Plugin: Could not find: libnccl-net.so", "set aside job.log:1: NCCL has no network plugin"),
-        ("The hostname of the client socket cannot be retrieved. err=-3", "set aside job.log:1: the store"),
+        ("NET/Plugin: Could not find: libnccl-net.so", "ignored job.log:1: NCCL has no network plugin"),
+        ("The hostname of the client socket cannot be retrieved. err=-3", "ignored job.log:1: the store"),
         ("Unable to find hostfile, will proceed with training with local resources only.", "on one machine only"),
     ],
 )

@@ -7,8 +7,8 @@ import jsonschema
 import pytest
 from ansible_collections.railyard.fabric.plugins.module_utils._model.snapshot import Counters
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations, Problem
+from ansible_collections.railyard.fabric.plugins.plugin_utils._history.comparison import HistoryComparison
 from ansible_collections.railyard.fabric.plugins.plugin_utils._history.model import EMPTY, dumps, loads
-from ansible_collections.railyard.fabric.plugins.plugin_utils._history.review import Review
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.summary import summarise
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.text import report_text
 from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.run import diagnose
@@ -40,7 +40,7 @@ class Nights:
         seen = {name: record for name, record in records.items() if only is None or name in only}
         left_out = tuple(records.keys() - seen.keys())
         observations = Observations(probed(seen, **results), left_out, finished_at=night(self.number))
-        review = Review(diagnose(observations), self.history, new_baseline)
+        review = HistoryComparison(diagnose(observations), self.history, new_baseline)
         self.history, report = loads(dumps(review.history)), review.report()
         jsonschema.Draft202012Validator(SCHEMA).validate(report)
         return report

@@ -124,8 +124,8 @@ def test_the_last_runs_are_kept_with_the_last_whole_one_and_nothing_of_the_users
 @pytest.mark.parametrize(
     ("variables", "message"),
     [
-        ({"fabric_history_host": "admin1"}, "fabric_history_dir must be a full path there"),
-        ({"fabric_history_host": "a,b", "fabric_history_dir": "/x"}, "one host's name"),
+        ({"fabric_history_host": "admin1"}, "fabric_history_dir must be an absolute path on that host"),
+        ({"fabric_history_host": "a,b", "fabric_history_dir": "/x"}, "a single host name"),
         ({"fabric_history_dir": True}, "must be a path"),
         ({"fabric_history_dir": "x", "fabric_history_runs": 0}, "between 1 and 1000"),
         ({"fabric_history_new_baseline": "Yes"}, "needs fabric_history_dir"),

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
-from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.reading.given import read_launch
+from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.reading.fabric_launch import read_launch
 
 SBATCH = """#!/bin/bash
 #SBATCH --nodes=2

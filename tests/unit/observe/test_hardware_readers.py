@@ -113,7 +113,7 @@ def test_dcb():
     ],
 )
 def test_libnccls_log(log, expected):
-    assert libnccl.parse_answer("path", log) == (expected and Libnccl("path", *expected))
+    assert libnccl.parse_bootstrap_log("path", log) == (expected and Libnccl("path", *expected))
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def test_failing_gpus_block_changes_and_only_hanging_ones_block_load(node, hangs
     assert work.disruption_blocker(True, "consent", "gpu1") is None
     node["/sys/module/nvidia/version"] = "570.124.06"
     assert "unknown GPU work" in work.disruption_blocker(True, "consent", "gpu1")
-    assert work.work_beside_load("") == ([work.HUNG_GPUS] if hangs else [])
+    assert work.work_blocking_load("") == ([work.HUNG_GPUS] if hangs else [])
 
 
 @pytest.mark.parametrize("tool", [None, "/opt/conda/bin/nvidia-smi"])
@@ -38,9 +38,9 @@ def test_without_an_nvidia_smi_that_root_may_run_the_devices_holders_count(node,
     monkeypatch.setattr(work, "find_tool", lambda _name: tool)
     monkeypatch.setattr(work, "is_untrusted", bool)
     monkeypatch.setattr(work, "_holders", {"/dev/nvidia-uvm": [4242]}.get)
-    assert work.work_beside_load("") == []
+    assert work.work_blocking_load("") == []
     node["/sys/module/nvidia/version"] = "570.124.06"
-    assert list(map(str, work.work_beside_load(""))) == ["GPU process 4242"]
+    assert list(map(str, work.work_blocking_load(""))) == ["GPU process 4242"]
 
 
 def test_the_holders_of_a_file(tmp_path):

@@ -88,7 +88,7 @@ def test_inbox_installs_only_what_is_missing():
 
 @pytest.mark.parametrize("trials", [{}, {"mlx5_0": VerbsAttempt("list", "libibverbs does not list it")}])
 def test_a_stack_without_its_library_or_provider_gets_every_package(trials):
-    node = plan(records=change(cluster(2), "*.snapshot.job.rdma.trials", trials), stack="inbox").hosts["gpu1"]
+    node = plan(records=change(cluster(2), "*.snapshot.job.rdma.verbs_attempts", trials), stack="inbox").hosts["gpu1"]
     assert (node["packages"], node["tools"]) == (PACKAGES["debian"], [])
 
 
@@ -177,7 +177,7 @@ def test_a_stack_that_is_there_is_left_alone(arguments, warning):
 
 def test_an_rdma_port_is_a_stack_in_use_even_without_the_hosts_libraries():
     records = change(cluster(2), "*.snapshot.job.rdma.missing_libraries", ("libibverbs.so.1", "librdmacm.so.1"))
-    records = change(change(records, "*.snapshot.job.rdma.trials", {}), "gpu2.snapshot.job.rdma.ports", ())
+    records = change(change(records, "*.snapshot.job.rdma.verbs_attempts", {}), "gpu2.snapshot.job.rdma.ports", ())
     hosts = plan(records=records, may_replace=False).hosts
     assert (hosts["gpu1"]["doca_package"], hosts["gpu2"]["doca_package"]) == (None, "doca-ofed=3.2.1-*")
 

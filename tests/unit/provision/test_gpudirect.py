@@ -8,7 +8,10 @@ from ansible_collections.railyard.fabric.plugins.module_utils._common.commands i
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.apply import apply_changes
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.boot_settings import read_settings
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.change import Machine, ProvisionError
-from ansible_collections.railyard.fabric.plugins.module_utils._configure.gpudirect.boot import Stored, restore
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.gpudirect.boot import (
+    GpudirectSettings,
+    restore,
+)
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.gpudirect.plan import (
     GpudirectRequest,
     plan_changes,
@@ -54,7 +57,9 @@ class Node:
     def reboot(self):
         shutil.rmtree(self.root / "sys")
         build(self.root, self.script)
-        for part in restore(self.machine, read_settings(self.machine, "gpudirect", Stored) or Stored()):
+        for part in restore(
+            self.machine, read_settings(self.machine, "gpudirect", GpudirectSettings) or GpudirectSettings()
+        ):
             for item in part():
                 item.apply()
 
@@ -102,7 +107,7 @@ def test_under_auto_a_problem_with_peermem_is_a_warning(tmp_path, fails):
     request = replace(REQUEST, clear_acs=True)
     apply_changes(module, lambda: plan_changes(node.machine, request, lambda _consent: None))
     assert "systemctl start nvidia-fabricmanager.service" in node.commands
-    assert read_settings(node.machine, "gpudirect", Stored).clear_acs
+    assert read_settings(node.machine, "gpudirect", GpudirectSettings).clear_acs
     assert ["nvidia_peermem" in text for text in module.warnings] == [True]
     node.outputs["is-active"] = "active"
     apply_changes(module, lambda: plan_changes(node.machine, request, lambda _consent: None))

@@ -8,7 +8,11 @@ from ansible_collections.railyard.fabric.plugins.module_utils._common.commands i
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.boot_settings import read_settings
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.change import Machine, ProvisionError
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.roce_qos import plan
-from ansible_collections.railyard.fabric.plugins.module_utils._configure.roce_qos.boot import Marking, Stored, restore
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.roce_qos.boot import (
+    Marking,
+    QosSettings,
+    restore,
+)
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.roce_qos.plan import (
     QosRequest,
     RailDevice,
@@ -58,7 +62,7 @@ class Node:
         return work
 
     def boot(self):
-        for part in restore(self.machine, read_settings(self.machine, "roce_qos", Stored)):
+        for part in restore(self.machine, read_settings(self.machine, "roce_qos", QosSettings)):
             for item in part():
                 item.apply()
 

@@ -7,8 +7,8 @@ import pytest
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
 from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import RailyardError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.hostfile import expand_node_list, parse_hostfile
+from ansible_collections.railyard.fabric.plugins.plugin_utils._history.comparison import HistoryComparison
 from ansible_collections.railyard.fabric.plugins.plugin_utils._history.model import EMPTY
-from ansible_collections.railyard.fabric.plugins.plugin_utils._history.review import Review
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report import files
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.heat_map import Level, heat_maps
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.junit import junit
@@ -79,7 +79,9 @@ def test_the_files_follow_a_fault_from_found_to_waived_to_resolved():
     nights, history = [], EMPTY
     for day, (waivers, gbps) in enumerate([([], 92), ([waiver], 92), ([], 370)], 1):
         records = synthetic.probed(synthetic.cluster(fabric_waivers=waivers), slow={"gpu3": [gbps]})
-        review = Review(diagnose(Observations(records, finished_at=f"2031-01-0{day}T02:00:00+00:00")), history, False)
+        review = HistoryComparison(
+            diagnose(Observations(records, finished_at=f"2031-01-0{day}T02:00:00+00:00")), history, False
+        )
         history = review.history
         nights.append(review.report())
     assert [outcomes(night)["bandwidth-low (gpu3)"] for night in nights] == [["Failure"], ["Skipped"], []]

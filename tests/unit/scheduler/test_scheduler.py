@@ -8,7 +8,7 @@ from ansible_collections.railyard.fabric.plugins.module_utils._model.scheduler i
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import load
 from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
-from ansible_collections.railyard.fabric.plugins.plugin_utils._config.scheduler import parse_hooks
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.scheduler import parse_scheduler_config
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.settings import parse_settings
 from ansible_collections.railyard.fabric.plugins.plugin_utils._scheduler.names import Identity, identify_hosts, match
 from ansible_collections.railyard.fabric.plugins.plugin_utils._scheduler.reason import Reason, parse_reason
@@ -256,7 +256,7 @@ def test_hosts_are_identified_by_their_variables(scheduler, given):
 
     def identify():
         return identify_hosts(
-            parse_hooks(common),
+            parse_scheduler_config(common),
             Observations({}, ("x", "y")),
             lambda host, names: {name: value for name, value in hostvars[host].items() if name in names},
         )
@@ -277,10 +277,10 @@ def test_two_hosts_cannot_be_given_one_node():
     [
         ("fabric_scheduler", "slrum", "Did you mean slurm"),
         ("fabric_scheduler", True, "none, slurm, kubernetes"),
-        ("fabric_scheduler_max_out", 0.1, "a share such as 10%"),
-        ("fabric_scheduler_max_out", "150%", "a share such as 10%"),
+        ("fabric_scheduler_max_out", 0.1, "a percentage such as 10%"),
+        ("fabric_scheduler_max_out", "150%", "a percentage such as 10%"),
         ("fabric_scheduler_max_out", -1, "a number of nodes"),
-        ("fabric_scheduler_node", "gpu[1-8]", "one node's name"),
+        ("fabric_scheduler_node", "gpu[1-8]", "a single node name"),
         ("fabric_scheduler_resume", "maybe", "fabric_scheduler_resume cannot be 'maybe'"),
     ],
 )
@@ -290,4 +290,4 @@ def test_bad_variables_are_refused_with_the_other_settings(name, value, message)
 
 
 def test_a_share_is_not_lost_to_rounding():
-    assert parse_hooks({"fabric_scheduler_max_out": "29%"}).allowed(100) == 29
+    assert parse_scheduler_config({"fabric_scheduler_max_out": "29%"}).allowed(100) == 29

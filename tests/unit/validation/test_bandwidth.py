@@ -2,7 +2,7 @@
 
 import pytest
 from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import FlowResult
-from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.plan.bandwidth import matching
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.plan.bandwidth import first_round_pairs
 
 from tests.support.runs import blamed, statuses
 from tests.support.synthetic import change, cluster, probed, report_of
@@ -43,7 +43,7 @@ def test_a_stated_latency_is_not_met_by_measuring_nothing(limit, status):
 
 def crowded(size):
     """The first round's distant pairs are slow while all of them send."""
-    return {" ".join(pair): [180, 370] for pair in matching(list(cluster(size)))[: (size + 1) // 2]}
+    return {" ".join(pair): [180, 370] for pair in first_round_pairs(list(cluster(size)))[: (size + 1) // 2]}
 
 
 def spine(size, gbps):

@@ -66,7 +66,7 @@ def test_gpus_that_hang_get_no_load_and_are_no_pass(monkeypatch, hangs):
     monkeypatch.setattr(observing, "find_tool", lambda name: name)
     monkeypatch.setattr(observing, "run", lambda _argv, **_options: Output(False, "error", hangs))
     monkeypatch.setattr(observing, "read", lambda _path: "570.124.06")
-    work = observing.work_beside_load("")
+    work = observing.work_blocking_load("")
     records = synthetic.change(synthetic.cluster(), "gpu2.snapshot.host.other_work", tuple(map(str, work)))
     records = synthetic.change(records, "gpu2.snapshot.host.gpus_hang", observing.HUNG_GPUS in work)
     report = synthetic.report_of(
@@ -79,7 +79,7 @@ def test_gpus_that_hang_get_no_load_and_are_no_pass(monkeypatch, hangs):
 @pytest.fixture
 def work(monkeypatch):
     running = [observing.Work("slurm_job", "1")]
-    monkeypatch.setattr(guard, "work_beside_load", lambda _commands: list(running))
+    monkeypatch.setattr(guard, "work_blocking_load", lambda _commands: list(running))
     monkeypatch.setattr(guard, "_SETTLE_S", 0)
     monkeypatch.setattr(guard.LoadGuard, "_claim_node", lambda _self, _run: True)
     return running
@@ -91,5 +91,5 @@ def work(monkeypatch):
 def test_a_new_slurm_job_counts_unless_it_may_be_the_runs_own(work, only_idle, submits, busy):
     watching = guard.LoadGuard()
     work.append(observing.Work("slurm_job", "2"))
-    watching.look({"run": "a", "only_idle": only_idle, "submits": submits})
+    watching.check_for_work({"run": "a", "only_idle": only_idle, "submits": submits})
     assert watching.busy == busy

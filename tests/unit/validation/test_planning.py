@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.checks.registry import CHECKS
 from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose.blame import blame
-from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.plan.bandwidth import matching
+from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.plan.bandwidth import first_round_pairs
 from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.plan.paths import pairs
 
 from tests.support.runs import blamed, statuses
@@ -119,7 +119,7 @@ def test_a_port_that_may_be_a_rail_is_not_skipped_silently(kind, path, value):
 @pytest.mark.parametrize("size", range(2, 12))
 def test_bandwidth_pairs_cover_every_node_in_inventory_order(size):
     names = [f"n{number:02}" for number in range(size)]
-    chosen = matching(names)
+    chosen = first_round_pairs(names)
     assert {name for pair in chosen for name in pair} == set(names)
     assert all(one < other for one, other in chosen)
     assert len(chosen) == size // 2 + 2 * (size % 2)

@@ -90,7 +90,7 @@ def test_a_file_that_an_editor_saved_again(tmp_path, encoding):
         (lambda text: text.replace('"railyard_observations": 1', '"railyard_observations": 2'), "has format 2"),
         (lambda text: text.replace('"mtu": 4200', '"mtu": "big"'), "interfaces: mtu: expected int, got 'big'"),
         (lambda text: text.replace('"mtu": 4200', f'"mtu": {10**400}'), "interfaces: mtu: expected int, got 1000"),
-        (lambda text: text.replace('"ip": "192.0.2.3"', '"ip": "x"'), "has a value that no node gives: ValueError"),
+        (lambda text: text.replace('"ip": "192.0.2.3"', '"ip": "x"'), "has a value that no node reports: ValueError"),
     ],
 )
 def test_a_damaged_file_is_refused(tmp_path, damage, message):

@@ -114,6 +114,7 @@ def _merge_responses(operation: Operation, inside: Any, outside: Any) -> Any:
     if operation == COLLECT_FLOWS:
         return inside + outside
     if operation == COLLECT_PATHS:
+        # These are JSON, in which the field `problems` has its stored name.
         problems = {(problem["peer"], problem["rail"]): problem for problem in inside["troubles"]}
         for problem in outside["troubles"]:
             problems.setdefault((problem["peer"], problem["rail"]), problem)["failures"].update(problem["failures"])

@@ -10,7 +10,7 @@ import subprocess
 from typing import Any
 
 from ..._common.channel import ChannelError, Child
-from ..._common.children import family_of
+from ..._common.children import process_tree
 from ..._model.operation import OBSERVE, Operation
 from .login import ContextError, Login, enter, log_in, stub_command
 
@@ -79,7 +79,7 @@ class Srun(Login):
         if not (self._agent and self._submitted) or self._agent.process.poll() is not None:
             return
         # Verify the pid: it came from the job user's login, and this process may be root.
-        if self._submitted["pid"] in family_of(self._agent.process.pid):
+        if self._submitted["pid"] in process_tree(self._agent.process.pid):
             with contextlib.suppress(OSError, subprocess.TimeoutExpired):
                 os.kill(self._submitted["pid"], signal.SIGTERM)
                 self._agent.process.wait(_EXIT_S)

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..._common.channel import send_to_parent
 from ..._common.codec import encode
-from ..._observe.environment import is_submitted
+from ..._observe.environment import is_inherited_by_step
 from ..._observe.limits import RESOURCES
 from ..._observe.slurm import find_node, observe_slurm
 
@@ -45,7 +45,7 @@ def main(arguments: dict[str, Any], _sources: dict[str, str]) -> None:
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if not is_submitted(name) and name not in ("SLURM_JOB_ID", "SLURM_JOBID")
+        if not is_inherited_by_step(name) and name not in ("SLURM_JOB_ID", "SLURM_JOBID")
     }
     kept = {name: os.environ[name] for name in ("PATH", "SLURM_CONF", "SLURM_CONF_SERVER") if name in os.environ}
     argv = ["srun", f"--nodelist={node.name}", *arguments["argv"]]

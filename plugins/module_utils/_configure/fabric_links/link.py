@@ -11,8 +11,8 @@ from ..managed_files import header
 HEADER = header("fabric_links")
 
 # A rail's number is added to this for its routing table, the priority of its rule and the metric of its routes.
-FIRST_MARK = 7400
-MARKS = range(FIRST_MARK, FIRST_MARK + 100)
+FIRST_RAIL_TABLE = 7400
+RAIL_TABLES = range(FIRST_RAIL_TABLE, FIRST_RAIL_TABLE + 100)
 
 
 class Route(NamedTuple):

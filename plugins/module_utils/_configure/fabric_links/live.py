@@ -9,7 +9,7 @@ from typing import Any, Iterator, NamedTuple
 
 from ..._common.commands import entries, read_value, run
 from ..._observe.connection import connection_interfaces
-from .link import MARKS, Link
+from .link import RAIL_TABLES, Link
 
 
 class Difference(NamedTuple):
@@ -70,7 +70,7 @@ def route_deletions(interface: str) -> list[list[str]]:
         for version in ("-4", "-6")
         for item in _ip(version, "route", "show", "table", "all", "dev", interface)
         for table in [str(item.get("table", "main"))]
-        if item.get("metric") in MARKS
+        if item.get("metric") in RAIL_TABLES
     ]
 
 
@@ -80,7 +80,7 @@ def rule_deletions() -> list[list[str]]:
         ["ip", version, "rule", "del", "priority", rule["table"], "table", rule["table"]]
         for version in ("-4", "-6")
         for rule in _ip(version, "rule", "show")
-        if rule["priority"] in MARKS and rule.get("table") == str(rule["priority"])
+        if rule["priority"] in RAIL_TABLES and rule.get("table") == str(rule["priority"])
     ]
 
 

@@ -10,7 +10,7 @@ from ..change import check_output
 from ..managed_files import Edit
 from ..saved_state import SavedState
 from . import live
-from .link import MARKS, Link
+from .link import RAIL_TABLES, Link
 from .manager import Configuration
 
 _NMCLI = ("nmcli", "--escape", "no", "--wait", "60")
@@ -45,7 +45,7 @@ def _items(value: str) -> list[str]:
 
 def _site_items(value: str, mark_pattern: str) -> list[str]:
     marks = ((item, re.search(mark_pattern, item)) for item in _items(value))
-    return [item for item, mark in marks if not mark or int(mark[1]) not in MARKS]
+    return [item for item, mark in marks if not mark or int(mark[1]) not in RAIL_TABLES]
 
 
 def _routes(link: Link) -> Iterator[str]:

@@ -22,7 +22,7 @@ _REDIRECTION = 0x2C
 
 
 @dataclass(frozen=True)
-class Stored:
+class GpudirectSettings:
     """The boot service's settings."""
 
     modules: tuple[str, ...] = ()
@@ -87,7 +87,7 @@ def acs_changes(machine: Machine) -> list[Change]:
     ]
 
 
-def restore(machine: Machine, stored: Stored) -> Iterator[Callable[[], list[Change]]]:
+def restore(machine: Machine, stored: GpudirectSettings) -> Iterator[Callable[[], list[Change]]]:
     """Yield a planner for each setting that is reapplied at boot."""
     if stored.clear_acs:
         yield partial(acs_changes, machine)
@@ -96,4 +96,4 @@ def restore(machine: Machine, stored: Stored) -> Iterator[Callable[[], list[Chan
 
 
 if __name__ == "__main__":
-    apply_at_boot(restore(Machine(), read_settings(Machine(), ROLE, Stored) or Stored()))
+    apply_at_boot(restore(Machine(), read_settings(Machine(), ROLE, GpudirectSettings) or GpudirectSettings()))

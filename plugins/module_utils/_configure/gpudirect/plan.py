@@ -16,7 +16,7 @@ from ..boot_service import BootService, install_boot_service
 from ..boot_settings import read_settings
 from ..change import ChangeSet, Machine, ProvisionError
 from . import fabric_manager
-from .boot import PEERMEM, ROLE, Stored, acs_changes, is_loaded, module_changes
+from .boot import PEERMEM, ROLE, GpudirectSettings, acs_changes, is_loaded, module_changes
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def _missing_for_dma_buf(machine: Machine) -> Iterator[str]:
         yield "libibverbs from rdma-core 34 (this one is older)"
 
 
-def _wants_peermem(machine: Machine, memory: str, before: Stored) -> bool:
+def _wants_peermem(machine: Machine, memory: str, before: GpudirectSettings) -> bool:
     """Return whether to load peermem. `auto` keeps what the node uses, and otherwise prefers DMA-BUF."""
     missing = " and ".join(_missing_for_dma_buf(machine))
     if memory == "dma_buf":
@@ -69,7 +69,7 @@ def _wants_peermem(machine: Machine, memory: str, before: Stored) -> bool:
     return True
 
 
-def _memory(machine: Machine, request: GpudirectRequest, before: Stored) -> tuple[list[str], ChangeSet]:
+def _memory(machine: Machine, request: GpudirectRequest, before: GpudirectSettings) -> tuple[list[str], ChangeSet]:
     """Return the modules for GPU memory access, and the changes that load them. With `auto`, a failure only warns."""
     auto = request.memory == "auto"
     try:
@@ -105,18 +105,20 @@ def plan_changes(machine: Machine, request: GpudirectRequest, find_blocker: Call
         return ChangeSet(
             warnings=[f"{request.host} has GPUs, but NVIDIA's driver is not loaded. gpudirect does not install it."]
         )
-    before = read_settings(machine, ROLE, Stored)
+    before = read_settings(machine, ROLE, GpudirectSettings)
     for_switches = ["ib_umad"] if nvswitch_adapters(f"{machine.root}/sys") else []
-    for_memory, memory = _memory(machine, request, before or Stored())
+    for_memory, memory = _memory(machine, request, before or GpudirectSettings())
     # Starting a stopped service needs no consent, only an idle node.
     manager = fabric_manager.plan_changes(machine, request.host, request.os_family, lambda: find_blocker(True))
     acs = _acs(machine, request.host, lambda: find_blocker(request.consent)) if request.clear_acs else ChangeSet()
 
-    stored = Stored(
+    stored = GpudirectSettings(
         (*for_switches, *for_memory), request.clear_acs and (not acs.warnings or bool(before and before.clear_acs))
     )
     service = BootService(ROLE, "GPUDirect RDMA", request.program, stored)
-    boot = install_boot_service(machine, service, request.host) if before or stored != Stored() else ChangeSet()
+    boot = (
+        install_boot_service(machine, service, request.host) if before or stored != GpudirectSettings() else ChangeSet()
+    )
     # Without the fabric manager no GPU works at all, so it starts before anything else can fail.
     first = [*module_changes(machine, for_switches), *manager.changes]
     return ChangeSet(

@@ -47,7 +47,7 @@ class QosPort:
 
 
 @dataclass(frozen=True)
-class Stored:
+class QosSettings:
     """The boot service's settings."""
 
     marking: Marking
@@ -168,7 +168,7 @@ def queue_changes(machine: Machine, interface: str, marking: Marking) -> list[Ch
     return [Change(text, apply)] if commands else []
 
 
-def restore(machine: Machine, stored: Stored) -> Iterator[Callable[[], Iterator[Change] | list[Change]]]:
+def restore(machine: Machine, stored: QosSettings) -> Iterator[Callable[[], Iterator[Change] | list[Change]]]:
     """Yield a planner for each setting that is reapplied at boot.
 
     A device that does not exist yet is skipped, since udev reruns this when it appears.
@@ -184,5 +184,5 @@ def restore(machine: Machine, stored: Stored) -> Iterator[Callable[[], Iterator[
 
 
 if __name__ == "__main__":
-    settings = read_settings(Machine(), ROLE, Stored)
+    settings = read_settings(Machine(), ROLE, QosSettings)
     apply_at_boot(restore(Machine(), settings) if settings else ())

@@ -15,7 +15,7 @@ from ..boot_service import BootService, install_boot_service
 from ..boot_settings import read_settings
 from ..change import Change, ChangeSet, Machine, ProvisionError
 from ..rdma_drivers.connection import lowest_interfaces
-from .boot import ROLE, Marking, QosPort, Stored, congestion_changes, queue_changes, tos_changes
+from .boot import ROLE, Marking, QosPort, QosSettings, congestion_changes, queue_changes, tos_changes
 
 _LINK_TIMEOUT_S = 90
 
@@ -110,7 +110,7 @@ def _queues(
 
 def plan_changes(machine: Machine, request: QosRequest, find_blocker: Callable[[], str | None]) -> ChangeSet:
     """Return the role's changes. What is not set now is not stored either, or a boot would set it without consent."""
-    before = read_settings(machine, ROLE, Stored) or Stored(request.marking, {}, {})
+    before = read_settings(machine, ROLE, QosSettings) or QosSettings(request.marking, {}, {})
     rail_ports = {
         name: QosPort(rail.device, rail.port, physical(machine, filter(None, [rail.interface])))
         for name, rail in request.rails.items()
@@ -129,7 +129,7 @@ def plan_changes(machine: Machine, request: QosRequest, find_blocker: Callable[[
         *(f'SUBSYSTEM=="net", KERNEL=="{name}"' for name in known),
     )
     service = BootService(
-        ROLE, "RoCE QoS on the rails", request.program, Stored(request.marking, rails, given), devices
+        ROLE, "RoCE QoS on the rails", request.program, QosSettings(request.marking, rails, given), devices
     )
     boot = install_boot_service(machine, service, request.host)
     return ChangeSet([*queues.changes, *harmless, *boot.changes], [*queues.warnings, *boot.warnings])

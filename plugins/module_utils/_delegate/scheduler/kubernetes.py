@@ -39,7 +39,7 @@ def _parse_node(item: dict[str, Any]) -> SchedulerNode:
     )
 
 
-def members(access: Access) -> tuple[SchedulerNode, ...]:
+def list_nodes(access: Access) -> tuple[SchedulerNode, ...]:
     text = _kubectl(access, "get", "nodes", "--output=json", "--show-managed-fields")
     try:
         return tuple(decode(SchedulerNode, encode(_parse_node(item))) for item in json.loads(text)["items"])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..._model.scheduler import SchedulerError, SchedulerRequest, SchedulerResponse
 from . import kubernetes, slurm
 
-_CLIENTS = {"slurm": (slurm.members, slurm.set_state), "kubernetes": (kubernetes.members, kubernetes.set_state)}
+_CLIENTS = {"slurm": (slurm.list_nodes, slurm.set_state), "kubernetes": (kubernetes.list_nodes, kubernetes.set_state)}
 
 
 def serve(request: SchedulerRequest) -> SchedulerResponse:

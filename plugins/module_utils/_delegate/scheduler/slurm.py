@@ -18,7 +18,7 @@ def parse_node(name: str, hostname: str, address: str, state: str, reason: str) 
     )
 
 
-def members(access: Access) -> tuple[SchedulerNode, ...]:
+def list_nodes(access: Access) -> tuple[SchedulerNode, ...]:
     lines = output_of(access, "sinfo", "--all", "--Node", "--noheader", _FORMAT).split("\n")
     rows = ([field.strip() for field in line.split("|", 4)] for line in lines)
     # A node has a line in each of its partitions, and a reason may have several lines.

@@ -30,8 +30,8 @@ class Cause:
     codes: tuple[str, ...]
     """The finding codes that all its messages allow, most likely first."""
     severity: Severity = "error"
-    agreeing: list[Message] = field(default_factory=list)
-    echoes: list[Message] = field(default_factory=list)
+    supporting: list[Message] = field(default_factory=list)
+    consequences: list[Message] = field(default_factory=list)
 
 
 def with_context(found: Sightings) -> Sightings:
@@ -60,13 +60,13 @@ def _group(messages: list[Message]) -> list[Cause]:
     for message in sorted(messages, key=lambda message: len(message.codes) > 1):
         if cause := next((cause for cause in causes if set(cause.codes) & set(message.codes)), None):
             cause.codes = tuple(code for code in cause.codes if code in message.codes)
-            cause.agreeing.append(message)
+            cause.supporting.append(message)
         else:
             causes.append(Cause(message, message.codes))
     return causes
 
 
-def first_causes(found: Sightings) -> list[Cause]:
+def root_causes(found: Sightings) -> list[Cause]:
     """Return the causes that ended the job, followed by those that only slowed it."""
 
     def of_kind(*kinds: Kind) -> list[Message]:
@@ -74,12 +74,12 @@ def first_causes(found: Sightings) -> list[Cause]:
 
     fatal = _group(of_kind(Kind.CAUSE))
     if fatal:
-        fatal[0].echoes = of_kind(Kind.SYMPTOM, Kind.ECHO)
+        fatal[0].consequences = of_kind(Kind.SYMPTOM, Kind.ECHO)
     elif (symptoms := of_kind(Kind.SYMPTOM)) and not of_kind(Kind.UNRELATED):
         # Any symptom may be a consequence of another, so their codes are combined, not intersected.
         codes = tuple(dict.fromkeys(code for message in symptoms for code in message.codes))
         fatal = [Cause(symptoms[0], codes)]
-        fatal[0].echoes = [*symptoms[1:], *of_kind(Kind.ECHO)]
+        fatal[0].consequences = [*symptoms[1:], *of_kind(Kind.ECHO)]
     # Slowness does not explain why a job ended.
     ended = fatal or of_kind(Kind.ECHO, Kind.UNRELATED, Kind.END)
     return fatal + [

@@ -8,7 +8,7 @@ from typing import Literal
 
 from ....module_utils._model.launch import ConnectRequest
 from ....module_utils._model.snapshot import Address
-from ..._common.addresses import ip, why_private
+from ..._common.addresses import ip, node_local_kind
 from ..._common.text import join_names, unique
 from ..process import Process
 from .launcher import PORT, Endpoint, Launcher
@@ -116,7 +116,7 @@ class BytePs(Launcher):
         """Return a clause that says why peers cannot use this address, or None if they can."""
         if self.transport == "RDMA" and not self.has_rdma(process.host, address.interface):
             return NO_DEVICE
-        if self.hosts[1:] and (kind := why_private(address)):
+        if self.hosts[1:] and (kind := node_local_kind(address)):
             return f"which is {kind}"
         callers = self.cluster.unreachable_from(address.ip) if self.transport != "RDMA" else []
         return f"which {join_names(callers)} cannot reach" if callers else None
@@ -147,7 +147,7 @@ class BytePs(Launcher):
                 peer for role in _PEERS.get(self.role(process), ()) for peer in self.by_role[role] if peer.host != host
             ):
                 for address in filter(None, (self.advertised(peer)[1], self.corrected_address(peer))):
-                    if not why_private(address):
+                    if not node_local_kind(address):
                         requests.append(
                             ConnectRequest(
                                 peer.host, address.ip, _PROBE_PORT, rdma=True, source=bound.ip if bound else None

@@ -66,12 +66,12 @@ class DeepSpeed(Launcher):
     @property
     def host_facts(self) -> LauncherHost:
         """The user, files and tools that DeepSpeed finds on the launch host."""
-        return self.cluster.facts(self.launch_host).launching or _NO_FACTS
+        return self.cluster.facts(self.launch_host).launcher_host or _NO_FACTS
 
     @property
     def ssh_results(self) -> dict[str, SshResult]:
         """The result of ssh from the launch host, by hostfile entry."""
-        return self.cluster.facts(self.launch_host).reached or {}
+        return self.cluster.facts(self.launch_host).ssh_results or {}
 
     def file_arguments(self) -> dict[str, Any]:
         """Return the arguments of the request that reads DeepSpeed's files."""

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ....module_utils._model.launch import TextFile
-from ..._common.command import Command, command, in_turn, into, operands, piped
+from ..._common.command import Command, chained, command, operands, piped, redirected
 from ..words import quoted
 
 
 def write_hostfile(path: str, slots: Mapping[str, int]) -> Command:
     """Return a command that writes a hostfile with these hosts and slots."""
-    return into(path, command("printf", r"%s\n", *(f"{host} slots={count}" for host, count in slots.items())))
+    return redirected(path, command("printf", r"%s\n", *(f"{host} slots={count}" for host, count in slots.items())))
 
 
 def clean_environment_file(file: TextFile) -> Command:
@@ -21,7 +21,7 @@ def clean_environment_file(file: TextFile) -> Command:
     decode = command("iconv", "-f", encoding, "-t", "UTF-8", *operands(backup))
     edit = command("LC_ALL=C", "sed", "-E", r"1s/^\xef\xbb\xbf//; /^\s*#/d; /=/!d")
     copy = command("cp", "--backup=numbered", *operands(file.path, backup))
-    return in_turn(copy, into(file.path, piped(decode, edit)))
+    return chained(copy, redirected(file.path, piped(decode, edit)))
 
 
 def set_in_environment_file(path: str, name: str, value: str | None) -> Command:
@@ -30,9 +30,9 @@ def set_in_environment_file(path: str, name: str, value: str | None) -> Command:
     `name` must be letters and digits. The file must end in exactly one newline, since DeepSpeed fails on a blank line.
     """
     delete = command("sed", "-i", "-e", rf"/^\(export \)\?{name}=/d", "-e", "$a\\", *operands(path))
-    remove = in_turn(command("touch", *operands(path)), delete)
+    remove = chained(command("touch", *operands(path)), delete)
     if value is None:
         return remove
     # The value may have unknown parts, which only the user's shell can expand.
     line = Command(rf"printf '%s\n' {quoted(f'{name}={value}')}")
-    return in_turn(remove, into(path, line, append=True))
+    return chained(remove, redirected(path, line, append=True))

@@ -6,7 +6,7 @@ from collections import Counter
 from functools import cached_property
 
 from ..._cluster.nccl import release
-from ..._common.addresses import literal
+from ..._common.addresses import parse_ip_literal
 from ..._common.text import unique
 from ..._validation.plan.paths import pairs
 from ..cluster_view import is_loopback_or_any
@@ -150,7 +150,7 @@ class Torchrun(Launcher):
 
         torch compares names and their addresses, and never looks at the interfaces.
         """
-        names, address = self.cluster.nodes[process.host].job.names, literal(name)
+        names, address = self.cluster.nodes[process.host].job.names, parse_ip_literal(name)
         if name in ("localhost", names.hostname) or (address and is_loopback_or_any(address)):
             return True
         if not names.lookup.addresses:

@@ -14,7 +14,7 @@ from pathlib import Path
 from ....module_utils._common.files import decoded
 from ....module_utils._common.redaction import is_secret, redact_argv, redact_value
 from ..._common.errors import SettingsError
-from ..._config.values import read_named
+from ..._config.values import read_input_file
 from ..process import Origin, Process, identify_program
 from ..words import as_path, quoted, variable, variables_in
 from . import shell
@@ -53,7 +53,7 @@ def _as_shell_text(text: str) -> str:
 
 
 def read_script(path: Path) -> str:
-    return _as_shell_text(decoded(read_named(path, _MAX_BYTES)))
+    return _as_shell_text(decoded(read_input_file(path, _MAX_BYTES)))
 
 
 @dataclass

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ..._common.text import join_names
 from ..._findings.finding import Finding, Step
-from ..._validation.diagnose.resources import size
+from ..._validation.diagnose.resources import format_size
 from ..launchers.byteps import COUNTS, DEPTHS, ROLES, ROOT_PORT, TRANSPORTS, BytePs
 from ..launchers.launcher import Endpoint
 from . import byteps_paths
@@ -84,7 +84,7 @@ def _locked_memory(job: BytePs) -> Iterator[Finding]:
         endpoints = 2 * peers.get(job.role(process), 0)
         needed = endpoints * (start + 2 * receive) * job.cluster.opened_ports(process.host).page_bytes
         reason = (
-            f"the {job.role(process)}'s {endpoints} endpoints pin {size(needed)} before any tensor, "
+            f"the {job.role(process)}'s {endpoints} endpoints pin {format_size(needed)} before any tensor, "
             f"with {join_names([f'{name}={depth}' for name, depth in zip(DEPTHS, (start, receive), strict=True)])}"
         )
         yield from check_memlock(job, process, needed, reason)

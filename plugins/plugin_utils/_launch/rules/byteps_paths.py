@@ -30,12 +30,16 @@ def correct_variable(
 
 
 def _results(job: BytePs) -> list[tuple[str, ConnectResult]]:
-    return [(host, item) for host in job.hosts for item in job.cluster.facts(host).dialled or () if item.dial.rdma]
+    return [
+        (host, item) for host in job.hosts for item in job.cluster.facts(host).connections or () if item.request.rdma
+    ]
 
 
 def _failure_evidence(results: list[tuple[str, ConnectResult]]) -> tuple[str, ...]:
     return unique(
-        f"rdma_cm from {host} to {item.dial.address}: {item.failure.message}." for host, item in results if item.failure
+        f"rdma_cm from {host} to {item.request.address}: {item.failure.message}."
+        for host, item in results
+        if item.failure
     )
 
 
@@ -67,7 +71,7 @@ def _address(job: BytePs, process: Process) -> Iterator[Finding]:
         (process.host,),
         f"For the {job.role(process)} on {process.host}, {setting} {what}.",
         (fix,),
-        _failure_evidence([item for item in _results(job) if address and item[1].dial.address == address.ip]),
+        _failure_evidence([item for item in _results(job) if address and item[1].request.address == address.ip]),
     )
 
 
@@ -93,18 +97,18 @@ def _cause(job: BytePs, host: str, item: ConnectResult) -> Fault:
 
 def _connections(job: BytePs) -> Iterator[Finding]:
     final = {address.ip for process in job.processes if (address := job.corrected_address(process))}
-    results = [(host, item) for host, item in _results(job) if item.dial.address in final]
+    results = [(host, item) for host, item in _results(job) if item.request.address in final]
     failed = [(host, item) for host, item in results if item.failure]
     routed = {
-        frozenset((host, item.dial.peer)): (host, item)
+        frozenset((host, item.request.peer)): (host, item)
         for host, item in failed
         if _cause(job, host, item) in (ROUTE_MISSING, ROUTE_WRONG_DEVICE)
     }
-    pairs = {frozenset((host, item.dial.peer)) for host, item in failed}
-    verdicts = blame(pairs, {frozenset((host, item.dial.peer)) for host, item in results} - pairs)
+    pairs = {frozenset((host, item.request.peer)) for host, item in failed}
+    verdicts = blame(pairs, {frozenset((host, item.request.peer)) for host, item in results} - pairs)
     cases = defaultdict(list)
     for host, item in failed:
-        pair = frozenset((host, item.dial.peer))
+        pair = frozenset((host, item.request.peer))
         # A bad route also breaks the peer's connections, because the replies take it.
         culprit, result = routed.get(pair, (None, item))
         cases[_cause(job, culprit or host, result), (culprit,) if culprit else tuple(sorted(verdicts[pair]))].append(
@@ -112,11 +116,11 @@ def _connections(job: BytePs) -> Iterator[Finding]:
         )
     step = Step("Fix the fabric. Run validate.yml for the exact fix.", for_admin=True)
     for (fault, hosts), own in cases.items():
-        others = unique(name for host, item in own for name in (host, item.dial.peer) if name not in hosts)
+        others = unique(name for host, item in own for name in (host, item.request.peer) if name not in hosts)
         ends = " and ".join(filter(None, (join_names(hosts), join_names(others))))
         summary = f"BytePS's rdma_cm connections will fail between {ends}."
         routes = unique(
-            f"{host} routes {item.dial.address} through {item.interface}, {NO_DEVICE}."
+            f"{host} routes {item.request.address} through {item.interface}, {NO_DEVICE}."
             for host, item in own
             if _cause(job, host, item) == ROUTE_WRONG_DEVICE
         )

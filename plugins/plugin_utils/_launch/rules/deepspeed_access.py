@@ -48,7 +48,7 @@ def rules(job: DeepSpeed) -> Iterator[Finding]:
             summary = f"{facts.user} cannot ssh from {job.launch_host} to {entry} without a prompt: {ssh.error}"
             evidence = ("DeepSpeed itself tests ssh only to the first host.",)
             yield misconfigured(job, summary, *_ssh_fix(job, entry, ssh.error), evidence=evidence)
-        for path in ssh.lacks:
+        for path in ssh.missing_paths:
             missing[path].append(entry)
     for path, entries in missing.items():
         what = "directory" if path == facts.directory else "Python"

@@ -51,14 +51,14 @@ _RULES: tuple[tuple[RuleModule, type[Launcher]], ...] = (
 LAUNCH_RULES = (faults, *(module for module, _kind in _RULES), byteps_paths, hangs)
 
 
-def examine(job: Launcher) -> list[Finding]:
+def check_launch(job: Launcher) -> list[Finding]:
     """Return the findings about how a job is launched."""
     return [finding for module, kind in _RULES if isinstance(job, kind) for finding in module.rules(job)]
 
 
-def why_it_hangs(job: Launcher) -> list[Finding]:
+def check_running_job(job: Launcher) -> list[Finding]:
     """Return the findings about a running job, including those about its launch."""
-    findings = [*hangs.rules(job), *examine(job)]
+    findings = [*hangs.rules(job), *check_launch(job)]
     findings += () if any(finding.is_error for finding in findings) else hangs.fallback_rules(job)
     job.gaps += hangs.gaps(job)
     return findings

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Literal
 
 from ....module_utils._model.launch import RunningProcess
 from ..._common.command import command
 from ..._common.text import join_names, unique
 from ..._findings.finding import Fault, Finding, Step
+from ..._report.model import RankData
 from ..._validation.diagnose.resources import NOFILE_LOW
 from ..launchers.launcher import RELAUNCH, Endpoint, Launcher, RankTable
 from .faults import RANK_LAYOUT
@@ -56,7 +57,7 @@ def _state(item: RunningProcess, endpoint: Endpoint) -> _State:
     return next((state for state in _SOCKET_STATES if state in states), "unconnected")
 
 
-def ranks_data(job: Launcher) -> Iterator[dict[str, Any]]:
+def ranks_data(job: Launcher) -> Iterator[RankData]:
     """Yield the entries of `ranks` in report.json."""
     for host, item, store in _job_processes(job):
         connections = {store: _state(item, store)} if store else {}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ....module_utils._model.snapshot import Address, JobView
 from ..._cluster import gloo
 from ..._cluster.nccl import Nccl
-from ..._common.addresses import why_private
+from ..._common.addresses import node_local_kind
 from ..._common.text import join_names, unique
 from ..._findings.finding import Fault, Finding, Severity, Step
 from ..._validation.diagnose.blame import blame
@@ -34,7 +34,7 @@ class InterfaceProblem(NamedTuple):
 
 def _address_problem(cluster: ClusterView, library: str, host: str, address: Address) -> InterfaceProblem | None:
     callers = cluster.unreachable_from(address.ip)
-    if kind := why_private(address):
+    if kind := node_local_kind(address):
         reason = f"which is {kind}"
     elif cluster.owners(address.ip) != [host]:
         reason = "which other nodes also have"

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ....module_utils._model.snapshot import Limit
 from ..._findings.finding import Finding, Provision, Severity, Step
 from ..._validation.diagnose.limit_sources import Resource, explain_limit
-from ..._validation.diagnose.resources import MEMLOCK_LOW, size
+from ..._validation.diagnose.resources import MEMLOCK_LOW, format_size
 from ..launchers.launcher import RELAUNCH, Launcher
 from ..process import Process
 
@@ -45,7 +45,7 @@ def check_memlock(
     else:
         evidence, steps = explain_limit(node, Resource("memlock", "l", max(needed, _NCCL_BYTES) >> 10, "unlimited"))
         fix = tuple(replace(step, for_admin=True) if isinstance(step, Step) else step for step in steps)
-    summary = f"On {process.host}, the job may lock only {size(limit.soft)} of memory, but {reason}."
+    summary = f"On {process.host}, the job may lock only {format_size(limit.soft)} of memory, but {reason}."
     yield Finding(MEMLOCK_LOW, (process.host,), summary, fix, evidence, severity)
 
 

@@ -95,7 +95,7 @@ def repository_to_add(family: str, stack: Stack, options: dict[str, Any]) -> dic
 
 
 def verbs_work(node: Node) -> bool:
-    return any(not trial.failed_step for trial in node.job.rdma.trials.values())
+    return any(not trial.failed_step for trial in node.job.rdma.verbs_attempts.values())
 
 
 def _stack_in_use(node: Node, stack: Stack) -> str | None:

@@ -40,7 +40,7 @@ class BandwidthStats(PairStats):
         return {pair: _best(results) for pair, results in self.tests.items()}
 
     @cached_property
-    def usual_gbps(self) -> float:
+    def median_gbps(self) -> float:
         return _median_node(self.best)
 
     @cached_property

@@ -26,13 +26,13 @@ def expectation(fabric: Fabric, group: Group) -> Expectation | None:
     """Return the minimum bus bandwidth for a group and its source, or None if there is none."""
     if len(group.requests) < 2 or group.busbw is None:
         return None
-    nodes, nccl = [fabric.nodes[name] for name in group.requests], group.order.backend == "nccl"
+    nodes, nccl = [fabric.nodes[name] for name in group.requests], group.request.backend == "nccl"
     floor = nodes[0].settings.min_busbw_gbytes_s
     if floor and (nccl or not any(node.job.software.gpus_visible for node in nodes)):
         return Expectation(floor, f"fabric_min_busbw_gbytes_s requires {format_busbw(floor)}", stated=True)
-    if (fabric.hardware_rdma and not nccl) or group.sizes[-1].bytes < BYTES_PER_RANK * group.order.world_size:
+    if (fabric.hardware_rdma and not nccl) or group.sizes[-1].bytes < BYTES_PER_RANK * group.request.world_size:
         return None
-    rails = sorted(stats.usual_gbps / 8 for rail in fabric.rails if (stats := BandwidthStats.of(fabric, rail)).proven)
+    rails = sorted(stats.median_gbps / 8 for rail in fabric.rails if (stats := BandwidthStats.of(fabric, rail)).proven)
     # A GPU drives one rail.
     carried = sum(
         rails[: min(request.local_ranks for request in group.requests.values()) if fabric.hardware_rdma else 1]

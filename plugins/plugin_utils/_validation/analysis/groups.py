@@ -37,7 +37,7 @@ class Group:
     ranks: Ranks
 
     @property
-    def order(self) -> GroupRequest:
+    def request(self) -> GroupRequest:
         return next(iter(self.requests.values()))
 
     @cached_property
@@ -58,12 +58,12 @@ class Group:
         for _host, rank in self.ranks if self.passed else ():
             for timing in rank.timings:
                 times[timing.bytes].append(timing.time_us)
-        return [Size.of(size, statistics.fmean(times[size]), self.order.world_size) for size in sorted(times)]
+        return [Size.of(size, statistics.fmean(times[size]), self.request.world_size) for size in sorted(times)]
 
     @cached_property
     def busbw(self) -> float | None:
         """The best bus bandwidth at the large sizes. Small ones show only latency, and noise only ever slows a test."""
-        return max((size.busbw_gbytes_s for size in self.sizes if size.bytes >= self.order.large_bytes), default=None)
+        return max((size.busbw_gbytes_s for size in self.sizes if size.bytes >= self.request.large_bytes), default=None)
 
     @cached_property
     def on_sockets(self) -> Ranks:
@@ -87,7 +87,9 @@ def groups_of(rounds_by_node: Mapping[str, AllreduceRound]) -> list[Group]:
         hosts = {request.first_rank + at: name for name, request in own.items() for at in range(request.local_ranks)}
         results = (rank for name in own for rank in rounds_by_node[name].ranks or () if rank.backend == backend)
         group = Group(own, [(hosts[rank.rank], rank) for rank in results if rank.rank in hosts])
-        complete = len(group.ranks) == group.order.world_size or any(rounds_by_node[name].ranks is None for name in own)
+        complete = len(group.ranks) == group.request.world_size or any(
+            rounds_by_node[name].ranks is None for name in own
+        )
         if group.ranks and complete and not group.ended("unsupported"):
             groups.append(group)
     return groups
@@ -98,7 +100,7 @@ def first_groups(fabric: Fabric) -> dict[str, Group]:
     rounds_by_node = {
         name: AllreduceRound(node.record.groups, node.record.ranks) for name, node in fabric.nodes.items()
     }
-    return {group.order.backend: group for group in groups_of(rounds_by_node)}
+    return {group.request.backend: group for group in groups_of(rounds_by_node)}
 
 
 def later_groups(fabric: Fabric, backend: str) -> list[Group]:
@@ -107,4 +109,4 @@ def later_groups(fabric: Fabric, backend: str) -> list[Group]:
     for name, node in fabric.nodes.items():
         for index, node_round in enumerate(node.record.isolation_rounds):
             rounds[index][name] = node_round
-    return [group for index in sorted(rounds) for group in groups_of(rounds[index]) if group.order.backend == backend]
+    return [group for index in sorted(rounds) for group in groups_of(rounds[index]) if group.request.backend == backend]

@@ -29,7 +29,7 @@ class FaultIsolation:
     """One backend's first all-reduce, the retests that followed it, and the nodes that they blame."""
 
     def __init__(self, fabric: Fabric, first: Group) -> None:
-        self.fabric, self.first, self.backend = fabric, first, first.order.backend
+        self.fabric, self.first, self.backend = fabric, first, first.request.backend
         later = later_groups(fabric, self.backend)
         self.repeats = [group for group in later if len(group.members) == len(first.members)]
         self.pairs = [group for group in later if len(group.members) < len(first.members)]
@@ -44,7 +44,7 @@ class FaultIsolation:
     def libraries(self) -> dict[Library, list[str]]:
         """The nodes whose ranks loaded each libnccl. It is not known for nccl-tests, or if torch has NCCL built in."""
         users = defaultdict(list)
-        for name in self.first.members if self.backend == "nccl" and self.first.order.tool != "nccl-tests" else ():
+        for name in self.first.members if self.backend == "nccl" and self.first.request.tool != "nccl-tests" else ():
             if (found := self.fabric.nodes[name].job.software.libnccl) and found.origin:
                 users[Library(found.path, found.version, found.origin)].append(name)
         return users

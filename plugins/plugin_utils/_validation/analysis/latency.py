@@ -23,7 +23,7 @@ class LatencyStats(PairStats):
         return {pair: min(result.latency_us or 0 for result in results) for pair, results in self.tests.items()}
 
     @cached_property
-    def usual_us(self) -> float:
+    def median_us(self) -> float:
         """The median of the nodes' best."""
         worst_first = sorted(self.best, key=self.best.__getitem__, reverse=True)
         return statistics.median_low({name: self.best[pair] for pair in worst_first for name in pair}.values())
@@ -31,6 +31,6 @@ class LatencyStats(PairStats):
     def shortfall(self, pair: Pair) -> str | None:
         if limit := self.rail.max_latency_us:
             return f"fabric_networks allows {format_latency(limit)}" if self.best[pair] > limit else None
-        if self.best[pair] > _TIMES_THE_PEERS * self.usual_us + _ALLOWANCE_US[self.fabric.transport]:
-            return f"most nodes have {format_latency(self.usual_us)}"
+        if self.best[pair] > _TIMES_THE_PEERS * self.median_us + _ALLOWANCE_US[self.fabric.transport]:
+            return f"most nodes have {format_latency(self.median_us)}"
         return None

@@ -60,8 +60,8 @@ def _count_rail(tally: Tally, run: FabricRun, rail: Rail) -> set[str]:
     outcomes = {**run.skip_reasons(tally.name, rail.name), **errors, **run.lost(tally.name)}
     tally.add(outcomes, proved, run.without_partner(outcomes))
     if proved:
-        typical = format_latency(latencies.usual_us) if latencies.tests else "latency not measured"
-        tally.notes.append(f"{rail.name}: {format_gbps(rates.usual_gbps)}, {typical}")
+        typical = format_latency(latencies.median_us) if latencies.tests else "latency not measured"
+        tally.notes.append(f"{rail.name}: {format_gbps(rates.median_gbps)}, {typical}")
     if rates.crowded:
         worst = format_gbps(min(rates.best[pair] for pair in rates.crowded))
         tally.notes.append(f"{rail.name}: only {worst} between distant nodes while all send at once")

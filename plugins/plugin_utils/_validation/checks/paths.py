@@ -34,7 +34,7 @@ def _senders(run: FabricRun, check: str) -> tuple[dict[str, list[str]], dict[str
     blocked: dict[str, list[str]] = defaultdict(list)
     for name, node in run.fabric.nodes.items():
         if results := node.record.path_results:
-            failures = {(item.rail, item.peer): item.failures.get(check) for item in results.troubles}
+            failures = {(item.rail, item.peer): item.failures.get(check) for item in results.problems}
             for path in node.record.paths:
                 if check in path.checks and path.peer not in run.fabric.lost:
                     failure = failures.get((path.rail, path.peer))
@@ -45,7 +45,7 @@ def _senders(run: FabricRun, check: str) -> tuple[dict[str, list[str]], dict[str
 def _count(tally: Tally, run: FabricRun) -> None:
     check, fabric, lost = tally.name, run.fabric, run.lost(tally.name)
     applies = check == "tcp" or fabric.rdma
-    if not applies or fabric.unclear:
+    if not applies or fabric.rail_ambiguity:
         outcome = unknown_rails(run) if applies else TCP_ONLY
         tally.add({name: run.switched_off(check, node) or outcome for name, node in fabric.nodes.items()}, set())
     tried, blocked = _senders(run, check)

@@ -12,7 +12,7 @@ from ..._common.command import command, in_login
 from ..._common.text import join_names, unique
 from ..._common.units import format_busbw
 from ..._findings.finding import Fault, Finding, Step, on_node
-from ..._findings.logs.causes import first_causes, with_context
+from ..._findings.logs.causes import root_causes, with_context
 from ..._findings.logs.message import Kind
 from ..._findings.logs.scan import Scan
 from ..analysis.busbw import Expectation
@@ -130,7 +130,7 @@ def _failure(isolation: FaultIsolation, group: Group) -> Finding:
     location = f"{'first ' if (host, rank) in culprits else ''}at rank {rank.rank} on {host}"
     error, scan = _error_text(rank), Scan()
     scan.read(host, iter(["\n".join([*rank.log, error]).encode(errors="replace")]))
-    causes = [cause for cause in first_causes(with_context(scan.sightings)) if cause.message.kind is not Kind.HINT]
+    causes = [cause for cause in root_causes(with_context(scan.sightings)) if cause.message.kind is not Kind.HINT]
     size = f" at {rank.phase_bytes} bytes" if rank.phase_bytes else ""
     in_traffic = _FAILURE_CANDIDATES[backend] if rank.phase in _TRAFFIC_PHASES else ()
     return Finding(
@@ -148,7 +148,7 @@ def _wrong_values(group: Group) -> Finding:
     return Finding(
         ALLREDUCE_WRONG_RESULT,
         unique(host for host, _rank in wrong),
-        f"The {group.order.backend} all-reduce gave wrong values.",
+        f"The {group.request.backend} all-reduce gave wrong values.",
         (Step("Keep jobs off the nodes named here until their GPUs, memory and NICs have been tested."),),
         tuple(f"Rank {rank.rank} on {host}: {rank.error}." for host, rank in wrong[:3]),
     )

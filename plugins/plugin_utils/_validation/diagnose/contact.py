@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ..._cluster.observations import Observations, Problem
 from ..._common.command import command, in_login, operands
-from ..._config.container import Container
+from ..._config.container import ContainerConfig
 from ..._findings.finding import ALL_TRAFFIC, Fault, Finding, Step, on_node
 
 NODE_UNREACHABLE = Fault(
@@ -40,7 +40,7 @@ JOB_STEP_FAILED = Fault(
 )
 
 
-def _container_finding(node: str, container: Container, user: str | None, problem: Problem) -> Finding:
+def _container_finding(node: str, container: ContainerConfig, user: str | None, problem: Problem) -> Finding:
     message = problem.message
     if problem.cause == "no_python":
         step = Step(

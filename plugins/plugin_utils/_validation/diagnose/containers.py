@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..._cluster.topology import Fabric, Node
-from ..._common.addresses import why_private
+from ..._common.addresses import node_local_kind
 from ..._common.text import join_names
 from ..._findings.finding import ALL_TRAFFIC, Fault, Finding, Step
 
@@ -52,7 +52,7 @@ def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     for node in fabric.nodes.values():
         if node.isolated and node.record.snapshot:
             addresses = node.record.snapshot.job.network.addresses
-            own = join_names([f"{item.ip} on {item.label}" for item in addresses if not why_private(item)])
+            own = join_names([f"{item.ip} on {item.label}" for item in addresses if not node_local_kind(item)])
             yield Finding(
                 CONTAINER_NETWORK,
                 (node.name,),

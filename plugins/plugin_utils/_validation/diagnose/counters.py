@@ -25,7 +25,7 @@ LINK_FLAPPING = Fault(
     jobs_see="Got non-fatal async event: port error",
 )
 
-FLAPS = ("link_downed", "carrier_down_count")
+FLAP_COUNTERS = ("link_downed", "carrier_down_count")
 
 
 def devices_of(attachment: Attachment) -> list[str]:
@@ -47,7 +47,7 @@ def cable_finding(node: Node, rail: str, rises: dict[str, int], when: str) -> Fi
     """Return the warning for counters that rose. `when` is the opening phrase of its summary."""
     name = devices_of(node.rails[rail])[0]
     # A link that goes down counts errors as it goes.
-    flaps = any(counter in rises for counter in FLAPS)
+    flaps = any(counter in rises for counter in FLAP_COUNTERS)
     fault, what = (LINK_FLAPPING, "lost its link") if flaps else (LINK_ERRORS, "counted errors")
     counts = join_names([f"{counter} +{rise}" for counter, rise in rises.items()])
     return Finding(

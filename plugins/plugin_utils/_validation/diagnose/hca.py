@@ -100,7 +100,7 @@ def _hca(fabric: Fabric, node: Node, networks_differ: bool) -> Iterator[Finding]
 
 def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
     # If the rails are ambiguous, a port that looks off them may be on one.
-    if not fabric.rdma or fabric.unclear:
+    if not fabric.rdma or fabric.rail_ambiguity:
         return
     broken = broken_rails(earlier)
     nodes = [node for node in fabric.nodes.values() if node.rails and node.name not in broken]

@@ -12,7 +12,7 @@ from ....module_utils._model.snapshot import Address
 from ..._cluster import gloo
 from ..._cluster.nccl import selects
 from ..._cluster.topology import Fabric, Node
-from ..._common.addresses import ip, why_private
+from ..._common.addresses import ip, node_local_kind
 from ..._common.text import join_names, unique
 from ..._findings.finding import Fault, Finding, Step
 from .earlier import blamed_for, broken_rails
@@ -57,7 +57,7 @@ def _interfaces(
     for address in used if not fabric.alone else ():
         finding = partial(setting_finding, IFNAME_NOT_FABRIC, node, _variables(node, library))
         selection = f"{library} will use {address.label} ({address.ip})"
-        if reason := why_private(address):
+        if reason := node_local_kind(address):
             yield finding(f"{selection}, which is {reason}")
         # An address family other than the rails' is left to the rule that compares the nodes' families.
         elif address.interface in on_rails and not (address.ip in unreachable and ip(address.ip).version in families):
@@ -148,7 +148,7 @@ def _beside_broken_rails(fabric: Fabric, node: Node, broken: set[str | None]) ->
     # A rail whose interface no node has could have any name.
     if {rail for rail, _name in fabric.rail_interfaces} >= broken - {None}:
         yield from _invalid(node, names | node.job.network.interfaces.keys())
-    private = [item for item in gloo.named_interfaces(node.job).values() if item and why_private(item)]
+    private = [item for item in gloo.named_interfaces(node.job).values() if item and node_local_kind(item)]
     yield from _interfaces(fabric, node, "Gloo", [item for item in private if item.interface not in names], {})
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from ....module_utils._configure.fabric_links.link import MARKS
+from ....module_utils._configure.fabric_links.link import RAIL_TABLES
 from ....module_utils._model.snapshot import Address
 from ..._cluster.topology import Attachment, Fabric, Node
 from ..._common.addresses import ip, subnet
@@ -42,7 +42,7 @@ NEIGHBOUR_TABLE_SMALL = Fault(
 )
 
 # Past the tables of the role fabric_links, which numbers its own by rail.
-_FIRST_TABLE = MARKS.stop
+_FIRST_TABLE = RAIL_TABLES.stop
 
 
 def _is_infiniband(attachment: Attachment) -> bool:

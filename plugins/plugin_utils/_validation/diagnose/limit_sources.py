@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ....module_utils._model.snapshot import JobView, Line, Slurm
 from ..._cluster.topology import Node
 from ..._common.text import unique
-from ..._config.srun import Srun
+from ..._config.srun import SrunConfig
 from ..._findings.finding import Provision, Step
 from . import containers, slurm_limits
 from .edits import edit_line
@@ -85,7 +85,7 @@ def _in_container(node: Node, host_login: JobView, resource: Resource) -> Iterat
         yield from _causes(replace(node, job=host_login), resource)
 
 
-def _in_step(node: Node, slurm: Slurm, srun: Srun, resource: Resource) -> Iterator[tuple[str, Step | Provision]]:
+def _in_step(node: Node, slurm: Slurm, srun: SrunConfig, resource: Resource) -> Iterator[tuple[str, Step | Provision]]:
     found = list(slurm_limits.causes(node, slurm, srun, resource.item, resource.ulimit_flag, resource.enough))
     yield from found or [
         (

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ....module_utils._model.snapshot import Interface
 from ..._cluster.topology import Attachment, Fabric, Node
-from ..._common.addresses import ip, literal, within
+from ..._common.addresses import ip, parse_ip_literal, within
 from ..._common.text import join_names
 from ..._findings.finding import ALL_TRAFFIC, Fault, Finding, Step, on_node
 from .majority import majority
@@ -110,7 +110,7 @@ def _link(node: Node, attachment: Attachment, interface: Interface | None) -> Fi
 
 def _restore_address(node: Node, attachment: Attachment, interface: str, peers: list[Attachment]) -> list[Step]:
     """Return the steps that restore the address recorded by provisioning, if there is one."""
-    address = literal(node.job.names.provisioned.get(attachment.rail.name, ""))
+    address = parse_ip_literal(node.job.names.provisioned.get(attachment.rail.name, ""))
     lengths = {peer.address.prefix_length for peer in peers if peer.address}
     if not address or len(lengths) != 1 or (attachment.rail.cidrs and not within(address, attachment.rail.cidrs)):
         return []

@@ -191,7 +191,7 @@ def _compared_findings(fabric: Fabric, rail: str, paths: list[_Path], tested: se
 def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     tested: dict[str, set[Pair]] = defaultdict(set)
     failing: dict[str, list[_Path]] = defaultdict(list)
-    results = {node: node.record.path_results.troubles for node in fabric.nodes.values() if node.record.path_results}
+    results = {node: node.record.path_results.problems for node in fabric.nodes.values() if node.record.path_results}
     for node, failed in results.items() if any(results.values()) else ():
         problems = {(problem.peer, problem.rail): problem for problem in failed}
         for request in node.record.paths:

@@ -92,7 +92,7 @@ def _verbs(node: Node, port: Port) -> Finding | None:
         return finding
     if "libibverbs.so.1" in rdma.missing_libraries:
         return _missing_component(VERBS_LIBRARY_MISSING, node, f"libibverbs.so.1 does not load for {node.job.user}")
-    trial = rdma.trials.get(port.device)
+    trial = rdma.verbs_attempts.get(port.device)
     if trial and trial.failed_step == "list":
         return _missing_component(
             VERBS_PROVIDER_MISSING, node, f"the kernel has {port.device}, but libibverbs does not list it"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ....module_utils._observe.rdma import TRIAL_BYTES
+from ....module_utils._model.snapshot import TEST_REGION_BYTES
 from ..._cluster.topology import Fabric, Node
 from ..._findings.finding import Fault, Finding, Severity, on_node
 from . import containers
@@ -42,28 +42,34 @@ _FILES_BASE, _FILES_PER_RANK = 512, 4
 _SHM_BYTES = 10**9
 
 
-def size(size_bytes: int) -> str:
+def format_size(size_bytes: int) -> str:
     return f"{size_bytes >> 20} MiB" if size_bytes >= _MIB else f"{size_bytes >> 10} KiB"
 
 
 def _memlock(node: Node) -> Finding | None:
     job, limit = node.job, node.job.memlock_bytes.soft
     devices = [prefix.port.device for prefix in node.rails.values() if prefix.port]
-    refused = [name for name in devices if name in job.rdma.trials and job.rdma.trials[name].failed_step == "register"]
+    refused = [
+        name
+        for name in devices
+        if name in job.rdma.verbs_attempts and job.rdma.verbs_attempts[name].failed_step == "register"
+    ]
     exempt = job.may_lock and (node.host_login or node.settings.job_user) and not refused
     if not devices or limit is None or limit >= _GIB or exempt:
         return None
     evidence = []
     if refused:
-        error = job.rdma.trials[refused[0]].error
-        evidence.append(f"Registering {size(TRIAL_BYTES)} with {refused[0]} on {node.name} fails: {error}.")
-        if (as_root := node.host.trials.get(refused[0])) and not as_root.failed_step:
+        error = job.rdma.verbs_attempts[refused[0]].error
+        evidence.append(
+            f"Registering {format_size(TEST_REGION_BYTES)} with {refused[0]} on {node.name} fails: {error}."
+        )
+        if (as_root := node.host.verbs_attempts.get(refused[0])) and not as_root.failed_step:
             evidence.append("Root can register it, so a test run as root will not show this.")
     causes, steps = explain_limit(node, Resource("memlock", "l", _GIB >> 10, "unlimited"))
     return Finding(
         MEMLOCK_LOW,
         (node.name,),
-        f"On {node.name}, {job.user} may lock only {size(limit)} of memory, but RDMA jobs pin gigabytes.",
+        f"On {node.name}, {job.user} may lock only {format_size(limit)} of memory, but RDMA jobs pin gigabytes.",
         steps,
         (*evidence, *causes),
         blocks=("rdma_cm", "verbs", "allreduce") if refused or limit < _PROBES_BYTES else None,
@@ -88,7 +94,7 @@ def _shared_memory(node: Node) -> Finding | None:
         return None
     prefix = "On"
     if shm.writable:
-        what = f"/dev/shm holds {size(shm.size_bytes)}; NCCL and data loaders need 1 GB or more"
+        what = f"/dev/shm holds {format_size(shm.size_bytes)}; NCCL and data loaders need 1 GB or more"
         text = "Resize /dev/shm to half of RAM, and put that in /etc/fstab too."
         steps = [on_node(node.name, text, "mount", "-o", "remount,size=50%", "/dev/shm")]
     else:

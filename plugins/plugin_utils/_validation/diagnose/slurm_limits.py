@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from ....module_utils._model.snapshot import Limit, Slurm
 from ..._cluster.topology import Node
-from ..._common.command import command, in_turn
-from ..._config.srun import Srun
+from ..._common.command import chained, command
+from ..._config.srun import SrunConfig
 from ..._findings.finding import Provision, Step
 from .edits import sed
 
@@ -26,7 +26,7 @@ def _propagation(slurm: Slurm) -> tuple[str, list[str]]:
     return name, re.findall("[A-Z]+", items.upper())
 
 
-def _is_propagated(slurm: Slurm, srun: Srun, item: str) -> bool:
+def _is_propagated(slurm: Slurm, srun: SrunConfig, item: str) -> bool:
     name, items = (_ALL, srun.propagate.upper().split(",")) if srun.propagate else _propagation(slurm)
     return bool({"ALL", item.upper()} & set(items)) == (name == _ALL)
 
@@ -50,10 +50,10 @@ def _keep_memlock(node: Node, slurm: Slurm) -> Step:
         edit = sed(slurm.conf_path, f"$a {setting}", f"/^{setting}$/d")
     reload = command("systemctl", "reload", "slurmd") if node.host.systemd else command("scontrol", "reconfigure")
     text = "Give jobs slurmd's limit. Make the same change on the login nodes and slurmctld's host."
-    return Step(text, in_turn(command(*edit), reload), node.name)
+    return Step(text, chained(command(*edit), reload), node.name)
 
 
-def _why_propagated(slurm: Slurm, srun: Srun) -> str:
+def _why_propagated(slurm: Slurm, srun: SrunConfig) -> str:
     if srun.propagate:
         return f"srun has --propagate={srun.propagate}"
     if slurm.conf_line:
@@ -62,7 +62,7 @@ def _why_propagated(slurm: Slurm, srun: Srun) -> str:
 
 
 def causes(
-    node: Node, slurm: Slurm, srun: Srun, item: str, flag: str, enough: int
+    node: Node, slurm: Slurm, srun: SrunConfig, item: str, flag: str, enough: int
 ) -> Iterator[tuple[str, Step | Provision]]:
     """Yield each cause of a low limit under Slurm, with its fix.
 

@@ -26,7 +26,7 @@ from .paths import LISTEN_ROUND, path_between
 _RETESTS_IN_SOFTWARE = 3
 
 
-def matching(names: Sequence[str]) -> list[Pair]:
+def first_round_pairs(names: Sequence[str]) -> list[Pair]:
     """Pair opposite halves of the inventory, so that most pairs cross the spine. An odd count leaves a triangle."""
     half = len(names) // 2
     pairs = list(zip(names[:half], names[half:], strict=False))
@@ -72,7 +72,7 @@ def second_tests(fabric: Fabric, rail: Rail, eligible: list[str]) -> list[Pair]:
 
 def _with_healthy_partners(stats: PairStats, eligible: list[str]) -> Iterator[Pair]:
     """Pair each slow node that has had no retest against a healthy one with the nearest, which may share its switch."""
-    only_at_first = {pair for pair in matching(eligible) if len(stats.tests.get(pair, ())) == 1}
+    only_at_first = {pair for pair in first_round_pairs(eligible) if len(stats.tests.get(pair, ())) == 1}
     retested = (pair for pair in stats.slow if pair not in only_at_first and stats.proven.intersection(pair))
     suspects = stats.slow_with.keys() - stats.proven - {name for pair in retested for name in pair}
     healthy = [index for index, name in enumerate(eligible) if name in stats.proven]
@@ -141,7 +141,7 @@ def _start(run: FabricRun, retest: Callable[[Fabric, Rail, list[str]], list[Pair
             continue
         eligible = [node.name for node in run.eligible("bandwidth", rail.name)]
         retests: Counter[Pair] = Counter()
-        for name, peer in retest(fabric, rail, eligible) if retest else matching(eligible):
+        for name, peer in retest(fabric, rail, eligible) if retest else first_round_pairs(eligible):
             retests[name, peer] += bool(retest)
             flow = _flow(fabric, rail, fabric.nodes[name], fabric.nodes[peer])
             flows[name].append(replace(flow, retest=retests[name, peer]))

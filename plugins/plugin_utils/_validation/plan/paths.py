@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from ....module_utils._common.codec import decode
 from ....module_utils._model.operation import READ_FIREWALL
-from ....module_utils._model.snapshot import Firewall, JobView
+from ....module_utils._model.snapshot import RESOLVER_TIMEOUT_S, Firewall, JobView
 from ....module_utils._model.traffic import (
     COLLECT_PATHS,
     LISTEN,
@@ -21,7 +21,6 @@ from ....module_utils._model.traffic import (
     PathRequest,
     PathResults,
 )
-from ....module_utils._observe.names import RESOLVER_TIMEOUT_S
 from ..._cluster.observations import NodeRecord
 from ..._cluster.topology import Fabric, Node
 from ..._common.addresses import subnet, within
@@ -137,9 +136,9 @@ def _save_start(record: NodeRecord, request: Request, _reply: Any) -> NodeRecord
 def _save_results(record: NodeRecord, _request: Request, reply: Any) -> NodeRecord:
     results = decode(PathResults, reply)
     if first := record.path_results:
-        results = replace(first, troubles=first.troubles + results.troubles)
+        results = replace(first, problems=first.problems + results.problems)
     # The endpoints of a peer's listener are much of a large record, and say nothing about a path that passed.
-    failed = {(problem.peer, problem.rail) for problem in results.troubles}
+    failed = {(problem.peer, problem.rail) for problem in results.problems}
     paths = tuple(path if (path.peer, path.rail) in failed else replace(path, out_of_band=()) for path in record.paths)
     return replace(record, paths=paths, path_results=results, probing=False)
 
@@ -174,7 +173,7 @@ def _read_firewalls(run: FabricRun) -> Requests:
     """Ask the peers of failed paths for their rules. A node that saw a failure itself has sent its own already."""
     nodes, ends = run.fabric.nodes, set()
     for node in nodes.values():
-        for problem in node.record.path_results.troubles if node.record.path_results else ():
+        for problem in node.record.path_results.problems if node.record.path_results else ():
             ends |= {node.name, problem.peer} if problem.neighbour_resolved is not None else set()
     request = Request(READ_FIREWALL, save=save_as("firewall", Firewall))
     return {name: request for name, node in nodes.items() if name in ends and not node.record.firewall}
@@ -206,7 +205,7 @@ def _second_opinions(fabric: Fabric, rail: str, eligible: list[Node]) -> list[tu
     """Pair each node that works with no peer with two healthy ones, in case its partners were at fault."""
     tested, failed = set(), set()
     for node in fabric.nodes.values():
-        problems = node.record.path_results.troubles if node.record.path_results else ()
+        problems = node.record.path_results.problems if node.record.path_results else ()
         tested |= {frozenset((node.name, path.peer)) for path in node.record.paths if path.rail == rail}
         failed |= {frozenset((node.name, item.peer)) for item in problems if item.rail == rail}
     working = {name for pair in tested - failed for name in pair}

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from ....module_utils._common.redaction import redact_value
-from ....module_utils._observe.environment import is_nccl_variable, is_rank_variable, is_submitted
-from ..._common.addresses import literal
+from ....module_utils._observe.environment import is_inherited_by_step, is_nccl_variable, is_rank_variable
+from ..._common.addresses import parse_ip_literal
 from ..._common.errors import SettingsError
 from ..._common.text import join_names, safe_repr, unique
-from ..._config.values import parse_variables, suggest
+from ..._config.values import parse_environment, suggest
 from ..launchers.kinds import LAUNCHERS
 from ..process import CONTROLLER, Process
 from ..words import variable, variables_in
@@ -31,7 +31,7 @@ def _texts(launch: Any) -> Iterator[tuple[str, str]]:
     """Yield the shell text of each command, script or mapping of variables, with its directory."""
     for item in launch if isinstance(launch, list) else [launch]:
         if isinstance(item, Mapping):
-            variables = parse_variables("fabric_launch", item)
+            variables = parse_environment("fabric_launch", item)
             yield "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()), "."
         elif not isinstance(item, str):
             raise SettingsError(f"A process must be a command or a mapping of variables, not {safe_repr(item)}.")
@@ -83,7 +83,7 @@ def _collapse_copies(processes: list[Process], nodes: int) -> list[Process]:
 
 
 def _is_exported(name: str) -> bool:
-    return is_rank_variable(name) or is_submitted(name) or name == "DS_ENV_FILE"
+    return is_rank_variable(name) or is_inherited_by_step(name) or name == "DS_ENV_FILE"
 
 
 def _checked_values(process: Process) -> list[str]:
@@ -109,7 +109,7 @@ def _processes(host: str, text: str, directory: str, hosts: list[str], environme
     harmless = {
         name
         for name, value in environment.items()
-        if _is_exported(name) or re.fullmatch(r"\d{1,5}", value) or value in hosts or literal(value)
+        if _is_exported(name) or re.fullmatch(r"\d{1,5}", value) or value in hosts or parse_ip_literal(value)
     }
     found = read(harmless)
     checked = (value for process in found for value in _checked_values(process))

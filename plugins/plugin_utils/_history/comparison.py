@@ -49,7 +49,7 @@ def _unproved(assessment: Assessment) -> set[str]:
     return hosts
 
 
-class Review:
+class HistoryComparison:
     """A comparison, which gives the report with its changes and the `history` for the next run."""
 
     def __init__(self, diagnosis: Diagnosis, past: History, new_baseline: bool = False) -> None:
