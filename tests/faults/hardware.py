@@ -594,7 +594,7 @@ HARDWARE_CASES = (
         after={f"{name}.path_results.unreachable": ("198.18.9.2",) for name in OTHERS},
     ),
     HardwareCase(
-        "one-node-cannot-dial-the-management-network",
+        "one-node-cannot-reach-the-management-network",
         {},
         {"tcp-blocked": "gpu2"},
         after={"gpu2.path_results.unreachable": tuple(f"198.51.100.{number}" for number in (1, 3, 4))},

@@ -28,15 +28,15 @@ def browser():
 @pytest.fixture
 def show(browser, tmp_path):
     """Opens a report's page, which must ask for no other file, raise no error and fit the window's width."""
-    trouble = []
+    errors = []
 
     def opened(report, **options):
         path = tmp_path / "report.html"
         path.write_text(page(report))
         tab = browser.new_page(permissions=["clipboard-read", "clipboard-write"], offline=True, **options)
-        tab.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
-        tab.on("console", lambda message: trouble.append(message.text))
-        tab.on("pageerror", lambda error: trouble.append(error))
+        tab.on("request", lambda request: request.url == path.as_uri() or errors.append(request.url))
+        tab.on("console", lambda message: errors.append(message.text))
+        tab.on("pageerror", lambda error: errors.append(error))
         tab.goto(path.as_uri())
         assert tab.locator("body").bounding_box()["width"] <= tab.viewport_size["width"]
         assert tab.evaluate("document.documentElement.scrollWidth") <= tab.viewport_size["width"]
@@ -45,7 +45,7 @@ def show(browser, tmp_path):
     yield opened
     for context in browser.contexts:
         context.close()
-    assert trouble == []
+    assert errors == []
 
 
 def cells(table):

@@ -42,5 +42,5 @@ def test_no_task_reads_all_hosts_once_for_each_host():
             read[kind, task, process].add(host)
     scans = Counter((kind, task) for (kind, task, _process), hosts in read.items() if hosts >= set(cluster.nodes))
     assert {kind for kind, _task in scans} == {"hostvars", "record"}
-    # allreduce_check works out two things for all hosts when it finishes, and two hosts may get one each.
+    # allreduce_check computes two things for all hosts when it finishes, and two hosts may get one each.
     assert {key for key, count in scans.items() if count > (2 if "allreduce_check" in key[1] else 1)} == set()

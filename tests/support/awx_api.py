@@ -1,4 +1,4 @@
-"""A synthetic stand-in for the part of AWX's API that `awx import` uses. It stores what it gets and judges little.
+"""A synthetic mock of the part of AWX's API that `awx import` uses. It stores what it gets and judges little.
 
 The names of the fields that can be posted are those of AWX 24.6's serializers.
 """

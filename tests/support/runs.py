@@ -90,7 +90,7 @@ def validate(cluster, *options, **variables):
 
 
 def play_tasks(cluster, tasks, *options, **keywords):
-    """Run tasks as they would stand in someone else's playbook."""
+    """Run tasks as they would be in someone else's playbook."""
     path = cluster.directory / "theirs.yml"
     path.write_text(json.dumps([{"hosts": "fabric", "gather_facts": False, "tasks": tasks, **keywords}]))
     return play(cluster, path, *options)

@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""A synthetic stand-in for nccl-tests' all_reduce_perf, which needs GPUs. Its figures are made up.
+"""A synthetic mock of nccl-tests' all_reduce_perf, which needs GPUs. Its figures are made up.
 
 A real launcher starts it and real MPI gathers its ranks, so that hosts, ranks, variables and output travel as they
 would. /srv/fault on a node makes that node `slow`, `wrong` or `crash`. With `segfault` or `segfault-once`, its ranks

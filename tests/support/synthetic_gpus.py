@@ -1,4 +1,4 @@
-"""Synthetic stand-ins for what needs a GPU, for lab nodes."""
+"""Synthetic mocks of what needs a GPU, for lab nodes."""
 
 from pathlib import Path
 from string import ascii_lowercase

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import jsonschema
 import junitparser
@@ -15,17 +16,22 @@ from ansible_collections.railyard.fabric.plugins.module_utils._configure.boot_se
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.change import Machine
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.gpudirect import boot as gpudirect
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.roce_qos import boot as roce_qos
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations, Problem
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import as_document, load
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.hostfile import parse_hostfile
 from ansible_collections.railyard.fabric.plugins.plugin_utils._history import model as history
 from ansible_collections.railyard.fabric.plugins.plugin_utils._history.comparison import HistoryComparison
+from ansible_collections.railyard.fabric.plugins.plugin_utils._provision.opensm import configuration
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.files import report_files
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.replay import replay
+from ansible_collections.railyard.fabric.plugins.plugin_utils._report.summary import summarise
 from ansible_collections.railyard.fabric.plugins.plugin_utils._scheduler.reason import Reason, parse_reason
 from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.run import diagnose
 
 from tests.releases import RELEASES
+from tests.support.kubernetes import run_role
 from tests.support.runs import SCHEMA
+from tests.support.synthetic import change, cluster, probed, report_of
 
 # These fields of a report are prose or commands, which a later release may word better.
 WORDING = {"summary", "evidence", "jobs_see", "fix", "reason"}
@@ -139,3 +145,44 @@ def test_a_drain_reason_says_what_to_check_again(path):
         ("memlock-low", "port-down"), "On gpu3, mlx5_1 port 1 is down.", frozenset(["node", "192.0.2.0/24"])
     )
     assert parse_reason(path.read_text().strip()) == expected
+
+
+@samples("runs/*/awx-artifact.json")
+def test_the_awx_artifact_keeps_its_keys_and_values(path):
+    assert list(differences(read_json(path), summarise(read_json(path.with_name("report.json")), "ok"))) == []
+
+
+@samples("opensm.json")
+def test_opensm_needs_no_restart(path):
+    sample = read_json(path)
+    assert configuration(**sample["arguments"]) == sample["files"]
+
+
+@samples("manifests")
+def test_a_run_on_one_node_keeps_the_other_in_the_manifests(path, tmp_path):
+    shutil.copytree(path, tmp_path, dirs_exist_ok=True)
+    assert not run_role(cluster(1), absent=["gpu2"], mode="render", dir=str(tmp_path)).changes
+    assert run_role(cluster(3), mode="render", dir=str(tmp_path)).changes
+
+
+def saved_by_0_1_0(records, directory):
+    """Save and load records without the fields that say what 0.1.0 said only in its messages."""
+    text = json.dumps(as_document(Observations(records)), default=encode)
+    (directory / "observations.json").write_text(re.sub(r', "(cause|gpus_hang)": (null|false)', "", text))
+    return load(directory)
+
+
+def test_a_missing_srun_keeps_its_fix(tmp_path):
+    problem = Problem("srun", "it exited with status 1: srun is not installed, or not on the path of the login")
+    (finding,) = diagnose(saved_by_0_1_0(change(cluster(2), "gpu2.problem", problem), tmp_path)).findings
+    assert "Install Slurm" in finding.fix[0].text
+
+
+@pytest.mark.parametrize("place", ["snapshot.host.other_work", "became_busy"])
+def test_gpus_that_hung_are_still_no_pass(tmp_path, place):
+    records = change(cluster(3), f"gpu2.{place}", ("unknown GPU work (nvidia-smi hangs)",))
+    records = probed(change(records, "gpu2.snapshot.job.software.gpus_visible", 0))
+    assert (report_of(records)["verdict"], report_of(saved_by_0_1_0(records, tmp_path).records)["verdict"]) == (
+        "pass",
+        "incomplete",
+    )

@@ -7,8 +7,11 @@ PASSED = {"assert": {"that": "result.status == 'passed' and result is not change
 
 def test_rdma_cm_check_in_one_task(vms):
     vms.sh("node3", "ip route add 203.0.113.0/25 via 198.51.100.1")
-    dial = {"railyard.fabric.rdma_cm_check": {"peers": ["192.0.2.1", "203.0.113.1", "192.0.2.2"]}, "register": "result"}
-    run = play_tasks(vms, [dial, PASSED])
+    probe = {
+        "railyard.fabric.rdma_cm_check": {"peers": ["192.0.2.1", "203.0.113.1", "192.0.2.2"]},
+        "register": "result",
+    }
+    run = play_tasks(vms, [probe, PASSED])
     assert run.recap("failed") == {"node3"}
     assert "ADDR_ERROR (-19, no such device)" in run.output
     assert "ip route del 203.0.113.0/25 via 198.51.100.1 dev eth0" in run.output

@@ -4,10 +4,11 @@ import re
 
 import pytest
 
+from lab.host import PROJECT, run
 from lab.vms import VmCluster
 from tests.support.drivers import flat_output
 from tests.support.removal import remove
-from tests.support.runs import provision
+from tests.support.runs import play, provision
 
 pytestmark = pytest.mark.long
 
@@ -54,7 +55,15 @@ def state(vms):
     return vms.each(lambda node: set(vms.sh(node, LOOK).splitlines()))
 
 
-def test_removal_restores_files_and_links_and_provisioning_works_again():
+def provision_with_release(vms, commit, directory):
+    archive = directory / "release.tar"
+    run("git", "-c", "safe.directory=*", "-C", PROJECT, "archive", "--output", archive, commit)
+    run("tar", "-xf", archive, "-C", directory)
+    # Ansible takes the collection that is beside the playbook.
+    assert play(vms, directory / "playbooks/provision.yml").ok
+
+
+def test_an_upgrade_changes_only_the_boot_program_and_removal_restores_files_and_links(tmp_path):
     with VmCluster(2) as vms:
         sites = {"node1": f"{NETWORKD}\n{DOCKER}", "node2": NETWORK_MANAGER}
         vms.each(lambda node: vms.sh(node, f"{FORGET}\n{sites[node]}"))
@@ -65,7 +74,12 @@ def test_removal_restores_files_and_links_and_provisioning_works_again():
         hosts["node1"] |= {"containers_runtimes": "docker,podman", "fabric_hosts_set_hostname": True}
         links = {"fabric_networks": RAILS, "fabric_links_enabled": True, "fabric_links_change_on": vms.nodes}
         vms.write_inventory(hosts, **links, fabric_roce_dscp=26)
+        provision_with_release(vms, "de17dee", tmp_path)
+        released = state(vms)
         provision(vms)
+        for old, new in zip(released, state(vms), strict=True):
+            assert any("/_tune/" in line for line in old - new)
+            assert all(line.startswith("/usr/local/lib/railyard/") for line in old ^ new)
         assert all("7401" in rules for rules in vms.each(lambda node: vms.sh(node, "ip rule")))
 
         vms.write_inventory()
