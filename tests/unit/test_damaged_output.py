@@ -7,7 +7,7 @@ import socket
 import struct
 
 import pytest
-from ansible_collections.railyard.fabric.plugins.module_utils._common import commands, redaction
+from ansible_collections.railyard.fabric.plugins.module_utils._common import children, commands, redaction
 from ansible_collections.railyard.fabric.plugins.module_utils._common.codec import decode, encode
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.opensm import subnets
 from ansible_collections.railyard.fabric.plugins.module_utils._delegate.scheduler import kubernetes, program
@@ -168,7 +168,8 @@ def node(monkeypatch):
         "look_up": lambda hosts: dict.fromkeys(hosts, names.Lookup((), "unknown")),
         "_full_name": str,
     }
-    for module in (commands, connection, host, deepspeed, limits, names, processes, program, slurm, software, work):
+    observers = (connection, host, deepspeed, limits, names, processes, slurm, software, work)
+    for module in (children, commands, program, *observers):
         for name in fakes.keys() & vars(module).keys():
             monkeypatch.setattr(module, name, fakes[name])
     monkeypatch.setattr(socket, "gethostname", lambda: "gpu1")

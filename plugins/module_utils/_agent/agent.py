@@ -13,7 +13,7 @@ import traceback
 from typing import Any
 
 from .._common.channel import send_to_parent
-from .._common.codec import decode, encode
+from .._common.codec import decode
 from .._model.operation import OBSERVE, Operation
 from .._observe.job import observe_job
 
@@ -37,7 +37,7 @@ def main(_arguments: None, sources: dict[str, str]) -> None:
             request = requests.get()
             operation = decode(Operation, request["operation"])
             execute: Any = observe_job if operation == OBSERVE else getattr(probe(operation.probe), operation.name)
-            send_to_parent(execute(**request["arguments"]), default=encode)
+            send_to_parent(execute(**request["arguments"]))
     except Exception:
         traceback.print_exc()
         os._exit(1)

@@ -63,8 +63,9 @@ class _Supervisor:
         in_container = context["container"] is not None
         # Do not adopt a runtime's helpers, such as rootless Podman's pause process: other containers use them too.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(not in_container), 0, 0, 0)
-        self._context = (Container if in_container else Srun if context["srun"] else Login)(context)
-        self._context.start(self._sources, timeout_s)
+        context_type = Container if in_container else Srun if context["srun"] else Login
+        self._context = context_type(context, self._sources, timeout_s)
+        self._context.start()
         self._guard = LoadGuard()
         views = self._context.observe(arguments, timeout_s)
         return {"host": observe_host(views["job"]["slurm_job"] or context["slurm_job"]), **views}

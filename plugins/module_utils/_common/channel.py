@@ -11,6 +11,7 @@ import sys
 import threading
 from typing import IO, Any, Callable
 
+from .codec import encode
 from .control import MAX_MESSAGE_BYTES
 from .redaction import redact
 
@@ -31,8 +32,8 @@ class ChannelTimeoutError(ChannelError):
     pass
 
 
-def send_to_parent(message: Any, default: Callable[[Any], Any] | None = None) -> None:
-    sys.stdout.write(f"\n{_MARK}{json.dumps(message, default=default)}\n")
+def send_to_parent(message: Any) -> None:
+    sys.stdout.write(f"\n{_MARK}{json.dumps(message, default=encode)}\n")
     sys.stdout.flush()
 
 
@@ -72,7 +73,7 @@ class Child:
     def send(self, message: Any) -> None:
         # If the child has exited, the next receive() reports that, with its last output.
         with contextlib.suppress(BrokenPipeError):
-            self.process.stdin.write(json.dumps(message).encode() + b"\n")
+            self.process.stdin.write(json.dumps(message, default=encode).encode() + b"\n")
             self.process.stdin.flush()
 
     def receive(self, timeout_s: float) -> Any:

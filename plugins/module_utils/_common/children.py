@@ -1,15 +1,29 @@
-"""The process tree, read from /proc."""
+"""The process tree and the files that a process has open, read from /proc."""
 
 from __future__ import annotations
 
+import contextlib
 import glob
+import os
+from typing import Iterator
 
-from .commands import read
+from .commands import numbered_entries, read
+
+
+def stat_fields(pid: int) -> list[str]:
+    """Return the fields of a process's `stat` that follow its name: its state, its parent, and so on."""
+    return read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+
+
+def open_files(pid: int) -> Iterator[str]:
+    """Yield what each of a process's file descriptors refers to."""
+    for descriptor in glob.glob(f"/proc/{pid}/fd/*"):
+        with contextlib.suppress(OSError):
+            yield os.readlink(descriptor)
 
 
 def children_of(pid: int) -> list[int]:
-    stats = ((path, read(path).rpartition(")")[2].split()) for path in glob.glob("/proc/[0-9]*/stat"))
-    return [int(path.split("/")[2]) for path, fields in stats if fields[1:2] == [str(pid)]]
+    return [child for child in numbered_entries("/proc") if stat_fields(child)[1:2] == [str(pid)]]
 
 
 def process_tree(pid: int) -> list[int]:

@@ -84,7 +84,4 @@ def decode(model: type[T], data: Any) -> T:
 
 def encode(value: Any) -> Any:
     """Return a dataclass's fields by their keys in JSON. This is the `default` hook for json.dumps."""
-    fields, values = _fields(value.__class__), vars(value)
-    if values.keys() == fields.keys():
-        return values.copy()
-    return {key: getattr(value, field.name) for key, field in fields.items()}
+    return {key: getattr(value, field.name) for key, field in _fields(value.__class__).items()}

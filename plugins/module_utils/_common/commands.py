@@ -1,4 +1,4 @@
-"""Read files and run tools on a node that may be broken. Nothing here raises or hangs."""
+"""Read files and run tools on a node that may be broken. Nothing here hangs, and only `start` raises."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import subprocess
 import sys
 import threading
 import time
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Callable, ContextManager, Iterator, NamedTuple
 
 from .files import open_descriptor
 
@@ -57,6 +57,12 @@ def read_number(path: str, base: int = 10) -> int | None:
     return int(found[0], base) if found else None
 
 
+def first_match(pattern: str, text: str) -> str | None:
+    """Return the first group of the pattern's first match, or None. `^` and `$` match at each line."""
+    found = re.search(pattern, text, re.MULTILINE)
+    return found[1] if found else None
+
+
 def numbered_lines(path: str) -> list[tuple[int, str]]:
     return list(enumerate(read(path).split("\n"), 1))
 
@@ -68,6 +74,11 @@ def entries(directory: str) -> list[str]:
     except OSError:
         return []
     return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(12), name))
+
+
+def numbered_entries(directory: str) -> list[int]:
+    """Return the names in a directory that are numbers, such as the process ids in /proc."""
+    return [int(name) for name in entries(directory) if name.isdecimal()]
 
 
 def _only_root_can_change(path: str, is_parent: bool = False) -> bool:
@@ -108,6 +119,12 @@ def is_untrusted(tool: str) -> bool:
     return _root_owned_tools_only and not _only_root_can_change(tool)
 
 
+def start(argv: list[str], variables: dict[str, str], **options: Any) -> subprocess.Popen[bytes]:
+    """Start a program with no input, and with pipes for its output. `variables` are added to its environment."""
+    pipe, environment = subprocess.PIPE, {**os.environ, **variables}
+    return subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=environment, **options)
+
+
 def _read_output(process: subprocess.Popen[bytes], deadline: float) -> list[bytearray]:
     """Return the stdout and stderr of a process.
 
@@ -134,13 +151,7 @@ def run(argv: list[str], timeout_s: float = 20, **variables: str) -> Output:
     if tool and is_untrusted(tool):
         return Output(False, f"refusing to run {tool} as root, since another user can modify it")
     try:
-        process = subprocess.Popen(
-            [tool or argv[0], *argv[1:]],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env={**os.environ, "LC_ALL": "C", **variables},
-        )
+        process = start([tool or argv[0], *argv[1:]], {"LC_ALL": "C", **variables})
     except OSError as error:
         return Output(False, f"{argv[0]}: {error.strerror}")
     deadline = time.monotonic() + timeout_s
@@ -161,15 +172,20 @@ def run(argv: list[str], timeout_s: float = 20, **variables: str) -> Output:
 
 
 @contextlib.contextmanager
-def report_hang(activity: str, after_s: float = 60) -> Iterator[None]:
-    """Print what the process is doing if the block takes longer than `after_s`.
-
-    A call into a library or driver cannot be interrupted, but the parent quotes this output when it times out.
-    """
-    timer = threading.Timer(after_s, print, [f"it hangs in {activity}"], {"file": sys.stderr, "flush": True})
+def watchdog(after_s: float, action: Callable[[], None]) -> Iterator[None]:
+    """Call `action` in another thread if the block takes longer than `after_s`."""
+    timer = threading.Timer(after_s, action)
     timer.daemon = True
     timer.start()
     try:
         yield
     finally:
         timer.cancel()
+
+
+def report_hang(activity: str, after_s: float = 60) -> ContextManager[None]:
+    """Print what the process is doing if the block takes longer than `after_s`.
+
+    A call into a library or driver cannot be interrupted, but the parent quotes this output when it times out.
+    """
+    return watchdog(after_s, lambda: print(f"it hangs in {activity}", file=sys.stderr, flush=True))

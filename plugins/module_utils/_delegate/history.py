@@ -140,15 +140,9 @@ class HistoryDirectory:
         return {"path": str(run)}
 
 
-_OPERATIONS: dict[HistoryOperation, Callable[..., HistoryResponse]] = {
-    "read": HistoryDirectory.read,
-    "replace": HistoryDirectory.replace,
-    "archive": HistoryDirectory.archive,
-}
-
-
 def serve(request: HistoryRequest) -> HistoryResponse:
+    operation: Callable[..., HistoryResponse] = getattr(HistoryDirectory(request["directory"]), request["operation"])
     try:
-        return _OPERATIONS[request["operation"]](HistoryDirectory(request["directory"]), **request["arguments"])
+        return operation(**request["arguments"])
     except OSError as error:
         return {"error": str(error)}

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 
-from .._common.commands import read
+from .._common.commands import first_match, read
 from . import netlink
 from .network import observe_network
 
@@ -17,8 +16,7 @@ def ssh_addresses() -> tuple[str, str] | None:
         found = re.search(r"(?:^|\0)SSH_CONNECTION=([^%\s]+)\S* \d+ ([^%\s]+)", read(f"/proc/{pid}/environ"))
         if found:
             return found[1], found[2]
-        parent = re.search(r"^PPid:\s*(\d+)", read(f"/proc/{pid}/status"), re.MULTILINE)
-        pid = parent[1] if parent else "0"
+        pid = first_match(r"^PPid:\s*(\d+)", read(f"/proc/{pid}/status")) or "0"
     return None
 
 
@@ -30,6 +28,4 @@ def connection_interfaces() -> set[str]:
         return {route.interface for route in network.routes if route.destination.endswith("/0") and route.interface}
     client, local = addresses
     names = {item.interface for item in network.addresses if item.ip == local}
-    with contextlib.suppress(OSError):
-        names.add(netlink.route_to(client, local).interface or "")
-    return names - {""}
+    return {name for name in (*names, netlink.interface_to(client, local)) if name}

@@ -7,6 +7,7 @@ import pwd
 import re
 import shlex
 import shutil
+from dataclasses import replace
 
 from .._common.batch import Batch
 from .._common.commands import read, run
@@ -43,7 +44,7 @@ def _redact_line(line: str) -> str:
 def _environment_files(directory: str, name: str) -> list[TextFile]:
     paths = dict.fromkeys(os.path.join(parent, name) for parent in (os.path.expanduser("~"), directory))
     files = [_text_file(path) for path in paths if os.path.isfile(path)]
-    return [TextFile(item.path, tuple(map(_redact_line, item.lines)), item.error, item.encoding) for item in files]
+    return [replace(item, lines=tuple(map(_redact_line, item.lines))) for item in files]
 
 
 def _python_of(program: str, directory: str) -> str | None:

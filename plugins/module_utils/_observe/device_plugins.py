@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from typing import Iterator
 
-from .._common.commands import entries, read, read_value
+from .._common.commands import entries, numbered_entries, read, read_value
 
 OWN_VARIABLE = "RAILYARD_NODE"
 """Set in the plugins that Railyard deploys, and in no others."""
@@ -55,23 +55,18 @@ def _devices_with(directory: str, prefix: str) -> tuple[str, ...]:
     return tuple(read_value(f"{directory}/{name}/ibdev") for name in entries(directory) if name.startswith(prefix))
 
 
-def _processes(root: str) -> Iterator[tuple[str, str, str]]:
-    """Yield the /proc directory, program name and command line of each process."""
-    for pid in filter(str.isdigit, entries(f"{root}/proc")):
-        argv = read(f"{root}/proc/{pid}/cmdline").split("\0")
-        yield f"{root}/proc/{pid}", os.path.basename(argv[0]), " ".join(argv)
-
-
 def observe_node(root: str = "") -> NodeFacts:
     kubelet_name, others = "", set()
-    for directory, program, command in _processes(root):
-        if program == "kubelet" and (override := re.search(r"--hostname-override[= ](\S+)", command)):
+    for pid in numbered_entries(f"{root}/proc"):
+        argv = read(f"{root}/proc/{pid}/cmdline").split("\0")
+        program = os.path.basename(argv[0])
+        if program == "kubelet" and (override := re.search(r"--hostname-override[= ](\S+)", " ".join(argv))):
             kubelet_name = override[1]
-        # Only root can read another user's environment, and without it the plugin's owner is unknown.
-        elif (
-            program in _PROGRAMS and (variables := read(f"{directory}/environ")) and f"{OWN_VARIABLE}=" not in variables
-        ):
-            others.add(_PROGRAMS[program])
+        elif program in _PROGRAMS:
+            # Only root can read another user's environment, and without it the plugin's owner is unknown.
+            variables = read(f"{root}/proc/{pid}/environ")
+            if variables and f"{OWN_VARIABLE}=" not in variables:
+                others.add(_PROGRAMS[program])
     return NodeFacts(
         functions=tuple(_functions(root)),
         with_umad=_devices_with(f"{root}/sys/class/infiniband_mad", "umad"),

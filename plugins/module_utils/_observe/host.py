@@ -48,7 +48,7 @@ def observe_host(slurm_job: str | None = None) -> HostView:
         vendor_stack=find_tool("ofed_info") is not None,
         ssh_address=connection[2] if len(connection) == 4 else None,
         limit_lines=tuple(read_limit_lines()),
-        verbs_attempts=try_devices(port.device for port in ports) if os.geteuid() == 0 else {},
+        verbs_attempts=try_devices(ports) if os.geteuid() == 0 else {},
         other_work=tuple(map(str, work)),
         gpus_hang=HUNG_GPUS in work,
         rdma_driver_version=(read_value("/sys/module/mlx5_core/version") or os.uname().release) if ports else "",

@@ -5,10 +5,9 @@ from __future__ import annotations
 import grp
 import os
 import pwd
-import re
 from typing import Any, Callable
 
-from .._common.commands import read, report_hang
+from .._common.commands import first_match, read, report_hang
 from .._model.snapshot import JobView, SharedMemory
 from .environment import observe_login_lines, observe_nccl_conf, observe_variables
 from .limits import own_limits
@@ -41,9 +40,9 @@ def _may_lock() -> bool:
 
     It has no effect in a user namespace, as in a rootless container.
     """
-    effective = re.search(r"^CapEff:\s*([0-9a-f]+)", read("/proc/self/status"), re.MULTILINE)
+    effective = first_match(r"^CapEff:\s*([0-9a-f]+)", read("/proc/self/status")) or "0"
     initial = read("/proc/self/uid_map").split() in ([], ["0", "0", "4294967295"])
-    return initial and bool(effective and int(effective[1], 16) >> _CAP_IPC_LOCK & 1)
+    return initial and bool(int(effective, 16) >> _CAP_IPC_LOCK & 1)
 
 
 def observe_job(pythons: list[str] | None) -> JobView:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from .._common.commands import run
+from .._common.commands import first_match, run
 from .._common.redaction import redact
 from .._model.snapshot import Libnccl
 
@@ -35,13 +35,12 @@ def parse_bootstrap_log(path: str, output: str) -> Libnccl | None:
 
     Return None if the log lacks them, so that the controller uses its prediction instead.
     """
-    code, using = re.search(r"^release ([0-9]{1,9})$", output, re.MULTILINE), _USING.search(output)
+    code, using = first_match(r"^release ([0-9]{1,9})$", output), _USING.search(output)
     if not code or not (using or _NO_INTERFACE.search(output)):
         return None
-    major, rest = divmod(int(code[1]), 10_000 if int(code[1]) >= 10_000 else 1000)
-    return Libnccl(
-        path, f"{major}.{rest // 100}.{rest % 100}", using[1] if using else None, using[2] if using else None
-    )
+    major, rest = divmod(int(code), 10_000 if int(code) >= 10_000 else 1000)
+    interface, address = using.groups() if using else (None, None)
+    return Libnccl(path, f"{major}.{rest // 100}.{rest % 100}", interface, address)
 
 
 def query_libnccl(python: str, name: str) -> tuple[Libnccl | None, str | None]:
@@ -51,7 +50,7 @@ def query_libnccl(python: str, name: str) -> tuple[Libnccl | None, str | None]:
         absent = f"OSError: {name}: cannot open shared object file: No such file" in output.text
         reason = output.text.rpartition("\n")[2][:300] or "the process that loaded it crashed"
         return None, None if absent else f"{name} does not load: {redact(reason)}"
-    file = re.search(r"^file (.+)", output.text, re.MULTILINE)
-    if not (library := parse_bootstrap_log(file[1] if file else name, output.text)):
+    file = first_match(r"^file (.+)", output.text) or name
+    if not (library := parse_bootstrap_log(file, output.text)):
         return None, f"the log of {name} does not say which interface it uses"
     return replace(library, python=python), None

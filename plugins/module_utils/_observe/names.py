@@ -19,9 +19,8 @@ def _look_up(name: str) -> Lookup:
     try:
         results = socket.getaddrinfo(name, None, socket.AF_UNSPEC, socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
-        return Lookup(
-            (), getattr(error, "strerror", None) or str(error), getattr(error, "errno", None) == socket.EAI_AGAIN
-        )
+        temporary = getattr(error, "errno", None) == socket.EAI_AGAIN
+        return Lookup((), getattr(error, "strerror", None) or str(error), temporary)
     return Lookup(tuple(dict.fromkeys(str(result[4][0]).partition("%")[0] for result in results)), None)
 
 

@@ -109,6 +109,14 @@ def route_to(destination: str, source: str | None = None) -> Route:
     return _route(next(_exchange(_GET_ROUTE, 0, payload)))
 
 
+def interface_to(destination: str, source: str | None) -> str | None:
+    """Return the interface by which a packet would leave, or None if there is no route."""
+    try:
+        return route_to(destination, source).interface
+    except OSError:
+        return None
+
+
 def neighbour_resolved(address: str, interface: str) -> bool | None:
     """Return whether ARP or ND has resolved the address, or None if the kernel has no entry for it."""
     wanted = (socket.if_nametoindex(interface), ipaddress.ip_address(address).packed)

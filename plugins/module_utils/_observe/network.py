@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import ctypes
 import dataclasses
 import ipaddress
@@ -82,8 +81,7 @@ def _with_egress_interfaces(addresses: list[Address]) -> Iterator[Address]:
         if len(interfaces[subnet]) > 1 and not subnet.is_link_local:
             # This is only a route lookup. No packet is sent to the address.
             other = next((str(host) for host in subnet.hosts() if str(host) not in own), item.ip)
-            with contextlib.suppress(OSError):
-                egress = netlink.route_to(other, item.ip).interface
+            egress = netlink.interface_to(other, item.ip)
         yield dataclasses.replace(item, leaves_by=egress)
 
 

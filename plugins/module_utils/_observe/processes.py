@@ -9,7 +9,8 @@ import re
 import time
 from typing import NamedTuple
 
-from .._common.commands import entries, read, report_hang
+from .._common.children import stat_fields
+from .._common.commands import numbered_entries, read, read_value, report_hang
 from .._common.redaction import redact_argv, redact_value
 from .._model.launch import Processes, RunningProcess, Socket
 from .environment import is_nccl_variable, is_rank_variable
@@ -36,22 +37,22 @@ class _Process(NamedTuple):
     @property
     def identity(self) -> tuple[object, ...] | None:
         """The variables that it shares with its helpers, such as data loaders. None if it is not part of a job."""
-        python = bool(re.match(r"python|pypy", os.path.basename(self.argv[0])))
+        python = re.match(r"python|pypy", os.path.basename(self.argv[0]))
         has_rank = all(self.environment.get(name, "").isdigit() for name in ("RANK", "WORLD_SIZE"))
-        is_launcher = python and any(map(_LAUNCHER_ARGUMENT.fullmatch, self.argv[1:]))
-        if is_launcher or (python and has_rank) or (python and "DMLC_ROLE" in self.environment):
+        is_launcher = any(map(_LAUNCHER_ARGUMENT.fullmatch, self.argv[1:]))
+        if python and (is_launcher or has_rank or "DMLC_ROLE" in self.environment):
             return tuple(map(self.environment.get, _IDENTITY))
         return None
 
 
 def _processes() -> dict[int, _Process]:
     found = {}
-    for pid in filter(str.isdigit, entries("/proc")):
+    for pid in numbered_entries("/proc"):
         # Only its owner and root can read a process's environment.
-        variables, stat = read(f"/proc/{pid}/environ"), read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+        variables, stat = read(f"/proc/{pid}/environ"), stat_fields(pid)
         if variables and stat[19:] and re.fullmatch(r"[0-9]{2,30}", stat[1] + stat[19]):
             pairs = (item.partition("=")[::2] for item in variables.split("\0"))
-            found[int(pid)] = _Process(
+            found[pid] = _Process(
                 int(stat[1]),
                 stat[0] in "Tt",
                 int(stat[19]) / os.sysconf("SC_CLK_TCK"),
@@ -136,7 +137,7 @@ def port_holder(port: int) -> str:
     """Describe the process that is using a port, as far as this user can see."""
     held = [entry for entry in read_sockets() if entry.socket.local_port == port]
     inodes = {entry.inode for entry in held}
-    for pid in filter(str.isdigit, entries("/proc")):
-        if inodes & socket_inodes(int(pid)):
-            return f"process {pid} ({read(f'/proc/{pid}/comm').strip()}) is using it"
+    for pid in numbered_entries("/proc"):
+        if inodes & socket_inodes(pid):
+            return f"process {pid} ({read_value(f'/proc/{pid}/comm')}) is using it"
     return f"a process of {name_of(pwd.getpwuid, held[0].uid)} is using it" if held else "another process is using it"

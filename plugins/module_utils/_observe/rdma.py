@@ -12,7 +12,7 @@ from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any, Iterable
 
 from .._common.commands import find_tool
-from .._model.snapshot import TEST_REGION_BYTES, DeviceNode, Rdma, VerbsAttempt, VerbsStep
+from .._model.snapshot import TEST_REGION_BYTES, DeviceNode, Port, Rdma, VerbsAttempt, VerbsStep
 from .pci import read_adapters
 from .sysfs import read_ports
 
@@ -67,9 +67,9 @@ def _try_device(verbs: ctypes.CDLL, device: int) -> VerbsAttempt:
     return VerbsAttempt()
 
 
-def try_devices(names: Iterable[str]) -> dict[str, VerbsAttempt]:
-    """Open each device and register memory on it. The result is empty if libibverbs does not load."""
-    attempts = dict.fromkeys(names, VerbsAttempt("list", "libibverbs does not list it"))
+def try_devices(ports: Iterable[Port]) -> dict[str, VerbsAttempt]:
+    """Open each port's device and register memory on it. The result is empty if libibverbs does not load."""
+    attempts = {port.device: VerbsAttempt("list", "libibverbs does not list it") for port in ports}
     if not attempts or not (verbs := load_library("libibverbs.so.1", _VERBS)):
         return {}
     count = c_int()
@@ -99,7 +99,7 @@ def observe_rdma() -> Rdma:
         modules=tuple(name for name in _MODULES if os.path.isdir(f"/sys/module/{name}")),
         device_nodes={name: _device_node(name) for name in nodes},
         missing_libraries=tuple(name for name in ("libibverbs.so.1", "librdmacm.so.1") if not load_library(name, {})),
-        verbs_attempts=try_devices(port.device for port in ports),
+        verbs_attempts=try_devices(ports),
         pyverbs=importlib.util.find_spec("pyverbs") is not None,
         perftest=find_tool(PERFTEST) is not None,
     )

@@ -6,7 +6,7 @@ import os
 import re
 from typing import Iterator, NamedTuple
 
-from .._common.commands import entries, numbered_lines, read, read_value, run
+from .._common.commands import numbered_entries, numbered_lines, read, read_value, run
 from .._model.snapshot import Limit, Line, Slurm
 from .limits import limits_of
 from .network import observe_network
@@ -53,7 +53,7 @@ def _propagation_lines(path: str, depth: int = 0) -> Iterator[Line]:
 
 
 def _slurmd_limits() -> dict[str, Limit]:
-    daemons = (pid for pid in entries("/proc") if pid.isdecimal() and read_value(f"/proc/{pid}/comm") == "slurmd")
+    daemons = (pid for pid in numbered_entries("/proc") if read_value(f"/proc/{pid}/comm") == "slurmd")
     # Anyone can give a process that name.
     root_daemons = (pid for pid in daemons if re.search(r"^Uid:\s+0\s", read(f"/proc/{pid}/status"), re.MULTILINE))
     return {item: limit for pid in root_daemons for item, limit in limits_of(pid).items()}
@@ -66,11 +66,10 @@ def observe_slurm(node: str) -> Slurm:
     # In configless mode, slurmd keeps a cached copy of slurmctld's file, and overwrites any edit to it.
     own_file = bool(read(path)) and "/conf-cache/" not in os.path.realpath(path)
     names = ("PropagateResourceLimits", "PropagateResourceLimitsExcept")
+    in_effect = (f"{name}={settings[name]}" for name in names if settings.get(name, "(null)") != "(null)")
     return Slurm(
         node=node,
-        propagation=next(
-            (f"{name}={settings[name]}" for name in names if settings.get(name, "(null)") != "(null)"), ""
-        ),
+        propagation=next(in_effect, ""),
         conf_path=path if own_file else None,
         conf_line=[None, *_propagation_lines(path)][-1] if own_file else None,
         slurmd_limits=_slurmd_limits(),

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import ipaddress
-import os
 import re
 import struct
 from typing import NamedTuple
 
-from .._common.commands import entries, read
+from .._common.children import open_files
+from .._common.commands import read
 from .._model.launch import Socket, SocketState
 
 _STATES: dict[str, SocketState] = {"01": "connected", "02": "dialling", "0A": "listening"}
@@ -46,9 +45,4 @@ def read_sockets(pid: int | str = "self") -> list[Entry]:
 
 
 def socket_inodes(pid: int) -> set[int]:
-    inodes = set()
-    for descriptor in entries(f"/proc/{pid}/fd"):
-        with contextlib.suppress(OSError):
-            if (target := os.readlink(f"/proc/{pid}/fd/{descriptor}")).startswith("socket:["):
-                inodes.add(int(target[8:-1]))
-    return inodes
+    return {int(target[8:-1]) for target in open_files(pid) if target.startswith("socket:[")}

@@ -11,7 +11,7 @@ import sys
 from dataclasses import replace
 from typing import Iterable, NamedTuple
 
-from .._common.commands import find_tool, read, run
+from .._common.commands import find_tool, first_match, read, run
 from .._common.os_release import parse_os_release
 from .._common.redaction import redact
 from .._model.snapshot import Libnccl, LibncclOrigin, Software, Torch
@@ -54,9 +54,8 @@ def _inspect(python: str) -> _Environment:
     if not output.ok:
         reason = redact(output.text.rpartition("\n")[2][:300])
         return _Environment(python, error=f"{python} does not run: {reason}", hangs=output.timed_out)
-    torch = re.search(r"^torch (.+)/__init__\.py$", output.text, re.MULTILINE)
-    libnccl = re.search(r"^libnccl (.+)", output.text, re.MULTILINE)
-    return _Environment(python, torch[1] if torch else None, libnccl[1] if libnccl else None)
+    torch = first_match(r"^torch (.+)/__init__\.py$", output.text)
+    return _Environment(python, torch, libnccl=first_match(r"^libnccl (.+)", output.text))
 
 
 def _inspect_until_torch(pythons: Iterable[str]) -> list[_Environment]:
@@ -74,8 +73,8 @@ def _has_cuda(directory: str) -> bool:
 
 
 def _torch(python: str, directory: str) -> Torch:
-    version = re.search(r"__version__ = ['\"]([^'\"\n]+)", read(f"{directory}/version.py"))
-    return Torch(python, version[1] if version else "unknown", _has_cuda(directory))
+    version = first_match(r"__version__ = ['\"]([^'\"\n]+)", read(f"{directory}/version.py"))
+    return Torch(python, version or "unknown", _has_cuda(directory))
 
 
 def torch_version_beside(program: str) -> str | None:
@@ -103,9 +102,10 @@ def _origin(name: str, path: str) -> LibncclOrigin:
 
 def _find_libnccl(environments: list[_Environment], configured: bool) -> tuple[Libnccl | None, str | None]:
     """Return the first libnccl that exists, or why it is unusable. A broken library is never replaced by another."""
-    if not environments[-1].torch and (
-        broken := [item for item in environments if item.hangs or (configured and item.error)]
-    ):
+    if not environments:
+        return None, None
+    broken = [item for item in environments if item.hangs or (configured and item.error)]
+    if broken and not environments[-1].torch:
         return None, broken[0].error
     # A configured Python may be a wrapper script that sets up the job's libraries.
     python = environments[0].python if configured else sys.executable
@@ -140,9 +140,7 @@ def observe_software(pythons: list[str] | None) -> Software:
     defaults = [path for path in (*on_path, RUNTIME_PYTHON, "/usr/bin/python3") if path and os.path.exists(path)]
     candidates = tuple(dict.fromkeys(defaults if pythons is None else map(os.path.expanduser, pythons)))
     environments = _inspect_until_torch(candidates)
-    libnccl, libnccl_error = (
-        _find_libnccl(environments, configured=pythons is not None) if environments else (None, None)
-    )
+    libnccl, libnccl_error = _find_libnccl(environments, configured=pythons is not None)
     hanging = [item.python for item in environments if item.hangs]
     gpus, gpu_error = _visible_gpus()
     return Software(

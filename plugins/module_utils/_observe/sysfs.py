@@ -8,7 +8,7 @@ import re
 import time
 from typing import Iterator
 
-from .._common.commands import entries, read_number, read_value
+from .._common.commands import entries, numbered_entries, read_number, read_value
 from .._model.snapshot import Counters, Gid, Port
 from .pci import read_link
 
@@ -34,10 +34,6 @@ def _label(path: str) -> str:
     return read_value(path).rpartition(": ")[2]
 
 
-def _slots(directory: str) -> list[int]:
-    return [int(name) for name in entries(directory) if name.isdecimal()]
-
-
 def _gid(path: str) -> ipaddress.IPv6Address:
     try:
         return ipaddress.IPv6Address(read_value(path))
@@ -47,7 +43,7 @@ def _gid(path: str) -> ipaddress.IPv6Address:
 
 def _gids(port: str, roce: bool) -> Iterator[Gid]:
     last_used = -1
-    for index in _slots(f"{port}/gids"):
+    for index in numbered_entries(f"{port}/gids"):
         if index - last_used > _EMPTY_GIDS_AT_END:
             return
         value = _gid(f"{port}/gids/{index}")
@@ -93,7 +89,7 @@ def read_ports(root: str = "/sys") -> tuple[Port, ...]:
     ports = []
     for name in entries(f"{root}/class/infiniband"):
         device = f"{root}/class/infiniband/{name}"
-        for number in _slots(f"{device}/ports"):
+        for number in numbered_entries(f"{device}/ports"):
             port = f"{device}/ports/{number}"
             link_layer = read_value(f"{port}/link_layer")
             roce = link_layer == "Ethernet"

@@ -8,7 +8,8 @@ import re
 from typing import Iterator, Literal, NamedTuple
 
 from .._common.batch import Batch
-from .._common.commands import find_tool, is_untrusted, read, run
+from .._common.children import open_files
+from .._common.commands import find_tool, is_untrusted, numbered_entries, read, run
 
 _READ_THREADS, _READ_TIMEOUT_S = 16, 20
 
@@ -45,27 +46,17 @@ def command_lines() -> str:
 
 def _holders(prefix: str) -> list[int]:
     """Return the processes that have an open file whose path starts with `prefix`."""
-    pids = set()
-    for descriptor in glob.glob("/proc/[0-9]*/fd/*"):
-        try:
-            if os.readlink(descriptor).startswith(prefix):
-                pids.add(int(descriptor.split("/")[2]))
-        except OSError:
-            continue
-    return sorted(pids)
+    return [pid for pid in numbered_entries("/proc") if any(path.startswith(prefix) for path in open_files(pid))]
 
 
 def other_work(commands: str, own_job: str | None = None) -> Iterator[Work]:
     """Find the Slurm jobs among the host's command lines, and the processes that use a GPU."""
-    jobs = set(re.findall(r"^slurmstepd: \[(\d+)\.", commands, re.MULTILINE)) - {
-        own_job,
-        os.environ.get("SLURM_JOB_ID"),
-    }
-    yield from (Work("slurm_job", job) for job in sorted(jobs))
+    jobs = set(re.findall(r"^slurmstepd: \[(\d+)\.", commands, re.MULTILINE))
+    yield from (Work("slurm_job", job) for job in sorted(jobs - {own_job, os.environ.get("SLURM_JOB_ID")}))
     if (tool := find_tool("nvidia-smi")) and not is_untrusted(tool):
         users = run(["nvidia-smi", "--query-compute-apps=pid", "--format=csv,noheader"], timeout_s=30)
         if users.ok:
-            yield from (Work("gpu_process", str(pid)) for pid in sorted(set(re.findall(r"(?m)^\d+\b", users.text))))
+            yield from (Work("gpu_process", pid) for pid in sorted(set(re.findall(r"(?m)^\d+\b", users.text))))
         elif read("/sys/module/nvidia/version"):
             yield HUNG_GPUS if users.timed_out else Work("gpus_fail")
     elif read("/sys/module/nvidia/version"):

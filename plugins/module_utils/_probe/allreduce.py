@@ -9,7 +9,7 @@ from typing import Any, Callable
 
 from .._common.batch import Batch
 from .._common.channel import STUB, ChannelError, ChannelTimeoutError, Child
-from .._common.codec import decode, encode
+from .._common.codec import decode
 from .._common.redaction import redact
 from .._model.traffic import GroupRequest, RankOutcome, RankPhase, RankResult, Timing
 from .._observe.libnccl import NCCL_LOGGING
@@ -42,10 +42,10 @@ class _RankProcess:
         self._local_rank = local_rank
         self._sources = sources
         self._log, self._tail = NcclLog(), LogTail()
-        self._bytes = 0
-        self._nccl_warning: str | None = None
-        self._waited_for_peer = False
-        self._timings: list[tuple[int, float]] = []
+        self._progress: dict[str, Any] = {}
+        """The message with which the rank announced its current phase."""
+        self._final: dict[str, Any] = {}
+        """The message with which the rank finished, if it sent one."""
         self._phase: RankPhase = "start"
         self._phase_started = time.monotonic()
         self._deadline = self._phase_started + request.deadline_s
@@ -63,17 +63,17 @@ class _RankProcess:
         return left_s if self._phase in _STARTUP_PHASES else min(left_s, 2 * self._request.timeout_s + 5)
 
     def _monitor(self, child: Child) -> tuple[RankOutcome, str | None]:
-        arguments = {"request": encode(self._request), "local_rank": self._local_rank, "token": self._token}
+        arguments = {"request": self._request, "local_rank": self._local_rank, "token": self._token}
         try:
             child.load(self._sources, "_probe.worker", arguments, self._request.deadline_s)
             while "phase" in (message := child.receive(self._message_timeout_s())):
                 self._phase, self._phase_started = message["phase"], time.monotonic()
-                self._bytes, self._timings = message.get("bytes", 0), message.get("timings", [])
+                self._progress = message
         except ChannelTimeoutError:
             return "timeout", f"still in {self._phase} after {time.monotonic() - self._phase_started:.0f} s"
         except ChannelError as error:
             return "failed", str(error)
-        self._nccl_warning, self._waited_for_peer = message["nccl_warning"], message["waited_for_peer"]
+        self._final = message
         return message["outcome"], message["error"]
 
     def run(self, on_cancel: OnCancel) -> RankResult:
@@ -94,12 +94,12 @@ class _RankProcess:
             error=_for_report(error),
             network=self._log.network,
             log=() if outcome == "passed" else self._tail.lines(),
-            phase_bytes=self._bytes,
-            timings=() if self._local_rank else tuple(Timing(*timing) for timing in self._timings),
+            phase_bytes=self._progress.get("bytes", 0),
+            timings=() if self._local_rank else tuple(Timing(*timing) for timing in self._progress.get("timings", ())),
             links=self._log.links(),
             why_no_rdma=self._log.why_no_rdma,
-            nccl_warning=_for_report(self._nccl_warning),
-            waited_for_peer=self._waited_for_peer,
+            nccl_warning=_for_report(self._final.get("nccl_warning")),
+            waited_for_peer=self._final.get("waited_for_peer", False),
         )
 
 

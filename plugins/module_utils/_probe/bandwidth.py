@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, Iterator, Sequence
 
 from .._common.batch import Batch
-from .._common.codec import decode, encode
+from .._common.codec import decode
 from .._model.traffic import FlowRequest, FlowResult, MemoryKind, ProbeError, VerbsEndpoint
 from . import perftest, tcp
 from .gpu_memory import Memory, memory_for
@@ -49,9 +49,9 @@ def _send_stream(wire: Wire, seconds: float) -> None:
 def _receive_stream(wire: Wire, seconds: float) -> float:
     """Return the rate in Gb/s of the stream's fastest window, which a busy CPU distorts least."""
     buffer, best, received, since = memoryview(bytearray(_BLOCK_BYTES)), 0.0, 0, time.monotonic()
-    while len(header := wire.read(_LENGTH.size)) == _LENGTH.size:
+    while len(header := wire.reader.read(_LENGTH.size)) == _LENGTH.size:
         size = _LENGTH.unpack(header)[0]
-        received += wire.read_into(buffer[:size])
+        received += wire.reader.readinto(buffer[:size])
         elapsed = time.monotonic() - since
         if elapsed >= seconds / _WINDOWS or not (size or best):
             best, received, since = max(best, 8e-9 * received / elapsed), 0, time.monotonic()
@@ -92,15 +92,7 @@ def _connect(request: FlowRequest, token: str, timeout_s: float) -> Wire:
     failure = ProbeError("connect", "the peer has no listener")
     for address, port in request.endpoints:
         try:
-            return connect(
-                address,
-                port,
-                source=request.source,
-                peer=request.peer,
-                token=token,
-                service="bandwidth",
-                timeout_s=timeout_s,
-            )
+            return connect(address, port, request.peer, token, timeout_s, service="bandwidth", source=request.source)
         except ProbeError as error:
             failure = error
     raise failure
@@ -112,7 +104,7 @@ def _measure(request: FlowRequest, token: str, timeout_s: float, wait_s: float) 
     with _exclusive(wait_s), contextlib.closing(_connect(request, token, timeout_s)) as wire, step("stream"):
         wire.connection.settimeout(wait_s)
         methods = request.gpudirect[1] if memory.options else ()
-        wire.send(end=remote and encode(remote), seconds=request.seconds, wait_s=wait_s, gpudirect=methods)
+        wire.send(end=remote, seconds=request.seconds, wait_s=wait_s, gpudirect=methods)
         if why_host := wire.receive().get("why_host"):
             memory = Memory(why_host=f"on {request.peer}, {why_host}")
         wire.connection.settimeout(request.deadline_s)
@@ -144,10 +136,8 @@ def measure(request: FlowRequest, token: str, timeout_s: float, wait_s: float) -
 
 def serve(wire: Wire) -> None:
     request = wire.receive()
-    endpoint, seconds = (
-        request["end"] and decode(VerbsEndpoint, request["end"]),
-        min(float(request["seconds"]), _MAX_SECONDS),
-    )
+    endpoint = request["end"] and decode(VerbsEndpoint, request["end"])
+    seconds = min(float(request["seconds"]), _MAX_SECONDS)
     memory = memory_for(endpoint.device, request["gpudirect"]) if endpoint else Memory()
     try:
         with _exclusive(float(request["wait_s"])):

@@ -46,9 +46,8 @@ class JobProbe(Probe):
             if str(port) not in taken:
                 Listeners(node, token, addresses, [], port)
         ephemeral = Listeners(node, token, addresses, []).tcp_ports
-        return JobFacts(
-            opened=OpenedPorts(look_up(names), ephemeral, taken, spare, torch_version_beside(program), mmap.PAGESIZE)
-        )
+        opened = OpenedPorts(look_up(names), ephemeral, taken, spare, torch_version_beside(program), mmap.PAGESIZE)
+        return JobFacts(opened=opened)
 
     def start_connects(self, token: str, connections: list[Any], timeout_s: float) -> JobFacts:
         self._connections = [decode(ConnectRequest, item) for item in connections]
@@ -57,6 +56,5 @@ class JobProbe(Probe):
 
     def collect_connects(self, wait_s: float) -> JobFacts:
         done, stuck = self._connecting.results(wait_s), Failure("stuck", "the call had not returned at the deadline")
-        return JobFacts(
-            connections=tuple(done.get(item, ConnectResult(item, stuck, None)) for item in self._connections)
-        )
+        results = (done.get(item, ConnectResult(item, stuck, None)) for item in self._connections)
+        return JobFacts(connections=tuple(results))

@@ -6,11 +6,10 @@ import errno
 import socket
 
 from .._model.launch import ConnectRequest, ConnectResult
-from .._model.traffic import ProbeError
 from .._observe import netlink
 from .._observe.processes import port_holder
 from . import rdma_cm
-from .wire import connect
+from .wire import attempt, connect
 
 
 def bind_error(port: int) -> str | None:
@@ -34,16 +33,10 @@ def spare_port(near: int, excluded: list[int]) -> int | None:
 
 
 def try_connect(request: ConnectRequest, token: str, timeout_s: float) -> ConnectResult:
-    address, port, peer = request.address, request.port, request.peer
-    try:
-        interface = netlink.route_to(address, request.source).interface
-    except OSError:
-        interface = None
-    try:
-        if request.rdma:
-            rdma_cm.check(address, port, request.source, timeout_s, token=None)
-        else:
-            connect(address, port, source=None, peer=peer, token=token, service="tcp", timeout_s=timeout_s).close()
-    except ProbeError as error:
-        return ConnectResult(request, error.failure, interface)
-    return ConnectResult(request, None, interface)
+    address, port = request.address, request.port
+    interface = netlink.interface_to(address, request.source)
+    if request.rdma:
+        failure = attempt(lambda: rdma_cm.check(address, port, request.source, timeout_s, token=None))
+    else:
+        failure = attempt(lambda: connect(address, port, request.peer, token, timeout_s).close())
+    return ConnectResult(request, failure, interface)

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Callable
 
 from .._common.batch import Batch
-from .._common.commands import find_tool
+from .._common.commands import find_tool, start
 from .._model.traffic import GroupRequest, LaunchRequest, RankResult
 from .._observe.libnccl import NCCL_LOGGING
 from .._observe.slurm import list_nodes
@@ -78,15 +78,8 @@ def _launch(
     request: GroupRequest, launch: LaunchRequest, slurm_names: dict[str, str], on_cancel: OnCancel, deadline: float
 ) -> tuple[list[RankResult], bool]:
     """Run the launcher once. Return the ranks' results, and whether a GPU or RDMA may have been used."""
-    output, lock, pipe = NcclTestsOutput(launch.members, slurm_names), threading.Lock(), subprocess.PIPE
-    process = subprocess.Popen(
-        command(request, launch, slurm_names),
-        executable=find_tool(launch.launcher),
-        stdin=subprocess.DEVNULL,
-        stdout=pipe,
-        stderr=pipe,
-        env={**os.environ, **_LOGGING},
-    )
+    output, lock = NcclTestsOutput(launch.members, slurm_names), threading.Lock()
+    process = start(command(request, launch, slurm_names), _LOGGING, executable=find_tool(launch.launcher))
     on_cancel(process.terminate)
 
     def follow(stream: str) -> None:

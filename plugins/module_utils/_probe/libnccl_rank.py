@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import os
-import threading
 import time
 from ctypes import byref, c_size_t, c_void_p
-from typing import Any, ContextManager, Iterator
+from typing import Any, ContextManager
 
+from .._common.commands import watchdog
 from .._model.traffic import GroupRequest
 from .cuda import Gpu
 from .nccl_log import HARMLESS_WARNING
@@ -63,23 +62,11 @@ class LibncclRank(Rank):
             status = self._status()
         self._check(operation, status)
 
-    def _fail_on_timeout(self, operation: str) -> None:
-        finish(
-            "failed",
-            f"{operation} timed out after {self.request.timeout_s:g} s",
-            self._last_warning() or None,
-            waited_for_peer=True,
-        )
-
-    @contextlib.contextmanager
-    def _deadline(self, operation: str) -> Iterator[None]:
+    def _deadline(self, operation: str) -> ContextManager[None]:
         """End the rank if this takes too long. NCCL has no timeout, and some releases only log an error and hang."""
-        timer = threading.Timer(self.request.timeout_s, self._fail_on_timeout, [operation])
-        timer.start()
-        try:
-            yield
-        finally:
-            timer.cancel()
+        timeout_s = self.request.timeout_s
+        error = f"{operation} timed out after {timeout_s:g} s"
+        return watchdog(timeout_s, lambda: finish("failed", error, self._last_warning() or None, waited_for_peer=True))
 
     def _wait(self) -> None:
         """Wait for the GPU, polling NCCL for errors. After a network failure the GPU never finishes."""

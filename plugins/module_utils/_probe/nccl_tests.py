@@ -93,14 +93,14 @@ class NcclTestsOutput:
                 self._failed_hosts.add(self._hostnames.get(slurm_name, slurm_name) or "".join(hosts))
             self._other_lines.append(line.strip()[:500])
 
-    def _processes(self) -> Iterator[tuple[str, tuple[str, str]]]:
+    def _processes(self) -> Iterator[tuple[str, str]]:
         """Yield each rank's host and process in the order of the members, which srun may not preserve."""
         processes = collections.defaultdict(list)
         for _rank, (host, process) in sorted(self.ranks.items()):
             processes[host].append(process)
         for host, member in self._members.items():
             for process in (processes[host] + [""] * member.ranks)[: member.ranks]:
-                yield host, (host, process)
+                yield host, process
 
     def _placement_error(self) -> str | None:
         """Return an error if the ranks did not run as one job on the expected hosts."""
@@ -140,10 +140,10 @@ class NcclTestsOutput:
             outcome, error = overall
             if outcome in ("failed", "timeout") and (reported or outcome == "failed") and blamed:
                 outcome, error = ("failed", self._failures.get(host, error)) if host in blamed else ("ended", None)
-            reached: RankPhase = "all-reduce" if self.timings or process in self._connected else "connect"
+            reached: RankPhase = "all-reduce" if self.timings or (host, process) in self._connected else "connect"
             phase: RankPhase = "finish" if self.wrong is not None else reached if self.ranks or reported else "launch"
             has_log = outcome in ("failed", "timeout") and (host in blamed or rank == 0)
             log = tuple(map(redact, (*self._other_lines, *self._warnings[host]))) if has_log else ()
-            parsed, timings = self._logs[process], tuple(self.timings) if rank == 0 else ()
+            parsed, timings = self._logs[host, process], tuple(self.timings) if rank == 0 else ()
             transports = parsed.links(), parsed.why_no_rdma
             yield RankResult("nccl", rank, outcome, phase, 0, error, parsed.network, log, size, timings, *transports)

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import ipaddress
-from typing import Any, Callable
+from typing import Any
 
 from .._common.batch import Batch
 from .._common.codec import decode
@@ -23,17 +23,9 @@ from .._observe import netlink
 from .._observe.names import look_up
 from . import perftest, rdma_cm, tcp, verbs
 from .probe import Probe
-from .wire import Wire, connect
+from .wire import Wire, attempt, connect
 
 _THREADS = 64
-
-
-def _attempt(probe: Callable[[], None]) -> Failure | None:
-    try:
-        probe()
-    except ProbeError as error:
-        return error.failure
-    return None
 
 
 class _Path:
@@ -46,6 +38,9 @@ class _Path:
         self.source_routed = False
         self._check = (request.checks or ["tcp"])[0]
 
+    def _problem(self, **details: Any) -> PathProblem:
+        return PathProblem(self._request.peer, self._request.rail, {}, **details)
+
     def stuck(self) -> PathProblem:
         """Return the problem to report if `probe` has not returned by the deadline."""
         failure = Failure("stuck", "a call into the driver had not returned at the deadline")
@@ -54,9 +49,7 @@ class _Path:
     def probe(self) -> PathProblem | None:
         """Run the requested checks, and return the problem, if there is one."""
         request = self._request
-        problem = PathProblem(request.peer, request.rail, {})
-        if request.address:
-            problem = self._probe_address(request.address, problem)
+        problem = self._probe_address(request.address) if request.address else self._problem()
         if endpoints := request.verbs:
             self._check = "verbs"
             # On RoCE, a queue pair cannot connect without the neighbour, and finding that out blocks this process.
@@ -64,30 +57,30 @@ class _Path:
             failure = (
                 Failure("blocked", "skipped, since the neighbour does not resolve")
                 if no_neighbour
-                else _attempt(lambda: self._verbs(*endpoints, rail_works="tcp" not in problem.failures))
+                else attempt(lambda: self._verbs(*endpoints, rail_works="tcp" not in problem.failures))
             )
             if failure:
                 problem.failures["verbs"] = failure
         return problem if problem.failures or problem.covering_routes or problem.route_error else None
 
-    def _probe_address(self, address: str, problem: PathProblem) -> PathProblem:
+    def _probe_address(self, address: str) -> PathProblem:
         request = self._request
-        problem = self._route(address, self._source, problem)
+        problem = self._route(address, self._source)
         # RDMA takes its source from the GID, so a rail that is routed by source address works for NCCL.
         if self._leaves_rail(problem) and request.source and (request.verbs or request.rdma_cm_port):
-            by_source = self._route(address, request.source, PathProblem(request.peer, request.rail, {}))
+            by_source = self._route(address, request.source)
             if not self._leaves_rail(by_source):
                 problem, self._source, self.source_routed = by_source, request.source, True
-        if request.tcp_port and (failure := _attempt(functools.partial(self._tcp, address, request.tcp_port))):
+        if request.tcp_port and (failure := attempt(functools.partial(self._tcp, address, request.tcp_port))):
             problem.failures["tcp"] = failure
         if port := request.rdma_cm_port:
             self._check = "rdma_cm"
             token = self._token if request.attended else None
             handshake = functools.partial(rdma_cm.check, address, port, timeout_s=self._timeout_s, token=token)
-            if failure := _attempt(lambda: handshake(self._source)):
+            if failure := attempt(lambda: handshake(self._source)):
                 problem.failures["rdma_cm"] = failure
             if failure and request.source and not self._source and self._leaves_rail(problem):
-                retry_failure = _attempt(lambda: handshake(request.source))
+                retry_failure = attempt(lambda: handshake(request.source))
                 problem = dataclasses.replace(problem, rdma_cm_works_with_source=retry_failure is None)
         if self._leaves_rail(problem):
             target = ipaddress.ip_address(address)
@@ -98,18 +91,17 @@ class _Path:
             return dataclasses.replace(problem, neighbour_resolved=resolved)
         return problem
 
-    def _route(self, address: str, source: str | None, problem: PathProblem) -> PathProblem:
+    def _route(self, address: str, source: str | None) -> PathProblem:
         try:
-            return dataclasses.replace(problem, route=netlink.route_to(address, source))
+            return self._problem(route=netlink.route_to(address, source))
         except OSError as error:
-            return dataclasses.replace(problem, route_error=error.strerror)
+            return self._problem(route_error=error.strerror)
 
     def _leaves_rail(self, problem: PathProblem) -> bool:
         return problem.route is None or self._request.interface not in (None, problem.route.interface)
 
     def _connect(self, address: str, port: int, service: str, source: str | None = None) -> Wire:
-        peer, token = self._request.peer, self._token
-        return connect(address, port, source=source, peer=peer, token=token, service=service, timeout_s=self._timeout_s)
+        return connect(address, port, self._request.peer, self._token, self._timeout_s, service, source)
 
     def _tcp(self, address: str, port: int) -> None:
         with contextlib.closing(self._connect(address, port, "tcp", self._source)) as wire:
@@ -132,13 +124,7 @@ class _Path:
 
 
 def _is_reachable(target: AdvertisedAddress, token: str, timeout_s: float) -> bool:
-    try:
-        connect(
-            target.address, target.port, source=None, peer=target.peer, token=token, service="tcp", timeout_s=timeout_s
-        ).close()
-    except ProbeError:
-        return False
-    return True
+    return not attempt(lambda: connect(target.address, target.port, target.peer, token, timeout_s).close())
 
 
 class PathProbe(Probe):

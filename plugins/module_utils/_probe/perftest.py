@@ -8,7 +8,7 @@ import re
 import time
 from typing import Sequence
 
-from .._common.codec import decode, encode
+from .._common.codec import decode
 from .._common.commands import Output, find_tool, run
 from .._model.traffic import ProbeError, VerbsEndpoint
 from .._observe.rdma import PERFTEST
@@ -78,7 +78,7 @@ def check(wire: Wire, local: VerbsEndpoint, remote: VerbsEndpoint, timeout_s: fl
         for _attempt in range(2):
             offset_s = time.time() - time.monotonic()
             with step("out-of-band"):
-                wire.send(end=encode(remote), size=size, timeout_s=timeout_s)
+                wire.send(end=remote, size=size, timeout_s=timeout_s)
                 output = _client(wire, local, _delivery_test(size), timeout_s)
             # perftest calibrates its clock against the wall clock, so it hangs if that is stepped back.
             if not output.timed_out or time.time() - time.monotonic() > offset_s - 1:

@@ -19,7 +19,7 @@ def check(wire: Wire) -> None:
     sent = os.urandom(_ECHO_BYTES)
     with step("large"):
         wire.connection.sendall(sent)
-        received = wire.read(_ECHO_BYTES)
+        received = wire.reader.read(_ECHO_BYTES)
     if received != sent:
         raise ProbeError(
             "content", f"the echo differs from the data sent ({len(received)} of {len(sent)} bytes came back)"
@@ -27,7 +27,7 @@ def check(wire: Wire) -> None:
 
 
 def serve(wire: Wire) -> None:
-    wire.connection.sendall(wire.read(_ECHO_BYTES))
+    wire.connection.sendall(wire.reader.read(_ECHO_BYTES))
 
 
 def measure_latency(wire: Wire) -> float:
@@ -36,7 +36,7 @@ def measure_latency(wire: Wire) -> float:
     while len(trips) < _PINGS and (len(trips) < 5 or sum(trips) < _PINGING_S):
         started = time.perf_counter()
         wire.connection.sendall(_PING)
-        if wire.read(1) != _PING:
+        if wire.reader.read(1) != _PING:
             raise ConnectionError("the peer closed the connection")
         trips.append(time.perf_counter() - started)
     wire.connection.sendall(_LAST)
@@ -44,5 +44,5 @@ def measure_latency(wire: Wire) -> float:
 
 
 def serve_latency(wire: Wire) -> None:
-    while wire.read(1) == _PING:
+    while wire.reader.read(1) == _PING:
         wire.connection.sendall(_PING)

@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import os
 import signal
 import socket
 import subprocess
@@ -16,7 +15,7 @@ import threading
 import time
 from typing import Callable, Iterator, List
 
-from .._common.commands import Output
+from .._common.commands import Output, start
 from .wire import Wire, hold_port
 
 LOOPBACK = "127.0.0.1"
@@ -36,10 +35,7 @@ def _running(argv: list[str]) -> Iterator[subprocess.Popen[bytes]]:
     die_with_parent = functools.partial(
         ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0
     )
-    pipe, environment = subprocess.PIPE, {**os.environ, "LC_ALL": "C"}
-    tool = subprocess.Popen(
-        argv, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=environment, preexec_fn=die_with_parent
-    )
+    tool = start(argv, {"LC_ALL": "C"}, preexec_fn=die_with_parent)
     try:
         yield tool
     finally:

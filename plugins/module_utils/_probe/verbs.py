@@ -30,9 +30,8 @@ def _call_peer(wire: Wire, **request: Any) -> dict[str, Any]:
         wire.send(**request)
         response = wire.receive()
     if "step" in response:
-        raise ProbeError(
-            cast(ProbeStep, f"peer-{response['step']}"), f"on the peer: {response['message']}", response["status"]
-        )
+        failed_step = cast(ProbeStep, f"peer-{response['step']}")
+        raise ProbeError(failed_step, f"on the peer: {response['message']}", response["status"])
     return response
 
 
@@ -40,7 +39,7 @@ def check(wire: Wire, local: VerbsEndpoint, remote: VerbsEndpoint, timeout_s: fl
     """Write random bytes to the peer, have it confirm them, and read them back."""
     with contextlib.ExitStack() as cleanup:
         pair = QueuePair(local, cleanup)
-        pair.connect(_call_peer(wire, end=encode(remote), pair=pair.describe()))
+        pair.connect(_call_peer(wire, end=remote, pair=pair.describe()))
         for name, size in SIZES.items():
             sent = os.urandom(size)
             pair.fill(sent)

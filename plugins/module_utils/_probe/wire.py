@@ -6,9 +6,10 @@ import contextlib
 import errno
 import json
 import socket
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
-from .._model.traffic import ProbeError, ProbeStep
+from .._common.codec import encode
+from .._model.traffic import Failure, ProbeError, ProbeStep
 from .._observe.names import family_of
 
 _MAX_LINE_BYTES = 4096
@@ -25,6 +26,15 @@ def step(name: ProbeStep) -> Iterator[None]:
         raise ProbeError(name, error.strerror or str(error), error.errno) from None
 
 
+def attempt(check: Callable[[], None]) -> Failure | None:
+    """Run a check, and return its failure if it has one."""
+    try:
+        check()
+    except ProbeError as error:
+        return error.failure
+    return None
+
+
 class Wire:
     """A TCP connection that carries JSON messages, one per line, and raw bytes."""
 
@@ -32,31 +42,25 @@ class Wire:
         connection.settimeout(timeout_s)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.connection = connection
-        self._reader = connection.makefile("rb")
+        self.reader = connection.makefile("rb")
 
     def close(self) -> None:
-        self._reader.close()
+        self.reader.close()
         self.connection.close()
 
     def send(self, **message: Any) -> None:
-        self.connection.sendall(json.dumps(message).encode() + b"\n")
+        self.connection.sendall(json.dumps(message, default=encode).encode() + b"\n")
 
     def receive(self) -> dict[str, Any]:
-        line = self._reader.readline(_MAX_LINE_BYTES)
+        line = self.reader.readline(_MAX_LINE_BYTES)
         with contextlib.suppress(ValueError):
             if isinstance(message := json.loads(line), dict):
                 return message
         raise ConnectionError("the response is not from a Railyard probe" if line else "the peer closed the connection")
 
-    def read(self, size: int) -> bytes:
-        return self._reader.read(size)
-
-    def read_into(self, buffer: memoryview) -> int:
-        return self._reader.readinto(buffer)
-
 
 def connect(
-    address: str, port: int, *, source: str | None, peer: str, token: str, service: str, timeout_s: float
+    address: str, port: int, peer: str, token: str, timeout_s: float, service: str = "tcp", source: str | None = None
 ) -> Wire:
     """Connect to the listener of `peer`, and verify that the right node responds."""
     with contextlib.ExitStack() as on_error:

@@ -11,7 +11,7 @@ from typing import Any
 from ..._common.channel import STUB, ChannelError, Child
 from ..._model.operation import OBSERVE, Operation
 from ..._model.traffic import COLLECT_FLOWS, COLLECT_PATHS, LISTEN, START_FLOWS, START_PATHS
-from .login import PYTHON_FLAGS, ContextError, Login, call_agents, enter, log_in
+from .login import PYTHON_FLAGS, ContextError, Login, call_agents, log_in
 
 _NO_PYTHON = "the image has no Python 3.8 or later"
 
@@ -20,10 +20,6 @@ _NOT_FOUND = re.compile(rf"executable file.* not found|exec.*no such file|{_NO_P
 _EXIT_S = 30
 # These may need the host's RDMA tools. All others run in the container alone.
 _IN_BOTH = (LISTEN, START_PATHS, COLLECT_PATHS, START_FLOWS, COLLECT_FLOWS)
-
-
-class ContainerError(ContextError):
-    kind = "container"
 
 
 class Container(Login):
@@ -35,40 +31,37 @@ class Container(Login):
     _inside: Child | None = None
     _name = ""
 
-    def start(self, sources: dict[str, str], timeout_s: float) -> None:
-        super().start(sources, timeout_s)
+    def start(self) -> None:
+        super().start()
         pythons = self._context["container"]["pythons"]
         for python in pythons:
             try:
-                return self._run(python, sources, timeout_s)
+                return self._run(python)
             except (OSError, ChannelError) as error:
                 output = " ".join(self._inside.output) if self._inside else ""
                 self._remove()
                 if not _NOT_FOUND.search(output):
-                    raise ContainerError(str(error)) from None
-        raise ContainerError(f"{_NO_PYTHON} (tried {', '.join(pythons)})", "no_python")
+                    raise ContextError("container", str(error)) from None
+        raise ContextError("container", f"{_NO_PYTHON} (tried {', '.join(pythons)})", "no_python")
 
-    def _run(self, python: str, sources: dict[str, str], timeout_s: float) -> None:
+    def _run(self, python: str) -> None:
         container, self._name = self._context["container"], f"railyard-{secrets.token_hex(6)}"
         # Override the image's entry point, since it may be the training job.
         options = ["--rm", "--interactive", "--pull=never", f"--name={self._name}", f"--entrypoint={python}"]
         argv = [container["runtime"], "run", *options, *container["options"], container["image"], *PYTHON_FLAGS]
         self._inside = log_in(self._context["user"], [*argv, _VERSION_CHECK + STUB])
-        enter(self._inside, self._context["environment"], True, sources, timeout_s)
-
-    def _call_both(
-        self, operation: Operation, inside: dict[str, Any], outside: dict[str, Any], timeout_s: float
-    ) -> list[Any]:
-        return call_agents(operation, [(self._inside, inside), (self._agent, outside)], timeout_s)
+        self._enter(self._inside, self._context["environment"], exempt=True)
 
     def observe(self, arguments: dict[str, Any], timeout_s: float) -> dict[str, Any]:
-        return dict(zip(("job", "outside"), self._call_both(OBSERVE, arguments, {"pythons": []}, timeout_s)))
+        job, outside = call_agents(OBSERVE, [(self._inside, arguments), (self._agent, {"pythons": []})], timeout_s)
+        return {"job": job, "outside": outside}
 
     def call(self, operation: Operation, arguments: dict[str, Any], timeout_s: float) -> Any:
         if operation not in _IN_BOTH:
             return call_agents(operation, [(self._inside, arguments)], timeout_s)[0]
-        inside, outside = self._call_both(operation, *_split_arguments(operation, arguments), timeout_s)
-        return _merge_responses(operation, inside, outside)
+        inside, outside = _split_arguments(operation, arguments)
+        responses = call_agents(operation, [(self._inside, inside), (self._agent, outside)], timeout_s)
+        return _merge_responses(operation, *responses)
 
     def _remove(self) -> None:
         """Stop the container by closing the agent's stdin, and remove it by force if it does not exit."""
@@ -94,15 +87,13 @@ def _split_arguments(operation: Operation, arguments: dict[str, Any]) -> tuple[d
     if operation == LISTEN:
         return arguments, {**arguments, "rdma_cm": [], "backends": []}
     if operation == START_PATHS:
-        inside = [{**path, "verbs": None} if path["from_outside"] else path for path in arguments["paths"]]
-        outside = [
-            {**path, "tcp_port": None, "rdma_cm_port": None} for path in arguments["paths"] if path["from_outside"]
-        ]
+        paths = arguments["paths"]
+        inside = [{**path, "verbs": None} if path["from_outside"] else path for path in paths]
+        outside = [{**path, "tcp_port": None, "rdma_cm_port": None} for path in paths if path["from_outside"]]
         return {**arguments, "paths": inside}, {**arguments, "paths": outside, "calls": []}
     if operation == START_FLOWS:
-        inside, outside = (
-            [flow for flow in arguments["flows"] if flow["from_outside"] is side] for side in (False, True)
-        )
+        inside = [flow for flow in arguments["flows"] if not flow["from_outside"]]
+        outside = [flow for flow in arguments["flows"] if flow["from_outside"]]
         return {**arguments, "flows": inside}, {**arguments, "flows": outside}
     return arguments, arguments
 

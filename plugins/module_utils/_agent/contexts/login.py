@@ -13,7 +13,6 @@ import sys
 from typing import Any, Sequence
 
 from ..._common.channel import STUB, ChannelError, Child
-from ..._common.codec import encode
 from ..._common.commands import run
 from ..._model.operation import OBSERVE, Operation, ProblemCause, ProblemKind
 
@@ -26,10 +25,9 @@ _PYVERBS_CHECK = "import sys, pyverbs; sys.exit(sys.version_info < (3, 8))"
 class ContextError(Exception):
     """The job's context cannot be entered."""
 
-    kind: ProblemKind = "context"
-
-    def __init__(self, message: str, cause: ProblemCause | None = None) -> None:
+    def __init__(self, kind: ProblemKind, message: str, cause: ProblemCause | None = None) -> None:
         super().__init__(message)
+        self.kind = kind
         self.cause = cause
 
 
@@ -52,7 +50,7 @@ def _account(user: str | None) -> pwd.struct_passwd:
     try:
         return pwd.getpwnam(name) if name else pwd.getpwuid(os.geteuid())
     except KeyError:
-        raise ContextError(f"there is no user {name or os.geteuid()}") from None
+        raise ContextError("context", f"there is no user {name or os.geteuid()}") from None
 
 
 def log_in(user: str | None, argv: list[str]) -> Child:
@@ -62,30 +60,12 @@ def log_in(user: str | None, argv: list[str]) -> Child:
         # su -l applies PAM's limits and environment, which sudo does not.
         return Child([shutil.which("su") or "/bin/su", "-l", account.pw_name, "-c", command])
     if account.pw_uid != os.geteuid():
-        raise ContextError(f"logging in as {account.pw_name} needs root, and this connection is not root", "needs_root")
+        message = f"logging in as {account.pw_name} needs root, and this connection is not root"
+        raise ContextError("context", message, "needs_root")
     # Only root can open a PAM session, so this shell inherits the limits of Ansible's fresh connection.
     shell = account.pw_shell or "/bin/sh"
     home = account.pw_dir if os.path.isdir(account.pw_dir) else "/"
     return Child([f"-{os.path.basename(shell)}", "-c", command], executable=shell, cwd=home)
-
-
-def enter(
-    child: Child,
-    environment: dict[str, str],
-    exempt: bool,
-    sources: dict[str, str],
-    timeout_s: float,
-    limits: Sequence[Any] = (),
-) -> None:
-    """Turn a child that runs the stub into the agent. Only an `exempt` root may lock memory beyond its limit."""
-    entry = {"argv": [*PYTHON_FLAGS, STUB], "environment": environment, "exempt": exempt, "limits": limits}
-    child.load(
-        {name: sources[name] for name in ("_common.loader", "_agent.contexts.enter")},
-        "_agent.contexts.enter",
-        entry,
-        timeout_s,
-    )
-    child.load(sources, "_agent.agent", None, timeout_s)
 
 
 def call_agents(
@@ -95,7 +75,7 @@ def call_agents(
     for agent, arguments in requests:
         if agent is None:
             raise ChannelError("it was never started")
-        agent.send({"operation": encode(operation), "arguments": arguments})
+        agent.send({"operation": operation, "arguments": arguments})
     return [agent.receive(timeout_s) for agent, _arguments in requests if agent]
 
 
@@ -108,17 +88,26 @@ class Login:
 
     _agent: Child | None = None
 
-    def __init__(self, context: dict[str, Any]) -> None:
+    def __init__(self, context: dict[str, Any], sources: dict[str, str], start_timeout_s: float) -> None:
         self._context = context
+        self._sources = sources
+        self._start_timeout_s = start_timeout_s
 
-    def start(self, sources: dict[str, str], timeout_s: float) -> None:
+    def _enter(self, child: Child, environment: dict[str, str], exempt: bool, limits: Sequence[Any] = ()) -> None:
+        """Turn a child that runs the stub into the agent. Only an `exempt` root may lock memory beyond its limit."""
+        entry = {"argv": [*PYTHON_FLAGS, STUB], "environment": environment, "exempt": exempt, "limits": limits}
+        sources = {name: self._sources[name] for name in ("_common.loader", "_agent.contexts.enter")}
+        child.load(sources, "_agent.contexts.enter", entry, self._start_timeout_s)
+        child.load(self._sources, "_agent.agent", None, self._start_timeout_s)
+
+    def start(self) -> None:
         argv, user = stub_command(), self._context["user"]
         environment = {} if self._context["container"] else self._context["environment"]
         try:
             self._agent = log_in(user, argv) if self._context["login"] else Child(argv)
-            enter(self._agent, environment, user is not None, sources, timeout_s)
+            self._enter(self._agent, environment, user is not None)
         except (OSError, ChannelError) as error:
-            raise ContextError(f"the login did not start Python: {error}") from None
+            raise ContextError("context", f"the login did not start Python: {error}") from None
 
     def observe(self, arguments: dict[str, Any], timeout_s: float) -> dict[str, Any]:
         return {"job": self.call(OBSERVE, arguments, timeout_s)}

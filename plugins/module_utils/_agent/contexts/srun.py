@@ -9,23 +9,13 @@ import signal
 import subprocess
 from typing import Any
 
-from ..._common.channel import ChannelError, Child
+from ..._common.channel import ChannelError
 from ..._common.children import process_tree
 from ..._model.operation import OBSERVE, Operation
-from .login import ContextError, Login, enter, log_in, stub_command
+from .login import ContextError, Login, log_in, stub_command
 
 _QUEUED = re.compile(r"queued and waiting|nodes are busy|node not available|Immediate execution", re.IGNORECASE)
 _EXIT_S = 30
-
-
-class StepError(ContextError):
-    kind = "srun"
-
-
-class UnavailableError(ContextError):
-    """Slurm accepted the job but cannot start it now."""
-
-    kind = "unavailable"
 
 
 class Srun(Login):
@@ -36,39 +26,40 @@ class Srun(Login):
 
     _submitted: dict[str, Any] | None = None
 
-    def start(self, sources: dict[str, str], timeout_s: float) -> None:
+    def start(self) -> None:
         settings, user, command = self._context["srun"], self._context["user"], stub_command()
+        arguments = {**settings, "argv": [*settings["options"], *command]}
         try:
             self._agent = log_in(user, command)
-            self._agent.load(
-                sources, "_agent.contexts.submit", {**settings, "argv": [*settings["options"], *command]}, timeout_s
-            )
-            self._submitted = submitted = self._agent.receive(timeout_s)
+            self._agent.load(self._sources, "_agent.contexts.submit", arguments, self._start_timeout_s)
+            self._submitted = submitted = self._agent.receive(self._start_timeout_s)
             if not submitted:
-                raise StepError("srun is not installed, or not on the login's PATH", "no_srun")
-            enter(self._agent, self._context["environment"], user is not None, sources, timeout_s, submitted["limits"])
+                raise ContextError("srun", "srun is not installed, or not on the login's PATH", "no_srun")
+            self._enter(self._agent, self._context["environment"], user is not None, submitted["limits"])
         except (OSError, ChannelError) as error:
-            raise self._start_error(self._agent, str(error)) from None
+            raise self._start_error(str(error)) from None
 
-    def _start_error(self, srun: Child | None, error: str) -> ContextError:
-        output = " ".join(srun.output) if srun else ""
+    def _start_error(self, error: str) -> ContextError:
+        output = " ".join(self._agent.output) if self._agent else ""
         is_queued = _QUEUED.search(output) and "been allocated" not in output
         if is_queued and self._submitted and not self._context["slurm_job"]:
             node, state = self._submitted["slurm"]["node"], self._submitted["state"].replace(", none", "")
-            return UnavailableError(f"Slurm did not grant {node} in time" + (f" ({state})" if state else ""))
-        return StepError(error)
+            # Slurm accepted the job but cannot start it now.
+            message = f"Slurm did not grant {node} in time" + (f" ({state})" if state else "")
+            return ContextError("unavailable", message)
+        return ContextError("srun", error)
 
     def observe(self, arguments: dict[str, Any], timeout_s: float) -> dict[str, Any]:
         job = self.call(OBSERVE, arguments, timeout_s)
         if (hostname := job["names"]["hostname"]) != os.uname().nodename:
-            raise StepError(f"Slurm started it on {hostname}, and this node is {os.uname().nodename}")
+            raise ContextError("srun", f"Slurm started it on {hostname}, and this node is {os.uname().nodename}")
         return {"job": job, "slurm": self._submitted and self._submitted["slurm"]}
 
     def call(self, operation: Operation, arguments: dict[str, Any], timeout_s: float) -> Any:
         try:
             return super().call(operation, arguments, timeout_s)
         except ChannelError as error:
-            raise StepError(f"the step stopped during {operation.name}: {error}") from None
+            raise ContextError("srun", f"the step stopped during {operation.name}: {error}") from None
 
     def stop(self) -> None:
         """Stop the step with SIGTERM if needed.

@@ -12,7 +12,6 @@ import shutil
 from typing import Any
 
 from ..._common.channel import send_to_parent
-from ..._common.codec import encode
 from ..._observe.environment import is_inherited_by_step
 from ..._observe.limits import RESOURCES
 from ..._observe.slurm import find_node, observe_slurm
@@ -41,7 +40,7 @@ def main(arguments: dict[str, Any], _sources: dict[str, str]) -> None:
     node = find_node(arguments["inventory_name"])
     slurm = observe_slurm(node.name)
     limits = [_set_limit(RESOURCES[item], limit["soft"]) for item, limit in arguments["limits"].items()]
-    send_to_parent({"pid": os.getpid(), "state": node.state, "slurm": slurm, "limits": limits}, default=encode)
+    send_to_parent({"pid": os.getpid(), "state": node.state, "slurm": slurm, "limits": limits})
     inherited = {
         name: value
         for name, value in os.environ.items()
