@@ -7,8 +7,8 @@ from typing import Any
 from ..module_utils._common.commands import Output
 from ..module_utils._delegate.kubectl import run_kubectl
 from ..plugin_utils._ansible.action import Result
-from ..plugin_utils._ansible.survey import PlanAction
-from ..plugin_utils._ansible.terminal import display, warn
+from ..plugin_utils._ansible.survey import PlanAction, show_plan
+from ..plugin_utils._ansible.terminal import display
 from ..plugin_utils._provision.device_plugins.deploy import deploy
 from ..plugin_utils._provision.device_plugins.problems import failure_messages, format_problems
 
@@ -27,10 +27,7 @@ class ActionModule(PlanAction):
         # On the controller kubectl is a child of this process, which no become keyword or variable can reach.
         local = (survey.options[self.host]["kubectl_host"] or "") in _CONTROLLER
         outcome = deploy(survey, run_kubectl if local else self._delegated_kubectl)
-        for warning in outcome.warnings:
-            warn(warning)
-        for note in outcome.notes:
-            display(note)
+        show_plan("device_plugins", outcome)
         if outcome.problems:
             display(format_problems(outcome.problems, "WARN" if survey.check_mode else "FAIL"))
         return {

@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from ..plugin_utils._ansible.action import ControllerAction, Result, plain
+from ..plugin_utils._ansible.survey import show_plan
 from ..plugin_utils._config.settings import parse_settings
 from ..plugin_utils._provision.opensm import chosen_hosts, configuration, rail_devices
+from ..plugin_utils._provision.plan import RolePlan
 
 
 class ActionModule(ControllerAction):
@@ -24,8 +26,8 @@ class ActionModule(ControllerAction):
         hosts = chosen_hosts(arguments["hosts"], inventory, visited)
         if self.host not in hosts:
             return {}
-        return {
-            "hosts": hosts,
-            "files": configuration(hosts.index(self.host), arguments["partitions"], arguments["options"]),
-            "devices": rail_devices(parse_settings(self.variables()).rails),
-        }
+        files = configuration(hosts.index(self.host), arguments["partitions"], arguments["options"])
+        plan = {"hosts": hosts, "devices": rail_devices(parse_settings(self.variables()).rails)}
+        # The files are not shown, since opensm.conf may have management keys.
+        show_plan("opensm", RolePlan({self.host: plan}))
+        return {**plan, "files": files}

@@ -6,17 +6,13 @@ import json
 import secrets
 from typing import Any
 
-from ansible.utils.display import Display
-
 from ..module_utils._common.packing import pack
 from ..plugin_utils._ansible.action import Result, open_store
-from ..plugin_utils._ansible.survey import PLAN, PlanAction
-from ..plugin_utils._ansible.terminal import display, warn
+from ..plugin_utils._ansible.survey import PLAN, PlanAction, show_plan
 from ..plugin_utils._provision.fabric_hosts import plan_hosts
 from ..plugin_utils._provision.fabric_links import plan_links
 from ..plugin_utils._provision.gpudirect import plan_gpudirect
 from ..plugin_utils._provision.job_env import plan_profiles
-from ..plugin_utils._provision.plan import RolePlan, format_plan
 from ..plugin_utils._provision.rdma_drivers.plan import plan_drivers
 from ..plugin_utils._provision.roce_qos import plan_qos
 
@@ -35,17 +31,8 @@ class ActionModule(PlanAction):
 
     def act(self, arguments: dict[str, Any]) -> Result:
         plan = _PLANNERS[arguments["role"]](self.survey())
-        for warning in plan.warnings:
-            warn(warning)
-        for note in plan.notes:
-            display(note)
-        if Display().verbosity >= 2:
-            for host, values in plan.hosts.items():
-                display(format_plan(arguments["role"], host, values))
-        return self._store_plan(plan)
-
-    def _store_plan(self, plan: RolePlan) -> Result:
-        """Store the plan for the lookup `_planned`. As a task result, a large one would exceed AWX's limit."""
+        show_plan(arguments["role"], plan)
+        # The lookup `_planned` reads it from the store. As a task result, a large plan would exceed AWX's limit.
         name = secrets.token_hex(8)
         open_store(name).put_many(PLAN, {**json.loads(json.dumps(plan.hosts)), "": pack(plan.shared)})
         return {"id": name, "hosts": list(plan.hosts)}

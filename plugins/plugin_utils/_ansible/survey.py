@@ -2,20 +2,33 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from typing import Any
+
+from ansible.utils.display import Display
 
 from ...module_utils._model.snapshot import Snapshot
 from .._cluster.topology import build_topology
 from .._config.settings import Settings, check_agreement
 from .._engine.store import Key
-from .._provision.plan import Survey, require_plain_names
+from .._provision.plan import RolePlan, Survey, format_plan, require_plain_names
 from .._provision.variables import parse_role_options
 from .action import ControllerAction, NodeAction, Result, dropped_out, plain
+from .terminal import display, warn
 
 OPTIONS = Key[dict[str, Any]]("options")
 PLAN = Key[Any]("plan")
 """A host's part of a role's plan, or with no host the part that all share."""
+
+
+def show_plan(role: str, plan: RolePlan) -> None:
+    """Print the plan's warnings and notes, and with -vv each host's part."""
+    for warning in plan.warnings:
+        warn(warning)
+    for note in plan.notes:
+        display(note)
+    if Display().verbosity >= 2:
+        for host, values in plan.hosts.items():
+            display(format_plan(role, host, values))
 
 
 class SurveyAction(NodeAction):
@@ -28,9 +41,12 @@ class SurveyAction(NodeAction):
         "as_job": {"type": "bool", "default": False},
     }
 
-    @abstractmethod
     def extend_survey(self, snapshot: Snapshot, settings: Settings, options: dict[str, Any]) -> Result:
-        """Return the task's result. This may add to `options`."""
+        """Return the task's result. A subclass may add to `options`."""
+        software = snapshot.job.software
+        # A libnccl that does not load counts too, since validation would not use another in its place.
+        nccl = software.has_cuda_torch or software.libnccl or software.libnccl_error
+        return {"has": {"torch": software.torch is not None, "nccl": bool(nccl)}, "os_family": snapshot.host.os_family}
 
     def act(self, arguments: dict[str, Any]) -> Result:
         options = arguments["options"]

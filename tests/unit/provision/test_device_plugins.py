@@ -332,12 +332,18 @@ def exited(log):
     ],
 )
 def test_the_capacity_check(want, seen, words):
-    causes = [problem.cause for problem in capacity.check_capacity(PluginPlan({"p": PLUGIN}, [want]), seen)]
+    causes = [
+        problem.cause for problem in capacity.check_capacity(PluginPlan(plugins={"p": PLUGIN}, expected=[want]), seen)
+    ]
     assert [words in cause for cause in causes] == ([True] if words else []), causes
 
 
 def test_the_wait_ends_on_time_and_is_not_fooled_by_the_old_plugins_capacity():
-    plan, good, bad = PluginPlan({"p": PLUGIN}, [WANT]), status({"rdma/fabric": "256"}), status({"rdma/fabric": "0"})
+    plan, good, bad = (
+        PluginPlan(plugins={"p": PLUGIN}, expected=[WANT]),
+        status({"rdma/fabric": "256"}),
+        status({"rdma/fabric": "0"}),
+    )
     assert capacity.wait_for_capacity(plan, iter([bad, good]).__next__, 60, 0) is good
     started, looks = time.monotonic(), iter([good])
     assert capacity.wait_for_capacity(plan, lambda: next(looks, bad), 0.5, 0.1) is bad

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import json
 from collections.abc import Callable, Iterable
 
@@ -31,12 +30,13 @@ def _title(item: Object) -> str:
 def _comparable(item: Object | None) -> str:
     if not item:
         return ""
-    item = copy.deepcopy(item)
-    item.pop("status", None)
+    # A copy, with sorted keys.
+    copy = json.loads(json.dumps(item, sort_keys=True))
+    copy.pop("status", None)
     for key in _BOOKKEEPING:
-        item["metadata"].pop(key, None)
-    item["metadata"].get("annotations", {}).pop("deprecated.daemonset.template.generation", None)
-    return as_yaml([json.loads(json.dumps(item, sort_keys=True))])
+        copy["metadata"].pop(key, None)
+    copy["metadata"].get("annotations", {}).pop("deprecated.daemonset.template.generation", None)
+    return as_yaml([copy])
 
 
 class Api:
@@ -113,7 +113,6 @@ class Api:
     def refusals(self) -> dict[str, str]:
         """Return the last reason why each DaemonSet's pods could not be created."""
         wanted = "--field-selector=reason=FailedCreate,involvedObject.kind=DaemonSet"
-        events = sorted(
-            self._items("get", "events", _IN_NAMESPACE, wanted), key=lambda item: item.get("lastTimestamp") or ""
-        )
+        events = self._items("get", "events", _IN_NAMESPACE, wanted)
+        events.sort(key=lambda item: item.get("lastTimestamp") or "")
         return {item["involvedObject"]["name"]: item.get("message", "") for item in events}

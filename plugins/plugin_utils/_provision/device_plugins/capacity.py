@@ -86,12 +86,9 @@ def _container_problem(expected: Expectation, pod: Object) -> NodeProblem:
     container: Object = next(iter(pod.get("status", {}).get("containerStatuses", ())), {})
     waiting = container.get("state", {}).get("waiting", {})
     if waiting.get("reason") in _PULL_FAILURES:
-        return NodeProblem(
-            expected.host,
-            f"The image {pod['spec']['containers'][0]['image']} cannot be pulled.",
-            "Copy it to a registry that the nodes can pull from, and set device_plugins_registry.",
-            waiting.get("message", "")[:300],
-        )
+        cause = f"The image {pod['spec']['containers'][0]['image']} cannot be pulled."
+        fix = "Copy it to a registry that the nodes can pull from, and set device_plugins_registry."
+        return NodeProblem(expected.host, cause, fix, waiting.get("message", "")[:300])
     ended = container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated")
     if not ended:
         fix = f"Raise device_plugins_timeout, or read the events in `{_KUBECTL} describe pod POD`."
@@ -102,25 +99,23 @@ def _container_problem(expected: Expectation, pod: Object) -> NodeProblem:
     for pattern, cause, fix in _EXIT_CAUSES:
         if re.search(pattern, log):
             return NodeProblem(expected.host, cause, fix, evidence)
-    return NodeProblem(
-        expected.host, f"The pod of {expected.plugin} exits.", f"Read `{_KUBECTL} logs --previous POD`.", evidence
-    )
+    fix = f"Read `{_KUBECTL} logs --previous POD`."
+    return NodeProblem(expected.host, f"The pod of {expected.plugin} exits.", fix, evidence)
 
 
 def _pod_problem(expected: Expectation, pod: Object | None, current: str, status: ClusterStatus) -> NodeProblem | None:
-    if not pod and (refusal := status.refusals.get(expected.plugin)):
-        fix = f"Provide what it asks for, or exempt {expected.plugin} from the policy that refuses it."
-        return NodeProblem(expected.host, f"The cluster refuses the pods of {expected.plugin}: {refusal[:400]}", fix)
+    plugin = expected.plugin
+    if not pod and (refusal := status.refusals.get(plugin)):
+        fix = f"Provide what it asks for, or exempt {plugin} from the policy that refuses it."
+        return NodeProblem(expected.host, f"The cluster refuses the pods of {plugin}: {refusal[:400]}", fix)
     if not pod:
-        fix = (
-            f"Read `{_KUBECTL} describe daemonset {expected.plugin}`, and check that the controller manager is running."
-        )
-        return NodeProblem(expected.host, f"{expected.plugin} has no pod for the node.", fix)
+        fix = f"Read `{_KUBECTL} describe daemonset {plugin}`, and check that the controller manager is running."
+        return NodeProblem(expected.host, f"{plugin} has no pod for the node.", fix)
     name = pod["metadata"]["name"]
     if pod["metadata"].get("annotations", {}).get(REVISION) != current or pod["metadata"].get("deletionTimestamp"):
         return NodeProblem(
             expected.host,
-            f"The pod of {expected.plugin} is still the one from before the change. A rollout halts while a quarter of "
+            f"The pod of {plugin} is still the one from before the change. A rollout halts while a quarter of "
             "the DaemonSet's pods are unavailable, as on nodes that are down.",
             f"Fix those nodes, raise device_plugins_timeout, or restart this one with `{_KUBECTL} delete pod POD`.",
             name,
@@ -128,7 +123,7 @@ def _pod_problem(expected: Expectation, pod: Object | None, current: str, status
     if not pod["spec"].get("nodeName"):
         fix = "Resolve the scheduler's message. If there is none, check that the scheduler is running."
         evidence = f"{name} {_condition(pod, 'PodScheduled').get('message', '')[:300]}"
-        return NodeProblem(expected.host, f"The pod of {expected.plugin} is not scheduled.", fix, evidence)
+        return NodeProblem(expected.host, f"The pod of {plugin} is not scheduled.", fix, evidence)
     return None if _condition(pod, "Ready").get("status") == "True" else _container_problem(expected, pod)
 
 
@@ -156,9 +151,8 @@ def _count_problem(expected: Expectation, node: Object) -> NodeProblem | None:
             "In the pod's log, `error creating new device` says why a NIC was skipped. "
             "If interfaces have been renamed, run this again."
         )
-    return NodeProblem(
-        expected.host, cause, fix, f"capacity {capacity or 0}, allocatable {usable}, wanted {expected.at_least}."
-    )
+    evidence = f"capacity {capacity or 0}, allocatable {usable}, wanted {expected.at_least}."
+    return NodeProblem(expected.host, cause, fix, evidence)
 
 
 def check_capacity(plan: PluginPlan, status: ClusterStatus) -> list[NodeProblem]:
@@ -171,9 +165,8 @@ def check_capacity(plan: PluginPlan, status: ClusterStatus) -> list[NodeProblem]
     for expected in plan.expected:
         problem = _node_problem(expected, status.nodes.get(expected.node))
         if expected.ours and not problem:
-            problem = _pod_problem(
-                expected, pods.get((expected.plugin, expected.node)), revisions[expected.plugin], status
-            )
+            pod = pods.get((expected.plugin, expected.node))
+            problem = _pod_problem(expected, pod, revisions[expected.plugin], status)
         problems.append(problem or _count_problem(expected, status.nodes[expected.node]))
     return list(dict.fromkeys(filter(None, problems)))
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from ....module_utils._configure.managed_files import Edit
 from ..._common.text import join_names
 from ..plan import Survey
 from .api import Api, Runner
@@ -14,19 +13,10 @@ from .capacity import SETTLE_S, check_capacity, wait_for_capacity
 from .directory import Directory
 from .options import SAME_IN_RUN, agreed, parse_options
 from .plan import DeployedState, PluginPlan, plan_plugins
-from .problems import NodeProblem
 
 
-@dataclass(frozen=True)
-class Deployment:
-    changes: list[Edit]
-    problems: list[NodeProblem]
-    warnings: list[str]
-    notes: list[str]
-
-
-def _summary(plan: PluginPlan, problems: list[NodeProblem], verb: str) -> Iterator[str]:
-    blamed, hosts = {problem.host for problem in problems}, defaultdict(list)
+def _summary(plan: PluginPlan, verb: str) -> Iterator[str]:
+    blamed, hosts = {problem.host for problem in plan.problems}, defaultdict(list)
     for expected in plan.expected:
         if not expected.ours:
             hosts[f"{expected.resource} is left to {expected.plugin}"].append(expected.host)
@@ -45,20 +35,21 @@ def _directory_warnings(survey: Survey, existing: DeployedState, plan: PluginPla
         yield f"No node needs {join_names(gone)} any more. Delete the objects of that name from the cluster too."
 
 
-def deploy(survey: Survey, kubectl: Runner) -> Deployment:
+def deploy(survey: Survey, kubectl: Runner) -> PluginPlan:
     options = {host: parse_options(host, given) for host, given in survey.options.items()}
     shared = agreed(options, SAME_IN_RUN, "A run serves one Kubernetes cluster, so make them agree or use --limit.")
     target = Api(kubectl, shared) if shared.mode == "apply" else Directory(shared.dir)
     existing = target.existing()
     plan = plan_plugins(survey, options, existing)
-    changes = target.update(plan.plugins.values(), survey.check_mode)
-    problems, warnings, verb = plan.problems, plan.warnings, "is planned"
+    plan.changes = target.update(plan.plugins.values(), survey.check_mode)
+    verb = "is planned"
     if isinstance(target, Directory):
-        warnings += _directory_warnings(survey, existing, plan)
-    elif plan.expected and not (survey.check_mode and changes):
+        plan.warnings += _directory_warnings(survey, existing, plan)
+    elif plan.expected and not (survey.check_mode and plan.changes):
         timeout_s = 0 if survey.check_mode else shared.timeout
-        status = wait_for_capacity(plan, target.status, timeout_s, SETTLE_S if changes else 0)
+        status = wait_for_capacity(plan, target.status, timeout_s, SETTLE_S if plan.changes else 0)
         if check_capacity(plan, status):
-            problems += check_capacity(plan, replace(status, refusals=target.refusals()))
+            plan.problems += check_capacity(plan, replace(status, refusals=target.refusals()))
         verb = "is advertised"
-    return Deployment(changes, problems, warnings, list(_summary(plan, problems, verb)))
+    plan.notes += _summary(plan, verb)
+    return plan

@@ -32,16 +32,14 @@ def _matching(selectors: Selectors, facts: NodeFacts) -> list[Function]:
 
 
 def _unsupported_devices(node: Node, facts: NodeFacts, transport: str) -> NodeProblem | None:
-    if transport == "soft_roce" or any(
-        attachment.port and attachment.port.driver == "rxe" for attachment in node.rails.values()
-    ):
+    drivers = {attachment.port.driver for attachment in node.rails.values() if attachment.port}
+    if transport == "soft_roce" or "rxe" in drivers:
         cause = "The rails are soft-RoCE, and the RDMA plugin offers only PCI devices."
         return NodeProblem(node.name, cause, _WITHOUT_RDMA)
     if missing := [rail for rail, attachment in node.rails.items() if not attachment.port]:
         cause = f"There is no RDMA device on {join_names(missing)}, so the RDMA plugin cannot be configured."
-        return NodeProblem(
-            node.name, cause, "Run validation to see why the device is missing, fix that, and run this again."
-        )
+        fix = "Run validation to see why the device is missing, fix that, and run this again."
+        return NodeProblem(node.name, cause, fix)
     on_bus = {device for function in facts.functions for device in function.devices}
     if strays := [device for device in _rail_devices(node) if device not in on_bus]:
         cause = "A rail's device is not a PCI network controller, and the RDMA plugin offers only those."
@@ -109,6 +107,5 @@ def gpu_obstacles(node: Node) -> Iterator[NodeProblem]:
     gpus = node.host.gpus
     if gpus.on_bus and not gpus.with_driver:
         cause = "No NVIDIA driver is loaded, so NVIDIA's plugin finds no GPU."
-        yield NodeProblem(
-            node.name, cause, "Install and load the driver on the node, until `nvidia-smi` lists the GPUs."
-        )
+        fix = "Install and load the driver on the node, until `nvidia-smi` lists the GPUs."
+        yield NodeProblem(node.name, cause, fix)

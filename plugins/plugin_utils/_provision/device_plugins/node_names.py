@@ -21,17 +21,13 @@ def _by_address(nodes: Mapping[str, Node], cluster: Mapping[str, Object]) -> dic
         for entry in item.get("status", {}).get("addresses", ()):
             if entry["type"] == "InternalIP":
                 reporting[entry["address"]].add(name)
+    # kube-proxy binds Services' addresses to kube-ipvs0. Those may be other nodes' own.
     own = {
-        host: {item.ip for item in node.job.network.addresses if not _serves_services(item.interface)}
+        host: {item.ip for item in node.job.network.addresses if item.interface != "kube-ipvs0"}
         for host, node in nodes.items()
     }
     owners = Counter(address for addresses in own.values() for address in addresses)
     return {host: {name for ip in own[host] if owners[ip] == 1 for name in reporting[ip]} for host in nodes}
-
-
-def _serves_services(interface: str) -> bool:
-    """Return whether kube-proxy binds Services' addresses to the interface. Those may be other nodes' own."""
-    return interface == "kube-ipvs0"
 
 
 def _name(node: Node, options: Options, by_address: set[str], cluster: Mapping[str, Object]) -> str:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 
+from ....module_utils._configure.managed_files import Edit
 from ..._cluster.topology import Fabric, Node
 from ..._common.errors import SettingsError
 from ..._common.text import join_names
-from ..plan import Survey, require_known_rails
+from ..plan import RolePlan, Survey, require_known_rails
 from ..variables import PLUGIN_KINDS
 from . import devices
 from .manifests import NAMESPACE, Object, Plugin, PluginNode, default_resource, plugin_name, rdma_config
@@ -43,13 +44,15 @@ class Expectation:
 
 
 @dataclass
-class PluginPlan:
+class PluginPlan(RolePlan):
+    """The plugins to deploy and what to expect of them. Deploying them adds the changes and any further problems."""
+
     plugins: dict[str, Plugin] = field(default_factory=dict)
     """The plugins that this run affects. One without members is to be removed."""
     expected: list[Expectation] = field(default_factory=list)
     problems: list[NodeProblem] = field(default_factory=list)
-    """The problems that the nodes themselves show, before any waiting."""
-    warnings: list[str] = field(default_factory=list)
+    """At first, those that the nodes themselves show."""
+    changes: list[Edit] = field(default_factory=list)
 
 
 class _Planner:
@@ -86,7 +89,9 @@ class _Planner:
         return {host: member for host, member in unseen.items() if host not in lost}
 
     def _expect(self, node: Node, kind: str, resource: str, at_least: int, plugin: str, ours: bool = True) -> None:
-        self.plan.expected.append(Expectation(node.name, self.names[node.name], kind, resource, at_least, plugin, ours))
+        expected = Expectation(node.name, self.names[node.name], kind, resource, at_least, plugin, ours)
+        self.plan.expected.append(expected)
+        self.plan.hosts.setdefault(node.name, {})[kind] = asdict(expected)
 
     def _rdma_member(self, fabric: Fabric, node: Node, name: str) -> PluginNode | None:
         require_known_rails(fabric)
