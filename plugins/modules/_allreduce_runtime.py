@@ -32,8 +32,7 @@ from ..module_utils._configure.entry_point import STR, STR_LIST, run_module
 
 
 def main() -> None:
-    options = {"library": {**STR, "choices": ["torch", "nccl"]}, "requirements": STR_LIST, "pip_options": STR_LIST}
-    run_module(options, plan_runtime)
+    run_module(plan_runtime, library={**STR, "choices": ["torch", "nccl"]}, requirements=STR_LIST, pip_options=STR_LIST)
 
 
 if __name__ == "__main__":

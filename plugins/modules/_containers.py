@@ -35,13 +35,8 @@ from ..module_utils._configure.entry_point import BOOL, STR, STR_LIST, run_modul
 
 
 def main() -> None:
-    options = {
-        "runtimes": {**STR_LIST, "choices": ["docker", "podman", "containerd"]},
-        "shm_size": STR,
-        "may_restart": BOOL,
-        "host": STR,
-    }
-    run_module(options, plan_containers)
+    runtimes = {**STR_LIST, "choices": ["docker", "podman", "containerd"]}
+    run_module(plan_containers, runtimes=runtimes, shm_size=STR, may_restart=BOOL, host=STR)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from ..module_utils._observe.device_plugins import observe_node
 
 
 def main() -> None:
-    run_module({}, lambda _module: ChangeSet(result={"node": dataclasses.asdict(observe_node())}))
+    run_module(lambda _module: ChangeSet(result={"node": dataclasses.asdict(observe_node())}))
 
 
 if __name__ == "__main__":

@@ -37,13 +37,9 @@ from ..module_utils._configure.rdma_drivers.repository import plan_repository
 
 
 def main() -> None:
-    options = {
-        "repository": DICT,
-        "state": {"type": "str", "choices": ["tried", "present"], "default": "present"},
-        "host": {"type": "str"},
-        "installing": {"type": "bool", "default": False},
-    }
-    run_module(options, partial(plan_repository, lambda url: open_url(url, timeout=60).read()))
+    plan = partial(plan_repository, lambda url: open_url(url, timeout=60).read())
+    state = {"type": "str", "choices": ["tried", "present"], "default": "present"}
+    run_module(plan, repository=DICT, state=state, host={"type": "str"}, installing={"type": "bool", "default": False})
 
 
 if __name__ == "__main__":

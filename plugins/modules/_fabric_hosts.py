@@ -25,7 +25,7 @@ from ..module_utils._configure.fabric_hosts import plan_names
 
 
 def main() -> None:
-    run_module({"plan": {**STR, "no_log": True}, "hostname": STR}, plan_names)
+    run_module(plan_names, plan={**STR, "no_log": True}, hostname=STR)
 
 
 if __name__ == "__main__":

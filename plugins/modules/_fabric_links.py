@@ -29,8 +29,7 @@ from ..module_utils._configure.fabric_links.plan import plan_links
 
 
 def main() -> None:
-    options = {"plan": {"type": "json", "required": True}, "may_change": BOOL, "host": STR}
-    run_module(options, plan_links)
+    run_module(plan_links, plan={"type": "json", "required": True}, may_change=BOOL, host=STR)
 
 
 if __name__ == "__main__":

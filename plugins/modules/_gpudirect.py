@@ -25,7 +25,7 @@ from ..module_utils._configure.gpudirect.plan import plan_gpudirect
 
 
 def main() -> None:
-    run_module({"plan": DICT, "program": {**DICT, "no_log": True}}, plan_gpudirect)
+    run_module(plan_gpudirect, plan=DICT, program={**DICT, "no_log": True})
 
 
 if __name__ == "__main__":

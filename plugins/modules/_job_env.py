@@ -21,7 +21,7 @@ from ..module_utils._configure.job_env import plan_profile
 
 
 def main() -> None:
-    run_module({"plan": DICT}, lambda module, plan: plan_profile(module, **plan))
+    run_module(plan_profile, plan=DICT)
 
 
 if __name__ == "__main__":

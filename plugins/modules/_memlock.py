@@ -37,20 +37,14 @@ options:
     required: true
 """
 
-from ..module_utils._configure.entry_point import BOOL, STR, STR_LIST, run_module
+from ..module_utils._configure.entry_point import BOOL, INT, STR, STR_LIST, run_module
 from ..module_utils._configure.memlock import read_limits
 
 
 def main() -> None:
-    options = {
-        "services": STR_LIST,
-        "nofile": {"type": "int", "required": True},
-        "drop_in": STR,
-        "may_restart": BOOL,
-        "consent_variable": STR,
-        "host": STR,
-    }
-    run_module(options, read_limits)
+    run_module(
+        read_limits, services=STR_LIST, nofile=INT, drop_in=STR, may_restart=BOOL, consent_variable=STR, host=STR
+    )
 
 
 if __name__ == "__main__":

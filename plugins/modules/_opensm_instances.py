@@ -38,8 +38,7 @@ from ..module_utils._configure.opensm.plan import plan_instances
 
 
 def main() -> None:
-    options = {"host": STR, "masters": DICT, "gone": STR_LIST, "files": DICT, "may_restart": BOOL}
-    run_module(options, plan_instances)
+    run_module(plan_instances, host=STR, masters=DICT, gone=STR_LIST, files=DICT, may_restart=BOOL)
 
 
 if __name__ == "__main__":

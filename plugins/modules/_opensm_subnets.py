@@ -31,7 +31,7 @@ from ..module_utils._configure.opensm.discovery import discover_subnets
 
 
 def main() -> None:
-    run_module({"host": STR, "devices": STR_LIST, "ours": STR_LIST}, discover_subnets)
+    run_module(discover_subnets, host=STR, devices=STR_LIST, ours=STR_LIST)
 
 
 if __name__ == "__main__":

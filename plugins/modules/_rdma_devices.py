@@ -47,7 +47,7 @@ from ..module_utils._configure.rdma_drivers.devices import plan_devices
 
 def main() -> None:
     switches = {name: {"type": "bool", "default": False} for name in ("doca", "may_reload", "may_reboot", "rebooted")}
-    run_module({"modules": STR_LIST, "soft_roce": DICT, "host": STR, **switches}, plan_devices)
+    run_module(plan_devices, modules=STR_LIST, soft_roce=DICT, host=STR, **switches)
 
 
 if __name__ == "__main__":

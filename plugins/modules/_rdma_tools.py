@@ -30,7 +30,7 @@ from ..module_utils._configure.rdma_drivers.tools import plan_tools
 
 
 def main() -> None:
-    run_module({"host": STR, "os_family": STR, "packages": STR_LIST}, plan_tools)
+    run_module(plan_tools, host=STR, os_family=STR, packages=STR_LIST)
 
 
 if __name__ == "__main__":

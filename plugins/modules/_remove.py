@@ -30,7 +30,7 @@ from ..module_utils._configure.remove.parts import plan_removal
 
 
 def main() -> None:
-    run_module({"parts": STR_LIST, "may_change": BOOL, "host": STR}, plan_removal)
+    run_module(plan_removal, parts=STR_LIST, may_change=BOOL, host=STR)
 
 
 if __name__ == "__main__":

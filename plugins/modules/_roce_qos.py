@@ -29,7 +29,7 @@ from ..module_utils._configure.roce_qos.plan import plan_qos
 
 
 def main() -> None:
-    run_module({"plan": DICT, "may_change": BOOL, "program": {**DICT, "no_log": True}}, plan_qos)
+    run_module(plan_qos, plan=DICT, may_change=BOOL, program={**DICT, "no_log": True})
 
 
 if __name__ == "__main__":

@@ -27,12 +27,12 @@ from ..module_utils._configure.entry_point import STR, STR_LIST, run_module
 from ..module_utils._configure.rdma_drivers.stack import observe_stack
 
 
+def _survey(_module: object, os_family: str, packages: list[str]) -> ChangeSet:
+    return ChangeSet(result={"stack": encode(observe_stack(os_family, packages))})
+
+
 def main() -> None:
-    options = {"os_family": STR, "packages": STR_LIST}
-    run_module(
-        options,
-        lambda _module, os_family, packages: ChangeSet(result={"stack": encode(observe_stack(os_family, packages))}),
-    )
+    run_module(_survey, os_family=STR, packages=STR_LIST)
 
 
 if __name__ == "__main__":

@@ -11,15 +11,15 @@ from typing import Any
 from .change import Change, ChangeSet, Machine, ProvisionError
 from .managed_files import find_unsafe_path, header, standard_umask
 
-DIRECTORY, LINK = "/opt/railyard/venv", "/opt/railyard/runtime"
-MARKER_FILE = f"{DIRECTORY}/railyard.txt"
+VENV, LINK = "/opt/railyard/venv", "/opt/railyard/runtime"
+MARKER_FILE = f"{VENV}/railyard.txt"
 
 _TIMEOUT_S = 2 * 3600
 _DIRECTORIES = {"torch": "torch", "nccl": "nvidia/nccl"}
 
 
 def _pip_install(arguments: list[str]) -> None:
-    pip = [f"{DIRECTORY}/bin/python", "-I", "-m", "pip", "install", "--quiet", "--no-cache-dir", *arguments]
+    pip = [f"{VENV}/bin/python", "-I", "-m", "pip", "install", "--quiet", "--no-cache-dir", *arguments]
     with standard_umask():
         output = Machine().run(pip, _TIMEOUT_S)
     if not output.ok:
@@ -29,19 +29,19 @@ def _pip_install(arguments: list[str]) -> None:
 @standard_umask()
 def _install(arguments: list[str]) -> None:
     # Never run what an earlier attempt left behind.
-    if os.path.lexists(DIRECTORY):
-        shutil.rmtree(DIRECTORY)
+    if os.path.lexists(VENV):
+        shutil.rmtree(VENV)
     try:
-        os.makedirs(DIRECTORY)
+        os.makedirs(VENV)
         with open(MARKER_FILE, "w") as marker:
             marker.write(header("allreduce_runtime"))
         # -I keeps Python from importing out of the working directory.
-        Machine().check_output(["/usr/bin/python3", "-I", "-m", "venv", DIRECTORY], 600)
+        Machine().check_output(["/usr/bin/python3", "-I", "-m", "venv", VENV], 600)
         _pip_install(arguments)
     except (ProvisionError, OSError):
-        shutil.rmtree(DIRECTORY, ignore_errors=True)
+        shutil.rmtree(VENV, ignore_errors=True)
         raise
-    os.symlink(os.path.basename(DIRECTORY), LINK)
+    os.symlink(os.path.basename(VENV), LINK)
 
 
 def plan_runtime(_module: Any, library: str, requirements: list[str], pip_options: list[str]) -> ChangeSet:
@@ -49,15 +49,15 @@ def plan_runtime(_module: Any, library: str, requirements: list[str], pip_option
     if glob.glob(f"{LINK}/lib/python*/site-packages/{_DIRECTORIES[library]}"):
         return ChangeSet()
     exists = os.path.exists(f"{LINK}/bin/python")
-    if exists and os.path.realpath(LINK) != os.path.realpath(DIRECTORY):
+    if exists and os.path.realpath(LINK) != os.path.realpath(VENV):
         raise ProvisionError(f"{LINK} is not Railyard's, and has no {library}. Install it there, or move {LINK}.")
     if os.path.lexists(LINK) and not exists:
         raise ProvisionError(f"{LINK} has no Python. Delete it, and run this again.")
-    if os.path.lexists(DIRECTORY) and not os.path.exists(MARKER_FILE):
-        raise ProvisionError(f"{DIRECTORY} is not Railyard's. Move it, or name its Python in fabric_job_python.")
-    if unsafe := find_unsafe_path(os.path.dirname(DIRECTORY)):
+    if os.path.lexists(VENV) and not os.path.exists(MARKER_FILE):
+        raise ProvisionError(f"{VENV} is not Railyard's. Move it, or name its Python in fabric_job_python.")
+    if unsafe := find_unsafe_path(os.path.dirname(VENV)):
         raise ProvisionError(
-            f"Users other than root can change {unsafe}, so root will not run anything from {DIRECTORY}. Make it "
+            f"Users other than root can change {unsafe}, so root will not run anything from {VENV}. Make it "
             "writable by root only."
         )
     install = partial(_pip_install if exists else _install, [*pip_options, *requirements])

@@ -25,12 +25,13 @@ def as_change(module: Any, edit: Edit, diffs: list[dict[str, str]] | None) -> Ch
     return Change(text, partial(edit.apply, module), diffs, path=edit.path)
 
 
-def as_changes(module: Any, edits: Iterable[Edit]) -> list[Change]:
-    """Return a change for each edit, with secrets redacted from its diff."""
-    return [
-        as_change(module, edit, [edit.redacted_diff] if edit.show_diff and (edit.old or edit.new) else None)
-        for edit in edits
-    ]
+def _diffs(edit: Edit) -> list[dict[str, str]] | None:
+    return [edit.redacted_diff] if edit.show_diff and (edit.old or edit.new) else None
+
+
+def as_changes(module: Any, steps: Iterable[Change | Edit]) -> list[Change]:
+    """Return the steps with each edit as a change, with secrets redacted from its diff."""
+    return [step if isinstance(step, Change) else as_change(module, step, _diffs(step)) for step in steps]
 
 
 def _report(module: Any, applied: list[Change]) -> dict[str, Any]:
@@ -73,7 +74,7 @@ def apply_changes(module: Any, plan: Callable[[], ChangeSet | Iterable[ChangeSet
             result.update(stage.result)
             for warning in stage.warnings:
                 module.warn(warning)
-            for change in stage.changes:
+            for change in as_changes(module, stage.changes):
                 _apply(module, change, applied)
     except ProvisionError as error:
         module.fail_json(msg=str(error), **_report(module, applied))

@@ -6,12 +6,11 @@ import glob
 import os
 import re
 import sys
-from dataclasses import dataclass
+from typing import Sequence
 
-from .apply import as_changes
 from .boot_settings import settings_path, settings_text
 from .change import Change, ChangeSet, Machine, ProvisionError
-from .managed_files import edits_for, find_unsafe_path, header
+from .managed_files import Edit, edits_for, find_unsafe_path, header
 
 PROGRAMS = "/usr/local/lib/railyard"
 
@@ -35,29 +34,16 @@ WantedBy=multi-user.target
 """
 
 
-@dataclass(frozen=True)
-class BootService:
-    """A role's boot service."""
-
-    role: str
-    description: str
-    program: dict[str, str]
-    """Source files by their paths under module_utils, among them _configure/ROLE/boot.py."""
-    settings: object
-    devices: tuple[str, ...] = ()
-    """udev matches for the devices that rerun the service when they appear."""
-
-
-def _files(machine: Machine, role: str, files: dict[str, str], show_diff: bool = True) -> list[Change]:
+def _files(machine: Machine, role: str, files: dict[str, str], show_diff: bool = True) -> list[Edit]:
     wanted: dict[str, str | None] = {machine.root + path: header(role) + body for path, body in files.items()}
-    return as_changes(machine.module, edits_for(wanted, show_diff=show_diff))
+    return edits_for(wanted, show_diff=show_diff)
 
 
-def _obsolete_files(machine: Machine, role: str, program: dict[str, str]) -> list[Change]:
+def _obsolete_files(machine: Machine, role: str, program: dict[str, str]) -> list[Edit]:
     """Return the removal of the source files that only an earlier release's program had."""
     installed = glob.glob(f"{glob.escape(machine.root)}{PROGRAMS}/{role}/**/*.py", recursive=True)
     obsolete = sorted(set(installed) - {machine.root + path for path in program})
-    return as_changes(machine.module, edits_for(dict.fromkeys(obsolete), show_diff=False))
+    return edits_for(dict.fromkeys(obsolete), show_diff=False)
 
 
 def _python(machine: Machine) -> str:
@@ -83,36 +69,38 @@ def _refuse_unsafe_paths(machine: Machine, paths: list[str]) -> None:
             )
 
 
-def _rules(unit: str, devices: tuple[str, ...]) -> str:
+def _rules(unit: str, devices: Sequence[str]) -> str:
     return (
         '# A device that is renamed has its final name only in the "move" event.\n'
         "# A start would be merged into a run that has already passed over the device, hence the restart.\n"
     ) + "".join(f'ACTION=="add|move", {match}, RUN+="/bin/systemctl --no-block restart {unit}"\n' for match in devices)
 
 
-def install_boot_service(machine: Machine, service: BootService, host: str) -> ChangeSet:
-    """Return the changes that install or update the service's program, settings, unit and udev rules."""
-    role, name = service.role, f"railyard-{service.role.replace('_', '-')}"
+def install_boot_service(
+    machine: Machine, host: str, role: str, title: str, code: dict[str, str], settings: object, devices: Sequence[str]
+) -> ChangeSet:
+    """Return the changes that install or update the service's program, settings, unit and udev rules.
+
+    `code` has source files by their paths under module_utils, among them _configure/ROLE/boot.py. `devices` are udev
+    matches for the devices that rerun the service when they appear.
+    """
+    name = f"railyard-{role.replace('_', '-')}"
     unit, command = f"{name}.service", f"{_python(machine)} -B -m {role}._configure.{role}.boot"
-    program = {f"{PROGRAMS}/{role}/{path}": text for path, text in service.program.items()}
+    program = {f"{PROGRAMS}/{role}/{path}": text for path, text in code.items()}
     _refuse_unsafe_paths(machine, [*program, settings_path(role)])
-    changes = _files(machine, role, program, show_diff=False)
-    changes += _files(machine, role, {settings_path(role): settings_text(service.settings)})
+    changes: list[Change | Edit] = [*_files(machine, role, program, show_diff=False)]
+    changes += _files(machine, role, {settings_path(role): settings_text(settings)})
     obsolete = _obsolete_files(machine, role, program)
     if not machine.has_systemd:
-        return ChangeSet(
-            changes + obsolete, [f"{host} has no systemd. Arrange to run this at boot, from {PROGRAMS}: {command}"]
-        )
+        warning = f"{host} has no systemd. Arrange to run this at boot, from {PROGRAMS}: {command}"
+        return ChangeSet(changes + obsolete, [warning])
 
-    text = _UNIT.format(
-        description=service.description, settings=settings_path(role), directory=PROGRAMS, command=command
-    )
+    text = _UNIT.format(description=title, settings=settings_path(role), directory=PROGRAMS, command=command)
     if written := _files(machine, role, {f"/etc/systemd/system/{unit}": text}):
         changes += [*written, machine.call("systemctl", "daemon-reload")]
     if not machine.run(["systemctl", "is-enabled", unit]).ok:
         changes.append(machine.call("systemctl", "enable", unit))
-    rules = {f"/etc/udev/rules.d/91-{name}.rules": _rules(unit, service.devices)} if service.devices else {}
-    if written := _files(machine, role, rules):
+    if devices and (written := _files(machine, role, {f"/etc/udev/rules.d/91-{name}.rules": _rules(unit, devices)})):
         changes += [*written, machine.call("udevadm", "control", "--reload")]
     # These are removed last, since the unit of an earlier release runs them until it has been replaced.
     return ChangeSet(changes + obsolete)

@@ -7,9 +7,13 @@ import signal
 import sys
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Callable, Iterable
+from typing import TYPE_CHECKING, Any, Callable, Iterable, Sequence
 
 from .._common.commands import Output, run
+
+# The boot programs have this file, and edit no files.
+if TYPE_CHECKING:
+    from .managed_files import Edit
 
 
 class ProvisionError(Exception):
@@ -36,14 +40,20 @@ class Change:
 class ChangeSet:
     """Changes to apply in order, with the warnings and return values that go with them."""
 
-    changes: list[Change] = field(default_factory=list)
+    changes: Sequence[Change | Edit] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """Mostly the changes that are still pending, and why."""
     result: dict[str, Any] = field(default_factory=dict)
     """Values that the module returns."""
 
     def __add__(self, other: ChangeSet) -> ChangeSet:
-        return ChangeSet(self.changes + other.changes, self.warnings + other.warnings, {**self.result, **other.result})
+        changes = [*self.changes, *other.changes]
+        return ChangeSet(changes, self.warnings + other.warnings, {**self.result, **other.result})
+
+
+def skip(warning: str, **result: Any) -> ChangeSet:
+    """Return no changes, and a warning that says why."""
+    return ChangeSet([], [warning], result)
 
 
 @dataclass(frozen=True)
@@ -52,8 +62,6 @@ class Machine:
 
     root: str = ""
     run: Callable[..., Output] = field(default=run)
-    module: Any = None
-    """The AnsibleModule, which writes the files. A boot program has none."""
 
     def check_output(self, argv: list[str], timeout_s: float = 120, **variables: str) -> str:
         """Run a command and return its output. Raise ProvisionError if it fails."""

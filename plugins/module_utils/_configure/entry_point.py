@@ -12,12 +12,13 @@ from .change import ChangeSet
 
 # Required options, for argument specs.
 STR = {"type": "str", "required": True}
+INT = {"type": "int", "required": True}
 BOOL = {"type": "bool", "required": True}
 DICT = {"type": "dict", "required": True}
 STR_LIST = {"type": "list", "elements": "str", "required": True}
 
 
-def run_module(options: dict[str, Any], plan: Callable[..., ChangeSet | Iterable[ChangeSet]]) -> None:
+def run_module(plan: Callable[..., ChangeSet | Iterable[ChangeSet]], /, **options: dict[str, Any]) -> None:
     """Parse the module's options, call `plan` with the module and the options as keywords, and apply the changes."""
     restrict_path_to_root_owned()
     module = basic.AnsibleModule(options, supports_check_mode=True)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 import socket
 from functools import partial
-from typing import Any
+from typing import Any, Sequence
 
 from .._common.codec import decode
 from .._common.hosts_file import PATH, REPLACED, NodeNames, edit
 from .._common.packing import unpack
 from .._observe.names import look_up
-from .apply import as_changes, error_context
+from .apply import error_context
 from .change import Change, ChangeSet, ProvisionError
 from .managed_files import Edit, edits_for, header, read_text
 from .saved_state import SavedState
@@ -37,44 +37,42 @@ def _current_names() -> dict[str, Any]:
     return {"file": read_text(_FILE), "kernel": socket.gethostname()}
 
 
-def _rename(module: Any, names: dict[str, Any]) -> list[Change]:
+def _rename(names: dict[str, Any]) -> list[Change | Edit]:
     call = Change(f"set the host name to {names['kernel']}", partial(socket.sethostname, names["kernel"]))
-    changes = as_changes(module, edits_for({_FILE: names["file"]}))
-    return changes if names["kernel"] == socket.gethostname() else [*changes, call]
+    return [*edits_for({_FILE: names["file"]}), *([call] if names["kernel"] != socket.gethostname() else [])]
 
 
-def set_name(module: Any, name: str | None) -> list[Change]:
+def set_name(name: str | None) -> list[Change | Edit]:
     """Return the changes that set the host name. Without a name the node keeps its own, and cloud-init may set it."""
-    changes = []
+    changes: list[Change | Edit] = []
     stored = re.findall(r"(?m)^\s*([^#\s]\S*)", read_text(_FILE) or "")[:1]
     if name and (name != socket.gethostname() or stored != [name]):
         names = {"file": f"{name}\n", "kernel": name}
-        changes += as_changes(module, _SAVED_NAME.save(_current_names(), names)) + _rename(module, names)
+        changes += _SAVED_NAME.save(_current_names(), names) + _rename(names)
     if (cloud := read_text(_CLOUD)) is not None:
-        changes += as_changes(module, edits_for({_CLOUD: without_steps(cloud, bool(name))}))
+        changes += edits_for({_CLOUD: without_steps(cloud, bool(name))})
         # cloud-init also sets the name early in boot, outside its steps.
-        early = edits_for({_CLOUD_DROP_IN: header("fabric_hosts") + "preserve_hostname: true\n"})
-        changes += as_changes(module, early if name else [])
+        changes += edits_for({_CLOUD_DROP_IN: header("fabric_hosts") + "preserve_hostname: true\n"}) if name else []
     return changes
 
 
-def plan_names(module: Any, plan: str, hostname: str) -> ChangeSet:
+def _resolve(names: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    return {name: lookup.addresses for name, lookup in look_up(names).items()}
+
+
+def plan_names(_module: Any, plan: str, hostname: str) -> ChangeSet:
     """Return the changes to /etc/hosts and to the host name. `plan` is packed, and the same for all nodes."""
     shared = unpack(plan)
     if (old := read_text(PATH)) is None:
         raise ProvisionError(f"{PATH} does not exist. Create it with a line for localhost.")
     with error_context(f"Cannot edit {PATH}:"):
-        new = edit(
-            old,
-            [decode(NodeNames, node) for node in shared["nodes"]],
-            set(shared["absent"]),
-            lambda names: {name: lookup.addresses for name, lookup in look_up(names).items()},
-        )
-    return ChangeSet(as_changes(module, [Edit(PATH, old, new)] if new != old else []) + set_name(module, hostname))
+        nodes = [decode(NodeNames, node) for node in shared["nodes"]]
+        new = edit(old, nodes, set(shared["absent"]), _resolve)
+    return ChangeSet(([Edit(PATH, old, new)] if new != old else []) + set_name(hostname))
 
 
-def restore_name(module: Any) -> list[Change]:
+def restore_name() -> list[Change | Edit]:
     """Return the changes that restore the previous host name and cloud-init's steps."""
     cloud = read_text(_CLOUD)
     edits = edits_for({_CLOUD: cloud and with_steps(cloud)}) + _SAVED_NAME.forget()
-    return _rename(module, _SAVED_NAME.without_railyard(_current_names())) + as_changes(module, edits)
+    return _rename(_SAVED_NAME.without_railyard(_current_names())) + edits

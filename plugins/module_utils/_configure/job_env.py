@@ -8,9 +8,9 @@ import shlex
 from typing import Any, Mapping
 
 from .._common import managed_block
-from .apply import as_changes, error_context
+from .apply import error_context
 from .change import Change, ChangeSet, Machine
-from .managed_files import edits_for, header, read_text, refuse_unsafe_symlink
+from .managed_files import Edit, edits_for, header, read_text, refuse_unsafe_symlink
 from .saved_state import SavedState
 
 NCCL_CONF, ENVIRONMENT = "/etc/nccl.conf", "/etc/environment"
@@ -52,29 +52,29 @@ def _chmod(path: str, mode: int) -> list[Change]:
     return [Change(f"chmod {mode:o} {path}", change)] if mode != _state(path)["mode"] else []
 
 
-def _write_block(module: Any, path: str, lines: list[str], added_mode: int) -> list[Change]:
+def _write_block(path: str, lines: list[str], added_mode: int) -> list[Change | Edit]:
     now = _state(path)
     if not lines and not now["exists"]:
         return []
     new = {"exists": True, "mode": now["mode"] | added_mode}
     saving = SavedState("file", path).save(now, new) if new != now else []
-    return as_changes(module, saving + edits_for({path: _edited(path, lines)})) + _chmod(path, new["mode"])
+    return saving + edits_for({path: _edited(path, lines)}) + _chmod(path, new["mode"])
 
 
-def plan_profile(module: Any, nccl_conf: Mapping[str, str], exports: Mapping[str, str]) -> ChangeSet:
+def plan_profile(_module: Any, plan: Mapping[str, Mapping[str, str]]) -> ChangeSet:
     """Return the changes to /etc/nccl.conf, /etc/environment, /etc/profile.d and systemd's default environment."""
-    variables = sorted(exports.items())
-    changes = _write_block(module, NCCL_CONF, [f"{name}={value}" for name, value in sorted(nccl_conf.items())], 0o444)
+    variables = sorted(plan["exports"].items())
+    changes = _write_block(NCCL_CONF, [f"{name}={value}" for name, value in sorted(plan["nccl_conf"].items())], 0o444)
     # PAM reads this file as root, and it may hold secrets, so its mode is not widened.
-    changes += _write_block(module, ENVIRONMENT, [f'{name}="{value}"' for name, value in variables], 0)
+    changes += _write_block(ENVIRONMENT, [f'{name}="{value}"' for name, value in variables], 0)
     script = "# A value that the job has already set is kept.\n" + "".join(
         f'[ -n "${{{name}+set}}" ] || export {name}={shlex.quote(value)}\n' for name, value in variables
     )
-    changes += as_changes(module, edits_for({_SHELLS: header(_ROLE) + script}))
+    changes += edits_for({_SHELLS: header(_ROLE) + script})
     defaults = "".join(f'DefaultEnvironment="{name}={value}"\n' for name, value in variables).replace("%", "%%")
     edits = edits_for({_SERVICES: f"{header(_ROLE)}[Manager]\n{defaults}"})
     if edits and Machine().has_systemd:
-        changes += [*as_changes(module, edits), Machine().call("systemctl", "daemon-reload")]
+        changes += [*edits, Machine().call("systemctl", "daemon-reload")]
     return ChangeSet(changes)
 
 
@@ -85,12 +85,12 @@ def without_profile(path: str) -> str | None:
     return text if text or (now["exists"] and SavedState("file", path).without_railyard(now)["exists"]) else None
 
 
-def remove_blocks(module: Any) -> list[Change]:
+def remove_blocks() -> list[Change | Edit]:
     """Return the changes that restore /etc/nccl.conf and /etc/environment."""
-    changes = []
+    changes: list[Change | Edit] = []
     for path in (NCCL_CONF, ENVIRONMENT):
         saved, text = SavedState("file", path), without_profile(path)
-        changes += as_changes(module, edits_for({path: text}))
+        changes += edits_for({path: text})
         changes += _chmod(path, saved.without_railyard(_state(path))["mode"]) if text is not None else []
-        changes += as_changes(module, saved.forget())
+        changes += saved.forget()
     return changes

@@ -69,6 +69,5 @@ class SavedState(NamedTuple):
 
 
 def saved_states(kind: str) -> list[SavedState]:
-    return [
-        SavedState(kind, unquote(name[len(kind) + 1 :])) for name in entries(DIRECTORY) if name.startswith(f"{kind}-")
-    ]
+    prefix = f"{kind}-"
+    return [SavedState(kind, unquote(name[len(prefix) :])) for name in entries(DIRECTORY) if name.startswith(prefix)]

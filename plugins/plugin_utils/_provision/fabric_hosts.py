@@ -37,9 +37,8 @@ def _current_address(node: Node, own: tuple[str, ...]) -> str | None:
     """Return the working address to which the host name resolves without Railyard's entries."""
     names = node.job.names
     foreign = [line.text.split()[0] for line in names.hosts_lines if TAG not in line.text]
-    return next(
-        (address for address in (foreign if names.hosts_lines else names.lookup.addresses) if address in own), None
-    )
+    addresses = foreign if names.hosts_lines else names.lookup.addresses
+    return next((address for address in addresses if address in own), None)
 
 
 def _node_names(fabric: Fabric, node: Node, hostname: str, repoint: bool) -> NodeNames:

@@ -23,17 +23,10 @@ _FULL_MEMBER = 0x8000
 _LONGEST_INTERFACE_NAME = 15
 
 
-def _by_rail(rails: Iterable[str], options: Mapping[str, Any], key: str) -> dict[str, Any]:
-    given = {str(rail).lower(): value for rail, value in options[key].items() if value not in (None, "")}
-    refuse_unknown_keys(f"fabric_links_{key}", given, tuple(rails))
-    return given
-
-
 def _address(rail: Rail, value: Any) -> str:
     name = f"fabric_links_addresses.{rail.name}"
-    text, _slash, length = parse_text(name, value, r"[^/]+(/\d{1,3})?", "an address such as 192.0.2.1/24").partition(
-        "/"
-    )
+    given = parse_text(name, value, r"[^/]+(/\d{1,3})?", "an address such as 192.0.2.1/24")
+    text, _slash, length = given.partition("/")
     (address,) = parse_addresses(name, [text])
     holding = [cidr for cidr in rail.cidrs if within(address, [cidr])]
     if rail.cidrs and not holding:
@@ -63,7 +56,13 @@ def _partition_key(rail: Rail, value: Any) -> int:
 
 
 def _given(rail: Rail, rails: Collection[str], options: Mapping[str, Any]) -> list[Any]:
-    return [_by_rail(rails, options, key).get(rail.name) for key in ("addresses", "gateways", "partitions")]
+    """Return the rail's address, gateway and partition key as the inventory gives them."""
+    values = []
+    for key in ("addresses", "gateways", "partitions"):
+        by_rail = {str(name).lower(): value for name, value in options[key].items() if value not in (None, "")}
+        refuse_unknown_keys(f"fabric_links_{key}", by_rail, tuple(rails))
+        values.append(by_rail.get(rail.name))
+    return values
 
 
 def check_addresses(rails: Sequence[Rail], options: Mapping[str, Any]) -> None:
@@ -96,11 +95,8 @@ def _link(node: Node, options: Mapping[str, Any], attachment: Attachment, mark: 
     rail = attachment.rail
     given, gateway, pkey = _given(rail, node.rails, options)
     if given and not attachment.interface:
-        advice = (
-            "Check that its NIC is present and its driver loaded."
-            if rail.devices
-            else "Name it in that rail's devices."
-        )
+        check_nic = "Check that its NIC is present and its driver loaded."
+        advice = check_nic if rail.devices else "Name it in that rail's devices."
         raise SettingsError(f"No interface is known for {rail.name} of fabric_networks. {advice}")
     present = attachment.address and f"{attachment.address.ip}/{attachment.address.prefix_length}"
     address = _address(rail, given) if given else present

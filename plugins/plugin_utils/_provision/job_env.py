@@ -57,10 +57,8 @@ def _in_file(name: str) -> bool:
 def parse_overrides(overrides: dict[str, Any]) -> dict[str, str | None]:
     """Parse job_env_overrides. A value of None removes the variable from the profile."""
     parsed: dict[str, str | None] = {name: None for name, value in overrides.items() if value is None}
-    given = parse_environment(
-        "job_env_overrides", {name: value for name, value in overrides.items() if value is not None}
-    )
-    for name, text in given.items():
+    given = {name: value for name, value in overrides.items() if value is not None}
+    for name, text in parse_environment("job_env_overrides", given).items():
         # nccl.conf keeps quotes and spaces as part of the value, and reads the word `true` as 0.
         value = re.sub(r"""^(["'])(.*)\1$""", r"\2", text.strip())
         if re.search(r"""[\x00-\x1f"'`\\$#]""", value) or len(value) > 1000:

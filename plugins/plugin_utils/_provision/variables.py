@@ -151,9 +151,8 @@ def check_values(
     if typed["fabric_hosts_set_hostname"] and "fabric_hosts_hostname" not in deferred:
         check_hostname(given.get("fabric_hosts_hostname", host), host, is_given=True)
     if typed["fabric_links_enabled"]:
-        check_addresses(
-            settings.rails, {key: typed[f"fabric_links_{key}"] for key in ("addresses", "gateways", "partitions")}
-        )
+        options = {key: typed[f"fabric_links_{key}"] for key in ("addresses", "gateways", "partitions")}
+        check_addresses(settings.rails, options)
     if settings.roce_dscp is not None:
         parse_marking(settings.transport, settings.roce_dscp, typed["roce_qos_cnp_dscp"], typed["roce_qos_pfc"])
     if opensm.chosen_hosts(given.get("opensm_hosts"), inventory, group):

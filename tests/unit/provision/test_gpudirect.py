@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.railyard.fabric.plugins.module_utils._common.commands import Output
-from ansible_collections.railyard.fabric.plugins.module_utils._configure.apply import apply_changes
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.apply import apply_changes, as_changes
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.boot_settings import read_settings
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.change import Machine, ProvisionError
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.gpudirect.boot import (
@@ -33,7 +33,7 @@ OFFER = " nvidia-fabricmanager-570 | {} | file:/srv ./ Packages"
 
 class Node:
     def __init__(self, root, kernel="6.8.0", **hardware):
-        self.root, self.machine, self.commands = root, Machine(str(root), self.run, Module()), []
+        self.root, self.machine, self.commands = root, Machine(str(root), self.run), []
         self.script = gpu_server(**hardware) + files({"proc/sys/kernel/osrelease": kernel, "run/systemd/system/x": ""})
         build(root, self.script)
         # Keyed by arguments that a command has. Text is success, and None failure.
@@ -50,6 +50,7 @@ class Node:
         work = plan_changes(
             self.machine, replace(REQUEST, **request), lambda consent: busy if consent else "no consent"
         )
+        work.changes = as_changes(Module(), work.changes)
         for item in work.changes:
             item.apply()
         return work

@@ -89,7 +89,7 @@ def run_module(monkeypatch, tmp_path):
             "CONFIGURATION_DIRECTORY": str(tmp_path),
             "run": run,
             "find_tool": str,
-            "mask": lambda _module: [],
+            "mask": list,
             "disruption_blocker": lambda consent, *_names: None if consent else "no consent",
             "_wait_for_subnets": lambda *_arguments: None,
         }

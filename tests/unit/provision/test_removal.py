@@ -12,6 +12,7 @@ import tomllib
 import yaml
 from ansible_collections.railyard.fabric.plugins.module_utils._common.commands import Output
 from ansible_collections.railyard.fabric.plugins.module_utils._configure import boot_service, saved_state
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.apply import as_changes
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.change import Machine, ProvisionError
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.containers.settings import (
     docker_settings,
@@ -163,15 +164,15 @@ def test_only_a_mask_that_provisioning_put_on_a_sites_opensm_is_lifted(directory
     unit = directory / "opensm.service"
     monkeypatch.setattr(instances, "_PACKAGES_UNIT", str(unit))
     for step, masked in ((instances.mask, True), (instances.mask, True), (instances.unmask, False)):
-        for change in step(Module()):
+        for change in as_changes(Module(), step()):
             change.apply()
         assert unit.is_symlink() == masked
     unit.symlink_to(os.devnull)
-    assert instances.mask(Module()) == instances.unmask(Module()) == []
+    assert instances.mask() == instances.unmask() == []
     unit.unlink()
     unit.write_text("[Service]\n")
     with pytest.raises(ProvisionError, match="this site's own"):
-        instances.mask(Module())
+        instances.mask()
 
 
 def test_the_parent_of_a_partition_that_goes_keeps_its_addresses(monkeypatch):
@@ -184,7 +185,7 @@ def test_the_parent_of_a_partition_that_goes_keeps_its_addresses(monkeypatch):
     monkeypatch.setattr(links, "owned_file_removals", lambda _role: [])
     monkeypatch.setattr(links, "run", lambda *_arguments: Output(False, ""))
     monkeypatch.setattr(links, "_carries_ansible", lambda *_arguments: False)
-    planned = [change.text for change in links.remove_links(Module(), "gpu1", lambda: None).changes]
+    planned = [change.text for change in as_changes(Module(), links.remove_links("gpu1", lambda: None).changes)]
     assert planned[:2] == ["ip link delete dev ib0.8001", "ensure that ib0 has 198.18.0.1/24"]
 
 
@@ -211,13 +212,13 @@ def test_a_path_through_a_world_writable_directory_is_unsafe():
 
 
 def test_root_starts_no_boot_program_from_a_directory_that_others_can_change(directory):
-    service = boot_service.BootService("gpudirect", "GPUDirect", {"_configure/gpudirect/boot.py": ""}, {})
-    machine = Machine(str(directory), lambda *_arguments: Output(True, ""), Module())
-    assert boot_service.install_boot_service(machine, service, "gpu1").changes
+    service = ("gpudirect", "GPUDirect", {"_configure/gpudirect/boot.py": ""}, {}, ())
+    machine = Machine(str(directory), lambda *_arguments: Output(True, ""))
+    assert boot_service.install_boot_service(machine, "gpu1", *service).changes
     (programs := directory / "usr/local/lib/railyard").mkdir(parents=True)
     programs.chmod(0o777)
     with pytest.raises(ProvisionError, match=f"other than root can change {programs},"):
-        boot_service.install_boot_service(machine, service, "gpu1")
+        boot_service.install_boot_service(machine, "gpu1", *service)
 
 
 def test_what_someone_wrote_since_the_edit_was_planned_is_kept(directory):

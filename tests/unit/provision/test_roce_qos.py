@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.railyard.fabric.plugins.module_utils._common.commands import Output, run
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.apply import as_changes
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.boot_settings import read_settings
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.change import Machine, ProvisionError
 from ansible_collections.railyard.fabric.plugins.module_utils._configure.roce_qos import plan
@@ -37,7 +38,7 @@ LOSSLESS = port(pfc=[3], dscp={"26": "3", "48": "6"})
 
 class Node:
     def __init__(self, root):
-        self.root, self.machine = root, Machine(str(root), self.run, Module())
+        self.root, self.machine = root, Machine(str(root), self.run)
         self.lldpad, self.commands = None, []
         (root / "run/systemd/system").mkdir(parents=True)
         self.load_driver()
@@ -57,6 +58,7 @@ class Node:
 
     def provision(self, wait=None, **request):
         work = plan_changes(self.machine, replace(REQUEST, **request), lambda: wait)
+        work.changes = as_changes(Module(), work.changes)
         for item in work.changes:
             item.apply()
         return work

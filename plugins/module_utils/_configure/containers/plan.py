@@ -9,7 +9,7 @@ from typing import Any, Iterator
 from ..._common.commands import read
 from ..._observe.work import disruption_blocker
 from ..apply import as_change, error_context
-from ..change import Change, ChangeSet, ProvisionError
+from ..change import Change, ChangeSet, ProvisionError, skip
 from ..job_env import ENVIRONMENT, NCCL_CONF, exported
 from ..managed_files import Edit
 from .runtimes import Docker, podman_edits, profile_edits
@@ -44,8 +44,6 @@ def plan_containers(
     )
     if docker and docker.running() and (docker_edits or docker.started_before_its_file()):
         if blocker := disruption_blocker(may_restart, "containers_restart_on", host) or docker.restart_blocker():
-            yield ChangeSet(
-                warnings=[f"Pending on {host}: Docker gets its new defaults at its next restart; {blocker}."]
-            )
+            yield skip(f"Pending on {host}: Docker gets its new defaults at its next restart; {blocker}.")
         else:
             yield ChangeSet([Change("restart Docker", partial(_restart, module, docker, docker_edits), diffs=[])])

@@ -80,9 +80,8 @@ class Docker:
         return "dockerd" in read(f"/proc/{read(_PID_FILE).strip()}/comm")
 
     def started_before_its_file(self) -> bool:
-        return (
-            self.running() and os.path.exists(self.path) and os.path.getmtime(_PID_FILE) < os.path.getmtime(self.path)
-        )
+        """Return whether the daemon, which must be running, is older than its file."""
+        return os.path.exists(self.path) and os.path.getmtime(_PID_FILE) < os.path.getmtime(self.path)
 
     @staticmethod
     def restart_blocker() -> str | None:
@@ -113,12 +112,9 @@ def docker_removal() -> list[Edit]:
 
 def profile_edits(variables: list[str], has_nccl_conf: bool) -> list[Edit]:
     """Return the edits that give containers the job profile: the CDI spec and /etc/railyard/job.env."""
-    return edits_for(
-        {
-            "/etc/cdi/railyard.yaml": cdi_spec(entries("/dev/infiniband"), variables, has_nccl_conf),
-            "/etc/railyard/job.env": HEADER + "".join(f"{line}\n" for line in variables),
-        }
-    )
+    spec = cdi_spec(entries("/dev/infiniband"), variables, has_nccl_conf)
+    job_env = HEADER + "".join(f"{line}\n" for line in variables)
+    return edits_for({"/etc/cdi/railyard.yaml": spec, "/etc/railyard/job.env": job_env})
 
 
 def podman_edits(shm_size: str) -> list[Edit]:

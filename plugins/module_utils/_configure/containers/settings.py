@@ -64,10 +64,8 @@ def docker_settings(old: str | None, shm_size: str, version: tuple[int, ...], fl
 def docker_state(text: str | None) -> dict[str, Any]:
     """Return the file's text, and the settings in it that `docker_settings` may change."""
     settings = _parse(text)
-    return {
-        "text": text,
-        **{key: (_section(settings, parent) if parent else settings).get(key) for parent, key in _MANAGED_SETTINGS},
-    }
+    managed = {key: (_section(settings, parent) if parent else settings).get(key) for parent, key in _MANAGED_SETTINGS}
+    return {"text": text, **managed}
 
 
 def docker_text(state: dict[str, Any]) -> str | None:
@@ -109,9 +107,6 @@ def cdi_spec(files: Iterable[str], variables: list[str], has_profile: bool) -> s
     if has_profile:
         edits["mounts"] = [{"hostPath": NCCL_CONF, "containerPath": NCCL_CONF, "options": ["ro", "bind"]}]
     # Runtimes refuse a version newer than their own, so this is the oldest that has these fields.
-    spec = {
-        "cdiVersion": "0.3.0",
-        "kind": "railyard.fabric/rdma",
-        "devices": [{"name": "all", "containerEdits": edits}],
-    }
+    device = {"name": "all", "containerEdits": edits}
+    spec = {"cdiVersion": "0.3.0", "kind": "railyard.fabric/rdma", "devices": [device]}
     return f"{HEADER}{json.dumps(spec, indent=2)}\n" if devices else None

@@ -113,14 +113,12 @@ def _routing_differences(link: Link) -> Iterator[Difference]:
 def differences(link: Link) -> list[Difference]:
     name, found = link.interface, []
     if not exists(name):
-        return [
-            Difference("create the interface", f"link add link {link.parent} name {name} type ipoib pkey {link.pkey}")
-        ]
+        ip_arguments = f"link add link {link.parent} name {name} type ipoib pkey {link.pkey}"
+        return [Difference("create the interface", ip_arguments)]
     if link.ipoib_mode and (mode := _attribute(name, "mode")) != link.ipoib_mode:
         ip_arguments = f"link set dev {name} type ipoib mode {link.ipoib_mode}"
-        found.append(
-            Difference(f"change the IPoIB mode from {mode} to {link.ipoib_mode}", ip_arguments, disruptive=True)
-        )
+        text = f"change the IPoIB mode from {mode} to {link.ipoib_mode}"
+        found.append(Difference(text, ip_arguments, disruptive=True))
     if link.mtu and (mtu := _attribute(name, "mtu")) != str(link.mtu):
         ip_arguments = f"link set dev {name} mtu {link.mtu}"
         found.append(Difference(f"change the MTU from {mtu} to {link.mtu}", ip_arguments, disruptive=True))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import Any
 
+from ..managed_files import Edit
 from .link import Link
 
 
@@ -13,6 +14,8 @@ class Configuration(ABC):
 
     diffs: list[dict[str, str]]
     """Empty if the stored configuration is already as wanted."""
+    edits: list[Edit]
+    """The files that `write` changes and `undo` restores."""
     takes_over: bool
     """Whether the interface will have only the link's settings from now on."""
 
@@ -23,11 +26,13 @@ class Configuration(ABC):
     def activation_side_effect(self) -> str | None:
         """Return what else the manager would disrupt if it applied this now, or None."""
 
-    @abstractmethod
-    def write(self, module: Any) -> None: ...
+    def write(self, module: Any) -> None:
+        for edit in self.edits:
+            edit.apply(module)
 
-    @abstractmethod
-    def undo(self, module: Any) -> None: ...
+    def undo(self, module: Any) -> None:
+        for edit in self.edits:
+            edit.undo(module)
 
     @abstractmethod
     def activate(self, reconfigure: bool) -> None:

@@ -26,17 +26,17 @@ def _profile(link: Link) -> str | None:
     rows = check_output(*_NMCLI, "--terse", "--fields", "UUID,DEVICE,FILENAME", "connection", "show").splitlines()
     # Those in /run are NetworkManager's automatic ones and last until the next boot, unless netplan put them there.
     stored = [row.split(":", 2) for row in rows if ":/run/" not in row or "/netplan-" in row]
-    named = (
-        uuid
-        for uuid, device, _file in stored
-        if not device and _values(uuid, ["connection.interface-name"])["connection.interface-name"] == link.interface
-    )
+    named = (uuid for uuid, device, _file in stored if not device and _interface_of(uuid) == link.interface)
     return next((uuid for uuid, device, _file in stored if device == link.interface), None) or next(named, None)
 
 
 def _values(uuid: str, names: list[str]) -> dict[str, str]:
     output = check_output(*_NMCLI, "--terse", "--fields", ",".join(names), "connection", "show", uuid)
     return {**dict.fromkeys(names, ""), **dict(re.findall(r"^([^:\n]+):(.*)$", output, re.MULTILINE))}
+
+
+def _interface_of(uuid: str) -> str:
+    return _values(uuid, ["connection.interface-name"])["connection.interface-name"]
 
 
 def _items(value: str) -> list[str]:
@@ -65,9 +65,8 @@ def wanted_values(link: Link, old: dict[str, str], leased: bool = False) -> dict
         return wanted
     addresses = _items(old.get(f"{ip}.addresses", ""))
     if (link.address_is_given or not leased) and link.address not in addresses:
-        wanted[f"{ip}.addresses"] = ", ".join(
-            [link.address, *(item for item in addresses if not link.is_on_rail(item))]
-        )
+        others = [item for item in addresses if not link.is_on_rail(item)]
+        wanted[f"{ip}.addresses"] = ", ".join([link.address, *others])
         wanted[f"{ip}.method"] = old.get(f"{ip}.method", "auto") if leased else "manual"
     rule = [f"priority {link.mark} from {link.ip} table {link.mark}"] if link.source_routed else []
     wanted[f"{ip}.routes"] = ", ".join([*_site_items(old.get(f"{ip}.routes", ""), r" (\d+)(?: |$)"), *_routes(link)])
@@ -93,8 +92,9 @@ def _lines(values: dict[str, str]) -> str:
     return "".join(f"{name}: {value}\n" for name, value in values.items() if value)
 
 
-def _as_arguments(values: dict[str, str]) -> list[str]:
-    return [word for item in values.items() for word in item]
+def _as_arguments(values: dict[str, Any]) -> list[str]:
+    texts = {name: ", ".join(value) if isinstance(value, list) else value for name, value in values.items()}
+    return [word for item in texts.items() for word in item]
 
 
 def _as_state(values: dict[str, str]) -> dict[str, Any]:
@@ -116,15 +116,13 @@ def removal(changed: list[SavedState]) -> tuple[list[list[str]], list[str]]:
     rows = check_output(*_NMCLI, "--terse", "--fields", "UUID,DEVICE,NAME", "connection", "show").splitlines()
     commands, own, by_uuid = [], [], {saved.subject: saved for saved in changed}
     for uuid, device, name in (row.split(":", 2) for row in rows):
-        if name == f"railyard-{_values(uuid, ['connection.interface-name'])['connection.interface-name']}":
+        if name == f"railyard-{_interface_of(uuid)}":
             commands.append([*_NMCLI, "connection", "delete", uuid])
             own.append(name.partition("-")[2])
         elif saved := by_uuid.get(uuid):
             now = _as_state(_values(uuid, list(saved.values())))
             old = {key: value for key, value in _earlier(saved, now).items() if value != now[key]}
-            arguments = _as_arguments(
-                {key: ", ".join(value) if isinstance(value, list) else value for key, value in old.items()}
-            )
+            arguments = _as_arguments(old)
             commands += [[*_NMCLI, "connection", "modify", uuid, *arguments]] if arguments else []
             commands += [[*_NMCLI, "device", "reapply", device]] if arguments and device else []
     return commands, own
@@ -143,7 +141,7 @@ class NetworkManager(Configuration):
         self._new = {name: value for name, value in wanted.items() if _items(value) != _items(old.get(name, ""))}
         self._old = {name: old[name] for name in self._new if name in old}
         saved = SavedState("profile", self._name)
-        self._saving = saved.save(_as_state(self._old), _as_state(self._new)) if self._uuid and self._new else []
+        self.edits = saved.save(_as_state(self._old), _as_state(self._new)) if self._uuid and self._new else []
         title = f"NetworkManager's profile of {link.interface}"
         self.diffs = [Edit(title, _lines(self._old), _lines(self._new)).diff] if self._new else []
 
@@ -152,20 +150,17 @@ class NetworkManager(Configuration):
         return f"remove {lost[0]}" if lost else None
 
     def write(self, module: Any) -> None:
-        for edit in self._saving:
-            edit.apply(module)
+        super().write(module)
         if self._new:
-            check_output(
-                *_NMCLI, "connection", *(("modify", self._name) if self._uuid else ("add",)), *_as_arguments(self._new)
-            )
+            action = ("modify", self._name) if self._uuid else ("add",)
+            check_output(*_NMCLI, "connection", *action, *_as_arguments(self._new))
 
     def undo(self, module: Any) -> None:
         if not self._uuid:
             run([*_NMCLI, "connection", "delete", self._name], 60)
         elif self._old:
             check_output(*_NMCLI, "connection", "modify", self._name, *_as_arguments(self._old))
-        for edit in self._saving:
-            edit.undo(module)
+        super().undo(module)
 
     def activate(self, reconfigure: bool) -> None:
         if reconfigure or self.takes_over:

@@ -29,15 +29,18 @@ def network_file(interface: str) -> str | None:
     return _file_in(f"{_STATE}/{read_value(f'/sys/class/net/{interface}/ifindex')}")
 
 
-def _parts(path: str) -> list[str]:
-    """Return a file and its drop-ins."""
-    name = os.path.basename(path)
-    return [path, *glob.glob(f"{_DIRECTORY}/{name}.d/*.conf"), *glob.glob(f"/run/systemd/network/{name}.d/*.conf")]
+def _site_parts(path: str | None) -> list[str]:
+    """Return a file and its drop-ins, without Railyard's."""
+    if not path:
+        return []
+    drop_ins = f"{os.path.basename(path)}.d/*.conf"
+    parts = [path, *glob.glob(f"{_DIRECTORY}/{drop_ins}"), *glob.glob(f"/run/systemd/network/{drop_ins}")]
+    return [part for part in parts if "railyard" not in os.path.basename(part)]
 
 
 def site_text(path: str | None) -> str:
     """Return the text of a file and its drop-ins, without Railyard's."""
-    return "".join(read(part) for part in _parts(path) if "railyard" not in os.path.basename(part)) if path else ""
+    return "".join(map(read, _site_parts(path)))
 
 
 def must_store_address(link: Link, site: str, ours: str) -> bool:
@@ -45,17 +48,15 @@ def must_store_address(link: Link, site: str, ours: str) -> bool:
 
     One that comes from neither the site's files nor a lease was added by hand, and would not survive a boot.
     """
-    by_hand = link.address in live.addresses(link.interface, include_leased=False) and f"{link.ip}/" not in site_text(
-        site
-    )
+    is_static = link.address in live.addresses(link.interface, include_leased=False)
+    by_hand = is_static and f"{link.ip}/" not in site_text(site)
     return link.address_is_given or by_hand or f"{link.ip}/" in ours
 
 
 def _start_time() -> float:
-    output = check_output(
-        "systemctl", "show", "--value", "--property=ExecMainStartTimestampMonotonic", "systemd-networkd"
-    )
-    return time.time() - time.monotonic() + int(output) / 1e6
+    query = ("show", "--value", "--property=ExecMainStartTimestampMonotonic", "systemd-networkd")
+    started = int(check_output("systemctl", *query))
+    return time.time() - time.monotonic() + started / 1e6
 
 
 def site_file(link: Link, interface: str) -> str | None:
@@ -134,8 +135,7 @@ def reload_side_effect(links: list[Link]) -> str | None:
     own, started = {link: network_file(link.interface) for link in links}, _start_time()
     # netplan writes all its files again whenever systemd reloads its units.
     for path in {_file_in(state) for state in glob.glob(f"{_STATE}/*")} - set(own.values()):
-        site_files = [part for part in _parts(path) if "railyard" not in os.path.basename(part)] if path else []
-        if any(not os.path.exists(part) or os.path.getmtime(part) > started for part in site_files):
+        if any(not os.path.exists(part) or os.path.getmtime(part) > started for part in _site_parts(path)):
             return f"reconfigure the interface of {path}"
     if live.has_unowned_rules():
         return "remove routing rules that it does not know"
@@ -146,8 +146,8 @@ def reload_side_effect(links: list[Link]) -> str | None:
 class Networkd(Configuration):
     def __init__(self, link: Link) -> None:
         super().__init__(link)
-        self._edits = self._plan() + edits_for(_mode_rule(link))
-        self.diffs = [edit.diff for edit in self._edits]
+        self.edits = self._plan() + edits_for(_mode_rule(link))
+        self.diffs = [edit.diff for edit in self.edits]
 
     def _plan(self) -> list[Edit]:
         link, name = self.link, self.link.interface
@@ -166,16 +166,11 @@ class Networkd(Configuration):
         return reload_side_effect([self.link])
 
     def write(self, module: Any) -> None:
-        for edit in self._edits:
-            edit.apply(module)
+        super().write(module)
         if self.link.ipoib_mode:
             check_output("udevadm", "control", "--reload")
             if read_value(f"/sys/class/net/{self.link.interface}/mode") not in ("", self.link.ipoib_mode):
                 check_output(*_set_mode(self.link))
-
-    def undo(self, module: Any) -> None:
-        for edit in self._edits:
-            edit.undo(module)
 
     def activate(self, reconfigure: bool) -> None:
         if reconfigure:

@@ -11,7 +11,7 @@ from ..._common.commands import run
 from ..._observe.connection import ssh_addresses
 from ..._observe.work import disruption_blocker
 from ..apply import as_change, error_context
-from ..change import Change, ChangeSet, ProvisionError
+from ..change import Change, ChangeSet, ProvisionError, skip
 from ..managed_files import edits_for, read_text
 from . import kernel, live
 from .apply import apply, configuration_of
@@ -48,7 +48,7 @@ def _plan_link(module: Any, link: Link, protected: set[str], may_change: bool, h
         blocker = _blocker(link, any(item.disruptive for item in differences), protected, may_change, host)
     text = f"{link.interface}: {', '.join(item.text for item in differences) or 'store its settings'}"
     if blocker:
-        return ChangeSet(warnings=[f"Pending on {host}, {text}; {blocker}."])
+        return skip(f"Pending on {host}, {text}; {blocker}.")
     configure = partial(_configure, module, configuration, may_change, host)
     return ChangeSet([Change(text, configure, [*configuration.diffs, {"prepared": f"{text}\n"}], rolls_back=True)])
 

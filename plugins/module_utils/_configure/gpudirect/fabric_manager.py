@@ -11,7 +11,7 @@ from typing import Callable
 
 from ..._common.commands import read_value
 from ..._observe.gpus import has_nvswitches, nvswitch_adapters
-from ..change import Change, ChangeSet, Machine, ProvisionError
+from ..change import Change, ChangeSet, Machine, ProvisionError, skip
 from ..packages import FAMILIES, PackageManager, without_epoch
 
 _UNIT = "nvidia-fabricmanager.service"
@@ -98,7 +98,5 @@ def plan_changes(machine: Machine, host: str, os_family: str, find_blocker: Call
     installation = _installation(machine, os_family)
     # It reinitialises the NVSwitches when it starts, and installing its package may start it.
     if reason := find_blocker():
-        return ChangeSet(
-            warnings=[f"On {host}, starting the fabric manager is pending. That can interrupt GPU jobs; {reason}."]
-        )
+        return skip(f"On {host}, starting the fabric manager is pending. That can interrupt GPU jobs; {reason}.")
     return ChangeSet([*installation, *enabling, Change(f"start {_UNIT}", partial(_start, machine, find_blocker))])

@@ -6,15 +6,16 @@ import ctypes
 import os
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Callable, Iterator
 
 from ..._common.codec import decode
 from ..._common.commands import entries, read, read_value
 from ..._observe.gpus import KERNEL_WITH_DMA_BUF, nvswitch_adapters
 from ..._observe.work import disruption_blocker
-from ..boot_service import BootService, install_boot_service
+from ..boot_service import install_boot_service
 from ..boot_settings import read_settings
-from ..change import ChangeSet, Machine, ProvisionError
+from ..change import ChangeSet, Machine, ProvisionError, skip
 from . import fabric_manager
 from .boot import PEERMEM, ROLE, GpudirectSettings, acs_changes, is_loaded, module_changes
 
@@ -78,21 +79,20 @@ def _memory(machine: Machine, request: GpudirectRequest, before: GpudirectSettin
         if not auto:
             raise
         kept = [name for name in before.modules if name == PEERMEM]
-        return kept, ChangeSet(warnings=[f"On {request.host}, the NICs cannot access GPU memory. {error}"])
+        return kept, skip(f"On {request.host}, the NICs cannot access GPU memory. {error}")
     text = f"load {PEERMEM} on {request.host}"
     warning = f"Cannot {text}" if auto else None
-    return modules, ChangeSet(
-        [replace(change, text=text, warn_on_failure=warning) for change in module_changes(machine, modules)]
-    )
+    changes = [replace(change, text=text, warn_on_failure=warning) for change in module_changes(machine, modules)]
+    return modules, ChangeSet(changes)
 
 
 def _acs(machine: Machine, host: str, find_blocker: Callable[[], str | None]) -> ChangeSet:
     try:
         changes = acs_changes(machine)
     except ProvisionError as error:
-        return ChangeSet(warnings=[f"On {host}, ACS was not changed. {error}"])
+        return skip(f"On {host}, ACS was not changed. {error}")
     if changes and (reason := find_blocker()):
-        return ChangeSet(warnings=[f"On {host}, clearing ACS is pending. That reroutes PCIe traffic; {reason}."])
+        return skip(f"On {host}, clearing ACS is pending. That reroutes PCIe traffic; {reason}.")
     return ChangeSet(changes)
 
 
@@ -102,9 +102,7 @@ def plan_changes(machine: Machine, request: GpudirectRequest, find_blocker: Call
     if entries(f"{machine.root}/run/nvidia/driver"):
         return ChangeSet()
     if not os.path.exists(f"{machine.root}/sys/module/nvidia/version"):
-        return ChangeSet(
-            warnings=[f"{request.host} has GPUs, but NVIDIA's driver is not loaded. gpudirect does not install it."]
-        )
+        return skip(f"{request.host} has GPUs, but NVIDIA's driver is not loaded. gpudirect does not install it.")
     before = read_settings(machine, ROLE, GpudirectSettings)
     for_switches = ["ib_umad"] if nvswitch_adapters(f"{machine.root}/sys") else []
     for_memory, memory = _memory(machine, request, before or GpudirectSettings())
@@ -112,26 +110,16 @@ def plan_changes(machine: Machine, request: GpudirectRequest, find_blocker: Call
     manager = fabric_manager.plan_changes(machine, request.host, request.os_family, lambda: find_blocker(True))
     acs = _acs(machine, request.host, lambda: find_blocker(request.consent)) if request.clear_acs else ChangeSet()
 
-    stored = GpudirectSettings(
-        (*for_switches, *for_memory), request.clear_acs and (not acs.warnings or bool(before and before.clear_acs))
-    )
-    service = BootService(ROLE, "GPUDirect RDMA", request.program, stored)
-    boot = (
-        install_boot_service(machine, service, request.host) if before or stored != GpudirectSettings() else ChangeSet()
-    )
+    clear_at_boot = request.clear_acs and (not acs.warnings or bool(before and before.clear_acs))
+    stored, boot = GpudirectSettings((*for_switches, *for_memory), clear_at_boot), ChangeSet()
+    if before or stored != GpudirectSettings():
+        boot = install_boot_service(machine, request.host, ROLE, "GPUDirect RDMA", request.program, stored, devices=())
     # Without the fabric manager no GPU works at all, so it starts before anything else can fail.
-    first = [*module_changes(machine, for_switches), *manager.changes]
-    return ChangeSet(
-        [*first, *acs.changes, *memory.changes, *boot.changes],
-        [*manager.warnings, *acs.warnings, *memory.warnings, *boot.warnings],
-    )
+    return ChangeSet(module_changes(machine, for_switches)) + manager + acs + memory + boot
 
 
-def plan_gpudirect(module: Any, plan: dict[str, Any], program: dict[str, str]) -> ChangeSet:
+def plan_gpudirect(_module: Any, plan: dict[str, Any], program: dict[str, str]) -> ChangeSet:
     """Return the changes for the module's options."""
     request = decode(GpudirectRequest, {**plan, "program": program})
-    return plan_changes(
-        Machine(module=module),
-        request,
-        lambda consent: disruption_blocker(consent, "gpudirect_change_on", request.host),
-    )
+    find_blocker = partial(disruption_blocker, variable="gpudirect_change_on", host=request.host)
+    return plan_changes(Machine(), request, find_blocker)

@@ -10,7 +10,7 @@ from typing import Any, Iterator
 from ..._common.commands import find_tool, read, run
 from ..._observe.sysfs import read_ports
 from ..._observe.work import command_lines
-from ..change import ChangeSet, ProvisionError
+from ..change import ChangeSet, ProvisionError, skip
 from .instances import STATE_DIRECTORY, enabled_guids, running_guids
 from .subnets import LocalPort, choose_ports, parse_ports, without_nvswitch_ports
 
@@ -44,16 +44,13 @@ def _settled_ports(devices: list[str], running: list[str]) -> list[LocalPort]:
         time.sleep(1)
 
 
-def _skip_host(warning: str) -> ChangeSet:
-    return ChangeSet([], [warning], {"masters": {}})
-
-
 def discover_subnets(module: Any, host: str, devices: list[str], ours: list[str]) -> ChangeSet:
     """Return no changes, and as the result the chosen ports. `ours` has the command lines of the peers' instances."""
     if other := next(_other_instances(), None):
-        return _skip_host(
+        return skip(
             f"{host} is skipped, since it runs an OpenSM that is not this role's (process {other}). To let the role "
-            "take over, stop and disable that service, reset the port's link with ibportstate, and run this again."
+            "take over, stop and disable that service, reset the port's link with ibportstate, and run this again.",
+            masters={},
         )
     enabled, running = enabled_guids(), running_guids(" ".join([command_lines(), *ours]))
     ports = _settled_ports(devices, running)
@@ -62,7 +59,7 @@ def discover_subnets(module: Any, host: str, devices: list[str], ours: list[str]
         lack = f"no InfiniBand port{named}" if find_tool("ibstat") else "no ibstat, which comes with infiniband-diags"
         if not module.check_mode:
             raise ProvisionError(f"{host} is in opensm_hosts, but has {lack}.")
-        return _skip_host(f"{host} has {lack}. Unless rdma_drivers provides it, a real run fails here.")
+        return skip(f"{host} has {lack}. Unless rdma_drivers provides it, a real run fails here.", masters={})
     candidates = [port for port in ports if port in _on_rails([port], devices) or port.guid in enabled]
     choice = choose_ports(candidates, enabled, running)
     result = {

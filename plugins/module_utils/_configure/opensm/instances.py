@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Any, Collection, Iterator, Mapping
+from typing import Collection, Iterator, Mapping
 
 from ..._common.commands import entries, read
-from ..apply import as_changes
 from ..change import Change, ProvisionError
+from ..managed_files import Edit
 from ..saved_state import SavedState
 
 CONFIGURATION_DIRECTORY = "/etc/opensm/railyard"
@@ -42,7 +42,7 @@ def _is_masked() -> bool:
     return os.path.realpath(_PACKAGES_UNIT) == os.devnull
 
 
-def mask(module: Any) -> list[Change]:
+def mask() -> list[Change | Edit]:
     """Return the changes that mask the service of a preinstalled package.
 
     A package that the role installs is masked beforehand, and permanently.
@@ -52,14 +52,14 @@ def mask(module: Any) -> list[Change]:
     if os.path.lexists(_PACKAGES_UNIT):
         raise ProvisionError(f"{_PACKAGES_UNIT} is this site's own, and would run a second OpenSM. Remove it first.")
     masking = Change("mask opensm.service", lambda: os.symlink(os.devnull, _PACKAGES_UNIT))
-    return [*as_changes(module, _MASK.save({"masked": False}, {"masked": True})), masking]
+    return [*_MASK.save({"masked": False}, {"masked": True}), masking]
 
 
-def unmask(module: Any) -> list[Change]:
+def unmask() -> list[Change | Edit]:
     """Return the changes that remove a mask which `mask` added."""
     ours = _is_masked() and not _MASK.without_railyard({"masked": True})["masked"]
     unmasking = [Change("unmask opensm.service", lambda: os.unlink(_PACKAGES_UNIT), path=_PACKAGES_UNIT)]
-    return (unmasking if ours else []) + as_changes(module, _MASK.forget())
+    return (unmasking if ours else []) + _MASK.forget()
 
 
 def needing_consent(

@@ -8,7 +8,6 @@ from typing import Any
 
 from ..._common.commands import find_tool, run
 from ..._observe.work import disruption_blocker
-from ..apply import as_changes
 from ..change import Change, ChangeSet, Machine, ProvisionError
 from ..managed_files import edits_for
 from .instances import CONFIGURATION_DIRECTORY, enabled_guids, mask, needing_consent, runs_with, unit
@@ -47,7 +46,7 @@ def _wait_for_subnets(guids: list[str]) -> None:
 
 
 def plan_instances(
-    module: Any, *, host: str, masters: dict[str, int | None], gone: list[str], files: dict[str, str], may_restart: bool
+    _module: Any, host: str, masters: dict[str, int | None], gone: list[str], files: dict[str, str], may_restart: bool
 ) -> ChangeSet:
     """Return the changes for the instances that may be started or restarted now.
 
@@ -61,7 +60,7 @@ def plan_instances(
     pending = disruptive if blocker else {}
     guids = [guid for guid in masters if guid not in pending]
     wanted = {f"{CONFIGURATION_DIRECTORY}/{guid}/{name}": text for guid in guids for name, text in files.items()}
-    changes = (mask(module) if installed else []) + as_changes(module, edits_for({**wanted}, 0o600))
+    changes = (mask() if installed else []) + edits_for({**wanted}, 0o600)
     steps = (
         (["disable", "--now"], gone),
         (["enable"], [guid for guid in guids if guid not in enabled_guids()]),

@@ -10,7 +10,7 @@ from typing import Any, Iterator
 from ..._common.commands import find_tool, read, run
 from ..._observe.sysfs import read_ports
 from ..._observe.work import disruption_blocker
-from ..change import Change, ChangeSet, ProvisionError
+from ..change import Change, ChangeSet, ProvisionError, skip
 from . import reload
 from .builds import driver_mismatch, installed_build
 
@@ -49,7 +49,7 @@ def _require_doca_build(host: str, check_mode: bool) -> ChangeSet:
     )
     if not check_mode:
         raise ProvisionError(message)
-    return ChangeSet(warnings=[message])
+    return skip(message)
 
 
 class _Reload:

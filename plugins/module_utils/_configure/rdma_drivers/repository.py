@@ -14,7 +14,7 @@ from typing import Any, Callable, NamedTuple
 from ..._common.commands import read, run
 from ..._observe.work import disruption_blocker
 from ..apply import as_change, error_context
-from ..change import ChangeSet, Machine, ProvisionError
+from ..change import ChangeSet, Machine, ProvisionError, skip
 from ..managed_files import edits_for
 from ..packages import PackageManager, without_epoch
 
@@ -131,13 +131,7 @@ def _fetch_keys(keys: list[str], download: Callable[[str], bytes]) -> dict[str, 
 
 
 def plan_repository(
-    download: Callable[[str], bytes],
-    module: Any,
-    *,
-    repository: dict[str, Any],
-    state: str,
-    host: str,
-    installing: bool,
+    download: Callable[[str], bytes], module: Any, repository: dict[str, Any], state: str, host: str, installing: bool
 ) -> ChangeSet:
     """Test the repository, and return the changes that add it. The result `ready` says whether to install DOCA."""
     family, text, release = repository["os_family"], repository["text"], repository["release"]
@@ -147,9 +141,7 @@ def plan_repository(
     if state == "tried":
         return ChangeSet()
     if installing and (blocker := disruption_blocker(True, "rdma_drivers_replace_on", host)):
-        return ChangeSet(
-            [], [f"Pending on {host}: DOCA {release} is not installed, since {blocker}."], {"ready": False}
-        )
+        return skip(f"Pending on {host}: DOCA {release} is not installed, since {blocker}.", ready=False)
     files = FILES[family]
     edits = edits_for({files.keyring: keys.decode(errors="surrogateescape"), files.source: text})
     changes = [as_change(module, edit, [edit.diff] if edit.path == files.source else []) for edit in edits]

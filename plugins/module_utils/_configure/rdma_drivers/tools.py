@@ -6,7 +6,7 @@ import re
 from functools import partial
 from typing import Any, Iterator
 
-from ..change import Change, ChangeSet, Machine
+from ..change import Change, ChangeSet, Machine, skip
 from ..packages import PackageManager
 
 _CHANGES_INSTALLED = {"debian": r"^(Remv |Inst \S+ \[)", "rhel": r"^(Upgrading|Downgrading|Removing| +replacing )"}
@@ -32,7 +32,7 @@ def plan_tools(module: Any, host: str, os_family: str, packages: list[str]) -> I
     for package in packages:
         skipped = f"On {host}, RDMA works, but {package} is not installed"
         if blocker := _blocker(manager, package):
-            yield ChangeSet(warnings=[f"{skipped}: {blocker}."])
+            yield skip(f"{skipped}: {blocker}.")
         else:
             # Ubuntu's needrestart would restart services after any installation.
             install = partial(manager.install, option, package, NEEDRESTART_SUSPEND="1")

@@ -11,8 +11,7 @@ from typing import Any, Callable
 
 from ..._common.commands import run
 from ..._observe.connection import ssh_addresses
-from ..apply import as_changes
-from ..change import Change, ChangeSet, Machine, check_output
+from ..change import Change, ChangeSet, Machine, check_output, skip
 from ..fabric_links import kernel, live, netplan, network_manager, networkd
 from ..fabric_links.link import Link
 from ..managed_files import Edit
@@ -20,29 +19,23 @@ from ..saved_state import saved_states
 from .marks import owned_file_removals
 
 
-def _commands(argvs: list[list[str]]) -> list[Change]:
-    """Return a change for each command.
+def _command(argv: list[str]) -> Change:
+    """Return a change that runs the command.
 
     A reapply may fail: NetworkManager cannot apply all changes to a live device.
     """
-    changes = (Machine().call(*argv) for argv in argvs)
-    return [
-        replace(change, warn_on_failure="NetworkManager did not reapply a profile") if "reapply" in argv else change
-        for argv, change in zip(argvs, changes)
-    ]
+    warning = "NetworkManager did not reapply a profile" if "reapply" in argv else None
+    return replace(Machine().call(*argv), warn_on_failure=warning)
 
 
 def _ip_commands(interface: str, now: dict[str, Any], old: dict[str, Any]) -> list[list[str]]:
     if not old["exists"]:
         return [["ip", "link", "delete", "dev", interface]]
     setting = ["ip", "link", "set", "dev", interface]
+    added = [address for address in now["addresses"] if address not in old["addresses"]]
     return [
         *live.route_deletions(interface),
-        *(
-            ["ip", "address", "del", item, "dev", interface]
-            for item in now["addresses"]
-            if item not in old["addresses"]
-        ),
+        *(["ip", "address", "del", address, "dev", interface] for address in added),
         *([[*setting, "type", "ipoib", "mode", old["mode"]]] if old["mode"] != now["mode"] else []),
         *([[*setting, "mtu", old["mtu"]]] if old["mtu"] != now["mtu"] else []),
     ]
@@ -70,10 +63,9 @@ def _reload_networkd(host: str, files: list[Edit], addresses: dict[str, list[str
     links = [Link(name, 0, cidrs=("0.0.0.0/0", "::/0")) for name in addresses]
     if side_effect := networkd.reload_side_effect(links):
         warning = f"On {host}, systemd-networkd was not reloaded after the removal, since that would {side_effect}."
-        return ChangeSet(
-            changes, [f"{warning} Until it reloads or the node boots, a loss of carrier may undo the change."]
-        )
-    return ChangeSet([*changes, *_commands([["networkctl", "reload"]])])
+        consequence = "Until it reloads or the node boots, a loss of carrier may undo the change."
+        return ChangeSet(changes, [f"{warning} {consequence}"])
+    return ChangeSet([*changes, Machine().call("networkctl", "reload")])
 
 
 def _parent(interface: str) -> str:
@@ -83,28 +75,26 @@ def _parent(interface: str) -> str:
 
 def _carries_ansible(interfaces: list[str], files: list[Edit]) -> bool:
     connection = ssh_addresses()
-    parents = set(map(_parent, interfaces))
-    return bool(
-        live.ssh_interfaces() & {*interfaces, *parents}
-        or (connection and any(f"{connection[1]}/" in str(edit.old) for edit in files))
-    )
+    if live.ssh_interfaces() & {*interfaces, *map(_parent, interfaces)}:
+        return True
+    return connection is not None and any(f"{connection[1]}/" in str(edit.old) for edit in files)
 
 
-def remove_links(module: Any, host: str, find_blocker: Callable[[], str | None]) -> ChangeSet:
+def remove_links(host: str, find_blocker: Callable[[], str | None]) -> ChangeSet:
     """Return the changes that restore the links, or a warning if that must wait."""
     files, links, profiles = owned_file_removals("fabric_links"), saved_states("link"), saved_states("profile")
     keyfiles = glob.glob("/etc/NetworkManager/system-connections/railyard-*")
     pending = f"Pending on {host}: the links keep Railyard's addresses, routes and MTU;"
     running = bool(links or profiles or keyfiles) and run(["nmcli", "connection", "show"], 60).ok
     if (profiles or keyfiles) and not running:
-        return ChangeSet(warnings=[f"{pending} NetworkManager manages them, but is not running."])
+        return skip(f"{pending} NetworkManager manages them, but is not running.")
     nmcli, own = network_manager.removal(profiles) if running else ([], [])
     if not (links or profiles or nmcli) and all(edit.path == kernel.FILE for edit in files):
-        return ChangeSet(as_changes(module, files))
+        return ChangeSet(files)
     if _carries_ansible([*(link.subject for link in links), *own], files):
-        return ChangeSet(warnings=[f"{pending} Ansible connects through one of them, so connect over another network."])
+        return skip(f"{pending} Ansible connects through one of them, so connect over another network.")
     if blocker := find_blocker():
-        return ChangeSet(warnings=[f"{pending} {blocker}."])
+        return skip(f"{pending} {blocker}.")
 
     ip_commands, addresses = live.rule_deletions(), {}
     for link in links:
@@ -118,8 +108,8 @@ def remove_links(module: Any, host: str, find_blocker: Callable[[], str | None])
             addresses[parent] = now["addresses"]
     networkd_reload = _reload_networkd(host, files, addresses)
     # The managers come after `ip`, so that the site's own configuration wins.
-    changes = [*_commands(ip_commands), *as_changes(module, files), *networkd_reload.changes, *_commands(nmcli)]
+    changes = [*map(_command, ip_commands), *files, *networkd_reload.changes, *map(_command, nmcli)]
     if expected := "; ".join(f"{name} has {', '.join(items)}" for name, items in addresses.items() if items):
         changes.append(Change(f"ensure that {expected}", partial(_restore_addresses, addresses)))
     forgetting = [edit for record in (*links, *profiles) for edit in record.forget()]
-    return ChangeSet([*changes, *as_changes(module, forgetting)], networkd_reload.warnings)
+    return ChangeSet([*changes, *forgetting], networkd_reload.warnings)

@@ -12,10 +12,11 @@ from ..._common import hosts_file
 from ..._common.batch import Batch
 from ..._common.commands import entries, read
 from ..._observe.work import command_lines, disruption_blocker
-from .. import allreduce_runtime, job_env
-from ..apply import as_changes, error_context
+from .. import job_env
+from ..allreduce_runtime import LINK, VENV
+from ..apply import error_context
 from ..boot_service import PROGRAMS
-from ..change import Change, ChangeSet, Machine
+from ..change import Change, ChangeSet, Machine, skip
 from ..containers import runtimes
 from ..fabric_hosts import restore_name
 from ..managed_files import edits_for, read_text
@@ -34,7 +35,6 @@ _SOURCES = (
 
 @dataclass(frozen=True)
 class _Removal:
-    module: Any
     host: str
     parts: Collection[str]
     consent: bool
@@ -42,97 +42,80 @@ class _Removal:
     def find_blocker(self, drops_links: bool = True) -> str | None:
         return disruption_blocker(self.consent, "remove_change_on", self.host, drops_links)
 
-    def files(self, role: str) -> list[Change]:
-        return as_changes(self.module, owned_file_removals(role))
-
-
-def _containers(removal: _Removal) -> ChangeSet:
-    return ChangeSet(as_changes(removal.module, runtimes.docker_removal()) + removal.files("containers"))
-
 
 def _env(removal: _Removal) -> ChangeSet:
-    changes = job_env.remove_blocks(removal.module) + removal.files("job_env")
+    changes = job_env.remove_blocks() + owned_file_removals("job_env")
     if "containers" in removal.parts:
         return ChangeSet(changes)
     # No container would start with a CDI device that mounts a missing file.
     edits = runtimes.profile_edits([], job_env.without_profile(job_env.NCCL_CONF) is not None)
-    return ChangeSet(
-        as_changes(removal.module, [edit for edit in edits if changes and edit.old and edit.new]) + changes
-    )
+    return ChangeSet([edit for edit in edits if changes and edit.old and edit.new] + changes)
 
 
-def _hosts(removal: _Removal) -> ChangeSet:
+def _hosts(_removal: _Removal) -> ChangeSet:
     text = read_text(hosts_file.PATH)
     with error_context(f"Cannot edit {hosts_file.PATH}:"):
         edits = edits_for({hosts_file.PATH: text and hosts_file.restore(text)})
-    return ChangeSet(restore_name(removal.module) + removal.files("fabric_hosts") + as_changes(removal.module, edits))
+    return ChangeSet(restore_name() + owned_file_removals("fabric_hosts") + edits)
 
 
 def _uses_runtime(real_directory: str, process: str) -> bool:
-    directories = (f"{real_directory}/", f"{allreduce_runtime.DIRECTORY}/", f"{allreduce_runtime.LINK}/")
+    directories = (f"{real_directory}/", f"{VENV}/", f"{LINK}/")
     return directories[0] in read(f"{process}/maps") or read(f"{process}/cmdline").startswith(directories)
 
 
 def _runtime(removal: _Removal) -> ChangeSet:
     if not owned_file_removals("allreduce_runtime"):
         return ChangeSet()
-    processes, real_directory = glob.glob("/proc/[0-9]*"), os.path.realpath(allreduce_runtime.DIRECTORY)
+    processes, real_directory = glob.glob("/proc/[0-9]*"), os.path.realpath(VENV)
     # Reading a process that is stuck in a driver hangs, so it counts as a user.
     in_use = Batch(partial(_uses_runtime, real_directory), processes, threads=16).results(30)
     if user := next((process for process in processes if in_use.get(process, True)), None):
-        return ChangeSet(
-            warnings=[f"Pending on {removal.host}: {allreduce_runtime.LINK} stays while process {user[6:]} may use it."]
-        )
-    is_ours = os.path.islink(allreduce_runtime.LINK) and os.path.realpath(allreduce_runtime.LINK) == real_directory
-    return ChangeSet(
-        (tree_removals(allreduce_runtime.LINK) if is_ours else []) + tree_removals(allreduce_runtime.DIRECTORY)
-    )
+        return skip(f"Pending on {removal.host}: {LINK} stays while process {user[6:]} may use it.")
+    is_ours = os.path.islink(LINK) and os.path.realpath(LINK) == real_directory
+    return ChangeSet((tree_removals(LINK) if is_ours else []) + tree_removals(VENV))
 
 
-def _boot_service(removal: _Removal, role: str) -> ChangeSet:
+def _boot_service(role: str) -> ChangeSet:
     unit = f"railyard-{role.replace('_', '-')}.service"
     enabled = os.path.exists(f"/etc/systemd/system/{unit}") and Machine().has_systemd
     # A reload here would make netplan rewrite all its files, and networkd then reconfigure every interface.
     disabling = [Machine().call("systemctl", "disable", "--now", "--no-reload", unit)] if enabled else []
-    return ChangeSet([*disabling, *removal.files(role), *tree_removals(f"{PROGRAMS}/{role}")])
+    return ChangeSet([*disabling, *owned_file_removals(role), *tree_removals(f"{PROGRAMS}/{role}")])
 
 
 def _links(removal: _Removal) -> ChangeSet:
-    return _boot_service(removal, "roce_qos") + remove_links(removal.module, removal.host, removal.find_blocker)
+    return _boot_service("roce_qos") + remove_links(removal.host, removal.find_blocker)
 
 
 def _subnet_manager(removal: _Removal) -> ChangeSet:
     guids = sorted({*instances.enabled_guids(), *entries(instances.CONFIGURATION_DIRECTORY)})
-    if set(guids) & set(instances.running_guids(command_lines())) and (
-        blocker := removal.find_blocker(drops_links=False)
-    ):
-        return ChangeSet(
-            warnings=[f"Pending on {removal.host}: OpenSM keeps running, since its subnet may need it; {blocker}."]
-        )
+    running = set(guids) & set(instances.running_guids(command_lines()))
+    if running and (blocker := removal.find_blocker(drops_links=False)):
+        return skip(f"Pending on {removal.host}: OpenSM keeps running, since its subnet may need it; {blocker}.")
     has_unit = guids and os.path.exists(instances.UNIT_FILE)
-    changes = [Machine().call("systemctl", "disable", "--now", *map(instances.unit, guids))] if has_unit else []
-    changes += removal.files("opensm") + tree_removals(f"{instances.STATE_DIRECTORY}0x*")
-    return ChangeSet(changes + instances.unmask(removal.module))
+    disabling = [Machine().call("systemctl", "disable", "--now", *map(instances.unit, guids))] if has_unit else []
+    files = owned_file_removals("opensm") + tree_removals(f"{instances.STATE_DIRECTORY}0x*")
+    return ChangeSet([*disabling, *files, *instances.unmask()])
 
 
 def _drivers(removal: _Removal) -> ChangeSet:
     own = owned_file_removals("rdma_drivers")
     sources = {path for pattern in _SOURCES for path in glob.glob(pattern)} - {edit.path for edit in own}
     remaining_sources = "".join(map(read, sources))
-    keys = edits_for(
-        {files.keyring: None for files in FILES.values() if files.keyring not in remaining_sources}, show_diff=False
-    )
-    return _subnet_manager(removal) + ChangeSet(as_changes(removal.module, [*own, *keys]))
+    unused_keys = (files.keyring for files in FILES.values() if files.keyring not in remaining_sources)
+    keys = edits_for(dict.fromkeys(unused_keys), show_diff=False)
+    return _subnet_manager(removal) + ChangeSet(own + keys)
 
 
 # In the reverse of provisioning's order.
 _PARTS: dict[str, Callable[[_Removal], ChangeSet]] = {
-    "containers": _containers,
+    "containers": lambda _removal: ChangeSet(runtimes.docker_removal() + owned_file_removals("containers")),
     "env": _env,
-    "memlock": lambda removal: ChangeSet(removal.files("memlock")),
+    "memlock": lambda _removal: ChangeSet(owned_file_removals("memlock")),
     "hosts": _hosts,
     "runtime": _runtime,
-    "gpu": lambda removal: _boot_service(removal, "gpudirect"),
+    "gpu": lambda _removal: _boot_service("gpudirect"),
     "links": _links,
     "drivers": _drivers,
 }
@@ -149,6 +132,6 @@ def _with_cleanup(planned: ChangeSet) -> ChangeSet:
     return planned + ChangeSet(after)
 
 
-def plan_removal(module: Any, host: str, parts: Collection[str], may_change: bool) -> ChangeSet:
-    removal = _Removal(module, host, parts, may_change)
+def plan_removal(_module: Any, host: str, parts: Collection[str], may_change: bool) -> ChangeSet:
+    removal = _Removal(host, parts, may_change)
     return _with_cleanup(sum((plan(removal) for name, plan in _PARTS.items() if name in removal.parts), ChangeSet()))

@@ -11,7 +11,7 @@ from ..._common.codec import decode
 from ..._common.commands import read_value
 from ..._observe.connection import connection_interfaces, ssh_addresses
 from ..._observe.work import disruption_blocker
-from ..boot_service import BootService, install_boot_service
+from ..boot_service import install_boot_service
 from ..boot_settings import read_settings
 from ..change import Change, ChangeSet, Machine, ProvisionError
 from ..rdma_drivers.connection import lowest_interfaces
@@ -74,38 +74,30 @@ def _queues(
     machine: Machine, request: QosRequest, interfaces: Iterable[str], find_blocker: Callable[[], str | None]
 ) -> tuple[ChangeSet, dict[str, Marking]]:
     """Return the changes of trust and PFC, and the interfaces that will be as wanted after them."""
-    planned, settled, needed = ChangeSet(), {}, {}
+    settled, needed, skipped = {}, {}, {}
     protected = physical(machine, request.connection)
     for name in interfaces:
-        not_set = f"On {request.host}, DSCP trust and PFC are not set on {name}:"
         try:
             changes = queue_changes(machine, name, request.marking)
         except ProvisionError as error:
-            planned.warnings.append(
-                f"{not_set} {error} They need dcb from iproute2 5.12, and a port that is not virtual."
-            )
+            skipped[name] = f"{error} They need dcb from iproute2 5.12, and a port that is not virtual."
             continue
         if _lldpad_manages(machine, name):
             command = f"lldptool set-lldp -i {name} adminStatus=disabled"
-            planned.warnings.append(f"{not_set} lldpad would overwrite them. Stop it, or run: {command}")
+            skipped[name] = f"lldpad would overwrite them. Stop it, or run: {command}"
         elif not changes:
             settled[name] = request.marking
         elif name in protected:
-            planned.warnings.append(
-                f"{not_set} that drops its link, and Ansible connects through it. Use another network."
-            )
+            skipped[name] = "that drops its link, and Ansible connects through it. Use another network."
         else:
-            needed[name] = changes
-    if needed and (reason := find_blocker()):
-        names = ", ".join(needed)
-        planned.warnings.append(
-            f"On {request.host}, DSCP trust and PFC are pending on {names}. That drops links; {reason}."
-        )
-        return planned, settled
-    for name, changes in needed.items():
-        planned.changes += [Change(item.text, partial(_apply_and_await_link, machine, name, item)) for item in changes]
-        settled[name] = request.marking
-    return planned, settled
+            needed[name] = [Change(item.text, partial(_apply_and_await_link, machine, name, item)) for item in changes]
+    subject = f"On {request.host}, DSCP trust and PFC"
+    warnings = [f"{subject} are not set on {name}: {reason}" for name, reason in skipped.items()]
+    if needed and (blocker := find_blocker()):
+        warnings.append(f"{subject} are pending on {', '.join(needed)}. That drops links; {blocker}.")
+        needed = {}
+    settled.update(dict.fromkeys(needed, request.marking))
+    return ChangeSet([change for changes in needed.values() for change in changes], warnings), settled
 
 
 def plan_changes(machine: Machine, request: QosRequest, find_blocker: Callable[[], str | None]) -> ChangeSet:
@@ -128,17 +120,15 @@ def plan_changes(machine: Machine, request: QosRequest, find_blocker: Callable[[
         *(f'SUBSYSTEM=="infiniband", KERNEL=="{name}"' for name in sorted({port.device for port in rails.values()})),
         *(f'SUBSYSTEM=="net", KERNEL=="{name}"' for name in known),
     )
-    service = BootService(
-        ROLE, "RoCE QoS on the rails", request.program, QosSettings(request.marking, rails, given), devices
-    )
-    boot = install_boot_service(machine, service, request.host)
-    return ChangeSet([*queues.changes, *harmless, *boot.changes], [*queues.warnings, *boot.warnings])
+    stored = QosSettings(request.marking, rails, given)
+    boot = install_boot_service(machine, request.host, ROLE, "RoCE QoS on the rails", request.program, stored, devices)
+    return queues + ChangeSet(harmless) + boot
 
 
-def plan_qos(module: Any, plan: dict[str, Any], may_change: bool, program: dict[str, str]) -> ChangeSet:
+def plan_qos(_module: Any, plan: dict[str, Any], may_change: bool, program: dict[str, str]) -> ChangeSet:
     """Return the changes for the module's options."""
     request = decode(QosRequest, {**plan, "program": program})
     if ssh_addresses():
         request = replace(request, connection=tuple(connection_interfaces()))
     blocker = partial(disruption_blocker, may_change, "roce_qos_change_on", request.host, drops_links=True)
-    return plan_changes(Machine(module=module), request, blocker)
+    return plan_changes(Machine(), request, blocker)

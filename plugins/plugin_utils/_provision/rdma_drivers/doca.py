@@ -152,9 +152,8 @@ def plan_node(fabric: Fabric, node: Node, options: dict[str, Any]) -> DocaPlan:
     installed = _installed(stack) or ""
     if numbers(installed)[:3] > numbers(release):
         advice = f"Downgrading to {release} would leave newer parts in place, so remove DOCA first."
-        return DocaPlan(
-            warnings=[f"DOCA {installed} on {{hosts}} is newer than the wanted one, and is not changed. {advice}"]
-        )
+        warning = f"DOCA {installed} on {{hosts}} is newer than the wanted one, and is not changed. {advice}"
+        return DocaPlan(warnings=[warning])
     if is_release(installed, release):
         # Someone else's installation may have been built elsewhere, and need no headers.
         return DocaPlan(True, headers if stack.repository_text else [], repository)
