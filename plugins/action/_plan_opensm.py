@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..plugin_utils._ansible.action import ControllerAction, Result, plain
-from ..plugin_utils._ansible.survey import show_plan
+from ..plugin_utils._ansible.survey import show_plan, store_plan
 from ..plugin_utils._config.settings import parse_settings
 from ..plugin_utils._provision.opensm import chosen_hosts, configuration, rail_devices
 from ..plugin_utils._provision.plan import RolePlan
@@ -30,4 +30,4 @@ class ActionModule(ControllerAction):
         plan = {"hosts": hosts, "devices": rail_devices(parse_settings(self.variables()).rails)}
         # The files are not shown, since opensm.conf may have management keys.
         show_plan("opensm", RolePlan({self.host: plan}))
-        return {**plan, "files": files}
+        return {**plan, "id": store_plan(RolePlan({self.host: files}))}

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import json
-import secrets
 from typing import Any
 
-from ..module_utils._common.packing import pack
-from ..plugin_utils._ansible.action import Result, open_store
-from ..plugin_utils._ansible.survey import PLAN, PlanAction, show_plan
+from ..plugin_utils._ansible.action import Result
+from ..plugin_utils._ansible.survey import PlanAction, show_plan, store_plan
 from ..plugin_utils._provision.fabric_hosts import plan_hosts
 from ..plugin_utils._provision.fabric_links import plan_links
 from ..plugin_utils._provision.gpudirect import plan_gpudirect
@@ -32,7 +29,4 @@ class ActionModule(PlanAction):
     def act(self, arguments: dict[str, Any]) -> Result:
         plan = _PLANNERS[arguments["role"]](self.survey())
         show_plan(arguments["role"], plan)
-        # The lookup `_planned` reads it from the store. As a task result, a large plan would exceed AWX's limit.
-        name = secrets.token_hex(8)
-        open_store(name).put_many(PLAN, {**json.loads(json.dumps(plan.hosts)), "": pack(plan.shared)})
-        return {"id": name, "hosts": list(plan.hosts)}
+        return {"id": store_plan(plan), "hosts": list(plan.hosts)}

@@ -74,8 +74,9 @@ def test_opensm_brings_the_subnet_up_and_restarts_only_with_consent(nodes):
     assert f"sm guid {int(GUIDS['node2'], 16):#x}," in master(nodes)
     assert nodes.sh("node1", "readlink /etc/systemd/system/opensm.service") == "/dev/null\n"
 
-    second = drivers(nodes, "--limit", "node1")
+    second = drivers(nodes, "--limit", "node1", "-vv")
     assert second.ok
+    assert "sm_priority" not in second.output
     assert not second.recap("changed")
     assert "WARNING" not in second.output
 

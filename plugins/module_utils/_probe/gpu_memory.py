@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from typing import NamedTuple, Sequence
 
-from .._common.commands import entries, find_tool, run
+from .._common.commands import entries
 from .._observe import pci
-from .._observe.rdma import PERFTEST
+from . import perftest
 
 _BY_ADDRESS, _DMA_BUF = "--use_cuda_bus_id", "--use_cuda_dmabuf"
 
@@ -44,11 +43,5 @@ def choose_memory(gpu: str | None, methods: Sequence[str], usage: str) -> Memory
     return Memory(why_host="perftest was built without DMA-BUF, and nvidia_peermem is not loaded")
 
 
-@functools.lru_cache(maxsize=None)
-def _usage() -> str:
-    # perftest exits with 1 after printing its help, and run() would then return libibverbs' warnings instead.
-    return run(["sh", "-c", '"$0" --help; true', find_tool(PERFTEST) or PERFTEST]).text
-
-
 def memory_for(device: str, methods: Sequence[str]) -> Memory:
-    return choose_memory(nearest_gpu(device), methods, _usage()) if methods else Memory()
+    return choose_memory(nearest_gpu(device), methods, perftest.usage()) if methods else Memory()

@@ -57,14 +57,16 @@ def _client(wire: Wire, endpoint: VerbsEndpoint, test: list[str], timeout_s: flo
 
 
 @functools.lru_cache(maxsize=None)
-def _can_bind() -> bool:
-    """Return whether perftest can bind one address. Releases before 23.07 listen on all addresses."""
-    return _BIND in run([PERFTEST, "--help"]).text
+def usage() -> str:
+    """Return perftest's help, which lists the options that this release has."""
+    # perftest exits with 1 after printing it, and run() would then return libibverbs' warnings instead.
+    return run(["sh", "-c", '"$0" --help; true', find_tool(PERFTEST) or PERFTEST]).text
 
 
 def _server(wire: Wire, endpoint: VerbsEndpoint, test: list[str], timeout_s: float) -> None:
     """Run a perftest server. Its timeout is longer than the client's, so that the client decides when to stop."""
-    binding = [f"{_BIND}={LOOPBACK}"] if _can_bind() else []
+    # Releases before 23.07 can only listen on all addresses.
+    binding = [f"{_BIND}={LOOPBACK}"] if _BIND in usage() else []
     run_server(wire, lambda port: [*_command(endpoint, port, test), *binding], timeout_s + START_S + 5)
 
 

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import json
+import secrets
 from typing import Any
 
 from ansible.utils.display import Display
 
+from ...module_utils._common.packing import pack
 from ...module_utils._model.snapshot import Snapshot
 from .._cluster.topology import build_topology
 from .._config.settings import Settings, check_agreement
 from .._engine.store import Key
 from .._provision.plan import RolePlan, Survey, format_plan, require_plain_names
 from .._provision.variables import parse_role_options
-from .action import ControllerAction, NodeAction, Result, dropped_out, plain
+from .action import ControllerAction, NodeAction, Result, dropped_out, open_store, plain
 from .terminal import display, warn
 
 OPTIONS = Key[dict[str, Any]]("options")
@@ -29,6 +32,16 @@ def show_plan(role: str, plan: RolePlan) -> None:
     if Display().verbosity >= 2:
         for host, values in plan.hosts.items():
             display(format_plan(role, host, values))
+
+
+def store_plan(plan: RolePlan) -> str:
+    """Store the plan for the lookup `_planned`, and return its id.
+
+    As a task result, Ansible would print its secrets at -v, and a large plan would exceed AWX's limit.
+    """
+    name = secrets.token_hex(8)
+    open_store(name).put_many(PLAN, {**json.loads(json.dumps(plan.hosts)), "": pack(plan.shared)})
+    return name
 
 
 class SurveyAction(NodeAction):

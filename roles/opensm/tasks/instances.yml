@@ -42,5 +42,5 @@
     host: "{{ inventory_hostname }}"
     masters: "{{ __opensm_subnets.masters }}"
     gone: "{{ __opensm_subnets.gone }}"
-    files: "{{ __opensm_plan.files }}"
+    files: "{{ lookup('railyard.fabric._planned', __opensm_plan.id, inventory_hostname) }}"
     restart_on: "{{ opensm_restart_on }}"

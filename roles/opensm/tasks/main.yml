@@ -8,4 +8,4 @@
 
 - name: Set up the chosen hosts
   ansible.builtin.include_tasks: subnets.yml
-  when: __opensm_plan.files is defined
+  when: __opensm_plan.id is defined

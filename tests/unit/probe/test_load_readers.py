@@ -374,3 +374,11 @@ def test_perftest_that_hangs_gets_a_second_try_only_if_the_clock_was_set_back(mo
     with contextlib.nullcontext() if set_back_s else pytest.raises(ProbeError, match="no completion"):
         perftest.check(wire, end, end, 5)
     assert len(list(outputs)) == (0 if set_back_s else len(perftest.SIZES))
+
+
+def test_perftests_help_is_read_beside_warnings(tmp_path, monkeypatch):
+    tool = tmp_path / "ib_write_bw"
+    tool.write_text("#!/bin/sh\necho 'libibverbs: Warning: no driver' >&2; echo --bind_source_ip; exit 1\n")
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:/bin")
+    assert perftest.usage.__wrapped__() == "--bind_source_ip"
