@@ -34,16 +34,10 @@ def _finding(found: Sightings, cause: Cause, validate: Step) -> Finding:
     evidence += [f"Follow-on error at {found[message].place}: {found[message].quote}" for message in cause.consequences]
     if cause.message.kind is Kind.SYMPTOM:
         evidence.append("This also appears when a rank dies of another cause, so check the other ranks' logs too.")
-    return Finding(
-        fault,
-        hosts,
-        f"The log of {join_names(hosts)} says that {cause.message.meaning}.",
-        (validate,) if others else (Step(fault.fix), *([validate] if fault.scope != "job" else [])),
-        tuple(evidence),
-        severity=cause.severity,
-        affected=tuple(writer for writer in _writers(found, cause.consequences) if writer not in hosts),
-        candidates=others,
-    )
+    summary = f"The log of {join_names(hosts)} says that {cause.message.meaning}."
+    fix = (validate,) if others else (Step(fault.fix), *([validate] if fault.scope != "job" else []))
+    affected = tuple(writer for writer in _writers(found, cause.consequences) if writer not in hosts)
+    return Finding(fault, hosts, summary, fix, tuple(evidence), cause.severity, affected=affected, candidates=others)
 
 
 def _reason(found: Sightings, findings: list[Finding]) -> list[str]:
@@ -60,12 +54,11 @@ def _reason(found: Sightings, findings: list[Finding]) -> list[str]:
     return list(filter(None, parts)) + [f"ignored {found[message].place}: {message.meaning}" for message in harmless]
 
 
-def _validate_argv(hosts: list[str], invocation: Invocation) -> list[str]:
-    """Return the command that validates the job's nodes. Without an inventory, it lists the hosts in the log."""
+def _inventory_options(hosts: list[str], invocation: Invocation) -> tuple[str, ...]:
+    """Return the options that select the job's nodes. Without an inventory, they list the hosts in the log."""
     if "-i" in invocation.command:
-        return [*invocation.command, invocation.validate]
-    inventory = ("-i", f"{','.join(hosts)},", "-e", "fabric_group=all") if hosts[1:] else ("-i", "hostfile")
-    return [*invocation.command, *inventory, invocation.validate]
+        return ()
+    return ("-i", f"{','.join(hosts)},", "-e", "fabric_group=all") if hosts[1:] else ("-i", "hostfile")
 
 
 def explain(path: Path, invocation: Invocation) -> Report:
@@ -83,7 +76,7 @@ def explain(path: Path, invocation: Invocation) -> Report:
     found = with_context(scan.sightings)
     writers = {writer: is_host for sighting in found.values() for writer, is_host in sighting.writers.items()}
     hosts = sorted(writer for writer, is_host in writers.items() if is_host)
-    validate_command = command(*_validate_argv(hosts, invocation))
+    validate_command = command(*invocation.command, *_inventory_options(hosts, invocation), invocation.validate)
     validate = Step(
         "Validate the job's nodes to find the cause, the node and the exact fix.", validate_command, "controller"
     )

@@ -4,22 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+from ..._common.text import unique
 from ..finding import Severity
 from .message import Kind, Message
-from .messages import MESSAGES, MIXED_NETWORKS, NO_DEVICE, NO_LIBIBVERBS, ON_RDMA, ON_SOCKETS, SOCKETS_ON_IPOIB
+from .messages import MESSAGES, MIXED_NETWORKS, ON_INFINIBAND_HOSTS, ON_RDMA, ON_SOCKETS, SOCKETS_ON_IPOIB
 from .scan import Sighting
 
 Sightings = dict[Message, Sighting]
-
-_ON_INFINIBAND_HOSTS = {
-    NO_LIBIBVERBS: ("libibverbs is missing on a node with InfiniBand, so NCCL uses TCP", "verbs-library-missing"),
-    NO_DEVICE: (
-        "NCCL finds no RDMA device on a node with InfiniBand, and uses TCP",
-        "verbs-provider-missing",
-        "rdma-device-access",
-        "hca-selection",
-    ),
-}
 
 
 @dataclass
@@ -45,11 +36,10 @@ def with_context(found: Sightings) -> Sightings:
         lost_peer = any(message.kind in (Kind.ECHO, Kind.SYMPTOM) for message in found)
         ordered[replace(MIXED_NETWORKS, kind=Kind.CAUSE) if lost_peer else MIXED_NETWORKS] = found[ON_SOCKETS]
     on_ipoib = found[SOCKETS_ON_IPOIB].writers if SOCKETS_ON_IPOIB in found else {}
-    for message, (meaning, *codes) in _ON_INFINIBAND_HOSTS.items():
+    for message, slow in ON_INFINIBAND_HOSTS.items():
         found_on = ordered[message].writers if message in ordered else {}
         if writers := {writer: is_host for writer, is_host in found_on.items() if writer in on_ipoib}:
             del ordered[message]
-            slow = replace(message, kind=Kind.SLOWNESS, meaning=meaning, codes=tuple(codes))
             return {**ordered, slow: replace(found[message], writers=writers)}
     return ordered
 
@@ -77,9 +67,8 @@ def root_causes(found: Sightings) -> list[Cause]:
         fatal[0].consequences = of_kind(Kind.SYMPTOM, Kind.ECHO)
     elif (symptoms := of_kind(Kind.SYMPTOM)) and not of_kind(Kind.UNRELATED):
         # Any symptom may be a consequence of another, so their codes are combined, not intersected.
-        codes = tuple(dict.fromkeys(code for message in symptoms for code in message.codes))
-        fatal = [Cause(symptoms[0], codes)]
-        fatal[0].consequences = [*symptoms[1:], *of_kind(Kind.ECHO)]
+        codes = unique(code for message in symptoms for code in message.codes)
+        fatal = [Cause(symptoms[0], codes, consequences=[*symptoms[1:], *of_kind(Kind.ECHO)])]
     # Slowness does not explain why a job ended.
     ended = fatal or of_kind(Kind.ECHO, Kind.UNRELATED, Kind.END)
     return fatal + [

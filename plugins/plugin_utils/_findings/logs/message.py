@@ -29,8 +29,9 @@ class Kind(enum.Enum):
 class Message:
     key: str
     """Literal text that every matching line contains. Searching for it first is much faster than the pattern."""
-    pattern: str
     kind: Kind
     meaning: str
     codes: tuple[str, ...] = ()
     """The findings that it may indicate, most likely first."""
+    pattern: str = ""
+    """The regular expression that a line must match, if containing the key is not enough."""

@@ -10,9 +10,8 @@ from ....module_utils._common.redaction import redact
 from .message import Kind, Message
 from .messages import MESSAGES
 
-_PATTERNS = {message: re.compile(message.pattern.encode()) for message in MESSAGES}
+_PATTERNS = {message: re.compile(message.pattern.encode() or re.escape(message.key.encode())) for message in MESSAGES}
 _NUMERALS = b"0123456789abcdef"
-_OUTLINES = {message: message.key.encode().translate(None, _NUMERALS) for message in MESSAGES}
 _NCCL_PREFIX = re.compile(rb"([A-Za-z0-9][\w.-]{0,62}):\d+:\d+ \[\d+\] ")
 # pdsh prefixes each line with the host. srun's rank and a Python exception's name look similar, but are not hosts.
 _PDSH_PREFIX = re.compile(
@@ -75,7 +74,7 @@ def _candidates(chunk: bytes) -> Iterator[Message]:
     With their digits removed, most lines of a log are identical, which leaves little text to search for each key.
     """
     outline = b"\n".join(set(chunk.translate(None, _NUMERALS).split(b"\n")))
-    return (message for message, key in _OUTLINES.items() if key in outline)
+    return (message for message in MESSAGES if message.key.encode().translate(None, _NUMERALS) in outline)
 
 
 class Scan:
