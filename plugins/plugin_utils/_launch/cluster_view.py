@@ -82,11 +82,12 @@ class ClusterView:
         return first | {subnet(item): item for item in reversed(usable) if item not in first.values()}
 
     @cached_property
-    def _connects(self) -> dict[tuple[str, int, bool], dict[str, ConnectResult]]:
-        results: dict[tuple[str, int, bool], dict[str, ConnectResult]] = defaultdict(dict)
+    def _tcp_connects(self) -> dict[tuple[str, int], dict[str, ConnectResult]]:
+        results: dict[tuple[str, int], dict[str, ConnectResult]] = defaultdict(dict)
         for name in self.nodes:
             for item in self.facts(name).connections or ():
-                results[item.request.address, item.request.port, item.request.rdma][name] = item
+                if not item.request.rdma:
+                    results[item.request.address, item.request.port][name] = item
         return results
 
     def connects_to(self, address: str, port: int | None = None) -> dict[str, ConnectResult]:
@@ -95,7 +96,7 @@ class ClusterView:
         The default port is the ephemeral one that the probe opened there.
         """
         port = port or next((self.opened_ports(owner).ports.get(address) for owner in self.owners(address)), None)
-        return self._connects.get((address, port or 0, False), {})
+        return self._tcp_connects.get((address, port or 0), {})
 
     def unreachable_from(self, address: str, port: int | None = None) -> list[str]:
         """Return the hosts whose connection to this address failed."""
@@ -138,11 +139,8 @@ class ClusterView:
         job = self.nodes[host].job
         version = self.opened_ports(host).torch_version
         software = replace(job.software, torch=Torch("", version)) if version else job.software
-        return replace(
-            job,
-            environment={name: environment[name] for name in filter(is_nccl_variable, environment)},
-            software=software,
-        )
+        variables = {name: value for name, value in environment.items() if is_nccl_variable(name)}
+        return replace(job, environment=variables, software=software)
 
     def gpu_count(self, host: str, environment: Mapping[str, str]) -> int:
         """Return how many GPUs a process with this environment would see."""

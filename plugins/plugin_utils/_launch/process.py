@@ -101,13 +101,11 @@ class Process:
         return os.path.join(".", *(argv[-1] for argv in self.setup if argv[0] == "cd" and argv[1:])).removeprefix("./")
 
     def __str__(self) -> str:
-        # A wrapper may be a container's runtime, which passes no variables on.
-        outside = self.environment if self.wrapper else self.environment | self.overrides
-        inside = (
-            ["env", *(f"{name}={value}" for name, value in self.overrides.items())]
-            if self.wrapper and self.overrides
-            else []
-        )
+        outside, inside = self.environment | self.overrides, []
+        if self.wrapper and self.overrides:
+            # A wrapper may be a container's runtime, which passes no variables on.
+            outside = self.environment
+            inside = ["env", *(f"{name}={value}" for name, value in self.overrides.items())]
         assignments = [f"{name}={quoted(value)}" for name, value in outside.items()]
         command = [*([] if self.argv else ["export"]), *assignments, *map(quoted, (*self.wrapper, *inside, *self.argv))]
         return " && ".join([*(" ".join(map(quoted, argv)) for argv in self.setup), " ".join(command)])

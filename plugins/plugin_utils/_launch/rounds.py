@@ -45,17 +45,13 @@ class JobCheck(NamedTuple):
     """The processes that preflight checks, or None for inspect, which looks for running jobs."""
     token: str = ""
 
-    @property
-    def lost_nodes(self) -> list[str]:
-        """The nodes that could not be probed."""
-        return [name for name, record in self.cluster.observations.records.items() if record.problem]
-
     def jobs(self) -> list[Launcher]:
         """Return the jobs to check. A launch is skipped if one of its nodes could not be probed."""
         if self.launch is None:
             return running_jobs(self.cluster)
+        lost = {name for name, record in self.cluster.observations.records.items() if record.problem}
         job = LAUNCHERS[self.launch[0].program.launcher](self.cluster, self.launch)
-        return [] if any(process.host in self.lost_nodes for process in self.launch) else [job]
+        return [] if any(process.host in lost for process in self.launch) else [job]
 
 
 def _save_facts(record: NodeRecord, _request: Request, response: Any) -> NodeRecord:
@@ -101,10 +97,8 @@ def _open_ports(job_check: JobCheck) -> Requests:
         own_ports = unique(endpoint.port for endpoint in job.endpoints.values())
         programs |= {process.host: _program_path(process) for process in job.members}
         for host in job.hosts:
-            names[host] += [
-                *job.names_to_resolve(host),
-                *(item.environment.get("MASTER_ADDR") for item in job.cluster.running(host).values()),
-            ]
+            names[host] += job.names_to_resolve(host)
+            names[host] += (item.environment.get("MASTER_ADDR") for item in job.cluster.running(host).values())
             ports[host] += own_ports[:8]
     return {
         host: _request(
@@ -127,52 +121,46 @@ def _connects(job: Launcher) -> Iterator[tuple[str, ConnectRequest]]:
     Every node connects to all addresses of the store's host and of its two neighbours in the job.
     """
     cluster, hosts = job.cluster, job.hosts
-    store = job.store_host if job.endpoints else None
+    store = job.store_host if job.endpoints else ""
     for index, host in enumerate(hosts):
         yield from ((host, request) for request in job.extra_connects(host))
         for peer in unique(filter(None, (store, hosts[index - 1], hosts[(index + 1) % len(hosts)]))):
             ports = cluster.opened_ports(peer).ports if peer != host else {}
-            yield from (
-                (host, ConnectRequest(peer, address, port))
-                for address, port in ports.items()
-                if cluster.owners(address) == [peer]
-            )
-    opened = cluster.opened_ports(store or "")
+            for address, port in ports.items():
+                if cluster.owners(address) == [peer]:
+                    yield host, ConnectRequest(peer, address, port)
+    opened = cluster.opened_ports(store)
     for process, endpoint in job.endpoints.items():
         # Never connect to a running job's port, or to a port that another process has.
         free = process.pid is None and str(endpoint.port) not in opened.taken
         resolved = cluster.resolve(process.host, endpoint.address).addresses
         forwarded = [address for address in resolved if not cluster.owners(address) and not is_loopback_or_any(address)]
-        for address in (*opened.ports, *forwarded) if store and process.host != store else ():
+        for address in (*opened.ports, *forwarded) if process.host != store else ():
             ports_there = filter(None, (free and endpoint.port, address not in forwarded and opened.spare_port))
-            yield from ((process.host, ConnectRequest(str(store), address, port)) for port in ports_there)
+            yield from ((process.host, ConnectRequest(store, address, port)) for port in ports_there)
 
 
-def _connects_by_host(job_check: JobCheck) -> dict[str, tuple[ConnectRequest, ...]]:
+def _connection_tests(job_check: JobCheck) -> Iterator[tuple[str, tuple[ConnectRequest, ...], float]]:
+    """Yield each host with the connections that it tests for all jobs, and the timeout of each one."""
     requests = defaultdict(list)
     for job in job_check.jobs():
         for host, request in _connects(job):
             requests[host].append(request)
-    return {host: unique(own) for host, own in requests.items()}
-
-
-def _timeout_s(job_check: JobCheck, host: str) -> float:
-    return job_check.cluster.nodes[host].settings.timeouts.path_s
+    for host, own in requests.items():
+        yield host, unique(own), job_check.cluster.nodes[host].settings.timeouts.path_s
 
 
 def _start_connects(job_check: JobCheck) -> Requests:
     return {
-        host: _request(
-            START_CONNECTS, token=job_check.token, connections=requests, timeout_s=_timeout_s(job_check, host)
-        )
-        for host, requests in _connects_by_host(job_check).items()
+        host: _request(START_CONNECTS, token=job_check.token, connections=requests, timeout_s=timeout_s)
+        for host, requests, timeout_s in _connection_tests(job_check)
     }
 
 
 def _collect_connects(job_check: JobCheck) -> Requests:
     waits = {
-        host: math.ceil(len(requests) / CONNECT_THREADS) * (3 * _timeout_s(job_check, host) + 30)
-        for host, requests in _connects_by_host(job_check).items()
+        host: math.ceil(len(requests) / CONNECT_THREADS) * (3 * timeout_s + 30)
+        for host, requests, timeout_s in _connection_tests(job_check)
     }
     return {host: _request(COLLECT_CONNECTS, wait_s + 30, wait_s=wait_s) for host, wait_s in waits.items()}
 

@@ -37,10 +37,8 @@ def is_known(word: str) -> bool:
 def quoted(word: str) -> str:
     """Return the word as shell text, with its known parts quoted and its unknown parts as they were written."""
     parts = enumerate(_UNKNOWN.split(word))
-    return (
-        "".join(bytes.fromhex(item).decode() if index % 2 else item and shlex.quote(item) for index, item in parts)
-        or "''"
-    )
+    texts = (bytes.fromhex(item).decode() if index % 2 else item and shlex.quote(item) for index, item in parts)
+    return "".join(texts) or "''"
 
 
 def require_known(what: str, word: str) -> str:

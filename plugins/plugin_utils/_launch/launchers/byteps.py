@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections.abc import Iterator
 from functools import cached_property
+from statistics import mode
 from typing import Literal
 
 from ....module_utils._model.launch import ConnectRequest
 from ....module_utils._model.snapshot import Address
 from ..._common.addresses import ip, node_local_kind
-from ..._common.text import join_names, unique
+from ..._common.text import join_names
 from ..process import Process
 from .launcher import PORT, Endpoint, Launcher
 
@@ -58,7 +59,7 @@ class BytePs(Launcher):
     def transport(self) -> Transport:
         """RDMA if any process asks for it, and otherwise the transport that most of them ask for."""
         requested = [TRANSPORTS.get(own.get("DMLC_ENABLE_RDMA", ""), "RDMA") for own in self.members.values()]
-        return "RDMA" if "RDMA" in requested else Counter(requested).most_common(1)[0][0]
+        return "RDMA" if "RDMA" in requested else mode(requested)
 
     @cached_property
     def endpoints(self) -> dict[Process, Endpoint]:
@@ -72,10 +73,6 @@ class BytePs(Launcher):
     @property
     def store_host(self) -> str:
         return self.by_role["scheduler"][0].host
-
-    @property
-    def store_addresses(self) -> list[Address]:
-        return self.usable_addresses(self.store_host)
 
     @property
     def has_tcp_rendezvous(self) -> bool:
@@ -94,7 +91,7 @@ class BytePs(Launcher):
 
     def usable_addresses(self, host: str) -> list[Address]:
         """Return the host's IPv4 addresses that suit the transport, best first."""
-        addresses = (item for item in self.cluster.networks(host).values() if ip(item.ip).version == 4)
+        addresses = (item for item in super().usable_addresses(host) if ip(item.ip).version == 4)
         if self.transport == "RDMA":
             return [item for item in addresses if self.has_rdma(host, item.interface)]
         return sorted(addresses, key=lambda item: bool(self.cluster.unreachable_from(item.ip)))
@@ -137,20 +134,14 @@ class BytePs(Launcher):
                     return own[name]
         return usable[0] if usable else None
 
-    def extra_connects(self, host: str) -> list[ConnectRequest]:
-        """Return rdma_cm connections to each peer's advertised address and to its corrected one."""
-        requests = []
+    def extra_connects(self, host: str) -> Iterator[ConnectRequest]:
+        """Yield rdma_cm connections to each peer's advertised address and to its corrected one."""
         for process in (process for process in self.processes if process.host == host and self.transport == "RDMA"):
             # Only DMLC_NODE_HOST makes BytePS bind to a source address.
             bound = self.corrected_address(process) if "DMLC_NODE_HOST" in self.members[process] else None
-            for peer in (
-                peer for role in _PEERS.get(self.role(process), ()) for peer in self.by_role[role] if peer.host != host
-            ):
-                for address in filter(None, (self.advertised(peer)[1], self.corrected_address(peer))):
-                    if not node_local_kind(address):
-                        requests.append(
-                            ConnectRequest(
-                                peer.host, address.ip, _PROBE_PORT, rdma=True, source=bound.ip if bound else None
-                            )
-                        )
-        return list(unique(requests))
+            source = bound.ip if bound else None
+            roles = _PEERS.get(self.role(process), ())
+            for peer in (peer for role in roles for peer in self.by_role[role] if peer.host != host):
+                for address in (self.advertised(peer)[1], self.corrected_address(peer)):
+                    if address and not node_local_kind(address):
+                        yield ConnectRequest(peer.host, address.ip, _PROBE_PORT, rdma=True, source=source)

@@ -15,7 +15,7 @@ from ..._common.text import join_names, unique
 from ..._findings.finding import Step
 from ..process import Process
 from ..words import as_path, is_known, require_known
-from . import deepspeed_edits, deepspeed_files
+from . import deepspeed_files
 from .launcher import MASTER_PORT, NUMBER, PORT, RELAUNCH, Endpoint, Launcher
 from .options import Grammar
 
@@ -127,24 +127,21 @@ class DeepSpeed(Launcher):
         """The node for each hostfile entry that matches a node of this run."""
         names: dict[str, list[str]] = {}
         for name, node in self.cluster.nodes.items():
-            for alias in unique(
-                (node.job.names.hostname, node.job.names.fqdn, *(item.ip for item in node.job.network.addresses))
-            ):
+            addresses = (item.ip for item in node.job.network.addresses)
+            for alias in {node.job.names.hostname, node.job.names.fqdn, *addresses}:
                 names.setdefault(alias, []).append(name)
         found = {}
         for entry in self.hostfile.slots:
             host, ssh = entry.rpartition("@")[2], self.ssh_results.get(entry, SshResult())
             choices = (names.get(ssh.hostname), [host] if host in self.cluster.nodes else None, names.get(host))
-            found[entry] = next((nodes[0] for nodes in choices if nodes and len(nodes) == 1), "")
-        return {entry: node for entry, node in found.items() if node}
+            if match := next((nodes[0] for nodes in choices if nodes and len(nodes) == 1), None):
+                found[entry] = match
+        return found
 
     @cached_property
     def _from_files(self) -> dict[str, str]:
-        return {
-            name: value
-            for file in self.host_facts.environment_files
-            for name, value in deepspeed_files.variables_of(file).items()
-        }
+        files = map(deepspeed_files.variables_of, self.host_facts.environment_files)
+        return {name: value for variables in files for name, value in variables.items()}
 
     @cached_property
     def unforwarded(self) -> dict[str, str]:
@@ -163,16 +160,13 @@ class DeepSpeed(Launcher):
         """
         ssh, own = self.ssh_results.get(entry), self.host_facts.environment | self.processes[0].environment
         shell = ssh.environment if ssh and not ssh.error else self.cluster.nodes[self.node_of[entry]].job.environment
-        return (
-            shell
-            | {name: value for name, value in own.items() if name.startswith("NCCL") and is_known(value)}
-            | self._from_files
-        )
+        forwarded = {name: value for name, value in own.items() if name.startswith("NCCL") and is_known(value)}
+        return shell | forwarded | self._from_files
 
     @cached_property
     def members(self) -> dict[Process, dict[str, str]]:
         if "no-ssh" in self.options:
-            return {process: self.cluster.environment(process) for process in self.processes}
+            return super().members
         first = self.processes[0]
         intended = {name: value for name, value in self.unforwarded.items() if is_known(value)}
         on_nodes = {
@@ -223,7 +217,7 @@ class DeepSpeed(Launcher):
         last = os.path.join(self.host_facts.directory, self.options.get("DS_ENV_FILE", ".deepspeed_env"))
         for path in files if value is None else [last]:
             text = f"Set {name} for every rank." if value is not None else f"Remove {name}."
-            yield self.user_step(text, deepspeed_edits.set_in_environment_file(path, name, value))
+            yield self.user_step(text, deepspeed_files.set_in_environment_file(path, name, value))
 
     def set_for_ranks(self, name: str, values: Mapping[Process, str | None]) -> tuple[Step, ...]:
         if not self.uses_ssh:
@@ -264,13 +258,10 @@ class DeepSpeed(Launcher):
         for entry, count in slots.items():
             gpus = self.gpus_of(entry) if self.hostfile.slots else self.cluster.gpu_count(entry, {})
             corrected[self.resolvable_name(entry)] = min(count or gpus or 1, gpus or count or 1)
-        path = (
-            f"{self.host_facts.hostfile.path}.fixed"
-            if not self.host_facts.hostfile.error
-            else f"{self.host_facts.directory}/hostfile.fixed"
-        )
+        file = self.host_facts.hostfile
+        path = f"{self.host_facts.directory}/hostfile.fixed" if file.error else f"{file.path}.fixed"
         for process in self.processes:
             self.set_option(process, "hostfile", path)
-        command = deepspeed_edits.write_hostfile(path, corrected)
+        command = deepspeed_files.write_hostfile(path, corrected)
         text = "Write a corrected hostfile."
         return (*(Step(text, command, process.host, user=self.host_facts.user) for process in self.processes), RELAUNCH)

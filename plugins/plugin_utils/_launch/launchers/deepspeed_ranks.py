@@ -11,7 +11,7 @@ from ..cluster_view import ClusterView
 from ..process import Process
 from ..words import quoted
 from .deepspeed import INFERRED_MASTER, DeepSpeed
-from .deepspeed_edits import set_in_environment_file
+from .deepspeed_files import set_in_environment_file
 from .launcher import RELAUNCH, Endpoint
 from .ranks import FromEnvironment
 

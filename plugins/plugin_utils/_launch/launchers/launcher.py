@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
@@ -97,6 +98,10 @@ class Launcher(ABC):
     def hosts(self) -> tuple[str, ...]:
         return unique(process.host for process in self.members)
 
+    @cached_property
+    def processes_per_host(self) -> Counter[str]:
+        return Counter(process.host for process in self.processes)
+
     @property
     @abstractmethod
     def endpoints(self) -> Mapping[Process, Endpoint]:
@@ -119,10 +124,9 @@ class Launcher(ABC):
         """Evidence of where the store's address comes from, if the command does not give it."""
         return ()
 
-    @property
-    def store_addresses(self) -> list[Address]:
-        """The addresses that a correction may give the store, best first."""
-        return list(self.cluster.networks(self.store_host).values())
+    def usable_addresses(self, host: str) -> list[Address]:
+        """Return the host's addresses that a correction may use, best first."""
+        return list(self.cluster.networks(host).values())
 
     @property
     def rank_table(self) -> RankTable | None:
@@ -161,11 +165,11 @@ class Launcher(ABC):
         same = {old: old for old in self.corrected if old not in changed and not old.origin.needs_script}
         return [self._start_step(old, new) for old, new in (changed | same).items()] or [Step("Start the job again.")]
 
-    def names_to_resolve(self, host: str) -> list[str]:
+    def names_to_resolve(self, host: str) -> tuple[str, ...]:
         """Return the names that this host must resolve."""
-        return list(unique(endpoint.address for endpoint in self.endpoints.values()))
+        return unique(endpoint.address for endpoint in self.endpoints.values())
 
-    def extra_connects(self, host: str) -> list[ConnectRequest]:
+    def extra_connects(self, host: str) -> Iterable[ConnectRequest]:
         """Return the connections to test from this host, beyond those that every job needs."""
         return []
 
@@ -191,17 +195,14 @@ class Launcher(ABC):
 
     def set_option(self, process: Process, name: str, value: object) -> None:
         """Set an option in the process's corrected command, or remove it if the value is None."""
-        self.corrected[process] = self.GRAMMAR.with_option(
-            self.corrected[process], name, None if value is None else str(value)
-        )
+        self.corrected[process] = self.GRAMMAR.with_option(self.corrected[process], name, value)
 
     def set_variable(self, process: Process, name: str, value: object) -> None:
         """Set a variable in the process's corrected command, or remove it if the value is None."""
         old = self.corrected[process]
         environment = {key: item for key, item in old.environment.items() if key != name or value is not None}
-        self.corrected[process] = replace(
-            old, environment=environment, overrides=old.overrides | ({} if value is None else {name: str(value)})
-        )
+        overrides = old.overrides if value is None else old.overrides | {name: str(value)}
+        self.corrected[process] = replace(old, environment=environment, overrides=overrides)
 
     def set_for_ranks(self, name: str, values: Mapping[Process, str | None]) -> tuple[Step, ...]:
         """Set a variable for the ranks of these members, and return the steps that apply the change."""

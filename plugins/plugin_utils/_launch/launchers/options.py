@@ -76,7 +76,7 @@ class Grammar:
             return [spelling]
         return [f"{spelling}={value}"] if old and old.end - old.start == 1 else [spelling, value]
 
-    def with_option(self, process: Process, name: str, value: str | None) -> Process:
+    def with_option(self, process: Process, name: str, value: object) -> Process:
         """Return the process with an option set, or removed if the value is None."""
         options = list(self.parse(process))
         same, argv = [item for item in options if item.name == name], list(process.argv)
@@ -85,7 +85,7 @@ class Grammar:
             del argv[item.start : item.end]
         if value is not None:
             index = same[0].start if same else last
-            argv[index:index] = self._format(process, name, value, same[0] if same else None)
+            argv[index:index] = self._format(process, name, str(value), same[0] if same else None)
         return replace(process, argv=tuple(argv))
 
     def with_spelling(self, process: Process, old: str, new: str) -> Process:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from abc import abstractmethod
-from collections import Counter
 from functools import cached_property
+from statistics import mode
 from typing import ClassVar, NamedTuple
 
 from ..process import LauncherName, Process
@@ -33,27 +33,28 @@ class ManualRanks(Launcher):
     @abstractmethod
     def span(self, process: Process) -> RankSpan: ...
 
-    @abstractmethod
-    def set_number(self, process: Process, name: str, value: int) -> None: ...
+    def set_number(self, process: Process, name: str, value: int) -> None:
+        """Correct the rank or the world size, which is either an option or a variable."""
+        if name.startswith("--"):
+            self.set_option(process, name.removeprefix("--"), value)
+        else:
+            self.set_variable(process, name, value)
 
     @cached_property
-    def in_rank_order(self) -> list[Process]:
-        """The processes in the intended order. In a tie, the one at the store's address comes first."""
-        return sorted(
-            self.processes, key=lambda process: (self.span(process).first, process.host != self.endpoint_owner)
-        )
+    def spans(self) -> dict[Process, RankSpan]:
+        """Each process's ranks, in the intended order. In a tie, the one at the store's address comes first."""
+        owner = self.endpoint_owner
+        ordered = sorted(self.processes, key=lambda process: (self.span(process).first, process.host != owner))
+        return {process: self.span(process) for process in ordered}
 
     @property
     def store_host(self) -> str:
-        return self.in_rank_order[0].host
+        return next(iter(self.spans)).host
 
     @property
     def rank_table(self) -> RankTable:
-        spans = {process: self.span(process) for process in self.in_rank_order}
-        size = Counter(span.world_size for span in spans.values()).most_common(1)[0][0]
-        return RankTable(
-            "rank", size, {process: range(span.first, span.first + span.ranks) for process, span in spans.items()}
-        )
+        ranks = {process: range(span.first, span.first + span.ranks) for process, span in self.spans.items()}
+        return RankTable("rank", mode(span.world_size for span in self.spans.values()), ranks)
 
 
 class FromEnvironment(ManualRanks):
@@ -65,9 +66,6 @@ class FromEnvironment(ManualRanks):
 
     def span(self, process: Process) -> RankSpan:
         return RankSpan(int(process.environment.get("RANK", 0)), 1, int(process.environment.get("WORLD_SIZE", 0)))
-
-    def set_number(self, process: Process, name: str, value: int) -> None:
-        self.set_variable(process, name, value)
 
     @cached_property
     def endpoints(self) -> dict[Process, Endpoint]:
@@ -108,35 +106,27 @@ class Fairseq(ManualRanks):
         settings = self.settings(process)
         return "distributed-init-method" not in settings and int(settings.get("distributed-port", 0)) > 0
 
-    @cached_property
-    def processes_per_host(self) -> Counter[str]:
-        return Counter(process.host for process in self.processes)
-
     def shares_gpus(self, process: Process) -> bool:
         """Return whether other processes on the node spawn workers for the same GPUs."""
         own_gpus = "CUDA_VISIBLE_DEVICES" in process.environment
         return self.spawns(process) and self.processes_per_host[process.host] > 1 and not own_gpus
 
     def span(self, process: Process) -> RankSpan:
-        settings, gpus = self.settings(process), self.gpu_count(process)
-        world_size = int(settings.get("distributed-world-size", max(gpus, 1)))
-        ranks = max(gpus, 1) if self.spawns(process) and not self.shares_gpus(process) else 1
+        settings, workers = self.settings(process), max(self.gpu_count(process), 1)
+        world_size = int(settings.get("distributed-world-size", workers))
+        ranks = workers if self.spawns(process) and not self.shares_gpus(process) else 1
         ranks = ranks if self.processes[1:] else min(ranks, world_size)
         return RankSpan(int(settings.get("distributed-rank", 0)), ranks, world_size)
-
-    def set_number(self, process: Process, name: str, value: int) -> None:
-        self.set_option(process, name.removeprefix("--"), value)
 
     @cached_property
     def endpoints(self) -> dict[Process, Endpoint]:
         found = {}
         for process in self.processes:
             settings = self.settings(process)
+            init_method = settings.get("distributed-init-method", f"tcp://localhost:{MASTER_PORT}")
             if self.by_slurm(process):
                 found[process] = Endpoint(self.processes[0].host, int(settings["distributed-port"]))
-            elif method := re.fullmatch(
-                "tcp://(.*)", settings.get("distributed-init-method", f"tcp://localhost:{MASTER_PORT}")
-            ):
+            elif method := re.fullmatch("tcp://(.*)", init_method):
                 found[process] = split_endpoint(method[1], MASTER_PORT)
         return found if self.processes[1:] or "distributed-init-method" in self.settings(self.processes[0]) else {}
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from functools import cached_property
+from statistics import mode
 
 from ..._cluster.nccl import release
 from ..._common.addresses import parse_ip_literal
-from ..._common.text import unique
 from ..._validation.plan.paths import pairs
 from ..cluster_view import is_loopback_or_any
 from ..process import Process
@@ -22,6 +21,12 @@ _FLAGS = ("standalone", "module", "no-python", "run-path", "virtual-local-rank",
 _DEFAULTS = {"nnodes": "1", "nproc-per-node": "1", "rdzv-backend": "static", "rdzv-id": "none", "node-rank": "0"}
 _C10D_PORT = 29400
 _MAX_NODES_FOR_ALL_PAIRS = 128
+
+
+def node_limits(nnodes: str) -> tuple[int, int]:
+    """Return the minimum and the maximum that --nnodes gives."""
+    minimum, _colon, maximum = nnodes.partition(":")
+    return int(minimum), int(maximum or minimum)
 
 
 class Torchrun(Launcher):
@@ -54,7 +59,7 @@ class Torchrun(Launcher):
 
     def majority(self, name: str) -> str:
         """Return the value that most processes give this option."""
-        return Counter(options[name] for options in self.options.values()).most_common(1)[0][0]
+        return mode(options[name] for options in self.options.values())
 
     @cached_property
     def backend(self) -> str:
@@ -85,11 +90,18 @@ class Torchrun(Launcher):
         return None if is_host is None else is_host.lower() in ("1", "true", "t", "yes", "y")
 
     @cached_property
+    def node_ranks(self) -> dict[Process, int]:
+        """Each process's --node-rank, or just its index if the rendezvous assigns the ranks."""
+        if self.backend == "static":
+            return {process: int(options["node-rank"]) for process, options in self.options.items()}
+        return {process: rank for rank, process in enumerate(self.processes)}
+
+    @cached_property
     def first(self) -> Process:
         """The process with node rank 0 or, with c10d, the one that should host the store."""
         owner = self.endpoint_owner
         if self.backend == "static":
-            intended = [process for process, options in self.options.items() if int(options["node-rank"]) == 0]
+            intended = [process for process, rank in self.node_ranks.items() if rank == 0]
         else:
             intended = [] if owner else [process for process in self.processes if self.configured_as_host(process)]
         candidates = intended if len(intended) == 1 else self.processes
@@ -101,16 +113,11 @@ class Torchrun(Launcher):
 
     @property
     def rank_table(self) -> RankTable:
-        minimum, _colon, maximum = self.majority("nnodes").partition(":")
+        minimum, maximum = node_limits(self.majority("nnodes"))
+        ranks = {process: range(rank, rank + 1) for process, rank in self.node_ranks.items()}
         if self.backend == "static":
-            ranks = {process: int(options["node-rank"]) for process, options in self.options.items()}
-            return RankTable(
-                "node rank",
-                int(maximum or minimum),
-                {process: range(rank, rank + 1) for process, rank in ranks.items()},
-            )
-        size = min(max(int(minimum), len(self.processes)), int(maximum or minimum))
-        return RankTable("node", size, {process: range(rank, rank + 1) for rank, process in enumerate(self.processes)})
+            return RankTable("node rank", maximum, ranks)
+        return RankTable("node", min(max(minimum, len(ranks)), maximum), ranks)
 
     def set_endpoint(self, endpoint: Endpoint) -> None:
         self.corrected_endpoint = endpoint
@@ -135,9 +142,9 @@ class Torchrun(Launcher):
             peers[process.host].append(peer)
         return peers
 
-    def names_to_resolve(self, host: str) -> list[str]:
+    def names_to_resolve(self, host: str) -> tuple[str, ...]:
         peers = self.peers_by_host[host] if self.backend != "static" else []
-        return list(unique([*super().names_to_resolve(host), *map(self.node_address, peers)]))
+        return (*super().names_to_resolve(host), *map(self.node_address, peers))
 
     def spelling_error(self, process: Process, spelling: str) -> str | None:
         torch = self.cluster.job_view(process.host, {}).software.torch

@@ -25,9 +25,8 @@ def _as_process(host: str, running: RunningProcess) -> Process | None:
     environment = {name: redact_value(name, value, variable) for name, value in running.environment.items()}
     if not (program := identify_program(running.argv, environment)):
         return None
-    process = Process(
-        host, redact_argv(running.argv, variable), environment, program, (("cd", running.directory),), pid=running.pid
-    )
+    argv = redact_argv(running.argv, variable)
+    process = Process(host, argv, environment, program, (("cd", running.directory),), pid=running.pid)
     try:
         LAUNCHERS[program.launcher].check_readable(process)
     except SettingsError:
@@ -43,10 +42,10 @@ def _top_level_processes(cluster: ClusterView) -> Iterator[Process]:
     for host in (*cluster.nodes, *{CONTROLLER} - cluster.nodes.keys()):
         running = cluster.running(host)
         processes = {pid: process for pid, item in running.items() if (process := _as_process(host, item))}
-        for pid, item in running.items():
-            parent = processes.get(item.parent or 0)
-            if pid in processes and (not parent or parent.program.launcher == DeepSpeed.NAME):
-                yield processes[pid]
+        for pid, process in processes.items():
+            parent = processes.get(running[pid].parent or 0)
+            if not parent or parent.program.launcher == DeepSpeed.NAME:
+                yield process
 
 
 def _job(cluster: ClusterView, processes: list[Process], launchers: list[Process]) -> Launcher:

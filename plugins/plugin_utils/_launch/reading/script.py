@@ -210,9 +210,7 @@ class Script:
     def _start(self, argv: list[str]) -> None:
         """Interpret a command that is a shell, a script or a program."""
         in_shell = os.path.basename(argv[0]) in _SHELLS
-        inline = next(
-            (index for index, word in enumerate(argv[:-1]) if in_shell and re.fullmatch(r"-\w*c", word)), None
-        )
+        inline = in_shell and next((index for index, word in enumerate(argv[:-1]) if re.fullmatch(r"-\w*c", word)), 0)
         script = [word for word in argv[1:] if not word.startswith("-")][:1] if in_shell else argv[:1]
         if not (inline or (script and (in_shell or script[0].endswith((".sh", ".sbatch", ".slurm"))))):
             self._launch(argv)
@@ -236,7 +234,6 @@ class Script:
         if program := identify_program(argv, environment := self._environment()):
             redacted, wrapper = redact_argv(argv, variable), redact_argv(self._wrapper, variable)
             environment = {name: redact_value(name, value, variable) for name, value in environment.items()}
-            process = Process(self.host, redacted, environment, program, tuple(self.setup), wrapper)
             used = variables_in(*redacted, *wrapper, *environment.values(), *itertools.chain(*self.setup))
             origin = replace(
                 self.origin,
@@ -244,4 +241,4 @@ class Script:
                 written_files=frozenset(self._written),
                 scheduled=self.layout.node < self.layout.nodes,
             )
-            self._found.append(replace(process, origin=origin))
+            self._found.append(Process(self.host, redacted, environment, program, tuple(self.setup), wrapper, origin))

@@ -29,10 +29,10 @@ def correct_variable(
     return Finding(fault, (process.host,), f"For the {who} on {process.host}, {summary}.", (RELAUNCH,))
 
 
-def _results(job: BytePs) -> list[tuple[str, ConnectResult]]:
-    return [
-        (host, item) for host in job.hosts for item in job.cluster.facts(host).connections or () if item.request.rdma
-    ]
+def _results(job: BytePs, addresses: set[str]) -> list[tuple[str, ConnectResult]]:
+    """Return the rdma_cm connection attempts to these addresses, each with its source host."""
+    tried = ((host, item) for host in job.hosts for item in job.cluster.facts(host).connections or ())
+    return [(host, item) for host, item in tried if item.request.rdma and item.request.address in addresses]
 
 
 def _failure_evidence(results: list[tuple[str, ConnectResult]]) -> tuple[str, ...]:
@@ -54,11 +54,8 @@ def _address(job: BytePs, process: Process) -> Iterator[Finding]:
         what = f"advertises {address.ip} on {address.label}, {job.address_problem(process, address)}"
     else:
         fault, what = IFNAME_INVALID, "selects none of the node's IPv4 addresses"
-    fix = (
-        RELAUNCH
-        if corrected
-        else Step(f"{process.host} has no usable IPv4 address. Run validate.yml to see why.", for_admin=True)
-    )
+    no_address = Step(f"{process.host} has no usable IPv4 address. Run validate.yml to see why.", for_admin=True)
+    fix = RELAUNCH if corrected else no_address
     if corrected and is_root:
         job.set_endpoint(Endpoint(corrected.ip, job.endpoints[process].port if process in job.endpoints else ROOT_PORT))
     elif corrected:
@@ -66,13 +63,9 @@ def _address(job: BytePs, process: Process) -> Iterator[Finding]:
         first = next(item for item in job.ipv4_addresses(process.host) if item.label.startswith(corrected.label))
         by_address = name == "DMLC_NODE_HOST" or first != corrected
         job.set_variable(process, *(("DMLC_NODE_HOST", corrected.ip) if by_address else (name, corrected.label)))
-    yield Finding(
-        MASTER_ADDRESS if is_root else fault,
-        (process.host,),
-        f"For the {job.role(process)} on {process.host}, {setting} {what}.",
-        (fix,),
-        _failure_evidence([item for item in _results(job) if address and item[1].request.address == address.ip]),
-    )
+    summary = f"For the {job.role(process)} on {process.host}, {setting} {what}."
+    evidence = _failure_evidence(_results(job, {address.ip})) if address else ()
+    yield Finding(MASTER_ADDRESS if is_root else fault, (process.host,), summary, (fix,), evidence)
 
 
 def _scheduler_endpoints(job: BytePs) -> Iterator[Finding]:
@@ -97,7 +90,7 @@ def _cause(job: BytePs, host: str, item: ConnectResult) -> Fault:
 
 def _connections(job: BytePs) -> Iterator[Finding]:
     final = {address.ip for process in job.processes if (address := job.corrected_address(process))}
-    results = [(host, item) for host, item in _results(job) if item.request.address in final]
+    results = _results(job, final)
     failed = [(host, item) for host, item in results if item.failure]
     routed = {
         frozenset((host, item.request.peer)): (host, item)
@@ -111,9 +104,8 @@ def _connections(job: BytePs) -> Iterator[Finding]:
         pair = frozenset((host, item.request.peer))
         # A bad route also breaks the peer's connections, because the replies take it.
         culprit, result = routed.get(pair, (None, item))
-        cases[_cause(job, culprit or host, result), (culprit,) if culprit else tuple(sorted(verdicts[pair]))].append(
-            (host, item)
-        )
+        hosts = (culprit,) if culprit else tuple(sorted(verdicts[pair]))
+        cases[_cause(job, culprit or host, result), hosts].append((host, item))
     step = Step("Fix the fabric. Run validate.yml for the exact fix.", for_admin=True)
     for (fault, hosts), own in cases.items():
         others = unique(name for host, item in own for name in (host, item.request.peer) if name not in hosts)

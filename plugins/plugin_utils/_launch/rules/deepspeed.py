@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 from ..._common.text import join_names
 from ..._findings.finding import Finding, Severity, Step
-from ..launchers import deepspeed_edits, deepspeed_files
+from ..launchers import deepspeed_files
 from ..launchers.deepspeed import DeepSpeed
 from ..launchers.launcher import RELAUNCH
-from .faults import LAUNCHER_CONFIG, RANK_LAYOUT
+from .faults import LAUNCHER_CONFIG, RANK_LAYOUT, needs_relaunch
 from .libraries import gloo_problem
 
 
@@ -24,21 +24,19 @@ def misconfigured(
 
 def _hosts(job: DeepSpeed) -> Iterator[Finding]:
     file = job.host_facts.hostfile
-    if file.error and "hostfile" not in job.options and int(job.options.get("num-nodes", 1)) <= 1:
+    if not file.error:
+        yield from (misconfigured(job, fault, *job.rewritten_hostfile) for fault in job.hostfile.faults)
+        yield from _selections(job)
+        if unmatched := join_names([entry for entry in job.slots if entry not in job.node_of]):
+            job.gaps.append(f"the hostfile lists {unmatched}, which cannot be found among this run's nodes")
+    elif "hostfile" not in job.options and int(job.options.get("num-nodes", 1)) <= 1:
         job.gaps.append("with no hostfile DeepSpeed runs on one machine, so there is no network to check")
-        return
-    if file.error and os.path.basename(file.path) in job.processes[0].origin.written_files:
+    elif os.path.basename(file.path) in job.processes[0].origin.written_files:
         job.gaps.append(f"the script writes {file.path}, which does not exist yet")
-        return
-    if file.error:
+    else:
         summary = f"The hostfile {file.path} cannot be read: {file.error}."
         evidence = ("Without a hostfile, DeepSpeed only warns and runs on this machine alone.",)
         yield misconfigured(job, summary, *job.rewritten_hostfile, evidence=evidence)
-        return
-    yield from (misconfigured(job, fault, *job.rewritten_hostfile) for fault in job.hostfile.faults)
-    yield from _selections(job)
-    if unmatched := [entry for entry in job.slots if entry not in job.node_of]:
-        job.gaps.append(f"the hostfile lists {join_names(unmatched)}, which cannot be found among this run's nodes")
 
 
 def _selections(job: DeepSpeed) -> Iterator[Finding]:
@@ -51,14 +49,11 @@ def _selections(job: DeepSpeed) -> Iterator[Finding]:
             for slot in own
             if int(slot) >= (slots.get(host) or math.inf)
         ]
-        has_counts = name in job.options and job.options.keys() & {"num-nodes", "num-gpus"}
-        if unknown or has_counts:
-            problem = (
-                f"names {join_names(unknown)}, which the hostfile lacks"
-                if unknown
-                else "cannot be combined with --num_nodes or --num_gpus"
-            )
-            yield misconfigured(job, f"--{name} {problem}.", Step(f"Correct or remove --{name}."))
+        step = Step(f"Correct or remove --{name}.")
+        if unknown:
+            yield misconfigured(job, f"--{name} names {join_names(unknown)}, which the hostfile lacks.", step)
+        elif name in job.options and job.options.keys() & {"num-nodes", "num-gpus"}:
+            yield misconfigured(job, f"--{name} cannot be combined with --num_nodes or --num_gpus.", step)
 
 
 def _slots(job: DeepSpeed) -> Iterator[Finding]:
@@ -77,8 +72,8 @@ def _node_ranks(job: DeepSpeed) -> Iterator[Finding]:
         given = job.settings(process).get("node-rank", "not given")
         if process.host in indexes and given != str(indexes[process.host]):
             job.set_option(process, "node-rank", index := indexes[process.host])
-            summary = f"On {process.host}, --node_rank is {given}, but must be its index in the hostfile, {index}."
-            yield Finding(RANK_LAYOUT, (process.host,), summary, (RELAUNCH,))
+            problem = f"--node_rank is {given}, but must be its index in the hostfile, {index}"
+            yield needs_relaunch(RANK_LAYOUT, process, problem)
     if idle := [host for host in indexes if host and host not in job.hosts]:
         step = Step("With --no_ssh, start DeepSpeed on every host in the hostfile.")
         summary = f"Nothing is started on {join_names(idle)}, so the other nodes keep waiting."
@@ -87,24 +82,20 @@ def _node_ranks(job: DeepSpeed) -> Iterator[Finding]:
 
 def _variables(job: DeepSpeed) -> Iterator[Finding]:
     for file in job.host_facts.environment_files if job.uses_ssh else ():
-        step = job.user_step("Keep only the NAME=VALUE lines.", deepspeed_edits.clean_environment_file(file))
+        step = job.user_step("Keep only the NAME=VALUE lines.", deepspeed_files.clean_environment_file(file))
         yield from (misconfigured(job, fault, step, RELAUNCH) for fault in deepspeed_files.environment_faults(file))
     for name, value in job.unforwarded.items():
         entries = {entry: job.environment_on(entry) for entry in job.slots if entry in job.node_of}
         if lacking := [entry for entry, variables in entries.items() if variables.get(name) != value]:
-            views = (
-                (job.node_of[entry], job.cluster.job_view(job.node_of[entry], entries[entry])) for entry in lacking
-            )
+            hosts = ((job.node_of[entry], entries[entry]) for entry in lacking)
+            problems = (gloo_problem(job.cluster, host, job.cluster.job_view(host, own)) for host, own in hosts)
             needed = name == "GLOO_SOCKET_IFNAME" and any(map(job.gloo_reason, job.members))
-            problem = next(filter(None, (gloo_problem(job.cluster, *item) for item in views)), None) if needed else None
-            yield misconfigured(
-                job,
-                f"DeepSpeed does not forward {name}, so the ranks on {join_names(lacking)} will not have it.",
-                *job.forward(name, value),
-                RELAUNCH,
-                evidence=(f"Without it, {problem.description}.",) if problem else (),
-                severity="error" if problem else "warning",
-            )
+            summary = f"DeepSpeed does not forward {name}, so the ranks on {join_names(lacking)} will not have it."
+            fix = (*job.forward(name, value), RELAUNCH)
+            if needed and (problem := next(filter(None, problems), None)):
+                yield misconfigured(job, summary, *fix, evidence=(f"Without it, {problem.description}.",))
+            else:
+                yield misconfigured(job, summary, *fix, severity="warning")
 
 
 def rules(job: DeepSpeed) -> Iterator[Finding]:

@@ -39,9 +39,8 @@ def rules(job: DeepSpeed) -> Iterator[Finding]:
         text = "Install pdsh. Without root, start DeepSpeed on each node yourself, with --no_ssh and --node_rank."
         install = _INSTALL_PDSH.get(facts.os_family)
         step = Step(text, install, job.launch_host if install else None, for_admin=True)
-        yield misconfigured(
-            job, f"On {job.launch_host}, {facts.pdsh_error}, and DeepSpeed needs it to start the ranks.", step, RELAUNCH
-        )
+        summary = f"On {job.launch_host}, {facts.pdsh_error}, and DeepSpeed needs it to start the ranks."
+        yield misconfigured(job, summary, step, RELAUNCH)
     missing = defaultdict(list)
     for entry, ssh in job.ssh_results.items():
         if ssh.error:
@@ -53,8 +52,5 @@ def rules(job: DeepSpeed) -> Iterator[Finding]:
     for path, entries in missing.items():
         what = "directory" if path == facts.directory else "Python"
         step = Step(f"Put it at that path on {join_names(entries)} too, or use a {what} that all nodes share.")
-        yield misconfigured(
-            job,
-            f"DeepSpeed will use the {what} {path} on every host, but it is missing on {join_names(entries)}.",
-            step,
-        )
+        summary = f"DeepSpeed will use the {what} {path} on every host, but it is missing on {join_names(entries)}."
+        yield misconfigured(job, summary, step)

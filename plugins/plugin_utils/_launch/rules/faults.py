@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from ..._findings.finding import Fault, Finding, Step
 from ..._validation.diagnose.gpus import GPU_MISSING
+from ..launchers.launcher import RELAUNCH
+from ..process import Process
 
-RANK_LAYOUT = Fault(
+job_fault = partial(Fault, check="launch", scope="job")
+"""Define a fault in one job's launch."""
+
+RANK_LAYOUT = job_fault(
     "rank-layout",
-    check="launch",
     meaning="Ranks overlap, leave gaps or do not add up to the world size.",
     fix="Set each node's first rank to the number of GPUs on earlier nodes, and give all ranks the same world size.",
     jobs_see="Bootstrap Root : rank N of N ranks has already checked in",
-    scope="job",
 )
-LAUNCHER_CONFIG = Fault(
+LAUNCHER_CONFIG = job_fault(
     "launcher-config",
-    check="launch",
     meaning="The launcher cannot use its hostfile, or lacks a tool or a variable.",
     fix="Fix the problem in the quoted line. DeepSpeed's hostfile needs `HOST slots=N` on each line.",
     jobs_see="Hostfile contains a bad entry; launcher 'pdsh' not installed",
-    scope="job",
 )
+
+
+def needs_relaunch(fault: Fault, process: Process, problem: str, *evidence: str) -> Finding:
+    """Return a finding about one process, whose fix is to start the job with the corrected commands."""
+    return Finding(fault, (process.host,), f"On {process.host}, {problem}.", (RELAUNCH,), evidence)
 
 
 def no_gpu(host: str, detail: str) -> Finding:

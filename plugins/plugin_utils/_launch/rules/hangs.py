@@ -9,20 +9,18 @@ from typing import Literal
 from ....module_utils._model.launch import RunningProcess
 from ..._common.command import command
 from ..._common.text import join_names, unique
-from ..._findings.finding import Fault, Finding, Step
+from ..._findings.finding import Finding, Step
 from ..._report.model import RankData
 from ..._validation.diagnose.resources import NOFILE_LOW
 from ..launchers.launcher import RELAUNCH, Endpoint, Launcher, RankTable
-from .faults import RANK_LAYOUT
+from .faults import RANK_LAYOUT, job_fault
 from .master import MASTER_ADDRESS, PORT_IN_USE, tcp_blocked
 
-RANK_STOPPED = Fault(
+RANK_STOPPED = job_fault(
     "rank-stopped",
-    check="launch",
     meaning="A rank of a running job is stopped, by Ctrl-Z, a signal or a debugger, and the others wait for it.",
     fix="Resume it with `kill -CONT`.",
     jobs_see="Watchdog caught collective operation timeout",
-    scope="job",
 )
 
 _STARTUP_S = 60
@@ -96,28 +94,22 @@ def _membership(job: Launcher, rank_table: RankTable) -> Iterator[Finding]:
     running = {process: job.cluster.running(process.host)[process.pid or 0] for process in rank_table.ranks}
     if counts.total() < rank_table.size:
         idle = tuple(host for host in job.cluster.nodes if host not in job.hosts)
-        fewest = min(Counter(process.host for process in job.processes).items(), key=lambda item: item[1])[0]
+        fewest = min(job.hosts, key=job.processes_per_host.__getitem__)
         which = "" if rank_table.noun == "node" else f": {_format_ranks(rank_table.noun, missing)} missing"
         evidence = [f"No process of the job runs on {join_names(idle)}."] if idle else []
         if (age_s := min(item.age_s for item in running.values())) < _STARTUP_S:
             evidence.append(f"The newest process started only {age_s:.0f} s ago, so the job may still be starting.")
-        step = Step(
-            "Either a process died or never started (run explain.yml on its log), or the job's size is set too high."
-        )
+        text = "Either a process died or never started (run explain.yml on its log), or the job's size is set too high."
         summary = f"The job waits for {rank_table.size} {rank_table.noun}s, but has {counts.total()}{which}."
         affected = tuple(host for host in job.hosts if idle or host != fewest)
-        yield Finding(RANK_LAYOUT, idle or (fewest,), summary, (step,), tuple(evidence), affected=affected)
+        yield Finding(RANK_LAYOUT, idle or (fewest,), summary, (Step(text),), tuple(evidence), affected=affected)
         return
     newest = {rank_table.ranks[process]: process for process in sorted(running, key=lambda item: -running[item].age_s)}
     stale = [process for process in running if process not in newest.values()]
     for process in stale:
         item = running[process]
-        step = Step(
-            "Kill the older process if it is left over from an earlier run. Then restart the job.",
-            command("kill", item.pid),
-            process.host,
-            user=item.user,
-        )
+        text = "Kill the older process if it is left over from an earlier run. Then restart the job."
+        step = Step(text, command("kill", item.pid), process.host, user=item.user)
         which = _format_ranks(rank_table.noun, list(rank_table.ranks[process])).capitalize()
         summary = f"{which} duplicated: the older process is {item.pid} on {process.host} ({item.age_s:.0f} s old)."
         yield Finding(RANK_LAYOUT, (process.host,), summary, (step,))
@@ -128,32 +120,27 @@ def _membership(job: Launcher, rank_table: RankTable) -> Iterator[Finding]:
 
 def _processes(job: Launcher) -> Iterator[Finding]:
     for host, item, _store in _job_processes(job):
-        who = f"On {host}, process {item.pid}" + (
-            f" (rank {item.environment['RANK']})" if "RANK" in item.environment else ""
-        )
+        rank = f" (rank {item.environment['RANK']})" if "RANK" in item.environment else ""
+        who = f"On {host}, process {item.pid}{rank}"
         if item.stopped:
             step = Step("Resume it.", command("kill", "-CONT", item.pid), host, user=item.user)
             yield Finding(RANK_STOPPED, (host,), f"{who} is stopped, by Ctrl-Z, a signal or a debugger.", (step,))
         soft, hard = item.open_files.soft, item.open_files.hard
         if soft and item.files_open >= soft - 4:
-            step = (
-                Step(
-                    "Raise its limit now, and set `ulimit -n` before the next launch.",
-                    command("prlimit", "--pid", item.pid, f"--nofile={hard or 'unlimited'}:"),
-                    host,
-                    user=item.user,
-                )
-                if soft != hard
-                else Step(f"Raise the hard limit on {item.user}'s open files on {host}.", for_admin=True)
-            )
+            if soft == hard:
+                step = Step(f"Raise the hard limit on {item.user}'s open files on {host}.", for_admin=True)
+            else:
+                prlimit = command("prlimit", "--pid", item.pid, f"--nofile={hard or 'unlimited'}:")
+                text = "Raise its limit now, and set `ulimit -n` before the next launch."
+                step = Step(text, prlimit, host, user=item.user)
             yield Finding(NOFILE_LOW, (host,), f"{who} has {item.files_open} open files; its limit is {soft}.", (step,))
 
 
 def _store(job: Launcher) -> Iterator[Finding]:
     """Find why the store is not open, given that the job's settings are correct."""
-    host = job.store_host if job.endpoints and job.has_tcp_rendezvous else None
+    host = job.store_host if job.endpoints and job.has_tcp_rendezvous else ""
     local = [(item, store) for name, item, store in _job_processes(job) if name == host and store]
-    if not (host and local) or any(_state(item, store) != "unconnected" for item, store in local):
+    if not local or any(_state(item, store) != "unconnected" for item, store in local):
         return
     store, age_s = local[0][1], min(item.age_s for item, _store in local)
     if _listener(job, host, Endpoint("127.0.0.1", store.port)):

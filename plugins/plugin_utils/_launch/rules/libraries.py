@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -32,6 +32,9 @@ class InterfaceProblem(NamedTuple):
     description: str
 
 
+_FindProblem = Callable[[ClusterView, str, JobView], InterfaceProblem | None]
+
+
 def _address_problem(cluster: ClusterView, library: str, host: str, address: Address) -> InterfaceProblem | None:
     callers = cluster.unreachable_from(address.ip)
     if kind := node_local_kind(address):
@@ -49,19 +52,13 @@ def gloo_problem(cluster: ClusterView, host: str, view: JobView) -> InterfacePro
     """Return what is wrong with the address that Gloo will advertise on this host, if anything."""
     named, names = gloo.named_interfaces(view), view.names
     if missing := [repr(name) for name, address in named.items() if not address]:
-        return InterfaceProblem(
-            IFNAME_INVALID, f"GLOO_SOCKET_IFNAME names {join_names(missing)}, but no such interface has an address"
-        )
+        description = f"GLOO_SOCKET_IFNAME names {join_names(missing)}, but no such interface has an address"
+        return InterfaceProblem(IFNAME_INVALID, description)
     by_name = gloo.address_by_hostname(view)
     if not named and is_loopback_or_any(by_name):
-        fault, result = (
-            (HOSTNAME_LOOPBACK, f"resolves to {by_name}")
-            if names.bindable
-            else (HOSTNAME_NOT_LOCAL, "does not resolve to an address of the node")
-        )
-        return InterfaceProblem(
-            fault, f"the host name {names.hostname} {result}, so Gloo will advertise a loopback address"
-        )
+        result = f"resolves to {by_name}" if names.bindable else "does not resolve to an address of the node"
+        description = f"the host name {names.hostname} {result}, so Gloo will advertise a loopback address"
+        return InterfaceProblem(HOSTNAME_LOOPBACK if names.bindable else HOSTNAME_NOT_LOCAL, description)
     used = filter(None, named.values()) if named else (item for item in view.network.addresses if item.ip == by_name)
     return next(filter(None, (_address_problem(cluster, "Gloo", host, address) for address in used)), None)
 
@@ -72,9 +69,8 @@ def _nccl_problem(cluster: ClusterView, host: str, view: JobView) -> InterfacePr
     if any(nccl.text(name) != login.text(name) for name in _SELECTORS):
         view = replace(view, software=replace(view.software, libnccl=None))
     if not (chosen := nccl.bootstrap(view)):
-        return InterfaceProblem(
-            IFNAME_INVALID, f"NCCL_SOCKET_IFNAME={nccl.text('NCCL_SOCKET_IFNAME')} selects no interface"
-        )
+        description = f"NCCL_SOCKET_IFNAME={nccl.text('NCCL_SOCKET_IFNAME')} selects no interface"
+        return InterfaceProblem(IFNAME_INVALID, description)
     return _address_problem(cluster, "NCCL", host, chosen[0])
 
 
@@ -96,7 +92,11 @@ def _no_network(job: Launcher) -> Iterator[Finding]:
         yield tcp_blocked(host, callers, "on any of its addresses, at the ephemeral ports that ranks use")
 
 
-def _interfaces(job: Launcher, variable: str, problems: Mapping[Process, InterfaceProblem | None]) -> Iterator[Finding]:
+def _interfaces(
+    job: Launcher, variable: str, find_problem: _FindProblem, views: Mapping[Process, JobView]
+) -> Iterator[Finding]:
+    """Check the interface that a library selects for each process, and correct it with `variable`."""
+    problems = {process: find_problem(job.cluster, process.host, view) for process, view in views.items()}
     if not (found := {process: problem for process, problem in problems.items() if problem}):
         return
     network = job.cluster.working_network(job.hosts)
@@ -104,18 +104,16 @@ def _interfaces(job: Launcher, variable: str, problems: Mapping[Process, Interfa
         yield from blocked
         return
     exact = "=" if variable.startswith("NCCL") else ""
-    fix = (
-        job.set_for_ranks(variable, {process: exact + network[process.host].label for process in problems})
-        if network
-        else (Step("The job's nodes have no working network in common. Run validate.yml to see why.", for_admin=True),)
-    )
+    if network:
+        fix = job.set_for_ranks(variable, {process: exact + network[process.host].label for process in views})
+    else:
+        fix = (Step("The job's nodes have no working network in common. Run validate.yml to see why.", for_admin=True),)
     for process, (fault, description) in found.items():
         reason = job.gloo_reason(process) if not exact else ""
         evidence = "This matters only if the script creates a Gloo group." if reason is None else reason
         severity: Severity = "warning" if reason is None else "error"
-        yield Finding(
-            fault, (process.host,), f"On {process.host}, {description}.", fix, (evidence,) if evidence else (), severity
-        )
+        summary = f"On {process.host}, {description}."
+        yield Finding(fault, (process.host,), summary, fix, (evidence,) if evidence else (), severity)
 
 
 def _variables(job: Launcher, process: Process, view: JobView) -> Iterator[Finding]:
@@ -135,16 +133,10 @@ def _variables(job: Launcher, process: Process, view: JobView) -> Iterator[Findi
 
 
 def rules(job: Launcher) -> Iterator[Finding]:
-    cluster = job.cluster
-    views = {process: cluster.job_view(process.host, environment) for process, environment in job.members.items()}
+    views = {process: job.cluster.job_view(process.host, environment) for process, environment in job.members.items()}
     for process, view in views.items():
         yield from _variables(job, process, view)
     if job.hosts[1:] and job.USES_TORCH:
         with_gpus = {process: view for process, view in views.items() if job.gpu_count(process)}
-        for variable, find_problem, users in (
-            ("GLOO_SOCKET_IFNAME", gloo_problem, views),
-            ("NCCL_SOCKET_IFNAME", _nccl_problem, with_gpus),
-        ):
-            yield from _interfaces(
-                job, variable, {process: find_problem(cluster, process.host, view) for process, view in users.items()}
-            )
+        yield from _interfaces(job, "GLOO_SOCKET_IFNAME", gloo_problem, views)
+        yield from _interfaces(job, "NCCL_SOCKET_IFNAME", _nccl_problem, with_gpus)

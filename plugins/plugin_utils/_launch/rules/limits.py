@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ....module_utils._model.snapshot import Limit
-from ..._findings.finding import Finding, Provision, Severity, Step
+from ..._findings.finding import Finding, Provision, Step
 from ..._validation.diagnose.limit_sources import Resource, explain_limit
 from ..._validation.diagnose.resources import MEMLOCK_LOW, format_size
 from ..launchers.launcher import RELAUNCH, Launcher
@@ -28,9 +28,7 @@ def _memlock_of(job: Launcher, process: Process) -> Limit:
     return limit
 
 
-def check_memlock(
-    job: Launcher, process: Process, needed: int, reason: str, severity: Severity = "error"
-) -> Iterator[Finding]:
+def check_memlock(job: Launcher, process: Process, needed: int, reason: str) -> Iterator[Finding]:
     """Yield a finding if the process may lock less than `needed` bytes. `reason` says what needs them."""
     node, limit = job.cluster.nodes[process.host], _memlock_of(job, process)
     if limit.soft is None or limit.soft >= needed or (node.job.may_lock and node.settings.job_user):
@@ -46,15 +44,11 @@ def check_memlock(
         evidence, steps = explain_limit(node, Resource("memlock", "l", max(needed, _NCCL_BYTES) >> 10, "unlimited"))
         fix = tuple(replace(step, for_admin=True) if isinstance(step, Step) else step for step in steps)
     summary = f"On {process.host}, the job may lock only {format_size(limit.soft)} of memory, but {reason}."
-    yield Finding(MEMLOCK_LOW, (process.host,), summary, fix, evidence, severity)
+    yield Finding(MEMLOCK_LOW, (process.host,), summary, fix, evidence)
 
 
 def rules(job: Launcher) -> Iterator[Finding]:
     for process, variables in job.members.items() if job.hosts[1:] and job.USES_TORCH else ():
-        ports = job.cluster.nodes[process.host].job.rdma.ports
-        if (
-            job.gpu_count(process)
-            and any(port.state == "ACTIVE" for port in ports)
-            and variables.get("NCCL_IB_DISABLE") != "1"
-        ):
+        has_rdma = any(port.state == "ACTIVE" for port in job.cluster.nodes[process.host].job.rdma.ports)
+        if job.gpu_count(process) and has_rdma and variables.get("NCCL_IB_DISABLE") != "1":
             yield from check_memlock(job, process, _NCCL_BYTES, "NCCL pins gigabytes for RDMA")

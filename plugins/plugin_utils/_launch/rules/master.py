@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import mode
 
 from ..._common.text import join_names, unique
 from ..._findings.finding import Fault, Finding, Step
 from ..._validation.diagnose.path_causes import TCP_BLOCKED
 from ..cluster_view import ClusterView, is_loopback_or_any
 from ..launchers.launcher import RELAUNCH, Endpoint, Launcher
+from .faults import job_fault
 
-MASTER_ADDRESS = Fault(
+MASTER_ADDRESS = job_fault(
     "master-address",
-    check="launch",
     meaning="The master's address is loopback or unreachable, or no process hosts the store there.",
     fix="Give the launcher an address of the first node that all nodes can reach.",
     jobs_see="The client socket has timed out after N while trying to connect to (ADDRESS, PORT).",
-    scope="job",
 )
-PORT_IN_USE = Fault(
+PORT_IN_USE = job_fault(
     "port-in-use",
-    check="launch",
     meaning="Something else listens on the master's port, often an earlier job.",
     fix="Stop that process, or give the job another port.",
     jobs_see="The server socket has failed to listen on any local network address.",
-    scope="job",
 )
 
 
@@ -90,14 +88,14 @@ def _working_endpoint(job: Launcher, addresses: list[str], port: int) -> Endpoin
     return None
 
 
-def tcp_blocked(host: str, callers: list[str], where: str) -> Finding:
+def tcp_blocked(host: str, callers: Sequence[str], where: str) -> Finding:
     """Return a `tcp-blocked` finding. `where` completes its summary with the addresses or ports."""
     text = f"Allow TCP from the job's nodes to all ports of {host}. Run validate.yml as root to find the blocking rule."
     summary = f"{join_names(callers)} cannot connect to {host} {where}."
     return Finding(TCP_BLOCKED, (host,), summary, (Step(text, for_admin=True),), affected=tuple(callers))
 
 
-def _problems(job: Launcher, intended: Endpoint, resolved: list[str]) -> Iterator[tuple[Fault, str, list[str]]]:
+def _problems(job: Launcher, intended: Endpoint, resolved: Sequence[str]) -> Iterator[tuple[Fault, str, list[str]]]:
     """Yield each problem's fault, summary and affected nodes.
 
     `resolved` has the store host's addresses that the members' endpoints resolve to.
@@ -130,21 +128,20 @@ def rules(job: Launcher) -> Iterator[Finding]:
         return
     cluster, host = job.cluster, job.store_host
     own = [endpoint for process, endpoint in endpoints.items() if process.host == host]
-    intended = own[0] if own else Counter(endpoints.values()).most_common(1)[0][0]
+    intended = own[0] if own else mode(endpoints.values())
     lookups = (cluster.resolve(process.host, item.address).addresses for process, item in endpoints.items())
-    resolved = list(unique(address for found in lookups for address in found if cluster.owners(address) == [host]))
+    resolved = unique(address for found in lookups for address in found if cluster.owners(address) == [host])
     if not (problems := list(_problems(job, intended, resolved))):
         return
     wrong_address = any(fault == MASTER_ADDRESS for fault, _summary, _callers in problems)
-    others = [item.ip for item in job.store_addresses]
+    others = [item.ip for item in job.usable_addresses(host)]
     working = _working_endpoint(job, [*resolved, *others] if job.hosts[1:] else ["127.0.0.1"], intended.port)
     if not working:
         cut_off = unique(name for _fault, _summary, names in problems for name in names if name != host)
-        yield tcp_blocked(host, list(cut_off or job.hosts), "for the store, on any of its addresses")
+        yield tcp_blocked(host, cut_off or job.hosts, "for the store, on any of its addresses")
         return
-    job.set_endpoint(
-        working if wrong_address or working.address not in resolved else Endpoint(intended.address, working.port)
-    )
+    needs_new_address = wrong_address or working.address not in resolved
+    job.set_endpoint(working if needs_new_address else Endpoint(intended.address, working.port))
     for fault, summary, callers in problems:
         evidence = job.endpoint_source if fault == MASTER_ADDRESS else ()
         evidence += (f"Every node can reach {working}.",) if job.hosts[1:] else ()

@@ -8,27 +8,24 @@ from itertools import accumulate
 
 from ..._common.text import join_names
 from ..._findings.finding import Finding
-from ..launchers.launcher import RELAUNCH
 from ..launchers.ranks import Fairseq, FromEnvironment, ManualRanks
-from .faults import LAUNCHER_CONFIG, RANK_LAYOUT, no_gpu
+from .faults import LAUNCHER_CONFIG, RANK_LAYOUT, needs_relaunch, no_gpu
 
 
 def _layout(job: ManualRanks) -> Iterator[Finding]:
     if job.has_wrong_size:
         return
-    spans = {process: job.span(process) for process in job.in_rank_order}
-    *starts, total = accumulate((span.ranks for span in spans.values()), initial=0)
+    *starts, total = accumulate((span.ranks for span in job.spans.values()), initial=0)
     evidence = (
-        f"As given, {join_names([f'{process.host} has {span}' for process, span in spans.items()])}.",
+        f"As given, {join_names([f'{process.host} has {span}' for process, span in job.spans.items()])}.",
         f"{job.RANK} must be {join_names(list(map(str, starts)))} "
-        f"on {join_names([process.host for process in spans])}.",
+        f"on {join_names([process.host for process in job.spans])}.",
     )
-    for (process, span), start in zip(spans.items(), starts, strict=True):
+    for (process, span), start in zip(job.spans.items(), starts, strict=True):
         for name, given, expected in ((job.RANK, span.first, start), (job.WORLD_SIZE, span.world_size, total)):
             if given != expected:
                 job.set_number(process, name, expected)
-                summary = f"On {process.host}, {name} is {given}, but must be {expected}."
-                yield Finding(RANK_LAYOUT, (process.host,), summary, (RELAUNCH,), evidence)
+                yield needs_relaunch(RANK_LAYOUT, process, f"{name} is {given}, but must be {expected}", *evidence)
 
 
 def _from_environment(job: FromEnvironment) -> Iterator[Finding]:
@@ -37,26 +34,26 @@ def _from_environment(job: FromEnvironment) -> Iterator[Finding]:
         defaults = {"RANK": 0, "MASTER_ADDR": endpoint.address, "MASTER_PORT": endpoint.port}
         for name in [name for name in defaults if name not in process.environment | job.corrected[process].overrides]:
             job.set_variable(process, name, defaults[name])
-            yield Finding(LAUNCHER_CONFIG, (process.host,), f"On {process.host}, {name} is not set.", (RELAUNCH,))
+            yield needs_relaunch(LAUNCHER_CONFIG, process, f"{name} is not set")
 
 
 def _fairseq(job: Fairseq) -> Iterator[Finding]:
     devices: Counter[str] = Counter()
-    for process in job.in_rank_order:
+    for process in job.spans:
         if job.shares_gpus(process):
             job.set_option(process, "distributed-no-spawn", "")
             job.set_option(process, "device-id", devices[process.host])
             devices[process.host] += 1
             count = job.processes_per_host[process.host]
-            summary = f"On {process.host}, each of {count} processes spawns a worker for every GPU."
-            yield Finding(RANK_LAYOUT, (process.host,), summary, (RELAUNCH,))
+            yield needs_relaunch(RANK_LAYOUT, process, f"each of {count} processes spawns a worker for every GPU")
         elif job.spawns(process) and not job.gpu_count(process) and job.endpoints:
             yield no_gpu(process.host, ", so fairseq spawns no worker")
     if job.processes[1:] and not job.endpoints:
         job.gaps.append("only a tcp:// init method is checked")
-    layout = list(_layout(job) if job.needs_explicit_ranks or not all(map(job.by_slurm, job.processes)) else ())
+    by_slurm = all(map(job.by_slurm, job.processes))
+    layout = list(_layout(job) if job.needs_explicit_ranks or not by_slurm else ())
     # Slurm's ranks were correct, so they are not reported. They are spelt out only because the init method is set.
-    yield from () if all(map(job.by_slurm, job.processes)) else layout
+    yield from () if by_slurm else layout
 
 
 def rules(job: Fairseq | FromEnvironment) -> Iterator[Finding]:

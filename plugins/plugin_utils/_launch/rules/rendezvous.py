@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ..._common.text import join_names, unique
-from ..._findings.finding import Finding, Step
+from ..._findings.finding import Finding, Severity, Step
 from ..._validation.diagnose.names import HOSTNAME_NOT_LOCAL, PEER_NAME_MISMATCH, PEER_NAME_UNRESOLVED
 from ..launchers.launcher import RELAUNCH
 from ..launchers.torchrun import Torchrun
+from .faults import needs_relaunch
 from .master import MASTER_ADDRESS, endpoint_problem
 
 
@@ -22,14 +23,11 @@ def _hosting(job: Torchrun) -> Iterator[Finding]:
             job.set_option(process, "rdzv-conf", ",".join(map("=".join, configuration.items())))
             names = job.cluster.nodes[process.host].job.names
             if will_host is None:
-                summary = f"On {process.host}, torchrun will fail: the host name {names.hostname} does not resolve."
-                yield Finding(HOSTNAME_NOT_LOCAL, (process.host,), summary, (RELAUNCH,))
+                problem = f"torchrun will fail: the host name {names.hostname} does not resolve"
+                yield needs_relaunch(HOSTNAME_NOT_LOCAL, process, problem)
             elif not job.corrected_endpoint:
-                problem = (
-                    "it has is_host=0"
-                    if configured is False
-                    else f"torchrun checks only its host name, which resolves to {join_names(names.lookup.addresses)}"
-                )
+                by_name = f"torchrun checks only its host name, which resolves to {join_names(names.lookup.addresses)}"
+                problem = "it has is_host=0" if configured is False else by_name
                 summary = f"No node will host the store at {endpoint}. It should be {process.host}, but {problem}."
                 yield Finding(MASTER_ADDRESS, (process.host,), summary, (RELAUNCH,))
 
@@ -47,16 +45,11 @@ def _node_names(job: Torchrun) -> Iterator[Finding]:
     fix = RELAUNCH if network else Step("Make each node's name resolve to its real address.", for_admin=True)
     # In an elastic job, any node can become rank 0 once the first one leaves.
     certain = any(peer is first for peer, _fault, _problem in problems) or ":" in job.majority("nnodes")
+    severity: Severity = "error" if certain else "warning"
+    evidence = (f"Whatever the endpoint, MASTER_ADDR is the name of rank 0's node, {first.host}.",)
     for (peer, fault, problem), hosts in problems.items():
-        yield Finding(
-            fault,
-            tuple(hosts),
-            f"On {join_names(hosts)}, {peer.host}'s name {job.node_address(peer)} {problem}.",
-            (fix,),
-            (f"Whatever the endpoint, MASTER_ADDR is the name of rank 0's node, {first.host}.",),
-            severity="error" if certain else "warning",
-            affected=(peer.host,),
-        )
+        summary = f"On {join_names(hosts)}, {peer.host}'s name {job.node_address(peer)} {problem}."
+        yield Finding(fault, tuple(hosts), summary, (fix,), evidence, severity, affected=(peer.host,))
 
 
 def rules(job: Torchrun) -> Iterator[Finding]:

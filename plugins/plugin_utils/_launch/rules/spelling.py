@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..._findings.finding import Finding
-from ..launchers.launcher import RELAUNCH, Launcher
-from .faults import LAUNCHER_CONFIG
+from ..launchers.launcher import Launcher
+from .faults import LAUNCHER_CONFIG, needs_relaunch
 
 
 def rules(job: Launcher) -> Iterator[Finding]:
@@ -18,5 +18,5 @@ def rules(job: Launcher) -> Iterator[Finding]:
             if error and option.name in names:
                 correct = job.GRAMMAR.spell(option.name)
                 job.corrected[process] = job.GRAMMAR.with_spelling(job.corrected[process], option.spelling, correct)
-                summary = f"On {process.host}, {job.NAME} will reject {option.spelling}: {error}. Use {correct}."
-                yield Finding(LAUNCHER_CONFIG, (process.host,), summary, (RELAUNCH,))
+                problem = f"{job.NAME} will reject {option.spelling}: {error}. Use {correct}"
+                yield needs_relaunch(LAUNCHER_CONFIG, process, problem)

@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from ..._common.text import join_names
 from ..._findings.finding import Finding
-from ..launchers.launcher import RELAUNCH
-from ..launchers.torchrun import Torchrun
-from ..process import Process
-from .faults import LAUNCHER_CONFIG, RANK_LAYOUT, no_gpu
+from ..launchers.torchrun import Torchrun, node_limits
+from .faults import LAUNCHER_CONFIG, RANK_LAYOUT, needs_relaunch, no_gpu
 
-
-def _layout(process: Process, summary: str, *evidence: str) -> Finding:
-    return Finding(RANK_LAYOUT, (process.host,), f"On {process.host}, {summary}.", (RELAUNCH,), evidence)
+_layout = partial(needs_relaunch, RANK_LAYOUT)
 
 
 def _agreement(job: Torchrun) -> Iterator[Finding]:
     count = len(job.processes)
     for process, options in job.options.items():
-        minimum, _colon, maximum = options["nnodes"].partition(":")
+        minimum, maximum = node_limits(options["nnodes"])
         if count > 1 and "standalone" in options:
             job.set_option(process, "standalone", None)
             yield _layout(process, "--standalone starts a separate single-node job")
-        needed = minimum if job.backend != "static" else maximum or minimum
-        if not job.has_wrong_size and not int(needed) <= count <= int(maximum or minimum):
+        needed = maximum if job.backend == "static" else minimum
+        if not job.has_wrong_size and not needed <= count <= maximum:
             job.set_option(process, "nnodes", count)
             hint = "If the job is meant for a different set of nodes, run preflight on those."
             yield _layout(process, f"--nnodes is {options['nnodes']}, but torchrun is started on {count}", hint)
@@ -34,12 +31,12 @@ def _agreement(job: Torchrun) -> Iterator[Finding]:
                 yield _layout(process, f"--{name} differs from the other nodes', so it waits in a separate rendezvous")
         if job.backend == "static" and ":" not in (options.get("rdzv-endpoint") or ":").rpartition("]")[2]:
             job.set_option(process, "rdzv-endpoint", job.corrected_endpoint or job.endpoints[process])
-            summary = f"On {process.host}, --rdzv-endpoint has no port, which the static rendezvous needs."
-            yield Finding(LAUNCHER_CONFIG, (process.host,), summary, (RELAUNCH,))
+            problem = "--rdzv-endpoint has no port, which the static rendezvous needs"
+            yield needs_relaunch(LAUNCHER_CONFIG, process, problem)
 
 
 def _node_ranks(job: Torchrun) -> Iterator[Finding]:
-    ranks = {process: int(settings["node-rank"]) for process, settings in job.options.items()}
+    ranks = job.node_ranks
     ordered = sorted(job.processes, key=lambda process: (process is not job.first, ranks[process]))
     if job.has_wrong_size or sorted(ranks.values()) == list(range(len(ranks))):
         return
