@@ -152,6 +152,13 @@ def test_a_correction_that_must_be_made_in_the_script(launch, fix):
     assert preflight(cluster(3), launch)["findings"][0]["fix"][0]["text"].startswith(fix)
 
 
+def test_a_single_quoted_name_is_not_a_use_of_a_conditional_variable():
+    launch = f"if [ $H ]; then X=1; fi; {TORCHRUN} --nproc_per_node 8 train.py '$X'"
+    corrected = "torchrun --nnodes 3 --node_rank 0 --master_addr gpu1 --nproc_per_node 2 train.py '$X'"
+    assert commands(preflight(cluster(3), launch))["gpu1"] == [corrected]
+    assert commands(preflight(cluster(3), launch.replace("'", '"'))) == {}
+
+
 @pytest.mark.parametrize(
     ("options", "phrase"),
     [
