@@ -1,11 +1,13 @@
-"""DeepSpeed's hostfile, its slots and node ranks, and the variables that its ranks get."""
+"""DeepSpeed's hostfile, its slots and node ranks, the variables that its ranks get, and its access to the hosts."""
 
 from __future__ import annotations
 
 import math
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 
+from ..._common.command import command, operands
 from ..._common.text import join_names
 from ..._findings.finding import Finding, Severity, Step
 from ..launchers import deepspeed_files
@@ -14,8 +16,13 @@ from ..launchers.launcher import RELAUNCH
 from .faults import LAUNCHER_CONFIG, RANK_LAYOUT, needs_relaunch
 from .libraries import gloo_problem
 
+_INSTALL_PDSH = {
+    "debian": command("apt-get", "install", "--yes", "pdsh"),
+    "rhel": command("dnf", "install", "--assumeyes", "pdsh", "pdsh-rcmd-ssh"),
+}
 
-def misconfigured(
+
+def _misconfigured(
     job: DeepSpeed, summary: str, *fix: Step, evidence: tuple[str, ...] = (), severity: Severity = "error"
 ) -> Finding:
     """Return a `launcher-config` finding on the launch host."""
@@ -25,7 +32,7 @@ def misconfigured(
 def _hosts(job: DeepSpeed) -> Iterator[Finding]:
     file = job.host_facts.hostfile
     if not file.error:
-        yield from (misconfigured(job, fault, *job.rewritten_hostfile) for fault in job.hostfile.faults)
+        yield from (_misconfigured(job, fault, *job.rewritten_hostfile) for fault in job.hostfile.faults)
         yield from _selections(job)
         if unmatched := join_names([entry for entry in job.slots if entry not in job.node_of]):
             job.gaps.append(f"the hostfile lists {unmatched}, which cannot be found among this run's nodes")
@@ -36,7 +43,7 @@ def _hosts(job: DeepSpeed) -> Iterator[Finding]:
     else:
         summary = f"The hostfile {file.path} cannot be read: {file.error}."
         evidence = ("Without a hostfile, DeepSpeed only warns and runs on this machine alone.",)
-        yield misconfigured(job, summary, *job.rewritten_hostfile, evidence=evidence)
+        yield _misconfigured(job, summary, *job.rewritten_hostfile, evidence=evidence)
 
 
 def _selections(job: DeepSpeed) -> Iterator[Finding]:
@@ -51,9 +58,9 @@ def _selections(job: DeepSpeed) -> Iterator[Finding]:
         ]
         step = Step(f"Correct or remove --{name}.")
         if unknown:
-            yield misconfigured(job, f"--{name} names {join_names(unknown)}, which the hostfile lacks.", step)
+            yield _misconfigured(job, f"--{name} names {join_names(unknown)}, which the hostfile lacks.", step)
         elif name in job.options and job.options.keys() & {"num-nodes", "num-gpus"}:
-            yield misconfigured(job, f"--{name} cannot be combined with --num_nodes or --num_gpus.", step)
+            yield _misconfigured(job, f"--{name} cannot be combined with --num_nodes or --num_gpus.", step)
 
 
 def _slots(job: DeepSpeed) -> Iterator[Finding]:
@@ -83,7 +90,7 @@ def _node_ranks(job: DeepSpeed) -> Iterator[Finding]:
 def _variables(job: DeepSpeed) -> Iterator[Finding]:
     for file in job.host_facts.environment_files if job.uses_ssh else ():
         step = job.user_step("Keep only the NAME=VALUE lines.", deepspeed_files.clean_environment_file(file))
-        yield from (misconfigured(job, fault, step, RELAUNCH) for fault in deepspeed_files.environment_faults(file))
+        yield from (_misconfigured(job, fault, step, RELAUNCH) for fault in deepspeed_files.environment_faults(file))
     for name, value in job.unforwarded.items():
         entries = {entry: job.environment_on(entry) for entry in job.slots if entry in job.node_of}
         if lacking := [entry for entry, variables in entries.items() if variables.get(name) != value]:
@@ -93,9 +100,48 @@ def _variables(job: DeepSpeed) -> Iterator[Finding]:
             summary = f"DeepSpeed does not forward {name}, so the ranks on {join_names(lacking)} will not have it."
             fix = (*job.forward(name, value), RELAUNCH)
             if needed and (problem := next(filter(None, problems), None)):
-                yield misconfigured(job, summary, *fix, evidence=(f"Without it, {problem.description}.",))
+                yield _misconfigured(job, summary, *fix, evidence=(f"Without it, {problem.description}.",))
             else:
-                yield misconfigured(job, summary, *fix, severity="warning")
+                yield _misconfigured(job, summary, *fix, severity="warning")
+
+
+def _ssh_fix(job: DeepSpeed, entry: str, error: str) -> tuple[Step, ...]:
+    port = ["-p", job.options["ssh-port"]] if "ssh-port" in job.options else []
+    if job.resolvable_name(entry) != entry:
+        return job.rewritten_hostfile
+    if "Host key verification failed" in error and "HAS CHANGED" not in error and "has changed" not in error:
+        accept = command("ssh", *port, "-o", "StrictHostKeyChecking=accept-new", *operands(entry), "true")
+        return (job.user_step("Accept its host key, if you trust the network path to it.", accept), RELAUNCH)
+    if "Permission denied" in error:
+        copy = command("ssh-copy-id", *port, *operands(entry))
+        text = "Authorize your key there (ssh-keygen creates one). A key in ssh-agent works only where that agent runs."
+        return (job.user_step(text, copy), RELAUNCH)
+    test = command("ssh", *port, *operands(entry), "true")
+    return (job.user_step("Fix the hostfile or ~/.ssh so that this command works.", test),)
+
+
+def _access(job: DeepSpeed) -> Iterator[Finding]:
+    """Check that DeepSpeed can start its command on every host: pdsh, ssh without a password, and the same paths."""
+    facts = job.host_facts
+    if job.uses_ssh and job.options.get("launcher", "pdsh").lower() == "pdsh" and facts.pdsh_error:
+        text = "Install pdsh. Without root, start DeepSpeed on each node yourself, with --no_ssh and --node_rank."
+        install = _INSTALL_PDSH.get(facts.os_family)
+        step = Step(text, install, job.launch_host if install else None, for_admin=True)
+        summary = f"On {job.launch_host}, {facts.pdsh_error}, and DeepSpeed needs it to start the ranks."
+        yield _misconfigured(job, summary, step, RELAUNCH)
+    missing = defaultdict(list)
+    for entry, ssh in job.ssh_results.items():
+        if ssh.error:
+            summary = f"{facts.user} cannot ssh from {job.launch_host} to {entry} without a prompt: {ssh.error}"
+            evidence = ("DeepSpeed itself tests ssh only to the first host.",)
+            yield _misconfigured(job, summary, *_ssh_fix(job, entry, ssh.error), evidence=evidence)
+        for path in ssh.missing_paths:
+            missing[path].append(entry)
+    for path, entries in missing.items():
+        what = "directory" if path == facts.directory else "Python"
+        step = Step(f"Put it at that path on {join_names(entries)} too, or use a {what} that all nodes share.")
+        summary = f"DeepSpeed will use the {what} {path} on every host, but it is missing on {join_names(entries)}."
+        yield _misconfigured(job, summary, step)
 
 
 def rules(job: DeepSpeed) -> Iterator[Finding]:
@@ -103,3 +149,4 @@ def rules(job: DeepSpeed) -> Iterator[Finding]:
     yield from _slots(job)
     yield from _node_ranks(job)
     yield from _variables(job)
+    yield from _access(job)

@@ -11,22 +11,7 @@ from ..launchers.deepspeed import DeepSpeed
 from ..launchers.launcher import Launcher
 from ..launchers.ranks import ManualRanks
 from ..launchers.torchrun import Torchrun
-from . import (
-    byteps,
-    byteps_paths,
-    deepspeed,
-    deepspeed_access,
-    faults,
-    hangs,
-    libraries,
-    limits,
-    master,
-    ranks,
-    rendezvous,
-    script,
-    spelling,
-    torchrun,
-)
+from . import byteps, deepspeed, faults, hangs, libraries, limits, master, ranks, script, spelling, torchrun
 
 
 class RuleModule(Protocol):
@@ -40,15 +25,13 @@ _RULES: tuple[tuple[RuleModule, type[Launcher]], ...] = (
     (master, Launcher),
     (spelling, Launcher),
     (torchrun, Torchrun),
-    (rendezvous, Torchrun),
     (deepspeed, DeepSpeed),
-    (deepspeed_access, DeepSpeed),
     (ranks, ManualRanks),
     (byteps, BytePs),
     (libraries, Launcher),
     (limits, Launcher),
 )
-LAUNCH_RULES = (faults, *(module for module, _kind in _RULES), byteps_paths, hangs)
+LAUNCH_RULES = (faults, *(module for module, _kind in _RULES), hangs)
 
 
 def check_launch(job: Launcher) -> list[Finding]:
