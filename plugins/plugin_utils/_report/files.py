@@ -46,7 +46,7 @@ def set_aside_report(directory: Path) -> None:
 
 def _json(data: object, indent: int | None) -> str:
     separators = None if indent else (",", ":")
-    return json.dumps(data, indent=indent, separators=separators, default=encode, check_circular=False) + "\n"
+    return json.dumps(data, indent=indent, separators=separators, default=encode) + "\n"
 
 
 def report_files(report: Report) -> Files:

@@ -7,13 +7,12 @@ import statistics
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
 from .._common.units import format_gbps
 from .._validation.analysis.bandwidth import SHARE_OF_PEERS, SHARE_OF_PEERS_IN_SOFTWARE
-from .model import BandwidthData, PathsData, Report, is_blaming
+from .model import BandwidthData, PathsData, Report, codes_by_host, is_blaming
 from .node_lists import fold_names
 from .paths import parse_ranges
 
@@ -52,32 +51,6 @@ class Mark(NamedTuple):
 class Heading(NamedTuple):
     name: str
     blamed: bool
-
-
-@dataclass(frozen=True)
-class Grid:
-    headings: list[Heading]
-    rows: list[list[Mark | None]]
-    nodes_per_cell: int
-
-    @property
-    def has_figures(self) -> bool:
-        return len(self.rows) <= _MAX_ROWS_WITH_FIGURES
-
-
-@dataclass(frozen=True)
-class HeatMap:
-    fabric: str
-    rail: str
-    median_gbps: float | None
-    slowest_gbps: float | None
-    latency_us: float | None
-    failed_paths: int
-    has_problem: bool
-    whole: Grid | None
-    """None if nothing was tested on the rail."""
-    close_up: Grid | None
-    """The nodes of the worst paths, one per row, if `whole` has several nodes in a cell."""
 
 
 def _median_gbps(pairs: list[BandwidthData]) -> float | None:
@@ -120,17 +93,21 @@ def _block_name(names: list[str]) -> str:
     return f"{names[0]} … {names[-1]}" if "," in together else together
 
 
-def _grid(marks: list[Mark], members: list[int], names: list[str], blamed: set[str]) -> Grid:
-    size = math.ceil(len(members) / _MAX_ROWS)
-    row_of = {member: index // size for index, member in enumerate(members)}
-    blocks = [[names[member] for member in members[at : at + size]] for at in range(0, len(members), size)]
-    rows: list[list[Mark | None]] = [[None] * len(blocks) for _block in blocks]
-    for mark in sorted(marks, key=lambda mark: (mark.level, -mark.gbps)):
-        low, high = bisect_left(members, mark.first), bisect_right(members, mark.last) - 1
-        if mark.source in row_of and low <= high:
-            for column in range(low // size, high // size + 1):
-                rows[row_of[mark.source]][column] = mark
-    return Grid([Heading(_block_name(block), not blamed.isdisjoint(block)) for block in blocks], rows, size)
+class Grid:
+    """The marks between `members`, with as many nodes in each cell as it takes to fit them."""
+
+    def __init__(self, marks: list[Mark], members: list[int], names: list[str], blamed: set[str]) -> None:
+        self.nodes_per_cell = size = math.ceil(len(members) / _MAX_ROWS)
+        row_of = {member: index // size for index, member in enumerate(members)}
+        blocks = [[names[member] for member in members[at : at + size]] for at in range(0, len(members), size)]
+        self.headings = [Heading(_block_name(block), not blamed.isdisjoint(block)) for block in blocks]
+        self.has_figures = len(blocks) <= _MAX_ROWS_WITH_FIGURES
+        self.rows: list[list[Mark | None]] = [[None] * len(blocks) for _block in blocks]
+        for mark in sorted(marks, key=lambda mark: (mark.level, -mark.gbps)):
+            low, high = bisect_left(members, mark.first), bisect_right(members, mark.last) - 1
+            if mark.source in row_of and low <= high:
+                for column in range(low // size, high // size + 1):
+                    self.rows[row_of[mark.source]][column] = mark
 
 
 def _worst_nodes(marks: list[Mark]) -> list[int]:
@@ -151,32 +128,33 @@ def _worst_nodes(marks: list[Mark]) -> list[int]:
     return sorted(list(chosen)[:_MAX_ROWS_IN_CLOSE_UP])
 
 
-def _heat_map(report: Report, paths: PathsData, pairs: list[BandwidthData]) -> HeatMap:
-    names = [node["name"] for node in report["nodes"]]
-    position = {name: index for index, name in enumerate(names)}
-    members = [index for index, node in enumerate(report["nodes"]) if node["fabric"] == paths["fabric"]]
-    on_rail = (finding for finding in report["findings"] if paths["rail"] in finding["rails"])
-    blamed = {host for finding in filter(is_blaming, on_rail) for host in finding["hosts"]}
-    blamed &= {names[member] for member in members}
-    median_gbps = _median_gbps(pairs)
-    marks = [*_path_marks(paths, position), *_bandwidth_marks(pairs, median_gbps or 0, position)]
-    worst = _worst_nodes(marks)
-    latencies = [pair["latency_us"] for pair in pairs if pair["latency_us"] is not None]
-    return HeatMap(
-        fabric=paths["fabric"],
-        rail=paths["rail"],
-        median_gbps=median_gbps,
-        slowest_gbps=min((pair["gbps"] for pair in pairs), default=None),
-        latency_us=statistics.median(latencies) if latencies else None,
-        failed_paths=_count_failed(marks),
-        has_problem=bool(worst or blamed),
-        whole=_grid(marks, members, names, blamed) if marks else None,
-        close_up=_grid(marks, worst, names, blamed) if worst and len(members) > _MAX_ROWS else None,
-    )
+class HeatMap:
+    """One rail's grids, and the figures that summarise it."""
+
+    def __init__(self, report: Report, paths: PathsData, pairs: list[BandwidthData]) -> None:
+        self.fabric, self.rail = paths["fabric"], paths["rail"]
+        self.median_gbps = _median_gbps(pairs)
+        self.slowest_gbps = min((pair["gbps"] for pair in pairs), default=None)
+        latencies = [pair["latency_us"] for pair in pairs if pair["latency_us"] is not None]
+        self.latency_us = statistics.median(latencies) if latencies else None
+
+        names = [node["name"] for node in report["nodes"]]
+        position = {name: index for index, name in enumerate(names)}
+        members = [index for index, node in enumerate(report["nodes"]) if node["fabric"] == self.fabric]
+        on_rail = (finding for finding in report["findings"] if self.rail in finding["rails"])
+        blamed = codes_by_host(filter(is_blaming, on_rail)).keys() & {names[member] for member in members}
+        marks = [*_path_marks(paths, position), *_bandwidth_marks(pairs, self.median_gbps or 0, position)]
+        worst = _worst_nodes(marks)
+        self.failed_paths = _count_failed(marks)
+        self.has_problem = bool(worst or blamed)
+        self.whole = Grid(marks, members, names, blamed) if marks else None
+        """None if nothing was tested on the rail."""
+        self.close_up = Grid(marks, worst, names, blamed) if worst and len(members) > _MAX_ROWS else None
+        """The nodes of the worst paths, one per row, if `whole` has several nodes in a cell."""
 
 
 def heat_maps(report: Report) -> list[HeatMap]:
     pairs = defaultdict(list)
     for pair in report["measurements"]["bandwidth"] if "measurements" in report else ():
         pairs[pair["fabric"], pair["rail"]].append(pair)
-    return [_heat_map(report, paths, pairs[paths["fabric"], paths["rail"]]) for paths in report.get("paths", ())]
+    return [HeatMap(report, paths, pairs[paths["fabric"], paths["rail"]]) for paths in report.get("paths", ())]

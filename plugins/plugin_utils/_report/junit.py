@@ -8,9 +8,9 @@ from xml.etree import ElementTree
 
 from .._common.text import join_names, sanitize
 from .._validation.tally import Status
-from .model import Report, is_blaming
+from .model import Report, blamed_codes, is_blaming
 from .text import finding_text
-from .wording import codes_by_host, untested_reason
+from .wording import untested_reason
 
 _Element = Literal["failure", "error", "skipped"]
 
@@ -36,9 +36,8 @@ def _findings(report: Report) -> Iterator[_Case]:
         else:
             yield _Case(name, "skipped", f"warning: {finding['summary']}", detail)
     for resolved in report["changes"]["resolved"] if "changes" in report else ():
-        yield _Case(
-            f"{resolved['code']} ({join_names(resolved['hosts'])})", None, detail=f"Resolved: {resolved['summary']}"
-        )
+        name = f"{resolved['code']} ({join_names(resolved['hosts'])})"
+        yield _Case(name, None, detail=f"Resolved: {resolved['summary']}")
 
 
 def _checks(report: Report) -> Iterator[_Case]:
@@ -49,7 +48,7 @@ def _checks(report: Report) -> Iterator[_Case]:
 
 
 def _nodes(report: Report) -> Iterator[_Case]:
-    codes = codes_by_host([finding for finding in report["findings"] if is_blaming(finding)])
+    codes = blamed_codes(report)
     for node in report["nodes"]:
         if node["status"] == "unfit":
             yield _Case(node["name"], "failure", f"unfit: {', '.join(codes.get(node['name'], ()))}")
@@ -62,8 +61,8 @@ def _nodes(report: Report) -> Iterator[_Case]:
 
 
 def _counts(cases: list[_Case]) -> dict[str, str]:
-    counts = {name: sum(case.outcome == outcome for case in cases) for name, outcome in _COUNTED.items()}
-    return {"tests": str(len(cases)), **{name: str(count) for name, count in counts.items()}}
+    outcomes = [case.outcome for case in cases]
+    return {"tests": str(len(cases)), **{name: str(outcomes.count(outcome)) for name, outcome in _COUNTED.items()}}
 
 
 def _add_suite(root: ElementTree.Element, name: str, cases: list[_Case], report: Report) -> None:

@@ -12,6 +12,8 @@ from .._validation.assessment import NodeStatus, Verdict
 from .model import Report
 
 _Sample = tuple[dict[str, str], float]
+_Gauge = tuple[str, str, Iterable[_Sample]]
+"""A name, a help text and the samples."""
 
 _DAY_S = 24 * 3600
 
@@ -26,7 +28,7 @@ def _label(name: str, value: str) -> str:
     return f'{name}="{escaped}"'
 
 
-def _gauge(name: str, help_text: str, samples: Iterable[_Sample]) -> Iterator[str]:
+def _lines(name: str, help_text: str, samples: Iterable[_Sample]) -> Iterator[str]:
     """Yield a gauge's lines. Of samples with the same labels the last wins, since a collector rejects duplicates."""
     series = {",".join(_label(*item) for item in labels.items()): value for labels, value in samples}
     if series:
@@ -35,37 +37,33 @@ def _gauge(name: str, help_text: str, samples: Iterable[_Sample]) -> Iterator[st
         yield f"railyard_{name}{'{' + labels + '}' if labels else ''} {value:.12g}"
 
 
-def _run(report: Report) -> Iterator[str]:
-    yield from _gauge("report_info", "The format of this file.", [({"format": "1"}, 1)])
+def _run(report: Report) -> Iterator[_Gauge]:
+    yield "report_info", "The format of this file.", [({"format": "1"}, 1)]
     finished = _seconds(report["finished_at"])
-    yield from _gauge(
-        "last_run_timestamp_seconds", "When the last validation of the whole cluster ended.", [({}, finished)]
-    )
+    yield "last_run_timestamp_seconds", "When the last validation of the whole cluster ended.", [({}, finished)]
     verdicts = (({"verdict": verdict}, verdict == report["verdict"]) for verdict in get_args(Verdict))
-    yield from _gauge("verdict", "1 for the run's verdict, 0 for the others.", verdicts)
+    yield "verdict", "1 for the run's verdict, 0 for the others.", verdicts
     checks = report["checks"]
     statuses = (({"check": check["name"], "status": check["status"]}, 1) for check in checks)
-    yield from _gauge("check_status", "1, with the check's status as a label.", statuses)
+    yield "check_status", "1, with the check's status as a label.", statuses
     coverage = [({"check": check["name"], "unit": check["coverage"]["unit"]}, check["coverage"]) for check in checks]
     tested = ((labels, counts["tested"]) for labels, counts in coverage)
-    yield from _gauge("check_tested", "How many nodes or paths were tested.", tested)
+    yield "check_tested", "How many nodes or paths were tested.", tested
     possible = ((labels, counts["possible"]) for labels, counts in coverage)
-    yield from _gauge("check_possible", "How many nodes or paths there are to test.", possible)
+    yield "check_possible", "How many nodes or paths there are to test.", possible
 
 
-def _nodes(report: Report) -> Iterator[str]:
+def _nodes(report: Report) -> Iterator[_Gauge]:
     nodes = [({"fabric": node["fabric"], "host": node["name"]}, node) for node in report["nodes"]]
     count = Counter(node["status"] for node in report["nodes"])
-    yield from _gauge(
-        "nodes", "Nodes by status.", (({"status": status}, count[status]) for status in get_args(NodeStatus))
-    )
+    yield "nodes", "Nodes by status.", (({"status": status}, count[status]) for status in get_args(NodeStatus))
     statuses = (({**labels, "status": node["status"]}, 1) for labels, node in nodes)
-    yield from _gauge("node_status", "1, with the node's status as a label.", statuses)
+    yield "node_status", "1, with the node's status as a label.", statuses
     proved = ((labels, _seconds(node["last_proved_at"])) for labels, node in nodes if node.get("last_proved_at"))
-    yield from _gauge("node_last_proved_timestamp_seconds", "When the node last passed under load.", proved)
+    yield "node_last_proved_timestamp_seconds", "When the node last passed under load.", proved
 
 
-def _findings(report: Report) -> Iterator[str]:
+def _findings(report: Report) -> Iterator[_Gauge]:
     present, expiries = [], []
     for finding in report["findings"]:
         kind = {"code": finding["code"], "severity": finding["severity"], "scope": finding["scope"]}
@@ -73,15 +71,15 @@ def _findings(report: Report) -> Iterator[str]:
             present.append(({**kind, "host": host, "waived": str("waiver" in finding).lower()}, 1))
             if waiver := finding.get("waiver"):
                 expiries.append(({"code": finding["code"], "host": host}, _seconds(waiver["expires"]) + _DAY_S))
-    yield from _gauge("finding", "1 for each node that a finding blames.", present)
-    yield from _gauge("waiver_expiry_timestamp_seconds", "When the finding's waiver expires.", expiries)
+    yield "finding", "1 for each node that a finding blames.", present
+    yield "waiver_expiry_timestamp_seconds", "When the finding's waiver expires.", expiries
     if changes := report.get("changes"):
         changed = Counter(item["node"] for item in changes["drift"])
         drift = (({"host": host}, count) for host, count in changed.items())
-        yield from _gauge("node_drift", "Versions and settings that changed since the previous run.", drift)
+        yield "node_drift", "Versions and settings that changed since the previous run.", drift
 
 
-def _measurements(report: Report) -> Iterator[str]:
+def _measurements(report: Report) -> Iterator[_Gauge]:
     # A series for each pair would be a million on a large rail. A slow partner does not lower a node's best.
     bandwidths, latencies = defaultdict(list), defaultdict(list)
     for pair in report["measurements"]["bandwidth"]:
@@ -89,25 +87,22 @@ def _measurements(report: Report) -> Iterator[str]:
         bandwidths[series].append(pair["gbps"] * 1e9 / 8)
         if pair["latency_us"] is not None:
             latencies[series].append(pair["latency_us"] / 1e6)
-    for name, help_text, figures, best in (
-        ("bandwidth_bytes_per_second", "The node's highest bandwidth to one peer on the rail.", bandwidths, max),
-        ("latency_seconds", "Half of the node's shortest round-trip time on the rail.", latencies, min),
-    ):
-        samples = (
-            ({"fabric": fabric, "rail": rail, "host": host}, best(values))
-            for (fabric, rail, host), values in figures.items()
-        )
-        yield from _gauge(name, help_text, samples)
+    labels_of = {series: dict(zip(("fabric", "rail", "host"), series, strict=True)) for series in bandwidths}
+    highest = ((labels_of[series], max(values)) for series, values in bandwidths.items())
+    yield "bandwidth_bytes_per_second", "The node's highest bandwidth to one peer on the rail.", highest
+    shortest = ((labels_of[series], min(values)) for series, values in latencies.items())
+    yield "latency_seconds", "Half of the node's shortest round-trip time on the rail.", shortest
     groups = [
         ({"fabric": group["fabric"], "backend": group["backend"]}, group)
         for group in report["measurements"]["allreduce"]
         if group["sizes"]
     ]
     peaks = ((labels, max(size["busbw_gbytes_s"] for size in group["sizes"]) * 1e9) for labels, group in groups)
-    yield from _gauge("allreduce_bus_bytes_per_second", "The peak bus bandwidth of the all-reduce.", peaks)
+    yield "allreduce_bus_bytes_per_second", "The peak bus bandwidth of the all-reduce.", peaks
     ranks = ((labels, group["ranks"]) for labels, group in groups)
-    yield from _gauge("allreduce_ranks", "The number of ranks in the all-reduce.", ranks)
+    yield "allreduce_ranks", "The number of ranks in the all-reduce.", ranks
 
 
 def metrics(report: Report) -> str:
-    return "".join(f"{line}\n" for part in (_run, _nodes, _findings, _measurements) for line in part(report))
+    gauges = [*_run(report), *_nodes(report), *_findings(report), *_measurements(report)]
+    return "".join(f"{line}\n" for gauge in gauges for line in _lines(*gauge))

@@ -5,7 +5,7 @@ Python 3.10 has no `NotRequired`, so a type's optional keys are in a base with `
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, TypedDict
 
 from ...module_utils._model.traffic import Backend, RankTool
@@ -228,6 +228,19 @@ def finding_kind(finding: FindingData) -> Severity | Literal["waived"]:
 def is_blaming(finding: FindingData) -> bool:
     """Return whether the finding makes its hosts unfit."""
     return finding_kind(finding) == "error"
+
+
+def codes_by_host(findings: Iterable[FindingData]) -> dict[str, list[str]]:
+    codes: dict[str, list[str]] = {}
+    for finding in findings:
+        for host in finding["hosts"]:
+            codes.setdefault(host, []).append(finding["code"])
+    return codes
+
+
+def blamed_codes(report: Report) -> dict[str, list[str]]:
+    """Return, by host, the codes of the findings that make it unfit."""
+    return codes_by_host(filter(is_blaming, report["findings"]))
 
 
 def is_partial(report: Report) -> bool:

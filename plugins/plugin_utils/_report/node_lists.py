@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from .model import NodeData, Report
-from .paths import consecutive_ranges
+from .paths import format_ranges
 
 # Scripts paste these lists into commands, and a node can report any string as its host name.
 _HOST = re.compile(r"\w[\w.-]*", re.ASCII)
@@ -44,9 +44,7 @@ def fold_names(names: Iterable[str]) -> str:
         numbered[stem, len(digits)].add(int(digits or 0))
     parts = []
     for (stem, width), numbers in sorted(numbered.items()):
-        spans = ",".join(
-            f"{low:0{width}}" + (f"-{high:0{width}}" if high > low else "") for low, high in consecutive_ranges(numbers)
-        )
+        spans = format_ranges(numbers, width)
         parts.append(stem if not width else f"{stem}[{spans}]" if len(numbers) > 1 else stem + spans)
     return ",".join(parts)
 

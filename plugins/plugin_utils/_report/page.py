@@ -13,11 +13,12 @@ import jinja2
 from .._common.text import join_names, sanitize
 from .._common.units import format_busbw, format_gbps, format_latency
 from .curve import curve, format_size
-from .heat_map import SHARES, Level, heat_maps
-from .model import Report, finding_kind, is_blaming, is_partial
-from .wording import all_names, codes_by_host, group_drift, largest_rises, untested_reason
+from .heat_map import SHARES, heat_maps
+from .model import Report, blamed_codes, finding_kind, is_partial
+from .wording import all_names, group_drift, largest_rises, untested_reason
 
 _TEMPLATES = Path(__file__).with_name("templates")
+_KIND_ORDER = ("error", "warning", "waived")
 
 
 def _format_time(text: str) -> str:
@@ -30,7 +31,7 @@ def _format_cell(gbps: float) -> str:
 
 def _node_rows(report: Report) -> dict[tuple[str, str, str], list[str]]:
     """Group the nodes into rows by status, reason and the time of their last pass. Unfit nodes come first."""
-    codes, rows = codes_by_host(list(filter(is_blaming, report["findings"]))), defaultdict(list)
+    codes, rows = blamed_codes(report), defaultdict(list)
     for status in ("unfit", "untested", "fit"):
         for node in (node for node in report["nodes"] if node["status"] == status):
             reason = untested_reason(node) if status == "untested" else ", ".join(codes.get(node["name"], ()))
@@ -47,12 +48,9 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
-        all_names=all_names, join_names=join_names, time=_format_time, kind=finding_kind, curve=curve
-    )
-    environment.filters.update(
-        size=format_size, latency=format_latency, figure=_format_cell, gbps=format_gbps, busbw=format_busbw
-    )
+    environment.filters.update(all_names=all_names, join_names=join_names, kind=finding_kind, curve=curve)
+    environment.filters.update(time=_format_time, size=format_size, latency=format_latency)
+    environment.filters.update(figure=_format_cell, gbps=format_gbps, busbw=format_busbw)
     return environment.get_template("page.html")
 
 
@@ -61,9 +59,7 @@ def page(report: Report) -> str:
     changes = report.get("changes")
     text = _template().render(
         report=report,
-        findings=sorted(
-            report["findings"], key=lambda finding: ("error", "warning", "waived").index(finding_kind(finding))
-        ),
+        findings=sorted(report["findings"], key=lambda finding: _KIND_ORDER.index(finding_kind(finding))),
         kinds=Counter(map(finding_kind, report["findings"])),
         statuses=Counter(node["status"] for node in report["nodes"]),
         partial=is_partial(report),
@@ -71,7 +67,7 @@ def page(report: Report) -> str:
         drift=group_drift(changes) if changes else {},
         counters=largest_rises(changes) if changes else [],
         heat_maps=heat_maps(report),
-        shares={level.name.lower(): round(100 * SHARES[level]) for level in Level if level in SHARES},
+        shares={level.name.lower(): round(100 * share) for level, share in SHARES.items()},
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

@@ -11,11 +11,13 @@ from .._validation.diagnose.diagnosis import Diagnosis
 from .model import PathsData
 
 
-def consecutive_ranges(numbers: Iterable[int]) -> Iterator[tuple[int, int]]:
-    """Yield the first and last of each run of consecutive numbers."""
+def format_ranges(numbers: Iterable[int], width: int = 0) -> str:
+    """Return the numbers as text such as `0-3,7`, each padded with zeros to `width` digits."""
+    ranges = []
     for _offset, pairs in itertools.groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0]):
-        consecutive = [number for _index, number in pairs]
-        yield consecutive[0], consecutive[-1]
+        first, *rest = (number for _index, number in pairs)
+        ranges.append(f"{first:0{width}}-{rest[-1]:0{width}}" if rest else f"{first:0{width}}")
+    return ",".join(ranges)
 
 
 def parse_ranges(text: str) -> Iterator[tuple[int, int]]:
@@ -26,12 +28,7 @@ def parse_ranges(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _as_ranges(peers: dict[str, list[int]]) -> dict[str, str]:
-    return {
-        name: ",".join(
-            str(first) if first == last else f"{first}-{last}" for first, last in consecutive_ranges(positions)
-        )
-        for name, positions in peers.items()
-    }
+    return {name: format_ranges(positions) for name, positions in peers.items()}
 
 
 def _outcomes(node: Node, lost: set[str]) -> Iterator[tuple[str, str, list[str]]]:

@@ -27,15 +27,14 @@ def _step(step: Step | Provision, hosts: tuple[str, ...], invocation: Invocation
         argv += ["-e", step.variable] if step.variable else []
         argv += ["-e", json.dumps({step.consent: hosts})] if step.consent else []
         step = Step(step.text, command(*argv), "controller")
+    data: StepData = {"text": step.text}
     if step.command:
-        data: StepData = {
-            "text": step.text,
-            "command": step.command,
-            "run_on": step.run_on,
-            "disruptive": step.disruptive,
-        }
-        return {**data, "user": step.user, "launch": step.launch} if step.user else data
-    return {"text": step.text, "option": step.option} if step.option else {"text": step.text}
+        data |= {"command": step.command, "run_on": step.run_on, "disruptive": step.disruptive}
+        if step.user:
+            data |= {"user": step.user, "launch": step.launch}
+    elif step.option:
+        data["option"] = step.option
+    return data
 
 
 def finding_data(finding: Finding, invocation: Invocation, position: dict[str, int]) -> FindingData:
@@ -73,13 +72,12 @@ def one_check_report(
 
 
 def _fabric(fabric: Fabric) -> FabricData:
+    found = fabric.discovery
     return {
         "name": fabric.name,
         "transport": fabric.transport,
         "rails": [rail.name for rail in fabric.rails],
-        "discovered": {"fabric_networks": found.as_variable(), "doubt": found.doubt}
-        if (found := fabric.discovery)
-        else None,
+        "discovered": {"fabric_networks": found.as_variable(), "doubt": found.doubt} if found else None,
     }
 
 

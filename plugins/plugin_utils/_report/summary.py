@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Literal
 
-from .model import FindingData, Report, finding_kind, is_blaming, is_partial
+from .model import FindingData, Report, blamed_codes, finding_kind, is_partial
 
 HistoryStatus = Literal["off", "ok", "trouble"]
 
@@ -28,7 +28,7 @@ def summarise(report: Report, history: HistoryStatus = "off") -> dict[str, objec
     """Return the summary. Only `blamed_hosts` grows with the cluster."""
     findings, nodes = report["findings"], Counter(node["status"] for node in report["nodes"])
     kinds = Counter(map(finding_kind, findings))
-    blamed = {host for finding in findings if is_blaming(finding) for host in finding["hosts"]}
+    blamed = blamed_codes(report)
     changes = report.get("changes")
     return {
         "schema_version": 1,

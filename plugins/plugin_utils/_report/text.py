@@ -48,19 +48,17 @@ def _group_steps(steps: list[StepData]) -> list[list[StepData]]:
     scripts = defaultdict(list)
     for step, key in zip(steps, keys, strict=True):
         scripts[step.get("run_on")].append(key)
-    kinds: dict[tuple[str, ...], int] = {}
-    kind_of = {node: kinds.setdefault(tuple(script), len(kinds)) for node, script in scripts.items()}
+    script_of = {node: "\n".join(script) for node, script in scripts.items()}
     groups = defaultdict(list)
     for step, key in zip(steps, keys, strict=True):
-        groups[kind_of[step.get("run_on")], key].append(step)
+        groups[script_of[step.get("run_on")], key].append(step)
     return list(groups.values())
 
 
 def _steps(finding: FindingData, validate_command: str | None) -> Iterator[str]:
     rows = [row for steps in _group_steps(finding["fix"]) for row in _rows(steps)]
-    if validate_command and all(
-        step.get("command") != validate_command and "user" not in step for step in finding["fix"]
-    ):
+    has_next_step = any(step.get("command") == validate_command or "user" in step for step in finding["fix"])
+    if validate_command and not has_next_step:
         rows.append(("Then:", validate_command))
     width = max((len(label) for label, _text in rows), default=0)
     return (f"  {label:{width}}  {text}" for label, text in rows)
@@ -83,12 +81,8 @@ def _waiver_and_history(finding: FindingData) -> Iterator[str]:
 
 def finding_text(finding: FindingData, validate_command: str | None = None) -> str:
     location = ", ".join([join_names(finding["hosts"]), *finding["rails"]])
-    facts = [
-        *_waiver_and_history(finding),
-        finding["summary"],
-        *finding["evidence"],
-        *_full_list("Nodes", finding["hosts"]),
-    ]
+    facts = [*_waiver_and_history(finding), finding["summary"], *finding["evidence"]]
+    facts += _full_list("Nodes", finding["hosts"])
     facts += [f"It may also be: {', '.join(finding['candidates'])}"] if finding["candidates"] else []
     facts += [f"Jobs see: {finding['jobs_see']}"] if finding["jobs_see"] else []
     label = "WAIVED" if "waiver" in finding else "FAIL" if finding["severity"] == "error" else "WARN"
@@ -190,25 +184,25 @@ def report_text(report: Report) -> str:
     return "\n".join(["", *findings, verdict, "", _printable(_footer(report))])
 
 
+def _failure_line(finding: FindingData, host: str) -> str:
+    names_host = re.compile(rf"(?<![\w.-]){re.escape(host)}(?![\w-])")
+    cause = next(filter(names_host.search, [finding["summary"], *finding["evidence"]]), finding["summary"])
+    steps = [step for step in finding["fix"] if step.get("run_on") in (host, "controller", None)] or finding["fix"]
+    fix = " && ".join(step["command"] for step in steps if "command" in step)
+    options = " ".join(step["option"] for step in steps if "option" in step)
+    fix = "; ".join(filter(None, [fix, options and f"run the container with {options}"])) or steps[0]["text"]
+    if expired := finding.get("expired_waiver"):
+        cause += f" Its waiver expired on {expired['expires']}."
+    return f"{finding['code']}: {cause} Fix: {fix}"
+
+
 def failure_lines(report: Report) -> dict[str, str]:
     """Return a one-line failure message for each host that must fail."""
-    reasons: dict[str, list[str]] = {}
-    for finding in report["findings"]:
-        for host in finding["hosts"] if is_blaming(finding) else ():
-            names_host = re.compile(rf"(?<![\w.-]){re.escape(host)}(?![\w-])")
-            cause = next(filter(names_host.search, [finding["summary"], *finding["evidence"]]), finding["summary"])
-            steps = [step for step in finding["fix"] if step.get("run_on") in (host, "controller", None)] or finding[
-                "fix"
-            ]
-            fix = " && ".join(step["command"] for step in steps if "command" in step)
-            options = " ".join(step["option"] for step in steps if "option" in step)
-            fix = "; ".join(filter(None, [fix, options and f"run the container with {options}"])) or steps[0]["text"]
-            if expired := finding.get("expired_waiver"):
-                cause += f" Its waiver expired on {expired['expires']}."
-            reasons.setdefault(host, []).append(f"{finding['code']}: {cause} Fix: {fix}")
+    reasons = defaultdict(list)
+    for finding in filter(is_blaming, report["findings"]):
+        for host in finding["hosts"]:
+            reasons[host].append(_failure_line(finding, host))
     for check in report["checks"] if report["verdict"] == "incomplete" else ():
         for host in check["not_run_on"]:
-            reasons.setdefault(host, []).append(
-                f"incomplete: the {check['name']} check did not run ({check['reason']})."
-            )
+            reasons[host].append(f"incomplete: the {check['name']} check did not run ({check['reason']}).")
     return {host: one_line(" | ".join(lines)) for host, lines in reasons.items()}

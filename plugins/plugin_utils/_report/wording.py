@@ -5,21 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 
 from .._common.text import join_names
-from .model import Changes, CounterRise, FindingData, NodeData
+from .model import Changes, CounterRise, NodeData
 from .node_lists import fold_names
 
 
 def all_names(names: list[str]) -> str:
     """Return every name, as Slurm-style ranges if there are many."""
     return join_names(names) if len(names) <= 6 else fold_names(names).replace(",", ", ")
-
-
-def codes_by_host(findings: list[FindingData]) -> dict[str, list[str]]:
-    codes: dict[str, list[str]] = {}
-    for finding in findings:
-        for host in finding["hosts"]:
-            codes.setdefault(host, []).append(finding["code"])
-    return codes
 
 
 def group_drift(changes: Changes) -> dict[tuple[str, str, str], list[str]]:

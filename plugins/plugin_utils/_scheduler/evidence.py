@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from .._catalogue import CATALOGUE
 from .._cluster.topology import Fabric
 from .._findings.finding import Finding
-from .._report.model import Report, is_blaming
+from .._report.model import Report, blamed_codes, codes_by_host
 from .._validation.analysis.isolation import isolations
 from .._validation.assessment import NodeStatus
 from .._validation.checks.registry import CHECKS
@@ -20,20 +20,20 @@ from .._validation.tally import Tally
 
 # These say that the node could not be tested. A wrong key or option on the controller causes them too.
 _UNTESTED = ("node-unreachable", "job-login-failed", "job-container-failed", "job-step-failed")
-_TRAFFIC = [name for name, check in CHECKS.items() if check.layer in (Layer.PATHS, Layer.LOAD)]
+_TRAFFIC = {name for name, check in CHECKS.items() if check.layer in (Layer.PATHS, Layer.LOAD)}
 
 
 @dataclass(frozen=True)
 class NodeEvidence:
     status: NodeStatus
     fabric: str
-    faults: tuple[Finding, ...] = ()
+    faults: tuple[Finding, ...]
     """The errors that are certainly this node's own, and are not waived."""
-    passed: frozenset[str] = frozenset()
+    passed: frozenset[str]
     """The checks that ran on it and passed, and the rails that it was tested on."""
-    recheck: frozenset[str] = frozenset()
+    recheck: frozenset[str]
     """The checks and rails that its faults failed or blocked, which must pass before it returns to service."""
-    codes: frozenset[str] = frozenset()
+    codes: frozenset[str]
     """The codes of all its errors, including waived ones."""
 
 
@@ -69,17 +69,16 @@ def _rail_identifiers(fabric: Fabric) -> dict[str, str]:
     return {rail.name: re.sub(r"[^\w./:-]", "_", (*rail.cidrs, *rail.devices, rail.name)[0]) for rail in fabric.rails}
 
 
-def _passed(diagnosis: Diagnosis, report: Report, tallies: list[Tally]) -> dict[str, set[str]]:
-    errors = [finding for finding in report["findings"] if finding["severity"] == "error"]
-    blamed = {host for finding in filter(is_blaming, errors) for host in finding["hosts"]}
+def _passed(
+    diagnosis: Diagnosis, tallies: list[Tally], errors: dict[str, list[str]], blamed: dict[str, list[str]]
+) -> dict[str, set[str]]:
     passed = defaultdict(set)
     for tally in tallies:
-        for host in tally.proved - tally.unproved - blamed:
+        for host in tally.proved - tally.unproved - blamed.keys():
             passed[host].add(tally.name)
     # A traffic check that failed does not count as passed, even if the finding is waived.
-    for finding in errors:
-        for host in finding["hosts"] if (check := CATALOGUE[finding["code"]].check) in _TRAFFIC else ():
-            passed[host].discard(check)
+    for host, codes in errors.items():
+        passed[host] -= _TRAFFIC & {CATALOGUE[code].check for code in codes}
     for fabric in diagnosis.fabrics:
         for host, check in _never_succeeded(fabric):
             passed[host].discard(check)
@@ -95,26 +94,23 @@ def collect_evidence(diagnosis: Diagnosis, report: Report) -> dict[str, NodeEvid
     The report has the waivers, but it merges the certain findings of a code with the uncertain ones, so the faults come
     from the diagnosis.
     """
-    in_force, codes = set(), defaultdict(set)
-    for finding in report["findings"]:
-        for host in finding["hosts"] if finding["severity"] == "error" else ():
-            codes[host].add(finding["code"])
-            in_force |= {(finding["code"], host)} if is_blaming(finding) else set()
+    errors = codes_by_host(finding for finding in report["findings"] if finding["severity"] == "error")
+    blamed = blamed_codes(report)
     tallies = tally_checks(diagnosis, diagnosis.findings)
     blocked = {tally.name: tally.hosts_with("blocked") for tally in tallies}
-    data_check = {name: "verbs" if fabric.rdma else "tcp" for fabric in diagnosis.fabrics for name in fabric.nodes}
-    rails = {name: own for fabric in diagnosis.fabrics for own in [_rail_identifiers(fabric)] for name in fabric.nodes}
+    fabric_of = {name: fabric for fabric in diagnosis.fabrics for name in fabric.nodes}
     faults = defaultdict(list)
     recheck: dict[str, set[str]] = defaultdict(set)
     for fault in filter(_is_certain, diagnosis.findings):
-        if (fault.code, host := fault.hosts[0]) in in_force:
+        if fault.code in blamed.get(host := fault.hosts[0], ()):
             faults[host].append(fault)
-            recheck[host] |= {*fault.failed_checks, *([data_check[host]] if host in blocked[data_check[host]] else ())}
-            recheck[host] |= {what for name, what in rails[host].items() if name == fault.rail}
-    passed = _passed(diagnosis, report, tallies)
+            data_check = "verbs" if fabric_of[host].rdma else "tcp"
+            recheck[host] |= {*fault.failed_checks, *([data_check] if host in blocked[data_check] else ())}
+            recheck[host] |= {what for name, what in _rail_identifiers(fabric_of[host]).items() if name == fault.rail}
+    passed = _passed(diagnosis, tallies, errors, blamed)
     found = {}
     for node in report["nodes"]:
         name = node["name"]
-        sets = (frozenset(item[name]) for item in (passed, recheck, codes))
+        sets = (frozenset(item.get(name, ())) for item in (passed, recheck, errors))
         found[name] = NodeEvidence(node["status"], node["fabric"], tuple(faults[name]), *sets)
     return found

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from ...module_utils._common.redaction import redact
-from ...module_utils._model.scheduler import SchedulerRequest, SchedulerResponse
+from ...module_utils._model.scheduler import SchedulerRequest, SchedulerResponse, StateChange
 from .._common.text import join_names, one_line
 from .._config.scheduler import SchedulerConfig
 from .._report.model import Report
@@ -79,17 +79,16 @@ def run_hooks(
     title, response = _TITLES[hooks.access.scheduler], send(SchedulerRequest(hooks.access))
     if response.error:
         return HookResult(error=_error(hooks, f"The nodes of {title} cannot be listed", response))
-    plan = plan_changes(
-        hooks, collect_evidence(diagnosis, report), identities, response.members, report.get("nodes_missing", 0)
-    )
+    evidence = collect_evidence(diagnosis, report)
+    plan = plan_changes(hooks, evidence, identities, response.members, report.get("nodes_missing", 0))
     made, error = plan.changes, ""
     if made and not check_mode:
-        response = send(SchedulerRequest(hooks.access, tuple(change.state_change for change in made)))
+        state_changes = tuple(StateChange(change.node.name, change.reason) for change in made)
+        response = send(SchedulerRequest(hooks.access, state_changes))
         made, remaining = made[: response.done], made[response.done :]
         if response.error:
-            error = _error(
-                hooks, f"{join_names([change.node.name for change in remaining])} could not be changed", response
-            )
+            names = join_names([change.node.name for change in remaining])
+            error = _error(hooks, f"{names} could not be changed", response)
         plan.left_in |= {change.host: "the change failed" for change in remaining if change.kind == "taken_out"}
     text = "".join(f"  {one_line(line)}\n" for line in _lines(hooks, plan, made))
     heading = f"{title}, as it would be without check mode" if check_mode else title

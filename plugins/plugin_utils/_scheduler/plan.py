@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ...module_utils._model.scheduler import MARK, SchedulerNode, StateChange
+from ...module_utils._model.scheduler import MARK, SchedulerNode
 from .._common.text import join_names, unique
 from .._config.scheduler import SchedulerConfig
 from .evidence import NodeEvidence
@@ -26,10 +26,6 @@ class NodeChange:
     host: str
     node: SchedulerNode
     reason: str = ""
-
-    @property
-    def state_change(self) -> StateChange:
-        return StateChange(self.node.name, self.reason)
 
     @property
     def kind(self) -> ChangeKind:
@@ -126,7 +122,7 @@ def plan_changes(
     evidence_by_host: Mapping[str, NodeEvidence],
     identities: Mapping[str, Identity],
     nodes: Sequence[SchedulerNode],
-    missing: int = 0,
+    missing: int,
 ) -> SchedulerPlan:
     """Return the plan. `identities` has every node of the inventory, and `evidence_by_host` those of this run."""
     matched = match(identities, nodes)
