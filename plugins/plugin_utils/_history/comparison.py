@@ -4,21 +4,23 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import replace
+from datetime import datetime, timedelta
 
-from .._cluster.topology import Node
-from .._findings.finding import Finding
-from .._report.model import CounterRise, Report
+from .._report.model import CounterRise, Drift, Report
 from .._report.report import assessment_report
 from .._validation.assessment import Assessment
 from .._validation.diagnose.diagnosis import Diagnosis
 from .._validation.run import fabric_runs
 from . import baseline, counters, drift
 from .ledger import Ledger
-from .model import NEW_NODE, History, NodeHistory, retention_cutoff
+from .model import NEW_NODE, History, NodeHistory
+
+_RETENTION = timedelta(days=90)
 
 
 def _recent(history: History, now: str) -> History:
-    oldest = retention_cutoff(now)
+    """Return the history without the nodes and findings that were not seen during the retention period."""
+    oldest = (datetime.fromisoformat(now) - _RETENTION).isoformat()
     nodes = {
         name: replace(node, findings={code: item for code, item in node.findings.items() if item.seen_at >= oldest})
         for name, node in history.nodes.items()
@@ -39,68 +41,54 @@ def _under_repair(diagnosis: Diagnosis, past: History) -> dict[str, set[str]]:
     return rails
 
 
-def _unproved(assessment: Assessment) -> set[str]:
-    """Return the hosts that did not pass, including those with a waived error or in a load test that failed."""
-    hosts = set(assessment.unproved)
+def _proved(assessment: Assessment) -> set[str]:
+    """Return the hosts that passed under load, without those with a waived error or in a load test that failed."""
+    runs = fabric_runs(assessment.diagnosis)
+    hosts = {name for run in runs for name, node in run.fabric.nodes.items() if run.takes_load(node)}
     for finding in assessment.findings:
         if finding.is_error:
             under_load = {"bandwidth", "allreduce"}.intersection(finding.failed_checks)
-            hosts.update(finding.hosts, finding.affected if under_load else ())
-    return hosts
+            hosts.difference_update(finding.hosts, finding.affected if under_load else ())
+    return hosts - assessment.unproved
 
 
 class HistoryComparison:
     """A comparison, which gives the report with its changes and the `history` for the next run."""
 
     def __init__(self, diagnosis: Diagnosis, past: History, new_baseline: bool = False) -> None:
-        self._now, self._new_baseline = diagnosis.observations.finished_at, new_baseline
-        self._past = past = _recent(past, self._now)
-        self._nodes = {name: node for fabric in diagnosis.fabrics for name, node in fabric.nodes.items()}
-        self._readings = baseline.readings(diagnosis)
-        self._facts = {name: drift.facts_of(node) for name, node in self._nodes.items()}
+        now = diagnosis.observations.finished_at
+        past = _recent(past, now)
+        self._previous_run = past.last_run
         self._rises: list[CounterRise] = []
-        history_findings: list[Finding] = []
-        under_repair = _under_repair(diagnosis, past)
-        for name, node in self._nodes.items():
-            risen = list(counters.rises(node, self._before(name).counters))
-            self._rises += risen
-            history_findings += counters.findings(node, risen, under_repair[name])
-            history_findings += baseline.findings(
-                name, self._readings[name], {} if new_baseline else self._before(name).baselines
-            )
-        self._assessment = Assessment(diagnosis, [*diagnosis.findings, *history_findings])
-        self._loaded = {
-            name for run in fabric_runs(diagnosis) for name, node in run.fabric.nodes.items() if run.takes_load(node)
-        }
-        self._unproved = _unproved(self._assessment)
+        self._drift: list[Drift] = []
+        findings, measured = list(diagnosis.findings), dict(past.nodes)
+        readings, under_repair = baseline.readings(diagnosis), _under_repair(diagnosis, past)
+        for fabric in diagnosis.fabrics:
+            for name, node in fabric.nodes.items():
+                before = past.nodes.get(name, NEW_NODE)
+                facts, risen = drift.facts_of(node), list(counters.rises(node, before.counters))
+                self._rises += risen
+                self._drift += drift.drift(name, before.facts, facts)
+                findings += counters.findings(node, risen, under_repair[name])
+                findings += baseline.findings(name, readings[name], {} if new_baseline else before.baselines)
+                measured[name] = replace(
+                    before,
+                    facts=drift.updated(before.facts, facts),
+                    counters=counters.updated(node, before.counters),
+                    baselines=baseline.updated(readings[name], before.baselines, now, new_baseline),
+                )
+        self._assessment = Assessment(diagnosis, findings)
         self._ledger = Ledger(self._assessment, past)
-        self.history = self._next_history()
+        self.history = self._next_history(past, measured, now)
 
-    def _before(self, name: str) -> NodeHistory:
-        return self._past.nodes.get(name, NEW_NODE)
-
-    def _observed(self, node: Node, before: NodeHistory) -> NodeHistory:
-        name = node.name
-        proved = name in self._loaded and name not in self._unproved
-        return replace(
-            before,
-            proved_at=self._now if proved else before.proved_at,
-            facts=drift.updated(before.facts, self._facts[name]),
-            counters=counters.updated(node, before.counters),
-            baselines=baseline.updated(self._readings[name], before.baselines, self._now, self._new_baseline),
-        )
-
-    def _next_history(self) -> History:
-        nodes = dict(self._past.nodes)
+    def _next_history(self, past: History, measured: dict[str, NodeHistory], now: str) -> History:
+        """Return the history with this run's findings. `measured` has the nodes' new facts, counters and baselines."""
+        nodes, proved = dict(past.nodes), _proved(self._assessment)
         for name, record in self._assessment.diagnosis.observations.records.items():
-            own = replace(
-                self._before(name),
-                seen_at=self._now,
-                fabric=record.settings.fabric,
-                findings=self._ledger.open_on(name),
-            )
-            nodes[name] = self._observed(self._nodes[name], own) if name in self._nodes else own
-        return History(max(self._now, self._past.last_run or ""), nodes)
+            own = measured.get(name, NEW_NODE)
+            own = replace(own, seen_at=now, fabric=record.settings.fabric, findings=self._ledger.open_on(name))
+            nodes[name] = replace(own, proved_at=now) if name in proved else own
+        return History(max(now, past.last_run or ""), nodes)
 
     def report(self) -> Report:
         report = assessment_report(self._assessment)
@@ -110,14 +98,10 @@ class HistoryComparison:
             if proved_at := self.history.nodes[node["name"]].proved_at:
                 node["last_proved_at"] = proved_at
         report["changes"] = {
-            "previous_run": self._past.last_run,
-            "resolved": self._ledger.resolved(),
-            "not_retested": self._ledger.not_retested(),
-            "drift": [
-                item
-                for name, facts in self._facts.items()
-                for item in drift.drift(name, self._before(name).facts, facts)
-            ],
+            "previous_run": self._previous_run,
+            "resolved": self._ledger.resolved,
+            "not_retested": self._ledger.not_retested,
+            "drift": self._drift,
             "counters": self._rises,
         }
         return report

@@ -78,12 +78,13 @@ class Ledger:
                     own[code] = replace(entry, since=before.since)
                 else:
                     self._new.add((host, code))
-        self._resolved: Entries = defaultdict(dict)
+        resolved: Entries = defaultdict(dict)
         self._not_retested: Entries = defaultdict(dict)
         for host, node in past.nodes.items():
             for code, entry in node.findings.items():
                 if code not in self._found[host]:
-                    (self._resolved if self._rules_out(host, code, entry) else self._not_retested)[host][code] = entry
+                    (resolved if self._rules_out(host, code, entry) else self._not_retested)[host][code] = entry
+        self.resolved, self.not_retested = _by_code(resolved), _by_code(self._not_retested)
 
     def _was_retested(self, host: str, entry: OpenFinding) -> bool:
         if host not in self._rails or not self._rails[host] >= set(entry.rails):
@@ -125,9 +126,3 @@ class Ledger:
         new_on = [host for host in hosts if (host, code) in self._new]
         since = min(self._found[host][code].since for host in hosts)
         return {"state": "new" if new_on else "open", "since": since, "new_on": new_on}
-
-    def resolved(self) -> list[EarlierFinding]:
-        return _by_code(self._resolved)
-
-    def not_retested(self) -> list[EarlierFinding]:
-        return _by_code(self._not_retested)

@@ -13,7 +13,6 @@ from ...module_utils._model.snapshot import Counters
 FORMAT_VERSION = 1
 
 _VERSION_KEY = "railyard_history"
-_RETENTION = timedelta(days=90)
 
 
 class DamagedHistoryError(ValueError):
@@ -67,11 +66,6 @@ EMPTY = History(None, {})
 NEW_NODE = NodeHistory()
 
 
-def retention_cutoff(now: str) -> str:
-    """Return the time before which a node or a finding that has not been seen since is dropped."""
-    return (datetime.fromisoformat(now) - _RETENTION).isoformat()
-
-
 def dumps(history: History) -> bytes:
     return json.dumps({_VERSION_KEY: FORMAT_VERSION, "history": history}, default=encode).encode() + b"\n"
 
@@ -85,7 +79,7 @@ def _times(history: History) -> Iterator[str]:
 
 
 def loads(data: bytes) -> History:
-    """Parse history.json. Raise `Damaged` or `TooNew` if it cannot be used."""
+    """Parse history.json. Raise `DamagedHistoryError` or `NewerFormatError` if it cannot be used."""
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:

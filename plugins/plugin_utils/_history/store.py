@@ -26,8 +26,6 @@ def _parse(content: str | None) -> tuple[History, DamagedHistoryError | None]:
         return EMPTY if content is None else loads(content.encode(BYTES_AS_TEXT)), None
     except DamagedHistoryError as damage:
         return EMPTY, damage
-    except NewerFormatError as error:
-        raise _HistoryError(error) from None
 
 
 class HistoryStore:
@@ -66,7 +64,7 @@ class HistoryStore:
                 backup = response["set_aside"]
                 action = f" It was saved as {backup}, and a new history starts." if backup else ""
                 self.warnings.append(f"{where} is damaged ({damage}).{action}")
-        except _HistoryError as error:
+        except (_HistoryError, NewerFormatError) as error:
             self.warnings.append(f"{where} cannot be {'written' if report else 'read'}: {error}.")
         report = report or build_report(diagnosis)
         return {**report, "history_problem": self.warnings[0]} if self.warnings else report
@@ -74,9 +72,8 @@ class HistoryStore:
     def _replace(self, history: History, digest: str, damaged_at: str | None) -> HistoryResponse:
         if self._dry_run:
             return {"written": True, "set_aside": None}
-        return self._request(
-            "replace", content=dumps(history).decode(BYTES_AS_TEXT), digest=digest, damaged_at=damaged_at
-        )
+        content = dumps(history).decode(BYTES_AS_TEXT)
+        return self._request("replace", content=content, digest=digest, damaged_at=damaged_at)
 
     def archive(self, report: Report, files: Files) -> str | None:
         """Store the run's files in the history directory, and return where.
