@@ -13,6 +13,7 @@ from ..plugin_utils._config.settings import check_agreement, parse_settings
 from ..plugin_utils._config.variables import DEFAULTS
 from ..plugin_utils._config.waivers import refuse_unknown_codes
 from ..plugin_utils._provision.fabric_links import refuse_duplicate_addresses
+from ..plugin_utils._provision.plan import on_host
 from ..plugin_utils._report.files import report_directory, set_aside_report
 from ..plugin_utils._validation.checks.registry import refuse_unknown_checks
 
@@ -23,8 +24,8 @@ class ActionModule(ControllerAction):
     def _check_group_is_visible(self, group: str) -> None:
         """Reject a `fabric_group` that a play's `hosts` cannot see. Ansible would match no host and exit 0."""
         hostvars = self.task_vars["hostvars"]
-        on_host, on_localhost = (plain(hostvars[host].get("fabric_group")) for host in (self.host, "localhost"))
-        if on_host == group != (on_localhost or DEFAULTS["fabric_group"]):
+        own, on_localhost = (plain(hostvars[host].get("fabric_group")) for host in (self.host, "localhost"))
+        if own == group != (on_localhost or DEFAULTS["fabric_group"]):
             raise SettingsError(
                 f"fabric_group is set for {self.host} or one of its groups, where plays cannot see it. "
                 "Set it for the group all, or with -e."
@@ -43,7 +44,7 @@ class ActionModule(ControllerAction):
     def act(self, arguments: dict[str, Any]) -> Result:
         group, hostvars = arguments["group"], self.task_vars["hostvars"]
         members = set(plain(self.task_vars["groups"].get(group, [])))
-        hosts = {host: hostvars[host] for host in plain(self.task_vars["ansible_play_hosts_all"]) if host in members}
+        hosts = {host: hostvars[host] for host in self.play_hosts() if host in members}
         play_variables = {name: value for name, value in self.variables().items() if name in self._task.get_play().vars}
         if arguments["will_report"]:
             first = self.variables() | settings_variables(next(iter(hosts.values()), {})) | play_variables
@@ -54,19 +55,15 @@ class ActionModule(ControllerAction):
             self._fail_on_empty_group(group)
         settings = {}
         for host, variables in hosts.items():
-            try:
+            with on_host(host):
                 settings[host] = parse_settings(settings_variables(variables) | play_variables)
                 refuse_unknown_codes(settings[host].waivers, CATALOGUE)
                 refuse_unknown_checks(settings[host])
-            except SettingsError as error:
-                raise SettingsError(f"On {host}: {error}") from None
         check_agreement(settings)
         if any("fabric_links_addresses" in variables for variables in hosts.values()):
-            all_hosts = ((host, hostvars[host]) for host in sorted(members))
-            refuse_duplicate_addresses(
-                {
-                    (str(variables.get("fabric_name")), host): plain(variables.get("fabric_links_addresses"))
-                    for host, variables in all_hosts
-                }
-            )
+            addresses = {}
+            for host in sorted(members):
+                variables = hostvars[host]
+                addresses[str(variables.get("fabric_name")), host] = plain(variables.get("fabric_links_addresses"))
+            refuse_duplicate_addresses(addresses)
         return {}

@@ -13,15 +13,12 @@ from ..plugin_utils._launch.reading.fabric_launch import read_launch
 class ActionModule(ControllerAction):
     def _by_host(self, name: str) -> dict[str, Any]:
         """Return each host's value of a variable, including a play variable, which `hostvars` lacks."""
-        hosts = plain(self.task_vars["ansible_play_hosts_all"])
         if name in self._task.get_play().vars:
-            return dict.fromkeys(hosts, plain(self._templar.template(self.task_vars[name])))
-        return {host: plain(self.task_vars["hostvars"][host].get(name)) for host in hosts}
+            return dict.fromkeys(self.play_hosts(), plain(self._templar.template(self.task_vars[name])))
+        return {host: plain(self.task_vars["hostvars"][host].get(name)) for host in self.play_hosts()}
 
     def act(self, arguments: dict[str, Any]) -> Result:
-        environments = {
-            host: parse_environment("fabric_job_env", given or {})
-            for host, given in self._by_host("fabric_job_env").items()
-        }
+        given = self._by_host("fabric_job_env")
+        environments = {host: parse_environment("fabric_job_env", value or {}) for host, value in given.items()}
         self.store.put(LAUNCH, "", read_launch(self._by_host("fabric_launch"), environments))
         return {}

@@ -33,15 +33,10 @@ class ActionModule(ControllerAction):
         observations = self.play_observations()
         if not (report := self.store.get(REPORT)):
             return HookResult(error="The run has no report.")
+        send = self._serve_on_delegate if hooks.host else serve
         try:
-            return run_hooks(
-                hooks,
-                diagnose(observations),
-                report,
-                identify_hosts(hooks, observations, self._host_variables),
-                self._serve_on_delegate if hooks.host else serve,
-                self._task.check_mode,
-            )
+            identities = identify_hosts(hooks, observations, self._host_variables)
+            return run_hooks(hooks, diagnose(observations), report, identities, send, self._task.check_mode)
         except SettingsError as error:
             return HookResult(error=str(error))
 

@@ -54,12 +54,8 @@ def _resolves(name: str) -> bool:
 def _allocation_hosts(nodes: str) -> dict[str, dict[str, str]]:
     hosts: dict[str, dict[str, str]] = {name: {} for name in expand_node_list(nodes)}
     for node in list_nodes(f"--nodes={nodes}"):
-        if (
-            node.name in hosts
-            and _ADDRESS.fullmatch(node.address)
-            and node.address != node.name
-            and not _resolves(node.name)
-        ):
+        has_address = _ADDRESS.fullmatch(node.address) and node.address != node.name
+        if node.name in hosts and has_address and not _resolves(node.name):
             hosts[node.name]["ansible_host"] = node.address
     return hosts
 

@@ -90,6 +90,10 @@ class ControllerAction(ActionBase):  # type: ignore[misc]
             return None, " ".join(plain(result.get(key) or "") for key in ("msg", "module_stderr"))
         return unpack(result["response"]), None
 
+    def play_hosts(self) -> list[str]:
+        """Return all hosts of the play, including those that have failed or are in another batch."""
+        return list(plain(self.task_vars["ansible_play_hosts_all"]))
+
     def group_members(self) -> list[str]:
         group = self.variables().get("fabric_group") or DEFAULTS["fabric_group"]
         return list(plain(self.task_vars["groups"].get(group, [])))
@@ -104,15 +108,12 @@ class ControllerAction(ActionBase):  # type: ignore[misc]
     def play_observations(self) -> Observations:
         """Return the records of the play's hosts, including those that Ansible dropped before they were observed."""
         batch, active = set(self.task_vars["ansible_play_batch"]), set(self.task_vars["ansible_play_hosts"])
-        hosts = [
-            host for host in plain(self.task_vars["ansible_play_hosts_all"]) if host in batch or host not in active
-        ]
+        hosts = [host for host in self.play_hosts() if host in batch or host not in active]
         known = self.records([host for host in hosts if host in active])
         dropped = Problem("earlier", "It was unreachable or failed in an earlier task.")
         for host in set(hosts) - known.keys():
-            known[host] = NodeRecord(
-                host, parse_settings(settings_variables(self.task_vars["hostvars"][host])), problem=dropped
-            )
+            settings = parse_settings(settings_variables(self.task_vars["hostvars"][host]))
+            known[host] = NodeRecord(host, settings, problem=dropped)
         return self.observations({host: known[host] for host in hosts})
 
 

@@ -10,7 +10,7 @@ from .._engine.client import RECORD
 from .._engine.single_check import CheckSteps, HostResult, SingleCheck
 from .._report.text import finding_text
 from .._validation.checks.registry import CHECKS
-from .action import NodeAction, Result, dropped_out, plain
+from .action import NodeAction, Result, dropped_out
 
 JOB_ARGUMENTS: dict[str, Any] = {
     "job_user": {"type": "str"},
@@ -34,8 +34,7 @@ class CheckAction(NodeAction):
 
     @property
     def check(self) -> SingleCheck:
-        hosts = plain(self.task_vars["ansible_play_hosts_all"])
-        return SingleCheck(self.PURPOSE, self.STEPS, self.client, self.host, hosts, self.observations)
+        return SingleCheck(self.PURPOSE, self.STEPS, self.client, self.host, self.play_hosts(), self.observations)
 
     def act(self, arguments: dict[str, Any]) -> Result:
         state = arguments["state"]

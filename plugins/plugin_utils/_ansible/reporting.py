@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
+from .._common.errors import SettingsError
+from .._config.values import parse_path
 from .._engine.finish import Publisher
 from .._report.files import Files, report_directory
 from .._report.model import Report
 from .action import ControllerAction, Result
+from .spelling import check_variable_names
 from .terminal import display, warn
 
 
 class ReportingAction(ControllerAction):
     def publisher(self) -> Publisher:
         return Publisher(report_directory(self.variables()), display, warn)
+
+    def input_path(self, variable: str, value: str, if_empty: str) -> Path:
+        """Return the path to report on, after the checks that other playbooks make along with the inventory's."""
+        check_variable_names(self._task, self.task_vars)
+        report_directory(self.variables())
+        if not value:
+            raise SettingsError(if_empty)
+        return parse_path(variable, value)
 
     def conclude(self, report: Report, files: Files | None = None) -> Result:
         """Publish the report, and return a result that fails the task unless the verdict is pass."""

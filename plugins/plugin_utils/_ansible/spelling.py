@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._common.errors import SettingsError
 from .._config.spelling import check_spelling
+from .._provision.plan import on_host
 from .terminal import warn
 
 
@@ -20,9 +20,7 @@ def check_variable_names(
     removing = "__railyard_removes" in task_vars
     warnings = check_spelling(task.get_variable_manager().extra_vars, removing)
     for host, variables in (hosts or {}).items():
-        try:
+        with on_host(host):
             warnings += check_spelling(variables, removing)
-        except SettingsError as error:
-            raise SettingsError(f"On {host}: {error}") from None
     for warning in dict.fromkeys([*warnings, *check_spelling(task_vars, removing)]):
         warn(warning)

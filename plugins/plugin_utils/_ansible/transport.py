@@ -25,11 +25,9 @@ class AnsibleTransport:
         return TransportError("context" if refused else kind, message)
 
     def send(self, host: str, message: dict[str, Any]) -> dict[str, Any]:
-        action = self._action
+        arguments = {"request": pack(message)}
         try:
-            result = action._execute_module(
-                "railyard.fabric._agent", {"request": pack(message)}, task_vars=action.task_vars
-            )
+            result = self._action._execute_module("railyard.fabric._agent", arguments, task_vars=self._action.task_vars)
         except AnsibleError as error:
             raise self._error("connection", str(error)) from None
         if "response" not in result:

@@ -58,20 +58,19 @@ def _parse_rail(index: int, entry: Any) -> Rail:
         return Rail(f"rail{index}", (_parse_cidr(where, entry),))
     given = {key: value for key, value in parse_mapping(where, entry, tuple(KEYS)).items() if value not in (None, "")}
 
+    def items(key: str) -> list[Any]:
+        return parse_list(f"{where}.{key}", given.get(key, []))
+
     def number(key: str, low: float) -> float | None:
         return parse_number(f"{where}.{key}", given[key], low, 100_000) if key in given else None
 
-    name = parse_text(
-        f"{where}.name", given.get("name", f"rail{index}"), _LABEL, "up to 31 letters, digits and hyphens"
-    )
+    name = given.get("name", f"rail{index}")
     rail = Rail(
-        name=name.lower(),
-        cidrs=tuple(
-            _parse_cidr(f"{where}.cidrs", cidr) for cidr in parse_list(f"{where}.cidrs", given.get("cidrs", []))
-        ),
+        name=parse_text(f"{where}.name", name, _LABEL, "up to 31 letters, digits and hyphens").lower(),
+        cidrs=tuple(_parse_cidr(f"{where}.cidrs", cidr) for cidr in items("cidrs")),
         devices=tuple(
             parse_text(f"{where}.devices", device, r"\w[\w.-]*(:\d{1,3})?", "names such as mlx5_0, mlx5_0:1 or ib0")
-            for device in parse_list(f"{where}.devices", given.get("devices", []))
+            for device in items("devices")
         ),
         mtu=parse_whole_number(f"{where}.mtu", given["mtu"], 576, 65535) if "mtu" in given else None,
         rate_gbps=number("rate_gbps", 0.1),

@@ -12,6 +12,8 @@ from ...module_utils._model.scheduler import Access
 from .values import parse_boolean, parse_choice, parse_text
 from .variables import with_defaults
 
+_COUNT_OR_PERCENTAGE = r"(?a)\d{1,7}|(100|\d\d?(\.\d{1,7})?) ?%"
+
 
 @dataclass(frozen=True)
 class SchedulerConfig:
@@ -47,9 +49,7 @@ def parse_scheduler_config(variables: Mapping[str, Any]) -> SchedulerConfig:
             context=text("context", r".*", "a context name"),
         ),
         host="" if host == "localhost" else host,
-        max_out=text(
-            "max_out", r"(?a)\d{1,7}|(100|\d\d?(\.\d{1,7})?) ?%", "a number of nodes, or a percentage such as 10%"
-        ),
+        max_out=text("max_out", _COUNT_OR_PERCENTAGE, "a number of nodes, or a percentage such as 10%"),
         resume=parse_boolean("fabric_scheduler_resume", value["fabric_scheduler_resume"]),
         node=text("node", r"[\w.-]*", "a single node name"),
     )

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 from .._common.errors import SettingsError
 from .container import ContainerConfig, parse_container
@@ -22,17 +22,20 @@ from .values import (
     parse_number,
     parse_path,
     parse_text,
+    parse_text_list,
     parse_whole_number,
 )
 from .variables import with_defaults
 from .waivers import Waiver, parse_waivers
 
+T = TypeVar("T")
 Transport = Literal["infiniband", "roce", "soft_roce", "tcp"]
 TransportSetting = Literal["auto", Transport]
 Load = Literal["none", "idle", "all"]
 Depth = Literal["quick", "full"]
 
 _RANGES_S = {"bandwidth_duration": (0.1, 600)}
+_BATCH = r"[1-9][0-9]{0,6}|(100|[1-9][0-9]?)%"
 
 
 @dataclass(frozen=True)
@@ -93,45 +96,34 @@ def parse_settings(variables: Mapping[str, Any], timeouts: Timeouts = Timeouts()
     """Return one host's settings. Variables that are not part of them, such as the scheduler's, are validated too."""
     value = with_defaults(variables)
 
-    def optional(name: str, pattern: str, expected: str) -> str | None:
-        return None if value[name] is None else parse_text(name, value[name], pattern, expected)
-
-    def whole_number(name: str, maximum: int) -> int | None:
-        return None if value[name] is None else parse_whole_number(name, value[name], 0, maximum)
+    def optional(parse: Callable[..., T], name: str, *constraints: str | float) -> T | None:
+        return None if value[name] is None else parse(name, value[name], *constraints)
 
     context = parse_choice("fabric_job_context", value["fabric_job_context"], ("login", "container", "srun"))
     parse_scheduler_config(variables)
     parse_path("fabric_report_dir", value["fabric_report_dir"])
     parse_boolean("fabric_pipelining", value["fabric_pipelining"])
     parse_history_config(variables)
-    for batch in parse_list("fabric_rollout", value["fabric_rollout"]):
-        parse_text(
-            "An item of fabric_rollout",
-            batch,
-            r"[1-9][0-9]{0,6}|(100|[1-9][0-9]?)%",
-            "a number of nodes, or a percentage such as 25%",
-        )
-    min_busbw, tests = value["fabric_min_busbw_gbytes_s"], value["fabric_nccl_tests"]
+    parse_text_list("fabric_rollout", value["fabric_rollout"], _BATCH, "a number of nodes, or a percentage such as 25%")
+    tests = value["fabric_nccl_tests"]
     return Settings(
         rails=parse_rails(value["fabric_networks"]),
         fabric=parse_text("fabric_name", value["fabric_name"], r"[\w.-]+", "one word"),
         transport=parse_choice("fabric_transport", value["fabric_transport"], get_args(TransportSetting)),
-        job_user=optional("fabric_job_user", r"\w[\w.@$\\-]*", "a user name"),
+        job_user=optional(parse_text, "fabric_job_user", r"\w[\w.@$\\-]*", "a user name"),
         job_env_names=tuple(parse_environment("fabric_job_env", value["fabric_job_env"])),
-        job_python=optional("fabric_job_python", r".+", "the path of a Python interpreter"),
-        gpus=whole_number("fabric_gpus", 1024),
+        job_python=optional(parse_text, "fabric_job_python", r".+", "the path of a Python interpreter"),
+        gpus=optional(parse_whole_number, "fabric_gpus", 0, 1024),
         load=parse_choice("fabric_load", value["fabric_load"], get_args(Load)),
         depth=parse_choice("fabric_depth", value["fabric_depth"], get_args(Depth)),
         skip_checks=tuple(map(normalize_choice, parse_list("fabric_skip_checks", value["fabric_skip_checks"]))),
         timeouts=timeouts,
         container=parse_container(value["fabric_job_container"]) if context == "container" else None,
         srun=parse_srun(value["fabric_job_srun_options"]) if context == "srun" else None,
-        roce_dscp=whole_number("fabric_roce_dscp", 63),
-        min_busbw_gbytes_s=None
-        if min_busbw is None
-        else parse_number("fabric_min_busbw_gbytes_s", min_busbw, 0.001, 100_000),
+        roce_dscp=optional(parse_whole_number, "fabric_roce_dscp", 0, 63),
+        min_busbw_gbytes_s=optional(parse_number, "fabric_min_busbw_gbytes_s", 0.001, 100_000),
         nccl_tests=None if tests is None else parse_nccl_tests(tests, context),
-        expected_nodes=whole_number("fabric_expected_nodes", 1_000_000),
+        expected_nodes=optional(parse_whole_number, "fabric_expected_nodes", 0, 1_000_000),
         waivers=parse_waivers(value["fabric_waivers"]),
         connection_address=str(value["ansible_host"]) if "ansible_host" in value else None,
     )

@@ -36,11 +36,8 @@ def _closest_variable(name: str) -> tuple[str, bool] | None:
     """Return the variable that was probably meant, and whether the name is a typo and not a shorter or longer form."""
     normalized = name.lower().replace("-", "_")
     has_role_prefix = normalized.startswith(tuple(f"{role}_" for role in role_defaults()))
-    if (
-        name in _known_variables()
-        or name[:1] == "_"
-        or not (has_role_prefix or difflib.get_close_matches(normalized[:6], ["fabric"], 1, 0.8))
-    ):
+    looks_like_ours = has_role_prefix or difflib.get_close_matches(normalized[:6], ["fabric"], 1, 0.8)
+    if name in _known_variables() or name[:1] == "_" or not looks_like_ours:
         return None
     if close := difflib.get_close_matches(normalized, _known_variables(), 1, _TYPO_SIMILARITY):
         return close[0], True

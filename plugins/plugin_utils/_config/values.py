@@ -106,6 +106,11 @@ def parse_list(name: str, value: Any) -> list[Any]:
     return re.findall(r"[^\s,\[\]'\"]+", text)
 
 
+def parse_text_list(name: str, value: Any, pattern: str, expected: str) -> tuple[str, ...]:
+    """Return a list's items, each of which must match `pattern`."""
+    return tuple(parse_text(f"An item of {name}", item, pattern, expected) for item in parse_list(name, value))
+
+
 def parse_mapping(name: str, value: Any, keys: tuple[str, ...]) -> Mapping[str, Any]:
     """Return a mapping that has no keys other than `keys`."""
     if not isinstance(value, Mapping):

@@ -94,8 +94,7 @@ SETTINGS = {
         "all at once",
     ),
     "fabric_roce_dscp": Variable(
-        None,
-        "The DSCP of RoCE traffic, usually 26. It enables the role `roce_qos`, and sets `NCCL_IB_TC` to match.",
+        None, "The DSCP of RoCE traffic, usually 26. It enables the role `roce_qos`, and sets `NCCL_IB_TC` to match."
     ),
     "fabric_pipelining": Variable(True, "Ansible's pipelining. Turn it off where sudo requires a terminal."),
 }

@@ -10,7 +10,7 @@ from typing import Any
 
 from .._common.errors import SettingsError
 from .._common.text import safe_repr
-from .values import parse_list, parse_mapping, parse_text, suggest
+from .values import parse_mapping, parse_text, parse_text_list, suggest
 
 _KEYS = ("code", "hosts", "reason", "expires")
 
@@ -48,9 +48,8 @@ def _parse_waiver(where: str, entry: Any) -> Waiver:
     if missing := [key for key in _KEYS if not entry.get(key)]:
         raise SettingsError(f"{where} needs {' and '.join(missing)}.")
     code = parse_text(f"{where}.code", entry["code"], r".+", "a finding code").lower()
-    hosts = tuple(
-        parse_text(f"An item of {where}.hosts", host, r"[^\s\[\]]+", "an inventory name, with * and ? but no range")
-        for host in parse_list(f"{where}.hosts", entry["hosts"])
+    hosts = parse_text_list(
+        f"{where}.hosts", entry["hosts"], r"[^\s\[\]]+", "an inventory name, with * and ? but no range"
     )
     if not hosts:
         raise SettingsError(f"{where} needs hosts.")

@@ -67,11 +67,10 @@ class NodeClient:
         return record
 
     def _exchange(self, record: NodeRecord, request: Request, **details: Any) -> NodeRecord:
+        slowest_start_s = self.store.get(SLOWEST_START_S)
         arguments = {
             "name": record.agent,
-            "lease_s": lease_s(
-                record.settings.timeouts, request, self.hosts, self.forks, self.store.get(SLOWEST_START_S)
-            ),
+            "lease_s": lease_s(record.settings.timeouts, request, self.hosts, self.forks, slowest_start_s),
             "operation": encode(request.operation),
             "arguments": request.arguments,
             "timeout_s": request.timeout_s,
@@ -79,10 +78,9 @@ class NodeClient:
             **details,
         }
         sources = probe_sources(whole=request.operation == OBSERVE)
+        message = {"sources": sources, "entry": "_agent.client", "arguments": arguments}
         try:
-            response = self.transport.send(
-                record.name, {"sources": sources, "entry": "_agent.client", "arguments": arguments}
-            )
+            response = self.transport.send(record.name, message)
         except TransportError as error:
             return replace(record, problem=Problem(error.kind, redact(" ".join(str(error).split())[:500])))
         if "others" in response:

@@ -65,8 +65,8 @@ def _as_prepared(record: NodeRecord) -> NodeRecord:
     return replace(record, problem=problem, path_results=None, firewall=None, ranks=None)
 
 
-def _with_record(observations: Observations, record: NodeRecord) -> Observations:
-    return replace(observations, records={**observations.records, record.name: record})
+def _with_records(observations: Observations, records: Records) -> Observations:
+    return replace(observations, records=observations.records | records)
 
 
 @dataclass(frozen=True)
@@ -120,8 +120,7 @@ class SingleCheck:
                 return stored[1]
             records = store.get_many(RECORD, self.hosts)
             values = compute(records)
-            for name, other in records.items():
-                store.put(key, name, (other.agent, values[name]))
+            store.put_many(key, {name: (other.agent, values[name]) for name, other in records.items()})
             return values[self.host]
 
     def _prepared(self, records: Records) -> Observations:
@@ -144,17 +143,15 @@ class SingleCheck:
         for name, record in records.items():
             for group in record.groups:
                 members[group.backend, group.master].append(name)
-        return {
-            name: (
-                requests.get(name),
-                [one for group in record.groups for one in members[group.backend, group.master][:2]],
-            )
-            for name, record in records.items()
-        }
+        results = {}
+        for name, record in records.items():
+            companions = [one for group in record.groups for one in members[group.backend, group.master][:2]]
+            results[name] = requests.get(name), companions
+        return results
 
     def _assess(self, record: NodeRecord, known: Observations) -> Assessment:
         """Assess the run by the errors that fail or block this check."""
-        diagnosis = diagnose(_with_record(known, record))
+        diagnosis = diagnose(_with_records(known, {record.name: record}))
         errors = (finding for finding in diagnosis.findings if finding.is_error)
         return Assessment(diagnosis, [item for item in errors if self.name in item.failed_checks + item.blocked_checks])
 
@@ -176,7 +173,7 @@ class SingleCheck:
         known = self._prepared(records) if self.steps.finish else self.observations(records)
         # Whether a node has dropped out is known by now, whatever is still to be collected.
         lost = {name: record for name, record in records.items() if record.problem}
-        return self._judge(records[self.host], replace(known, records={**known.records, **lost}), records)
+        return self._judge(records[self.host], _with_records(known, lost), records)
 
     def _with_own_ranks(
         self, result: HostResult, before: NodeRecord, record: NodeRecord, companions: list[str]

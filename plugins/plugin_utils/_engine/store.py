@@ -65,7 +65,7 @@ class Store:
         return self._directory / f"{key}.{quote(host, safe='')}"
 
     def put(self, key: Key[T], host: str, value: T) -> None:
-        draft = self._directory / f"draft.{os.getpid()}.{quote(host, safe='')}"
+        draft = self._path(f"draft.{os.getpid()}", host)
         with self._writing():
             draft.write_bytes(pickle.dumps(value))
             draft.replace(self._path(key, host))
