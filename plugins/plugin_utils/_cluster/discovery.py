@@ -172,9 +172,8 @@ def discover(snapshots: Mapping[str, Snapshot], management: Mapping[str, Address
     sightings = [item for node, seen in snapshots.items() for item in _sightings(node, seen, management[node], rdma)]
     owners = Counter(ip(item.address.ip) for item in sightings if item.address and not item.port)
     # An address that every node has, such as a BMC's USB link, leads nowhere.
-    sightings = [
-        item for item in sightings if not item.address or not 1 < owners[ip(item.address.ip)] == len(snapshots)
-    ]
+    everywhere = {address for address, count in owners.items() if 1 < count == len(snapshots)}
+    sightings = [item for item in sightings if not item.address or ip(item.address.ip) not in everywhere]
     found = _candidates(sightings, len(snapshots))
     if not found:
         return Discovery((), f"no {'RDMA port with a link' if rdma else 'subnet that the nodes share'} was found")

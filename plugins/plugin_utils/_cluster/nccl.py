@@ -80,10 +80,9 @@ def _gid_is_valid(gid: Gid) -> bool:
 
 def _in_range(gid: Gid, cidr: str) -> bool:
     try:
-        applies = network(cidr).version == gid_address(gid).version
+        return network(cidr).version != gid_address(gid).version or gid_address(gid) in network(cidr)
     except ValueError:
         return True
-    return not applies or within(str(gid_address(gid)), [cidr])
 
 
 @functools.cache

@@ -8,8 +8,8 @@ from functools import cache, cached_property
 from typing import Any, Literal
 
 from ...module_utils._model.snapshot import Address, HostView, Interface, JobView, Port, Slurm, Snapshot, Software
-from ...module_utils._model.traffic import VerbsEndpoint
-from .._common.addresses import management_address, node_local_kind, number, span
+from ...module_utils._model.traffic import PathProblem, VerbsEndpoint
+from .._common.addresses import ip, management_address, network, node_local_kind
 from .._config.rails import Rail
 from .._config.settings import Settings, Transport
 from . import gloo
@@ -32,6 +32,10 @@ class Attachment:
     rivals: tuple[str, ...] = ()
     """Other interfaces that match the rail's description equally well."""
 
+    @property
+    def on_infiniband(self) -> bool:
+        return self.port is not None and self.port.link_layer == "InfiniBand"
+
 
 @dataclass(frozen=True, eq=False)
 class Node:
@@ -51,11 +55,9 @@ class Node:
     @property
     def rdma_tools_view(self) -> JobView:
         """The view whose RDMA tools can replace the job's: the host's, if the container has the same addresses."""
-        return (
-            self.host_login
-            if self.host_login and self.host_login.network.addresses == self.job.network.addresses
-            else self.job
-        )
+        if self.host_login and self.host_login.network.addresses == self.job.network.addresses:
+            return self.host_login
+        return self.job
 
     @property
     def settings(self) -> Settings:
@@ -64,6 +66,19 @@ class Node:
     @property
     def slurm(self) -> Slurm | None:
         return self.record.snapshot.slurm if self.record.snapshot else None
+
+    @property
+    def path_problems(self) -> tuple[PathProblem, ...]:
+        return self.record.path_results.problems if self.record.path_results else ()
+
+    @property
+    def rail_addresses(self) -> list[Address]:
+        return [attachment.address for attachment in self.rails.values() if attachment.address]
+
+    @property
+    def rail_ports(self) -> dict[str, Port]:
+        """The RDMA port on each rail that has one."""
+        return {rail: attachment.port for rail, attachment in self.rails.items() if attachment.port}
 
     @cached_property
     def nccl(self) -> Nccl:
@@ -89,15 +104,14 @@ class Node:
         }
         return {
             rail: _verbs_end(port.device, port.number, nccl.gid_index(port), **choices)
-            for rail, attachment in self.rails.items()
-            if (port := attachment.port)
+            for rail, port in self.rail_ports.items()
         }
 
     @cached_property
     def advertised_off_rails(self) -> dict[str, str]:
         """The addresses off the rails that NCCL or Gloo would advertise, with the library for each."""
         chosen = {gloo.advertised_address(self.job): "Gloo"} | {item.ip: "NCCL" for item in self.bootstrap}
-        on_rails = {attachment.address for attachment in self.rails.values()}
+        on_rails = self.rail_addresses
         addresses = (item for item in self.job.network.addresses if item not in on_rails and not node_local_kind(item))
         return {item.ip: chosen[item.ip] for item in addresses if item.ip in chosen}
 
@@ -199,7 +213,7 @@ class Fabric:
         return None
 
 
-def _attach(rail: Rail, job: JobView, numbered: list[tuple[Address, int]]) -> Attachment:
+def _attach(rail: Rail, job: JobView, addresses: list[Address]) -> Attachment:
     ports = list(job.rdma.ports)
     names = [name for name in rail.devices if name in job.network.interfaces]
     if rail.devices:
@@ -207,15 +221,13 @@ def _attach(rail: Rail, job: JobView, numbered: list[tuple[Address, int]]) -> At
         ports.sort(key=lambda port: port.state != "ACTIVE")
         names = names or [name for port in ports for name in port.interfaces if name in job.network.interfaces]
         # A partition's address is on a child of the IPoIB interface.
-        on_ports = [
-            name for port in ports if port.link_layer == "InfiniBand" and rail.cidrs for name in port.interfaces
-        ]
-        children = [name for name in on_ports if name.rpartition(".")[0] in names]
-        numbered = [(item, own) for item, own in numbered if item.interface in names + children]
-    if spans := [span(cidr) for cidr in rail.cidrs]:
-        addresses = [item for item, own in numbered for numbers in spans if own in numbers]
+        ipoib = [name for port in ports if port.link_layer == "InfiniBand" and rail.cidrs for name in port.interfaces]
+        children = [name for name in ipoib if name.rpartition(".")[0] in names]
+        addresses = [item for item in addresses if item.interface in names + children]
+    if rail.cidrs:
+        addresses = [item for item in addresses for cidr in rail.cidrs if ip(item.ip) in network(cidr)]
     else:
-        addresses = [item for item, _own in numbered if not node_local_kind(item)]
+        addresses = [item for item in addresses if not node_local_kind(item)]
     names = list(dict.fromkeys(item.interface for item in addresses)) or names[:1]
     if not names:
         return Attachment(rail, None, None, ports[0] if rail.devices and ports else None)
@@ -225,8 +237,7 @@ def _attach(rail: Rail, job: JobView, numbered: list[tuple[Address, int]]) -> At
 
 def _attachments(rails: tuple[Rail, ...], job: JobView) -> dict[str, Attachment]:
     addresses = [item for item in job.network.addresses if not job.network.interfaces[item.interface].loopback]
-    numbered = [(item, number(item.ip)) for item in addresses]
-    return {rail.name: _attach(rail, job, numbered) for rail in rails}
+    return {rail.name: _attach(rail, job, addresses) for rail in rails}
 
 
 def _port_transport(port: Port) -> Transport:
@@ -237,9 +248,7 @@ def _port_transport(port: Port) -> Transport:
 
 def _transport(nodes: list[Node]) -> Transport:
     """Detect the transport from the rails' ports. Without those, any RDMA NIC rules out tcp."""
-    on_rails = [
-        _port_transport(attachment.port) for node in nodes for attachment in node.rails.values() if attachment.port
-    ]
+    on_rails = [_port_transport(port) for node in nodes for port in node.rail_ports.values()]
     anywhere = [_port_transport(port) for node in nodes for port in node.job.rdma.ports]
     on_bus: list[Transport] = [
         "infiniband" if item.infiniband else "roce" for node in nodes for item in node.job.rdma.adapters

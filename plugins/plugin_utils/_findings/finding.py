@@ -39,6 +39,19 @@ class Fault:
     """The checks that it blocks on the blamed nodes, as an error. Bandwidth is also blocked with tcp or verbs."""
     scope: Scope = "node"
 
+    def on(
+        self,
+        host: str,
+        summary: str,
+        *fix: Step | Provision,
+        evidence: tuple[str, ...] = (),
+        severity: Severity = "error",
+        rail: str | None = None,
+        blocks: tuple[str, ...] | None = None,
+    ) -> Finding:
+        """Return a finding of this fault that blames one host."""
+        return Finding(self, (host,), summary, fix, evidence, severity, rail, blocks=blocks)
+
 
 @dataclass(frozen=True)
 class Step:
@@ -115,6 +128,11 @@ class Finding:
         if self.blocks is not None:
             return self.blocks
         return self.fault.blocks if self.is_error else ()
+
+    @property
+    def blocked_hosts(self) -> tuple[str, ...]:
+        """The hosts on which it blocks its `blocked_checks`."""
+        return self.hosts + (self.affected if self.blocks_affected else ())
 
 
 def on_node(node: str, text: str, *argv: object, disruptive: bool = False) -> Step:

@@ -78,5 +78,4 @@ def _for_hosts(finding: Finding, hosts: list[str]) -> Finding:
 
 
 def _blocked_hosts(findings: list[Finding]) -> set[str]:
-    blocking = (finding for finding in findings if finding.blocked_checks)
-    return {host for item in blocking for host in item.hosts + (item.affected if item.blocks_affected else ())}
+    return {host for finding in findings if finding.blocked_checks for host in finding.blocked_hosts}

@@ -22,9 +22,8 @@ def rail_skip_reason(run: FabricRun, node: Node, rail: str, protocol: str) -> Ch
         return CheckOutcome("not_applicable", "the port has no IP address")
     if (protocol != "verbs" and not attachment.address) or (protocol != "tcp" and not attachment.port):
         return CheckOutcome("not_run", f"no address or RDMA port on {rail}")
-    if protocol == "verbs" and not any(
-        view.rdma.pyverbs or view.rdma.perftest for view in (node.job, node.rdma_tools_view)
-    ):
+    views = (node.job, node.rdma_tools_view)
+    if protocol == "verbs" and not any(view.rdma.pyverbs or view.rdma.perftest for view in views):
         return CheckOutcome("not_run", "neither pyverbs nor perftest is installed; provision with --tags drivers")
     listening = node.record.listening
     if listening and attachment.address and (error := listening.errors.get(f"{protocol} {attachment.address.ip}")):

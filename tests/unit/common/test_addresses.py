@@ -1,4 +1,4 @@
-"""The fast address classification must agree with Python's `ipaddress`."""
+"""The address classification must agree with Python's `ipaddress`."""
 
 import ipaddress
 

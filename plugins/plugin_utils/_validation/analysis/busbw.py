@@ -34,10 +34,8 @@ def expectation(fabric: Fabric, group: Group) -> Expectation | None:
         return None
     rails = sorted(stats.median_gbps / 8 for rail in fabric.rails if (stats := BandwidthStats.of(fabric, rail)).proven)
     # A GPU drives one rail.
-    carried = sum(
-        rails[: min(request.local_ranks for request in group.requests.values()) if fabric.hardware_rdma else 1]
-    )
+    driven = min(request.local_ranks for request in group.requests.values()) if fabric.hardware_rdma else 1
+    if not (carried := sum(rails[:driven])):
+        return None
     share = _SHARE_OF_RAILS if fabric.hardware_rdma else _SHARE_OF_A_RAIL_IN_SOFTWARE
-    return (
-        Expectation(carried * share, f"the rails were measured to carry {format_busbw(carried)}") if carried else None
-    )
+    return Expectation(carried * share, f"the rails were measured to carry {format_busbw(carried)}")

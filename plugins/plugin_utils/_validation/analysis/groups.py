@@ -12,8 +12,13 @@ from typing import NamedTuple
 from ....module_utils._model.traffic import GroupRequest, RankResult
 from ..._cluster.observations import AllreduceRound
 from ..._cluster.topology import Fabric
+from ..._common.text import unique
 
 Ranks = list[tuple[str, RankResult]]
+
+
+def hosts_of(ranks: Ranks) -> tuple[str, ...]:
+    return unique(host for host, _rank in ranks)
 
 
 class Size(NamedTuple):
@@ -42,11 +47,16 @@ class Group:
 
     @cached_property
     def members(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(host for host, _rank in self.ranks))
+        return hosts_of(self.ranks)
 
     def ended(self, *outcomes: str) -> Ranks:
         """Return the ranks that ended with one of these outcomes."""
         return [item for item in self.ranks if item[1].outcome in outcomes]
+
+    @property
+    def stopped(self) -> Ranks:
+        """The ranks that failed or hung."""
+        return self.ended("failed", "timeout")
 
     @cached_property
     def passed(self) -> bool:
@@ -87,9 +97,8 @@ def groups_of(rounds_by_node: Mapping[str, AllreduceRound]) -> list[Group]:
         hosts = {request.first_rank + at: name for name, request in own.items() for at in range(request.local_ranks)}
         results = (rank for name in own for rank in rounds_by_node[name].ranks or () if rank.backend == backend)
         group = Group(own, [(hosts[rank.rank], rank) for rank in results if rank.rank in hosts])
-        complete = len(group.ranks) == group.request.world_size or any(
-            rounds_by_node[name].ranks is None for name in own
-        )
+        uncollected = any(rounds_by_node[name].ranks is None for name in own)
+        complete = len(group.ranks) == group.request.world_size or uncollected
         if group.ranks and complete and not group.ended("unsupported"):
             groups.append(group)
     return groups
@@ -97,10 +106,8 @@ def groups_of(rounds_by_node: Mapping[str, AllreduceRound]) -> list[Group]:
 
 def first_groups(fabric: Fabric) -> dict[str, Group]:
     """Return each backend's first all-reduce, of all eligible nodes."""
-    rounds_by_node = {
-        name: AllreduceRound(node.record.groups, node.record.ranks) for name, node in fabric.nodes.items()
-    }
-    return {group.request.backend: group for group in groups_of(rounds_by_node)}
+    rounds = {name: AllreduceRound(node.record.groups, node.record.ranks) for name, node in fabric.nodes.items()}
+    return {group.request.backend: group for group in groups_of(rounds)}
 
 
 def later_groups(fabric: Fabric, backend: str) -> list[Group]:

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from ..._cluster.topology import Fabric
 from .bandwidth import SHARE_OF_PEERS, SHARE_OF_PEERS_IN_SOFTWARE
 from .busbw import Expectation, expectation
-from .groups import Group, first_groups, later_groups
+from .groups import Group, first_groups, hosts_of, later_groups
 
 ALONE_PHASES = ("start", "import", "gpu")
 """A rank needs no peer in these phases, so a failure there is its own node's."""
@@ -65,13 +65,12 @@ class FaultIsolation:
     @cached_property
     def symptom(self) -> Symptom | None:
         """What to isolate, or None if the group passed or a rank already shows the cause."""
-        if failed := self.first.ended("failed", "timeout"):
+        if failed := self.first.stopped:
             return None if self.mixes_networks or any(rank.phase in ALONE_PHASES for _, rank in failed) else "failed"
-        if wrong := {host for host, _rank in self.first.ended("wrong")}:
+        if wrong := hosts_of(self.first.ended("wrong")):
             return "wrong" if len(wrong) > 1 else None
-        return (
-            "slow" if self.is_below_minimum(self.first) and not (self.fabric.rdma and self.first.on_sockets) else None
-        )
+        fell_back = self.fabric.rdma and self.first.on_sockets
+        return "slow" if self.is_below_minimum(self.first) and not fell_back else None
 
     @cached_property
     def never_launched(self) -> bool:
@@ -80,11 +79,8 @@ class FaultIsolation:
 
     @property
     def stays_slow(self) -> bool:
-        return (
-            self.symptom == "slow"
-            and self.is_below_minimum(self.fastest)
-            and all(group.passed for group in self.repeats)
-        )
+        repeats_passed = all(group.passed for group in self.repeats)
+        return self.symptom == "slow" and self.is_below_minimum(self.fastest) and repeats_passed
 
     @cached_property
     def typical_busbw(self) -> float:
@@ -104,9 +100,8 @@ class FaultIsolation:
     @cached_property
     def cleared(self) -> set[str]:
         good = (pair for pair in self.pairs if not self.is_bad(pair))
-        return {
-            name for pair in good if self.symptom != "slow" or not self.is_below_minimum(pair) for name in pair.members
-        }
+        fast = (pair for pair in good if self.symptom != "slow" or not self.is_below_minimum(pair))
+        return {name for pair in fast for name in pair.members}
 
     @cached_property
     def culprits(self) -> dict[str, list[Group]]:

@@ -59,6 +59,11 @@ class PairStats(ABC):
         return {name for pair in self.tests.keys() - self.slow for name in pair}
 
     @cached_property
+    def slow_links(self) -> list[Pair]:
+        """The pairs that were slow in a retest too, though both nodes are fast with others."""
+        return [pair for pair in self.slow if len(self.tests[pair]) > 1 and self.proven.issuperset(pair)]
+
+    @cached_property
     def suspects(self) -> list[str]:
         """The nodes that are fast with no peer, and have been slow more than once."""
         counts = Counter(name for pair in self.slow for name in pair for _result in self.tests[pair])

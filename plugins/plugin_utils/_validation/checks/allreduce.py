@@ -75,12 +75,13 @@ def _describe_pass(isolation: FaultIsolation) -> str:
         parts.append("all by NVLink between the nodes, so NCCL did not try the rails")
     parts += [f"by {join_names(transports)}"] if transports else []
     libraries = [f"{_OWNERS[item.origin]} NCCL {item.version} ({item.path})" for item in isolation.libraries]
-    return ", ".join([*parts, *([f"with {join_names(libraries, most=3)}"] if libraries else [])])
+    parts += [f"with {join_names(libraries, most=3)}"] if libraries else []
+    return ", ".join(parts)
 
 
 def _not_started(fabric: Fabric, backend: str, isolation: FaultIsolation | None) -> dict[str, CheckOutcome]:
     if isolation and isolation.never_launched:
-        rank = isolation.first.ended("failed", "timeout")[0][1]
+        rank = isolation.first.stopped[0][1]
         output = " / ".join([str(rank.error), *rank.log[-_LAUNCHER_LINES:]])
         outcome = CheckOutcome("not_run", f"all_reduce_perf did not start: {output}")
         return dict.fromkeys(isolation.first.members, outcome)
@@ -108,7 +109,7 @@ def _count(tally: Tally, run: FabricRun) -> None:
         for host, rank in ranks:
             if spans_rdma and rank.outcome == "passed" and host not in logged:
                 outcomes[host] = CheckOutcome("not_run", "NCCL's log does not say whether it used RDMA")
-        if ranks and all(rank.outcome == "passed" for _host, rank in ranks):
+        if ranks and found[backend].first.passed:
             tally.notes.append(_describe_pass(found[backend]))
         if backend == "gloo":
             tally.add(outcomes | lost, proved)

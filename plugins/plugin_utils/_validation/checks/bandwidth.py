@@ -21,9 +21,8 @@ from ..tally import CheckOutcome, Tally
 
 def _skip_reason(run: FabricRun, node: Node, rail: str) -> CheckOutcome | None:
     fabric = run.fabric
-    if outcome := rail_skip_reason(run, node, rail, "verbs" if fabric.rdma else "tcp") or run.blocked(
-        node, "bandwidth", rail
-    ):
+    protocol = "verbs" if fabric.rdma else "tcp"
+    if outcome := rail_skip_reason(run, node, rail, protocol) or run.blocked(node, "bandwidth", rail):
         return outcome
     if fabric.rdma and not (node.rdma_tools_view if fabric.measures_from_host else node.job).rdma.perftest:
         return CheckOutcome("not_run", "perftest is not installed; provision with --tags drivers")

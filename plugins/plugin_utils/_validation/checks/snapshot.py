@@ -64,12 +64,7 @@ NODE = Check(
 
 # The path rounds also look up the peers' names, and try the addresses that NCCL and Gloo would advertise.
 NAMES = Check(
-    "names",
-    eligibility=_unless_isolated,
-    rounds=paths.ROUNDS,
-    rules=(names.rules,),
-    coverage=_count,
-    layer=Layer.NODE,
+    "names", eligibility=_unless_isolated, rounds=paths.ROUNDS, rules=(names.rules,), coverage=_count, layer=Layer.NODE
 )
 
 ENVIRONMENT = Check(

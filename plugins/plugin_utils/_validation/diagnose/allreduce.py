@@ -16,7 +16,7 @@ from ..._findings.logs.causes import root_causes, with_context
 from ..._findings.logs.message import Kind
 from ..._findings.logs.scan import Scan
 from ..analysis.busbw import Expectation
-from ..analysis.groups import Group, Ranks
+from ..analysis.groups import Group, Ranks, hosts_of
 from ..analysis.isolation import ALONE_PHASES, FaultIsolation, Symptom, isolations
 from .counters import LINK_ERRORS, LINK_FLAPPING
 from .edits import login_user
@@ -86,7 +86,7 @@ def _first_to_fail(group: Group) -> Ranks:
 
     They are the cause. The others only waited for them, or lost them.
     """
-    failed = group.ended("failed", "timeout")
+    failed = group.stopped
     own_errors = [item for item in failed if _failed_by_itself(item[1])]
     # A rank may fail at the start of a phase while its peers are still ending the one before.
     phase = min((rank.phase for _host, rank in failed), key=_PHASES.index)
@@ -125,7 +125,7 @@ def _failure(isolation: FaultIsolation, group: Group) -> Finding:
     When all ranks wait, which one gives up first is random, so the culprits of the pairwise tests take precedence.
     """
     fabric, backend, culprits = isolation.fabric, isolation.backend, _first_to_fail(group)
-    found = (item for item in (*culprits, *group.ended("failed", "timeout")) if item[0] in isolation.culprits)
+    found = (item for item in (*culprits, *group.stopped) if item[0] in isolation.culprits)
     host, rank = next(found, culprits[0])
     location = f"{'first ' if (host, rank) in culprits else ''}at rank {rank.rank} on {host}"
     error, scan = _error_text(rank), Scan()
@@ -135,7 +135,7 @@ def _failure(isolation: FaultIsolation, group: Group) -> Finding:
     in_traffic = _FAILURE_CANDIDATES[backend] if rank.phase in _TRAFFIC_PHASES else ()
     return Finding(
         ALLREDUCE_FAILED,
-        unique(host for host, _rank in culprits),
+        hosts_of(culprits),
         f"The {backend} all-reduce stopped in its {rank.phase} phase{size}, {location}.",
         (_fix(fabric.nodes[host], group.requests[host], rank.phase),),
         (error, *rank.log[-_LOG_LINES:], *(f"The log says that {item.message.meaning}." for item in causes)),
@@ -145,13 +145,10 @@ def _failure(isolation: FaultIsolation, group: Group) -> Finding:
 
 def _wrong_values(group: Group) -> Finding:
     wrong = group.ended("wrong")
-    return Finding(
-        ALLREDUCE_WRONG_RESULT,
-        unique(host for host, _rank in wrong),
-        f"The {group.request.backend} all-reduce gave wrong values.",
-        (Step("Keep jobs off the nodes named here until their GPUs, memory and NICs have been tested."),),
-        tuple(f"Rank {rank.rank} on {host}: {rank.error}." for host, rank in wrong[:3]),
-    )
+    summary = f"The {group.request.backend} all-reduce gave wrong values."
+    step = Step("Keep jobs off the nodes named here until their GPUs, memory and NICs have been tested.")
+    evidence = tuple(f"Rank {rank.rank} on {host}: {rank.error}." for host, rank in wrong[:3])
+    return Finding(ALLREDUCE_WRONG_RESULT, hosts_of(wrong), summary, (step,), evidence)
 
 
 def _slow(isolation: FaultIsolation, expected: Expectation) -> Finding:
@@ -180,7 +177,7 @@ def _slow(isolation: FaultIsolation, expected: Expectation) -> Finding:
 def _describe_pair(pair: Group) -> str:
     if pair.passed:
         result = f"reach {format_busbw(pair.busbw or 0)}"
-    elif pair.ended("failed", "timeout"):
+    elif pair.stopped:
         host, rank = _first_to_fail(pair)[0]
         result = f"stop in the {rank.phase} phase, first on {host}"
     else:
@@ -227,17 +224,13 @@ def _in_later_rounds(isolation: FaultIsolation, found: Container[Symptom]) -> It
     later = [*isolation.pairs, *isolation.repeats]
     if "wrong" not in found and (wrong := [item for group in later for item in group.ended("wrong")]):
         own = [item for item in wrong if item[0] in isolation.culprits] or wrong
-        yield _with_affected(unique(host for host, _rank in wrong), _wrong_values(replace(isolation.first, ranks=own)))
+        yield _with_affected(hosts_of(wrong), _wrong_values(replace(isolation.first, ranks=own)))
     # A node that is known to be bad explains the failure of its own pairs.
-    stopped = [group for group in later if group.ended("failed", "timeout")]
-    if "failed" not in found and (
-        stopped := [group for group in stopped if not isolation.culprits.keys() & group.members]
-    ):
+    stopped = [group for group in later if group.stopped and not isolation.culprits.keys() & group.members]
+    if "failed" not in found and stopped:
         finding = _failure(isolation, stopped[0])
-        yield _with_affected(
-            stopped[0].members,
-            replace(finding, evidence=("This happened in a retest, not in the first all-reduce.", *finding.evidence)),
-        )
+        evidence = ("This happened in a retest, not in the first all-reduce.", *finding.evidence)
+        yield _with_affected(stopped[0].members, replace(finding, evidence=evidence))
 
 
 def _retried_launches(isolation: FaultIsolation) -> Iterator[Finding]:
@@ -258,15 +251,14 @@ def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
         if isolation.never_launched:
             continue
         group = isolation.first
-        failed = group.ended("failed", "timeout") and not isolation.mixes_networks
+        failed = group.stopped and not isolation.mixes_networks
         found: dict[Symptom, Finding] = {"failed": _failure(isolation, group)} if failed else {}
         if group.ended("wrong"):
             found["wrong"] = _wrong_values(group)
         if isolation.expected and isolation.stays_slow:
             found["slow"] = _slow(isolation, isolation.expected)
         for symptom, finding in found.items():
-            yield _with_affected(
-                group.members, _narrowed(isolation, finding) if symptom == isolation.symptom else finding
-            )
+            narrowed = _narrowed(isolation, finding) if symptom == isolation.symptom else finding
+            yield _with_affected(group.members, narrowed)
         yield from _in_later_rounds(isolation, found)
         yield from _retried_launches(isolation)

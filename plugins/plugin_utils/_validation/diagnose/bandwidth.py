@@ -10,7 +10,7 @@ from ..._common.text import join_names, unique
 from ..._common.units import format_gbps
 from ..._findings.finding import Fault, Finding, Scope, Step, on_node
 from ..analysis.bandwidth import BandwidthStats
-from ..analysis.pair_stats import Pair
+from ..analysis.pair_stats import Pair, PairStats
 from .gpus import ACS_ENABLED
 
 BANDWIDTH_LOW = Fault(
@@ -18,8 +18,7 @@ BANDWIDTH_LOW = Fault(
     check="bandwidth",
     meaning="A node or a pair is far slower than its peers, its link or the rail's `min_gbps`, also on a retest. "
     "A warning where traffic stalled intermittently under load, fell below the node's baseline, "
-    "or was slow for just one "
-    "TCP or soft-RoCE pair.",
+    "or was slow for just one TCP or soft-RoCE pair.",
     fix="Remove the node's traffic shaper, or check the cable and the switch port.",
 )
 
@@ -45,11 +44,16 @@ def _shaper(node: Node, rail: str) -> tuple[str, Step] | None:
     return f"{attachment.interface.name} on {node.name} has a {kind} qdisc, which shapes its traffic.", step
 
 
-def port_of(node: Node, rail: str) -> str:
+def _port_of(node: Node, rail: str) -> str:
     """Describe a node's port on a rail, with the MAC address by which a switch knows it."""
     attachment = node.rails[rail]
     mac = f" (MAC {attachment.interface.mac})" if attachment.interface else ""
     return f"{attachment.port or (attachment.interface and attachment.interface.name)} of {node.name}{mac}"
+
+
+def ports_of(stats: PairStats, names: tuple[str, ...]) -> str:
+    """Describe these nodes' ports on the rail that was measured."""
+    return join_names([_port_of(stats.fabric.nodes[name], stats.rail.name) for name in names])
 
 
 def _finding(
@@ -61,14 +65,13 @@ def _finding(
     }
     hosts = tuple(shapers) or names
     fastest = max(pairs, key=stats.best.__getitem__)
-    ports = join_names([port_of(fabric.nodes[name], rail) for name in hosts])
     from_gpus = any(result.memory == "gpu" for result in stats.tests[fastest])
     return Finding(
         BANDWIDTH_LOW,
         hosts,
         f"{join_names(hosts)} {'reach' if hosts[1:] else 'reaches'} only {format_gbps(stats.best[fastest])} "
         f"on {rail}, but {stats.shortfall(fastest)}.",
-        tuple(step for _cause, step in shapers.values()) or (Step(advice.format(ports=ports)),),
+        tuple(step for _cause, step in shapers.values()) or (Step(advice.format(ports=ports_of(stats, hosts))),),
         (*(cause for cause, _step in shapers.values()), *_evidence(stats, pairs)),
         rail=rail,
         affected=unique(name for pair in pairs for name in pair if name not in hosts),
@@ -90,7 +93,7 @@ def _inter_switch_finding(stats: BandwidthStats, pairs: list[Pair]) -> Finding:
 
 
 def _rail_findings(stats: BandwidthStats) -> Iterator[Finding]:
-    confirmed, suspects = [pair for pair in stats.slow if len(stats.tests[pair]) > 1], tuple(stats.suspects)
+    suspects = tuple(stats.suspects)
     if suspects and not stats.proven:
         advice = "No pair is fast. Check what they share: link speed, rate limits and flow control behind {ports}."
         yield _finding(stats, suspects, stats.slow, advice, "fabric" if len(suspects) > 2 else "link")
@@ -98,7 +101,7 @@ def _rail_findings(stats: BandwidthStats) -> Iterator[Finding]:
     for name in suspects:
         advice = "Check the cable and the switch port of {ports} for errors, pause frames and rate limits."
         yield _finding(stats, (name,), stats.slow_with[name], advice, None)
-    between = [pair for pair in confirmed if stats.proven >= set(pair)]
+    between = stats.slow_links
     # One pair was retested alone on behalf of all that were slow together. Many slow pairs are a single fault.
     shared = between and (stats.crowded or 4 * len(between) > len(stats.proven))
     for pairs in [[*between, *stats.crowded]] if shared else [[pair] for pair in between]:
@@ -112,18 +115,11 @@ def _stalls(stats: BandwidthStats) -> Iterator[Finding]:
     """
     for pair, results in stats.tests.items():
         if any(0 in (result.sent_gbps, result.received_gbps) for result in results) and not stats.shortfall(pair):
-            ports = join_names([port_of(stats.fabric.nodes[name], stats.rail.name) for name in pair])
-            yield Finding(
-                BANDWIDTH_LOW,
-                pair,
-                f"Under load, traffic between {join_names(pair)} intermittently stalled or ended in a completion "
-                "error.",
-                (Step(f"Check the path between {ports} for packet loss and flow control problems."),),
-                _evidence(stats, [pair]),
-                severity="warning",
-                rail=stats.rail.name,
-                scope="link",
-            )
+            ends, rail = join_names(pair), stats.rail.name
+            summary = f"Under load, traffic between {ends} intermittently stalled or ended in a completion error."
+            step = Step(f"Check the path between {ports_of(stats, pair)} for packet loss and flow control problems.")
+            evidence = _evidence(stats, [pair])
+            yield Finding(BANDWIDTH_LOW, pair, summary, (step,), evidence, severity="warning", rail=rail, scope="link")
 
 
 def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:

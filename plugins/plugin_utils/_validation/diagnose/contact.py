@@ -43,9 +43,8 @@ JOB_STEP_FAILED = Fault(
 def _container_finding(node: str, container: ContainerConfig, user: str | None, problem: Problem) -> Finding:
     message = problem.message
     if problem.cause == "no_python":
-        step = Step(
-            "The probe needs Python. Set fabric_job_python to its path in the image, or add python3 to the image."
-        )
+        text = "The probe needs Python. Set fabric_job_python to its path in the image, or add python3 to the image."
+        step = Step(text)
     elif re.search(r"image not known|no such image", message, re.IGNORECASE):
         pull = (container.runtime, "pull", *operands(container.image))
         argv = in_login(user, command(*pull)) if user else pull
@@ -53,7 +52,7 @@ def _container_finding(node: str, container: ContainerConfig, user: str | None, 
     else:
         step = Step(f"Correct fabric_job_container, or set fabric_job_user to a user who may run {container.runtime}.")
     summary = f"On {node}, the {container.runtime} container of {container.image} cannot be tested: {message}."
-    return Finding(JOB_CONTAINER_FAILED, (node,), summary, (step,))
+    return JOB_CONTAINER_FAILED.on(node, summary, step)
 
 
 def _srun_finding(node: str, problem: Problem) -> Finding:
@@ -66,31 +65,30 @@ def _srun_finding(node: str, problem: Problem) -> Finding:
         text = "Validate only the nodes of your own running allocation, with `-i slurm`, or leave the allocation."
     else:
         text = "See the srun error above. Set your jobs' partition, account and GPUs in fabric_job_srun_options."
-    return Finding(JOB_STEP_FAILED, (node,), f"On {node}, a Slurm step cannot be tested: {message}.", (Step(text),))
+    return JOB_STEP_FAILED.on(node, f"On {node}, a Slurm step cannot be tested: {message}.", Step(text))
 
 
 def rules(observations: Observations) -> Iterator[Finding]:
     for name, record in observations.records.items():
-        if not record.problem or record.problem.kind == "unavailable":
+        problem = record.problem
+        if not problem or problem.kind == "unavailable":
             continue
-        if record.problem.kind == "container" and (container := record.settings.container):
-            yield _container_finding(name, container, record.settings.job_user, record.problem)
-        elif record.problem.kind == "srun":
-            yield _srun_finding(name, record.problem)
-        elif record.problem.kind == "context":
+        if problem.kind == "container" and (container := record.settings.container):
+            yield _container_finding(name, container, record.settings.job_user, problem)
+        elif problem.kind == "srun":
+            yield _srun_finding(name, problem)
+        elif problem.kind == "context":
             user = record.settings.job_user
             text = "Fix the login, or set fabric_job_user to another user. This command tests the login."
             step = on_node(name, text, *in_login(user, command("id"))) if user else Step(text)
-            summary = (
-                f"On {name}, a login of {user or 'the connection user'} cannot be tested: {record.problem.message}."
-            )
-            yield Finding(JOB_LOGIN_FAILED, (name,), summary, (step,))
-        elif record.problem.kind == "earlier":
+            summary = f"On {name}, a login of {user or 'the connection user'} cannot be tested: {problem.message}."
+            yield JOB_LOGIN_FAILED.on(name, summary, step)
+        elif problem.kind == "earlier":
             step = Step(f"Fix the error that Ansible printed for {name} earlier in the output.")
             summary = f"{name} left the play before validation."
-            yield Finding(NODE_UNREACHABLE, (name,), summary, (step,), (record.problem.message,))
+            yield NODE_UNREACHABLE.on(name, summary, step, evidence=(problem.message,))
         else:
             ping = command("ansible", *observations.invocation.command[1:], "-m", "ping", *operands(name))
             step = Step(f"Restore access to {name}, so that this ping succeeds.", ping, "controller")
             summary = f"{name} was lost during the run." if record.snapshot else f"Ansible cannot run Python on {name}."
-            yield Finding(NODE_UNREACHABLE, (name,), summary, (step,), (record.problem.message,))
+            yield NODE_UNREACHABLE.on(name, summary, step, evidence=(problem.message,))

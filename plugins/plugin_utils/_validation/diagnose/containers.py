@@ -53,10 +53,7 @@ def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
         if node.isolated and node.record.snapshot:
             addresses = node.record.snapshot.job.network.addresses
             own = join_names([f"{item.ip} on {item.label}" for item in addresses if not node_local_kind(item)])
-            yield Finding(
-                CONTAINER_NETWORK,
-                (node.name,),
-                f"On {node.name}, the container has its own network ({own or 'no address'}), without the rails.",
-                (option("Use the host network, instead of any other --network.", "--network host"),),
-                ("rdma_cm and RoCE look for routes and addresses in that network, whatever devices are passed in.",),
-            )
+            summary = f"On {node.name}, the container has its own network ({own or 'no address'}), without the rails."
+            step = option("Use the host network, instead of any other --network.", "--network host")
+            why = "rdma_cm and RoCE look for routes and addresses in that network, whatever devices are passed in."
+            yield CONTAINER_NETWORK.on(node.name, summary, step, evidence=(why,))

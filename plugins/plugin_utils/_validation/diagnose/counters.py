@@ -50,14 +50,8 @@ def cable_finding(node: Node, rail: str, rises: dict[str, int], when: str) -> Fi
     flaps = any(counter in rises for counter in FLAP_COUNTERS)
     fault, what = (LINK_FLAPPING, "lost its link") if flaps else (LINK_ERRORS, "counted errors")
     counts = join_names([f"{counter} +{rise}" for counter, rise in rises.items()])
-    return Finding(
-        fault,
-        (node.name,),
-        f"{when}, {name} on {node.name} {what}: {counts}.",
-        (Step(f"Clean, reseat or replace the cable and the transceivers of {name} on {node.name}."),),
-        severity="warning",
-        rail=rail,
-    )
+    step = Step(f"Clean, reseat or replace the cable and the transceivers of {name} on {node.name}.")
+    return fault.on(node.name, f"{when}, {name} on {node.name} {what}: {counts}.", step, severity="warning", rail=rail)
 
 
 def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:

@@ -57,7 +57,7 @@ class Diagnosis:
     def _blocking(self) -> dict[tuple[str, str], list[Finding]]:
         blocking = defaultdict(list)
         for finding in self.findings:
-            for host in finding.hosts + (finding.affected if finding.blocks_affected else ()):
+            for host in finding.blocked_hosts:
                 for check in finding.blocked_checks:
                     blocking[host, check].append(finding)
         return blocking

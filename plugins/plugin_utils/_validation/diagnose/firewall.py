@@ -129,10 +129,8 @@ def _admits_known_connections(rule: dict[str, Any]) -> bool:
         (statement["xt"] or {}).get("name") if "xt" in statement else next(iter(statement))
         for statement in rule["expr"]
     ]
-    return [kind for kind in kinds if kind not in ("counter", "comment")] in (
-        ["conntrack", "accept"],
-        ["state", "accept"],
-    )
+    significant = [kind for kind in kinds if kind not in ("counter", "comment")]
+    return significant in (["conntrack", "accept"], ["state", "accept"])
 
 
 def _read_rule(rule: dict[str, Any], packet: Packet, sets: dict[str, Any]) -> tuple[str | None, Any]:

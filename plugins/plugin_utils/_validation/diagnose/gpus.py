@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ..._cluster.topology import Fabric, Node
 from ..._common.text import join_names
-from ..._findings.finding import Fault, Finding, Provision, Severity, on_node
+from ..._findings.finding import Fault, Finding, Provision, on_node
 from .majority import majority
 
 GPU_MISSING = Fault(
@@ -70,8 +70,7 @@ def _missing(nodes: list[Node]) -> Iterator[Finding]:
                 "set fabric_gpus."
             )
             step = on_node(node.name, text, "journalctl", "--dmesg", "--grep", "NVRM")
-            severity: Severity = "error" if count or configured else "warning"
-            yield Finding(GPU_MISSING, (node.name,), summary, (step,), severity=severity)
+            yield GPU_MISSING.on(node.name, summary, step, severity="error" if count or configured else "warning")
 
 
 def _permanent_fix(*variables: str, more: str = "") -> Provision:
@@ -90,22 +89,14 @@ def _gpudirect(node: Node) -> Iterator[Finding]:
         step = on_node(node.name, text, "modprobe", "nvidia_peermem")
         # The role would settle for DMA-BUF, which this job has turned off.
         permanent = _permanent_fix("gpudirect_memory=peermem") if gpus.dma_buf else _permanent_fix()
-        yield Finding(GPUDIRECT_UNAVAILABLE, (node.name,), summary, (step, permanent))
+        yield GPUDIRECT_UNAVAILABLE.on(node.name, summary, step, permanent)
     elif bridges := gpus.redirecting_bridges:
         text = "Disable ACS on the bridge (until the next boot). This removes the isolation between its devices."
         now = (on_node(node.name, text, "setpci", "-s", bridge, "ECAP_ACS+0x6.w=0000") for bridge in bridges)
-        yield Finding(
-            ACS_ENABLED,
-            (node.name,),
-            f"On {node.name}, ACS on {join_names(bridges)} sends traffic between GPUs and NICs through the CPU.",
-            (
-                *now,
-                _permanent_fix(
-                    "gpudirect_clear_acs=true", more=" Where ACS is still on, add the node to gpudirect_change_on."
-                ),
-            ),
-            severity="warning",
-        )
+        more = " Where ACS is still on, add the node to gpudirect_change_on."
+        permanent = _permanent_fix("gpudirect_clear_acs=true", more=more)
+        summary = f"On {node.name}, ACS on {join_names(bridges)} sends traffic between GPUs and NICs through the CPU."
+        yield ACS_ENABLED.on(node.name, summary, *now, permanent, severity="warning")
 
 
 def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
@@ -123,6 +114,6 @@ def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
             text = "Start the fabric manager. Its version must match the driver's."
             step = on_node(node.name, text, "systemctl", "enable", "--now", "nvidia-fabricmanager")
             summary = f"{node.name} has NVSwitches, and NVIDIA's fabric manager is not running."
-            yield Finding(FABRIC_MANAGER_DOWN, (node.name,), summary, (step, _permanent_fix()))
+            yield FABRIC_MANAGER_DOWN.on(node.name, summary, step, _permanent_fix())
         if fabric.hardware_rdma and not fabric.alone:
             yield from _gpudirect(node)

@@ -31,13 +31,10 @@ def _joined_rails(fabric: Fabric) -> set[str]:
     joined = set()
     for node in fabric.nodes.values():
         routed = {route.interface for route in node.job.network.routes if route.gateway}
-        subnets = Counter(subnet(attachment.address) for attachment in node.rails.values() if attachment.address)
+        subnets = Counter(map(subnet, node.rail_addresses))
         for rail, attachment in node.rails.items():
-            on_infiniband = attachment.port and attachment.port.link_layer == "InfiniBand"
-            if on_infiniband or (
-                attachment.address
-                and (attachment.address.interface in routed or subnets[subnet(attachment.address)] > 1)
-            ):
+            address = attachment.address
+            if attachment.on_infiniband or (address and (address.interface in routed or subnets[subnet(address)] > 1)):
                 joined.add(rail)
     return joined
 
@@ -69,29 +66,23 @@ def _could_be_a_rail(node: Node, stray: Port, rail: Port) -> bool:
     """Return whether a port off the rails is as good as one on them. On InfiniBand, nothing shows what it reaches."""
     gid = node.nccl.gid(stray)
     on_roce = stray.link_layer == rail.link_layer == "Ethernet"
-    return bool(
-        gid and on_roce and not gid_address(gid).is_link_local and (stray.rate_gbps or 0) >= (rail.rate_gbps or 0)
-    )
+    as_fast = (stray.rate_gbps or 0) >= (rail.rate_gbps or 0)
+    return bool(gid and on_roce and not gid_address(gid).is_link_local and as_fast)
 
 
 def _hca(fabric: Fabric, node: Node, networks_differ: bool) -> Iterator[Finding]:
-    selected, on_rails = (
-        node.nccl.ports(node.job),
-        [attachment.port for attachment in node.rails.values() if attachment.port],
-    )
+    selected, on_rails = node.nccl.ports(node.job), list(node.rail_ports.values())
     names = list(map(str, on_rails))
     strays = [port for port in selected if str(port) not in names]
     if not strays and len(selected) >= len(on_rails):
         return
     poorer = not all(_could_be_a_rail(node, stray, rail) for stray in strays for rail in on_rails[:1])
     harmful = not selected or (_uses_all(fabric, node) and (networks_differ or poorer or strays == selected))
-    chosen = (
-        f"{'' if strays else 'only '}{join_names(list(map(str, strays or selected)))}" if selected else "no RDMA port"
-    )
+    listed = join_names(list(map(str, strays or selected)))
+    chosen = f"{'' if strays else 'only '}{listed}" if selected else "no RDMA port"
     summary = f"NCCL selects {chosen}, but the rails are on {join_names(names, most=16)}"
-    finding = setting_finding(
-        HCA_SELECTION, node, ("NCCL_IB_HCA",), summary, severity="error" if harmful else "warning"
-    )
+    severity = "error" if harmful else "warning"
+    finding = setting_finding(HCA_SELECTION, node, ("NCCL_IB_HCA",), summary, severity=severity)
     if harmful and selected and networks_differ:
         crossed = "Other nodes select other networks, so NCCL will pair ports that cannot reach each other."
         finding = replace(finding, evidence=(*finding.evidence, crossed))

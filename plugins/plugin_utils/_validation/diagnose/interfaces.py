@@ -53,7 +53,7 @@ def _interfaces(
     fabric: Fabric, node: Node, library: Literal["NCCL", "Gloo"], used: list[Address], unreachable: Unreachable
 ) -> Iterator[Finding]:
     on_rails = {attachment.interface.name for attachment in node.rails.values() if attachment.interface}
-    families = {ip(attachment.address.ip).version for attachment in node.rails.values() if attachment.address}
+    families = {ip(address.ip).version for address in node.rail_addresses}
     for address in used if not fabric.alone else ():
         finding = partial(setting_finding, IFNAME_NOT_FABRIC, node, _variables(node, library))
         selection = f"{library} will use {address.label} ({address.ip})"
@@ -88,16 +88,13 @@ def _invalid(node: Node, lost: set[str]) -> Iterator[Finding]:
 
     A selector that names one of the `lost` interfaces only shows that a rail is broken.
     """
-
-    def present() -> str:
-        return join_names(unique(item.label for item in node.job.network.addresses), most=12)
-
+    present = join_names(unique(item.label for item in node.job.network.addresses), most=12)
     finding = partial(setting_finding, IFNAME_INVALID, node)
     if not node.bootstrap and not any(selects(node.nccl.text("NCCL_SOCKET_IFNAME"), name) for name in lost):
-        yield finding(_variables(node, "NCCL"), f"NCCL selects none of the interfaces {present()}")
+        yield finding(_variables(node, "NCCL"), f"NCCL selects none of the interfaces {present}")
     named = gloo.named_interfaces(node.job)
     if unknown := [repr(name) for name, address in named.items() if not address and name not in lost]:
-        summary = f"Gloo looks for exactly {join_names(unknown)}, but the interfaces with an address are {present()}"
+        summary = f"Gloo looks for exactly {join_names(unknown)}, but the interfaces with an address are {present}"
         yield finding(("GLOO_SOCKET_IFNAME",), summary)
     with_ipv4 = (item.label for item in node.job.network.addresses if ip(item.ip).version == 4)
     prefix = node.job.environment.get("DMLC_INTERFACE", "")

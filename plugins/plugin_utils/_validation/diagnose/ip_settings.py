@@ -45,17 +45,8 @@ NEIGHBOUR_TABLE_SMALL = Fault(
 _FIRST_TABLE = RAIL_TABLES.stop
 
 
-def _is_infiniband(attachment: Attachment) -> bool:
-    """Return whether the port is InfiniBand. Its verbs traffic does not depend on the interface's IP settings."""
-    return attachment.port is not None and attachment.port.link_layer == "InfiniBand"
-
-
 def _mtu(attachments: dict[Node, Attachment]) -> Iterator[Finding]:
-    interfaces = {
-        node: attachment.interface
-        for node, attachment in attachments.items()
-        if attachment.interface and attachment.address
-    }
+    interfaces = {node: item.interface for node, item in attachments.items() if item.interface and item.address}
     if not interfaces:
         return
     rail = next(iter(attachments.values())).rail
@@ -63,20 +54,12 @@ def _mtu(attachments: dict[Node, Attachment]) -> Iterator[Finding]:
     wanted, others = (rail.mtu, "fabric_networks says") if rail.mtu else majority(mtus)
     for node, interface in interfaces.items():
         if interface.mtu != wanted:
-            text = "Set the MTU."
-            yield Finding(
-                MTU_MISMATCH,
-                (node.name,),
-                f"{interface.name} on {node.name} has MTU {interface.mtu}, but {others} {wanted}.",
-                (
-                    on_node(
-                        node.name, text, "ip", "link", "set", "dev", interface.name, "mtu", wanted, disruptive=True
-                    ),
-                    KEEP_LINKS,
-                ),
-                rail=rail.name,
-                blocks=("tcp", "allreduce") if _is_infiniband(attachments[node]) else None,
-            )
+            summary = f"{interface.name} on {node.name} has MTU {interface.mtu}, but {others} {wanted}."
+            argv = ("ip", "link", "set", "dev", interface.name, "mtu", wanted)
+            step = on_node(node.name, "Set the MTU.", *argv, disruptive=True)
+            # Verbs traffic on InfiniBand does not depend on the interface's IP settings.
+            blocks = ("tcp", "allreduce") if attachments[node].on_infiniband else None
+            yield MTU_MISMATCH.on(node.name, summary, step, KEEP_LINKS, rail=rail.name, blocks=blocks)
 
 
 def _separation_steps(node: Node, addresses: list[Address]) -> Iterator[Step]:
@@ -94,13 +77,8 @@ def _separation_steps(node: Node, addresses: list[Address]) -> Iterator[Step]:
 
 
 def _shared_subnets(node: Node) -> Iterator[Finding]:
-    on_rails = {
-        name
-        for attachment in node.rails.values()
-        if attachment.address
-        for name in (attachment.address.interface, *attachment.rivals)
-    }
-    infiniband = any(map(_is_infiniband, node.rails.values()))
+    on_rails = {name for item in node.rails.values() if item.address for name in (item.address.interface, *item.rivals)}
+    infiniband = any(attachment.on_infiniband for attachment in node.rails.values())
     by_subnet = defaultdict(list)
     for address in node.job.network.addresses:
         if address.leaves_by and address.interface in on_rails:
@@ -108,9 +86,8 @@ def _shared_subnets(node: Node) -> Iterator[Finding]:
     for cidr, addresses in by_subnet.items():
         names = unique(address.interface for address in addresses)
         if len(names) > 1 and (steps := list(_separation_steps(node, addresses))):
-            flush = on_node(
-                node.name, "Flush neighbour entries learnt on the wrong port.", "ip", "neighbour", "flush", "to", cidr
-            )
+            text = "Flush neighbour entries learnt on the wrong port."
+            flush = on_node(node.name, text, "ip", "neighbour", "flush", "to", cidr)
             yield Finding(
                 RAILS_SHARE_SUBNET,
                 (node.name,),
@@ -125,10 +102,7 @@ def _shared_subnets(node: Node) -> Iterator[Finding]:
 
 
 def _neighbour_tables(fabric: Fabric) -> Iterator[Finding]:
-    subnets = {
-        node: [subnet(attachment.address) for attachment in node.rails.values() if attachment.address]
-        for node in fabric.nodes.values()
-    }
+    subnets = {node: list(map(subnet, node.rail_addresses)) for node in fabric.nodes.values()}
     members = Counter(cidr for own in subnets.values() for cidr in own)
     for node, own in subnets.items():
         for family, limit in node.host.neighbour_limits.items():
@@ -143,7 +117,7 @@ def _neighbour_tables(fabric: Fabric) -> Iterator[Finding]:
                     f"{node.name} has {needed} neighbours on its rails, "
                     f"but the kernel's neighbour table holds at most {limit}."
                 )
-                yield Finding(NEIGHBOUR_TABLE_SMALL, (node.name,), summary, (step, KEEP_LINKS))
+                yield NEIGHBOUR_TABLE_SMALL.on(node.name, summary, step, KEEP_LINKS)
 
 
 def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:

@@ -10,7 +10,7 @@ from ..._common.units import format_latency
 from ..._findings.finding import Fault, Finding, Step
 from ..analysis.latency import LatencyStats
 from ..analysis.pair_stats import Pair
-from .bandwidth import BANDWIDTH_LOW, PAIRS_SHOWN, port_of
+from .bandwidth import BANDWIDTH_LOW, PAIRS_SHOWN, ports_of
 
 LATENCY_HIGH = Fault(
     "latency-high",
@@ -24,7 +24,7 @@ LATENCY_HIGH = Fault(
 
 def _finding(stats: LatencyStats, hosts: tuple[str, ...], pairs: list[Pair]) -> Finding:
     rail, fastest = stats.rail, min(pairs, key=stats.best.__getitem__)
-    ports = join_names([port_of(stats.fabric.nodes[name], rail.name) for name in hosts])
+    ports = ports_of(stats, hosts)
     return Finding(
         LATENCY_HIGH,
         hosts,
@@ -47,7 +47,7 @@ def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
         slow: list[tuple[tuple[str, ...], list[Pair]]] = [((name,), stats.slow_with[name]) for name in stats.suspects]
         if slow and not stats.proven:
             slow = [(tuple(name for name in fabric.nodes if name in stats.slow_with), stats.slow)]
-        between = [(pair, [pair]) for pair in stats.slow if stats.tests[pair][1:] and stats.proven >= set(pair)]
+        between = [(pair, [pair]) for pair in stats.slow_links]
         for hosts, pairs in (*slow, *between):
             if not any((host, rail.name) in explained for host in hosts):
                 yield _finding(stats, hosts, pairs)

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from ....module_utils._model.snapshot import JobView, Line, Slurm
+from ....module_utils._model.snapshot import JobView, Line
 from ..._cluster.topology import Node
 from ..._common.text import unique
-from ..._config.srun import SrunConfig
 from ..._findings.finding import Provision, Step
 from . import containers, slurm_limits
 from .edits import edit_line
@@ -85,28 +84,15 @@ def _in_container(node: Node, host_login: JobView, resource: Resource) -> Iterat
         yield from _causes(replace(node, job=host_login), resource)
 
 
-def _in_step(node: Node, slurm: Slurm, srun: SrunConfig, resource: Resource) -> Iterator[tuple[str, Step | Provision]]:
-    found = list(slurm_limits.causes(node, slurm, srun, resource.item, resource.ulimit_flag, resource.enough))
-    yield from found or [
-        (
-            f"Neither the controller nor slurmd on {node.name} has a limit this low.",
-            Step("Look for it in Slurm's plugins and task prolog, and in limits.conf if slurm.conf has UsePAM."),
-        )
-    ]
-
-
-def _sources(node: Node, resource: Resource) -> Iterator[tuple[str, Step | Provision]]:
-    if node.slurm and node.settings.srun:
-        return _in_step(node, node.slurm, node.settings.srun, resource)
-    return _in_container(node, node.host_login, resource) if node.host_login else _causes(node, resource)
-
-
 def explain_limit(node: Node, resource: Resource) -> tuple[tuple[str, ...], tuple[Step | Provision, ...]]:
     """Return each cause of the low limit, and the steps that raise it."""
-    causes = list(_sources(node, resource)) or [
-        (
-            f"The limits files of {node.name} allow more, but they are not applied to its logins.",
-            Step("Check that /etc/pam.d/sshd and su use pam_limits.so, and that no container caps the hard limit."),
-        )
-    ]
+    if node.slurm and (srun := node.settings.srun):
+        found = slurm_limits.causes(node, node.slurm, srun, resource.item, resource.ulimit_flag, resource.enough)
+        otherwise = f"Neither the controller nor slurmd on {node.name} has a limit this low."
+        advice = "Look for it in Slurm's plugins and task prolog, and in limits.conf if slurm.conf has UsePAM."
+    else:
+        found = _in_container(node, node.host_login, resource) if node.host_login else _causes(node, resource)
+        otherwise = f"The limits files of {node.name} allow more, but they are not applied to its logins."
+        advice = "Check that /etc/pam.d/sshd and su use pam_limits.so, and that no container caps the hard limit."
+    causes = list(found) or [(otherwise, Step(advice))]
     return unique(cause for cause, _step in causes), tuple(step for _cause, step in causes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ....module_utils._model.snapshot import Interface
 from ..._cluster.topology import Attachment, Fabric, Node
@@ -66,38 +67,31 @@ def _likely_interface(node: Node, attachment: Attachment, peers: list[Attachment
     """
     view = node.job.network
     names = {index: peer.interface.name for index, peer in enumerate(peers) if peer.interface}
-    if attachment.interface or not names or not attachment.rail.cidrs:
-        return attachment.interface
+    if not names or not attachment.rail.cidrs:
+        return None
     taken = {other.interface.name for other in node.rails.values() if other.interface}
     if (name := majority(names)[0]) in view.interfaces and name not in taken:
         return view.interfaces[name]
     addressed = {item.interface for item in view.addresses if not ip(item.ip).is_link_local}
     mtus = {peer.interface.mtu for peer in peers if peer.interface}
-    spare = [
-        item for item in view.interfaces.values() if item.name not in addressed and item.mtu in mtus and item.running
-    ]
+    unaddressed = (item for item in view.interfaces.values() if item.name not in addressed)
+    spare = [item for item in unaddressed if item.mtu in mtus and item.running]
     return spare[0] if len(spare) == 1 else None
 
 
 def _port_down(node: Node, attachment: Attachment, name: str, state: str, step: Step | None = None) -> Finding:
     step = step or Step(f"Check the cable and the switch port of {name} on {node.name}.")
-    return Finding(PORT_DOWN, (node.name,), f"{name} on {node.name} is {state}.", (step,), rail=attachment.rail.name)
+    return PORT_DOWN.on(node.name, f"{name} on {node.name} is {state}.", step, rail=attachment.rail.name)
 
 
 def _link(node: Node, attachment: Attachment, interface: Interface | None) -> Finding | None:
     port = attachment.port
-    if port and port.link_layer == "InfiniBand" and port.state != "ACTIVE" and port.physical_state == "LinkUp":
+    if port and attachment.on_infiniband and port.state != "ACTIVE" and port.physical_state == "LinkUp":
         summary = f"{port} on {node.name} has a link, but is {port.state} instead of ACTIVE."
-        step = Step(
-            "Start a subnet manager on a switch, or add a node to opensm_hosts and provision with --tags drivers."
-        )
-        return Finding(SUBNET_MANAGER_MISSING, (node.name,), summary, (step,), rail=attachment.rail.name)
+        text = "Start a subnet manager on a switch, or add a node to opensm_hosts and provision with --tags drivers."
+        return SUBNET_MANAGER_MISSING.on(node.name, summary, Step(text), rail=attachment.rail.name)
     # An InfiniBand port works for NCCL whatever the state of its IPoIB interface.
-    needed = (
-        interface
-        if attachment.address or attachment.rail.cidrs or not port or port.link_layer != "InfiniBand"
-        else None
-    )
+    needed = interface if attachment.address or attachment.rail.cidrs or not attachment.on_infiniband else None
     if needed and not needed.up:
         step = on_node(node.name, "Bring the interface up.", "ip", "link", "set", "dev", needed.name, "up")
         return _port_down(node, attachment, needed.name, "administratively down", step)
@@ -115,10 +109,8 @@ def _restore_address(node: Node, attachment: Attachment, interface: str, peers: 
     if not address or len(lengths) != 1 or (attachment.rail.cidrs and not within(address, attachment.rail.cidrs)):
         return []
     text = "Restore the address that /etc/hosts lists for it."
-    return [
-        on_node(node.name, text, "ip", "address", "add", f"{address}/{lengths.pop()}", "dev", interface),
-        KEEP_LINKS,
-    ]
+    step = on_node(node.name, text, "ip", "address", "add", f"{address}/{lengths.pop()}", "dev", interface)
+    return [step, KEEP_LINKS]
 
 
 def _duplicate(fabric: Fabric, node: Node, attachment: Attachment, peers: list[Attachment]) -> Finding | None:
@@ -129,25 +121,10 @@ def _duplicate(fabric: Fabric, node: Node, attachment: Attachment, peers: list[A
     if rightful == [node.name]:
         return None
     if len(rightful) == 1 and (restore := _restore_address(node, attachment, address.interface, peers)):
-        taken = (f"{address.ip}/{address.prefix_length}", "dev", address.interface)
-        drop = on_node(
-            node.name,
-            f"Remove the address that belongs to {rightful[0]}.",
-            "ip",
-            "address",
-            "del",
-            *taken,
-            disruptive=True,
-        )
-        return Finding(
-            ADDRESS_DUPLICATE,
-            (node.name,),
-            summary,
-            (drop, *restore),
-            rail=rail,
-            affected=tuple(rightful),
-            blocks_affected=True,
-        )
+        argv = ("ip", "address", "del", f"{address.ip}/{address.prefix_length}", "dev", address.interface)
+        drop = on_node(node.name, f"Remove the address that belongs to {rightful[0]}.", *argv, disruptive=True)
+        finding = ADDRESS_DUPLICATE.on(node.name, summary, drop, *restore, rail=rail)
+        return replace(finding, affected=tuple(rightful), blocks_affected=True)
     step = Step(f"Give all but one of {join_names(owners)} an address other than {address.ip}.")
     return Finding(ADDRESS_DUPLICATE, tuple(owners), summary, (step,), rail=rail)
 
@@ -156,7 +133,7 @@ def _absent(
     fabric: Fabric, node: Node, attachment: Attachment, interface: Interface | None, peers: list[Attachment]
 ) -> Finding | None:
     rail = attachment.rail
-    if attachment.address or (not rail.cidrs and attachment.port and attachment.port.link_layer == "InfiniBand"):
+    if attachment.address or (not rail.cidrs and attachment.on_infiniband):
         return None
     where = join_names(rail.cidrs) or join_names(rail.devices)
     if not interface and missing_driver(fabric, node, attachment):
@@ -165,16 +142,12 @@ def _absent(
     if not interface and not attachment.port and having:
         summary = f"{node.name} has no interface or port for {where}, but {having} of {len(peers)} nodes have one."
         step = Step(f"Look for {node.name}'s NIC for {rail.name} in lspci, and for its errors in dmesg.")
-        return Finding(RAIL_MISSING, (node.name,), summary, (step,), rail=rail.name)
+        return RAIL_MISSING.on(node.name, summary, step, rail=rail.name)
     name = interface.name if interface else "the rail's interface"
     steps = _restore_address(node, attachment, name, peers) if interface else []
-    steps = steps or [
-        Step(f"Give {name} on {node.name} an address for {where}, or correct fabric_networks."),
-        KEEP_LINKS,
-    ]
-    return Finding(
-        ADDRESS_MISSING, (node.name,), f"{node.name} has no address for {where}.", tuple(steps), rail=rail.name
-    )
+    by_hand = Step(f"Give {name} on {node.name} an address for {where}, or correct fabric_networks.")
+    steps = steps or [by_hand, KEEP_LINKS]
+    return ADDRESS_MISSING.on(node.name, f"{node.name} has no address for {where}.", *steps, rail=rail.name)
 
 
 def healthy_attachments(fabric: Fabric, rail: str, earlier: list[Finding]) -> dict[Node, Attachment]:

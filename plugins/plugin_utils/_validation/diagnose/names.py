@@ -10,8 +10,8 @@ from functools import partial
 from ..._cluster import gloo
 from ..._cluster.topology import Fabric, Node
 from ..._common.addresses import ip
-from ..._common.text import join_names
-from ..._findings.finding import Fault, Finding, Provision, Step
+from ..._common.text import join_names, unique
+from ..._findings.finding import Fault, Finding, Provision, Severity, Step
 from . import containers
 from .containers import has_own_name
 from .earlier import LINK_FAULTS, blamed_for
@@ -92,10 +92,8 @@ def _own_name(fabric: Fabric, node: Node) -> Finding | None:
     if names.bindable:
         fault, result = HOSTNAME_LOOPBACK, f"resolves to {names.bindable[0]}"
     elif names.lookup.addresses:
-        fault, result = (
-            HOSTNAME_NOT_LOCAL,
-            f"resolves to {join_names(names.lookup.addresses)}, which is not an address of this node",
-        )
+        addresses = join_names(names.lookup.addresses)
+        fault, result = HOSTNAME_NOT_LOCAL, f"resolves to {addresses}, which is not an address of this node"
     else:
         fault, result = HOSTNAME_NOT_LOCAL, f"does not resolve ({names.lookup.error})"
     fix: tuple[Step | Provision, ...] = (_WITHOUT_DNS, *_HOSTS) if names.lookup.temporary else _HOSTS
@@ -104,14 +102,10 @@ def _own_name(fabric: Fabric, node: Node) -> Finding | None:
     if node.host_login and not ip(gloo.address_by_hostname(node.host_login)).is_loopback:
         result += " in the container, though the node's own name works outside it"
         fix = (containers.HOST_NAME, containers.HOSTS_FILE) if has_own_name(node) else (containers.HOSTS_FILE,)
-    return Finding(
-        fault,
-        (node.name,),
-        f"On {node.name}, the host name {names.hostname} {result}.",
-        fix,
-        (*(f"{line} says: {line.text}" for line in names.hosts_lines), effect),
-        severity="warning" if has_ifname or fabric.alone else "error",
-    )
+    summary = f"On {node.name}, the host name {names.hostname} {result}."
+    evidence = (*(f"{line} says: {line.text}" for line in names.hosts_lines), effect)
+    severity: Severity = "warning" if has_ifname or fabric.alone else "error"
+    return fault.on(node.name, summary, *fix, evidence=evidence, severity=severity)
 
 
 def _lost_a_rail(earlier: list[Finding]) -> set[str]:
@@ -142,7 +136,7 @@ def _own_names(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
 def names_of(node: Node) -> list[str]:
     """Return the names that peers may connect to. Gloo and launchers use the host name, and torchrun the FQDN."""
     names = node.job.names
-    return [name for name in dict.fromkeys([names.hostname, names.fqdn]) if "localhost" not in _short_name(name)]
+    return [name for name in unique([names.hostname, names.fqdn]) if "localhost" not in _short_name(name)]
 
 
 def _peers_names(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
@@ -169,10 +163,8 @@ def _peers_names(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
             if not lookup.addresses:
                 yield finding(PEER_NAME_UNRESOLVED, summary=f"On {node.name}, {name} does not resolve: {lookup.error}.")
             elif wrong:
-                summary = (
-                    f"On {node.name}, {name} resolves to {wrong[0]}, which does not uniquely belong to {peer.name}."
-                )
-                yield finding(PEER_NAME_MISMATCH, summary=summary)
+                result = f"resolves to {wrong[0]}, which does not uniquely belong to {peer.name}"
+                yield finding(PEER_NAME_MISMATCH, summary=f"On {node.name}, {name} {result}.")
 
 
 def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:

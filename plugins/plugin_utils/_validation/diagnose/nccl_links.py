@@ -10,6 +10,7 @@ from ....module_utils._model.traffic import NcclLink
 from ..._cluster.topology import Fabric, Node
 from ..._common.text import join_names, unique
 from ..._findings.finding import Fault, Finding, Step, on_node
+from ..analysis.groups import hosts_of
 from ..analysis.isolation import FaultIsolation, isolations
 from .earlier import blamed_for
 from .gpus import GPUDIRECT_UNAVAILABLE
@@ -82,18 +83,14 @@ def _topology_step(node: Node) -> Step:
 def _unused_rails(node: Node, links: list[NcclLink], ranks: int) -> Iterator[Finding]:
     """Warn of rails on which NCCL has no channel. A GPU drives one rail, so fewer GPUs may use fewer."""
     used = {name for link in links for name in link.devices}
-    ports = {rail: attachment.port for rail, attachment in node.rails.items() if attachment.port}
+    ports = node.rail_ports
     idle = [rail for rail, port in ports.items() if not {port.device, str(port)} & used]
     for rail in idle if all(link.devices for link in links) and len(ports) - len(idle) < ranks else ():
-        yield Finding(
-            NCCL_RAIL_UNUSED,
-            (node.name,),
-            f"On {node.name}, NCCL sent nothing over {ports[rail]}, and used only {join_names(sorted(used), most=16)}.",
-            (_topology_step(node), Step("In a virtual machine, give NCCL the real PCIe layout in NCCL_TOPO_FILE.")),
-            with_origins(node, "NCCL_IB_HCA", "NCCL_TOPO_FILE", "NCCL_MAX_NCHANNELS"),
-            severity="warning",
-            rail=rail,
-        )
+        in_use = join_names(sorted(used), most=16)
+        summary = f"On {node.name}, NCCL sent nothing over {ports[rail]}, and used only {in_use}."
+        steps = (_topology_step(node), Step("In a virtual machine, give NCCL the real PCIe layout in NCCL_TOPO_FILE."))
+        evidence = with_origins(node, "NCCL_IB_HCA", "NCCL_TOPO_FILE", "NCCL_MAX_NCHANNELS")
+        yield NCCL_RAIL_UNUSED.on(node.name, summary, *steps, evidence=evidence, severity="warning", rail=rail)
 
 
 def _no_gpudirect(node: Node, links: list[NcclLink]) -> Iterator[Finding]:
@@ -108,14 +105,10 @@ def _no_gpudirect(node: Node, links: list[NcclLink]) -> Iterator[Finding]:
             "If they are further apart, raise NCCL_NET_GDR_LEVEL to that distance, "
             "or set it to LOC to run without GPUDirect."
         )
-        yield Finding(
-            GPUDIRECT_UNUSED,
-            (node.name,),
-            f"On {node.name}, NCCL copied the traffic of {ports} through host memory.",
-            (_topology_step(node), Step(text)),
-            with_origins(node, "NCCL_NET_GDR_LEVEL", "NCCL_DMABUF_ENABLE", "NCCL_TOPO_FILE"),
-            severity="warning",
-        )
+        summary = f"On {node.name}, NCCL copied the traffic of {ports} through host memory."
+        steps = (_topology_step(node), Step(text))
+        evidence = with_origins(node, "NCCL_NET_GDR_LEVEL", "NCCL_DMABUF_ENABLE", "NCCL_TOPO_FILE")
+        yield GPUDIRECT_UNUSED.on(node.name, summary, *steps, evidence=evidence, severity="warning")
 
 
 def _transport_findings(isolation: FaultIsolation, earlier: list[Finding]) -> Iterator[Finding]:
@@ -125,7 +118,7 @@ def _transport_findings(isolation: FaultIsolation, earlier: list[Finding]) -> It
     between_nodes: dict[str, list[NcclLink]] = defaultdict(list)
     for host, rank in group.ranks:
         between_nodes[host] += [link for link in rank.links if link.between_nodes]
-    on_sockets = unique(host for host, _rank in group.on_sockets)
+    on_sockets = hosts_of(group.on_sockets)
     yield from (_fallback(isolation, fabric.nodes[host], between_nodes[host]) for host in on_sockets)
     wrong_hcas, lack_gpudirect = blamed_for(earlier, HCA_SELECTION), blamed_for(earlier, GPUDIRECT_UNAVAILABLE)
     # A group that stopped early has not made all its channels.

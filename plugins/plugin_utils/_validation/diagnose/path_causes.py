@@ -13,6 +13,7 @@ from ..._findings.finding import LOAD, RETRIES_EXCEEDED, Fault, Step, on_node
 from .blame import Pair
 from .firewall import ROCE_PORT, Packet, Protocol, find_drop
 from .firewall_fix import allow_packet
+from .rdma_stack import driver_log_step
 
 NEIGHBOUR_UNRESOLVED = Fault(
     "neighbour-unresolved",
@@ -124,18 +125,14 @@ def unreadable_firewalls(fault: Fault, nodes: list[Node]) -> list[str]:
 def next_steps(fault: Fault, blamed: list[Node], source: Node, request: PathRequest) -> list[Step]:
     """Return what to try when no node's configuration shows the cause."""
     interfaces = {node.name: node.rails[request.rail].interface for node in blamed}
-    ports = join_names(
-        [f"{item.name} of {name} (MAC {item.mac})" if item else name for name, item in interfaces.items()]
-    )
+    described = [f"{item.name} of {name} (MAC {item.mac})" if item else name for name, item in interfaces.items()]
+    ports = join_names(described)
     mtu = max((item.mtu for item in interfaces.values() if item), default=0)
     if fault == RDMA_CM_FAILED:
         text = "Repeat the handshake by hand. With no server running, REJECTED with status 8 means that the path works."
         return [on_node(source.name, text, "timeout", 20, "rping", "-c", "-C", 1, "-a", request.address)]
     if fault == VERBS_FAILED:
-        return [
-            on_node(node.name, "Check the kernel log for driver errors.", "dmesg", "--level=err,warn")
-            for node in blamed
-        ]
+        return [driver_log_step(node) for node in blamed]
     advice = {
         NEIGHBOUR_UNRESOLVED: f"Check that the switch port of {ports} is in {request.rail}'s VLAN or partition.",
         TCP_BLOCKED: f"Allow TCP to all ports between the nodes. Check the firewall and switch ACLs of {ports}.",

@@ -18,14 +18,7 @@ from .path_causes import NEIGHBOUR_UNRESOLVED, PATH_MTU, RDMA_CM_FAILED, RDMA_UN
 from .ports import PKEY_MISMATCH
 
 _RETRIES_EXCEEDED = 12
-_LOWEST_LAYER_FIRST = (
-    NEIGHBOUR_UNRESOLVED,
-    TCP_BLOCKED,
-    PATH_MTU,
-    RDMA_UNREACHABLE,
-    VERBS_FAILED,
-    RDMA_CM_FAILED,
-)
+_LOWEST_LAYER_FIRST = (NEIGHBOUR_UNRESOLVED, TCP_BLOCKED, PATH_MTU, RDMA_UNREACHABLE, VERBS_FAILED, RDMA_CM_FAILED)
 _ALSO_POSSIBLE = {RDMA_UNREACHABLE: (PKEY_MISMATCH.code, GID_INVALID.code)}
 
 
@@ -55,6 +48,7 @@ class _PathGroup:
     paths: list[_Path] = field(default_factory=list)
     causes: list[str] = field(default_factory=list)
     fix: list[Step] = field(default_factory=list)
+    summary: str = ""
 
 
 def _symptom(problem: PathProblem) -> Fault:
@@ -89,7 +83,7 @@ def _evidence(hosts: Pair, paths: list[_Path]) -> Iterator[str]:
         yield "Plain verbs traffic passes, so ib_write_bw will not show this."
 
 
-def _finding(fault: Fault, rail: str, hosts: Pair, group: _PathGroup, summary: str, comparison: list[str]) -> Finding:
+def _finding(fault: Fault, rail: str, hosts: Pair, group: _PathGroup, comparison: list[str]) -> Finding:
     failed = Counter(
         check for path in group.paths for check, failure in path.problem.failures.items() if failure.step != "blocked"
     )
@@ -97,7 +91,7 @@ def _finding(fault: Fault, rail: str, hosts: Pair, group: _PathGroup, summary: s
     return Finding(
         fault,
         tuple(name for name in ends if name in hosts),
-        summary,
+        group.summary,
         unique(group.fix),
         (*unique(group.causes), *_evidence(hosts, group.paths), *comparison),
         rail=rail,
@@ -116,19 +110,16 @@ def _route_findings(fabric: Fabric, rail: str, paths: list[_Path]) -> tuple[list
     A bad route also breaks the peer's traffic, since the replies use it.
     """
     groups: dict[tuple[Fault, str], _PathGroup] = defaultdict(_PathGroup)
-    summaries: dict[tuple[Fault, str], str] = {}
     for path in paths:
         if routes.misses_rail(path.request, path.problem):
             fault, summary, fix = routes.explain(fabric, path.node, path.request, path.problem)
-            summaries.setdefault((fault, path.node.name), summary)
-            groups[fault, path.node.name].paths.append(path)
-            groups[fault, path.node.name].fix += fix
-            groups[fault, path.node.name].causes += routes.causes(path.node, path.problem)
+            group = groups[fault, path.node.name]
+            group.summary = group.summary or summary
+            group.paths.append(path)
+            group.fix += fix
+            group.causes += routes.causes(path.node, path.problem)
     explained = {path.pair for group in groups.values() for path in group.paths}
-    findings = [
-        _finding(fault, rail, frozenset([name]), group, summaries[fault, name], [])
-        for (fault, name), group in groups.items()
-    ]
+    findings = [_finding(fault, rail, frozenset([name]), group, []) for (fault, name), group in groups.items()]
     return findings, explained
 
 
@@ -177,15 +168,14 @@ def _compared_findings(fabric: Fabric, rail: str, paths: list[_Path], tested: se
             known = [fabric.nodes[name] for name in sorted(hosts & fabric.nodes.keys())] or [group.paths[0].node]
             peers = unique(name for path in group.paths for name in sorted(path.pair) if name != known[0].name)
             group.fix = group.fix or path_causes.next_steps(fault, known, group.paths[0].node, group.paths[0].request)
-            summary = path_causes.SUMMARIES[fault].format(
-                node=known[0].name, peers=("each of " if peers[1:] else "") + join_names(peers)
-            )
+            others = ("each of " if peers[1:] else "") + join_names(peers)
+            group.summary = path_causes.SUMMARIES[fault].format(node=known[0].name, peers=others)
             if len(hosts) > 1:
                 comparison = ["No other pair shows which end is at fault."]
             else:
                 comparison = ["The other nodes reach each other."] if any(not pair & hosts for pair in working) else []
             comparison += [] if group.causes else path_causes.unreadable_firewalls(fault, known)
-            yield _finding(fault, rail, frozenset(node.name for node in known), group, summary, comparison)
+            yield _finding(fault, rail, frozenset(node.name for node in known), group, comparison)
 
 
 def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:

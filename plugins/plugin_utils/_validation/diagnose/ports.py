@@ -64,10 +64,10 @@ def _identity(fabric: Fabric, node: Node, port: Port, rail: str) -> Finding | No
             f"Switch the port to {wanted} (LINK_TYPE_P{port.number} in mstconfig, then a reboot). "
             "If the node belongs to another fabric, give it that fabric_name."
         )
-        return Finding(LINK_LAYER_MIXED, (node.name,), summary, (step,), rail=rail)
+        return LINK_LAYER_MIXED.on(node.name, summary, step, rail=rail)
     if wanted == "InfiniBand" and port.node_guid and not port.node_guid.strip("0:"):
         step = Step(f"Give {port.device} node and port GUIDs; for a virtual function, with `ip link set` on its host.")
-        return Finding(GUID_ZERO, (node.name,), f"{port.device} on {node.name} has a GUID of zero.", (step,), rail=rail)
+        return GUID_ZERO.on(node.name, f"{port.device} on {node.name} has a GUID of zero.", step, rail=rail)
     return None
 
 
@@ -80,9 +80,8 @@ def _partitions(rail: Rail, ports: Ports) -> Iterator[Finding]:
     keys = {node: ports[node].pkeys.get(str(index), 0) for node, index in indexes.items()}
     if len(keys) < 2:
         return
-    wanted, others = majority(
-        {node: key | _FULL_MEMBER for node, key in keys.items() if key} or dict.fromkeys(keys, 0xFFFF)
-    )
+    as_full_members = {node: key | _FULL_MEMBER for node, key in keys.items() if key}
+    wanted, others = majority(as_full_members or dict.fromkeys(keys, 0xFFFF))
     limited = [node for node, key in keys.items() if key | _FULL_MEMBER == wanted and not key & _FULL_MEMBER]
     for node, key in keys.items():
         if not key:
@@ -101,7 +100,7 @@ def _partitions(rail: Rail, ports: Ports) -> Iterator[Finding]:
             else f"Make {port} of {node.name} (GUID {port.node_guid}) a full member of the partition."
         )
         summary = f"At index {indexes[node]}, which NCCL uses, {port} on {node.name} has {what}."
-        yield Finding(PKEY_MISMATCH, (node.name,), summary, (step,), rail=rail.name)
+        yield PKEY_MISMATCH.on(node.name, summary, step, rail=rail.name)
 
 
 def _rates(rail: Rail, ports: Ports) -> Iterator[Finding]:
@@ -113,7 +112,7 @@ def _rates(rail: Rail, ports: Ports) -> Iterator[Finding]:
         if rate < wanted:
             summary = f"{ports[node]} on {node.name} runs at {rate:g} Gb/s, but {others} {wanted:g}."
             step = Step(f"Reseat or replace the cable of {ports[node]} on {node.name}, and check its switch port.")
-            yield Finding(LINK_DEGRADED, (node.name,), summary, (step,), rail=rail.name)
+            yield LINK_DEGRADED.on(node.name, summary, step, rail=rail.name)
 
 
 def _gbps(link: PciLink) -> float:
@@ -131,7 +130,8 @@ def _pcie(rail: Rail, ports: Ports) -> Iterator[Finding]:
     wanted, others = majority({node: _gbps(link) for node, link in links.items()})
     for node, link in links.items():
         port = ports[node]
-        narrow = link.width < link.max_width and _gbps(link) < (port.rate_gbps or 0)
+        limits_port = _gbps(link) < (port.rate_gbps or 0)
+        narrow = link.width < link.max_width and limits_port
         if narrow or _gbps(link) < min(wanted, link.max_speed_gts * link.max_width):
             text = "Reseat the NIC, or move it to a full slot. This shows how the link trained."
             yield Finding(
@@ -141,7 +141,7 @@ def _pcie(rail: Rail, ports: Ports) -> Iterator[Finding]:
                 f"but supports {link.max_speed_gts:g} GT/s x{link.max_width}.",
                 (on_node(node.name, text, "lspci", "-vv", "-s", link.address),),
                 (f"That is {_gbps(link):g} Gb/s before overhead, but {others} {wanted:g}.",) if not narrow else (),
-                severity="error" if _gbps(link) < (port.rate_gbps or 0) else "warning",
+                severity="error" if limits_port else "warning",
                 rail=rail.name,
             )
 

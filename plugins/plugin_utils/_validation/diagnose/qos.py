@@ -76,27 +76,25 @@ def _class_in_use(node: Node, qos: Qos) -> tuple[str, tuple[Step | Provision, ..
 
 def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     for rail in fabric.rails if fabric.transport == "roce" else ():
-        ports = {node: attachment.port for node in fabric.nodes.values() if (attachment := node.rails[rail.name]).port}
+        ports = {node: port for node in fabric.nodes.values() if (port := node.rails[rail.name].port)}
         settings = {node: node.host.qos[str(port)] for node, port in ports.items() if str(port) in node.host.qos}
-        if not any(qos.lossless_priorities for qos in settings.values()):
+        lossless = {node: qos.lossless_priorities for node, qos in settings.items() if qos.lossless_priorities}
+        if not lossless:
             continue
-        wanted, others = majority(
-            {node: qos.lossless_priorities for node, qos in settings.items() if qos.lossless_priorities}
-        )
+        wanted, others = majority(lossless)
         reference = next(qos for qos in settings.values() if qos.lossless_priorities == wanted)
         for node, qos in settings.items():
-            problem = _class_in_use(node, qos) if qos.lossless_priorities == wanted else None
-            if qos.lossless_priorities != wanted and (port := ports[node]):
+            if qos.lossless_priorities == wanted:
+                problem = _class_in_use(node, qos)
+            else:
                 switches = ("all:off", *(f"{priority}:on" for priority in wanted))
-                argv = ("dcb", "pfc", "set", "dev", port.interfaces[0], "prio-pfc", *switches)
-                step = on_node(
-                    node.name, "Set PFC to match the other nodes (until the next boot).", *argv, disruptive=True
-                )
+                argv = ("dcb", "pfc", "set", "dev", ports[node].interfaces[0], "prio-pfc", *switches)
+                text = "Set PFC to match the other nodes (until the next boot)."
                 problem = (
-                    f"{port} has PFC on for {_format_priorities(qos.lossless_priorities)}, "
+                    f"{ports[node]} has PFC on for {_format_priorities(qos.lossless_priorities)}, "
                     f"but {others} {_format_priorities(wanted)}",
-                    (step, *_permanent_fix(node, reference)),
+                    (on_node(node.name, text, *argv, disruptive=True), *_permanent_fix(node, reference)),
                 )
             if problem:
                 summary = f"On {node.name}, {problem[0]}."
-                yield Finding(QOS_MISMATCH, (node.name,), summary, problem[1], severity="warning", rail=rail.name)
+                yield QOS_MISMATCH.on(node.name, summary, *problem[1], severity="warning", rail=rail.name)

@@ -45,7 +45,7 @@ RDMA_DEVICE_ACCESS = Fault(
     blocks=RDMA_TRAFFIC,
 )
 
-_DRIVERS = (Provision("Install and load the RDMA stack.", "drivers"),)
+_DRIVERS = Provision("Install and load the RDMA stack.", "drivers")
 _EVERYONE_MAY_USE = 0o006
 
 
@@ -65,7 +65,7 @@ def _device_file(node: Node, name: str) -> Finding | None:
         evidence: tuple[str, ...] = ("The node has the file, so tests outside the container pass.",)
         if name != "rdma_cm":
             evidence += ("In the container, rdma_cm ends in RDMA_CM_EVENT_ADDR_ERROR for peers on that port's rail.",)
-        return Finding(RDMA_DEVICE_ACCESS, (node.name,), summary, (containers.DEVICES,), evidence)
+        return RDMA_DEVICE_ACCESS.on(node.name, summary, containers.DEVICES, evidence=evidence)
     else:
         reason = str(file.open_error).lower()
         step = Step(
@@ -73,15 +73,17 @@ def _device_file(node: Node, name: str) -> Finding | None:
             "Check udev and the job's cgroup."
         )
     user = "users other than root" if only_as_root else node.job.user
-    return Finding(
-        RDMA_DEVICE_ACCESS, (node.name,), f"On {node.name}, {user} cannot open {file.path}: {reason}.", (step,)
-    )
+    return RDMA_DEVICE_ACCESS.on(node.name, f"On {node.name}, {user} cannot open {file.path}: {reason}.", step)
 
 
 def _missing_component(fault: Fault, node: Node, what: str) -> Finding:
     if node.host_login and fault != RDMA_DRIVER_MISSING:
-        return Finding(fault, (node.name,), f"In the container on {node.name}, {what}.", (containers.libraries(node),))
-    return Finding(fault, (node.name,), f"On {node.name}, {what}.", _DRIVERS)
+        return fault.on(node.name, f"In the container on {node.name}, {what}.", containers.libraries(node))
+    return fault.on(node.name, f"On {node.name}, {what}.", _DRIVERS)
+
+
+def driver_log_step(node: Node) -> Step:
+    return on_node(node.name, "Check the kernel log for driver errors.", "dmesg", "--level=err,warn")
 
 
 def _verbs(node: Node, port: Port) -> Finding | None:
@@ -94,13 +96,11 @@ def _verbs(node: Node, port: Port) -> Finding | None:
         return _missing_component(VERBS_LIBRARY_MISSING, node, f"libibverbs.so.1 does not load for {node.job.user}")
     trial = rdma.verbs_attempts.get(port.device)
     if trial and trial.failed_step == "list":
-        return _missing_component(
-            VERBS_PROVIDER_MISSING, node, f"the kernel has {port.device}, but libibverbs does not list it"
-        )
+        what = f"the kernel has {port.device}, but libibverbs does not list it"
+        return _missing_component(VERBS_PROVIDER_MISSING, node, what)
     if trial and trial.failed_step == "open":
-        step = on_node(node.name, "Check the kernel log for driver errors.", "dmesg", "--level=err,warn")
         summary = f"On {node.name}, {node.job.user} cannot open {port.device}: {trial.error}."
-        return Finding(RDMA_DEVICE_ACCESS, (node.name,), summary, (step,))
+        return RDMA_DEVICE_ACCESS.on(node.name, summary, driver_log_step(node))
     return None
 
 
@@ -130,18 +130,15 @@ def missing_driver(fabric: Fabric, node: Node, attachment: Attachment) -> str | 
 def _no_device(fabric: Fabric, node: Node, attachment: Attachment, what: str) -> Finding:
     finding = replace(_missing_component(RDMA_DRIVER_MISSING, node, what), rail=attachment.rail.name)
     if fabric.transport != "soft_roce" and not node.job.rdma.adapters and not node.job.rdma.ports:
-        step = Step(
-            f"No RDMA NIC was found on the PCI bus of {node.name}. If it has none, set fabric_transport to tcp."
-        )
-        return replace(finding, fix=(step, *_DRIVERS))
+        text = f"No RDMA NIC was found on the PCI bus of {node.name}. If it has none, set fabric_transport to tcp."
+        return replace(finding, fix=(Step(text), _DRIVERS))
     return finding
 
 
 def _node(fabric: Fabric, node: Node) -> Iterator[Finding]:
     if not node.rails and not node.job.rdma.ports:
-        yield _missing_component(
-            RDMA_DRIVER_MISSING, node, f"there is no RDMA device, but the transport is {fabric.transport}"
-        )
+        reason = f"there is no RDMA device, but the transport is {fabric.transport}"
+        yield _missing_component(RDMA_DRIVER_MISSING, node, reason)
     working = []
     for attachment in node.rails.values():
         if attachment.port and (finding := _verbs(node, attachment.port)):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ....module_utils._model.snapshot import TEST_REGION_BYTES
 from ..._cluster.topology import Fabric, Node
-from ..._findings.finding import Fault, Finding, Severity, on_node
+from ..._findings.finding import RDMA_TRAFFIC, Fault, Finding, Severity, on_node
 from . import containers
 from .limit_sources import Resource, explain_limit
 
@@ -48,43 +48,31 @@ def format_size(size_bytes: int) -> str:
 
 def _memlock(node: Node) -> Finding | None:
     job, limit = node.job, node.job.memlock_bytes.soft
-    devices = [prefix.port.device for prefix in node.rails.values() if prefix.port]
-    refused = [
-        name
-        for name in devices
-        if name in job.rdma.verbs_attempts and job.rdma.verbs_attempts[name].failed_step == "register"
-    ]
+    devices, attempts = [port.device for port in node.rail_ports.values()], job.rdma.verbs_attempts
+    refused = [name for name in devices if name in attempts and attempts[name].failed_step == "register"]
     exempt = job.may_lock and (node.host_login or node.settings.job_user) and not refused
     if not devices or limit is None or limit >= _GIB or exempt:
         return None
     evidence = []
     if refused:
-        error = job.rdma.verbs_attempts[refused[0]].error
-        evidence.append(
-            f"Registering {format_size(TEST_REGION_BYTES)} with {refused[0]} on {node.name} fails: {error}."
-        )
+        size, error = format_size(TEST_REGION_BYTES), attempts[refused[0]].error
+        evidence.append(f"Registering {size} with {refused[0]} on {node.name} fails: {error}.")
         if (as_root := node.host.verbs_attempts.get(refused[0])) and not as_root.failed_step:
             evidence.append("Root can register it, so a test run as root will not show this.")
     causes, steps = explain_limit(node, Resource("memlock", "l", _GIB >> 10, "unlimited"))
-    return Finding(
-        MEMLOCK_LOW,
-        (node.name,),
-        f"On {node.name}, {job.user} may lock only {format_size(limit)} of memory, but RDMA jobs pin gigabytes.",
-        steps,
-        (*evidence, *causes),
-        blocks=("rdma_cm", "verbs", "allreduce") if refused or limit < _PROBES_BYTES else None,
-    )
+    summary = f"On {node.name}, {job.user} may lock only {format_size(limit)} of memory, but RDMA jobs pin gigabytes."
+    blocks = RDMA_TRAFFIC if refused or limit < _PROBES_BYTES else None
+    return MEMLOCK_LOW.on(node.name, summary, *steps, evidence=(*evidence, *causes), blocks=blocks)
 
 
 def _open_files(node: Node, ranks: int) -> Finding | None:
-    limit, needed = node.job.open_files.soft, _FILES_BASE + _FILES_PER_RANK * ranks
+    job = node.job
+    limit, needed = job.open_files.soft, _FILES_BASE + _FILES_PER_RANK * ranks
     if limit is None or limit >= needed:
         return None
     causes, steps = explain_limit(node, Resource("nofile", "n", needed, "1048576"))
-    summary = (
-        f"On {node.name}, {node.job.user} may open {limit} files, but a job of {ranks} ranks needs about {needed}."
-    )
-    return Finding(NOFILE_LOW, (node.name,), summary, steps, causes, severity="warning")
+    summary = f"On {node.name}, {job.user} may open {limit} files, but a job of {ranks} ranks needs about {needed}."
+    return NOFILE_LOW.on(node.name, summary, *steps, evidence=causes, severity="warning")
 
 
 def _shared_memory(node: Node) -> Finding | None:
@@ -106,12 +94,11 @@ def _shared_memory(node: Node) -> Finding | None:
     if node.host_login and shm != node.host_login.shared_memory:
         prefix, steps = "In the container on", [containers.SHARED_MEMORY]
     severity: Severity = "warning" if shm.writable and shm.size_bytes > 64 * _MIB else "error"
-    return Finding(SHM_SMALL, (node.name,), f"{prefix} {node.name}, {what}.", tuple(steps), severity=severity)
+    return SHM_SMALL.on(node.name, f"{prefix} {node.name}, {what}.", *steps, severity=severity)
 
 
 def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     ranks = sum(max(node.job.software.gpus_visible, 1) for node in fabric.nodes.values())
     for node in fabric.nodes.values():
-        yield from filter(
-            None, (_memlock(node) if fabric.rdma else None, _open_files(node, ranks), _shared_memory(node))
-        )
+        memlock = _memlock(node) if fabric.rdma else None
+        yield from filter(None, (memlock, _open_files(node, ranks), _shared_memory(node)))

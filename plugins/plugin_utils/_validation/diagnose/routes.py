@@ -61,10 +61,8 @@ def _fix(node: Node, attachment: Attachment, target: str, problem: PathProblem) 
     interface, own = attachment.address.interface, subnet(attachment.address)
     used = _route_in_use(problem)
     ip_route = ("ip", "route") if network(own).version == 4 else ("ip", "-6", "route")
-    main = (route for route in problem.covering_routes if route.table == _MAIN_TABLE)
-    has_own = [
-        route.destination for route in main if route.interface == interface and not route.destination.endswith("/0")
-    ]
+    main = (route for route in problem.covering_routes if route.table == _MAIN_TABLE and route.interface == interface)
+    has_own = [route.destination for route in main if not route.destination.endswith("/0")]
     rail_cidr = next((cidr for cidr in (*has_own, own, *attachment.rail.cidrs) if within(target, [cidr])), target)
     steps = []
     # A route that is wider than the rail serves other traffic too, and must stay.
@@ -77,11 +75,8 @@ def _fix(node: Node, attachment: Attachment, target: str, problem: PathProblem) 
     if steps and has_own:
         return steps
     if within(target, [own]):
-        text = "Add the rail's own route."
-        return [
-            *steps,
-            on_node(node.name, text, *ip_route, "replace", own, "dev", interface, "src", attachment.address.ip),
-        ]
+        route = ("replace", own, "dev", interface, "src", attachment.address.ip)
+        return [*steps, on_node(node.name, "Add the rail's own route.", *ip_route, *route)]
     return [*steps, Step(f"On {node.name}, route {rail_cidr} through the rail's gateway on {interface}.")]
 
 
@@ -106,19 +101,10 @@ def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     """Warn of rails that are routed correctly only for packets with the rail's source address."""
     for node in fabric.nodes.values():
         for rail in node.record.path_results.source_routed if node.record.path_results else ():
-            yield Finding(
-                ROUTE_WRONG_DEVICE,
-                (node.name,),
-                f"On {node.name}, only packets with {rail}'s source address are routed over that rail.",
-                (
-                    Step(
-                        f"If jobs use rdma_cm, make them bind a source address, or route {rail} in the main table too."
-                    ),
-                ),
-                (
-                    "NCCL works, and the probes bound that address. "
-                    "An rdma_cm application that does not bind one will fail.",
-                ),
-                severity="warning",
-                rail=rail,
+            summary = f"On {node.name}, only packets with {rail}'s source address are routed over that rail."
+            step = Step(f"If jobs use rdma_cm, make them bind a source address, or route {rail} in the main table too.")
+            evidence = (
+                "NCCL works, and the probes bound that address. "
+                "An rdma_cm application that does not bind one will fail."
             )
+            yield ROUTE_WRONG_DEVICE.on(node.name, summary, step, evidence=(evidence,), severity="warning", rail=rail)

@@ -35,9 +35,8 @@ def origin(node: Node, name: str) -> tuple[str, list[Step]]:
         where = f"{line} in the image" if line else "the image or the container's options"
         return where, [Step(f"Remove {name} from {where}.")]
     if node.slurm and not line:
-        return "the shell that submits the job", [
-            Step(f"Unset {name} in the shell from which you submit and validate.")
-        ]
+        step = Step(f"Unset {name} in the shell from which you submit and validate.")
+        return "the shell that submits the job", [step]
     lines = [line] if line else [line for line in node.job.login_lines if line.text == name]
     if not lines:
         return "the login", [Step(f"Find what sets {name} when {node.job.user} logs in to {node.name}, and remove it.")]
@@ -74,6 +73,5 @@ def setting_finding(fault: Fault, node: Node, names: tuple[str, ...], summary: s
     """Return a finding that blames these variables, with their origins and the steps that remove them."""
     steps = (step for name in names if name in node.nccl.settings for step in origin(node, name)[1])
     evidence = with_origins(node, *names) or (f"{names[0]} is not set.",)
-    return Finding(
-        fault, (node.name,), f"On {node.name}, {summary}.", (*steps, *_profile(node, names)), evidence, **details
-    )
+    fix = (*steps, *_profile(node, names))
+    return Finding(fault, (node.name,), f"On {node.name}, {summary}.", fix, evidence, **details)

@@ -91,7 +91,7 @@ def _ineffective(node: Node) -> Iterator[Finding]:
         if (found := why_ineffective(node, name, setting)) and found.meant not in node.job.environment:
             where, steps = origin(node, name)
             summary = f"On {node.name}, {name}={setting.value} in {where} does not work as intended: {found.why}"
-            yield Finding(ENV_INEFFECTIVE, (node.name,), summary, tuple(steps), severity="warning")
+            yield ENV_INEFFECTIVE.on(node.name, summary, *steps, severity="warning")
 
 
 def _nccl_network(fabric: Fabric, node: Node) -> str:
@@ -135,9 +135,8 @@ def _transports(fabric: Fabric, broken: set[str]) -> Iterator[Finding]:
             wanted, others = required, "the fabric needs"
         for node, choice in choices.items():
             if choice != wanted:
-                yield setting_finding(
-                    TRANSPORT_MISMATCH, node, names, f"the settings select {choice}, but {others} {wanted}"
-                )
+                summary = f"the settings select {choice}, but {others} {wanted}"
+                yield setting_finding(TRANSPORT_MISMATCH, node, names, summary)
             elif choice == _RDMA_OFF and fabric.rdma and not fabric.alone:
                 summary = f"the settings turn RDMA off, but the transport is {fabric.transport}"
                 yield setting_finding(NCCL_SOCKET_FALLBACK, node, names, summary, fails=("environment",))
@@ -147,6 +146,5 @@ def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
     for node in fabric.nodes.values():
         yield from _ineffective(node)
     errors = [finding for finding in earlier if finding.is_error]
-    yield from _transports(
-        fabric, blamed_for(errors, IFNAME_INVALID, IFNAME_NOT_FABRIC, *HOSTNAME_FAULTS, *LINK_FAULTS)
-    )
+    broken = blamed_for(errors, IFNAME_INVALID, IFNAME_NOT_FABRIC, *HOSTNAME_FAULTS, *LINK_FAULTS)
+    yield from _transports(fabric, broken)

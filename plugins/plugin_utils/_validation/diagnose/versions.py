@@ -25,10 +25,9 @@ def _versions(fabric: Fabric, node: Node) -> Iterator[tuple[str, str]]:
     if libnccl := node.job.software.libnccl:
         yield _NCCL, libnccl.version
     yield "the NVIDIA driver", node.host.gpus.driver_version
-    for attachment in node.rails.values():
-        if fabric.rdma and attachment.port:
-            yield "the RDMA driver", node.host.rdma_driver_version
-            yield f"the firmware of the {attachment.port.model} NICs", attachment.port.firmware
+    for port in node.rail_ports.values() if fabric.rdma else ():
+        yield "the RDMA driver", node.host.rdma_driver_version
+        yield f"the firmware of the {port.model} NICs", port.firmware
 
 
 def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
@@ -41,10 +40,6 @@ def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
         wanted, others = majority(versions, release)
         for node, version in versions:
             if version != wanted:
-                yield Finding(
-                    VERSION_SKEW,
-                    (node.name,),
-                    f"On {node.name}, {what} is {version}, but {others} {wanted}.",
-                    (Step(f"Change {what} on {node.name} to version {wanted}."),),
-                    severity="error" if what == _NCCL else "warning",
-                )
+                summary = f"On {node.name}, {what} is {version}, but {others} {wanted}."
+                step = Step(f"Change {what} on {node.name} to version {wanted}.")
+                yield VERSION_SKEW.on(node.name, summary, step, severity="error" if what == _NCCL else "warning")

@@ -58,9 +58,8 @@ def sweep(backend: str, world_size: int, timeout_s: float, soft_roce: bool = Fal
 
 
 def _master_address(master: Node, alone: bool) -> str:
-    on_rails = [attachment.address for attachment in master.rails.values()]
-    choices = (*on_rails, *master.nccl.bootstrap(master.job), *working_addresses(master.job.network))
-    return "127.0.0.1" if alone else next((address.ip for address in choices if address), "127.0.0.1")
+    choices = (*master.rail_addresses, *master.bootstrap, *working_addresses(master.job.network))
+    return choices[0].ip if choices and not alone else "127.0.0.1"
 
 
 def _program(software: Software, tool: str) -> dict[str, Any]:
@@ -99,17 +98,15 @@ def _group(fabric: Fabric, nodes: list[Node], backend: Backend, delay_s: float) 
     }
     first_rank = 0
     for node, size in zip(nodes, sizes, strict=True):
-        yield (
-            node.name,
-            GroupRequest(
-                **_program(node.job.software, tool),
-                first_rank=first_rank,
-                local_ranks=size,
-                timeout_s=node.settings.timeouts.allreduce_s,
-                launch=launch if node is master else None,
-                **shared,
-            ),
+        request = GroupRequest(
+            **_program(node.job.software, tool),
+            first_rank=first_rank,
+            local_ranks=size,
+            timeout_s=node.settings.timeouts.allreduce_s,
+            launch=launch if node is master else None,
+            **shared,
         )
+        yield node.name, request
         first_rank += size
 
 

@@ -14,6 +14,7 @@ from ....module_utils._common.codec import decode
 from ....module_utils._model.traffic import COLLECT_FLOWS, START_FLOWS, FlowRequest, FlowResult
 from ..._cluster.observations import NodeRecord
 from ..._cluster.topology import Fabric, Node
+from ..._common.text import unique
 from ..._config.rails import Rail
 from ..._rounds import Request, Requests
 from ..analysis.bandwidth import BandwidthStats
@@ -39,18 +40,13 @@ def _retest_pairs(stats: PairStats, eligible: list[str]) -> list[Pair]:
     pairs = [pair for pair in stats.slow if position.keys() >= set(pair)]
     suspects = dict.fromkeys(name for pair in pairs for name in pair if name not in stats.proven)
     partners = itertools.cycle(name for name in eligible if name in stats.proven)
-    fresh = [
-        (min(two, key=position.__getitem__), max(two, key=position.__getitem__))
-        for two in zip(suspects, partners, strict=False)
-    ]
-    return [*pairs, *fresh]
+    fresh = (sorted(two, key=position.__getitem__) for two in zip(suspects, partners, strict=False))
+    return [*pairs, *((first, second) for first, second in fresh)]
 
 
 def _neighbours(eligible: list[str]) -> list[Pair]:
-    return [
-        *zip(eligible[::2], eligible[1::2], strict=False),
-        *([(eligible[-2], eligible[-1])] if len(eligible) % 2 else []),
-    ]
+    pairs = list(zip(eligible[::2], eligible[1::2], strict=False))
+    return [*pairs, (eligible[-2], eligible[-1])] if len(eligible) % 2 else pairs
 
 
 def _with_repeats(fabric: Fabric, pairs: list[Pair]) -> list[Pair]:
@@ -64,7 +60,7 @@ def second_tests(fabric: Fabric, rail: Rail, eligible: list[str]) -> list[Pair]:
         # All pairs at once may be more than the spine carries, while neighbours in the inventory share a switch.
         return _neighbours(eligible)
     latencies = LatencyStats.of(fabric, rail)
-    pairs = list(dict.fromkeys([*_retest_pairs(rates, eligible), *_retest_pairs(latencies, eligible)]))
+    pairs = unique([*_retest_pairs(rates, eligible), *_retest_pairs(latencies, eligible)])
     slow = {*rates.slow, *latencies.slow}
     repeated = _with_repeats(fabric, [pair for pair in pairs if pair in slow])
     return [*repeated, *(pair for pair in pairs if pair not in slow)]
@@ -89,11 +85,8 @@ def further_tests(fabric: Fabric, rail: Rail, eligible: list[str]) -> list[Pair]
     if rates.slow and not rates.proven and len(eligible) > 3:
         # Every pair so far may have had one bad node.
         return [pair for pair in (*_neighbours(eligible[1:-1]), (eligible[0], eligible[-1])) if pair not in rates.tests]
-    return list(
-        dict.fromkeys(
-            [*_with_healthy_partners(rates, eligible), *_with_healthy_partners(LatencyStats.of(fabric, rail), eligible)]
-        )
-    )
+    latencies = LatencyStats.of(fabric, rail)
+    return list(unique([*_with_healthy_partners(rates, eligible), *_with_healthy_partners(latencies, eligible)]))
 
 
 def lone_tests(fabric: Fabric, rail: Rail, eligible: list[str]) -> list[Pair]:
@@ -148,16 +141,12 @@ def _start(run: FabricRun, retest: Callable[[Fabric, Rail, list[str]], list[Pair
             busy_s.update(dict.fromkeys((name, peer), round(2 * flow.deadline_s)))
     # A node may wait for a peer that waits for another. Nodes that only answer get a request too, to renew their lease.
     wait_s = 2 * max(busy_s.values(), default=0)
-    arguments = {"token": run.token, "wait_s": wait_s}
-    return {
-        name: Request(
-            START_FLOWS,
-            {**arguments, "flows": flows[name], "timeout_s": fabric.nodes[name].settings.timeouts.path_s},
-            wait_s + 30,
-            _save_start,
-        )
-        for name in busy_s
-    }
+    requests = {}
+    for name in busy_s:
+        timeout_s = fabric.nodes[name].settings.timeouts.path_s
+        arguments = {"token": run.token, "wait_s": wait_s, "flows": flows[name], "timeout_s": timeout_s}
+        requests[name] = Request(START_FLOWS, arguments, wait_s + 30, _save_start)
+    return requests
 
 
 def _collect(run: FabricRun) -> Requests:

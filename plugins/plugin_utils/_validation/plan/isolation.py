@@ -29,10 +29,8 @@ def pairs(isolation: FaultIsolation) -> list[Members]:
     waiting: list[str] = []
     for name in names:
         pool = cleared or waiting
-        partner = next(
-            (other for other in pool if frozenset((name, other)) not in tried), cleared[0] if cleared else None
-        )
-        if partner:
+        untried = (other for other in pool if frozenset((name, other)) not in tried)
+        if partner := next(untried, cleared[0] if cleared else None):
             pool.remove(partner)
             chosen.append((partner, name))
         else:

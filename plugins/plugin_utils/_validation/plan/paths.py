@@ -49,8 +49,7 @@ def pairs(members: Sequence[T], full: bool) -> list[tuple[T, T]]:
 
 
 def _listen_request(run: FabricRun, node: Node) -> Request:
-    attachments = node.rails.values()
-    on_rails = [item.address.ip for item in attachments if item.address]
+    on_rails = [address.ip for address in node.rail_addresses]
     verbs = run.fabric.rdma and (node.wants("verbs") or node.wants("bandwidth"))
     rdma_cm = run.fabric.rdma and node.wants("rdma_cm")
     tcp = on_rails if any(check.services and node.wants(name) for name, check in run.checks.items()) else []
@@ -60,7 +59,7 @@ def _listen_request(run: FabricRun, node: Node) -> Request:
         "node": node.name,
         "token": run.token,
         "tcp": unique(tcp),
-        "rdma_cm": [item.address.ip for item in attachments if rdma_cm and item.address and item.port],
+        "rdma_cm": [item.address.ip for item in node.rails.values() if rdma_cm and item.address and item.port],
         "services": [service for check in run.checks.values() for service in check.services],
         "backends": ["gloo", "nccl"] if node.wants("allreduce") else [],
     }
@@ -107,9 +106,7 @@ def path_between(
         rdma_cm_port=rdma_cm_ports.get(address or "") if "rdma_cm" in checks else None,
         verbs=(local, remote) if local and remote else None,
         by_perftest=tool != "pyverbs",
-        out_of_band=tuple(
-            (candidate, side_ports[candidate]) for candidate in side_addresses if candidate and candidate in side_ports
-        ),
+        out_of_band=tuple((item, side_ports[item]) for item in side_addresses if item and item in side_ports),
         from_outside=outside and local is not None,
     )
 
@@ -173,7 +170,7 @@ def _read_firewalls(run: FabricRun) -> Requests:
     """Ask the peers of failed paths for their rules. A node that saw a failure itself has sent its own already."""
     nodes, ends = run.fabric.nodes, set()
     for node in nodes.values():
-        for problem in node.record.path_results.problems if node.record.path_results else ():
+        for problem in node.path_problems:
             ends |= {node.name, problem.peer} if problem.neighbour_resolved is not None else set()
     request = Request(READ_FIREWALL, save=save_as("firewall", Firewall))
     return {name: request for name, node in nodes.items() if name in ends and not node.record.firewall}
@@ -205,9 +202,8 @@ def _second_opinions(fabric: Fabric, rail: str, eligible: list[Node]) -> list[tu
     """Pair each node that works with no peer with two healthy ones, in case its partners were at fault."""
     tested, failed = set(), set()
     for node in fabric.nodes.values():
-        problems = node.record.path_results.problems if node.record.path_results else ()
         tested |= {frozenset((node.name, path.peer)) for path in node.record.paths if path.rail == rail}
-        failed |= {frozenset((node.name, item.peer)) for item in problems if item.rail == rail}
+        failed |= {frozenset((node.name, item.peer)) for item in node.path_problems if item.rail == rail}
     working = {name for pair in tested - failed for name in pair}
     suspects = {name for pair in failed if not pair & working for name in pair}
     proven = [node for node in eligible if node.name in working]
@@ -230,32 +226,17 @@ def _retest(run: FabricRun) -> Requests:
 
 def unattended_paths(node: Node, addresses: list[str]) -> list[PathRequest]:
     """Return rdma_cm probes of addresses where no agent runs. The node's own would test nothing."""
-    attachments = [
-        (attachment, attachment.address) for attachment in node.rails.values() if attachment.port and attachment.address
-    ]
+    rails = [(item.rail, item.address) for item in node.rails.values() if item.port and item.address]
     own = {item.ip for item in node.job.network.addresses}
+    probe = partial(PathRequest, rdma_cm_port=_UNATTENDED_PORT, attended=False)
     paths = []
-    for address in addresses if attachments else ():
-        matching = [
-            (attachment, local)
-            for attachment, local in attachments
-            if within(address, (subnet(local), *attachment.rail.cidrs))
-        ]
-        attachment, local = (matching or attachments)[0]
+    for address in addresses if rails else ():
+        matching = [(rail, local) for rail, local in rails if within(address, (subnet(local), *rail.cidrs))]
+        rail, local = (matching or rails)[0]
         # An address beyond a router may be on any rail, so no interface can be called the wrong one.
         interface, source = (local.interface, local.ip) if len(matching) == 1 else (None, None)
         if address not in own:
-            paths.append(
-                PathRequest(
-                    address,
-                    attachment.rail.name,
-                    address,
-                    interface,
-                    source,
-                    rdma_cm_port=_UNATTENDED_PORT,
-                    attended=False,
-                )
-            )
+            paths.append(probe(address, rail.name, address, interface, source))
     return paths
 
 
