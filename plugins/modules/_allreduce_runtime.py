@@ -27,8 +27,9 @@ options:
     required: true
 """
 
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.entry_point import STR, STR_LIST, run_module
+
 from ..module_utils._configure.allreduce_runtime import plan_runtime
-from ..module_utils._configure.entry_point import STR, STR_LIST, run_module
 
 
 def main() -> None:

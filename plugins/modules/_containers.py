@@ -30,7 +30,8 @@ options:
     required: true
 """
 
-from ..module_utils._configure.containers.plan import plan_containers
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.containers.plan import plan_containers
+
 from ..module_utils._configure.entry_point import BOOL, STR, STR_LIST, run_module
 
 

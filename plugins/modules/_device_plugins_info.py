@@ -13,8 +13,9 @@ author: The Railyard contributors
 
 import dataclasses
 
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.entry_point import run_module
+
 from ..module_utils._configure.change import ChangeSet
-from ..module_utils._configure.entry_point import run_module
 from ..module_utils._observe.device_plugins import observe_node
 
 

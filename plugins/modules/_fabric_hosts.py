@@ -20,7 +20,8 @@ options:
     required: true
 """
 
-from ..module_utils._configure.entry_point import STR, run_module
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.entry_point import STR, run_module
+
 from ..module_utils._configure.fabric_hosts import plan_names
 
 

@@ -16,7 +16,8 @@ options:
     required: true
 """
 
-from ..module_utils._configure.entry_point import DICT, run_module
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.entry_point import DICT, run_module
+
 from ..module_utils._configure.job_env import plan_profile
 
 

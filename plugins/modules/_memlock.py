@@ -37,8 +37,9 @@ options:
     required: true
 """
 
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.memlock import read_limits
+
 from ..module_utils._configure.entry_point import BOOL, INT, STR, STR_LIST, run_module
-from ..module_utils._configure.memlock import read_limits
 
 
 def main() -> None:

@@ -33,8 +33,9 @@ options:
     required: true
 """
 
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.opensm.plan import plan_instances
+
 from ..module_utils._configure.entry_point import BOOL, DICT, STR, STR_LIST, run_module
-from ..module_utils._configure.opensm.plan import plan_instances
 
 
 def main() -> None:

@@ -26,7 +26,8 @@ options:
     required: true
 """
 
-from ..module_utils._configure.entry_point import STR, STR_LIST, run_module
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.entry_point import STR, STR_LIST, run_module
+
 from ..module_utils._configure.opensm.discovery import discover_subnets
 
 

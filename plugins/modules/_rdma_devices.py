@@ -41,8 +41,9 @@ options:
     default: false
 """
 
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.rdma_drivers.devices import plan_devices
+
 from ..module_utils._configure.entry_point import DICT, STR, STR_LIST, run_module
-from ..module_utils._configure.rdma_drivers.devices import plan_devices
 
 
 def main() -> None:

@@ -25,7 +25,8 @@ options:
     required: true
 """
 
-from ..module_utils._configure.entry_point import STR, STR_LIST, run_module
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.entry_point import STR, STR_LIST, run_module
+
 from ..module_utils._configure.rdma_drivers.tools import plan_tools
 
 

@@ -25,8 +25,9 @@ options:
     required: true
 """
 
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.remove.parts import plan_removal
+
 from ..module_utils._configure.entry_point import BOOL, STR, STR_LIST, run_module
-from ..module_utils._configure.remove.parts import plan_removal
 
 
 def main() -> None:

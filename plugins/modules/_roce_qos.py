@@ -24,7 +24,8 @@ options:
     required: true
 """
 
-from ..module_utils._configure.entry_point import BOOL, DICT, run_module
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.entry_point import BOOL, DICT, run_module
+
 from ..module_utils._configure.roce_qos.plan import plan_qos
 
 

@@ -21,9 +21,10 @@ options:
     required: true
 """
 
+from ansible_collections.railyard.fabric.plugins.module_utils._configure.entry_point import STR, STR_LIST, run_module
+
 from ..module_utils._common.codec import encode
 from ..module_utils._configure.change import ChangeSet
-from ..module_utils._configure.entry_point import STR, STR_LIST, run_module
 from ..module_utils._configure.rdma_drivers.stack import observe_stack
 
 

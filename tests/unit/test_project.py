@@ -8,6 +8,7 @@ import pytest
 import yaml
 from ansible.module_utils import basic
 from ansible_collections.railyard.fabric.plugins.module_utils._common.commands import restrict_path_to_root_owned
+from ansible_mitogen.planner import NewStylePlanner
 
 from lab.host import PROJECT
 from tests.support.ansible import ansible
@@ -43,6 +44,12 @@ def test_the_roles_modules_run_only_tools_that_root_owns(name, monkeypatch, tmp_
         # The restriction is global, so lift it for the tests that follow.
         monkeypatch.setattr(os, "geteuid", lambda: 1000)
         restrict_path_to_root_owned()
+
+
+def test_mitogen_gives_each_module_its_imports():
+    sources = {path.name: path.read_bytes() for path in PROJECT.glob("plugins/modules/*.py")}
+    importing = {name for name, source in sources.items() if b"module_utils" in source}
+    assert {name for name, source in sources.items() if NewStylePlanner.detect(name, source)} == importing
 
 
 def test_each_module_without_an_action_is_routed_to_one():

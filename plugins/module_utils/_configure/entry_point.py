@@ -1,4 +1,7 @@
-"""The entry point of the roles' modules."""
+"""The entry point of the roles' modules.
+
+Each of them has one absolute import from the collection. Without that, Mitogen would run it as a plain script.
+"""
 
 from __future__ import annotations
 
