@@ -10,7 +10,7 @@ from tests.support.plain_jobs import Job
 GLOO = Job("gloo")
 UNSHIELD = "sed -i /GLOO/d /etc/environment /etc/profile.d/railyard.sh"
 
-# The job's Python runs just after the first look at the links, so this one can flap a link at a known time.
+# The all-reduce runs the job's Python between the two readings of the counters, so this one flaps a link then.
 FLAPPING_PYTHON = f"""
     echo 'trainer ALL=(ALL) NOPASSWD: /usr/sbin/ip' > /etc/sudoers.d/flap
     printf '#!/bin/sh\\nsudo ip link set eth2 down; sudo ip link set eth2 up; exec {JOB_PYTHON} "$@"' > /srv/python
@@ -112,6 +112,7 @@ NODE_CASES = (
         {"link-flapping?": "node2"},
         hosts={"node2": {"fabric_job_python": "/srv/python"}},
         repair={"node2": "sed -i 's/sudo[^;]*;//g' /srv/python"},
+        allreduce=True,
     ),
     Case(
         "shm-of-a-container",
