@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, Literal
@@ -10,6 +11,7 @@ from typing import Any, Literal
 from ...module_utils._model.snapshot import Address, HostView, Interface, JobView, Port, Slurm, Snapshot, Software
 from ...module_utils._model.traffic import PathProblem, VerbsEndpoint
 from .._common.addresses import ip, management_address, network, node_local_kind
+from .._common.text import grouped, unique
 from .._config.rails import Rail
 from .._config.settings import Settings, Transport
 from . import gloo
@@ -119,6 +121,12 @@ class Node:
         return check not in self.settings.skip_checks
 
 
+def address_owners(nodes: Iterable[Node]) -> dict[str, list[str]]:
+    """Return the names of the nodes that have each address."""
+    addresses = unique((item.ip, node.name) for node in nodes for item in node.job.network.addresses)
+    return dict(grouped(addresses))
+
+
 @dataclass(frozen=True, eq=False)
 class Fabric:
     """A set of nodes that share rails, and are tested together."""
@@ -173,11 +181,7 @@ class Fabric:
     @cached_property
     def owners(self) -> dict[str, list[str]]:
         """The nodes that have each address."""
-        owners = defaultdict(list)
-        for node in self.nodes.values():
-            for address in {item.ip for item in node.job.network.addresses}:
-                owners[address].append(node.name)
-        return dict(owners)
+        return address_owners(self.nodes.values())
 
     @cached_property
     def rail_interfaces(self) -> set[tuple[str, str]]:
@@ -309,8 +313,6 @@ def _fabric(name: str, records: list[NodeRecord], alone: bool) -> Fabric:
 
 def build_topology(observations: Observations) -> list[Fabric]:
     """Group the nodes into fabrics, and attach each to its rails."""
-    members = defaultdict(list)
-    for record in observations.records.values():
-        members[record.settings.fabric].append(record)
+    members = grouped((record.settings.fabric, record) for record in observations.records.values())
     whole = not (observations.left_out or observations.nodes_missing)
     return [_fabric(name, records, len(records) == 1 and whole) for name, records in members.items()]

@@ -1,13 +1,15 @@
-"""Prepare names and untrusted text for messages."""
+"""Prepare names and untrusted text for messages, and deduplicate or group the items that they list."""
 
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from ...module_utils._common.redaction import redact
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 # Characters that XML cannot hold, that UTF-8 cannot encode, or that could disguise a command.
@@ -17,6 +19,14 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud8
 def unique(items: Iterable[T]) -> tuple[T, ...]:
     """Return the items without duplicates, in their order."""
     return tuple(dict.fromkeys(items))
+
+
+def grouped(pairs: Iterable[tuple[K, T]]) -> dict[K, list[T]]:
+    """Return the values of each key, in their order. Looking up any other key adds it, with an empty list."""
+    groups = defaultdict(list)
+    for key, value in pairs:
+        groups[key].append(value)
+    return groups
 
 
 def join_names(names: Sequence[str], most: int = 6) -> str:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from .._common.command import Command, command
-from .._common.text import unique
+from .._common.text import grouped, unique
 
 Severity = Literal["error", "warning"]
 Scope = Literal["node", "link", "fabric", "job"]
@@ -161,7 +160,5 @@ def _merge(parts: list[Finding]) -> Finding:
 
 def merge(findings: Iterable[Finding]) -> list[Finding]:
     """Merge the findings of one fault on many nodes or rails into one. Errors come first."""
-    groups = defaultdict(list)
-    for finding in findings:
-        groups[finding.code, finding.severity].append(finding)
+    groups = grouped(((finding.code, finding.severity), finding) for finding in findings)
     return sorted(map(_merge, groups.values()), key=lambda finding: not finding.is_error)

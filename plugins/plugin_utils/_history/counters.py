@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
 from ...module_utils._model.snapshot import Counters
 from .._cluster.topology import Node
+from .._common.text import grouped
 from .._findings.finding import Finding
 from .._report.model import CounterRise
 from .._validation.diagnose.counters import FLAP_COUNTERS, cable_finding, devices_of
@@ -48,9 +48,7 @@ def _is_significant(item: CounterRise) -> bool:
 
 def findings(node: Node, risen: list[CounterRise], under_repair: set[str]) -> Iterator[Finding]:
     """Yield a warning for each rail whose counters rose significantly, unless it is under repair."""
-    by_rail = defaultdict(list)
-    for item in filter(_is_significant, risen):
-        by_rail[item["rail"]].append(item)
+    by_rail = grouped((item["rail"], item) for item in filter(_is_significant, risen))
     for rail, items in by_rail.items():
         if rail not in under_repair and node.wants("node"):
             finding = cable_finding(node, rail, {item["counter"]: item["rise"] for item in items}, "Since the last run")

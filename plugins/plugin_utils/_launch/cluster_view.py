@@ -11,7 +11,7 @@ from ...module_utils._model.launch import ConnectResult, JobFacts, OpenedPorts, 
 from ...module_utils._model.snapshot import Address, JobView, Lookup, Torch
 from ...module_utils._observe.environment import is_nccl_variable
 from .._cluster.observations import Observations
-from .._cluster.topology import build_topology
+from .._cluster.topology import address_owners, build_topology
 from .._common.addresses import ip, parse_ip_literal, subnet, working_addresses
 from .process import Process
 from .words import is_known
@@ -31,6 +31,7 @@ class ClusterView:
         self.observations = observations
         self.nodes = {name: node for fabric in build_topology(observations) for name, node in fabric.nodes.items()}
         self._controller = controller
+        self._owners = address_owners(self.nodes.values())
 
     def facts(self, host: str) -> JobFacts:
         """Return what the job's probes have reported from this host so far."""
@@ -48,14 +49,6 @@ class ClusterView:
     def user_of(self, process: Process) -> str:
         """Return the user who runs the process. Root sees everyone's jobs, and must not be the one to restart them."""
         return self.running(process.host)[process.pid].user if process.pid else self.user(process.host)
-
-    @cached_property
-    def _owners(self) -> dict[str, list[str]]:
-        owners = defaultdict(list)
-        for name, node in self.nodes.items():
-            for address in {item.ip for item in node.job.network.addresses}:
-                owners[address].append(name)
-        return owners
 
     def owners(self, address: str) -> list[str]:
         """Return the nodes that have this address."""

@@ -26,7 +26,7 @@ from ...module_utils._model.launch import (
 from ...module_utils._model.operation import Operation
 from .._cluster.observations import NodeRecord
 from .._common.addresses import working_addresses
-from .._common.text import unique
+from .._common.text import grouped, unique
 from .._rounds import DEFAULT_TIMEOUT_S, Request, Requests, Round
 from .cluster_view import ClusterView, is_loopback_or_any
 from .launchers.deepspeed import DeepSpeed
@@ -142,10 +142,7 @@ def _connects(job: Launcher) -> Iterator[tuple[str, ConnectRequest]]:
 
 def _connection_tests(job_check: JobCheck) -> Iterator[tuple[str, tuple[ConnectRequest, ...], float]]:
     """Yield each host with the connections that it tests for all jobs, and the timeout of each one."""
-    requests = defaultdict(list)
-    for job in job_check.jobs():
-        for host, request in _connects(job):
-            requests[host].append(request)
+    requests = grouped(connect for job in job_check.jobs() for connect in _connects(job))
     for host, own in requests.items():
         yield host, unique(own), job_check.cluster.nodes[host].settings.timeouts.path_s
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,7 +14,7 @@ from ...module_utils._configure.fabric_links.link import FIRST_RAIL_TABLE, Link
 from .._cluster.topology import Attachment, Node
 from .._common.addresses import ip, network, within
 from .._common.errors import SettingsError
-from .._common.text import join_names
+from .._common.text import grouped, join_names
 from .._config.rails import Rail, share_subnet
 from .._config.values import parse_addresses, parse_text, refuse_unknown_keys
 from .plan import RolePlan, Survey, on_host
@@ -142,9 +142,7 @@ def _links(node: Node, options: Mapping[str, Any], plan: RolePlan) -> Iterator[L
 
 def _refuse_duplicates(addresses: Iterable[tuple[str, str, str]]) -> None:
     """Fail if an address occurs twice in a fabric. The items are (fabric, host, address)."""
-    users = defaultdict(list)
-    for fabric, host, address in addresses:
-        users[fabric, address].append(host)
+    users = grouped(((fabric, address), host) for fabric, host, address in addresses)
     for (_fabric, address), hosts in users.items():
         if len(hosts) > 1:
             raise SettingsError(f"{join_names(hosts)} would all have {address}. Correct fabric_links_addresses.")

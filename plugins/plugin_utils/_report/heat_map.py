@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
+from .._common.text import grouped
 from .._common.units import format_gbps
 from .._validation.analysis.bandwidth import SHARE_OF_PEERS, SHARE_OF_PEERS_IN_SOFTWARE
 from .model import BandwidthData, PathsData, Report, codes_by_host, is_blaming
@@ -154,7 +155,6 @@ class HeatMap:
 
 
 def heat_maps(report: Report) -> list[HeatMap]:
-    pairs = defaultdict(list)
-    for pair in report["measurements"]["bandwidth"] if "measurements" in report else ():
-        pairs[pair["fabric"], pair["rail"]].append(pair)
+    measured = report["measurements"]["bandwidth"] if "measurements" in report else []
+    pairs = grouped(((pair["fabric"], pair["rail"]), pair) for pair in measured)
     return [HeatMap(report, paths, pairs[paths["fabric"], paths["rail"]]) for paths in report.get("paths", ())]

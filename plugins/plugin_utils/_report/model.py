@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, TypedDict
 
 from ...module_utils._model.traffic import Backend, RankTool
+from .._common.text import grouped
 from .._config.settings import Transport
 from .._findings.finding import Scope, Severity
 from .._validation.assessment import NodeStatus, Verdict
@@ -231,11 +232,7 @@ def is_blaming(finding: FindingData) -> bool:
 
 
 def codes_by_host(findings: Iterable[FindingData]) -> dict[str, list[str]]:
-    codes: dict[str, list[str]] = {}
-    for finding in findings:
-        for host in finding["hosts"]:
-            codes.setdefault(host, []).append(finding["code"])
-    return codes
+    return dict(grouped((host, finding["code"]) for finding in findings for host in finding["hosts"]))
 
 
 def blamed_codes(report: Report) -> dict[str, list[str]]:

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from .._common.text import grouped
 from .model import NodeData, Report
 from .paths import format_ranges
 
@@ -20,9 +21,7 @@ def _first_usable(*names: str) -> str | None:
 def _hostfile_lines(report: Report) -> Iterator[str]:
     fit = [node for node in report["nodes"] if node["status"] == "fit"]
     yield f"# Railyard, format 1: {len(fit)} of {len(report['nodes'])} nodes were fit at {report['finished_at']}."
-    fabrics = defaultdict(list)
-    for node in fit:
-        fabrics[node["fabric"]].append(node)
+    fabrics = grouped((node["fabric"], node) for node in fit)
     for fabric, nodes in fabrics.items():
         if len(fabrics) > 1:
             yield f"# Fabric {fabric!a}"

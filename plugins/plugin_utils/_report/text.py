@@ -8,7 +8,7 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from .._common.text import join_names, one_line
+from .._common.text import grouped, join_names, one_line
 from .model import Changes, FindingData, RankData, Report, StepData, is_blaming
 from .wording import group_drift, largest_rises
 
@@ -45,13 +45,9 @@ def _group_steps(steps: list[StepData]) -> list[list[StepData]]:
     if len(steps) <= _MAX_LINES:
         return [[step] for step in steps]
     keys = [json.dumps({**step, "run_on": None}) for step in steps]
-    scripts = defaultdict(list)
-    for step, key in zip(steps, keys, strict=True):
-        scripts[step.get("run_on")].append(key)
+    scripts = grouped((step.get("run_on"), key) for step, key in zip(steps, keys, strict=True))
     script_of = {node: "\n".join(script) for node, script in scripts.items()}
-    groups = defaultdict(list)
-    for step, key in zip(steps, keys, strict=True):
-        groups[script_of[step.get("run_on")], key].append(step)
+    groups = grouped(((script_of[step.get("run_on")], key), step) for step, key in zip(steps, keys, strict=True))
     return list(groups.values())
 
 
@@ -125,10 +121,7 @@ def _history(report: Report) -> Iterator[str]:
 
 def _deferred(report: Report) -> Iterator[str]:
     """List the deferred nodes, starting with those that passed under load longest ago."""
-    nodes = defaultdict(list)
-    for node in report["nodes"]:
-        if "deferred" in node:
-            nodes[node.get("last_proved_at", "")].append(node["name"])
+    nodes = grouped((node.get("last_proved_at", ""), node["name"]) for node in report["nodes"] if "deferred" in node)
     lines, never = [], ", no earlier pass under load" if "changes" in report else ""
     for time, names in sorted(nodes.items()):
         last_pass = f", last passed under load {_format_time(time)}" if time else never

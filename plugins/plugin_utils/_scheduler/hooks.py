@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from ...module_utils._common.redaction import redact
 from ...module_utils._model.scheduler import SchedulerRequest, SchedulerResponse, StateChange
-from .._common.text import join_names, one_line
+from .._common.text import grouped, join_names, one_line
 from .._config.scheduler import SchedulerConfig
 from .._report.model import Report
 from .._validation.diagnose.diagnosis import Diagnosis
@@ -51,9 +50,7 @@ def _lines(hooks: SchedulerConfig, plan: SchedulerPlan, made: list[NodeChange]) 
         label = name if name == change.host else f"{name} ({change.host})"
         yield f"{verb} {label}: {change.reason.partition(' ')[2].rpartition(' [')[0] or 'it passed validation.'}"
     for title, reasons in (("Left in service", plan.left_in), ("Left out of service", plan.left_out)):
-        hosts = defaultdict(list)
-        for host, reason in reasons.items():
-            hosts[reason].append(host)
+        hosts = grouped((reason, host) for host, reason in reasons.items())
         yield from (f"{title}: {join_names(names)}: {reason}." for reason, names in hosts.items())
     yield f"Out of service: {plan.out_after(made)} of {plan.size} nodes; the limit is {plan.allowed}."
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..._common.text import join_names
+from ..._common.text import grouped, join_names
 
 _MAX_EVIDENCE = 4
 
@@ -26,9 +26,7 @@ def _printable(text: str) -> str:
 
 
 def format_problems(problems: Iterable[NodeProblem], label: str) -> str:
-    groups = defaultdict(list)
-    for problem in problems:
-        groups[problem.cause, problem.fix].append(problem)
+    groups = grouped(((problem.cause, problem.fix), problem) for problem in problems)
     lines = []
     for (cause, fix), group in groups.items():
         evidence = [f"{item.host}: {item.evidence}" for item in group if item.evidence][:_MAX_EVIDENCE]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ....module_utils._model.traffic import GroupRequest, RankResult
 from ..._cluster.observations import AllreduceRound
 from ..._cluster.topology import Fabric
-from ..._common.text import unique
+from ..._common.text import grouped, unique
 
 Ranks = list[tuple[str, RankResult]]
 
@@ -64,10 +64,8 @@ class Group:
 
     @cached_property
     def sizes(self) -> list[Size]:
-        times = defaultdict(list)
-        for _host, rank in self.ranks if self.passed else ():
-            for timing in rank.timings:
-                times[timing.bytes].append(timing.time_us)
+        ranks = self.ranks if self.passed else []
+        times = grouped((timing.bytes, timing.time_us) for _host, rank in ranks for timing in rank.timings)
         return [Size.of(size, statistics.fmean(times[size]), self.request.world_size) for size in sorted(times)]
 
     @cached_property

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from ..._cluster.topology import Fabric
+from ..._common.text import grouped
 from .bandwidth import SHARE_OF_PEERS, SHARE_OF_PEERS_IN_SOFTWARE
 from .busbw import Expectation, expectation
 from .groups import Group, first_groups, hosts_of, later_groups
@@ -106,10 +107,8 @@ class FaultIsolation:
     @cached_property
     def culprits(self) -> dict[str, list[Group]]:
         """The nodes that pass with no peer while others do pass, and their bad pairs. Slowness must show twice."""
-        bad = defaultdict(list)
-        for pair in filter(self.is_bad, self.pairs) if self.cleared else ():
-            for name in set(pair.members) - self.cleared:
-                bad[name].append(pair)
+        bad_pairs = filter(self.is_bad, self.pairs if self.cleared else ())
+        bad = grouped((name, pair) for pair in bad_pairs for name in set(pair.members) - self.cleared)
         return {name: bad[name] for name in self.first.members if len(bad[name]) > (self.symptom == "slow")}
 
     def is_singled_out(self, name: str) -> bool:

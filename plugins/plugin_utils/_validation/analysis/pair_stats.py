@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from ....module_utils._model.traffic import FlowResult
 from ..._cluster.topology import Fabric
+from ..._common.text import grouped
 from ..._config.rails import Rail
 
 Pair = tuple[str, str]
@@ -47,11 +48,7 @@ class PairStats(ABC):
 
     @cached_property
     def slow_with(self) -> dict[str, list[Pair]]:
-        pairs = defaultdict(list)
-        for pair in self.slow:
-            for name in pair:
-                pairs[name].append(pair)
-        return dict(pairs)
+        return dict(grouped((name, pair) for pair in self.slow for name in pair))
 
     @cached_property
     def proven(self) -> set[str]:

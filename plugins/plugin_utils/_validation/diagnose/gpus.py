@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ..._cluster.topology import Fabric, Node
-from ..._common.text import join_names
+from ..._common.text import grouped, join_names
 from ..._findings.finding import Fault, Finding, Provision, on_node
 from .majority import majority
 
@@ -100,9 +100,7 @@ def _gpudirect(node: Node) -> Iterator[Finding]:
 
 
 def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
-    kinds = defaultdict(list)
-    for node in fabric.nodes.values():
-        kinds[len(node.job.rdma.adapters)].append(node)
+    kinds = grouped((len(node.job.rdma.adapters), node) for node in fabric.nodes.values())
     for count in sorted(kinds, reverse=True):
         # One node with more NICs is not a separate kind. It may just have a storage NIC.
         if len(kinds[count]) == 1 and (fewer := [other for other in kinds if other < count]):

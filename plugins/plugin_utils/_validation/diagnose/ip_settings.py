@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
 from ....module_utils._configure.fabric_links.link import RAIL_TABLES
 from ....module_utils._model.snapshot import Address
 from ..._cluster.topology import Attachment, Fabric, Node
 from ..._common.addresses import ip, subnet
-from ..._common.text import join_names, unique
+from ..._common.text import grouped, join_names, unique
 from ..._findings.finding import ALL_TRAFFIC, RETRIES_EXCEEDED, Fault, Finding, Step, on_node
 from .links import KEEP_LINKS, healthy_attachments
 from .majority import majority
@@ -79,11 +79,8 @@ def _separation_steps(node: Node, addresses: list[Address]) -> Iterator[Step]:
 def _shared_subnets(node: Node) -> Iterator[Finding]:
     on_rails = {name for item in node.rails.values() if item.address for name in (item.address.interface, *item.rivals)}
     infiniband = any(attachment.on_infiniband for attachment in node.rails.values())
-    by_subnet = defaultdict(list)
-    for address in node.job.network.addresses:
-        if address.leaves_by and address.interface in on_rails:
-            by_subnet[subnet(address)].append(address)
-    for cidr, addresses in by_subnet.items():
+    shared = (item for item in node.job.network.addresses if item.leaves_by and item.interface in on_rails)
+    for cidr, addresses in grouped((subnet(item), item) for item in shared).items():
         names = unique(address.interface for address in addresses)
         if len(names) > 1 and (steps := list(_separation_steps(node, addresses))):
             text = "Flush neighbour entries learnt on the wrong port."

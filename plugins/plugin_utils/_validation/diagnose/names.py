@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
 from ..._cluster import gloo
 from ..._cluster.topology import Fabric, Node
 from ..._common.addresses import ip
-from ..._common.text import join_names, unique
+from ..._common.text import grouped, join_names, unique
 from ..._findings.finding import Fault, Finding, Provision, Severity, Step
 from . import containers
 from .containers import has_own_name
@@ -119,9 +118,7 @@ def _own_names(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
         for name in _lost_a_rail(earlier)
         if set((names := fabric.nodes[name].job.names).lookup.addresses) & set(names.provisioned.values())
     }
-    owners = defaultdict(list)
-    for node in fabric.nodes.values():
-        owners[_short_name(node.job.names.hostname)].append(node.name)
+    owners = grouped((_short_name(node.job.names.hostname), node.name) for node in fabric.nodes.values())
     for name, hosts in owners.items():
         if len(hosts) > 1:
             # Renaming rewrites the nodes' own entries too, so those are not findings of their own.

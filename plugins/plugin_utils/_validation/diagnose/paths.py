@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from ....module_utils._model.traffic import PathProblem, PathRequest
 from ..._cluster.topology import Fabric, Node
-from ..._common.text import join_names, unique
+from ..._common.text import grouped, join_names, unique
 from ..._findings.finding import Fault, Finding, Step
 from . import path_causes, routes
 from .blame import Pair, blame
@@ -156,9 +156,7 @@ def _group_by_blame(failures: list[_Failure], working: set[Pair]) -> dict[Pair, 
 
 
 def _compared_findings(fabric: Fabric, rail: str, paths: list[_Path], tested: set[Pair]) -> Iterator[Finding]:
-    by_pair: dict[Pair, list[_Path]] = defaultdict(list)
-    for path in paths:
-        by_pair[path.pair].append(path)
+    by_pair = grouped((path.pair, path) for path in paths)
     failures = [failure for pair, both in by_pair.items() for failure in _failures(fabric, pair, both)]
     working = tested - by_pair.keys()
     for fault in unique(failure.fault for failure in failures):

@@ -24,7 +24,7 @@ from ....module_utils._model.traffic import (
 from ..._cluster.observations import NodeRecord
 from ..._cluster.topology import Fabric, Node
 from ..._common.addresses import subnet, within
-from ..._common.text import unique
+from ..._common.text import grouped, unique
 from ..._config.rails import Rail, share_subnet
 from ..._rounds import Request, Requests, save_as
 from ..check import CheckRound, FabricRun
@@ -179,12 +179,9 @@ def _read_firewalls(run: FabricRun) -> Requests:
 def _start(run: FabricRun) -> Requests:
     fabric = run.fabric
     full = any(node.settings.depth == "full" for node in fabric.nodes.values())
-    paths = defaultdict(list)
+    paths = grouped(item for rail in fabric.rails for item in _rail_paths(run, rail, partial(pairs, full=full)))
     names: dict[str, list[str]] = defaultdict(list)
     calls: dict[str, list[AdvertisedAddress]] = defaultdict(list)
-    for rail in fabric.rails:
-        for source, path in _rail_paths(run, rail, partial(pairs, full=full)):
-            paths[source].append(path)
     for node, peer in pairs([node for node in fabric.nodes.values() if not node.isolated], full):
         names[node.name] += names_of(peer) if node.wants("names") else []
         ports = peer.record.listening.tcp_ports if peer.record.listening and peer.wants("environment") else {}
