@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from ..plugin_utils._ansible.action import ControllerAction, Result, plain, settings_variables
+from ..plugin_utils._ansible.action import Arguments, ControllerAction, Result, plain, settings_variables
 from ..plugin_utils._ansible.spelling import check_variable_names
 from ..plugin_utils._catalogue import CATALOGUE
-from ..plugin_utils._common.errors import SettingsError
+from ..plugin_utils._common.errors import SettingsError, on_host
 from ..plugin_utils._common.text import safe_repr
 from ..plugin_utils._config.settings import check_agreement, parse_settings
 from ..plugin_utils._config.variables import DEFAULTS
 from ..plugin_utils._config.waivers import refuse_unknown_codes
 from ..plugin_utils._provision.fabric_links import refuse_duplicate_addresses
-from ..plugin_utils._provision.plan import on_host
 from ..plugin_utils._report.files import report_directory, set_aside_report
 from ..plugin_utils._validation.checks.registry import refuse_unknown_checks
 
@@ -41,7 +38,7 @@ class ActionModule(ControllerAction):
             "Give an inventory with -i, or name the group with -e fabric_group=NAME."
         )
 
-    def act(self, arguments: dict[str, Any]) -> Result:
+    def act(self, arguments: Arguments) -> Result:
         group, hostvars = arguments["group"], self.task_vars["hostvars"]
         members = set(plain(self.task_vars["groups"].get(group, [])))
         hosts = {host: hostvars[host] for host in self.play_hosts() if host in members}

@@ -5,21 +5,18 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Collection, Mapping
-from pathlib import Path
 from typing import Any
 
-import yaml
 from ansible.errors import AnsibleError
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from jinja2 import UndefinedError
 
-from ..plugin_utils._ansible.action import ControllerAction, Result, plain, settings_variables
-from ..plugin_utils._common.errors import SettingsError
+from ..plugin_utils._ansible.action import Arguments, ControllerAction, Result, plain, settings_variables
+from ..plugin_utils._common.errors import SettingsError, on_host
 from ..plugin_utils._config.settings import Settings, parse_settings
-from ..plugin_utils._provision.plan import on_host
+from ..plugin_utils._config.spelling import read_roles
 from ..plugin_utils._provision.variables import check_values
 
-_ROLES = Path(__file__).resolve().parents[2] / "roles"
 # With one of these empty, provision.yml does not enter the role.
 _SWITCHES = (
     "allreduce_runtime_install",
@@ -33,9 +30,8 @@ _SWITCHES = (
 
 @functools.cache
 def _argument_specs() -> dict[str, Any]:
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    paths = (path for path in _ROLES.glob("*/meta/argument_specs.yml") if path.parts[-3] not in ("validate", "remove"))
-    specs = (yaml.load(path.read_bytes(), loader)["argument_specs"]["main"] for path in paths)
+    files = read_roles("meta/argument_specs.yml")
+    specs = (file["argument_specs"]["main"] for role, file in files.items() if role not in ("validate", "remove"))
     return {name: option for spec in specs for name, option in spec["options"].items()}
 
 
@@ -57,9 +53,9 @@ def check_host(
 
 
 class ActionModule(ControllerAction):
-    def act(self, arguments: dict[str, Any]) -> Result:
+    def act(self, arguments: Arguments) -> Result:
         inventory, group = set(plain(self.task_vars["groups"]["all"])), set(self.group_members())
-        for host in plain(self.task_vars["ansible_play_hosts_all"]):
+        for host in self.play_hosts():
             variables = self.task_vars["hostvars"][host]
             with on_host(host):
                 check_host(host, variables, parse_settings(settings_variables(variables)), inventory, group)

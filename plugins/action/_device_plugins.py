@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ..module_utils._common.commands import Output
 from ..module_utils._delegate.kubectl import run_kubectl
-from ..plugin_utils._ansible.action import Result
+from ..plugin_utils._ansible.action import Arguments, Result
 from ..plugin_utils._ansible.survey import PlanAction, show_plan
 from ..plugin_utils._ansible.terminal import display
 from ..plugin_utils._provision.device_plugins.deploy import deploy
@@ -22,7 +20,7 @@ class ActionModule(PlanAction):
         response, error = self.on_delegate("kubectl", [kubeconfig, arguments, stdin])
         return Output(*response) if error is None else Output(False, error)
 
-    def act(self, arguments: dict[str, Any]) -> Result:
+    def act(self, arguments: Arguments) -> Result:
         survey = self.survey()
         # On the controller kubectl is a child of this process, which no become keyword or variable can reach.
         local = (survey.options[self.host]["kubectl_host"] or "") in _CONTROLLER

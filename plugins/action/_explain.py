@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from ..plugin_utils._ansible.action import Result
+from ..plugin_utils._ansible.action import Arguments, Result
 from ..plugin_utils._ansible.invocation import invocation
 from ..plugin_utils._ansible.reporting import ReportingAction
 from ..plugin_utils._explain.explain import explain
@@ -15,7 +13,7 @@ _USAGE = "Name the log, or a directory of logs: -e fabric_log=FILE"
 class ActionModule(ReportingAction):
     ARGUMENTS = {"path": {"type": "str", "required": True}}
 
-    def act(self, arguments: dict[str, Any]) -> Result:
+    def act(self, arguments: Arguments) -> Result:
         path = self.input_path("fabric_log", arguments["path"], _USAGE)
         # Without -i, Ansible's sources are its default file, which may not exist.
         task_vars = self.task_vars if self.task_vars["groups"]["all"] else {}

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from ..plugin_utils._ansible.action import ControllerAction, Result
+from ..plugin_utils._ansible.action import Arguments, ControllerAction, Result
 from ..plugin_utils._engine.finish import FAILURES
 
 
 class ActionModule(ControllerAction):
-    def act(self, arguments: dict[str, Any]) -> Result:
+    def act(self, arguments: Arguments) -> Result:
         reason = (self.store.get(FAILURES) or {}).get(self.host)
         return {"failed": True, "msg": reason} if reason else {}

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from ..plugin_utils._ansible.action import NodeAction, Result
+from ..plugin_utils._ansible.action import Arguments, NodeAction, Result
 from ..plugin_utils._catalogue import CATALOGUE
 from ..plugin_utils._common.errors import SettingsError
 from ..plugin_utils._config.waivers import parse_waivers, refuse_unknown_codes
@@ -13,7 +11,7 @@ from ..plugin_utils._config.waivers import parse_waivers, refuse_unknown_codes
 class ActionModule(NodeAction):
     ARGUMENTS = {"timeouts": {"type": "dict", "required": True}, "beside_job": {"type": "bool", "default": False}}
 
-    def act(self, arguments: dict[str, Any]) -> Result:
+    def act(self, arguments: Arguments) -> Result:
         if not (strategy := str(self._task.get_play().strategy)).endswith("linear"):
             raise SettingsError(f"Validation keeps its nodes in step, so it needs the linear strategy, not {strategy}.")
         if self.task_vars.get("fabric_waivers"):

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from ..plugin_utils._ansible.action import ControllerAction, Result, plain
+from ..plugin_utils._ansible.action import Arguments, ControllerAction, Result, plain
 from ..plugin_utils._ansible.survey import show_plan, store_plan
 from ..plugin_utils._config.settings import parse_settings
 from ..plugin_utils._provision.opensm import chosen_hosts, configuration, rail_devices
@@ -19,10 +17,10 @@ class ActionModule(ControllerAction):
         "options": {"type": "dict", "required": True},
     }
 
-    def act(self, arguments: dict[str, Any]) -> Result:
+    def act(self, arguments: Arguments) -> Result:
         inventory = plain(self.task_vars["groups"]["all"])
         # A user's own play may run the role on other hosts, or have no such group.
-        visited = [*(self.group_members() or inventory), *plain(self.task_vars["ansible_play_hosts_all"])]
+        visited = [*(self.group_members() or inventory), *self.play_hosts()]
         hosts = chosen_hosts(arguments["hosts"], inventory, visited)
         if self.host not in hosts:
             return {}

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from ..plugin_utils._ansible.action import Result
+from ..plugin_utils._ansible.action import Arguments, Result
 from ..plugin_utils._ansible.survey import PlanAction, show_plan, store_plan
 from ..plugin_utils._provision.fabric_hosts import plan_hosts
 from ..plugin_utils._provision.fabric_links import plan_links
@@ -26,7 +24,7 @@ _PLANNERS = {
 class ActionModule(PlanAction):
     ARGUMENTS = {"role": {"type": "str", "choices": list(_PLANNERS), "required": True}}
 
-    def act(self, arguments: dict[str, Any]) -> Result:
+    def act(self, arguments: Arguments) -> Result:
         plan = _PLANNERS[arguments["role"]](self.survey())
         show_plan(arguments["role"], plan)
         return {"id": store_plan(plan), "hosts": list(plan.hosts)}

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, get_args
+from typing import get_args
 
-from ..plugin_utils._ansible.action import ControllerAction, Result
+from ..plugin_utils._ansible.action import Arguments, ControllerAction, Result
 from ..plugin_utils._engine.driver import Workflow, plan_next_round
 
 
@@ -14,6 +14,6 @@ class ActionModule(ControllerAction):
         "after": {"type": "str"},
     }
 
-    def act(self, arguments: dict[str, Any]) -> Result:
+    def act(self, arguments: Arguments) -> Result:
         planned = plan_next_round(arguments["workflow"], self.store, self.play_observations(), arguments["after"])
         return {"round": planned and planned.name, "title": planned.title if planned else "Stop the probes"}

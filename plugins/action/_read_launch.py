@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..plugin_utils._ansible.action import ControllerAction, Result, plain
+from ..plugin_utils._ansible.action import Arguments, ControllerAction, Result, plain
 from ..plugin_utils._config.values import parse_environment
 from ..plugin_utils._engine.driver import LAUNCH
 from ..plugin_utils._launch.reading.fabric_launch import read_launch
@@ -17,7 +17,7 @@ class ActionModule(ControllerAction):
             return dict.fromkeys(self.play_hosts(), plain(self._templar.template(self.task_vars[name])))
         return {host: plain(self.task_vars["hostvars"][host].get(name)) for host in self.play_hosts()}
 
-    def act(self, arguments: dict[str, Any]) -> Result:
+    def act(self, arguments: Arguments) -> Result:
         given = self._by_host("fabric_job_env")
         environments = {host: parse_environment("fabric_job_env", value or {}) for host, value in given.items()}
         self.store.put(LAUNCH, "", read_launch(self._by_host("fabric_launch"), environments))

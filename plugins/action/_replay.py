@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from ..plugin_utils._ansible.action import Result
+from ..plugin_utils._ansible.action import Arguments, Result
 from ..plugin_utils._ansible.reporting import ReportingAction
 from ..plugin_utils._report.replay import replay
 
@@ -14,6 +12,6 @@ _USAGE = "Name the saved observations: -e fabric_observations=reports/observatio
 class ActionModule(ReportingAction):
     ARGUMENTS = {"path": {"type": "str", "required": True}}
 
-    def act(self, arguments: dict[str, Any]) -> Result:
+    def act(self, arguments: Arguments) -> Result:
         path = self.input_path("fabric_observations", arguments["path"], _USAGE)
         return self.conclude(*replay(path))

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ..module_utils._delegate.history import HistoryRequest, HistoryResponse, serve
-from ..plugin_utils._ansible.action import Result
+from ..plugin_utils._ansible.action import Arguments, Result
 from ..plugin_utils._ansible.reporting import ReportingAction
 from ..plugin_utils._config.history import parse_history_config
 from ..plugin_utils._engine.finish import finish_validation
@@ -21,7 +19,7 @@ class ActionModule(ReportingAction):
         response, error = self.on_delegate("history", request)
         return response if error is None else {"error": error}
 
-    def act(self, arguments: dict[str, Any]) -> Result:
+    def act(self, arguments: Arguments) -> Result:
         history = None
         if config := parse_history_config(self.variables()):
             history = HistoryStore(config, self._serve_on_delegate if config.host else serve, self._task.check_mode)

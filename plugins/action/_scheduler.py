@@ -8,7 +8,7 @@ from typing import Any
 from ..module_utils._common.codec import decode
 from ..module_utils._delegate.scheduler.serve import serve
 from ..module_utils._model.scheduler import SchedulerRequest, SchedulerResponse
-from ..plugin_utils._ansible.action import ControllerAction, Result, plain
+from ..plugin_utils._ansible.action import Arguments, ControllerAction, Result, plain
 from ..plugin_utils._ansible.terminal import display
 from ..plugin_utils._common.errors import SettingsError
 from ..plugin_utils._config.scheduler import SchedulerConfig, parse_scheduler_config
@@ -40,7 +40,7 @@ class ActionModule(ControllerAction):
         except SettingsError as error:
             return HookResult(error=str(error))
 
-    def act(self, arguments: dict[str, Any]) -> Result:
+    def act(self, arguments: Arguments) -> Result:
         """Run the hooks. An error is returned, since raising it would end the play before the blamed hosts fail."""
         result = self._run_hooks(parse_scheduler_config(self.variables()))
         display(result.text + (f"\nFAIL  scheduler\n\n  {result.error}\n" if result.error else ""))

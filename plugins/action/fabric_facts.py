@@ -7,7 +7,7 @@ from typing import Any
 
 from ..module_utils._common.codec import encode
 from ..module_utils._model.snapshot import JobView
-from ..plugin_utils._ansible.action import NodeAction, Result, dropped_out
+from ..plugin_utils._ansible.action import Arguments, NodeAction, Result, dropped_out
 from ..plugin_utils._ansible.check import JOB_ARGUMENTS
 
 
@@ -35,7 +35,7 @@ class ActionModule(NodeAction):
     PURPOSE = "facts"
     ARGUMENTS = JOB_ARGUMENTS
 
-    def act(self, arguments: dict[str, Any]) -> Result:
+    def act(self, arguments: Arguments) -> Result:
         record = self.observe(arguments, last=True)
         if not record.snapshot:
             return dropped_out(record)

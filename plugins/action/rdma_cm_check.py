@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from ..plugin_utils._ansible.action import Result, dropped_out
+from ..plugin_utils._ansible.action import Arguments, Result, dropped_out
 from ..plugin_utils._ansible.check import PATH_ARGUMENTS, CheckAction
 from ..plugin_utils._common.errors import SettingsError
 from ..plugin_utils._config.values import parse_addresses
@@ -20,7 +18,7 @@ class ActionModule(CheckAction):
     }
     STEPS = CheckSteps(("node",))
 
-    def act(self, arguments: dict[str, Any]) -> Result:
+    def act(self, arguments: Arguments) -> Result:
         if (arguments["peers"] is None) == (arguments["state"] is None):
             raise SettingsError("Give either peers, to test addresses in one task, or state, to test the play's hosts.")
         if arguments["state"]:

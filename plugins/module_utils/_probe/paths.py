@@ -10,15 +10,7 @@ from typing import Any
 
 from .._common.batch import Batch
 from .._common.codec import decode
-from .._model.traffic import (
-    AdvertisedAddress,
-    Failure,
-    PathProblem,
-    PathRequest,
-    PathResults,
-    ProbeError,
-    VerbsEndpoint,
-)
+from .._model import traffic
 from .._observe import netlink
 from .._observe.names import look_up
 from . import perftest, rdma_cm, tcp, verbs
@@ -29,7 +21,7 @@ _THREADS = 64
 
 
 class _Path:
-    def __init__(self, request: PathRequest, token: str, timeout_s: float) -> None:
+    def __init__(self, request: traffic.PathRequest, token: str, timeout_s: float) -> None:
         self._request = request
         self._token = token
         self._timeout_s = timeout_s
@@ -38,15 +30,15 @@ class _Path:
         self.source_routed = False
         self._check = (request.checks or ["tcp"])[0]
 
-    def _problem(self, **details: Any) -> PathProblem:
-        return PathProblem(self._request.peer, self._request.rail, {}, **details)
+    def _problem(self, **details: Any) -> traffic.PathProblem:
+        return traffic.PathProblem(self._request.peer, self._request.rail, {}, **details)
 
-    def stuck(self) -> PathProblem:
+    def stuck(self) -> traffic.PathProblem:
         """Return the problem to report if `probe` has not returned by the deadline."""
-        failure = Failure("stuck", "a call into the driver had not returned at the deadline")
-        return PathProblem(self._request.peer, self._request.rail, {self._check: failure})
+        failure = traffic.Failure("stuck", "a call into the driver had not returned at the deadline")
+        return traffic.PathProblem(self._request.peer, self._request.rail, {self._check: failure})
 
-    def probe(self) -> PathProblem | None:
+    def probe(self) -> traffic.PathProblem | None:
         """Run the requested checks, and return the problem, if there is one."""
         request = self._request
         problem = self._probe_address(request.address) if request.address else self._problem()
@@ -55,7 +47,7 @@ class _Path:
             # On RoCE, a queue pair cannot connect without the neighbour, and finding that out blocks this process.
             no_neighbour = problem.neighbour_resolved is False and request.roce
             failure = (
-                Failure("blocked", "skipped, since the neighbour does not resolve")
+                traffic.Failure("blocked", "skipped, since the neighbour does not resolve")
                 if no_neighbour
                 else attempt(lambda: self._verbs(*endpoints, rail_works="tcp" not in problem.failures))
             )
@@ -63,7 +55,7 @@ class _Path:
                 problem.failures["verbs"] = failure
         return problem if problem.failures or problem.covering_routes or problem.route_error else None
 
-    def _probe_address(self, address: str) -> PathProblem:
+    def _probe_address(self, address: str) -> traffic.PathProblem:
         request = self._request
         problem = self._route(address, self._source)
         # RDMA takes its source from the GID, so a rail that is routed by source address works for NCCL.
@@ -91,13 +83,13 @@ class _Path:
             return dataclasses.replace(problem, neighbour_resolved=resolved)
         return problem
 
-    def _route(self, address: str, source: str | None) -> PathProblem:
+    def _route(self, address: str, source: str | None) -> traffic.PathProblem:
         try:
             return self._problem(route=netlink.route_to(address, source))
         except OSError as error:
             return self._problem(route_error=error.strerror)
 
-    def _leaves_rail(self, problem: PathProblem) -> bool:
+    def _leaves_rail(self, problem: traffic.PathProblem) -> bool:
         return problem.route is None or self._request.interface not in (None, problem.route.interface)
 
     def _connect(self, address: str, port: int, service: str, source: str | None = None) -> Wire:
@@ -107,7 +99,7 @@ class _Path:
         with contextlib.closing(self._connect(address, port, "tcp", self._source)) as wire:
             tcp.check(wire)
 
-    def _verbs(self, local: VerbsEndpoint, remote: VerbsEndpoint, rail_works: bool) -> None:
+    def _verbs(self, local: traffic.VerbsEndpoint, remote: traffic.VerbsEndpoint, rail_works: bool) -> None:
         errors = []
         service, check = ("perftest", perftest.check) if self._request.by_perftest else ("verbs", verbs.check)
         with verbs.OUTBOUND:
@@ -115,30 +107,32 @@ class _Path:
                 if rail_works or address != self._request.address:
                     try:
                         wire = self._connect(address, port, service)
-                    except ProbeError as error:
+                    except traffic.ProbeError as error:
                         errors.append(f"{address}: {error}")
                         continue
                     with contextlib.closing(wire):
                         return check(wire, local, remote, self._timeout_s)
-        raise ProbeError("out-of-band", f"no TCP connection for setting up the queue pairs ({'; '.join(errors)})")
+        raise traffic.ProbeError(
+            "out-of-band", f"no TCP connection for setting up the queue pairs ({'; '.join(errors)})"
+        )
 
 
-def _is_reachable(target: AdvertisedAddress, token: str, timeout_s: float) -> bool:
+def _is_reachable(target: traffic.AdvertisedAddress, token: str, timeout_s: float) -> bool:
     return not attempt(lambda: connect(target.address, target.port, target.peer, token, timeout_s).close())
 
 
 class PathProbe(Probe):
     def start_paths(self, token: str, paths: list[Any], calls: list[Any], names: list[str], timeout_s: float) -> None:
-        self._paths = {_Path(decode(PathRequest, path), token, timeout_s): path["rail"] for path in paths}
-        addresses = [decode(AdvertisedAddress, target) for target in calls]
+        self._paths = {_Path(decode(traffic.PathRequest, path), token, timeout_s): path["rail"] for path in paths}
+        addresses = [decode(traffic.AdvertisedAddress, target) for target in calls]
         self._names = tuple(names)
         self._lookups = Batch(look_up, [self._names], threads=1)
         self._reachability = Batch(lambda target: _is_reachable(target, token, timeout_s), addresses, _THREADS)
         self._probes = Batch(_Path.probe, list(self._paths), _THREADS)
 
-    def collect_paths(self, wait_s: float) -> PathResults:
+    def collect_paths(self, wait_s: float) -> traffic.PathResults:
         outcomes = self._probes.results(wait_s)
-        return PathResults(
+        return traffic.PathResults(
             problems=tuple(filter(None, (outcomes.get(path, path.stuck()) for path in self._paths))),
             lookups=self._lookups.results()[self._names],
             unreachable=tuple(

@@ -24,6 +24,7 @@ from .._engine.store import Store
 from .invocation import invocation
 from .transport import AnsibleTransport
 
+Arguments = dict[str, Any]
 Result = dict[str, Any]
 Service = Literal["history", "scheduler", "kubectl"]
 
@@ -59,7 +60,7 @@ class ControllerAction(ActionBase):  # type: ignore[misc]
     _requires_connection = False
 
     @abstractmethod
-    def act(self, arguments: dict[str, Any]) -> Result: ...
+    def act(self, arguments: Arguments) -> Result: ...
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Result:
         super().run(tmp, task_vars)

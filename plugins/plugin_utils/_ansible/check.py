@@ -10,7 +10,7 @@ from .._engine.client import RECORD
 from .._engine.single_check import CheckSteps, HostResult, SingleCheck
 from .._report.text import finding_text
 from .._validation.checks.registry import CHECKS
-from .action import NodeAction, Result, dropped_out
+from .action import Arguments, NodeAction, Result, dropped_out
 
 JOB_ARGUMENTS: dict[str, Any] = {
     "job_user": {"type": "str"},
@@ -36,7 +36,7 @@ class CheckAction(NodeAction):
     def check(self) -> SingleCheck:
         return SingleCheck(self.PURPOSE, self.STEPS, self.client, self.host, self.play_hosts(), self.observations)
 
-    def act(self, arguments: dict[str, Any]) -> Result:
+    def act(self, arguments: Arguments) -> Result:
         state = arguments["state"]
         if state == "prepared":
             record = self.check.prepare(self.observe_for_check(arguments))
@@ -48,7 +48,7 @@ class CheckAction(NodeAction):
             return {}
         return self.task_result(self.check.finish(prepared))
 
-    def observe_for_check(self, arguments: dict[str, Any]) -> NodeRecord:
+    def observe_for_check(self, arguments: Arguments) -> NodeRecord:
         skipped = tuple(name for name in CHECKS if name not in (self.PURPOSE, *self.STEPS.other_checks))
         # Each host is judged by its own ranks, but nccl-tests' launcher would report all ranks to one host.
         return self.observe(arguments, skip_checks=skipped, nccl_tests=None)

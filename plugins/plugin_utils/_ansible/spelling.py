@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from .._common.errors import on_host
 from .._config.spelling import check_spelling
-from .._provision.plan import on_host
 from .terminal import warn
 
 

@@ -15,7 +15,7 @@ from .._config.settings import Settings, check_agreement
 from .._engine.store import Key
 from .._provision.plan import RolePlan, Survey, format_plan, require_plain_names
 from .._provision.variables import parse_role_options
-from .action import ControllerAction, NodeAction, Result, dropped_out, open_store, plain
+from .action import Arguments, ControllerAction, NodeAction, Result, dropped_out, open_store, plain
 from .terminal import display, warn
 
 OPTIONS = Key[dict[str, Any]]("options")
@@ -61,7 +61,7 @@ class SurveyAction(NodeAction):
         nccl = software.has_cuda_torch or software.libnccl or software.libnccl_error
         return {"has": {"torch": software.torch is not None, "nccl": bool(nccl)}, "os_family": snapshot.host.os_family}
 
-    def act(self, arguments: dict[str, Any]) -> Result:
+    def act(self, arguments: Arguments) -> Result:
         options = arguments["options"]
         if arguments["role"]:
             options = parse_role_options(arguments["role"], self.host, options)
@@ -85,7 +85,7 @@ class PlanAction(ControllerAction):
         records = self.records(plain(self.task_vars["ansible_play_batch"]))
         check_agreement({host: record.settings for host, record in records.items()})
         observations = self.observations(records)
-        known = dict.fromkeys([*observations.left_out, *plain(self.task_vars["ansible_play_hosts_all"])])
+        known = dict.fromkeys([*observations.left_out, *self.play_hosts()])
         fabrics = build_topology(observations)
         require_plain_names(fabrics)
         return Survey(

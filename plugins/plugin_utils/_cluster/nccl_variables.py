@@ -81,3 +81,6 @@ LAST_READ_BY = {
     "NCCL_TREE_THRESHOLD": "2.4.8",
     "NCCL_WORK_FIFO_DEPTH": "2.21.5",
 }
+
+RENAMED_BY_TORCH = ("NCCL_ASYNC_ERROR_HANDLING", "NCCL_BLOCKING_WAIT", "NCCL_DESYNC_DEBUG", "NCCL_ENABLE_TIMING")
+"""These look like NCCL's, but torch reads them. Since 2.2 it wants the prefix TORCH_."""

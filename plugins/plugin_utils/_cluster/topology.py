@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, Literal
 
 from ...module_utils._model.snapshot import Address, HostView, Interface, JobView, Port, Slurm, Snapshot, Software
-from ...module_utils._model.traffic import PathProblem, VerbsEndpoint
+from ...module_utils._model.traffic import PathProblem, PathRequest, VerbsEndpoint
 from .._common.addresses import ip, management_address, network, node_local_kind
 from .._common.text import grouped, unique
 from .._config.rails import Rail
@@ -182,6 +182,14 @@ class Fabric:
     def owners(self) -> dict[str, list[str]]:
         """The nodes that have each address."""
         return address_owners(self.nodes.values())
+
+    def probed_paths(self) -> Iterator[tuple[Node, PathRequest, PathProblem | None]]:
+        """Yield each path that has a result, with its sender and its problem, unless the peer has dropped out."""
+        for node in self.nodes.values():
+            problems = {(problem.rail, problem.peer): problem for problem in node.path_problems}
+            for path in node.record.paths if node.record.path_results else ():
+                if path.peer not in self.lost:
+                    yield node, path, problems.get((path.rail, path.peer))
 
     @cached_property
     def rail_interfaces(self) -> set[tuple[str, str]]:

@@ -18,11 +18,15 @@ _TYPO_SIMILARITY = 0.88
 
 
 @functools.cache
+def read_roles(file: str) -> dict[str, dict[str, Any]]:
+    """Return the content of a YAML file in each role that has it, by role name."""
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    return {path.parts[-3]: yaml.load(path.read_bytes(), loader) or {} for path in sorted(_ROLES.glob(f"*/{file}"))}
+
+
 def role_defaults() -> dict[str, dict[str, Any]]:
     """Return each role's default variables, by role name."""
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    paths = sorted(_ROLES.glob("*/defaults/main.yml"))
-    return {path.parts[-3]: yaml.load(path.read_bytes(), loader) or {} for path in paths}
+    return read_roles("defaults/main.yml")
 
 
 @functools.cache

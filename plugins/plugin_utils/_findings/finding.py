@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from .._common.command import Command, command
@@ -29,9 +30,10 @@ class Fault:
     """
 
     code: str
-    check: str
     meaning: str
     fix: str
+    check: str = "node"
+    """The check that it fails, as an error."""
     jobs_see: str = ""
     """Lines that a library prints, with `; ` between them. ADDRESS, NAME, PORT and N stand for what varies."""
     blocks: tuple[str, ...] = ("allreduce",)
@@ -50,6 +52,13 @@ class Fault:
     ) -> Finding:
         """Return a finding of this fault that blames one host."""
         return Finding(self, (host,), summary, fix, evidence, severity, rail, blocks=blocks)
+
+
+outage_fault = partial(Fault, blocks=ALL_TRAFFIC)
+"""Define a fault of a node that blocks all its traffic."""
+
+allreduce_fault = partial(Fault, check="allreduce", blocks=())
+"""Define a fault that the all-reduce shows. That is the last check, so it blocks none."""
 
 
 @dataclass(frozen=True)

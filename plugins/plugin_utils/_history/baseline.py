@@ -47,19 +47,14 @@ def findings(name: str, own: Readings, baselines: dict[str, Baseline]) -> Iterat
     """Yield a warning for each of the node's readings that is too far below its baseline."""
     for key, reading in own.items():
         if (baseline := baselines.get(key)) and reading.gbps < reading.share * baseline.gbps:
-            yield Finding(
-                BANDWIDTH_LOW,
-                (name,),
+            summary = (
                 f"{name} reaches {format_gbps(reading.gbps)} with {reading.partner} on {reading.rail}, "
-                f"where its baseline of {baseline.saved_at[:10]} is {format_gbps(baseline.gbps)}.",
-                (
-                    Step("Either end, or a switch between them, may be the cause. Check what has changed since then."),
-                    Step("If the new bandwidth is expected, validate once with -e fabric_history_new_baseline=true."),
-                ),
-                severity="warning",
-                rail=reading.rail,
-                scope="link",
+                f"where its baseline of {baseline.saved_at[:10]} is {format_gbps(baseline.gbps)}."
             )
+            check = Step("Either end, or a switch between them, may be the cause. Check what has changed since then.")
+            accept = Step("If the new bandwidth is expected, validate once with -e fabric_history_new_baseline=true.")
+            fix = (check, accept)
+            yield Finding(BANDWIDTH_LOW, (name,), summary, fix, severity="warning", rail=reading.rail, scope="link")
 
 
 def updated(own: Readings, baselines: dict[str, Baseline], now: str, reset: bool) -> dict[str, Baseline]:

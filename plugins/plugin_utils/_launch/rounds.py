@@ -10,19 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ...module_utils._common.codec import decode
-from ...module_utils._model.launch import (
-    COLLECT_CONNECTS,
-    CONNECT_THREADS,
-    OPEN_PORTS,
-    READ_LAUNCHER_HOST,
-    READ_PROCESSES,
-    SSH_THREADS,
-    SSH_TIMEOUT_S,
-    START_CONNECTS,
-    TRY_SSH,
-    ConnectRequest,
-    JobFacts,
-)
+from ...module_utils._model import launch
 from ...module_utils._model.operation import Operation
 from .._cluster.observations import NodeRecord
 from .._common.addresses import working_addresses
@@ -55,7 +43,7 @@ class JobCheck(NamedTuple):
 
 
 def _save_facts(record: NodeRecord, _request: Request, response: Any) -> NodeRecord:
-    return replace(record, job_facts=(record.job_facts or JobFacts()).updated(decode(JobFacts, response)))
+    return replace(record, job_facts=(record.job_facts or launch.JobFacts()).updated(decode(launch.JobFacts, response)))
 
 
 def _request(operation: Operation, timeout_s: float = DEFAULT_TIMEOUT_S, /, **arguments: Any) -> Request:
@@ -63,12 +51,13 @@ def _request(operation: Operation, timeout_s: float = DEFAULT_TIMEOUT_S, /, **ar
 
 
 def _read_processes(job_check: JobCheck) -> Requests:
-    return {} if job_check.launch else dict.fromkeys((*job_check.cluster.nodes, CONTROLLER), _request(READ_PROCESSES))
+    hosts = () if job_check.launch else (*job_check.cluster.nodes, CONTROLLER)
+    return dict.fromkeys(hosts, _request(launch.READ_PROCESSES))
 
 
 def _read_launcher_host(job_check: JobCheck) -> Requests:
     return {
-        job.launch_host: _request(READ_LAUNCHER_HOST, **job.file_arguments())
+        job.launch_host: _request(launch.READ_LAUNCHER_HOST, **job.file_arguments())
         for job in job_check.jobs()
         if isinstance(job, DeepSpeed)
     }
@@ -76,7 +65,9 @@ def _read_launcher_host(job_check: JobCheck) -> Requests:
 
 def _try_ssh(job_check: JobCheck) -> Requests:
     return {
-        job.launch_host: _request(TRY_SSH, 60 + SSH_TIMEOUT_S * math.ceil(len(ssh["hosts"]) / SSH_THREADS), **ssh)
+        job.launch_host: _request(
+            launch.TRY_SSH, 60 + launch.SSH_TIMEOUT_S * math.ceil(len(ssh["hosts"]) / launch.SSH_THREADS), **ssh
+        )
         for job in job_check.jobs()
         if isinstance(job, DeepSpeed) and (ssh := job.ssh_arguments())
     }
@@ -102,7 +93,7 @@ def _open_ports(job_check: JobCheck) -> Requests:
             ports[host] += own_ports[:8]
     return {
         host: _request(
-            OPEN_PORTS,
+            launch.OPEN_PORTS,
             node=host,
             token=job_check.token,
             names=unique(filter(None, names[host])),
@@ -115,7 +106,7 @@ def _open_ports(job_check: JobCheck) -> Requests:
     }
 
 
-def _connects(job: Launcher) -> Iterator[tuple[str, ConnectRequest]]:
+def _connects(job: Launcher) -> Iterator[tuple[str, launch.ConnectRequest]]:
     """Yield the connections to test, each with its source host.
 
     Every node connects to all addresses of the store's host and of its two neighbours in the job.
@@ -128,7 +119,7 @@ def _connects(job: Launcher) -> Iterator[tuple[str, ConnectRequest]]:
             ports = cluster.opened_ports(peer).ports if peer != host else {}
             for address, port in ports.items():
                 if cluster.owners(address) == [peer]:
-                    yield host, ConnectRequest(peer, address, port)
+                    yield host, launch.ConnectRequest(peer, address, port)
     opened = cluster.opened_ports(store)
     for process, endpoint in job.endpoints.items():
         # Never connect to a running job's port, or to a port that another process has.
@@ -137,10 +128,10 @@ def _connects(job: Launcher) -> Iterator[tuple[str, ConnectRequest]]:
         forwarded = [address for address in resolved if not cluster.owners(address) and not is_loopback_or_any(address)]
         for address in (*opened.ports, *forwarded) if process.host != store else ():
             ports_there = filter(None, (free and endpoint.port, address not in forwarded and opened.spare_port))
-            yield from ((process.host, ConnectRequest(store, address, port)) for port in ports_there)
+            yield from ((process.host, launch.ConnectRequest(store, address, port)) for port in ports_there)
 
 
-def _connection_tests(job_check: JobCheck) -> Iterator[tuple[str, tuple[ConnectRequest, ...], float]]:
+def _connection_tests(job_check: JobCheck) -> Iterator[tuple[str, tuple[launch.ConnectRequest, ...], float]]:
     """Yield each host with the connections that it tests for all jobs, and the timeout of each one."""
     requests = grouped(connect for job in job_check.jobs() for connect in _connects(job))
     for host, own in requests.items():
@@ -149,26 +140,26 @@ def _connection_tests(job_check: JobCheck) -> Iterator[tuple[str, tuple[ConnectR
 
 def _start_connects(job_check: JobCheck) -> Requests:
     return {
-        host: _request(START_CONNECTS, token=job_check.token, connections=requests, timeout_s=timeout_s)
+        host: _request(launch.START_CONNECTS, token=job_check.token, connections=requests, timeout_s=timeout_s)
         for host, requests, timeout_s in _connection_tests(job_check)
     }
 
 
 def _collect_connects(job_check: JobCheck) -> Requests:
     waits = {
-        host: math.ceil(len(requests) / CONNECT_THREADS) * (3 * timeout_s + 30)
+        host: math.ceil(len(requests) / launch.CONNECT_THREADS) * (3 * timeout_s + 30)
         for host, requests, timeout_s in _connection_tests(job_check)
     }
-    return {host: _request(COLLECT_CONNECTS, wait_s + 30, wait_s=wait_s) for host, wait_s in waits.items()}
+    return {host: _request(launch.COLLECT_CONNECTS, wait_s + 30, wait_s=wait_s) for host, wait_s in waits.items()}
 
 
 _ROUNDS = (
-    (READ_PROCESSES, "Read the job's processes", _read_processes),
-    (READ_LAUNCHER_HOST, "Read DeepSpeed's files", _read_launcher_host),
-    (TRY_SSH, "Test ssh to DeepSpeed's hosts", _try_ssh),
-    (OPEN_PORTS, "Resolve the job's host names and test its ports", _open_ports),
-    (START_CONNECTS, "Start the job's connection tests", _start_connects),
-    (COLLECT_CONNECTS, "Collect the connection results", _collect_connects),
+    (launch.READ_PROCESSES, "Read the job's processes", _read_processes),
+    (launch.READ_LAUNCHER_HOST, "Read DeepSpeed's files", _read_launcher_host),
+    (launch.TRY_SSH, "Test ssh to DeepSpeed's hosts", _try_ssh),
+    (launch.OPEN_PORTS, "Resolve the job's host names and test its ports", _open_ports),
+    (launch.START_CONNECTS, "Start the job's connection tests", _start_connects),
+    (launch.COLLECT_CONNECTS, "Collect the connection results", _collect_connects),
 )
 
 

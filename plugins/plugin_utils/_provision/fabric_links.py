@@ -13,11 +13,11 @@ from ...module_utils._common.codec import encode
 from ...module_utils._configure.fabric_links.link import FIRST_RAIL_TABLE, Link
 from .._cluster.topology import Attachment, Node
 from .._common.addresses import ip, network, within
-from .._common.errors import SettingsError
+from .._common.errors import SettingsError, on_host
 from .._common.text import grouped, join_names
 from .._config.rails import Rail, share_subnet
 from .._config.values import parse_addresses, parse_text, refuse_unknown_keys
-from .plan import RolePlan, Survey, on_host
+from .plan import RolePlan, Survey
 
 _FULL_MEMBER = 0x8000
 _LONGEST_INTERFACE_NAME = 15
@@ -102,7 +102,6 @@ def _link(node: Node, options: Mapping[str, Any], attachment: Attachment, mark: 
     address = _address(rail, given) if given else present
     if not attachment.interface or not address:
         return None
-    infiniband = attachment.port is not None and attachment.port.link_layer == "InfiniBand"
     link = Link(
         interface=attachment.interface.name,
         mark=mark,
@@ -112,8 +111,8 @@ def _link(node: Node, options: Mapping[str, Any], attachment: Attachment, mark: 
         mtu=rail.mtu,
         gateway=_gateway(rail, gateway, address) if gateway else None,
         source_routed=any(share_subnet(rail, other.rail) for other in node.rails.values() if other is not attachment),
-        infiniband=infiniband,
-        ipoib_mode=options["ipoib_mode"] if infiniband and options["ipoib_mode"] != "keep" else None,
+        infiniband=attachment.on_infiniband,
+        ipoib_mode=options["ipoib_mode"] if attachment.on_infiniband and options["ipoib_mode"] != "keep" else None,
     )
     if pkey and (child := _in_partition(link, rail, pkey)).interface != link.interface and present:
         raise SettingsError(

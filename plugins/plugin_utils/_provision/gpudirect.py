@@ -8,7 +8,6 @@ from .plan import RolePlan, Survey
 def plan_gpudirect(survey: Survey) -> RolePlan:
     plan = RolePlan()
     for fabric in survey.fabrics:
-        hardware_rdma = fabric.transport in ("infiniband", "roce")
         for name, node in fabric.nodes.items():
             # A node that has the role switched off may still have been surveyed for another.
             options = survey.options[name]
@@ -16,8 +15,8 @@ def plan_gpudirect(survey: Survey) -> RolePlan:
                 plan.hosts[name] = {
                     "host": name,
                     "os_family": node.host.os_family,
-                    "memory": options["memory"] if hardware_rdma else None,
-                    "clear_acs": hardware_rdma and options["clear_acs"],
+                    "memory": options["memory"] if fabric.hardware_rdma else None,
+                    "clear_acs": fabric.hardware_rdma and options["clear_acs"],
                     "consent": options["may_change"],
                 }
     return plan

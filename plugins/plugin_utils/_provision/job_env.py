@@ -12,6 +12,7 @@ from typing import Any
 
 from .._cluster.gids import gid_problem
 from .._cluster.nccl import Nccl, Setting, gid_address, release
+from .._cluster.nccl_variables import RENAMED_BY_TORCH
 from .._cluster.topology import Attachment, Fabric, Node
 from .._common.addresses import ip, network, subnet
 from .._common.errors import SettingsError
@@ -35,13 +36,7 @@ _DEBUG = {
     "TORCH_DISTRIBUTED_DEBUG": "INFO",
 }
 # These look like NCCL's, but are read before nccl.conf is, or by PyTorch.
-_NOT_FROM_FILE = (
-    "NCCL_CONF_FILE",
-    "NCCL_ASYNC_ERROR_HANDLING",
-    "NCCL_BLOCKING_WAIT",
-    "NCCL_DESYNC_DEBUG",
-    "NCCL_ENABLE_TIMING",
-)
+_NOT_FROM_FILE = ("NCCL_CONF_FILE", *RENAMED_BY_TORCH)
 _BOOLEANS = {"true": "1", "yes": "1", "on": "1", "false": "0", "no": "0", "off": "0"}
 _GLOO = "GLOO_SOCKET_IFNAME"
 
@@ -73,7 +68,7 @@ def parse_overrides(overrides: dict[str, Any]) -> dict[str, str | None]:
 
 
 def _sockets(node: Node, profile: str) -> Variables:
-    addresses = [attachment.address for attachment in node.rails.values() if attachment.address]
+    addresses = node.rail_addresses
     if not addresses and node.management:
         addresses = [node.management]
     if not addresses:

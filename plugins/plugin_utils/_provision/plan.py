@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,15 +37,6 @@ class RolePlan:
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """Lines with commands to copy, which Ansible would wrap if they were warnings."""
-
-
-@contextlib.contextmanager
-def on_host(host: str) -> Iterator[None]:
-    """Add the host's name to any SettingsError that the block raises."""
-    try:
-        yield
-    except SettingsError as error:
-        raise SettingsError(f"On {host}: {error}") from None
 
 
 def _redacted(name: str, value: Any) -> Any:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from .._cluster.topology import Fabric
+from .._common.text import grouped
 from .._validation.analysis.bandwidth import BandwidthStats
 from .._validation.analysis.groups import Group
 from .._validation.analysis.isolation import FaultIsolation, isolations
@@ -32,10 +33,8 @@ def _bandwidth(fabric: Fabric) -> Iterator[BandwidthData]:
 
 
 def _transports(group: Group) -> dict[str, list[TransportData]]:
-    ranks_by_link = defaultdict(list)
-    for host, rank in group.ranks:
-        for link in rank.links:
-            ranks_by_link[host, link.transport, link.devices, link.gpudirect].append(rank.rank)
+    links = ((host, link, rank.rank) for host, rank in group.ranks for link in rank.links)
+    ranks_by_link = grouped(((host, link.transport, link.devices, link.gpudirect), rank) for host, link, rank in links)
     transports: dict[str, list[TransportData]] = defaultdict(list)
     for (host, transport, devices, gpudirect), ranks in ranks_by_link.items():
         transports[host].append(

@@ -6,7 +6,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from .._cluster.topology import Node
+from ...module_utils._model.traffic import PathProblem, PathRequest
 from .._validation.diagnose.diagnosis import Diagnosis
 from .model import PathsData
 
@@ -31,26 +31,20 @@ def _as_ranges(peers: dict[str, list[int]]) -> dict[str, str]:
     return {name: format_ranges(positions) for name, positions in peers.items()}
 
 
-def _outcomes(node: Node, lost: set[str]) -> Iterator[tuple[str, str, list[str]]]:
-    """Yield the rail, peer and failed checks of each path that was tested, as the checks' coverage counts them."""
-    if not (results := node.record.path_results):
-        return
-    failed_paths = {(item.rail, item.peer): item.failures for item in results.problems}
-    for path in node.record.paths:
-        failures = failed_paths.get((path.rail, path.peer), {})
-        tried = [check for check in path.checks if check not in failures or failures[check].step != "blocked"]
-        if tried and path.peer not in lost:
-            yield path.rail, path.peer, [check for check in tried if check in failures]
+def _outcomes(path: PathRequest, problem: PathProblem | None) -> list[str]:
+    """Return the checks that failed on a path, or else `passed` if any was tried, as their coverage counts them."""
+    failures = problem.failures if problem else {}
+    tried = [check for check in path.checks if check not in failures or failures[check].step != "blocked"]
+    return [check for check in tried if check in failures] or (["passed"] if tried else [])
 
 
 def paths_data(diagnosis: Diagnosis) -> Iterator[PathsData]:
     position = {name: index for index, name in enumerate(diagnosis.observations.records)}
     for fabric in diagnosis.fabrics:
         peers: dict[tuple[str, str], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-        for name, node in fabric.nodes.items():
-            for rail, peer, failed in _outcomes(node, diagnosis.lost):
-                for outcome in failed or ["passed"] if peer in position else ():
-                    peers[rail, outcome][name].append(position[peer])
+        for node, path, problem in fabric.probed_paths():
+            for outcome in _outcomes(path, problem) if path.peer in position else ():
+                peers[path.rail, outcome][node.name].append(position[path.peer])
         for name in (rail.name for rail in fabric.rails):
             checks = sorted(outcome for rail, outcome in peers if rail == name and outcome != "passed")
             yield {

@@ -191,10 +191,8 @@ def _failure_line(finding: FindingData, host: str) -> str:
 
 def failure_lines(report: Report) -> dict[str, str]:
     """Return a one-line failure message for each host that must fail."""
-    reasons = defaultdict(list)
-    for finding in filter(is_blaming, report["findings"]):
-        for host in finding["hosts"]:
-            reasons[host].append(_failure_line(finding, host))
+    blaming = filter(is_blaming, report["findings"])
+    reasons = grouped((host, _failure_line(finding, host)) for finding in blaming for host in finding["hosts"])
     for check in report["checks"] if report["verdict"] == "incomplete" else ():
         for host in check["not_run_on"]:
             reasons[host].append(f"incomplete: the {check['name']} check did not run ({check['reason']}).")

@@ -53,8 +53,7 @@ def _never_succeeded(fabric: Fabric) -> Iterator[tuple[str, str]]:
     A node whose peers are blamed for that is fit, but has not passed the check.
     """
     for name, node in fabric.nodes.items():
-        failed_paths = node.record.path_results.problems if node.record.path_results else ()
-        failed = {(item.rail, item.peer, check) for item in failed_paths for check in item.failures}
+        failed = {(item.rail, item.peer, check) for item in node.path_problems for check in item.failures}
         for rail, check in {(rail, check) for rail, _peer, check in failed}:
             peers = (path.peer for path in node.record.paths if path.rail == rail and check in path.checks)
             if all((rail, peer, check) in failed for peer in peers):

@@ -50,14 +50,10 @@ class SchedulerPlan:
         return self.out + kinds["taken_out"] - kinds["resumed"]
 
 
-def _empty_plan(
-    hooks: SchedulerConfig,
-    nodes: Sequence[SchedulerNode],
-    matched: Mapping[str, SchedulerNode],
-    unmatched: int,
-    missing: int,
-) -> SchedulerPlan:
-    """Return a plan with the cluster's counts and no changes.
+def _size_and_out(
+    nodes: Sequence[SchedulerNode], matched: Mapping[str, SchedulerNode], unmatched: int, missing: int
+) -> tuple[int, int]:
+    """Return the cluster's size, and how many of its nodes are out of service.
 
     Only the inventory's nodes count, since a scheduler may have many others. An `unmatched` host was not seen and may
     be any of those others, so it is assumed to be out. So is a node that is `missing` from the inventory, which adds no
@@ -67,8 +63,7 @@ def _empty_plan(
     others = [node for node in nodes if node.name not in names]
     marked = sum(node.out and node.reason.startswith(MARK) for node in others)
     out = max(marked, min(unmatched + missing, sum(node.out for node in others)))
-    size = len(matched) + min(unmatched, len(others))
-    return SchedulerPlan(size, hooks.allowed(size), out + sum(node.out for node in matched.values()))
+    return len(matched) + min(unmatched, len(others)), out + sum(node.out for node in matched.values())
 
 
 def _reason(evidence: NodeEvidence, earlier: Reason | None = None) -> Reason:
@@ -127,7 +122,8 @@ def plan_changes(
     """Return the plan. `identities` has every node of the inventory, and `evidence_by_host` those of this run."""
     matched = match(identities, nodes)
     tested = {host for host, evidence in evidence_by_host.items() if evidence.passed or evidence.faults}
-    plan = _empty_plan(hooks, nodes, matched, len(identities.keys() - matched.keys() - tested), missing)
+    size, out = _size_and_out(nodes, matched, len(identities.keys() - matched.keys() - tested), missing)
+    plan = SchedulerPlan(size, hooks.allowed(size), out)
     serving = {host for host in tested if host not in matched or not matched[host].out}
     comparable = _comparable_fabrics(evidence_by_host, serving, len(identities) - len(evidence_by_host) + missing)
     for host, evidence in evidence_by_host.items():

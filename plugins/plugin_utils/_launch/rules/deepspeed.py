@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 import os
-from collections import defaultdict
 from collections.abc import Iterator
 
 from ..._common.command import command, operands
-from ..._common.text import join_names
+from ..._common.text import grouped, join_names
 from ..._findings.finding import Finding, Severity, Step
 from ..launchers import deepspeed_files
 from ..launchers.deepspeed import DeepSpeed
@@ -129,14 +128,12 @@ def _access(job: DeepSpeed) -> Iterator[Finding]:
         step = Step(text, install, job.launch_host if install else None, for_admin=True)
         summary = f"On {job.launch_host}, {facts.pdsh_error}, and DeepSpeed needs it to start the ranks."
         yield _misconfigured(job, summary, step, RELAUNCH)
-    missing = defaultdict(list)
     for entry, ssh in job.ssh_results.items():
         if ssh.error:
             summary = f"{facts.user} cannot ssh from {job.launch_host} to {entry} without a prompt: {ssh.error}"
             evidence = ("DeepSpeed itself tests ssh only to the first host.",)
             yield _misconfigured(job, summary, *_ssh_fix(job, entry, ssh.error), evidence=evidence)
-        for path in ssh.missing_paths:
-            missing[path].append(entry)
+    missing = grouped((path, entry) for entry, ssh in job.ssh_results.items() for path in ssh.missing_paths)
     for path, entries in missing.items():
         what = "directory" if path == facts.directory else "Python"
         step = Step(f"Put it at that path on {join_names(entries)} too, or use a {what} that all nodes share.")

@@ -19,7 +19,7 @@ _WITHOUT_RDMA = (
 
 
 def _rail_devices(node: Node) -> tuple[str, ...]:
-    return unique(attachment.port.device for attachment in node.rails.values() if attachment.port)
+    return unique(port.device for port in node.rail_ports.values())
 
 
 def _matching(selectors: Selectors, facts: NodeFacts) -> list[Function]:
@@ -32,8 +32,7 @@ def _matching(selectors: Selectors, facts: NodeFacts) -> list[Function]:
 
 
 def _unsupported_devices(node: Node, facts: NodeFacts, transport: str) -> NodeProblem | None:
-    drivers = {attachment.port.driver for attachment in node.rails.values() if attachment.port}
-    if transport == "soft_roce" or "rxe" in drivers:
+    if transport == "soft_roce" or any(port.driver == "rxe" for port in node.rail_ports.values()):
         cause = "The rails are soft-RoCE, and the RDMA plugin offers only PCI devices."
         return NodeProblem(node.name, cause, _WITHOUT_RDMA)
     if missing := [rail for rail, attachment in node.rails.items() if not attachment.port]:
@@ -84,12 +83,9 @@ def rdma_obstacles(node: Node, facts: NodeFacts) -> Iterator[NodeProblem]:
     )
     for file, module, served in needs:
         if lacking := [device for device in devices if device not in served]:
-            yield NodeProblem(
-                node.name,
-                f"The RDMA plugin skips a device that has no {file} file in /dev/infiniband.",
-                f"On the node, run `modprobe {module}` and load it at boot. The plugin rescans every minute.",
-                f"none for {join_names(lacking)}.",
-            )
+            cause = f"The RDMA plugin skips a device that has no {file} file in /dev/infiniband."
+            fix = f"On the node, run `modprobe {module}` and load it at boot. The plugin rescans every minute."
+            yield NodeProblem(node.name, cause, fix, f"none for {join_names(lacking)}.")
     if facts.exclusive:
         yield NodeProblem(
             node.name,

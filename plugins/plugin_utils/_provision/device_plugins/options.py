@@ -9,8 +9,7 @@ from typing import Any
 
 from ....module_utils._common.codec import decode
 from ....module_utils._observe.device_plugins import NodeFacts
-from ..._common.errors import SettingsError
-from ..plan import on_host
+from ..._common.errors import SettingsError, on_host
 from ..variables import parse_role_options
 
 SAME_IN_RUN = ("mode", "dir", "kubectl_host", "kubeconfig", "context", "timeout")

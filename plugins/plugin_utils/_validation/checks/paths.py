@@ -32,13 +32,10 @@ def _senders(run: FabricRun, check: str) -> tuple[dict[str, list[str]], dict[str
     """Return, for each rail, the sender of each path that was tried, and of each that was blocked."""
     tried: dict[str, list[str]] = defaultdict(list)
     blocked: dict[str, list[str]] = defaultdict(list)
-    for name, node in run.fabric.nodes.items():
-        if results := node.record.path_results:
-            failures = {(item.rail, item.peer): item.failures.get(check) for item in results.problems}
-            for path in node.record.paths:
-                if check in path.checks and path.peer not in run.fabric.lost:
-                    failure = failures.get((path.rail, path.peer))
-                    (blocked if failure and failure.step == "blocked" else tried)[path.rail].append(name)
+    for node, path, problem in run.fabric.probed_paths():
+        if check in path.checks:
+            failure = problem and problem.failures.get(check)
+            (blocked if failure and failure.step == "blocked" else tried)[path.rail].append(node.name)
     return tried, blocked
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from ..._config.settings import Settings
 from ..._config.values import parse_choice
-from . import allreduce, bandwidth, paths, snapshot
+from . import allreduce, bandwidth, node, paths, snapshot
 
 CHECKS = {
     check.name: check
     for check in (
-        snapshot.NODE,
+        node.NODE,
         snapshot.NAMES,
         snapshot.ENVIRONMENT,
         paths.TCP,

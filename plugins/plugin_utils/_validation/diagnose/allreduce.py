@@ -11,7 +11,7 @@ from ..._cluster.topology import Fabric, Node
 from ..._common.command import command, in_login
 from ..._common.text import join_names, unique
 from ..._common.units import format_busbw
-from ..._findings.finding import Fault, Finding, Step, on_node
+from ..._findings.finding import Fault, Finding, Step, allreduce_fault, on_node
 from ..._findings.logs.causes import root_causes, with_context
 from ..._findings.logs.message import Kind
 from ..._findings.logs.scan import Scan
@@ -24,27 +24,21 @@ from .gpus import ACS_ENABLED
 from .ports import PCIE_DEGRADED
 from .qos import QOS_MISMATCH
 
-ALLREDUCE_FAILED = Fault(
+ALLREDUCE_FAILED = allreduce_fault(
     "allreduce-failed",
-    check="allreduce",
     meaning="An all-reduce failed or hung, and no known cause explains it.",
     fix="Start from the phase that failed, the first rank to fail and its log.",
-    blocks=(),
 )
-ALLREDUCE_WRONG_RESULT = Fault(
+ALLREDUCE_WRONG_RESULT = allreduce_fault(
     "allreduce-wrong-result",
-    check="allreduce",
     meaning="An all-reduce finished with wrong values.",
     fix="Keep jobs off these nodes until their GPUs, memory and NICs have been tested.",
-    blocks=(),
 )
-ALLREDUCE_SLOW = Fault(
+ALLREDUCE_SLOW = allreduce_fault(
     "allreduce-slow",
-    check="allreduce",
     meaning="At its large sizes, an all-reduce is below `fabric_min_busbw_gbytes_s` or far below what the rails carry. "
     "A warning if that variable is unset and pairwise tests single out no node.",
     fix="Check the named nodes' CPUs, GPUs and switch ports. If all nodes are named, check the spine.",
-    blocks=(),
 )
 LAUNCHER_INTERMITTENT = Fault(
     "launcher-intermittent",
@@ -133,14 +127,11 @@ def _failure(isolation: FaultIsolation, group: Group) -> Finding:
     causes = [cause for cause in root_causes(with_context(scan.sightings)) if cause.message.kind is not Kind.HINT]
     size = f" at {rank.phase_bytes} bytes" if rank.phase_bytes else ""
     in_traffic = _FAILURE_CANDIDATES[backend] if rank.phase in _TRAFFIC_PHASES else ()
-    return Finding(
-        ALLREDUCE_FAILED,
-        hosts_of(culprits),
-        f"The {backend} all-reduce stopped in its {rank.phase} phase{size}, {location}.",
-        (_fix(fabric.nodes[host], group.requests[host], rank.phase),),
-        (error, *rank.log[-_LOG_LINES:], *(f"The log says that {item.message.meaning}." for item in causes)),
-        candidates=unique([*(code for cause in causes for code in cause.codes), *in_traffic]),
-    )
+    summary = f"The {backend} all-reduce stopped in its {rank.phase} phase{size}, {location}."
+    step = _fix(fabric.nodes[host], group.requests[host], rank.phase)
+    evidence = (error, *rank.log[-_LOG_LINES:], *(f"The log says that {item.message.meaning}." for item in causes))
+    candidates = unique([*(code for cause in causes for code in cause.codes), *in_traffic])
+    return Finding(ALLREDUCE_FAILED, hosts_of(culprits), summary, (step,), evidence, candidates=candidates)
 
 
 def _wrong_values(group: Group) -> Finding:

@@ -8,35 +8,27 @@ from collections.abc import Iterator
 from ..._cluster.observations import Observations, Problem
 from ..._common.command import command, in_login, operands
 from ..._config.container import ContainerConfig
-from ..._findings.finding import ALL_TRAFFIC, Fault, Finding, Step, on_node
+from ..._findings.finding import Finding, Step, on_node, outage_fault
 
-NODE_UNREACHABLE = Fault(
+NODE_UNREACHABLE = outage_fault(
     "node-unreachable",
-    check="node",
     meaning="Ansible cannot reach the node or run Python on it, or lost it during the run.",
     fix="Restore ssh and Python 3.8 or later on the node.",
-    blocks=ALL_TRAFFIC,
 )
-JOB_LOGIN_FAILED = Fault(
+JOB_LOGIN_FAILED = outage_fault(
     "job-login-failed",
-    check="node",
     meaning="A login of the job's user cannot be opened, so the node cannot be tested as the job would see it.",
     fix="Create the user, fix its shell or login scripts, or connect as a user who can become root.",
-    blocks=ALL_TRAFFIC,
 )
-JOB_CONTAINER_FAILED = Fault(
+JOB_CONTAINER_FAILED = outage_fault(
     "job-container-failed",
-    check="node",
     meaning="The job's container does not start, or has no Python 3.8 or later for the probe.",
     fix="Pull the image, correct its options, or set its Python in `fabric_job_python`.",
-    blocks=ALL_TRAFFIC,
 )
-JOB_STEP_FAILED = Fault(
+JOB_STEP_FAILED = outage_fault(
     "job-step-failed",
-    check="node",
     meaning="Slurm refuses to start the probe on the node, or ends it early. A busy or drained node is only untested.",
     fix="Set the partition, account or time limit that Slurm requires in `fabric_job_srun_options`.",
-    blocks=ALL_TRAFFIC,
 )
 
 

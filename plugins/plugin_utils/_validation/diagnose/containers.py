@@ -7,15 +7,13 @@ from collections.abc import Iterator
 from ..._cluster.topology import Fabric, Node
 from ..._common.addresses import node_local_kind
 from ..._common.text import join_names
-from ..._findings.finding import ALL_TRAFFIC, Fault, Finding, Step
+from ..._findings.finding import Finding, Step, outage_fault
 
-CONTAINER_NETWORK = Fault(
+CONTAINER_NETWORK = outage_fault(
     "container-network",
-    check="node",
     meaning="The job's container has its own network, such as Docker's bridge, without addresses on the rails.",
     fix="Run it with `--network host`.",
     jobs_see="connect to ADDRESS returned No route to host",
-    blocks=ALL_TRAFFIC,
 )
 
 _INSTALL = {

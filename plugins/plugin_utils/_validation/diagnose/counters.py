@@ -10,7 +10,6 @@ from ..._findings.finding import RETRIES_EXCEEDED, Fault, Finding, Step
 
 LINK_ERRORS = Fault(
     "link-errors",
-    check="node",
     meaning="A rail's error counters rose during the run, or since the last run in the history. "
     "A warning until traffic fails there.",
     fix="Clean, reseat or replace the cable and the transceivers.",
@@ -18,7 +17,6 @@ LINK_ERRORS = Fault(
 )
 LINK_FLAPPING = Fault(
     "link-flapping",
-    check="node",
     meaning="A rail's link went down during the run, or since the last run in the history. "
     "A warning until traffic fails there.",
     fix="Clean, reseat or replace the cable and the transceivers.",

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from functools import cached_property
 
 from ..._cluster.observations import Observations
 from ..._cluster.topology import Fabric, build_topology
+from ..._common.text import grouped
 from ..._findings.finding import Finding
 from ..analysis.busy_nodes import discard_results_of_busy_nodes
 from . import contact, suspects
@@ -55,12 +55,8 @@ class Diagnosis:
 
     @cached_property
     def _blocking(self) -> dict[tuple[str, str], list[Finding]]:
-        blocking = defaultdict(list)
-        for finding in self.findings:
-            for host in finding.blocked_hosts:
-                for check in finding.blocked_checks:
-                    blocking[host, check].append(finding)
-        return blocking
+        blocked = ((host, finding) for finding in self.findings for host in finding.blocked_hosts)
+        return grouped(((host, check), finding) for host, finding in blocked for check in finding.blocked_checks)
 
     def blocker(self, host: str, check: str, rail: str | None = None) -> str | None:
         """Return the code of a finding that blocks the check on this node, on the given rail or on any."""

@@ -12,7 +12,6 @@ from .majority import majority
 
 GPU_MISSING = Fault(
     "gpu-missing",
-    check="node",
     meaning="The node has fewer GPUs than `fabric_gpus` or than most nodes of its kind, "
     "or the driver is not bound to some. "
     "A warning where it has none and `fabric_gpus` is unset.",
@@ -21,7 +20,6 @@ GPU_MISSING = Fault(
 )
 GPUDIRECT_UNAVAILABLE = Fault(
     "gpudirect-unavailable",
-    check="node",
     meaning="The node has GPUs and RDMA NICs, but neither nvidia_peermem nor DMA-BUF.",
     fix="Load nvidia_peermem; the role `gpudirect` keeps it loaded.",
     jobs_see="GPU Direct RDMA Disabled for HCA",
@@ -29,14 +27,12 @@ GPUDIRECT_UNAVAILABLE = Fault(
 )
 ACS_ENABLED = Fault(
     "acs-enabled",
-    check="node",
     meaning="PCIe ACS redirects traffic between a GPU and a NIC. A warning until GPU traffic suffers there.",
     fix="Turn ACS off on those bridges; the role `gpudirect` can do so at every boot.",
     jobs_see="with status=IBV_WC_LOC_PROT_ERR(4)",
 )
 FABRIC_MANAGER_DOWN = Fault(
     "fabric-manager-down",
-    check="node",
     meaning="The node has NVSwitches, and NVIDIA's fabric manager is not running.",
     fix="Start nvidia-fabricmanager; the role `gpudirect` installs the driver's version of it.",
     jobs_see="Error 802: system not yet initialized",

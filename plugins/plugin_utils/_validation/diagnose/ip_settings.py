@@ -4,41 +4,36 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ....module_utils._configure.fabric_links.link import RAIL_TABLES
 from ....module_utils._model.snapshot import Address
 from ..._cluster.topology import Attachment, Fabric, Node
 from ..._common.addresses import ip, subnet
 from ..._common.text import grouped, join_names, unique
-from ..._findings.finding import ALL_TRAFFIC, RETRIES_EXCEEDED, Fault, Finding, Step, on_node
+from ..._findings.finding import RETRIES_EXCEEDED, Finding, Step, on_node, outage_fault
 from .links import KEEP_LINKS, healthy_attachments
 from .majority import majority
 
-MTU_MISMATCH = Fault(
+MTU_MISMATCH = outage_fault(
     "mtu-mismatch",
-    check="node",
     meaning="A rail's MTU differs from the one in `fabric_networks`, or from that of most nodes. "
     "TCP and current NCCL keep working with the smaller one.",
     fix="Set the interface's MTU; the role `fabric_links` makes it permanent.",
-    blocks=ALL_TRAFFIC,
 )
-RAILS_SHARE_SUBNET = Fault(
+RAILS_SHARE_SUBNET = outage_fault(
     "rails-share-subnet",
-    check="node",
     meaning="Several rails are in one subnet, without the source routing and ARP settings that keep them apart. "
     "A warning on InfiniBand, where NCCL does not need them.",
     fix="Add a routing table and rule for each interface, and set the ARP settings, as the role `fabric_links` does.",
     jobs_see=RETRIES_EXCEEDED,
-    blocks=ALL_TRAFFIC,
 )
-NEIGHBOUR_TABLE_SMALL = Fault(
+NEIGHBOUR_TABLE_SMALL = outage_fault(
     "neighbour-table-small",
-    check="node",
     meaning="The rails have more neighbours than the kernel's neighbour table holds. Nothing is probed, "
     "since that would overflow it. "
     "Jobs hang, and the kernel logs `neighbor table overflow!`.",
     fix="Raise gc_thresh1 to gc_thresh3, as the role `fabric_links` does.",
-    blocks=ALL_TRAFFIC,
 )
 
 # Past the tables of the role fabric_links, which numbers its own by rail.
@@ -85,17 +80,11 @@ def _shared_subnets(node: Node) -> Iterator[Finding]:
         if len(names) > 1 and (steps := list(_separation_steps(node, addresses))):
             text = "Flush neighbour entries learnt on the wrong port."
             flush = on_node(node.name, text, "ip", "neighbour", "flush", "to", cidr)
-            yield Finding(
-                RAILS_SHARE_SUBNET,
-                (node.name,),
-                f"On {node.name}, {join_names(names)} are all in {cidr}, and routing or ARP does not keep them apart.",
-                (*steps, flush, KEEP_LINKS),
-                tuple(
-                    f"Packets from {item.ip} on {item.interface} leave through {item.leaves_by}." for item in addresses
-                ),
-                severity="warning" if infiniband else "error",
-                blocks=("tcp", "rdma_cm") if infiniband else None,
-            )
+            cause = "routing or ARP does not keep them apart"
+            summary = f"On {node.name}, {join_names(names)} are all in {cidr}, and {cause}."
+            lines = (f"Packets from {own.ip} on {own.interface} leave through {own.leaves_by}." for own in addresses)
+            finding = RAILS_SHARE_SUBNET.on(node.name, summary, *steps, flush, KEEP_LINKS, evidence=tuple(lines))
+            yield replace(finding, severity="warning", blocks=("tcp", "rdma_cm")) if infiniband else finding
 
 
 def _neighbour_tables(fabric: Fabric) -> Iterator[Finding]:

@@ -9,49 +9,39 @@ from ....module_utils._model.snapshot import Interface
 from ..._cluster.topology import Attachment, Fabric, Node
 from ..._common.addresses import ip, parse_ip_literal, within
 from ..._common.text import join_names
-from ..._findings.finding import ALL_TRAFFIC, Fault, Finding, Step, on_node
+from ..._findings.finding import Finding, Step, on_node, outage_fault
 from .majority import majority
 from .rdma_stack import missing_driver
 
-PORT_DOWN = Fault(
+PORT_DOWN = outage_fault(
     "port-down",
-    check="node",
     meaning="A rail's interface or RDMA port has no link. Ports that are not on a rail are not checked.",
     fix="Bring the interface up, or check the cable and the switch port.",
     jobs_see="NET/IB : No device found.; connect to ADDRESS returned No route to host",
-    blocks=ALL_TRAFFIC,
 )
-SUBNET_MANAGER_MISSING = Fault(
+SUBNET_MANAGER_MISSING = outage_fault(
     "subnet-manager-missing",
-    check="node",
     meaning="An InfiniBand port has a link, but no subnet manager has configured it.",
     fix="Start a subnet manager on a switch, or name a node in `opensm_hosts`.",
     jobs_see="Port number 1 state is Init",
-    blocks=ALL_TRAFFIC,
     scope="fabric",
 )
-RAIL_MISSING = Fault(
+RAIL_MISSING = outage_fault(
     "rail-missing",
-    check="node",
     meaning="The node has no interface or port for a rail that other nodes have.",
     fix="Find out why the NIC or interface is gone.",
-    blocks=ALL_TRAFFIC,
 )
-ADDRESS_MISSING = Fault(
+ADDRESS_MISSING = outage_fault(
     "address-missing",
-    check="node",
     meaning="The node has no address on a rail.",
     fix="Give the rail's interface an address, by hand or with the role `fabric_links`.",
     jobs_see="connect to ADDRESS failed : Network is unreachable",
-    blocks=ALL_TRAFFIC,
 )
-ADDRESS_DUPLICATE = Fault(
+ADDRESS_DUPLICATE = outage_fault(
     "address-duplicate",
-    check="node",
     meaning="Two nodes have the same address on a rail.",
     fix="Give one of them another address.",
     jobs_see="Connection refused",
-    blocks=ALL_TRAFFIC,
 )
 
 KEEP_LINKS = Step(

@@ -9,7 +9,7 @@ from dataclasses import replace
 from ....module_utils._model.traffic import NcclLink
 from ..._cluster.topology import Fabric, Node
 from ..._common.text import join_names, unique
-from ..._findings.finding import Fault, Finding, Step, on_node
+from ..._findings.finding import Finding, Step, allreduce_fault, on_node
 from ..analysis.groups import hosts_of
 from ..analysis.isolation import FaultIsolation, isolations
 from .earlier import blamed_for
@@ -17,28 +17,22 @@ from .gpus import GPUDIRECT_UNAVAILABLE
 from .hca import HCA_SELECTION
 from .setting_sources import setting_finding, with_origins
 
-NCCL_SOCKET_FALLBACK = Fault(
+NCCL_SOCKET_FALLBACK = allreduce_fault(
     "nccl-socket-fallback",
-    check="allreduce",
     meaning="The fabric has RDMA, but NCCL used TCP sockets for a channel, or every node's settings tell it to.",
     fix="Remove the setting that disables RDMA, or read NCCL's log for why it found no device.",
     jobs_see="NCCL INFO Using network Socket",
-    blocks=(),
 )
-NCCL_RAIL_UNUSED = Fault(
+NCCL_RAIL_UNUSED = allreduce_fault(
     "nccl-rail-unused",
-    check="allreduce",
     meaning="A warning: NCCL's log shows no channel on a rail, though the node has enough GPUs to drive it.",
     fix="Compare the node's PCIe layout with its peers', or give NCCL the real one in NCCL_TOPO_FILE.",
-    blocks=(),
 )
-GPUDIRECT_UNUSED = Fault(
+GPUDIRECT_UNUSED = allreduce_fault(
     "gpudirect-unused",
-    check="allreduce",
     meaning="A warning: the node has what GPUDirect needs, and NCCL's log shows a NIC that does not use it.",
     fix="Put the NIC on a GPU's PCIe switch, or raise NCCL_NET_GDR_LEVEL.",
     jobs_see="GPU Direct RDMA Disabled for HCA",
-    blocks=(),
 )
 
 _OTHER_LIBRARY = (

@@ -179,14 +179,11 @@ def _compared_findings(fabric: Fabric, rail: str, paths: list[_Path], tested: se
 def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     tested: dict[str, set[Pair]] = defaultdict(set)
     failing: dict[str, list[_Path]] = defaultdict(list)
-    results = {node: node.record.path_results.problems for node in fabric.nodes.values() if node.record.path_results}
-    for node, failed in results.items() if any(results.values()) else ():
-        problems = {(problem.peer, problem.rail): problem for problem in failed}
-        for request in node.record.paths:
-            if request.peer not in fabric.lost:
-                tested[request.rail].add(frozenset((node.name, request.peer)))
-                if problem := problems.get((request.peer, request.rail)):
-                    failing[request.rail].append(_Path(node, request, problem))
+    has_problems = any(node.path_problems for node in fabric.nodes.values())
+    for node, request, problem in fabric.probed_paths() if has_problems else ():
+        tested[request.rail].add(frozenset((node.name, request.peer)))
+        if problem:
+            failing[request.rail].append(_Path(node, request, problem))
     for rail in sorted(failing):
         findings, explained = _route_findings(fabric, rail, failing[rail])
         rest = [path for path in failing[rail] if path.pair not in explained]

@@ -7,48 +7,40 @@ from collections.abc import Iterator
 from ....module_utils._model.snapshot import PciLink, Port
 from ..._cluster.topology import Fabric, Node
 from ..._config.rails import Rail
-from ..._findings.finding import ALL_TRAFFIC, RETRIES_EXCEEDED, Fault, Finding, Step, on_node
+from ..._findings.finding import RETRIES_EXCEEDED, Fault, Finding, Severity, Step, on_node, outage_fault
 from .links import healthy_attachments
 from .majority import majority
 
 LINK_DEGRADED = Fault(
     "link-degraded",
-    check="node",
     meaning="A port's rate is below the one in `fabric_networks`, or below that of most nodes.",
     fix="Reseat or replace the cable, and check the switch port.",
     blocks=("bandwidth",),
 )
 PCIE_DEGRADED = Fault(
     "pcie-degraded",
-    check="node",
     meaning="A NIC's PCIe link is slower than its peers', or has too few lanes for the port's rate. "
     "A warning while it still carries that rate.",
     fix="Reseat the NIC, or move it to a full slot.",
     blocks=("bandwidth",),
 )
-PKEY_MISMATCH = Fault(
+PKEY_MISMATCH = outage_fault(
     "pkey-mismatch",
-    check="node",
     meaning="The InfiniBand partition key that NCCL would use is absent, is not that of most nodes, or is limited.",
     fix="Add the port to the partition in the subnet manager, or set NCCL_IB_PKEY to the key's index.",
     jobs_see=RETRIES_EXCEEDED,
-    blocks=ALL_TRAFFIC,
 )
-GUID_ZERO = Fault(
+GUID_ZERO = outage_fault(
     "guid-zero",
-    check="node",
     meaning="An InfiniBand device has no GUID, as a virtual function has until it is given one.",
     fix="Give it node and port GUIDs.",
     jobs_see="RDMA_CM_EVENT_ADDR_ERROR",
-    blocks=ALL_TRAFFIC,
 )
-LINK_LAYER_MIXED = Fault(
+LINK_LAYER_MIXED = outage_fault(
     "link-layer-mixed",
-    check="node",
     meaning="A rail's port is Ethernet in an InfiniBand fabric, or the other way round.",
     fix="Change the port's link type, or give the node its own `fabric_name`.",
     jobs_see="NET/IB : Attempted to merge incompatible devices",
-    blocks=ALL_TRAFFIC,
 )
 
 Ports = dict[Node, Port]
@@ -134,16 +126,13 @@ def _pcie(rail: Rail, ports: Ports) -> Iterator[Finding]:
         narrow = link.width < link.max_width and limits_port
         if narrow or _gbps(link) < min(wanted, link.max_speed_gts * link.max_width):
             text = "Reseat the NIC, or move it to a full slot. This shows how the link trained."
-            yield Finding(
-                PCIE_DEGRADED,
-                (node.name,),
-                f"{port.device} on {node.name} has a PCIe link of {link.speed_gts:g} GT/s x{link.width}, "
-                f"but supports {link.max_speed_gts:g} GT/s x{link.max_width}.",
-                (on_node(node.name, text, "lspci", "-vv", "-s", link.address),),
-                (f"That is {_gbps(link):g} Gb/s before overhead, but {others} {wanted:g}.",) if not narrow else (),
-                severity="error" if limits_port else "warning",
-                rail=rail.name,
-            )
+            step = on_node(node.name, text, "lspci", "-vv", "-s", link.address)
+            actual = f"{link.speed_gts:g} GT/s x{link.width}"
+            supported = f"{link.max_speed_gts:g} GT/s x{link.max_width}"
+            summary = f"{port.device} on {node.name} has a PCIe link of {actual}, but supports {supported}."
+            evidence = () if narrow else (f"That is {_gbps(link):g} Gb/s before overhead, but {others} {wanted:g}.",)
+            severity: Severity = "error" if limits_port else "warning"
+            yield PCIE_DEGRADED.on(node.name, summary, step, evidence=evidence, severity=severity, rail=rail.name)
 
 
 def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:

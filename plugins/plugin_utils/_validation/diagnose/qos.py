@@ -12,7 +12,6 @@ from .majority import majority
 
 QOS_MISMATCH = Fault(
     "qos-mismatch",
-    check="node",
     meaning="Where PFC is set up, NCCL's traffic class does not get it, or nodes differ. A warning until jobs fail.",
     fix="Set `fabric_roce_dscp` and provision, or set NCCL_IB_TC and PFC by hand.",
     jobs_see=RETRIES_EXCEEDED,

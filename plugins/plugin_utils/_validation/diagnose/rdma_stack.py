@@ -14,7 +14,6 @@ from . import containers
 
 RDMA_DRIVER_MISSING = Fault(
     "rdma-driver-missing",
-    check="node",
     meaning="The fabric needs RDMA, and a rail has no RDMA device or a kernel module for user space is not loaded.",
     fix="Provision with the tag `drivers`.",
     jobs_see="NET/IB : No device found.",
@@ -22,7 +21,6 @@ RDMA_DRIVER_MISSING = Fault(
 )
 VERBS_LIBRARY_MISSING = Fault(
     "verbs-library-missing",
-    check="node",
     meaning="The node has an RDMA device, but libibverbs or librdmacm does not load for the job.",
     fix="Provision with the tag `drivers`, or add the libraries to the job's image.",
     jobs_see="Could not open libibverbs.so.1",
@@ -30,7 +28,6 @@ VERBS_LIBRARY_MISSING = Fault(
 )
 VERBS_PROVIDER_MISSING = Fault(
     "verbs-provider-missing",
-    check="node",
     meaning="The kernel lists an RDMA device that libibverbs does not, because its provider library is missing.",
     fix="Provision with the tag `drivers`, or add the providers to the job's image.",
     jobs_see="NET/IB : No device found.",
@@ -38,7 +35,6 @@ VERBS_PROVIDER_MISSING = Fault(
 )
 RDMA_DEVICE_ACCESS = Fault(
     "rdma-device-access",
-    check="node",
     meaning="The job cannot open a file under /dev/infiniband that the fabric needs.",
     fix="Give the file mode 666, allow the device in the job's cgroup, or pass it to the container.",
     jobs_see="NET/IB : Unable to open device NAME",

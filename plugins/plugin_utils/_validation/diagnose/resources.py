@@ -12,7 +12,6 @@ from .limit_sources import Resource, explain_limit
 
 MEMLOCK_LOW = Fault(
     "memlock-low",
-    check="node",
     meaning="The job's user cannot register memory, or may lock less than 1 GiB.",
     fix="Change the line that sets the limit, provision with the tag `memlock`, or give the container `--ulimit`. "
     "Under Slurm, set `PropagateResourceLimitsExcept=MEMLOCK`.",
@@ -20,14 +19,12 @@ MEMLOCK_LOW = Fault(
 )
 SHM_SMALL = Fault(
     "shm-small",
-    check="node",
     meaning="/dev/shm is not writable, or holds 64 MiB or less. A warning below 1 GB.",
     fix="Remount it larger, or give the container `--shm-size`.",
     jobs_see="Error while creating shared memory segment; Error: failed to extend /dev/shm/nccl-",
 )
 NOFILE_LOW = Fault(
     "nofile-low",
-    check="node",
     meaning="A warning: the job may open fewer files than 512 and four for each rank of the fabric.",
     fix="Change the line that sets the limit, or provision with the tag `memlock`.",
     jobs_see="Too many open files",

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..._cluster import gloo
 from ..._cluster.nccl import Setting, release
-from ..._cluster.nccl_variables import CURRENT, LAST_READ_BY
+from ..._cluster.nccl_variables import CURRENT, LAST_READ_BY, RENAMED_BY_TORCH
 from ..._cluster.topology import Fabric, Node
 from ..._common.addresses import ip
 from ..._findings.finding import Fault, Finding
@@ -37,7 +37,6 @@ ENV_INEFFECTIVE = Fault(
 
 _RDMA_ON, _RDMA_OFF = "RDMA on", "RDMA off"
 _NEVER_READ = ("NCCL_TIMEOUT", "NCCL_SOCKET_TIMEOUT", "NCCL_PORT", "NCCL_IB_ENABLE")
-_RENAMED_BY_TORCH = ("NCCL_ASYNC_ERROR_HANDLING", "NCCL_BLOCKING_WAIT", "NCCL_DESYNC_DEBUG", "NCCL_ENABLE_TIMING")
 _MEANT_AS_NUMBER = re.compile(r"""true|yes|on|["']0*[1-9]\d*["']""", re.IGNORECASE)
 
 
@@ -70,9 +69,9 @@ def why_ineffective(node: Node, name: str, setting: Setting) -> Ineffective | No
     """Return why a variable does not have its intended effect, or None if it does."""
     if not re.fullmatch(r"\w+", name):
         return Ineffective("nccl.conf treats `export` and spaces as part of the name.")
-    if setting.line and (not name.startswith("NCCL_") or name in _RENAMED_BY_TORCH):
+    if setting.line and (not name.startswith("NCCL_") or name in RENAMED_BY_TORCH):
         return Ineffective("it is not an NCCL variable, and may be read before nccl.conf is loaded.")
-    if name.removeprefix("TORCH_") in _RENAMED_BY_TORCH:
+    if name.removeprefix("TORCH_") in RENAMED_BY_TORCH:
         return _renamed_by_torch(node, name)
     if name in LAST_READ_BY:
         gone = node.nccl.release > release(LAST_READ_BY[name])

@@ -12,7 +12,6 @@ from .majority import majority
 
 VERSION_SKEW = Fault(
     "version-skew",
-    check="node",
     meaning="The job's NCCL is not the release that most nodes have. A warning for drivers and firmware.",
     fix="Install the same release on every node.",
     jobs_see="Message truncated : received N bytes instead of N",

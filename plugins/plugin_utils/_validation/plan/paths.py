@@ -10,17 +10,9 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ....module_utils._common.codec import decode
+from ....module_utils._model import traffic
 from ....module_utils._model.operation import READ_FIREWALL
 from ....module_utils._model.snapshot import RESOLVER_TIMEOUT_S, Firewall, JobView
-from ....module_utils._model.traffic import (
-    COLLECT_PATHS,
-    LISTEN,
-    START_PATHS,
-    AdvertisedAddress,
-    Listening,
-    PathRequest,
-    PathResults,
-)
 from ..._cluster.observations import NodeRecord
 from ..._cluster.topology import Fabric, Node
 from ..._common.addresses import subnet, within
@@ -63,7 +55,7 @@ def _listen_request(run: FabricRun, node: Node) -> Request:
         "services": [service for check in run.checks.values() for service in check.services],
         "backends": ["gloo", "nccl"] if node.wants("allreduce") else [],
     }
-    return Request(LISTEN, arguments, save=save_as("listening", Listening))
+    return Request(traffic.LISTEN, arguments, save=save_as("listening", traffic.Listening))
 
 
 def _listen(run: FabricRun) -> Requests:
@@ -79,7 +71,7 @@ def _tool(one: JobView, other: JobView) -> str | None:
 
 def path_between(
     rail: str, source: Node, target: Node, checks: set[str], bind_source: bool, outside: bool | None = None
-) -> PathRequest:
+) -> traffic.PathRequest:
     """Return the request that probes one path.
 
     Unless `outside` says, verbs traffic leaves a container only if it lacks the tools.
@@ -94,7 +86,7 @@ def path_between(
     tool = _tool(source.rdma_tools_view, target.rdma_tools_view) if outside else _tool(source.job, target.job)
     side_ports = listening.outside_ports if listening and outside and target.host_login else tcp_ports
     side_addresses = unique([address, *target.side_addresses, *side_ports])[:4] if local else ()
-    return PathRequest(
+    return traffic.PathRequest(
         peer=target.name,
         rail=rail,
         address=address,
@@ -111,7 +103,7 @@ def path_between(
     )
 
 
-def _rail_paths(run: FabricRun, rail: Rail, pairing: Pairing) -> Iterator[tuple[str, PathRequest]]:
+def _rail_paths(run: FabricRun, rail: Rail, pairing: Pairing) -> Iterator[tuple[str, traffic.PathRequest]]:
     # On a shared subnet the routing table alone cannot tell the rails apart, so applications must bind as well.
     shared = any(share_subnet(rail, other) for other in run.fabric.rails if other is not rail)
     wanted: dict[tuple[Node, Node], set[str]] = defaultdict(set)
@@ -131,7 +123,7 @@ def _save_start(record: NodeRecord, request: Request, _reply: Any) -> NodeRecord
 
 
 def _save_results(record: NodeRecord, _request: Request, reply: Any) -> NodeRecord:
-    results = decode(PathResults, reply)
+    results = decode(traffic.PathResults, reply)
     if first := record.path_results:
         results = replace(first, problems=first.problems + results.problems)
     # The endpoints of a peer's listener are much of a large record, and say nothing about a path that passed.
@@ -143,13 +135,13 @@ def _save_results(record: NodeRecord, _request: Request, reply: Any) -> NodeReco
 def start_request(
     node: Node,
     token: str,
-    paths: Sequence[PathRequest],
-    calls: Sequence[AdvertisedAddress] = (),
+    paths: Sequence[traffic.PathRequest],
+    calls: Sequence[traffic.AdvertisedAddress] = (),
     names: Sequence[str] = (),
 ) -> Request:
     timeout_s = node.settings.timeouts.path_s
     arguments = {"token": token, "paths": paths, "calls": calls, "names": names, "timeout_s": timeout_s}
-    return Request(START_PATHS, arguments, _collect_request(node, len(paths)).timeout_s, _save_start)
+    return Request(traffic.START_PATHS, arguments, _collect_request(node, len(paths)).timeout_s, _save_start)
 
 
 def _collect_request(node: Node, paths: int) -> Request:
@@ -158,7 +150,7 @@ def _collect_request(node: Node, paths: int) -> Request:
     The timeout allows for every step of every path to run out, eight paths at a time.
     """
     worst_s = math.ceil(paths / 8) * (10 * node.settings.timeouts.path_s + 60)
-    return Request(COLLECT_PATHS, {"wait_s": worst_s}, worst_s + RESOLVER_TIMEOUT_S + 30, _save_results)
+    return Request(traffic.COLLECT_PATHS, {"wait_s": worst_s}, worst_s + RESOLVER_TIMEOUT_S + 30, _save_results)
 
 
 def _collect(run: FabricRun) -> Requests:
@@ -181,13 +173,12 @@ def _start(run: FabricRun) -> Requests:
     full = any(node.settings.depth == "full" for node in fabric.nodes.values())
     paths = grouped(item for rail in fabric.rails for item in _rail_paths(run, rail, partial(pairs, full=full)))
     names: dict[str, list[str]] = defaultdict(list)
-    calls: dict[str, list[AdvertisedAddress]] = defaultdict(list)
+    calls: dict[str, list[traffic.AdvertisedAddress]] = defaultdict(list)
     for node, peer in pairs([node for node in fabric.nodes.values() if not node.isolated], full):
         names[node.name] += names_of(peer) if node.wants("names") else []
         ports = peer.record.listening.tcp_ports if peer.record.listening and peer.wants("environment") else {}
-        calls[node.name] += [
-            AdvertisedAddress(peer.name, item, ports[item]) for item in peer.advertised_off_rails if item in ports
-        ]
+        advertised = (item for item in peer.advertised_off_rails if item in ports)
+        calls[node.name] += [traffic.AdvertisedAddress(peer.name, item, ports[item]) for item in advertised]
     return {
         name: start_request(node, run.token, paths[name], calls[name], names[name])
         for name, node in fabric.nodes.items()
@@ -221,11 +212,11 @@ def _retest(run: FabricRun) -> Requests:
     return {name: start_request(fabric.nodes[name], run.token, own) for name, own in paths.items()}
 
 
-def unattended_paths(node: Node, addresses: list[str]) -> list[PathRequest]:
+def unattended_paths(node: Node, addresses: list[str]) -> list[traffic.PathRequest]:
     """Return rdma_cm probes of addresses where no agent runs. The node's own would test nothing."""
     rails = [(item.rail, item.address) for item in node.rails.values() if item.port and item.address]
     own = {item.ip for item in node.job.network.addresses}
-    probe = partial(PathRequest, rdma_cm_port=_UNATTENDED_PORT, attended=False)
+    probe = partial(traffic.PathRequest, rdma_cm_port=_UNATTENDED_PORT, attended=False)
     paths = []
     for address in addresses if rails else ():
         matching = [(rail, local) for rail, local in rails if within(address, (subnet(local), *rail.cidrs))]
