@@ -59,8 +59,8 @@ def _client(wire: Wire, endpoint: VerbsEndpoint, test: list[str], timeout_s: flo
 @functools.lru_cache(maxsize=None)
 def usage() -> str:
     """Return perftest's help, which lists the options that this release has."""
-    # perftest exits with 1 after printing it, and run() would then return libibverbs' warnings instead.
-    return run(["sh", "-c", '"$0" --help; true', find_tool(PERFTEST) or PERFTEST]).text
+    # perftest exits with 1 after printing it, and run() would then return only its error output.
+    return run(["sh", "-c", '"$0" --help 2>&1; true', find_tool(PERFTEST) or PERFTEST]).text
 
 
 def _server(wire: Wire, endpoint: VerbsEndpoint, test: list[str], timeout_s: float) -> None:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from ...module_utils._model.snapshot import Address, HostView, Interface, JobView, Port, Slurm, Snapshot, Software
 from ...module_utils._model.traffic import PathProblem, PathRequest, VerbsEndpoint
-from .._common.addresses import ip, management_address, network, node_local_kind
+from .._common.addresses import management_address, node_local_kind, within
 from .._common.text import grouped, unique
 from .._config.rails import Rail
 from .._config.settings import Settings, Transport
@@ -237,7 +237,7 @@ def _attach(rail: Rail, job: JobView, addresses: list[Address]) -> Attachment:
         children = [name for name in ipoib if name.rpartition(".")[0] in names]
         addresses = [item for item in addresses if item.interface in names + children]
     if rail.cidrs:
-        addresses = [item for item in addresses for cidr in rail.cidrs if ip(item.ip) in network(cidr)]
+        addresses = [item for item in addresses if within(item.ip, rail.cidrs)]
     else:
         addresses = [item for item in addresses if not node_local_kind(item)]
     names = list(dict.fromkeys(item.interface for item in addresses)) or names[:1]

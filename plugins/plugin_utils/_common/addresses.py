@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import functools
 import ipaddress
 import re
 from collections.abc import Iterable
 from itertools import chain
+from typing import Any
 
 from ...module_utils._model.snapshot import Address, Network, Snapshot
 
@@ -38,8 +40,16 @@ def parse_ip_literal(name: str) -> str | None:
     return None
 
 
+@functools.cache
+def _ranges(cidrs: tuple[str, ...], version: int) -> list[int]:
+    """Return the start and the end of each network, in order. A routed rail may have a hundred of them."""
+    networks: list[Any] = [item for item in map(network, cidrs) if item.version == version]
+    return [int(item[0]) + size for item in ipaddress.collapse_addresses(networks) for size in (0, item.num_addresses)]
+
+
 def within(address: str, cidrs: Iterable[str]) -> bool:
-    return any(ip(address) in network(cidr) for cidr in cidrs)
+    """Return whether the address is in one of the networks."""
+    return bisect.bisect(_ranges(tuple(cidrs), ip(address).version), int(ip(address))) % 2 == 1
 
 
 @functools.cache

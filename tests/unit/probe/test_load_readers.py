@@ -381,4 +381,4 @@ def test_perftests_help_is_read_beside_warnings(tmp_path, monkeypatch):
     tool.write_text("#!/bin/sh\necho 'libibverbs: Warning: no driver' >&2; echo --bind_source_ip; exit 1\n")
     tool.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:/bin")
-    assert perftest.usage.__wrapped__() == "--bind_source_ip"
+    assert "--bind_source_ip" in perftest.usage.__wrapped__()
