@@ -22,7 +22,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.run im
 from lab.host import PROJECT
 from tests.faults.case import assert_expected
 from tests.faults.launches import LAUNCH_CASES
-from tests.faults.recordings import RECORDED
+from tests.faults.recordings import RECORDED, as_text
 from tests.faults.table import HARDWARE_CASES, LIVE_CASES, how_tested
 from tests.support.ansible import ansible
 from tests.support.runs import SCHEMA, blamed
@@ -57,6 +57,10 @@ def test_synthetic(case, tmp_path):
 def test_every_code_has_a_row_and_every_recording_too():
     assert [code for code in CATALOGUE if not how_tested(code)] == []
     assert set(RECORDED.iterdir()) == {case.recording for case in (*LIVE_CASES, *LAUNCH_CASES)}
+
+
+def test_the_recordings_have_every_field_of_the_model():
+    assert [path.name for path in RECORDED.iterdir() if as_text(load(path)) != path.read_text()] == []
 
 
 def test_the_catalogue_has_every_fault_once():
