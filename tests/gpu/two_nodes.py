@@ -11,16 +11,16 @@ import shlex
 import sys
 from pathlib import Path
 
-from ansible_collections.railyard.fabric.plugins.module_utils._common.codec import encode
-from ansible_collections.railyard.fabric.plugins.module_utils._model.traffic import GroupRequest
-from ansible_collections.railyard.fabric.plugins.module_utils._observe.software import observe_software
-from ansible_collections.railyard.fabric.plugins.module_utils._probe.allreduce import AllreduceProbe
-from ansible_collections.railyard.fabric.plugins.module_utils._probe.wire import hold_port
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import AllreduceRound
-from ansible_collections.railyard.fabric.plugins.plugin_utils._engine.bundle import probe_sources
-from ansible_collections.railyard.fabric.plugins.plugin_utils._report.measurements import allreduce_data
-from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.analysis.groups import groups_of
-from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.plan.allreduce import sweep
+from plugins.module_utils._common.codec import encode
+from plugins.module_utils._model.traffic import GroupRequest
+from plugins.module_utils._observe.software import observe_software
+from plugins.module_utils._probe.allreduce import AllreduceProbe
+from plugins.module_utils._probe.wire import hold_port
+from plugins.plugin_utils._cluster.observations import AllreduceRound
+from plugins.plugin_utils._engine.bundle import probe_sources
+from plugins.plugin_utils._report.measurements import allreduce_data
+from plugins.plugin_utils._validation.analysis.groups import groups_of
+from plugins.plugin_utils._validation.plan.allreduce import sweep
 
 NODES = ("node1", "node2")
 TIMEOUT_S = 120

@@ -1,6 +1,7 @@
 """What is shipped, judged by the tools that would receive it."""
 
 import os
+import re
 import subprocess
 import tarfile
 
@@ -64,5 +65,5 @@ def test_all_node_code_loads(release):
 def test_the_workflow_is_valid_and_runs_what_ci_runs():
     workflow = PROJECT / ".github/workflows/ci.yml"
     host.run(conda.programs("actionlint", "actionlint=1.7.12") / "actionlint", workflow)
-    targets = [line.split()[1] for line in (PROJECT / ".ci/run").read_text().splitlines() if line.startswith("make ")]
-    assert f"target: [{', '.join(targets)}]" in workflow.read_text()
+    (targets,) = re.findall(r"^test-all: (.+)", (PROJECT / "Makefile").read_text(), re.MULTILINE)
+    assert f"target: [{', '.join(targets.split())}]" in workflow.read_text()
