@@ -6,6 +6,17 @@ from pathlib import Path
 
 from lab import host
 
+# Some packages keep their libraries in /lib, which is a link to /usr/lib on an installed system.
+UNPACK = """
+mkdir -p usr/lib
+ln -s usr/lib lib
+apt-get download "$@"
+for package in *.deb; do
+    dpkg-deb --fsys-tarfile "$package" | tar --extract --keep-directory-symlink
+    rm "$package"
+done
+"""
+
 
 def with_missing_dependencies(*packages: str) -> list[str]:
     """Return the packages, and those that they need and the machine lacks."""
@@ -14,7 +25,5 @@ def with_missing_dependencies(*packages: str) -> list[str]:
 
 
 def unpack(directory: Path, *packages: str) -> None:
-    host.run("env", "--chdir", directory, "apt-get", "download", *packages)
-    for package in list(directory.glob("*.deb")):
-        host.run("dpkg-deb", "--extract", package, directory)
-        package.unlink()
+    """Unpack the packages into an empty directory, with all their libraries under its usr/lib."""
+    host.run("env", "--chdir", directory, "bash", "-eo", "pipefail", "-c", UNPACK, "unpack", *packages)

@@ -26,7 +26,7 @@ def chromium() -> tuple[Path, dict[str, str]]:
         fonts = f"<dir>{directory}/usr/share/fonts</dir><cachedir>{directory}/font-cache</cachedir>"
         (directory / "fonts.conf").write_text(f"<fontconfig>{fonts}</fontconfig>\n")
 
-    directory = host.cached("chromium", repr(packages), build)
-    libraries = [*directory.glob("**/lib/*-linux-gnu"), *directory.glob("usr/lib/*-linux-gnu/pulseaudio")]
+    directory = host.cached("chromium", repr((packages, debs.UNPACK)), build)
+    libraries = [*directory.glob("usr/lib/*-linux-gnu"), *directory.glob("usr/lib/*-linux-gnu/pulseaudio")]
     environment = {"LD_LIBRARY_PATH": ":".join(map(str, libraries)), "FONTCONFIG_FILE": str(directory / "fonts.conf")}
     return directory / "usr/lib/chromium/chromium-headless-shell", environment

@@ -23,9 +23,8 @@ _IN_WHEEL = "nvidia/nccl/lib/libnccl.so.2"
 # Where the nodes see it.
 JOB_PYTHON = "/opt/job/venv/bin/python"
 WHEELS = "/opt/job/wheels"
-# Unpacked packages have no merged /usr, and some keep their libraries in /lib.
-_DEBIAN_PYTHON = """#!/bin/bash
-libraries=$(printf %s: /opt/job/lib/*-linux-gnu /opt/job/usr/lib /opt/job/usr/lib/*-linux-gnu{,/*/})
+_DEBIAN_PYTHON = """#!/bin/sh
+libraries=$(printf %s: /opt/job/usr/lib /opt/job/usr/lib/*-linux-gnu /opt/job/usr/lib/*-linux-gnu/*/)
 LD_LIBRARY_PATH=${libraries%:} PYTHONPATH=/opt/job/usr/lib/python3/dist-packages exec /usr/bin/python3 "$@"
 """
 
@@ -72,7 +71,7 @@ def debian_job_software() -> Path:
         host.run("chmod", "a+x", python)
         host.run("chmod", "-R", "a+rX", directory)
 
-    return host.cached("debian-job", repr((packages, _DEBIAN_PYTHON)), build)
+    return host.cached("debian-job", repr((packages, debs.UNPACK, _DEBIAN_PYTHON)), build)
 
 
 def python(release: str) -> Path:
