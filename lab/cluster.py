@@ -153,7 +153,7 @@ class Cluster(ABC):
 
     def ansible_environment(self) -> dict[str, str]:
         return {
-            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "PATH": f"{Path(sys.executable).parent}:{PROJECT / 'lab/bin'}:{os.environ['PATH']}",
             "LC_ALL": "C.UTF-8",
             "ANSIBLE_COLLECTIONS_PATH": str(PROJECT / "collections"),
             "ANSIBLE_SSH_CONTROL_PATH_DIR": str(self.directory / "control"),

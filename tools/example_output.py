@@ -22,7 +22,7 @@ _INVOCATION = Invocation(("ansible-playbook", "-i", "inventories/prod"))
 def _output(source: Path) -> str:
     """Return the text for a job's log or a recorded validation, with the manual's inventory in place of the lab's."""
     if source.suffix == ".log":
-        return report_text(explain(source, Invocation()))
+        return report_text(explain([source], Invocation()))
     return report_text(build_report(diagnose(replace(load(source), invocation=_INVOCATION))))
 
 

@@ -17,4 +17,4 @@ class ActionModule(ReportingAction):
         path = self.input_path("fabric_log", arguments["path"], _USAGE)
         # Without -i, Ansible's sources are its default file, which may not exist.
         task_vars = self.task_vars if self.task_vars["groups"]["all"] else {}
-        return self.conclude(explain(path, invocation(task_vars)))
+        return self.conclude(explain([path], invocation(task_vars)))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from ..plugin_utils._ansible.action import Arguments, Result
 from ..plugin_utils._ansible.reporting import ReportingAction
-from ..plugin_utils._config.values import parse_boolean
 from ..plugin_utils._report.replay import replay
 
 _USAGE = "Name the saved observations: -e fabric_observations=reports/observations.json"
@@ -15,5 +14,4 @@ class ActionModule(ReportingAction):
 
     def act(self, arguments: Arguments) -> Result:
         path = self.input_path("fabric_observations", arguments["path"], _USAGE)
-        strict = self.variables().get("fabric_strict")
-        return self.conclude(*replay(path, None if strict in (None, "") else parse_boolean("fabric_strict", strict)))
+        return self.conclude(*replay(path, self.variables().get("fabric_strict")))

@@ -1,21 +1,11 @@
-"""The engine over another transport than Ansible's, and the check that docs/extending.md adds to it."""
+"""The check that docs/extending.md adds to the engine."""
 
 import shutil
 
-from ansible_collections.railyard.fabric.plugins.plugin_utils._report.report import build_report
-from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.run import diagnose
-
 from lab.host import PROJECT
-from lab.software import JOB_PYTHON
 from tests.faults.case import drop
 from tests.support.manual import block
 from tests.support.runs import blamed, play, statuses
-from tests.support.ssh_engine import run_rounds
-
-
-def test_a_validation_over_plain_ssh(cluster):
-    report = build_report(diagnose(run_rounds(cluster, "validate", {"fabric_job_python": JOB_PYTHON})))
-    assert (report["verdict"], report["findings"], statuses(report)["allreduce"]) == ("pass", [], "passed")
 
 
 def add_example_check(plugins):

@@ -13,9 +13,9 @@ from tests.faults.judge import keep_log
 from tests.faults.launches import DEEPSPEED, LAUNCH_CASES, RANK_STOPPED
 from tests.faults.recordings import as_text
 from tests.support import jobs, login_node
+from tests.support.command import preflight_observations
 from tests.support.provisioned import provisioned_namespaces
 from tests.support.runs import NEW_FILES, blamed, play, probe_processes
-from tests.support.ssh_engine import run_rounds
 from tests.support.synthetic_gpus import fake_gpus
 
 
@@ -46,7 +46,7 @@ def test_a_bad_launch_is_named_and_its_correction_trains(live_case, pytestconfig
         assert "hush" not in run.output
         if pytestconfig.getoption("--all-faults"):
             # The playbook saves no observations of a job.
-            observations = run_rounds(cluster, "preflight", cluster.variables, live_case.processes)
+            observations = preflight_observations(cluster, live_case.processes)
             live_case.recording.write_text(as_text(observations))
 
         with jobs.Job(cluster, live_case.commands.items()) as job:

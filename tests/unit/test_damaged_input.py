@@ -124,7 +124,7 @@ def test_logs_never_pass(tmp_path):
     pick = random.Random(0)
     for case in LOG_CASES:
         (tmp_path / "job.log").write_text(damaged(case.inject["job.log"], pick))
-        report = explain(tmp_path / "job.log", Invocation())
+        report = explain([tmp_path / "job.log"], Invocation())
         assert report["verdict"] != "pass"
         assert_reports(report)
 
@@ -162,7 +162,7 @@ def test_a_gzipped_log_keeps_what_comes_before_the_damage(tmp_path):
     whole = gzip.compress(f"NCCL WARN Call to ibv_reg_mr failed with error Cannot allocate memory\n{noise}".encode())
     for _ in range(20):
         path.write_bytes(whole[: pick.randrange(20_000, len(whole))] + pick.randbytes(pick.choice([0, 100])))
-        report = explain(path, Invocation())
+        report = explain([path], Invocation())
         assert [finding["code"] for finding in report["findings"]] == ["memlock-low"]
         assert "corrupt or truncated" in report["checks"][0]["reason"]
 

@@ -15,6 +15,7 @@ from ansible_collections.railyard.fabric.plugins.module_utils._model.operation i
 from ansible_collections.railyard.fabric.plugins.module_utils._model.snapshot import Firewall
 from ansible_collections.railyard.fabric.plugins.plugin_utils import _rounds
 from ansible_collections.railyard.fabric.plugins.plugin_utils._ansible.deadline import DeadlineExceeded, deadline
+from ansible_collections.railyard.fabric.plugins.plugin_utils._engine.bundle import client_program
 from ansible_collections.railyard.fabric.plugins.plugin_utils._engine.client import NodeClient
 from ansible_collections.railyard.fabric.plugins.plugin_utils._engine.store import Store
 
@@ -42,6 +43,7 @@ class LocalTransport:
 
     def send(self, _host, message, timeout_s):
         self.messages += 1
+        message = client_program(message)
         sources = message["sources"]
         sources["_agent.client"] += "\nPOLL_S = 0.1\n_RELAY_LEASE_S = 5\n"
         argv = [sys.executable, "-I", "-c", LOAD]
@@ -49,7 +51,7 @@ class LocalTransport:
         return json.loads(json.loads(output)["response"])
 
 
-def exchange(tmp_path, respond):
+def exchange(respond):
     """Return the record after a request to a synthetic supervisor, which calls `respond` after three polls."""
     name, transport = f"test-{os.getpid()}-{secrets.token_hex(4)}", LocalTransport()
     request = _rounds.Request(READ_FIREWALL, save=_rounds.save_as("firewall", Firewall))
@@ -63,18 +65,16 @@ def exchange(tmp_path, respond):
 
     with control.listen(name) as server:
         threading.Thread(target=serve, daemon=True).start()
-        client = NodeClient(transport, Store(tmp_path, "run"), hosts=1, forks=1)
+        client = NodeClient(transport, Store(), hosts=1, forks=1)
         record = client.execute(change(node(1), "agent", name), request)
     assert not control.listening(f"relay-{name}")
     return record
 
 
-def test_a_slow_response_arrives_whole_and_leaves_no_relay(tmp_path):
-    record = exchange(
-        tmp_path, lambda connection: control.send(connection, {"reply": {"objects": [], "error": "x" * 10**6}})
-    )
+def test_a_slow_response_arrives_whole_and_leaves_no_relay():
+    record = exchange(lambda connection: control.send(connection, {"reply": {"objects": [], "error": "x" * 10**6}}))
     assert (record.problem, len(record.firewall.error)) == (None, 10**6)
 
 
-def test_a_supervisor_that_dies_between_polls_is_reported(tmp_path):
-    assert "the probe's supervisor does not respond" in exchange(tmp_path, lambda _connection: None).problem.message
+def test_a_supervisor_that_dies_between_polls_is_reported():
+    assert "the probe's supervisor does not respond" in exchange(lambda _connection: None).problem.message

@@ -28,7 +28,7 @@ def history(path):
 FILES = {
     "4 MiB": (4 << 20, read_hostfile_text),
     "1 MiB": (1 << 20, launch),
-    "16 GiB": (16 << 30, lambda path: explain(path, Invocation())),
+    "16 GiB": (16 << 30, lambda path: explain([path], Invocation())),
     "1 GiB": (1 << 30, load),
     "256 MiB": (256 << 20, history),
 }

@@ -31,7 +31,7 @@ def _start_supervisor(request: dict[str, Any], sources: dict[str, str]) -> None:
 
     child = Child([sys.executable, "-I", "-B", "-c", STUB], cwd="/")
     try:
-        child.load(sources, "_agent.supervisor", {key: request[key] for key in ("name", "lease_s")}, START_TIMEOUT_S)
+        child.load(sources, "_agent.daemon", {key: request[key] for key in ("name", "lease_s")}, START_TIMEOUT_S)
         child.receive(START_TIMEOUT_S)
     except ChannelError as error:
         child.process.kill()

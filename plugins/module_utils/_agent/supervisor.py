@@ -1,26 +1,21 @@
-"""A detached process on the host that keeps the agent alive between tasks, and never beyond its lease."""
+"""The process on the host that starts the agent in the job's context, guards the load, and leaves nothing behind."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import select
 import signal
-import socket
 import time
-from typing import Any
+from typing import Any, NoReturn
 
-from .._common import control
-from .._common.channel import ChannelError, send_to_parent
+from .._common.channel import ChannelError
 from .._common.children import adopt_orphans, children_of
-from .._common.codec import decode, encode
-from .._common.commands import restrict_path_to_root_owned
+from .._common.codec import decode
 from .._model.hardware import READ_HARDWARE
 from .._model.operation import OBSERVE, READ_FIREWALL, STOP, Operation
 from .._model.site_checks import COLLECT_SITE_CHECKS, START_SITE_CHECKS
 from .._model.switches import SWEEP
 from .._model.traffic import COLLECT_PATHS
-from .._observe.connection import ssh_addresses
 from .._observe.counters import read_final_counters
 from .._observe.gpu_health import observe_gpu_health
 from .._observe.hardware import observe_hardware
@@ -34,11 +29,13 @@ from .guard import LoadGuard
 from .site_checks import SiteRunner
 from .sweeper import Sweeper
 
-_WATCH_INTERVAL_S = 10
+WATCH_INTERVAL_S = 10
 
 
-class _Supervisor:
-    def __init__(self, sources: dict[str, str], ssh: tuple[str, str] | None) -> None:
+class Supervisor:
+    def __init__(self, sources: dict[str, str], ssh: tuple[str, str] | None, step: type[Login] = Srun) -> None:
+        """`step` is the context that gives the agent a Slurm step."""
+        self._step = step
         self._sources = sources
         self._ssh = ssh
         self._context: Login | None = None
@@ -86,7 +83,7 @@ class _Supervisor:
         in_container = context["container"] is not None
         # Do not adopt a runtime's helpers, such as rootless Podman's pause process: other containers use them too.
         adopt_orphans(not in_container)
-        context_type = Container if in_container else Srun if context["srun"] else Login
+        context_type = Container if in_container else self._step if context["srun"] else Login
         self._context = context_type(context, self._sources, timeout_s)
         self._context.start()
         self._guard = LoadGuard()
@@ -151,48 +148,9 @@ class _Supervisor:
                     os.waitpid(pid, os.WNOHANG)
             time.sleep(0.02)
 
-
-def _serve(server: socket.socket, supervisor: _Supervisor, lease_s: float) -> None:
-    expiry = time.monotonic() + lease_s
-    while (left_s := expiry - time.monotonic()) > 0:
-        if not select.select([server], [], [], min(left_s, _WATCH_INTERVAL_S))[0]:
-            supervisor.watch()
-            continue
-        with server.accept()[0] as connection:
-            if control.peer_pid(connection) is None:
-                continue
-            connection.settimeout(60)
-            request = control.receive(connection)
-            response = supervisor.respond(request)
-            last = request["last"] or "problem" in response
-            if last:
-                supervisor.stop_all()
-                server.close()
-            control.send(connection, response, default=encode)
-        if last:
-            return
-        expiry = time.monotonic() + request["lease_s"]
-
-
-def main(arguments: dict[str, Any], sources: dict[str, str]) -> None:
-    server = control.listen(arguments["name"])
-    # Under sudo only this process's ancestors know the addresses, and it is about to leave them.
-    ssh = ssh_addresses()
-    send_to_parent("listening")
-    control.detach()
-    restrict_path_to_root_owned()
-    # SO_PEERCRED gives clients the pid of the last process that called listen().
-    server.listen()
-    supervisor = _Supervisor(sources, ssh)
-
-    def shut_down(*_signal: object) -> None:
+    def exit(self, *_signal: object) -> NoReturn:
+        """Stop everything, and end this process. It can be a signal's handler."""
         try:
-            supervisor.stop_all()
+            self.stop_all()
         finally:
             os._exit(0)
-
-    signal.signal(signal.SIGTERM, shut_down)
-    try:
-        _serve(server, supervisor, arguments["lease_s"])
-    finally:
-        shut_down()

@@ -15,7 +15,8 @@ from .codec import encode
 from .control import MAX_MESSAGE_BYTES
 from .redaction import redact
 
-_MARK = "railyard:"
+_MARK, _MARK_OF_PART = "railyard:", "railyard+"
+_LINE_LENGTH = 960
 
 # Safe inside single quotes in sh and csh. It announces that it is ready, since a login script may consume stdin.
 STUB = (
@@ -33,17 +34,63 @@ class ChannelTimeoutError(ChannelError):
 
 
 def send_to_parent(message: Any) -> None:
-    sys.stdout.write(f"\n{_MARK}{json.dumps(message, default=encode)}\n")
+    """Print a message in short lines, since srun mixes the longer lines of its tasks."""
+    text = json.dumps(message, default=encode)
+    *first, last = (text[start : start + _LINE_LENGTH] for start in range(0, len(text), _LINE_LENGTH))
+    sys.stdout.write("".join(["\n", *(f"{_MARK_OF_PART}{part}\n" for part in first), f"{_MARK}{last}\n"]))
     sys.stdout.flush()
 
 
-class Child:
+class Inbox:
+    """The messages that a process has printed, and the last of its other output."""
+
+    def __init__(self, on_output: Callable[[str], None] | None = None) -> None:
+        self.output: collections.deque[str] = collections.deque(maxlen=30)
+        self._on_output = on_output
+        self._parts: collections.deque[str] = collections.deque(maxlen=MAX_MESSAGE_BYTES // _LINE_LENGTH)
+        self._messages: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._why_closed = ""
+
+    def add_line(self, raw: bytes) -> None:
+        line = raw.decode(errors="replace").rstrip("\r\n")
+        if line.startswith(_MARK_OF_PART):
+            self._parts.append(line[len(_MARK) :][:_LINE_LENGTH])
+        elif line.startswith(_MARK):
+            self._messages.put("".join([*self._parts, line[len(_MARK) :]]))
+            self._parts.clear()
+        elif line := line.rstrip():
+            self.output.append(line[:500])
+            if self._on_output:
+                self._on_output(line)
+
+    def close(self, why: str) -> None:
+        """Make `receive` fail once it has returned the messages that have arrived. The first reason counts."""
+        self._why_closed = self._why_closed or why
+        self._messages.put(None)
+
+    def receive(self, timeout_s: float) -> Any:
+        try:
+            line = self._messages.get(timeout=max(timeout_s, 0))
+        except queue.Empty:
+            raise ChannelTimeoutError(self._with_output(f"no response in {timeout_s:.0f} s")) from None
+        if line is None:
+            self._messages.put(None)
+            raise ChannelError(self._with_output(self._why_closed))
+        try:
+            return json.loads(line)
+        except ValueError:
+            raise ChannelError(self._with_output("it sent an invalid message")) from None
+
+    def _with_output(self, message: str) -> str:
+        last = list(map(redact, list(self.output)[-3:]))
+        return f"{message}: {' / '.join(last)}" if last else message
+
+
+class Child(Inbox):
     """A process whose command line ends in `python -c STUB`."""
 
     def __init__(self, argv: list[str], on_output: Callable[[str], None] | None = None, **options: Any) -> None:
-        self.output: collections.deque[str] = collections.deque(maxlen=30)
-        self._on_output = on_output
-        self._messages: queue.Queue[str | None] = queue.Queue()
+        super().__init__(on_output)
         pipe = subprocess.PIPE
         self.process: Any = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, **options)
         self._stderr_reader = threading.Thread(target=self._read, args=(self.process.stderr,), daemon=True)
@@ -51,19 +98,15 @@ class Child:
         threading.Thread(target=self._read_messages, daemon=True).start()
 
     def _read(self, stream: IO[bytes]) -> None:
-        for raw in iter(lambda: stream.readline(MAX_MESSAGE_BYTES), b""):
-            line = raw.decode(errors="replace").rstrip()
-            if line.startswith(_MARK):
-                self._messages.put(line[len(_MARK) :])
-            elif line:
-                self.output.append(line[:500])
-                if self._on_output:
-                    self._on_output(line)
+        for line in iter(lambda: stream.readline(MAX_MESSAGE_BYTES), b""):
+            self.add_line(line)
 
     def _read_messages(self) -> None:
         self._read(self.process.stdout)
         self._stderr_reader.join(2)
-        self._messages.put(None)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(2)
+        self.close(f"it exited with status {self.process.returncode}")
 
     def load(self, sources: dict[str, str], entry: str, arguments: Any, timeout_s: float) -> None:
         """Have the child call `main(arguments, sources)` of the module `entry`."""
@@ -75,22 +118,3 @@ class Child:
         with contextlib.suppress(BrokenPipeError):
             self.process.stdin.write(json.dumps(message, default=encode).encode() + b"\n")
             self.process.stdin.flush()
-
-    def receive(self, timeout_s: float) -> Any:
-        try:
-            line = self._messages.get(timeout=max(timeout_s, 0))
-        except queue.Empty:
-            raise ChannelTimeoutError(self._with_output(f"no response in {timeout_s:.0f} s")) from None
-        if line is None:
-            self._messages.put(None)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self.process.wait(2)
-            raise ChannelError(self._with_output(f"it exited with status {self.process.returncode}"))
-        try:
-            return json.loads(line)
-        except ValueError:
-            raise ChannelError(self._with_output("it sent an invalid message")) from None
-
-    def _with_output(self, message: str) -> str:
-        last = list(map(redact, list(self.output)[-3:]))
-        return f"{message}: {' / '.join(last)}" if last else message

@@ -8,7 +8,7 @@ from typing import Literal
 Mode = Literal["call", "start", "collect"]
 
 ProblemKind = Literal["connection", "python", "context", "container", "srun", "agent", "earlier", "unavailable"]
-"""What failed: Ansible's connection, the node's Python, the job's login, container or Slurm step, the agent, or an
+"""What failed: the connection, the node's Python, the job's login, container or Slurm step, the agent, or an
 earlier task. A node that is `unavailable` from Slurm is not at fault."""
 
 ProblemCause = Literal["needs_root", "no_python", "no_srun"]

@@ -20,7 +20,7 @@ from .._common.text import sanitize
 from .._config.settings import parse_settings, parse_timeouts
 from .._config.variables import DEFAULTS
 from .._engine.client import RECORD, NodeClient
-from .._engine.store import Store
+from .._engine.file_store import FileStore
 from .invocation import invocation
 from .transport import AnsibleTransport, run_module
 
@@ -44,8 +44,8 @@ def plain(value: Any) -> Any:
     return None if value is None else "".join(str(value))
 
 
-def open_store(name: str) -> Store:
-    return Store(Path(constants.DEFAULT_LOCAL_TMP), name, "ANSIBLE_LOCAL_TEMP")
+def open_store(name: str) -> FileStore:
+    return FileStore(Path(constants.DEFAULT_LOCAL_TMP), name, "ANSIBLE_LOCAL_TEMP")
 
 
 def settings_variables(variables: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from ansible.errors import AnsibleConnectionFailure, AnsibleError
 
 from ...module_utils._common.packing import pack
 from ...module_utils._model.operation import ProblemKind
+from .._engine.bundle import client_program
 from .._engine.transport import TransportError
 from .deadline import DeadlineExceeded, deadline
 
@@ -53,7 +54,7 @@ class AnsibleTransport:
 
     def send(self, host: str, message: dict[str, Any], timeout_s: float) -> dict[str, Any]:
         try:
-            result = run_module(self._action, "_agent", message, timeout_s)
+            result = run_module(self._action, "_agent", client_program(message), timeout_s)
         except AnsibleError as error:
             raise self._error("connection", str(error)) from None
         if "response" not in result:

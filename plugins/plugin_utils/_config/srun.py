@@ -31,7 +31,8 @@ class SrunConfig:
     """The controller's memlock and nofile limits."""
 
 
-def _parse_options(value: Any) -> list[str]:
+def step_options(value: Any) -> list[str]:
+    """Return the user's options for srun."""
     options = parse_command_options(_NAME, value or [], "no `srun` or command")
     for option in filter(_REFUSED.fullmatch, options):
         raise SettingsError(
@@ -41,13 +42,13 @@ def _parse_options(value: Any) -> list[str]:
 
 
 def parse_srun(value: Any) -> SrunConfig:
-    given = [option for option in _parse_options(value) if option.partition("=")[0] == "--propagate"]
+    given = [option for option in step_options(value) if option.partition("=")[0] == "--propagate"]
     return SrunConfig(given[-1].partition("=")[2] or "ALL" if given else None)
 
 
 def srun_options(value: Any, allocation: str | None) -> list[str]:
     """Return all options for srun. The last of a repeated option wins, so the user's override the defaults."""
-    given = _parse_options(value)
+    given = step_options(value)
     if allocation:
         allocation_options = [f"--jobid={allocation}", "--overlap"]
     else:

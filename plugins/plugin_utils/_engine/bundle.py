@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 _ROOT = Path(__file__).resolve().parents[2] / "module_utils"
 _PARTS = ("_agent/**/*.py", "_common/*.py", "_model/*.py", "_observe/*.py", "_probe/*.py")
@@ -13,3 +14,8 @@ def probe_sources(whole: bool = True) -> dict[str, str]:
     """Return the program's sources by module name. Once it is running, a task needs only the client."""
     files = (path for part in (_PARTS if whole else _CLIENT) for path in sorted(_ROOT.glob(part)))
     return {".".join(path.relative_to(_ROOT).with_suffix("").parts): path.read_text("utf-8") for path in files}
+
+
+def client_program(message: dict[str, Any]) -> dict[str, Any]:
+    """Return what `_common/loader.py` needs to pass one message to a detached supervisor."""
+    return {"sources": probe_sources(whole="context" in message), "entry": "_agent.client", "arguments": message}

@@ -12,13 +12,11 @@ from ...module_utils._common.codec import decode, encode
 from ...module_utils._common.redaction import redact
 from ...module_utils._model.operation import OBSERVE, STOP
 from ...module_utils._model.snapshot import Snapshot
-from ...module_utils._observe.limits import own_limits
 from .._cluster.observations import NodeRecord, Problem
 from .._config.settings import Settings
 from .._rounds import Request, apply_response, save_as
 from .._validation.checks.registry import refuse_unknown_checks
-from .bundle import probe_sources
-from .controller import is_abandoned, new_probe_name
+from .controller import is_abandoned, new_probe_name, submitted_limits
 from .job_context import job_context
 from .lease import lease_s
 from .store import Key, Store
@@ -46,7 +44,7 @@ class NodeClient:
     ) -> NodeRecord:
         """Start the probe program and take a snapshot. With `last`, the program exits after that."""
         refuse_unknown_checks(settings)
-        srun = replace(settings.srun, submitted=own_limits()) if settings.srun and login else None
+        srun = replace(settings.srun, submitted=submitted_limits()) if settings.srun and login else None
         settings = replace(settings, srun=srun)
         context, started = job_context(host, settings, variables, login), time.monotonic()
         if login:
@@ -70,8 +68,7 @@ class NodeClient:
         self.store.put(RECORD, record.name, record)
         return record
 
-    def _send(self, host: str, arguments: dict[str, Any], starts: bool = False) -> dict[str, Any]:
-        message = {"sources": probe_sources(whole=starts), "entry": "_agent.client", "arguments": arguments}
+    def _send(self, host: str, message: dict[str, Any], starts: bool = False) -> dict[str, Any]:
         return self.transport.send(host, message, POLL_S + _GRACE_S + starts * START_TIMEOUT_S)
 
     def _call(self, host: str, request: Request, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import multiprocessing
 import os
@@ -11,8 +12,13 @@ import socket
 import subprocess
 from pathlib import Path
 
+from ...module_utils._observe.limits import own_limits
+
 _PID = (multiprocessing.parent_process() or multiprocessing.current_process()).pid
 _WATCH = 'while kill -0 "$1"; do [ -d "$2" ] || exit 0; sleep 1; done; rm -rf "$2"'
+
+submitted_limits = functools.cache(own_limits)
+"""Return the limits that a job submitted from here would get. Call it once before changing a limit."""
 
 
 def _machine() -> str:

@@ -15,7 +15,7 @@ from .._config.srun import srun_options
 from .._config.values import parse_environment
 
 
-def _allocation() -> str | None:
+def allocation() -> str | None:
     """Return the Slurm job inside which the controller runs."""
     job = os.environ.get("SLURM_JOB_ID", "")
     return job if job.isdecimal() else None
@@ -30,7 +30,7 @@ def job_context(host: str, settings: Settings, variables: Mapping[str, Any], log
     }
     # The controller is the host that submits, so the step gets its limits and variables.
     srun = settings.srun and {
-        "options": srun_options(variables.get("fabric_job_srun_options"), _allocation()),
+        "options": srun_options(variables.get("fabric_job_srun_options"), allocation()),
         "inventory_name": host,
         "limits": settings.srun.submitted,
         "environment": {name: value for name, value in os.environ.items() if is_inherited_by_step(name)},
@@ -40,7 +40,7 @@ def job_context(host: str, settings: Settings, variables: Mapping[str, Any], log
         "login": login,
         "container": container,
         "srun": srun,
-        "slurm_job": _allocation(),
+        "slurm_job": allocation(),
         "user": settings.job_user if login else None,
         "environment": parse_environment("fabric_job_env", variables.get("fabric_job_env") or {}),
         "site_commands": {check.name: command for check, command in site_checks.items()},

@@ -1,23 +1,11 @@
-"""The values that the steps of one run share, as files in a private temporary directory on the controller.
-
-Ansible runs each action in a forked worker, so they share no memory. Task results would do, but then every snapshot
-would pass through `hostvars`, the templating engine and the job's output.
-"""
+"""The values that the steps of one run share."""
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
-import os
-import pickle
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
-from typing import Generic, TypeVar
-from urllib.parse import quote
-
-from .._common.errors import RailyardError
-from .controller import remove_when_killed
+from collections.abc import Iterable, Mapping
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -32,65 +20,25 @@ _TOKEN = Key[str]("token")
 class Store:
     """Holds values by key and host. A value for the whole run has the empty string as its host."""
 
-    def __init__(self, temporary: Path, name: str, variable: str = "TMPDIR") -> None:
-        """`temporary` is removed when the controller exits. `variable` is what sets the directory that it is in."""
-        self._all, self._variable = temporary / "railyard", variable
-        self._directory = self._all / name
-        # After one failure no step may continue, or nodes would be blamed for their missing records.
-        if failed := next(temporary.glob("railyard.failed.*"), None):
-            raise self._write_error(os.strerror(int(failed.suffix[1:])))
-        with self._writing():
-            with contextlib.suppress(FileExistsError):
-                self._all.mkdir(mode=0o700)
-                remove_when_killed(temporary)
-            self._directory.mkdir(exist_ok=True)
-
-    def _write_error(self, cause: str | None) -> RailyardError:
-        return RailyardError(
-            f"Cannot write to {self._all.parents[1]} on the controller: {cause}. "
-            f"Make room there, or set {self._variable} to another directory."
-        )
-
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            # Renaming needs no free space.
-            with contextlib.suppress(OSError):
-                self._all.rename(f"{self._all}.failed.{error.errno}")
-            raise self._write_error(error.strerror) from None
-
-    def _path(self, key: str, host: str = "") -> Path:
-        return self._directory / f"{key}.{quote(host, safe='')}"
+    def __init__(self) -> None:
+        self._values: dict[tuple[str, str], Any] = {}
 
     def put(self, key: Key[T], host: str, value: T) -> None:
-        draft = self._path(f"draft.{os.getpid()}", host)
-        with self._writing():
-            draft.write_bytes(pickle.dumps(value))
-            draft.replace(self._path(key, host))
+        self._values[key, host] = value
+
+    def get(self, key: Key[T], host: str = "") -> T | None:
+        return self._values.get((key, host))
+
+    def lock(self, name: str = "") -> contextlib.AbstractContextManager[None]:
+        """Keep other processes out of a block. None shares this store."""
+        return contextlib.nullcontext()
 
     def put_many(self, key: Key[T], values: Mapping[str, T]) -> None:
         for host, value in values.items():
             self.put(key, host, value)
 
-    def get(self, key: Key[T], host: str = "") -> T | None:
-        with contextlib.suppress(FileNotFoundError):
-            value: T = pickle.loads(self._path(key, host).read_bytes())
-            return value
-        return None
-
     def get_many(self, key: Key[T], hosts: Iterable[str]) -> dict[str, T]:
         return {host: value for host in hosts if (value := self.get(key, host)) is not None}
-
-    @contextlib.contextmanager
-    def lock(self, name: str = "") -> Iterator[None]:
-        """Keep other workers out of this block until this one has left it."""
-        with self._writing():
-            file = self._path(f"{name}-lock").open("w")
-        with file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            yield
 
     def token(self) -> str:
         """Return the secret that this run's listeners ask for. The first worker that needs it creates it."""

@@ -1,4 +1,4 @@
-"""How the engine reaches a node. Ansible's implementation is in `_ansible/transport.py`."""
+"""How the engine reaches a node. `_ansible/transport.py` does so for playbooks, and `_sessions` for the command."""
 
 from __future__ import annotations
 
@@ -17,8 +17,9 @@ class TransportError(Exception):
 
 class NodeTransport(Protocol):
     def send(self, host: str, message: dict[str, Any], timeout_s: float) -> dict[str, Any]:
-        """Have the node's Python run `load(message)` of `_common/loader.py`, and return the response that it prints.
+        """Pass the message to the node's supervisor, and return the response, or one that says `pending`.
 
+        A message with a `context` starts the supervisor, and one with `poll` asks for the response that is pending.
         A node that works answers within `timeout_s`, to which the transport adds its own time to connect. Raises
         TransportError, also when that time has passed.
         """

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from .._catalogue import CATALOGUE
@@ -61,13 +62,20 @@ def _inventory_options(hosts: list[str], invocation: Invocation) -> tuple[str, .
     return ("-i", f"{','.join(hosts)},", "-e", "fabric_group=all") if hosts[1:] else ("-i", "hostfile")
 
 
-def explain(path: Path, invocation: Invocation) -> Report:
-    """Return the report on a log file, or on a directory of logs."""
-    scan, files = Scan(), log_files(path)
+def _named_files(paths: Sequence[Path]) -> dict[Path, str]:
+    """Return each log file with its name in the report, which is relative to the directory that has them all."""
+    directories = (path if path.is_dir() else path.parent for path in paths)
+    top = os.path.commonpath([os.path.abspath(directory) for directory in directories])
+    return {file: os.path.relpath(file, top) for path in paths for file in log_files(path)}
+
+
+def explain(paths: Sequence[Path], invocation: Invocation) -> Report:
+    """Return the report on log files, or directories of logs, of one job."""
+    scan, files = Scan(), _named_files(paths)
     notes: list[str] = []
-    for file in files:
+    for file, name in files.items():
         try:
-            scan.read(str(file.relative_to(path)) if path.is_dir() else file.name, read_chunks(file, notes))
+            scan.read(name, read_chunks(file, notes))
         except SettingsError as error:
             # A job's directory often holds checkpoints too, which are zip files.
             if len(files) == 1:

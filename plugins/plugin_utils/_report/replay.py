@@ -9,6 +9,7 @@ from .._cluster.observations import Observations
 from .._cluster.saved import load
 from .._common.errors import SettingsError
 from .._common.text import safe_repr
+from .._config.values import parse_boolean
 from .._validation.run import diagnose
 from .files import Files, report_files
 from .model import Report
@@ -21,15 +22,15 @@ def _with_strictness(observations: Observations, strict: bool) -> Observations:
     return replace(observations, records=changed)
 
 
-def replay(path: Path, strict: bool | None = None) -> tuple[Report, Files]:
+def replay(path: Path, strict: object = None) -> tuple[Report, Files]:
     """Return the report and its rendered files. `strict` replaces the run's own setting, unless that was an acceptance.
 
     The rules trust what nodes report, so an edited file can raise any error. Everything is rendered here, so that this
     happens before a file is written.
     """
     observations = load(path)
-    if strict is not None and not observations.is_acceptance:
-        observations = _with_strictness(observations, strict)
+    if strict not in (None, "") and not observations.is_acceptance:
+        observations = _with_strictness(observations, parse_boolean("fabric_strict", strict))
     try:
         report: Report = {**build_report(diagnose(observations)), "replayed": True}
         for render in (files := report_files(report)).values():

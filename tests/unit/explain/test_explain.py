@@ -24,7 +24,7 @@ TEXT = f"{REFUSED}\n{NO_LIBRARY}\n{CHECKED_IN}\n{REFUSED}\n"
 
 def explained(directory, content):
     (directory / "job.log").write_bytes(content if isinstance(content, bytes) else content.encode())
-    report = explain(directory / "job.log", Invocation())
+    report = explain([directory / "job.log"], Invocation())
     jsonschema.validate(report, SCHEMA)
     return report
 
@@ -144,13 +144,13 @@ def test_an_unreadable_log_is_rejected(name, message, tmp_path):
     (tmp_path / "empty").mkdir()
     (tmp_path / "a.zip").write_bytes(b"PK\x03\x04 and more")
     with pytest.raises(SettingsError, match=message):
-        explain(tmp_path / name, Invocation())
+        explain([tmp_path / name], Invocation())
 
 
 def test_a_checkpoint_beside_the_logs_is_skipped(tmp_path):
     (tmp_path / "checkpoint.pt").write_bytes(b"PK\x03\x04 and more")
     (tmp_path / "job.log").write_text(TEXT)
-    report = explain(tmp_path, Invocation())
+    report = explain([tmp_path], Invocation())
     assert blamed(report) == {"rank-layout": "node1"}
     assert report["checks"][0]["coverage"]["tested"] == 1
     assert "checkpoint.pt is compressed with zip" in report["checks"][0]["reason"]

@@ -1,0 +1,110 @@
+"""The command's arguments and its help."""
+
+from __future__ import annotations
+
+import argparse
+import textwrap
+from typing import Any
+
+from .._common.version import VERSION
+
+_EXIT_STATUS = "exit status: 0 pass, 1 fail, 2 bad usage or input, 3 incomplete"
+_EXAMPLES = """
+railyard validate --nodes 'gpu[01-64]'   # is the fabric fit for jobs?
+railyard validate || exit                # the first line of a batch script
+railyard preflight --hostfile hostfile train.sh
+railyard inspect --job 4711              # why does this job hang?
+railyard explain slurm-4711.out          # why did this job die?
+"""
+
+
+def _epilog(examples: str) -> str:
+    return f"examples:\n{textwrap.indent(textwrap.dedent(examples).strip(), '  ')}\n\n{_EXIT_STATUS}"
+
+
+def _add_subcommand(subcommands: Any, name: str, summary: str, examples: str, **more: str) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = subcommands.add_parser(
+        name,
+        help=summary,
+        description=f"{summary[0].upper()}{summary[1:]}.",
+        epilog=_epilog(examples),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+        **more,
+    )
+    parser.add_argument(
+        "-e",
+        "--extra-vars",
+        action="append",
+        default=[],
+        metavar="VARIABLES",
+        help="fabric_* variables, as ansible-playbook takes them: name=value, JSON or @file",
+    )
+    parser.add_argument("--json", action="store_true", help="print report.json, and nothing else on stdout")
+    return parser
+
+
+def _add_nodes(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    group = parser.add_argument_group("nodes", "Inside a Slurm allocation, the default is its nodes, through srun.")
+    one = group.add_mutually_exclusive_group()
+    one.add_argument("--hostfile", metavar="FILE", help="a hostfile of DeepSpeed or MPI")
+    one.add_argument("--nodes", metavar="LIST", help="names and ranges, such as 'gpu[01-64],login1' or localhost")
+    one.add_argument("--job", metavar="SLURM_JOB_ID", help="the nodes of a running job of yours, through srun")
+    group.add_argument("--ssh-config", metavar="FILE", help="reach the nodes by ssh with this file, as ssh -F does")
+    return parser
+
+
+def _add_validate(subcommands: Any) -> None:
+    examples = """
+    railyard validate --nodes 'gpu[01-64]' --depth full
+    railyard validate --hostfile hostfile --load none -e fabric_job_python=~/venv/bin/python
+    railyard validate || exit    # in a batch script: stop a job that would fail
+    """
+    parser = _add_nodes(_add_subcommand(subcommands, "validate", "test the nodes and the fabric", examples))
+    parser.add_argument(
+        "--load", choices=("none", "idle", "all"), help="where bandwidth tests and the all-reduce run (default: idle)"
+    )
+    parser.add_argument(
+        "--depth", choices=("quick", "full"), help="up to six peers for each node, or every pair (default: quick)"
+    )
+
+
+def _add_preflight(subcommands: Any) -> None:
+    examples = """
+    railyard preflight train.sbatch    # inside an allocation
+    railyard preflight --hostfile hostfile --then-run -- deepspeed --hostfile hostfile train.py
+    """
+    usage = "%(prog)s [options] SCRIPT\n       %(prog)s [options] [--then-run] -- COMMAND..."
+    summary = "check a job's launch before it starts"
+    parser = _add_nodes(_add_subcommand(subcommands, "preflight", summary, examples, usage=usage))
+    parser.add_argument("script", nargs="?", metavar="SCRIPT", help="a shell or batch script, which is only read")
+    parser.add_argument("--then-run", action="store_true", help="run COMMAND here if the verdict is pass")
+
+
+def _build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="railyard",
+        description="Find why a multi-node training job fails or hangs: the cause, the place and the fix.",
+        epilog=_epilog(_EXAMPLES),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"railyard {VERSION}")
+    subcommands = parser.add_subparsers(dest="subcommand", required=True, metavar="SUBCOMMAND")
+    _add_validate(subcommands)
+    _add_preflight(subcommands)
+    examples = "railyard inspect --job 4711\nrailyard inspect --hostfile hostfile"
+    _add_nodes(_add_subcommand(subcommands, "inspect", "find why a running job hangs", examples))
+    examples = "railyard explain slurm-4711.out\nrailyard explain logs/rank*.log"
+    explain = _add_subcommand(subcommands, "explain", "find in a job's logs why it died", examples)
+    explain.add_argument("logs", nargs="+", metavar="LOG", help="a log, or a directory of logs, of one job")
+    examples = "railyard replay reports\nrailyard replay observations.json -e fabric_strict=true"
+    replay = _add_subcommand(subcommands, "replay", "diagnose a saved validation again", examples)
+    replay.add_argument("observations", metavar="OBSERVATIONS", help="observations.json, or its directory")
+    return parser
+
+
+def parse_arguments(argv: list[str]) -> argparse.Namespace:
+    """Return the options. Those of preflight have the words after `--` as `command`."""
+    end = argv.index("--") if argv[:1] == ["preflight"] and "--" in argv else len(argv)
+    return _build_parser().parse_args(argv[:end], argparse.Namespace(command=argv[end + 1 :]))

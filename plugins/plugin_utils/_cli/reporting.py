@@ -1,0 +1,24 @@
+"""What the subcommands share: their variables, and the report with which they end."""
+
+from __future__ import annotations
+
+import argparse
+
+from .._engine.finish import Publisher
+from .._report.files import Files, report_directory, report_files
+from .._report.model import Report
+from .console import Console
+from .variables import read_variables
+
+
+class Reporter:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.console = Console(options.json)
+        self.variables = read_variables(options.extra_vars, self.console.warn)
+        self.publisher = Publisher(report_directory(self.variables), self.console.display, self.console.warn)
+
+    def conclude(self, report: Report, files: Files | None = None) -> int:
+        """Print the report, write its files, and return the exit status."""
+        files = files or report_files(report)
+        self.publisher.publish(report, files)
+        return self.console.conclude(report["verdict"], files["report.json"]())

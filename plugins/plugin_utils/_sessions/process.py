@@ -1,0 +1,98 @@
+"""Child processes whose pipes are all served by one thread, so that a write to a dead node blocks nobody."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from ...module_utils._common.control import MAX_MESSAGE_BYTES
+from .._common.errors import RailyardError
+
+_EXIT_S = 5
+
+
+@functools.cache
+def _loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
+
+
+_LOOP_LOCK = threading.Lock()
+
+
+class _Lines(asyncio.Protocol):
+    def __init__(self, on_line: Callable[[bytes], None], on_end: Callable[[], None]) -> None:
+        self._on_line, self._on_end, self._rest = on_line, on_end, b""
+
+    def data_received(self, data: bytes) -> None:
+        *lines, self._rest = (self._rest[:MAX_MESSAGE_BYTES] + data).split(b"\n")
+        for line in lines:
+            self._on_line(line)
+
+    def connection_lost(self, _error: Exception | None) -> None:
+        self._on_line(self._rest)
+        self._on_end()
+
+
+class Process:
+    """A process in a session of its own, so that Ctrl-C reaches only the controller, which then closes its input."""
+
+    def __init__(
+        self, argv: Sequence[str], on_line: Callable[[bytes], None], on_end: Callable[[], None], **options: Any
+    ) -> None:
+        """Start it. `on_line` gets each line of stdout and stderr, and `on_end` is called once both have ended."""
+        pipe, self._on_end, self._open_pipes = subprocess.PIPE, on_end, 2
+        try:
+            self._popen = subprocess.Popen(
+                argv, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, start_new_session=True, **options
+            )
+        except OSError as error:
+            raise RailyardError(f"Cannot start {argv[0]} on this machine: {error.strerror}.") from None
+        with _LOOP_LOCK:
+            self._loop = _loop()
+        self._stdin = asyncio.run_coroutine_threadsafe(self._connect(on_line), self._loop).result()
+
+    async def _connect(self, on_line: Callable[[bytes], None]) -> asyncio.WriteTransport:
+        for pipe in (self._popen.stdout, self._popen.stderr):
+            await self._loop.connect_read_pipe(lambda: _Lines(on_line, self._pipe_ended), pipe)
+        return (await self._loop.connect_write_pipe(asyncio.Protocol, self._popen.stdin))[0]
+
+    def _pipe_ended(self) -> None:
+        self._open_pipes -= 1
+        if not self._open_pipes:
+            self._on_end()
+
+    def _unless_closed(self, action: Callable[[], None]) -> None:
+        self._loop.call_soon_threadsafe(lambda: None if self._stdin.is_closing() else action())
+
+    def write(self, data: bytes) -> None:
+        self._unless_closed(lambda: self._stdin.write(data))
+
+    def close_input(self) -> None:
+        self._unless_closed(self._stdin.abort)
+
+    def end(self, wait_s: float = 0) -> None:
+        """Wait for the process to exit, and then terminate it together with its helpers, such as ssh's proxy."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._popen.wait(max(wait_s, 0))
+        if self._popen.returncode is None:
+            with contextlib.suppress(OSError):
+                os.killpg(self._popen.pid, signal.SIGTERM)
+
+
+def end_all(processes: Iterable[Process], wait_s: float = _EXIT_S) -> None:
+    """Close every process's input, which ends its probes, and terminate those that have not exited in time."""
+    remaining, deadline = list(processes), time.monotonic() + wait_s
+    for process in remaining:
+        process.close_input()
+    for process in remaining:
+        process.end(deadline - time.monotonic())
