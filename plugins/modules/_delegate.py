@@ -17,28 +17,16 @@ options:
     required: true
 """
 
-from typing import Any, Callable
-
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._common.codec import decode
 from ..module_utils._common.packing import pack, unpack
-from ..module_utils._delegate import history
-from ..module_utils._delegate.kubectl import run_kubectl
-from ..module_utils._delegate.scheduler.serve import serve
-from ..module_utils._model.scheduler import SchedulerRequest
-
-_SERVICES: dict[str, Callable[[Any], Any]] = {
-    "history": history.serve,
-    "scheduler": lambda request: serve(decode(SchedulerRequest, request)),
-    "kubectl": lambda request: run_kubectl(*request),
-}
+from ..module_utils._delegate.services import SERVICES
 
 
 def main() -> None:
     module = AnsibleModule({"request": {"type": "str", "required": True, "no_log": True}}, supports_check_mode=True)
     service, request = unpack(module.params["request"])
-    module.exit_json(response=pack(_SERVICES[service](request)))
+    module.exit_json(response=pack(SERVICES[service](request)))
 
 
 if __name__ == "__main__":

@@ -43,9 +43,11 @@ def typed(cluster, line, allocated=False):
 
 
 def test_my_job_hangs(site):
-    by_hostfile = command("hangs.md", "-i hostfile playbooks/inspect.yml")
-    by_slurm = command("hangs.md", "-i slurm playbooks/inspect.yml")
-    validate, explain, preflight = (command("hangs.md", f"{name}.yml") for name in ("validate", "explain", "preflight"))
+    by_hostfile = command("hangs.md", "inspect --hostfile")
+    by_slurm = command("hangs.md", "inspect --job")
+    validate, explain, preflight = (
+        command("hangs.md", f"railyard {name}") for name in ("validate", "explain", "preflight")
+    )
 
     def wait_for(text):
         def log():
@@ -68,21 +70,23 @@ def test_my_job_hangs(site):
 
     failing = "GLOO_SOCKET_IFNAME=ib9 torchrun --standalone ~/train.py > slurm-4711.out 2>&1"
     assert list(blamed(typed(site, f"{failing}; {explain}").report)) == ["ifname-invalid"]
-    assert typed(site, preflight).ok
+    assert typed(site, f"cd ~/job; {preflight.replace(' -- ', ' -e fabric_report_dir=/srv/railyard/reports -- ')}").ok
 
 
 def test_when_a_job_fails(site):
-    deepspeed, batch = command("jobs.md", "deepspeed"), command("jobs.md", "train.sbatch")
+    deepspeed, batch = command("jobs.md", "deepspeed"), command("jobs.md", "fabric_launch=train.sbatch")
     by_hostfile = command("jobs.md", "-i hostfile playbooks/validate.yml")
     by_slurm = command("jobs.md", "-i slurm playbooks/validate.yml")
     in_step = command("slurm.md", "validate.yml")
 
     # DeepSpeed starts the ranks in its own directory, which only node1 has.
     assert "the directory /srv/railyard on every host, but it is missing on node2" in typed(site, deepspeed).output
-    assert typed(site, batch, allocated=True).ok
+    for line in (batch, command("jobs.md", "preflight train.sbatch")):
+        assert typed(site, line, allocated=True).ok
     site.sh("node1", "cat > /srv/railyard/launch.yml", user=JOB_USER, stdin=block("jobs.md", "yaml")[0])
     assert typed(site, "ansible-playbook -i slurm playbooks/preflight.yml -e @launch.yml", allocated=True).ok
-    for line in (by_hostfile, by_slurm, in_step):
-        run = typed(site, line, allocated=line != by_hostfile)
+    by_command = command("jobs.md", "railyard validate")
+    for line in (by_command, by_hostfile, by_slurm, in_step):
+        run = typed(site, line, allocated="hostfile" not in line)
         assert run.ok
         assert statuses(run.report)["bandwidth"] == "passed"

@@ -35,6 +35,11 @@ def set_up(cluster, node):
                 shutil.copy(PROJECT / part, directory)
         packages.send(cluster, node, directory, "/srv/railyard")
     cluster.sh(node, f"chown -R {JOB_USER} /srv/railyard")
+    allow_ssh(cluster, node)
+
+
+def allow_ssh(cluster, node):
+    """Let the job's user on this node log in to all nodes."""
     names = (f"Host {name}\nHostName {MANAGEMENT.address(number)}\n" for number, name in enumerate(cluster.nodes, 1))
     ssh = f"StrictHostKeyChecking no\n{''.join(names)}"
     script = f"umask 077; mkdir .ssh; cat > .ssh/id_ed25519; printf '{ssh}' > .ssh/config"

@@ -7,13 +7,14 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from ansible import constants
 from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 
 from ...module_utils._common.packing import unpack
+from ...module_utils._delegate.services import TIMEOUT_S, Service
 from .._cluster.observations import NodeRecord, Observations, Problem
 from .._common.errors import RailyardError, SettingsError
 from .._common.text import sanitize
@@ -26,9 +27,7 @@ from .transport import AnsibleTransport, run_module
 
 Arguments = dict[str, Any]
 Result = dict[str, Any]
-Service = Literal["history", "scheduler", "kubectl"]
 
-_DELEGATE_TIMEOUT_S = 600
 _READ_VARIABLES = (*DEFAULTS, "ansible_host", "inventory_hostname")
 
 
@@ -84,7 +83,7 @@ class ControllerAction(ActionBase):  # type: ignore[misc]
     def on_delegate(self, service: Service, request: Any) -> tuple[Any, str | None]:
         """Send a request to a service on the task's delegate. Return the response as JSON data, or else the error."""
         try:
-            result = run_module(self, "_delegate", [service, request], _DELEGATE_TIMEOUT_S)
+            result = run_module(self, "_delegate", [service, request], TIMEOUT_S)
         except AnsibleError as error:
             return None, plain(error)
         if "response" not in result:

@@ -78,7 +78,7 @@ def _add_preflight(subcommands: Any) -> None:
     summary = "check a job's launch before it starts"
     parser = _add_nodes(_add_subcommand(subcommands, "preflight", summary, examples, usage=usage))
     parser.add_argument("script", nargs="?", metavar="SCRIPT", help="a shell or batch script, which is only read")
-    parser.add_argument("--then-run", action="store_true", help="run COMMAND here if the verdict is pass")
+    parser.add_argument("--then-run", action="store_true", help="run COMMAND here, unless the verdict is fail")
 
 
 def _build_parser() -> argparse.ArgumentParser:

@@ -3,16 +3,30 @@
 from __future__ import annotations
 
 import argparse
+from functools import partial
 from typing import cast
 
-from ...module_utils._delegate.history import serve
+from .._cluster.observations import Observations
+from .._common.errors import RailyardError
 from .._config.history import parse_history_config
+from .._config.scheduler import parse_scheduler_config
+from .._engine.delegate import open_history, update_scheduler
 from .._engine.finish import REPORT, finish_validation
-from .._history.store import HistoryStore
 from .._report.files import report_files
 from .._report.model import Report
+from .._sessions.delegate import call_delegate
 from .live import LiveRun
 from .reporting import Reporter
+
+
+def _update_scheduler(reporter: Reporter, ssh_config: str | None, observations: Observations, report: Report) -> str:
+    """Drain or resume nodes if the variables ask for that, and return the error if there is one."""
+    if (hooks := parse_scheduler_config(reporter.variables)).access.scheduler == "none":
+        return ""
+    delegate = partial(call_delegate, hooks.host, ssh_config)
+    result = update_scheduler(hooks, observations, report, lambda _host, _names: reporter.variables, delegate)
+    reporter.console.display(result.text)
+    return result.error
 
 
 def run(options: argparse.Namespace) -> int:
@@ -21,7 +35,12 @@ def run(options: argparse.Namespace) -> int:
     reporter.variables |= {name: value for name, value in given.items() if value}
     live = LiveRun("validate", options, reporter)
     config = parse_history_config(reporter.variables)
-    history = HistoryStore(config, serve) if config else None
-    finish_validation(live.observe_and_probe(), live.store, reporter.publisher, history)
+    history = open_history(config, partial(call_delegate, config.host or "", options.ssh_config)) if config else None
+    observations = live.observe_and_probe()
+    finish_validation(observations, live.store, reporter.publisher, history)
     report = cast(Report, live.store.get(REPORT))
-    return reporter.console.conclude(report["verdict"], report_files(report)["report.json"]() if options.json else "")
+    error = _update_scheduler(reporter, options.ssh_config, observations, report)
+    status = reporter.console.conclude(report["verdict"], report_files(report)["report.json"]() if options.json else "")
+    if error:
+        raise RailyardError(error)
+    return status

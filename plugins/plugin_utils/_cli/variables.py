@@ -14,7 +14,7 @@ import yaml
 from ...module_utils._common.files import decoded
 from .._common.errors import SettingsError
 from .._common.text import safe_repr
-from .._config.spelling import check_spelling
+from .._config.spelling import check_spelling, role_defaults
 from .._config.values import parse_path, read_input_file
 from .._config.variables import DEFAULTS, INPUTS
 
@@ -32,7 +32,7 @@ class _Loader(yaml.SafeLoader):
     pass
 
 
-_Loader.add_constructor("!unsafe", lambda loader, node: _Verbatim(loader.construct_scalar(node)))
+_Loader.add_constructor("!unsafe", lambda _loader, node: _Verbatim(node.value))
 
 
 def _load(source: str, text: str) -> dict[str, Any]:
@@ -44,9 +44,8 @@ def _load(source: str, text: str) -> dict[str, Any]:
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         # The error's own text quotes the line, which may have a secret.
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or type(error).__name__
-        raise SettingsError(
-            f"{source} is not JSON or YAML{f', at line {mark.line + 1}' if mark else ''}: {problem}."
-        ) from None
+        place = f", at line {mark.line + 1}" if mark else ""
+        raise SettingsError(f"{source} is not JSON or YAML{place}: {problem}.") from None
     if not isinstance(variables, dict):
         vault = " Only the playbooks can read a vault." if text.startswith("$ANSIBLE_VAULT") else ""
         raise SettingsError(f"{source} must be a mapping of variable names to values.{vault}")
@@ -93,10 +92,8 @@ def read_variables(extra_vars: Sequence[str], warn: Callable[[str], None]) -> di
     for name in sorted(given.keys() - CONNECTION):
         if name.startswith("ansible_"):
             warn(f"{name} applies only to the playbooks. The command uses ssh's own configuration.")
-    known = (*DEFAULTS, *INPUTS, *CONNECTION)
+    known = (*DEFAULTS, *INPUTS, *CONNECTION, *role_defaults()["validate"])
     try:
-        return {
-            name: _plain(name, value) for name, value in given.items() if name in known or name.startswith("validate_")
-        }
+        return {name: _plain(name, value) for name, value in given.items() if name in known}
     except RecursionError:
         raise SettingsError("A variable of -e contains itself.") from None

@@ -10,10 +10,19 @@ _PARTS = ("_agent/**/*.py", "_common/*.py", "_model/*.py", "_observe/*.py", "_pr
 _CLIENT = ("_common/loader.py", "_agent/client.py", "_common/control.py")
 
 
+def _read(parts: tuple[str, ...]) -> dict[str, str]:
+    files = (path for part in parts for path in sorted(_ROOT.glob(part)))
+    return {".".join(path.relative_to(_ROOT).with_suffix("").parts): path.read_text("utf-8") for path in files}
+
+
+def delegate_sources() -> dict[str, str]:
+    """Return the sources of the program that serves the history and the scheduler hooks on another host."""
+    return _read(("_delegate/**/*.py", "_common/*.py", "_model/scheduler.py"))
+
+
 def probe_sources(whole: bool = True) -> dict[str, str]:
     """Return the program's sources by module name. Once it is running, a task needs only the client."""
-    files = (path for part in (_PARTS if whole else _CLIENT) for path in sorted(_ROOT.glob(part)))
-    return {".".join(path.relative_to(_ROOT).with_suffix("").parts): path.read_text("utf-8") for path in files}
+    return _read(_PARTS if whole else _CLIENT)
 
 
 def client_program(message: dict[str, Any]) -> dict[str, Any]:

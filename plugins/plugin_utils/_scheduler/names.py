@@ -35,7 +35,9 @@ def observed_aliases(snapshot: Snapshot) -> tuple[str, ...]:
 
 
 def identify_hosts(
-    hooks: SchedulerConfig, observations: Observations, read_variables: Callable[[str, Iterable[str]], dict[str, Any]]
+    hooks: SchedulerConfig,
+    observations: Observations,
+    read_variables: Callable[[str, Iterable[str]], Mapping[str, Any]],
 ) -> dict[str, Identity]:
     """Return the identity of every inventory host. `read_variables` returns those of the names that a host sets."""
     identities, schedulers = {}, {}

@@ -96,7 +96,8 @@ class SshTransport:
         self._as_root.add(host)
         return True
 
-    def _argv(self, host: str) -> list[str]:
+    def command_line(self, host: str) -> list[str]:
+        """Return the command that runs the stub on the host."""
         target, sudo = self._targets[host], ["sudo", "-n", "--"] if host in self._as_root else []
         if not target.address:
             files = submitted_limits()["nofile"].soft or "unlimited"
@@ -109,7 +110,9 @@ class SshTransport:
         with self._login_slots:
             if self._is_closed:
                 raise ChannelError("the run has ended")
-            process = Process(self._argv(host), inbox.add_line, functools.partial(inbox.close, "the session ended"))
+            process = Process(
+                self.command_line(host), inbox.add_line, functools.partial(inbox.close, "the session ended")
+            )
             self._sessions[host] = _Session(process, inbox)
             try:
                 inbox.receive(_LOGIN_SLOT_S)

@@ -1,0 +1,126 @@
+"""The command's input, its output and its exit status, without nodes."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+from ansible.parsing.dataloader import DataLoader
+from ansible.parsing.splitter import parse_kv
+from ansible_collections.railyard.fabric.plugins.plugin_utils._ansible.action import plain
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cli.variables import read_variables
+
+from lab.host import PROJECT
+from tests.faults.judge import JOB_LOGS
+from tests.faults.recordings import RECORDED
+
+RAILYARD = [sys.executable, PROJECT / "lab/bin/railyard"]
+FAILED, HEALTHY = RECORDED / "interface-down.json", RECORDED / "healthy-with-ipv6-only.json"
+
+
+def railyard(directory, *arguments, **options):
+    environment = {"PATH": os.defpath, "TERM": "xterm", **options.pop("env", {})}
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+    return subprocess.run([*RAILYARD, *arguments], cwd=directory, env=environment, text=True, **options)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "fabric_load=none",
+        "fabric_load=none  fabric_depth=full",
+        """fabric_launch="torchrun --nnodes 2 x.py" fabric_gpus=8""",
+        "fabric_job_srun_options='--gres=gpu:8 -p a'",
+        "fabric_job_user=",
+        '{"fabric_networks": ["192.0.2.0/24"],\n\t"fabric_strict": true, "fabric_gpus": null}',
+        "{fabric_waivers: [{code: a, expires: 2031-03-31, reason: Ærø}], fabric_strict: yes}",
+    ],
+)
+def test_variables_are_read_as_ansible_reads_them(text):
+    assert read_variables([text], pytest.fail) == plain(DataLoader().load(text) if text[0] == "{" else parse_kv(text))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_of_variables_and_the_last_value_wins(tmp_path, encoding):
+    text = "---\r\nfabric_load: all\r\nfabric_depth: full\r\nntp: '{{ x }}'\r\nfabric_site_checks: [!unsafe '{{.Id}}']"
+    (tmp_path / "all.yml").write_text(text, encoding)
+    variables = read_variables([f"@{tmp_path}/all.yml", "fabric_load=none"], pytest.fail)
+    assert variables == {"fabric_load": "none", "fabric_depth": "full", "fabric_site_checks": ["{{.Id}}"]}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [
+        ("", "SUBCOMMAND"),
+        ("validate", "Name the nodes with --nodes"),
+        ("validate --nodes a --hostfile b", "not allowed with"),
+        ("validate --nodes gpu[1-", "is not a Slurm node list"),
+        ("validate --nodes=-oProxyCommand=x", "is not a Slurm node list"),
+        ("validate --hostfile nowhere", "Cannot read nowhere"),
+        ("validate --nodes a --ssh-config nowhere", "Can't open user config file nowhere"),
+        ("validate --nodes a --load some", "invalid choice"),
+        ("validate --nodes a -e fabric_laod=none", "Did you mean fabric_load?"),
+        ("validate --nodes a -e fabric_load", "takes name=value, JSON or @file"),
+        ("validate --nodes a -e @nowhere", "Cannot read nowhere"),
+        ("validate --nodes a -e {fabric_load", "is not JSON or YAML, at line 1"),
+        ("validate --nodes a -e [1]", "must be a mapping"),
+        ("validate --nodes a -e fabric_job_user={{x}}", "has a template"),
+        ("validate --nodes a -e fabric_skip_checks=tpc", "Did you mean tcp?"),
+        ("validate --nodes a -e validate_path_timeout=soon", "must be a number"),
+        ("preflight --nodes a", "Give one of a script"),
+        ("preflight --nodes a train.sh", "There is no script train.sh"),
+        ("preflight --nodes a --then-run train.sh", "needs the command after `--`"),
+        ("preflight --nodes a --then-run -- torchrun x.py", "is not a program on PATH"),
+        ("explain nowhere.log", "Cannot read nowhere.log"),
+        ("replay /dev/null", "/dev/null"),
+    ],
+)
+def test_bad_input_gets_its_cause_and_status_2(tmp_path, arguments, says):
+    done = railyard(tmp_path, *arguments.split())
+    assert (done.returncode, done.stdout) == (2, "")
+    assert says in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_json_is_alone_on_stdout_and_is_the_file(tmp_path):
+    done = railyard(tmp_path, "replay", "--json", FAILED)
+    assert (done.returncode, done.stdout) == (1, (tmp_path / "reports/report.json").read_text())
+    assert json.loads(done.stdout)["verdict"] == "fail"
+    assert "Verdict: FAIL" in done.stderr
+
+
+def test_piped_output_is_plain(tmp_path):
+    done = railyard(tmp_path, "replay", HEALTHY)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "\nVerdict: PASS\n" in done.stdout
+    assert "\x1b" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("environment", "coloured"), [({}, True), ({"NO_COLOR": "1"}, False), ({"TERM": "dumb"}, False)]
+)
+def test_a_terminal_gets_colour(tmp_path, environment, coloured):
+    ours, theirs = pty.openpty()
+    railyard(tmp_path, "replay", HEALTHY, stdout=theirs, env=environment)
+    assert (b"\x1b[1;32mVerdict: PASS\x1b[0m" in os.read(ours, 1 << 16)) is coloured
+
+
+def test_a_reader_that_has_left_changes_neither_status_nor_files(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = railyard(tmp_path, "replay", FAILED, stdout=writer)
+    assert (done.returncode, done.stderr) == (1, "")
+    assert (tmp_path / "reports/report.html").exists()
+
+
+def test_several_logs_are_one_job(tmp_path):
+    for rank, text in enumerate(["nothing\n", (JOB_LOGS / "memlock-of-the-user.log").read_text()]):
+        (tmp_path / f"rank{rank}").mkdir()
+        (tmp_path / f"rank{rank}/stderr.log").write_text(text)
+    done = railyard(tmp_path, "explain", "rank0/stderr.log", "rank1/stderr.log")
+    assert done.returncode == 1
+    assert "rank1/stderr.log:82: " in done.stdout
+    assert "2 of 2 files" in done.stdout
+    assert railyard(tmp_path, "explain", "rank0").returncode == 3
