@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ipaddress
 import re
-from dataclasses import dataclass
 from typing import Callable, Collection, Iterable, Iterator, Mapping, NamedTuple, Sequence
 from urllib.parse import quote, unquote
 
 from . import managed_block
+from .frozen import frozen
 from .managed_block import BlockError
 
 PATH = "/etc/hosts"
@@ -21,7 +21,7 @@ _ROLE = "fabric_hosts"
 _ENTRY = re.compile(rf"(\S+)\s+([^#]+?)\s+{TAG}(\S+)(?: rail=(\S+))?\s*")
 
 
-@dataclass(frozen=True)
+@frozen
 class NodeNames:
     """The names and addresses that one node should have in /etc/hosts."""
 

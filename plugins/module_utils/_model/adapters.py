@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from .._common.frozen import frozen
 
 DATA_DIRECT = "data-direct"
 """The GPUDirect method that goes through an adapter's DMA function. It needs DMA-BUF too."""
 
 
-@dataclass(frozen=True)
+@frozen
 class BondMember:
     name: str
     up: bool
@@ -17,7 +17,7 @@ class BondMember:
     rate_gbps: float | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Bond:
     name: str
     mode: str
@@ -25,14 +25,14 @@ class Bond:
     members: tuple[BondMember, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Bridge:
     address: str
     acs: int | None
     """Its ACS control register, or None if it has none or only root can read it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class DataDirect:
     """The DMA function of a ConnectX-8 or later, and the GPU on its PCIe switch."""
 

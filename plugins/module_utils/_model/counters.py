@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
+
+from .._common.frozen import frozen
 
 CounterKind = Literal[
     "sent",
@@ -150,7 +151,7 @@ KINDS: dict[str, CounterKind] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class TcpTraffic:
     """What the connections from one address to another sent during the run, if they were open throughout it."""
 
@@ -160,7 +161,7 @@ class TcpTraffic:
     retransmits: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Optics:
     """The light that a transceiver receives on its weakest lit lane, and its own warning threshold."""
 

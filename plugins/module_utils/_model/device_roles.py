@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from .._common.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class DeviceRole:
     near_gpus: tuple[str, ...] = ()
     """The PCI addresses of the GPUs that share a PCIe switch with the device."""

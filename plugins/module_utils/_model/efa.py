@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from .._common.frozen import frozen
 
 EFA_DRIVER = "efa"
 EFA_PROVIDER = "efa"
 """libfabric's name for its EFA provider."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Libfabric:
     """What the libfabric that NCCL's plugin is linked with reports."""
 
@@ -20,7 +20,7 @@ class Libfabric:
     """The RDMA devices that its EFA provider lists."""
 
 
-@dataclass(frozen=True)
+@frozen
 class OfiPlugin:
     """The result of loading NCCL's network plugin as NCCL does. `path` is None if none with libfabric loads."""
 
@@ -32,7 +32,7 @@ class OfiPlugin:
     """The copies of aws-ofi-nccl in its usual directories, whether or not NCCL looks there."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Efa:
     functions: dict[str, bool]
     """Whether the driver is bound to each EFA function on the bus, by PCI address."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
+
+from .._common.frozen import frozen
 
 IMEX_CHANNELS = "/dev/nvidia-caps-imex-channels"
 
@@ -14,7 +15,7 @@ EventKind = Literal[
 ]
 
 
-@dataclass(frozen=True)
+@frozen
 class GpuFabric:
     """A GPU's registration with its NVSwitches, in nvidia-smi's words."""
 
@@ -27,7 +28,7 @@ class GpuFabric:
     degraded: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class GpuState:
     address: str
     name: str = ""
@@ -60,7 +61,7 @@ class GpuState:
     fabric: GpuFabric | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class GpuEvent:
     """The latest line of one kind that the driver has logged about a GPU since it was loaded."""
 
@@ -71,7 +72,7 @@ class GpuEvent:
     xid: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class GpuHealth:
     gpus: tuple[GpuState, ...] = ()
     error: str = ""

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import re
-from dataclasses import dataclass
 from typing import Literal, Mapping
+
+from .._common.frozen import frozen
 
 GpuVendorName = Literal["nvidia", "amd"]
 
 
-@dataclass(frozen=True)
+@frozen
 class GpuVendor:
     name: GpuVendorName
     """As observations store it."""

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from .._common.frozen import frozen
 from .operation import Operation
 
 READ_HARDWARE = Operation("read_hardware")
 
 
-@dataclass(frozen=True)
+@frozen
 class AdapterIdentity:
     rail: str
     name: str
@@ -26,7 +25,7 @@ class AdapterIdentity:
     why_no_serial: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Hardware:
     model: str
     serial_number: str

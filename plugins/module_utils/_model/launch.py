@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Literal
 
 from .._common.codec import stored_as
+from .._common.frozen import frozen
 from .operation import Operation
 from .snapshot import Limit, Lookup
 from .traffic import Failure
@@ -25,7 +26,7 @@ SocketState = Literal["listening", "dialling", "connected"]
 """`dialling` is TCP's SYN_SENT."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Socket:
     """A TCP socket of a process."""
 
@@ -36,7 +37,7 @@ class Socket:
     remote_port: int
 
 
-@dataclass(frozen=True)
+@frozen
 class RunningProcess:
     """A launcher or a rank. Its sockets include those of its helper processes, such as data loaders."""
 
@@ -55,14 +56,14 @@ class RunningProcess:
     directory: str = field(metadata=stored_as("folder"))
 
 
-@dataclass(frozen=True)
+@frozen
 class Processes:
     running: tuple[RunningProcess, ...]
     listening: tuple[Socket, ...]
     """The listening sockets of all users."""
 
 
-@dataclass(frozen=True)
+@frozen
 class TextFile:
     path: str
     lines: tuple[str, ...] = ()
@@ -71,7 +72,7 @@ class TextFile:
     """utf-8-sig or utf-16 if it starts with a byte order mark."""
 
 
-@dataclass(frozen=True)
+@frozen
 class LauncherHost:
     """The host and login from which DeepSpeed's launcher would be started."""
 
@@ -85,7 +86,7 @@ class LauncherHost:
     directory: str = field(metadata=stored_as("folder"))
 
 
-@dataclass(frozen=True)
+@frozen
 class SshResult:
     """What a command sees when it is run on a host over ssh, as DeepSpeed runs its own."""
 
@@ -98,7 +99,7 @@ class SshResult:
     environment: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class OpenedPorts:
     lookups: dict[str, Lookup]
     ports: dict[str, int]
@@ -110,7 +111,7 @@ class OpenedPorts:
     page_bytes: int = 4096
 
 
-@dataclass(frozen=True)
+@frozen
 class ConnectRequest:
     peer: str
     address: str
@@ -119,7 +120,7 @@ class ConnectRequest:
     source: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class ConnectResult:
     request: ConnectRequest = field(metadata=stored_as("dial"))
     failure: Failure | None
@@ -127,7 +128,7 @@ class ConnectResult:
     """The route's outgoing interface."""
 
 
-@dataclass(frozen=True)
+@frozen
 class JobFacts:
     """What one node has reported about a job. Each field is None until it has been requested."""
 

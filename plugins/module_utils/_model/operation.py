@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
+
+from .._common.frozen import frozen
 
 Mode = Literal["call", "start", "collect"]
 
@@ -14,7 +15,7 @@ earlier task. A node that is `unavailable` from Slurm is not at fault."""
 ProblemCause = Literal["needs_root", "no_python", "no_srun"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Operation:
     """One kind of request. It is sent with each request, so that nodes need no table of operations."""
 

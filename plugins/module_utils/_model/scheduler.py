@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from .._common.codec import stored_as
+from .._common.frozen import frozen
 
 SchedulerName = Literal["none", "slurm", "kubernetes"]
 
@@ -17,7 +18,7 @@ class SchedulerError(Exception):
     """The scheduler is unreachable or refused a request."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Access:
     """Which scheduler to use, and how to reach it."""
 
@@ -28,7 +29,7 @@ class Access:
     context: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class SchedulerNode:
     """A node as the scheduler reports it."""
 
@@ -42,7 +43,7 @@ class SchedulerNode:
     reason: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class StateChange:
     """A request to drain a node with this reason, or to resume it if the reason is empty."""
 
@@ -50,7 +51,7 @@ class StateChange:
     reason: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class SchedulerRequest:
     """A request to apply state changes or, if there are none, to list the nodes."""
 
@@ -58,7 +59,7 @@ class SchedulerRequest:
     moves: tuple[StateChange, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class SchedulerResponse:
     members: tuple[SchedulerNode, ...] = ()
     done: int = 0

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import re
 import shlex
-from dataclasses import dataclass
 from typing import Literal
 
+from .._common.frozen import frozen
 from .operation import Operation
 
 # These are not marked as load, since a busy node still runs the commands that are not. Each command says which it is.
@@ -22,7 +22,7 @@ SiteOutcome = Literal["passed", "failed", "timed_out", "not_run", "deferred"]
 _BEFORE_THE_PROGRAM = re.compile(r"\w+=.*|-.*|[\d.]+[smh]?|sudo|env|exec|nice|timeout|!", re.DOTALL)
 
 
-@dataclass(frozen=True)
+@frozen
 class SiteCheck:
     """An item of `fabric_site_checks`. It is saved with the run, so it omits the command, which may hold a secret."""
 
@@ -31,7 +31,7 @@ class SiteCheck:
     is_load: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class SiteResult:
     name: str
     outcome: SiteOutcome

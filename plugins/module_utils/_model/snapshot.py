@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
 from .._common.codec import stored_as
+from .._common.frozen import frozen
 from .adapters import Bond, DataDirect
 from .counters import CounterGap, Optics, TcpTraffic
 from .device_roles import DeviceRole
@@ -23,7 +24,7 @@ LibncclOrigin = Literal["", "job", "system", "runtime"]
 """`runtime` is the library that the role allreduce_runtime installs. The origin is empty if it is unknown."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Line:
     """A line of a file, with only the relevant part of its text."""
 
@@ -35,7 +36,7 @@ class Line:
         return f"{self.path}:{self.number}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Interface:
     name: str
     up: bool
@@ -51,7 +52,7 @@ class Interface:
     """Whether it answers ARP only if it has the route back, as with arp_filter or a strict rp_filter."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Address:
     """One getifaddrs() entry. The label is the interface's name, or an alias such as eth0:1."""
 
@@ -63,7 +64,7 @@ class Address:
     """The outgoing interface for packets to its own subnet. Set only if several interfaces are in that subnet."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Route:
     destination: str
     kind: str
@@ -74,7 +75,7 @@ class Route:
     metric: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Network:
     interfaces: dict[str, Interface]
     addresses: tuple[Address, ...]
@@ -82,7 +83,7 @@ class Network:
     routes: tuple[Route, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Gid:
     index: int
     value: str
@@ -90,7 +91,7 @@ class Gid:
     interface: str | None
 
 
-@dataclass(frozen=True)
+@frozen
 class PciLink:
     address: str
     speed_gts: float
@@ -99,7 +100,7 @@ class PciLink:
     max_width: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Port:
     device: str
     number: int
@@ -126,7 +127,7 @@ class Port:
         return f"{self.device}:{self.number}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Adapter:
     """A PCI function that can do RDMA, whether or not its driver is loaded."""
 
@@ -135,7 +136,7 @@ class Adapter:
     module: str
 
 
-@dataclass(frozen=True)
+@frozen
 class DeviceNode:
     """A file under /dev/infiniband. The mode is None if the file does not exist."""
 
@@ -144,7 +145,7 @@ class DeviceNode:
     open_error: str | None
 
 
-@dataclass(frozen=True)
+@frozen
 class VerbsAttempt:
     """The result of opening one device with libibverbs and registering memory on it."""
 
@@ -152,7 +153,7 @@ class VerbsAttempt:
     error: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Rdma:
     ports: tuple[Port, ...]
     adapters: tuple[Adapter, ...]
@@ -164,7 +165,7 @@ class Rdma:
     perftest: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Lookup:
     addresses: tuple[str, ...]
     error: str | None
@@ -172,7 +173,7 @@ class Lookup:
     """Whether the resolver was unreachable, in which case the name may still exist."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Names:
     hostname: str
     fqdn: str
@@ -186,7 +187,7 @@ class Names:
     """How many nodes provisioning has listed there."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Limit:
     """A resource limit. None means unlimited."""
 
@@ -194,7 +195,7 @@ class Limit:
     hard: int | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Torch:
     python: str
     version: str
@@ -203,7 +204,7 @@ class Torch:
     built_for: GpuVendorName | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Libnccl:
     """What the job's own NCCL library reports. The bootstrap address is None if it found no interface."""
 
@@ -216,7 +217,7 @@ class Libnccl:
     """The Python that loaded it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Software:
     torch: Torch | None
     pythons_tried: tuple[str, ...]
@@ -233,13 +234,13 @@ class Software:
         return bool(self.torch and self.torch.cuda)
 
 
-@dataclass(frozen=True)
+@frozen
 class SharedMemory:
     size_bytes: int
     writable: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class JobView:
     """The node as a job's process sees it."""
 
@@ -267,7 +268,7 @@ class JobView:
     efa: Efa | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Gpus:
     on_bus: tuple[str, ...] = ()
     model: str = ""
@@ -283,7 +284,7 @@ class Gpus:
     """What each accelerator that Railyard cannot drive is, by PCI address."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Qos:
     lossless_priorities: tuple[int, ...]
     dscp_priorities: dict[str, int]
@@ -296,7 +297,7 @@ class Qos:
     """The class that NVIDIA's driver gives every connected queue pair of the port, whatever the program asks for."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Counters:
     """Counters by name, for each port (mlx5_0:1) and interface, and for the TCP stack."""
 
@@ -310,7 +311,7 @@ class Counters:
     """By interface. Only the reading at the end of a run has this and `tcp_traffic`."""
 
 
-@dataclass(frozen=True)
+@frozen
 class HostView:
     """The node as Ansible's connection sees it. It is used to trace a job's problem to its source."""
 
@@ -348,7 +349,7 @@ class HostView:
     data_direct: tuple[DataDirect, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Slurm:
     node: str
     """The node's name in Slurm."""
@@ -360,7 +361,7 @@ class Slurm:
     slurmd_limits: dict[str, Limit]
 
 
-@dataclass(frozen=True)
+@frozen
 class Snapshot:
     job: JobView
     host: HostView
@@ -370,7 +371,7 @@ class Snapshot:
     """Set if the job runs as a Slurm step."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Firewall:
     """The output of `nft --json list ruleset`. It is read only on nodes where a path failed."""
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from .._common.frozen import frozen
 from .operation import Operation
 from .traffic import VerbsEndpoint
 
@@ -13,7 +12,7 @@ READ_STREAMS = Operation("read_streams", "soak.SoakProbe", "collect", is_load=Tr
 COLLECT_STREAMS = Operation("collect_streams", "soak.SoakProbe", "collect", is_load=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class StreamRequest:
     """Traffic to one peer on one rail, as a series of bandwidth tests. Without `verbs` it uses TCP."""
 
@@ -25,7 +24,7 @@ class StreamRequest:
     from_outside: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Stall:
     """A test that moved no data, stopped moving it, or could not connect."""
 
@@ -34,7 +33,7 @@ class Stall:
     error: str
 
 
-@dataclass(frozen=True)
+@frozen
 class StreamResult:
     """What one stream did in one stage of the soak."""
 

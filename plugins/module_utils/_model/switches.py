@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Iterable
 
+from .._common.frozen import frozen
 from .operation import Operation
 
 AWAIT_BROADCASTS = Operation("await_broadcasts", "broadcast.BroadcastProbe")
@@ -14,7 +15,7 @@ SWEEP = "sweep"
 """An argument that any request may have. It names the ports whose subnets the supervisor sweeps until it stops."""
 
 
-@dataclass(frozen=True)
+@frozen
 class SwitchPort:
     """The far end of a cable. The port is empty if only the switch is known."""
 
@@ -42,7 +43,7 @@ class SwitchPort:
         return f"port {self.port} of {self.switch}" if self.port else self.switch
 
 
-@dataclass(frozen=True)
+@frozen
 class SwitchLink:
     """An active InfiniBand link between two switches."""
 
@@ -57,7 +58,7 @@ class SwitchLink:
         return self.lanes * self.lane_gbps
 
 
-@dataclass(frozen=True)
+@frozen
 class Sweep:
     """The links between the switches of a node's InfiniBand subnets."""
 
@@ -69,7 +70,7 @@ class Sweep:
     problems: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Broadcast:
     """A broadcast that a node received on `rail`, and that `sender` sent on `sender_rail`."""
 
@@ -78,6 +79,6 @@ class Broadcast:
     sender_rail: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Broadcasts:
     received: tuple[Broadcast, ...] = ()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from .._common.codec import stored_as
+from .._common.frozen import frozen
 from .operation import Operation
 from .snapshot import Lookup, Route
 
@@ -49,7 +50,7 @@ ProbeStep = Literal[
 """`small` and `large` are transfers of one and many packets. A `blocked` check was skipped; a `stuck` one hung."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Listening:
     """The port of each listener by address, and the rendezvous port reserved for each backend."""
 
@@ -61,7 +62,7 @@ class Listening:
     """The TCP listeners of the login outside a container."""
 
 
-@dataclass(frozen=True)
+@frozen
 class VerbsEndpoint:
     """One end of a queue pair, with the parameters that NCCL would choose."""
 
@@ -73,7 +74,7 @@ class VerbsEndpoint:
     traffic_class: int
 
 
-@dataclass(frozen=True)
+@frozen
 class PathRequest:
     """One direction of one rail between two nodes. A check is skipped if its parameters are None."""
 
@@ -100,7 +101,7 @@ class PathRequest:
         return ["tcp"] * bool(self.tcp_port) + ["rdma_cm"] * bool(self.rdma_cm_port) + ["verbs"] * bool(self.verbs)
 
 
-@dataclass(frozen=True)
+@frozen
 class AdvertisedAddress:
     """An address outside the rails that NCCL or Gloo would tell its peers to connect to."""
 
@@ -109,7 +110,7 @@ class AdvertisedAddress:
     port: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Failure:
     """The step at which a probe failed.
 
@@ -122,7 +123,7 @@ class Failure:
     event: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class PathProblem:
     """A path on which a check failed, or whose route leaves the rail."""
 
@@ -136,7 +137,7 @@ class PathProblem:
     rdma_cm_works_with_source: bool | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class LossRequest:
     """A loss test to a peer and back: RDMA datagrams with `verbs`, and otherwise TCP."""
 
@@ -153,7 +154,7 @@ class LossRequest:
     retest: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class PacketCount:
     sent: int = 0
     lost: int = 0
@@ -166,7 +167,7 @@ class PacketCount:
         return self.lost / self.sent if self.sent else 0
 
 
-@dataclass(frozen=True)
+@frozen
 class LossResult:
     peer: str
     rail: str
@@ -184,7 +185,7 @@ class LossResult:
     """How much longer than the fastest round trip three quarters of the small TCP packets took."""
 
 
-@dataclass(frozen=True)
+@frozen
 class PathResults:
     """The problems that one node found. Every requested path that is not listed here passed."""
 
@@ -202,7 +203,7 @@ class PathResults:
     """The rails that only packets bound to the port use, as those of a queue pair are. TCP was not tried there."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Gate:
     """The node that lets one bandwidth test at a time onto a rail."""
 
@@ -210,7 +211,7 @@ class Gate:
     endpoints: tuple[tuple[str, int], ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class FlowRequest:
     """A bandwidth test to a peer and back. Without `verbs` it uses TCP, over the first of `ways` that connects."""
 
@@ -237,7 +238,7 @@ class FlowRequest:
         return self.seconds + 65
 
 
-@dataclass(frozen=True)
+@frozen
 class FlowResult:
     peer: str
     rail: str
@@ -257,13 +258,13 @@ class FlowResult:
     """The share of the test's time for which each end waited for a CPU."""
 
 
-@dataclass(frozen=True)
+@frozen
 class LaunchHost:
     hostname: str
     ranks: int
 
 
-@dataclass(frozen=True)
+@frozen
 class LaunchRequest:
     """How the first node of a group starts nccl-tests on the whole group."""
 
@@ -277,7 +278,7 @@ class LaunchRequest:
     """Whether Slurm should allocate the nodes only if no other job is using them."""
 
 
-@dataclass(frozen=True)
+@frozen
 class GroupRequest:
     """This node's part in one all-reduce."""
 
@@ -311,13 +312,13 @@ class GroupRequest:
         return self.join_timeout_s + 2 * self.timeout_s + self.repeat_s
 
 
-@dataclass(frozen=True)
+@frozen
 class Timing:
     bytes: int
     time_us: float
 
 
-@dataclass(frozen=True)
+@frozen
 class NcclLink:
     """The channels of a rank that use one transport according to NCCL's log, such as NET/IB on mlx5_0:1, or P2P."""
 
@@ -333,7 +334,7 @@ class NcclLink:
         return "NET/" in self.transport
 
 
-@dataclass(frozen=True)
+@frozen
 class RankResult:
     """How one rank of an all-reduce ended."""
 

@@ -9,6 +9,7 @@ _COMMON = (
     "_common/codec",
     "_common/commands",
     "_common/files",
+    "_common/frozen",
     "_model/adapters",
     "_model/counters",
     "_model/device_roles",

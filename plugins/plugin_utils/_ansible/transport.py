@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import re
 from typing import Any
 
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
 
+from ...module_utils._common.frozen import generate_all
 from ...module_utils._common.packing import pack
 from ...module_utils._model.operation import ProblemKind
 from .._engine.bundle import client_program
@@ -16,6 +18,9 @@ from .._engine.transport import TransportError
 from .deadline import DeadlineExceeded, deadline
 
 _RESET_TIMEOUT_S = 10
+
+# Ansible imports an action once, and then forks a worker for each host, which would otherwise each do this again.
+os.register_at_fork(before=generate_all)
 
 
 def _reset_connection(action: Any) -> None:
