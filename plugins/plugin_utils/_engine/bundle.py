@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+import base64
+import json
+import marshal
+import zlib
 from pathlib import Path
 from typing import Any
+
+from ...module_utils._common.loader import PACKAGE, PACKED_BYTECODE, PACKED_TEXT
 
 _ROOT = Path(__file__).resolve().parents[2] / "module_utils"
 _PARTS = ("_agent/**/*.py", "_common/*.py", "_model/*.py", "_observe/*.py", "_probe/*.py")
@@ -23,6 +29,21 @@ def delegate_sources() -> dict[str, str]:
 def probe_sources(whole: bool = True) -> dict[str, str]:
     """Return the program's sources by module name. Once it is running, a task needs only the client."""
     return _read(_PARTS if whole else _CLIENT)
+
+
+def packed_sources() -> dict[str, str]:
+    """Return the whole program compressed, with its bytecode, for a controller that sends it to all nodes itself.
+
+    That would not pay in a playbook, where each host's task is a process that would compile it again.
+    """
+    sources = probe_sources()
+    bytecode = {
+        name: marshal.dumps(compile(text, f"{PACKAGE}.{name}", "exec", dont_inherit=True, optimize=2))
+        for name, text in sources.items()
+    }
+    forms = {PACKED_TEXT: json.dumps(sources).encode(), PACKED_BYTECODE: marshal.dumps(bytecode)}
+    packed = {key: base64.b64encode(zlib.compress(form)).decode() for key, form in forms.items()}
+    return {"_common.loader": sources["_common.loader"], **packed}
 
 
 def client_program(message: dict[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import threading
 from typing import Any, Literal
 
 from ...module_utils._agent.client import POLL_S
@@ -11,12 +12,13 @@ from ...module_utils._common.channel import STUB
 from ...module_utils._common.packing import pack
 from .._common.command import command
 from .._config.settings import Timeouts
-from .._engine.bundle import probe_sources
+from .._engine.bundle import packed_sources
 
 SessionKind = Literal["ssh", "srun", "local"]
 
 NO_PYTHON = "no Python 3.8 or later was found"
 
+_PACKING = threading.Lock()
 _TOO_OLD = 86
 # The system's comes first, since distributions package pyverbs only for that one.
 _PYTHONS = ("/usr/bin/python3", "python3", *(f"python3.{minor}" for minor in range(14, 7, -1)))
@@ -34,10 +36,21 @@ def start_script(python: str | None) -> str:
     )
 
 
-@functools.cache
+def prepare_program(kind: SessionKind) -> None:
+    """Make the program's line in the background, while the sessions start."""
+    threading.Thread(target=program_line, args=(kind,), daemon=True).start()
+
+
 def program_line(kind: SessionKind) -> bytes:
+    """Return the line that loads the program. It is made once, however many threads ask for it at a time."""
+    with _PACKING:
+        return _program_line(kind)
+
+
+@functools.cache
+def _program_line(kind: SessionKind) -> bytes:
     arguments = {"kind": kind, "lease_s": Timeouts().lease_s, "poll_s": POLL_S}
-    return json.dumps({"sources": probe_sources(), "entry": "_agent.session", "arguments": arguments}).encode() + b"\n"
+    return json.dumps({"sources": packed_sources(), "entry": "_agent.session", "arguments": arguments}).encode() + b"\n"
 
 
 def request_line(address: str, message: dict[str, Any]) -> bytes:

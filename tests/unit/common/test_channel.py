@@ -1,12 +1,15 @@
 """The channel to a child process, and type checking of its messages."""
 
+import os
 import sys
 
 import pytest
 from ansible_collections.railyard.fabric.plugins.module_utils._common.channel import STUB, ChannelError, Child
 from ansible_collections.railyard.fabric.plugins.module_utils._common.codec import decode
+from ansible_collections.railyard.fabric.plugins.module_utils._common.loader import PACKED_BYTECODE, PACKED_TEXT
+from ansible_collections.railyard.fabric.plugins.module_utils._model.operation import OBSERVE
 from ansible_collections.railyard.fabric.plugins.module_utils._model.snapshot import Limit, Lookup
-from ansible_collections.railyard.fabric.plugins.plugin_utils._engine.bundle import probe_sources
+from ansible_collections.railyard.fabric.plugins.plugin_utils._engine.bundle import packed_sources, probe_sources
 
 
 def child(code):
@@ -44,3 +47,17 @@ def test_the_probe_program_has_all_that_it_imports(whole):
     program = child(STUB)
     program.load({**sources, "all": imports + "def main(*_): print('railyard:\"loaded\"')"}, "all", None, 30)
     assert program.receive(30) == "loaded"
+
+
+@pytest.mark.parametrize("same_python", [True, False])
+def test_the_packed_program_runs_as_bytecode_only_in_the_python_that_compiled_it(same_python):
+    sources = packed_sources()
+    if same_python:
+        sources[PACKED_TEXT] = "not to be read"
+    else:
+        sources["packed bytecode of another Python"] = sources.pop(PACKED_BYTECODE)[:100]
+    agent = child(STUB)
+    agent.load(sources, "_agent.agent", None, 30)
+    agent.send({"operation": OBSERVE, "arguments": {"pythons": []}})
+    assert agent.receive(60)["uid"] == os.geteuid()
+    agent.process.stdin.close()
