@@ -20,7 +20,7 @@ from .._config.hostfile import expand_node_list
 from .._engine.transport import TransportError
 from .._report.node_lists import fold_names
 from .process import Process, end_all
-from .protocol import NO_PYTHON, program_line, request_line, start_script
+from .protocol import NO_PYTHON, prepare_program, program_line, request_line, start_script
 
 _DEFAULTS = ("--job-name=railyard", "--mpi=none", "--cpu-bind=none", "--overlap", "--whole", "--immediate=30")
 _FIXED = ("--ntasks-per-node=1", "--label", "--input=all", "--kill-on-bad-exit=0", "--no-kill", "--wait=0")
@@ -99,6 +99,7 @@ class SrunTransport:
 
     def start(self) -> None:
         """Start the step. srun gives up if one node cannot launch its task, so it is started again without those."""
+        prepare_program("srun")
         while nodes := [node for node in self._nodes if node not in self._not_started]:
             self._step = step = _Step(self._options, nodes, self._script)
             errors = step.wait_for_tasks()

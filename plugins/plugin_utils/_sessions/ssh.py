@@ -19,7 +19,7 @@ from .._common.errors import RailyardError, SettingsError
 from .._engine.controller import submitted_limits
 from .._engine.transport import TransportError
 from .process import Process, end_all
-from .protocol import NO_PYTHON, program_line, request_line, start_script
+from .protocol import NO_PYTHON, prepare_program, program_line, request_line, start_script
 
 # A shared connection would have the resource limits of the time when it was opened.
 _OPTIONS = (
@@ -86,6 +86,7 @@ class SshTransport:
         address = next((target.address for target in targets.values() if target.address), None)
         self._ssh = _ssh_command(config, address) if address else []
         self._targets, self._script = targets, start_script(python)
+        prepare_program("ssh" if address else "local")
         self._sessions: dict[str, _Session] = {}
         self._as_root: set[str] = set()
         self._login_slots = threading.Semaphore(_LOGINS_AT_ONCE)
