@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
-import secrets
 import subprocess
 from typing import Any
 
@@ -47,7 +47,7 @@ class Container(Login):
         raise ContextError("container", f"{_NO_PYTHON} (tried {', '.join(pythons)})", "no_python")
 
     def _run(self, python: str) -> None:
-        container, self._name = self._context["container"], f"railyard-{secrets.token_hex(6)}"
+        container, self._name = self._context["container"], f"railyard-{os.urandom(6).hex()}"
         # Override the image's entry point, since it may be the training job.
         options = ["--rm", "--interactive", "--pull=never", f"--name={self._name}", f"--entrypoint={python}"]
         argv = [container["runtime"], "run", *options, *container["options"], container["image"], *PYTHON_FLAGS]

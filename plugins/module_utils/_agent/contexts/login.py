@@ -95,9 +95,10 @@ class Login:
 
     def _enter(self, child: Child, environment: dict[str, str], exempt: bool, limits: Sequence[Any] = ()) -> None:
         """Turn a child that runs the stub into the agent. Only an `exempt` root may lock memory beyond its limit."""
-        entry = {"argv": [*PYTHON_FLAGS, STUB], "environment": environment, "exempt": exempt, "limits": limits}
-        sources = {name: self._sources[name] for name in ("_common.loader", "_agent.contexts.enter")}
-        child.load(sources, "_agent.contexts.enter", entry, self._start_timeout_s)
+        # Unless this process is root, neither a login nor a step is, and a container is always exempt.
+        if environment or limits or (os.geteuid() == 0 and not exempt):
+            entry = {"argv": [*PYTHON_FLAGS, STUB], "environment": environment, "exempt": exempt, "limits": limits}
+            child.load(self._sources, "_agent.contexts.enter", entry, self._start_timeout_s)
         child.load(self._sources, "_agent.agent", None, self._start_timeout_s)
 
     def start(self) -> None:
