@@ -6,10 +6,11 @@ receiving process was ready for them. The difference is what the network lost.
 
 from __future__ import annotations
 
+import contextlib
 import socket
 import struct
 import time
-from typing import NamedTuple
+from typing import Iterator, NamedTuple
 
 from .._model.traffic import PacketCount, ProbeError
 from .wire import Wire
@@ -17,6 +18,7 @@ from .wire import Wire
 _SMALL_BYTES = 64
 # Of struct tcp_info: total_retrans, and since Linux 4.6 data_segs_in and data_segs_out.
 _TCP_INFO = struct.Struct("100xI48xII")
+_TIMEVAL = struct.Struct("ll")
 # Each lost packet stalls the connection for 200 ms or more.
 _STALL_S, _MAX_STALLS = 0.15, 10
 
@@ -39,6 +41,33 @@ def _count(sender: _Segments, received: int) -> PacketCount:
     return PacketCount(sender.sent, max(min(sender.sent + 1 - received, sender.retransmitted), 0))
 
 
+@contextlib.contextmanager
+def _kernel_timeouts(connection: socket.socket) -> Iterator[None]:
+    """Leave the connection's timeout to the kernel. Python's own costs a call of poll() for each send and receive."""
+    timeout_s = connection.gettimeout()
+    seconds, microseconds = divmod(round((timeout_s or 0) * 1e6), 10**6)
+    for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+        connection.setsockopt(socket.SOL_SOCKET, option, _TIMEVAL.pack(seconds, microseconds))
+    connection.settimeout(None)
+    try:
+        yield
+    except BlockingIOError:
+        raise socket.timeout from None
+    finally:
+        connection.settimeout(timeout_s)
+
+
+def _receive_packet(connection: socket.socket, size: int) -> bytes:
+    """Return the next packet, or whatever arrives in its place.
+
+    The ends take turns, so the wire's reader holds nothing, and this can bypass it.
+    """
+    packet = connection.recv(size)
+    while len(packet) < size and packet.startswith(b"e") and (rest := connection.recv(size - len(packet))):
+        packet += rest
+    return packet
+
+
 def exchange(wire: Wire, full_size: bool, packets: int, trips_s: list[float]) -> tuple[PacketCount, PacketCount]:
     """Have packets echoed, and return the counts to the peer and back. The round trips are added to `trips_s`."""
     connection, stalls = wire.connection, 0
@@ -46,15 +75,16 @@ def exchange(wire: Wire, full_size: bool, packets: int, trips_s: list[float]) ->
     wire.send(size=size)
     wire.receive()
     packet = b"e" * size
-    for _number in range(packets):
-        started = time.monotonic()
-        connection.sendall(packet)
-        if wire.reader.read(size) != packet:
-            raise ConnectionError("the peer closed the connection")
-        trips_s.append(time.monotonic() - started)
-        stalls += trips_s[-1] > _STALL_S
-        if stalls == _MAX_STALLS:
-            break
+    with _kernel_timeouts(connection):
+        for _number in range(packets):
+            started = time.monotonic()
+            connection.sendall(packet)
+            if _receive_packet(connection, size) != packet:
+                raise ConnectionError("the peer closed the connection")
+            trips_s.append(time.monotonic() - started)
+            stalls += trips_s[-1] > _STALL_S
+            if stalls == _MAX_STALLS:
+                break
     # Each end counts what it sent before, and what it received after, the message that follows the last packet.
     own = _segments(wire)
     connection.sendall(b"\n")
@@ -65,7 +95,7 @@ def exchange(wire: Wire, full_size: bool, packets: int, trips_s: list[float]) ->
 def serve(wire: Wire) -> None:
     size = min(int(wire.receive()["size"]), 1 << 16)
     wire.send()
-    while wire.reader.peek(1)[:1] == b"e":
-        wire.connection.sendall(wire.reader.read(size))
-    wire.reader.read(1)
+    with _kernel_timeouts(wire.connection):
+        while (packet := _receive_packet(wire.connection, size)).startswith(b"e"):
+            wire.connection.sendall(packet)
     wire.send(segments=list(_segments(wire)))

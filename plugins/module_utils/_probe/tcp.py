@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import functools
 import os
 import socket
 import struct
@@ -26,9 +27,15 @@ def _carries_full_packets(wire: Wire) -> bool:
     return bool(acknowledged > segment > 0 and (acknowledged < _ECHO_BYTES or received > segment))
 
 
+@functools.lru_cache(maxsize=None)
+def _random_bytes() -> bytes:
+    """Return the bytes for every path's echo. Drawing them takes about as long as sending them."""
+    return os.urandom(_ECHO_BYTES)
+
+
 def check(wire: Wire) -> None:
     """Send random bytes to the peer, and verify the echo. A path that is only congested is left to the other checks."""
-    sent = os.urandom(_ECHO_BYTES)
+    sent = _random_bytes()
     try:
         with step("large"):
             wire.connection.sendall(sent)
