@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from importlib.metadata import version
 
 from bench import accuracy, explain, synthetic
+from bench.command import TARGET_SIZES
 from bench.figures import BenchError, Figure, table
-from bench.live import TARGET_SIZES, Session
+from bench.live import Session
 from lab.host import LabError, progress
 from lab.namespaces import NamespaceCluster
 
@@ -19,6 +20,8 @@ _SIZES = {
     "soft-checks": (16,),
     "ssh-loop": (64,),
     "dead-rails": (64,),
+    "command": TARGET_SIZES,
+    "quick-command": TARGET_SIZES,
     "provision": (64,),
 }
 _SPEED = (*_SIZES, "synthetic", "explain")

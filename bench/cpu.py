@@ -4,17 +4,35 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from ansible_collections.railyard.fabric.plugins.module_utils._common.children import adopt_orphans, children_of
 
-def cpu_s(pids: Iterable[int | None]) -> float:
-    """Return the CPU seconds of these processes, and of the children that they have waited for."""
-    ticks = 0
+
+def cpu_s(pids: Iterable[int | None], own: bool = True) -> float:
+    """Return the CPU seconds of the children that these processes have waited for, and with `own` theirs too."""
+    ticks, fields = 0, slice(11 if own else 13, 15)
     for pid in pids:
         with contextlib.suppress(OSError):
-            ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]))
+            ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[fields]))
     return ticks / os.sysconf("SC_CLK_TCK")
+
+
+@contextlib.contextmanager
+def orphans_counted() -> Iterator[None]:
+    """End what the block's processes leave behind, such as Ansible's ssh connections, and count it as children."""
+    earlier = set(children_of(os.getpid()))
+    adopt_orphans(True)
+    try:
+        yield
+    finally:
+        while orphans := set(children_of(os.getpid())) - earlier:
+            for pid in orphans:
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+        adopt_orphans(False)
 
 
 def node_processes(pids: Iterable[int | None]) -> Iterator[int]:

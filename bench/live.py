@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bench.command import FORKS, KEEP_CONNECTIONS, TARGET_SIZES, Comparison
 from bench.cpu import cpu_s, node_processes
 from bench.figures import BenchError, Figure
 from bench.task_log import logging_to, most_per_host, read_tasks
@@ -19,15 +20,10 @@ from lab import host
 from lab.cluster import Cluster
 from lab.network import RAILS
 
-TARGET_SIZES = (64, 200)
-
-_FORKS = 8
 _SAMPLED_PATHS = 40
 _VALIDATION_NEEDS = "hosts,env"
 _PATHS_ONLY: dict[str, Any] = {"fabric_depth": "full", "fabric_skip_checks": ["bandwidth", "allreduce"]}
 _PING = [{"hosts": "fabric", "gather_facts": False, "vars": {"ansible_pipelining": True}, "tasks": [{"ping": {}}]}]
-# Otherwise Ansible's ssh connections close after 60 s, and a unit would pay for new ones only after a long measure.
-_KEEP_CONNECTIONS = {"ANSIBLE_SSH_ARGS": "-C -o ControlMaster=auto -o ControlPersist=1h"}
 
 
 class _Run(NamedTuple):
@@ -55,8 +51,8 @@ class Session:
 
     def _play(self, playbook: str | Path, *options: str, passes: bool = True, **variables: Any) -> _Run:
         log = self._cluster.directory / "tasks.jsonl"
-        environment, used_s, started = logging_to(log) | _KEEP_CONNECTIONS, self._cpu_s(), time.monotonic()
-        done = self._cluster.play(playbook, "--forks", str(_FORKS), *options, environment=environment, **variables)
+        environment, used_s, started = logging_to(log) | KEEP_CONNECTIONS, self._cpu_s(), time.monotonic()
+        done = self._cluster.play(playbook, "--forks", str(FORKS), *options, environment=environment, **variables)
         seconds = time.monotonic() - started
         if passes != (done.returncode == 0):
             raise BenchError(f"{playbook} exited with {done.returncode}:\n{done.stdout[-4000:]}")
@@ -149,6 +145,14 @@ class Session:
             times = f"{run.seconds:.0f} s; healthy {before.seconds:.0f} s before, {after.seconds:.0f} s after"
             text = f"{more_s:+.0f} s ({times}); {run.tasks - before.tasks:+} tasks per host"
             yield Figure(f"{who} all packets on the rails, {self._size} nodes", text, "+20 s", more_s <= 20)
+
+    def command(self) -> Iterator[Figure]:
+        yield from Comparison(self._cluster).against_playbook()
+        # That closed the connections, which the other measures have open.
+        self._play(self._ping)
+
+    def quick_command(self) -> Iterator[Figure]:
+        return Comparison(self._cluster).against_ssh()
 
     def provision(self) -> Iterator[Figure]:
         self._play("playbooks/provision.yml", "--skip-tags", _VALIDATION_NEEDS)
