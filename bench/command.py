@@ -92,19 +92,22 @@ class Comparison:
         name = f"{measure}, {self._size} nodes"
         return Figure(name, result, target, met) if self._size >= min(TARGET_SIZES) else Figure(name, result)
 
+    def _times(self, own: _Cost, other: _Cost) -> str:
+        own_ms, other_ms = (1000 * (cost.controller_s + cost.nodes_s) / self._size for cost in (own, other))
+        in_cpu = f"CPU time a node {own_ms:.0f} against {other_ms:.0f} ms"
+        return f"{own.seconds:.1f} s against {other.seconds:.1f} s; {in_cpu}"
+
     def against_playbook(self) -> Iterator[Figure]:
         playbook, command = self._playbook(), self._command("full")
         faster, share = playbook.seconds / command.seconds, command.controller_s / playbook.controller_s
-        text = f"{faster:.1f} times as fast ({command.seconds:.1f} s against {playbook.seconds:.1f} s)"
+        text = f"{faster:.1f} times as fast ({self._times(command, playbook)})"
         yield self._figure("`railyard validate` against `validate.yml`", text, "twice", faster >= 2)
         text = f"{share:.0%} ({command.controller_s:.1f} s against {playbook.controller_s:.1f} s)"
         yield self._figure("Its share of the playbook's CPU time on the controller", text, "20%", share <= 0.2)
 
     def _against(self, costs: tuple[_Cost, ...], baselines: tuple[_Cost, ...]) -> tuple[float, str]:
         own, ssh = (_Cost(*map(statistics.median, zip(*runs, strict=True))) for runs in (costs, baselines))
-        own_ms, ssh_ms = (1000 * (cost.controller_s + cost.nodes_s) / self._size for cost in (own, ssh))
-        times = f"{own.seconds:.1f} s against {ssh.seconds:.1f} s; CPU time a node {own_ms:.0f} against {ssh_ms:.0f} ms"
-        return own.seconds / ssh.seconds, f"{own.seconds / ssh.seconds:.1f} times its time ({times})"
+        return own.seconds / ssh.seconds, f"{own.seconds / ssh.seconds:.1f} times its time ({self._times(own, ssh)})"
 
     def against_ssh(self) -> Iterator[Figure]:
         """Compare quick runs with a parallel ssh, in turn, all as the job's user."""
