@@ -101,6 +101,16 @@ def _build_parser() -> argparse.ArgumentParser:
     examples = "railyard replay reports\nrailyard replay observations.json -e fabric_strict=true"
     replay = _add_subcommand(subcommands, "replay", "diagnose a saved validation again", examples)
     replay.add_argument("observations", metavar="OBSERVATIONS", help="observations.json, or its directory")
+    examples = (
+        "railyard node --reference good/observations.json\nrailyard node --reference /etc/railyard/health_check.conf"
+    )
+    node = _add_subcommand(subcommands, "node", "check this node against what it had in a good validation", examples)
+    node.add_argument(
+        "--reference",
+        required=True,
+        metavar="OBSERVATIONS",
+        help="observations.json, its directory, or the file that the role health_check installs",
+    )
     return parser
 
 
