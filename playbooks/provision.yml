@@ -139,12 +139,19 @@
       when: containers_runtimes | default([]) is truthy
       tags: [containers, env]
 
-- name: Provision the Kubernetes device plugins
+- name: Provision the health check and the Kubernetes device plugins
   hosts: *nodes
   gather_facts: false
   become: true
   vars: *variables
   tasks:
+    - name: Install the health check for Slurm
+      ansible.builtin.include_role:
+        name: railyard.fabric.health_check
+        apply: {tags: health}
+      when: health_check_reference | default('') is truthy
+      tags: health
+
     - name: Deploy the device plugins
       ansible.builtin.include_role:
         name: railyard.fabric.device_plugins

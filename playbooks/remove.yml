@@ -53,6 +53,9 @@
         - name: Select containers
           ansible.builtin.set_fact: {__remove_tags: "{{ __remove_tags + ['containers'] }}"}
           tags: containers
+        - name: Select health
+          ansible.builtin.set_fact: {__remove_tags: "{{ __remove_tags + ['health'] }}"}
+          tags: health
         - name: Select kubernetes
           ansible.builtin.set_fact: {__remove_tags: "{{ __remove_tags + ['kubernetes'] }}"}
           tags: kubernetes

@@ -1,4 +1,4 @@
-"""The programs that roles install on a node to reapply their settings at boot."""
+"""The programs that roles install on a node: those that reapply settings at boot, and the health check."""
 
 from __future__ import annotations
 
@@ -22,12 +22,24 @@ _COMMON = (
     "_configure/boot_settings",
 )
 BOOT_PROGRAMS = {
-    "roce_qos": ("_observe/qos", "_observe/stacked"),
-    "gpudirect": ("_observe/accelerators", "_observe/amdgpu", "_observe/gpus", "_observe/pci"),
+    "roce_qos": ("_configure/roce_qos/boot", "_observe/qos", "_observe/stacked"),
+    "gpudirect": (
+        "_configure/gpudirect/boot",
+        *(f"_observe/{name}" for name in ("accelerators", "amdgpu", "gpus", "pci")),
+    ),
+    "health_check": (
+        *(f"_configure/health_check/{name}" for name in ("program", "settings")),
+        *(f"_delegate/scheduler/{name}" for name in ("program", "slurm")),
+        *(f"_health/{name}" for name in ("compare", "gpus", "interfaces", "ports", "reading")),
+        *(f"_observe/{name}" for name in ("accelerators", "amdgpu", "bonds", "efa", "gpu_log", "netlink", "network")),
+        *(f"_observe/{name}" for name in ("nvidia_health", "pci", "stacked", "sysfs")),
+        *(f"_model/{name}" for name in ("drain_reason", "link_rate", "reference", "scheduler")),
+        *(f"_common/{name}" for name in ("batch", "redaction")),
+    ),
 }
 
 
 def boot_program(role: str) -> dict[str, str]:
     """Return the source of each file of the role's program, by its path under module_utils."""
-    names = (*_COMMON, *BOOT_PROGRAMS[role], f"_configure/{role}/boot")
+    names = (*_COMMON, *BOOT_PROGRAMS[role])
     return {f"{name}.py": (_ROOT / f"{name}.py").read_text("utf-8") for name in names}

@@ -10,6 +10,7 @@ from typing import Any
 from ...module_utils._configure.containers.settings import size_bytes
 from .._common.errors import SettingsError
 from .._common.text import safe_repr
+from .._config.scheduler import COUNT_OR_PERCENTAGE
 from .._config.settings import Settings
 from .._config.transports import TRANSPORTS
 from .._config.values import parse_arguments, parse_choice, parse_list, parse_text, parse_whole_number
@@ -99,6 +100,8 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "containers_shm_size": _shm_size,
     **{f"device_plugins_{key}": partial(_matching_text, *form) for key, form in _DEVICE_PLUGIN_PATTERNS.items()},
     "device_plugins_offer": _plugin_kinds,
+    "health_check_max_out": partial(_matching_text, COUNT_OR_PERCENTAGE, "a number of nodes, or a percentage"),
+    "health_check_slurm_bin": partial(_matching_text, r"(/.*)?", "an absolute path"),
     "job_env_nccl_version": _release,
     "memlock_nofile": partial(parse_whole_number, low=1024, high=1 << 40),
     "memlock_services": partial(_names, r"\w[\w:.@\\-]*", "the name of a service"),

@@ -19,6 +19,7 @@ from ..boot_service import PROGRAMS
 from ..change import Change, ChangeSet, Machine, skip
 from ..containers import runtimes
 from ..fabric_hosts import restore_name
+from ..health_check.plan import is_run_by_slurm
 from ..managed_files import edits_for, read_text
 from ..opensm import instances
 from ..rdma_drivers.repository import FILES
@@ -89,6 +90,16 @@ def _links(removal: _Removal) -> ChangeSet:
     return _boot_service("roce_qos") + remove_links(removal.host, removal.find_blocker)
 
 
+def _health_check(removal: _Removal) -> ChangeSet:
+    # Slurm drains every node whose Prolog is missing.
+    if is_run_by_slurm(Machine()):
+        return skip(
+            f"Pending on {removal.host}: the health check stays while Slurm runs it. Take its lines out of slurm.conf, "
+            "and run `scontrol reconfigure`."
+        )
+    return ChangeSet([*owned_file_removals("health_check"), *tree_removals(f"{PROGRAMS}/health_check")])
+
+
 def _subnet_manager(removal: _Removal) -> ChangeSet:
     guids = sorted({*instances.enabled_guids(), *entries(instances.CONFIGURATION_DIRECTORY)})
     running = set(guids) & set(instances.running_guids(command_lines()))
@@ -111,6 +122,7 @@ def _drivers(removal: _Removal) -> ChangeSet:
 
 # In the reverse of provisioning's order.
 _PARTS: dict[str, Callable[[_Removal], ChangeSet]] = {
+    "health": _health_check,
     "containers": lambda _removal: ChangeSet(runtimes.docker_removal() + owned_file_removals("containers")),
     "env": _env,
     "memlock": lambda _removal: ChangeSet(owned_file_removals("memlock")),

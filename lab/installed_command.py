@@ -1,0 +1,23 @@
+"""The `railyard` command on a lab node, laid out and compiled as pip leaves it."""
+
+from __future__ import annotations
+
+from lab import packages
+from lab.cluster import Cluster
+from lab.host import PROJECT
+
+_SITE = "/usr/local/lib/railyard-command"
+_PLUGINS = "ansible_collections.railyard.fabric.plugins"
+_SCRIPT = f"""#!/usr/bin/python3
+import sys
+sys.path.insert(0, "{_SITE}")
+from {_PLUGINS}.plugin_utils._cli.main import main
+main()
+"""
+
+
+def install_command(cluster: Cluster, node: str) -> None:
+    """Install /usr/local/bin/railyard without its dependencies, which `railyard node` does not need."""
+    directory = f"{_SITE}/{_PLUGINS.replace('.', '/')}"
+    packages.send(cluster, node, PROJECT / "plugins", directory, then=f"/usr/bin/python3 -m compileall -fq {_SITE}")
+    cluster.sh(node, "install /dev/stdin /usr/local/bin/railyard", stdin=_SCRIPT)
