@@ -25,7 +25,7 @@ print(json.dumps([loss.code for loss in losses] + ["incomplete"] * bool(unread))
 """
 
 
-_IN_CI = ("dgx-h100-with-ipoib", "bonded-roce", "aws-p5")
+_IN_CI = ("azure-nd-h100-v5", "bonded-roce", "aws-p5")
 
 
 @pytest.fixture(

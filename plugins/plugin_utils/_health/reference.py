@@ -21,6 +21,7 @@ from ...module_utils._model.snapshot import Address, Port, Route
 from .._cluster.efa import efa_ports
 from .._cluster.nccl import gid_address
 from .._cluster.observations import NodeRecord
+from .._cluster.routing import sharing_subnet
 from .._cluster.saved import load
 from .._cluster.topology import Attachment, Fabric, Node, build_topology
 from .._common.addresses import network, subnet
@@ -59,7 +60,7 @@ def _routes(node: Node, attachment: Attachment, address: Address) -> Iterator[Ro
         if route.kind == "unicast" and route.interface == address.interface:
             block = network(route.destination)
             is_wide = block.version == rail[0].version and (block.num_addresses > 2 or block == rail[0])
-            if is_wide and (route.gateway or any(block.overlaps(item) for item in rail)):  # type: ignore[arg-type]
+            if is_wide and (route.gateway or any(block.overlaps(item) for item in rail)):
                 yield route
 
 
@@ -73,10 +74,11 @@ def _interface(node: Node, attachment: Attachment) -> KnownInterface | None:
         return KnownInterface(interface.name, gbps=gbps)
     results, failed = node.record.path_results, {item.peer for item in node.path_problems if item.rail == rail}
     paths = [path for path in node.record.paths if results and path.rail == rail and path.peer not in failed]
-    # A path names no interface if any will do, as where IPoIB rails share a subnet.
+    # A path that names no interface may have taken any.
     paths = [path for path in paths if path.interface == interface.name]
     others = (item for item in node.job.network.addresses if item.interface == interface.name and item != address)
     by_source = any(path.bind_source for path in paths) or bool(results and rail in results.source_routed)
+    shares_ipoib_subnet = attachment.on_infiniband and bool(sharing_subnet(node, rail))
     return KnownInterface(
         name=interface.name,
         mtu=interface.mtu,
@@ -86,7 +88,7 @@ def _interface(node: Node, attachment: Attachment) -> KnownInterface | None:
         routes=tuple(_routes(node, attachment, address)),
         peers=unique(path.address for path in paths if path.address)[:_MAX_PEERS],
         by_source=by_source,
-        by_port=bool(results and rail in results.port_routed),
+        by_port=bool(results and rail in results.port_routed) or shares_ipoib_subnet,
     )
 
 
