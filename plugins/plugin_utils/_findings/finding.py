@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
@@ -10,6 +11,7 @@ from typing import Literal
 from ...module_utils._model.switches import SwitchPort
 from .._common.command import Command, command
 from .._common.text import grouped, unique
+from .._config.transports import INFINIBAND, TCP, Transport
 
 Severity = Literal["error", "warning"]
 Scope = Literal["node", "link", "fabric", "job"]
@@ -21,6 +23,10 @@ LOAD = ("loss", "bandwidth", "allreduce")
 RETRIES_EXCEEDED = "NET/IB: Got completion from peer ADDRESS with status=IBV_WC_RETRY_EXC_ERR(12)"
 
 MAX_EVIDENCE = 16
+
+# What only verbs and rdma_cm print, and what NCCL prints of any network that is meant to bypass sockets.
+_OF_VERBS = re.compile(r"NET/IB|RDMA_CM|ibv_|IBV_|libibverbs|async event|Port number")
+_OF_OFFLOAD = re.compile(r"GPU Direct RDMA|Using network Socket")
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,14 @@ class Fault:
     scope: Scope = "node"
     defers: tuple[str, ...] = ()
     """The checks that it leaves for a later run on the blamed nodes, even as a warning."""
+
+    def jobs_see_on(self, transport: Transport) -> list[str]:
+        """Return the lines of `jobs_see` that a job can print on this transport."""
+        return [
+            line
+            for line in self.jobs_see.split("; ")
+            if (transport.rdma or not _OF_VERBS.search(line)) and not (transport.over_tcp and _OF_OFFLOAD.search(line))
+        ]
 
     def on(
         self,
@@ -129,6 +143,12 @@ class Finding:
     @property
     def code(self) -> str:
         return self.fault.code
+
+    def jobs_see(self, transports: Collection[Transport]) -> str:
+        """Return what jobs print on any of these transports. With none, as for a log, the evidence decides."""
+        shows_rdma = any(_OF_VERBS.search(line) or _OF_OFFLOAD.search(line) for line in self.evidence)
+        possible = transports or [INFINIBAND if shows_rdma else TCP]
+        return "; ".join(unique(line for transport in possible for line in self.fault.jobs_see_on(transport)))
 
     @property
     def is_error(self) -> bool:

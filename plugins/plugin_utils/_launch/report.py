@@ -60,7 +60,7 @@ def build_report(check: JobCheck) -> Report:
         findings += _with_commands(job, without_consequences(own, down))
     findings.sort(key=lambda finding: not finding.is_error)
     position = {name: index for index, name in enumerate(unique((*observations.records, CONTROLLER)))}
-    data = [finding_data(finding, observations.invocation, position) for finding in findings]
+    data = [finding_data(finding, observations.invocation, position, check.cluster.fabrics) for finding in findings]
     errors = unique(finding.code for finding in findings if finding.is_error)
     gaps = [gap for job in jobs for gap in job.gaps if check.launch or not errors]
     if not (jobs or check.launch or errors):

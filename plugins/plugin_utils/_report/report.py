@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 
 from .._cluster.discovery import Discovery
 from .._cluster.observations import Invocation, NodeRecord
@@ -41,9 +42,12 @@ def _step(step: Step | Provision, hosts: tuple[str, ...], invocation: Invocation
     return data
 
 
-def finding_data(finding: Finding, invocation: Invocation, position: dict[str, int]) -> FindingData:
+def finding_data(
+    finding: Finding, invocation: Invocation, position: dict[str, int], fabrics: Iterable[Fabric] = ()
+) -> FindingData:
     """Return a finding as the report has it. `position` gives the order in which hosts are listed."""
     hosts = tuple(sorted(finding.hosts, key=position.__getitem__))
+    own = [fabric for fabric in fabrics if any(host in fabric.nodes or host in fabric.lost for host in hosts)]
     data: FindingData = {
         "code": finding.code,
         "severity": finding.severity,
@@ -53,7 +57,7 @@ def finding_data(finding: Finding, invocation: Invocation, position: dict[str, i
         "rails": list(finding.rails),
         "summary": finding.summary,
         "evidence": list(finding.evidence),
-        "jobs_see": finding.fault.jobs_see,
+        "jobs_see": finding.jobs_see([fabric.transport for fabric in own]),
         "candidates": list(finding.candidates),
         "fix": [_step(step, hosts, invocation) for step in finding.fix],
     }
@@ -93,11 +97,11 @@ def _fabric(fabric: Fabric) -> FabricData:
 
 def findings_data(assessment: Assessment) -> list[FindingData]:
     """Return the report's findings: errors, then warnings, then waived findings."""
-    position = {name: index for index, name in enumerate(assessment.diagnosis.observations.records)}
-    entries = []
+    diagnosis, entries = assessment.diagnosis, []
+    position = {name: index for index, name in enumerate(diagnosis.observations.records)}
     for terms, parts in assessment.by_terms.items():
         for finding in merge(parts):
-            entry = finding_data(finding, assessment.diagnosis.observations.invocation, position)
+            entry = finding_data(finding, diagnosis.observations.invocation, position, diagnosis.fabrics)
             if terms:
                 reason, expires, holds = terms
                 entry["waiver" if holds else "expired_waiver"] = {"reason": reason, "expires": expires}
