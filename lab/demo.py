@@ -11,15 +11,13 @@ from lab.host import PROJECT, LabError, progress
 from lab.network import MANAGEMENT, RAILS
 from lab.vms import VmCluster
 
-_QUIET = {"ANSIBLE_DISPLAY_SKIPPED_HOSTS": "false"}
-
 
 def _run(cluster: VmCluster, playbook: str, *options: str) -> Any:
     argv = ["ansible-playbook", "-i", "inventories/lab", playbook, *options]
     report = PROJECT / "reports/report.json"
     report.unlink(missing_ok=True)
     progress(" ".join(argv))
-    cluster.run_ansible(argv, show=True, environment=_QUIET)
+    cluster.run_ansible(argv, show=True)
     if not report.exists():
         raise LabError(f"{playbook} stopped before its report.")
     return json.loads(report.read_text())

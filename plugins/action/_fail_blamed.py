@@ -9,4 +9,4 @@ from ..plugin_utils._engine.finish import FAILURES
 class ActionModule(ControllerAction):
     def act(self, arguments: Arguments) -> Result:
         reason = (self.store.get(FAILURES) or {}).get(self.host)
-        return {"failed": True, "msg": reason} if reason else {}
+        return {"failed": True, "msg": reason, "reported": True} if reason else {}

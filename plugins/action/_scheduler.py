@@ -9,7 +9,7 @@ from ..module_utils._common.codec import decode
 from ..module_utils._delegate.scheduler.serve import serve
 from ..module_utils._model.scheduler import SchedulerRequest, SchedulerResponse
 from ..plugin_utils._ansible.action import Arguments, ControllerAction, Result, plain
-from ..plugin_utils._ansible.terminal import display
+from ..plugin_utils._ansible.terminal import display, is_brief
 from ..plugin_utils._common.errors import SettingsError
 from ..plugin_utils._config.scheduler import SchedulerConfig, parse_scheduler_config
 from ..plugin_utils._engine.finish import REPORT
@@ -43,7 +43,8 @@ class ActionModule(ControllerAction):
     def act(self, arguments: Arguments) -> Result:
         """Run the hooks. An error is returned, since raising it would end the play before the blamed hosts fail."""
         result = self._run_hooks(parse_scheduler_config(self.variables()))
-        display(result.text + (f"\nFAIL  scheduler\n\n  {result.error}\n" if result.error else ""))
+        text = result.text + (f"\nFAIL  scheduler\n\n  {result.error}\n" if result.error else "")
+        display("\n".join(filter(None, text.split("\n"))) if is_brief() else text)
         summary = result.summary(bool(self._task.check_mode))
         return {
             "changed": bool(result.made),

@@ -1,5 +1,7 @@
 """One cluster of three nodes is provisioned, validated, broken, fixed and cleaned. The tests run in this order."""
 
+import json
+
 import pytest
 
 from lab.cluster import ADMIN_USER
@@ -25,6 +27,7 @@ NO_LOAD = {"fabric_load": "none"}
 def bare():
     with LightCluster(3) as cluster:
         cluster.write_inventory(ansible_user=ADMIN_USER)
+        cluster.stdout_callback = None
         cluster.original = snapshot(cluster, "node1")
         yield cluster
 
@@ -44,6 +47,8 @@ def diff_lines(run):
 
 def test_check_mode_changes_nothing_and_shows_what_the_real_run_does(cluster):
     assert cluster.dry_run.ok
+    assert cluster.dry_run.recap("changed") == set(cluster.nodes)
+    assert cluster.dry_run.output.count("changed: [node1, node2, node3]") == cluster.dry_run.output.count("changed: [")
     assert cluster.after_dry_run == cluster.untouched
     assert "+NCCL_SOCKET_IFNAME==eth1,eth2" in diff_lines(cluster.first_run)
     assert diff_lines(cluster.dry_run) == diff_lines(cluster.first_run)
@@ -65,8 +70,39 @@ def test_a_fault_is_named_and_its_printed_fix_works(cluster):
     cluster.sh("node2", "ip route del 203.0.113.0/24")
     broken = validate(cluster, **NO_LOAD)
     assert blamed(broken.report) == {"route-missing": "node2"}
+    assert broken.output.count("route-missing  node2") == 1
+    assert "FAILED!" not in broken.output
+    assert broken.output.splitlines()[-4] == "Verdict: FAIL"
     assert apply_fixes(cluster, broken.report)
-    assert validate(cluster, **NO_LOAD).ok
+
+    # This has all that adds to a pass: discovered rails, a history, and a warning of each node's Python.
+    cluster.write_inventory(ansible_user=ADMIN_USER, ansible_python_interpreter=None, fabric_networks=None)
+    try:
+        fixed = validate(cluster, fabric_history_dir=str(cluster.directory / "history"))
+    finally:
+        cluster.write_inventory(ansible_user=ADMIN_USER)
+    assert fixed.ok
+    assert all(text in fixed.output for text in ("Discovered for", "Archived: ", "discovered Python", "report.html"))
+    assert len(fixed.output.splitlines()) <= 30
+
+
+def test_every_host_has_the_result_after_a_failure_is_rescued(cluster):
+    result = "{{ fabric_result.verdict }} {{ ansible_facts.fabric_result.blamed_hosts | join }}"
+    validation = {"import_role": {"name": "railyard.fabric.validate"}, "vars": NO_LOAD}
+    tasks = [
+        {"block": [validation], "rescue": [{"debug": {"msg": "rescued " + result}}]},
+        {"debug": {"msg": "afterwards " + result}},
+    ]
+    cluster.sh("node1", "ip route del 203.0.113.0/24")
+    try:
+        path = cluster.directory / "rescues.yml"
+        path.write_text(json.dumps([{"hosts": "fabric", "gather_facts": False, "tasks": tasks}]))
+        done = cluster.play(path)
+    finally:
+        cluster.sh("node1", "ip route add 203.0.113.0/24 dev eth2 proto kernel src 203.0.113.1")
+    assert done.returncode == 0, done.stdout
+    assert 'ok: [node1] => {\n    "msg": "rescued fail node1"' in done.stdout
+    assert 'ok: [node1, node2, node3] => {\n    "msg": "afterwards fail node1"' in done.stdout
 
 
 def test_a_check_module(cluster):

@@ -52,8 +52,9 @@ class Run:
         return self.process.returncode == 0
 
     def recap(self, column):
-        """The hosts whose count in that column of the play recap is not 0."""
-        return set(re.findall(rf"^(\S+) +: ok=.*\b{column}=[1-9]", self.output, re.MULTILINE))
+        """The hosts whose count in that column of the play recap is not 0. The summary callback has ranges above 6."""
+        lines = re.findall(rf"^(\S+(?:, \S+)*) +: ok=.*\b{column}=[1-9]", self.output, re.MULTILINE)
+        return {host for line in lines for host in line.split(", ")}
 
     def __repr__(self):
         """Show the findings with their evidence, or else the output's end. A CI log may keep no more than this."""

@@ -11,12 +11,12 @@ from .._report.files import Files, report_directory
 from .._report.model import Report
 from .action import ControllerAction, Result
 from .spelling import check_variable_names
-from .terminal import display, warn
+from .terminal import display_report, is_brief, warn
 
 
 class ReportingAction(ControllerAction):
     def publisher(self) -> Publisher:
-        return Publisher(report_directory(self.variables()), display, warn)
+        return Publisher(report_directory(self.variables()), display_report, warn, is_brief())
 
     def input_path(self, variable: str, value: str, if_empty: str) -> Path:
         """Return the path to report on, after the checks that other playbooks make along with the inventory's."""
@@ -30,5 +30,5 @@ class ReportingAction(ControllerAction):
         """Publish the report, and return a result that fails the task unless the verdict is pass."""
         publisher, verdict = self.publisher(), report["verdict"]
         publisher.publish(report, files)
-        path = str(publisher.report_path.absolute())
-        return {"verdict": verdict, "report": path, "failed": verdict != "pass", "msg": f"The verdict is {verdict}."}
+        result = {"verdict": verdict, "report": str(publisher.report_path.absolute()), "reported": True}
+        return {**result, "failed": verdict != "pass", "msg": f"The verdict is {verdict}."}

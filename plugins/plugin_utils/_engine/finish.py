@@ -30,16 +30,27 @@ class Publisher:
     directory: Path
     display: Callable[[str], None]
     warn: Callable[[str], None]
+    brief: bool = False
+    """A pass with no findings must fit on one screen."""
 
     @property
     def report_path(self) -> Path:
         return self.directory / "report.json"
 
-    def publish(self, report: Report, files: Files | None = None) -> None:
-        # The report is printed first, so that the findings are not lost if its files cannot be written.
-        self.display(report_text(report))
-        write_files(self.directory, files or report_files(report))
-        self.display(f"  Report: {self.report_path}\n")
+    def publish(self, report: Report, files: Files | None = None, history: HistoryStore | None = None) -> None:
+        """Write the report's files, archive them if there is a history, and print the report even if that fails."""
+        files, places = files or report_files(report), []
+        try:
+            try:
+                write_files(self.directory, files)
+                places.append(f"Report: {self.directory / 'report.html'}, and report.json beside it.")
+            finally:
+                if history and (location := history.archive(report, files)):
+                    places.append(f"Archived: {location}")
+        finally:
+            for warning in history.warnings if history else ():
+                self.warn(warning)
+            self.display(report_text(report, " ".join(places), self.brief))
 
 
 def finish_validation(
@@ -53,10 +64,6 @@ def finish_validation(
     try:
         store.put(FAILURES, "", failure_lines(report))
         store.put(REPORT, "", report)
-        publisher.publish(report, files)
     finally:
-        if history and (location := history.archive(report, files)):
-            publisher.display(f"  Archived: {location}\n")
-        for warning in history.warnings if history else ():
-            publisher.warn(warning)
+        publisher.publish(report, files, history)
     return summarise(report, "trouble" if history.warnings else "ok") if history else summarise(report)

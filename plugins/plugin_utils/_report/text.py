@@ -16,6 +16,8 @@ from .wording import DISRUPTIVE, group_drift, largest_rises
 
 _MAX_LINES = 12
 _MAX_NAMES = 6
+# Of 30 lines, this leaves 9 for a playbook's progress, a warning and the scheduler.
+_BRIEF_LINES = 21
 
 
 def _printable(lines: Iterable[str]) -> str:
@@ -150,20 +152,30 @@ def _ranks(ranks: list[RankData]) -> Iterator[str]:
     yield from [""] if clients else []
 
 
-def _footer(report: Report) -> Iterator[str]:
-    yield from _ranks(report.get("ranks", []))
-    yield from _history(report)
+def _notes(report: Report) -> Iterator[str]:
     for fabric in report["fabrics"]:
         if (found := fabric["discovered"]) and found["fabric_networks"]:
             yield f"  Discovered for {fabric['name']}:  fabric_networks: {json.dumps(found['fabric_networks'])}"
+            yield from [f"  This is a guess: {found['doubt']}."] if found["doubt"] else []
             yield from (f"  Left out {ports}." for ports in found.get("left_out", ()))
-            yield f"  This is a guess: {found['doubt']}." if found["doubt"] else ""
+            yield ""
+    yield from _history(report)
+    if deferred := list(_deferred(report)):
+        yield from (*deferred, "")
+    yield from _ranks(report.get("ranks", []))
+
+
+def _checks(report: Report) -> Iterator[str]:
     for check in report["checks"]:
         coverage = check["coverage"]
         tested = f"{coverage['tested']} of {coverage['possible']} {coverage['unit']}" if coverage["tested"] else ""
         yield f"  {check['name']:12} {check['status']:15} {'; '.join(filter(None, [tested, check['reason']]))}"
     yield ""
-    yield from strict_lines(report)
+    if lines := list(strict_lines(report)):
+        yield from [*lines, ""] if lines[-1] else lines
+
+
+def _conclusion(report: Report) -> Iterator[str]:
     if report["left_out"]:
         yield f"  This run saw only part of the cluster. Left out: {join_names(report['left_out'])}."
     if missing := report.get("nodes_missing"):
@@ -171,11 +183,13 @@ def _footer(report: Report) -> Iterator[str]:
             f"  This run saw only part of the cluster. The inventory is missing {missing} of "
             "fabric_expected_nodes, as happens in an AWX job slice."
         )
-    yield from _deferred(report)
     count = Counter(node["status"] for node in report["nodes"])
     untested = f" {count['untested']} could not be fully tested." if count["untested"] else ""
     if report["nodes"]:
         yield f"  {count['fit']} of {len(report['nodes'])} nodes are fit for jobs.{untested}"
+
+
+def _administrator_note(report: Report) -> Iterator[str]:
     if note := report.get("note_for_administrator"):
         yield from ("  To send to your administrator:", "", *(f"    {line}" for line in note.split("\n")), "")
 
@@ -187,10 +201,27 @@ def _next_steps(report: Report) -> Iterator[str]:
     yield from [""] if steps else []
 
 
-def report_text(report: Report) -> str:
+def _shortened(notes: list[str], room: int) -> list[str]:
+    notes = list(filter(None, notes))
+    if len(notes) <= room:
+        return notes
+    return [*notes[: room - 1], f"  {len(notes) - room + 1} more notes are in report.json, and -v prints them."]
+
+
+def report_text(report: Report, where: str = "", brief: bool = False) -> str:
+    """Return the checks, the findings and then the verdict, with `where` as its last line.
+
+    With `brief`, a pass that has no findings leaves out the notes that would make it longer than a screen.
+    """
+    notes, checks = list(_notes(report)), list(_checks(report))
     findings = [finding_text(finding, report["validate_command"]) for finding in report["findings"]]
-    verdict = f"Verdict: {report['verdict'].upper()}"
-    return "\n".join(["", *findings, verdict, "", _printable([*_next_steps(report), *_footer(report)])])
+    verdict = [*_administrator_note(report), f"Verdict: {report['verdict'].upper()}"]
+    ending = [*_next_steps(report), *_conclusion(report), *([f"  {where}"] if where else [])]
+    if brief and report["verdict"] == "pass" and not findings and report["nodes"] and "acceptance" not in report:
+        notes = _shortened(notes, max(_BRIEF_LINES - 1 - len([*checks, *verdict, *ending]), 2))
+    elif ending:
+        verdict.append("")
+    return "\n".join([_printable(["", *notes, *checks]), *findings, _printable([*verdict, *ending, ""])])
 
 
 def _own_text(steps: list[StepData], hosts: list[str], names_host: re.Pattern[str]) -> str:
