@@ -3,13 +3,28 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 _ROOT = Path(__file__).resolve().parents[2] / "module_utils"
 _PARTS = ("_agent/**/*.py", "_common/*.py", "_model/*.py", "_observe/*.py", "_probe/*.py")
 _CLIENT = ("_common/loader.py", "_agent/client.py", "_common/control.py")
 
 
+def _read(parts: tuple[str, ...]) -> dict[str, str]:
+    files = (path for part in parts for path in sorted(_ROOT.glob(part)))
+    return {".".join(path.relative_to(_ROOT).with_suffix("").parts): path.read_text("utf-8") for path in files}
+
+
+def delegate_sources() -> dict[str, str]:
+    """Return the sources of the program that serves the history and the scheduler hooks on another host."""
+    return _read(("_delegate/**/*.py", "_common/*.py", "_model/scheduler.py"))
+
+
 def probe_sources(whole: bool = True) -> dict[str, str]:
     """Return the program's sources by module name. Once it is running, a task needs only the client."""
-    files = (path for part in (_PARTS if whole else _CLIENT) for path in sorted(_ROOT.glob(part)))
-    return {".".join(path.relative_to(_ROOT).with_suffix("").parts): path.read_text("utf-8") for path in files}
+    return _read(_PARTS if whole else _CLIENT)
+
+
+def client_program(message: dict[str, Any]) -> dict[str, Any]:
+    """Return what `_common/loader.py` needs to pass one message to a detached supervisor."""
+    return {"sources": probe_sources(whole="context" in message), "entry": "_agent.client", "arguments": message}
