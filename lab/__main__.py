@@ -40,6 +40,7 @@ def main() -> int:
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="for ansible-playbook (play) or molecule")
     given = parser.parse_args()
     cluster = VmCluster(_GUESTS)
+    cluster.stdout_callback = None
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if given.command == "up":

@@ -43,6 +43,8 @@ class Cluster(ABC):
 
     variables: ClassVar[dict[str, Any]]
     boot_timeout_s: ClassVar[int]
+    stdout_callback: str | None = "default"
+    """Tests and benchmarks read Ansible's own output. None leaves the choice to ansible.cfg."""
 
     def __init__(self, name: str, size: int) -> None:
         self.nodes = [f"node{number}" for number in range(1, size + 1)]
@@ -159,6 +161,7 @@ class Cluster(ABC):
             "ANSIBLE_SSH_CONTROL_PATH_DIR": str(self.directory / "control"),
             "ANSIBLE_HOST_KEY_CHECKING": "false",
             "ANSIBLE_TIMEOUT": "60",
+            **({"ANSIBLE_STDOUT_CALLBACK": self.stdout_callback} if self.stdout_callback else {}),
             "PYTHONWARNINGS": "ignore:DSA is deprecated",
         }
 

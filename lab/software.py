@@ -17,6 +17,7 @@ _DEEPSPEED = "deepspeed==0.20.3"
 _DEEPSPEED_NEEDS = ("einops", "hjson", "msgpack", "numpy", "packaging", "psutil", "py-cpuinfo", "pydantic", "tqdm")
 OLDEST_ANSIBLE = "ansible-core==2.16.20"
 NEWEST_ANSIBLE = "ansible-core==2.22.0"
+_ANSIBLE_PACKAGE = "ansible==12.0.0"
 _PIP = (sys.executable, "-m", "pip", "--quiet")
 _IN_WHEEL = "nvidia/nccl/lib/libnccl.so.2"
 
@@ -46,6 +47,18 @@ def libnccl(release: str) -> Path:
 
     host.cached(f"nccl-{release}", release, build)
     return libnccl_path(release)
+
+
+def ansible_posix() -> Path:
+    """Return a collections path that has ansible.posix, from the wheel of Ansible's community package."""
+
+    def build(directory: Path) -> None:
+        host.run(*_PIP, "download", "--no-deps", "--dest", directory, _ANSIBLE_PACKAGE)
+        with zipfile.ZipFile(path := next(directory.glob("*.whl"))) as wheel:
+            wheel.extractall(directory, [name for name in wheel.namelist() if "/ansible/posix/" in name])
+        path.unlink()
+
+    return host.cached("ansible-posix", _ANSIBLE_PACKAGE, build)
 
 
 def job_software() -> Path:

@@ -23,6 +23,7 @@ from .._config.variables import DEFAULTS
 from .._engine.client import RECORD, NodeClient
 from .._engine.file_store import FileStore
 from .invocation import invocation
+from .terminal import unprinted_output
 from .transport import AnsibleTransport, run_module
 
 Arguments = dict[str, Any]
@@ -71,9 +72,9 @@ class ControllerAction(ActionBase):  # type: ignore[misc]
         arguments = plain(self.validate_argument_spec(self.ARGUMENTS)[1])
         try:
             self.store = open_store(f"{self.PURPOSE}-{self._task.get_play()._uuid}")
-            return {"changed": False, **self.act(arguments)}
+            return {"changed": False, **self.act(arguments), **unprinted_output()}
         except RailyardError as error:
-            return {"changed": False, "failed": True, "msg": sanitize(str(error))}
+            return {"changed": False, "failed": True, "msg": sanitize(str(error)), **unprinted_output()}
 
     def variables(self) -> dict[str, Any]:
         """Return this host's values of Railyard's variables, play and role variables included."""
