@@ -7,17 +7,17 @@ from lab.cluster import Cluster
 from lab.host import PROJECT
 
 _SITE = "/usr/local/lib/railyard-command"
-_PLUGINS = "ansible_collections.railyard.fabric.plugins"
 _SCRIPT = f"""#!/usr/bin/python3
 import sys
 sys.path.insert(0, "{_SITE}")
-from {_PLUGINS}.plugin_utils._cli.main import main
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cli.main import main
 main()
 """
 
 
 def install_command(cluster: Cluster, node: str) -> None:
     """Install /usr/local/bin/railyard without its dependencies, which `railyard node` does not need."""
-    directory = f"{_SITE}/{_PLUGINS.replace('.', '/')}"
-    packages.send(cluster, node, PROJECT / "plugins", directory, then=f"/usr/bin/python3 -m compileall -fq {_SITE}")
+    for part in ("plugins", "roles"):
+        packages.send(cluster, node, PROJECT / part, f"{_SITE}/ansible_collections/railyard/fabric/{part}")
+    cluster.sh(node, f"/usr/bin/python3 -m compileall -fq {_SITE}")
     cluster.sh(node, "install /dev/stdin /usr/local/bin/railyard", stdin=_SCRIPT)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import json
 from collections.abc import Sequence
 from datetime import datetime, timezone
@@ -41,6 +42,8 @@ def _write(directory: Path, report: Report) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    # Large observations make a million objects, and no cycles worth collecting.
+    gc.disable()
     console = Console(options.json)
     directory = _report_directory(options.extra_vars, console)
     reference = read_reference(parse_path("--reference", options.reference))
