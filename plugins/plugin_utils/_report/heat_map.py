@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
+from .._common.ranges import fold_names
 from .._common.text import grouped, unique
 from .._common.units import format_gbps
 from .._validation.analysis.bandwidth import SHARE_OF_PEERS, SHARE_OF_PEERS_IN_SOFTWARE
 from .model import BandwidthData, PathsData, Report, codes_by_host, is_blaming
-from .node_lists import fold_names
 from .paths import parse_ranges
 from .switches import switch_name, switch_order
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
+from .._common.ranges import fold_names
 from .._common.text import grouped
 from .model import NodeData, Report
-from .paths import format_ranges
 
 # Scripts paste these lists into commands, and a node can report any string as its host name.
 _HOST = re.compile(r"\w[\w.-]*", re.ASCII)
@@ -32,20 +31,6 @@ def _hostfile_lines(report: Report) -> Iterator[str]:
 
 def hostfile(report: Report) -> str:
     return "".join(f"{line}\n" for line in _hostfile_lines(report))
-
-
-def fold_names(names: Iterable[str]) -> str:
-    """Return the names as a Slurm node list: gpu01, gpu02 and gpu07 give `gpu[01-02,07]`."""
-    numbered: dict[tuple[str, int], set[int]] = defaultdict(set)
-    for name in names:
-        match = re.fullmatch(r"(.*\D)(\d{1,9})", name, re.ASCII)
-        stem, digits = match.groups() if match else (name, "")
-        numbered[stem, len(digits)].add(int(digits or 0))
-    parts = []
-    for (stem, width), numbers in sorted(numbered.items()):
-        spans = format_ranges(numbers, width)
-        parts.append(stem if not width else f"{stem}[{spans}]" if len(numbers) > 1 else stem + spans)
-    return ",".join(parts)
 
 
 def _slurm_name(node: NodeData) -> str | None:

@@ -2,22 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from ...module_utils._model.traffic import PathProblem, PathRequest
+from .._common.ranges import format_ranges
 from .._validation.diagnose.diagnosis import Diagnosis
 from .model import PathsData
-
-
-def format_ranges(numbers: Iterable[int], width: int = 0) -> str:
-    """Return the numbers as text such as `0-3,7`, each padded with zeros to `width` digits."""
-    ranges = []
-    for _offset, pairs in itertools.groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0]):
-        first, *rest = (number for _index, number in pairs)
-        ranges.append(f"{first:0{width}}-{rest[-1]:0{width}}" if rest else f"{first:0{width}}")
-    return ",".join(ranges)
 
 
 def parse_ranges(text: str) -> Iterator[tuple[int, int]]:

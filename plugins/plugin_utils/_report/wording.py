@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from .._common.ranges import fold_names
 from .._common.text import join_names
 from .counters import rank
 from .model import Changes, CounterRise, NodeData
-from .node_lists import fold_names
 
 DISRUPTIVE = "It may interrupt jobs or connections."
 

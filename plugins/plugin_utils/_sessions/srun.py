@@ -16,9 +16,9 @@ from typing import Any
 from ...module_utils._agent.client import START_TIMEOUT_S
 from ...module_utils._common.channel import ChannelError, Inbox
 from .._common.errors import RailyardError, SettingsError
+from .._common.ranges import fold_names
 from .._config.hostfile import expand_node_list
 from .._engine.transport import TransportError
-from .._report.node_lists import fold_names
 from .process import Process, end_all
 from .protocol import NO_PYTHON, program_line, request_line, start_script
 
