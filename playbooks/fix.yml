@@ -6,7 +6,7 @@
   become: false
   tags: always
   vars:
-    __railyard_members: "{{ groups[fabric_group | default(hostvars.localhost.fabric_group) | default('fabric', true)] | default([]) }}"
+    __railyard_members: "{{ query('inventory_hostnames', fabric_group | default(hostvars.localhost.fabric_group) | default('fabric', true)) }}"
     __railyard_blamed: "{{ railyard.blamed_hosts | railyard.fabric._names('railyard.blamed_hosts') }}"
   tasks:
     - name: Refuse to run without a validation's result

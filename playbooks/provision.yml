@@ -13,8 +13,9 @@
   vars: &variables
     ansible_pipelining: "{{ fabric_pipelining | default(true) }}"
     __railyard_group: *group
+    __railyard_members: "{{ groups[__railyard_group] if __railyard_group in groups else query('inventory_hostnames', __railyard_group) }}"
     __railyard_batches: >-
-      {{ hostvars[(groups[__railyard_group] | default([]) + ['localhost'])[0]].fabric_rollout | default([])
+      {{ hostvars[(__railyard_members + ['localhost'])[0]].fabric_rollout | default([])
          | railyard.fabric._names('fabric_rollout') }}
   tasks:
     - name: Check the roles' variables
