@@ -168,7 +168,7 @@ def _footer(report: Report) -> Iterator[str]:
         yield f"  This run saw only part of the cluster. Left out: {join_names(report['left_out'])}."
     if missing := report.get("nodes_missing"):
         yield (
-            f"  This run saw only part of the cluster. The inventory is missing {missing} of "
+            f"  This run saw only part of the cluster. It is missing {missing} of "
             "fabric_expected_nodes, as happens in an AWX job slice."
         )
     yield from _deferred(report)
