@@ -14,11 +14,10 @@ import yaml
 from ...module_utils._common.files import decoded
 from .._common.errors import SettingsError
 from .._common.text import safe_repr
+from .._config.printable import CONNECTION
 from .._config.spelling import check_spelling
 from .._config.values import parse_path, read_input_file
 from .._config.variables import DEFAULTS, INPUTS
-
-CONNECTION = ("ansible_user", "ansible_python_interpreter")
 
 _MAX_BYTES = 64 << 20
 _ASSIGNMENT = re.compile(r"([\w-]+)=(.*)", re.DOTALL)
@@ -67,7 +66,8 @@ def _assignments(text: str) -> Iterator[tuple[str, str]]:
         yield match[1], match[2]
 
 
-def _parse(text: str) -> dict[str, Any]:
+def parse_extra_vars(text: str) -> dict[str, Any]:
+    """Return the variables of one `-e` option."""
     if text.startswith("@"):
         path = parse_path("The file after -e @", text[1:])
         return _load(str(path), decoded(read_input_file(path, _MAX_BYTES)))
@@ -87,7 +87,7 @@ def _plain(name: str, value: Any) -> Any:
 
 def read_variables(extra_vars: Sequence[str], warn: Callable[[str], None]) -> dict[str, Any]:
     """Return the variables that Railyard reads. The last value of a name wins."""
-    given = {name: value for text in extra_vars for name, value in _parse(text).items()}
+    given = {name: value for text in extra_vars for name, value in parse_extra_vars(text).items()}
     for warning in check_spelling(given):
         warn(warning)
     for name in sorted(given.keys() - CONNECTION):
