@@ -30,7 +30,7 @@ class ActionModule(ControllerAction):
 
     def _fail_on_empty_group(self, group: str) -> None:
         groups = self.task_vars["groups"]
-        if groups.get(group):
+        if self.matching_hosts(group):
             raise SettingsError(f"--limit leaves no host of the group {safe_repr(group)}.")
         others = ", ".join(name for name in groups if groups[name] and name not in ("all", "ungrouped")) or "none"
         raise SettingsError(
@@ -40,7 +40,7 @@ class ActionModule(ControllerAction):
 
     def act(self, arguments: Arguments) -> Result:
         group, hostvars = arguments["group"], self.task_vars["hostvars"]
-        members = set(plain(self.task_vars["groups"].get(group, [])))
+        members = set(self.matching_hosts(group))
         hosts = {host: hostvars[host] for host in self.play_hosts() if host in members}
         play_variables = {name: value for name, value in self.variables().items() if name in self._task.get_play().vars}
         if arguments["will_report"]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..plugin_utils._ansible.action import Arguments, ControllerAction, Result, plain
 from ..plugin_utils._ansible.survey import show_plan, store_plan
 from ..plugin_utils._config.settings import parse_settings
+from ..plugin_utils._config.variables import DEFAULTS
 from ..plugin_utils._provision.opensm import chosen_hosts, configuration, rail_devices
 from ..plugin_utils._provision.plan import RolePlan
 
@@ -20,7 +21,8 @@ class ActionModule(ControllerAction):
     def act(self, arguments: Arguments) -> Result:
         inventory = plain(self.task_vars["groups"]["all"])
         # A user's own play may run the role on other hosts, or have no such group.
-        visited = [*(self.group_members() or inventory), *self.play_hosts()]
+        group = self.matching_hosts(self.variables().get("fabric_group") or DEFAULTS["fabric_group"])
+        visited = [*(group or inventory), *self.play_hosts()]
         hosts = chosen_hosts(arguments["hosts"], inventory, visited)
         if self.host not in hosts:
             return {}

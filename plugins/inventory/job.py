@@ -12,6 +12,10 @@ description:
   - A hostfile may have up to 4 MiB and 100,000 hosts.
   - The source C(slurm), unless a file has that name, selects the nodes in E(SLURM_JOB_NODELIST). A node whose name
     in Slurm does not resolve is reached at its C(NodeAddr).
+  - The source C(nodes:LIST,) has the nodes of a list such as C(gpu[01-64]), before which C(USER@) may stand.
+    C(slurm:LIST,) is the same for Slurm's names. The C(railyard) command prints these in its fixes.
+  - These may be only some of a cluster's nodes, so provisioning keeps the other nodes in C(/etc/hosts), and the
+    variables that an inventory once added to the job profile.
   - The repository's ansible.cfg enables it. Elsewhere, set E(ANSIBLE_INVENTORY_ENABLED=railyard.fabric.job).
 author: The Railyard contributors
 """
@@ -19,6 +23,7 @@ author: The Railyard contributors
 EXAMPLES = r"""
 # ansible-playbook -i hostfile playbooks/validate.yml
 # ansible-playbook -i slurm playbooks/validate.yml
+# ansible-playbook -i 'nodes:gpu[01-64],' playbooks/validate.yml
 """
 
 import os
@@ -32,9 +37,16 @@ from ansible.plugins.inventory import BaseInventoryPlugin
 
 from ..module_utils._observe.slurm import list_nodes
 from ..plugin_utils._common.errors import SettingsError
-from ..plugin_utils._config.hostfile import expand_node_list, parse_hostfile, read_hostfile_text
+from ..plugin_utils._config.hostfile import (
+    NODE_LIST_SOURCE,
+    SLURM_LIST_SOURCE,
+    expand_node_list,
+    parse_hostfile,
+    read_hostfile_text,
+)
 
 _HOSTFILE_NAME = re.compile(r"(?!.*\.(ya?ml|json|ini|toml|py|sh)$).*(host|machine|node)[-_]?file", re.IGNORECASE)
+_LIST = re.compile(rf"({NODE_LIST_SOURCE}|{SLURM_LIST_SOURCE})(?:(\w[\w.@-]*)@)?(.+),", re.ASCII)
 _HAS_SLOTS = re.compile(r"\S+\s+slots\s*=\s*\d+\s*(?:max|$)")
 # Ansible would treat braces in a variable as a template.
 _ADDRESS = re.compile(r"[\w:][\w.:-]*", re.ASCII)
@@ -60,9 +72,14 @@ def _allocation_hosts(nodes: str) -> dict[str, dict[str, str]]:
     return hosts
 
 
-def _read_hosts(path: Path) -> dict[str, dict[str, str]]:
+def _read_hosts(source: str) -> dict[str, dict[str, str]]:
     """Return each host of the source with its variables."""
-    if path.exists():
+    if listed := _LIST.fullmatch(source):
+        kind, user, names = listed.groups()
+        if kind == SLURM_LIST_SOURCE:
+            return _allocation_hosts(names)
+        return {host: {"ansible_user": user} if user else {} for host in expand_node_list(names)}
+    if (path := Path(source)).exists():
         users = parse_hostfile(str(path), read_hostfile_text(path))
         return {host: {"ansible_user": user} if user else {} for host, user in users.items()}
     if not (nodes := os.environ.get("SLURM_JOB_NODELIST")):
@@ -74,6 +91,8 @@ class InventoryModule(BaseInventoryPlugin):  # type: ignore[misc]
     NAME = "railyard.fabric.job"
 
     def verify_file(self, path: str) -> bool:
+        if _LIST.fullmatch(path):
+            return True
         source = Path(path)
         if not super().verify_file(path) if source.exists() else source.name != "slurm":
             return False
@@ -88,10 +107,11 @@ class InventoryModule(BaseInventoryPlugin):  # type: ignore[misc]
     def parse(self, inventory: Any, loader: Any, path: str, cache: bool = True) -> None:
         super().parse(inventory, loader, path, cache)
         try:
-            hosts = _read_hosts(Path(path))
+            hosts = _read_hosts(path)
         except SettingsError as error:
             raise AnsibleParserError(str(error)) from None
         inventory.add_group("fabric")
+        inventory.set_variable("fabric", "__railyard_node_list", True)
         for host, variables in hosts.items():
             inventory.add_host(host, "fabric")
             for name, value in variables.items():

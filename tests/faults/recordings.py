@@ -1,6 +1,7 @@
 """What live rows observed, saved so that the unit tests can replay them."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from ansible_collections.railyard.fabric.plugins.module_utils._common.codec import encode
@@ -23,4 +24,6 @@ def _indented(value, depth=0):
 
 
 def as_text(observations):
+    """Return the recording, without the directory of the clone in which it was made."""
+    observations = replace(observations, invocation=replace(observations.invocation, directory=""))
     return _indented(json.loads(json.dumps(as_document(observations), default=encode))) + "\n"

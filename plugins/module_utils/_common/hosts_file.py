@@ -138,6 +138,13 @@ def rail_addresses(text: str, hostname: str) -> dict[str, str]:
     return {entry[4]: entry[1] for entry in entries if entry[2] == f"{hostname.partition('.')[0]}-{entry[4]}"}
 
 
+def other_nodes(text: str, nodes: Sequence[NodeNames]) -> set[str]:
+    """Return the nodes in the block, except those that are one of `nodes` under another name."""
+    own = {address for node in nodes for address in node.own_addresses}
+    entries = _split(text)[1]
+    return {entry.node for entry in entries} - {entry.node for entry in entries if entry.address in own}
+
+
 def count_nodes(text: str) -> int:
     """Return how many nodes have an entry in the block."""
     return len({entry[3] for entry in map(_ENTRY.fullmatch, text.split("\n")) if entry})

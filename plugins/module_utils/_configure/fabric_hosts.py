@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Sequence
 
 from .._common.codec import decode
-from .._common.hosts_file import PATH, REPLACED, NodeNames, edit
+from .._common.hosts_file import PATH, REPLACED, NodeNames, edit, other_nodes
 from .._common.packing import unpack
 from .._observe.names import look_up
 from .apply import error_context
@@ -67,7 +67,8 @@ def plan_names(_module: Any, plan: str, hostname: str) -> ChangeSet:
         raise ProvisionError(f"{PATH} does not exist. Create it with a line for localhost.")
     with error_context(f"Cannot edit {PATH}:"):
         nodes = [decode(NodeNames, node) for node in shared["nodes"]]
-        new = edit(old, nodes, set(shared["absent"]), _resolve)
+        absent = {*shared["absent"], *(other_nodes(old, nodes) if shared["keep_others"] else ())}
+        new = edit(old, nodes, absent, _resolve)
     return ChangeSet(([Edit(PATH, old, new)] if new != old else []) + set_name(hostname))
 
 

@@ -63,10 +63,21 @@ def _write_block(path: str, lines: list[str], added_mode: int) -> list[Change | 
     return saving + edits_for({path: _edited(path, lines)}) + _chmod(path, new["mode"])
 
 
+def _with_kept(plan: Mapping[str, Any], part: str, path: str) -> list[tuple[str, str]]:
+    """Return a file's planned variables. If the plan names those that are `removable`, the block's others stay."""
+    old: dict[str, str] = {}
+    if "removable" in plan:
+        with error_context(f"Cannot edit {path}:"):
+            block = "".join(managed_block.split(read_text(path) or "", _ROLE).inside)
+        old = dict(re.findall(r'(?m)^(\w+)="?(.*?)"?$', block))
+    kept = {name: value for name, value in old.items() if name not in plan["removable"]}
+    return sorted({**kept, **plan[part]}.items())
+
+
 def plan_profile(_module: Any, plan: Mapping[str, Any]) -> ChangeSet:
     """Return the changes to nccl.conf or rccl.conf, /etc/environment, /etc/profile.d and systemd's environment."""
-    variables = sorted(plan["exports"].items())
-    settings = [f"{name}={value}" for name, value in sorted(plan["nccl_conf"].items())]
+    variables = _with_kept(plan, "exports", ENVIRONMENT)
+    settings = [f"{name}={value}" for name, value in _with_kept(plan, "nccl_conf", plan["conf_file"])]
     changes = _write_block(plan["conf_file"], settings, 0o444)
     # PAM reads this file as root, and it may hold secrets, so its mode is not widened.
     changes += _write_block(ENVIRONMENT, [f'{name}="{value}"' for name, value in variables], 0)

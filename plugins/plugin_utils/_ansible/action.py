@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,7 @@ from ...module_utils._common.packing import unpack
 from .._cluster.observations import NodeRecord, Observations, Problem
 from .._common.errors import RailyardError, SettingsError
 from .._common.text import sanitize
+from .._config.printable import CONNECTION
 from .._config.settings import parse_settings, parse_timeouts
 from .._config.variables import DEFAULTS
 from .._engine.client import RECORD, NodeClient
@@ -30,6 +32,7 @@ Service = Literal["history", "scheduler", "kubectl"]
 
 _DELEGATE_TIMEOUT_S = 600
 _READ_VARIABLES = (*DEFAULTS, "ansible_host", "inventory_hostname")
+_PER_HOST = ("fabric_name", "fabric_gpus", "fabric_scheduler_node")
 
 
 def plain(value: Any) -> Any:
@@ -106,16 +109,47 @@ class ControllerAction(ActionBase):  # type: ignore[misc]
                 f"{active} at a time. Validate in a play of its own, without `serial`."
             )
 
-    def group_members(self) -> list[str]:
+    def matching_hosts(self, pattern: str) -> list[str]:
+        """Return the inventory's hosts that are in a group or match a pattern, whatever `--limit` is."""
+        groups = self.task_vars["groups"]
+        if pattern in groups or (pattern.isidentifier() and pattern not in groups["all"]):
+            return list(plain(groups.get(pattern, [])))
+        lookup = self._shared_loader_obj.lookup_loader.get("ansible.builtin.inventory_hostnames", loader=self._loader)
+        return list(plain(lookup.run([pattern], {"groups": plain(groups)})))
+
+    def group(self) -> str:
+        """Return the pattern of the fabric's nodes: `fabric_group`, or that of a user's play that has other hosts."""
         group = self.variables().get("fabric_group") or DEFAULTS["fabric_group"]
-        return list(plain(self.task_vars["groups"].get(group, [])))
+        if set(self.play_hosts()) <= set(self.matching_hosts(group)):
+            return str(group)
+        hosts = plain(self._templar.template(self._task.get_play().hosts))
+        return hosts if isinstance(hosts, str) else ",".join(map(str, hosts))
+
+    def group_members(self) -> list[str]:
+        return self.matching_hosts(self.group())
+
+    def _play_variables(self) -> dict[str, Any]:
+        """Return Railyard's variables where this play has other values than the inventory and `-e` give."""
+        outside, own = self.task_vars["hostvars"][self.host], {}
+        for name, value in (self.variables() | {"fabric_group": self.group()}).items():
+            with contextlib.suppress(AnsibleError):
+                if name not in DEFAULTS or value == plain(outside.get(name, DEFAULTS[name])):
+                    continue
+            # One host's result of a template does not hold for the others, and a template is not printed.
+            own[name] = plain(self.task_vars[name]) if name in _PER_HOST else value
+        return own | {name: self.play_variable(name) for name in CONNECTION if name in self._task.get_play().vars}
+
+    def play_variable(self, name: str) -> Any:
+        """Return a variable's value if the play's `vars` have it, or else None."""
+        return plain(self._templar.template(self.task_vars[name])) if name in self._task.get_play().vars else None
 
     def records(self, hosts: Sequence[str]) -> dict[str, NodeRecord]:
         return self.store.get_many(RECORD, hosts)
 
     def observations(self, records: dict[str, NodeRecord]) -> Observations:
         left_out = tuple(host for host in self.group_members() if host not in records)
-        return Observations(records, left_out, invocation(self.task_vars))
+        user = plain(self._templar.template(self._task.get_play().remote_user))
+        return Observations(records, left_out, invocation(self.task_vars, self._play_variables(), user))
 
     def play_observations(self) -> Observations:
         """Return the records of the play's hosts, including those that Ansible dropped before they were observed."""

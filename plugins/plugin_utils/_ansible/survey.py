@@ -88,6 +88,7 @@ class PlanAction(ControllerAction):
         known = dict.fromkeys([*observations.left_out, *self.play_hosts()])
         fabrics = build_topology(observations)
         require_plain_names(fabrics)
+        sources = self.task_vars["ansible_inventory_sources"]
         return Survey(
             fabrics=fabrics,
             options=self.store.get_many(OPTIONS, records),
@@ -95,4 +96,5 @@ class PlanAction(ControllerAction):
             check_mode=self._task.check_mode,
             inventory=tuple(plain(self.task_vars["groups"]["all"])),
             invocation=observations.invocation,
+            is_node_list="__railyard_node_list" in self.task_vars or all("," in source for source in sources),
         )

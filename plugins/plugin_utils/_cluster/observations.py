@@ -96,12 +96,31 @@ class NodeRecord:
 
 @dataclass(frozen=True)
 class Invocation:
-    """How Ansible was called, so that a fix can be printed as a command that works from the same place."""
+    """How the run was started, so that fixes and next steps are printed as commands that work for the same user."""
 
     command: tuple[str, ...] = ("ansible-playbook",)
+    """What precedes the name of a playbook. After `railyard`, it lacks the inventory."""
     site: str = "site.yml"
     validate: str = "playbooks/validate.yml"
     forks: int = 5
+    group: str = "fabric"
+    """The host pattern of the nodes."""
+    repeat: tuple[str, ...] = ()
+    """The command that runs the same checks again, unless that is the playbook `validate`."""
+    withheld: tuple[str, ...] = ()
+    """The variables that the commands lack, because they may have secrets or are too long."""
+    directory: str = ""
+    is_elsewhere: bool = False
+    """The run is being replayed from another directory than `directory`, to which its paths are relative."""
+    ssh: tuple[str, ...] = ()
+    """Only after `railyard`: the command that logs in to a node."""
+    users: dict[str, str] = field(default_factory=dict)
+    """Only after `railyard`: every node, with its user where the nodes' users differ."""
+    by_srun: bool = False
+
+    @property
+    def is_railyard(self) -> bool:
+        return bool(self.ssh)
 
     @property
     def accept(self) -> str:

@@ -12,6 +12,9 @@ from .._common.errors import SettingsError
 from .._common.text import safe_repr
 from .values import read_input_file
 
+NODE_LIST_SOURCE, SLURM_LIST_SOURCE = "nodes:", "slurm:"
+"""The prefixes of an inventory source that is a node list. Slurm is asked for the addresses of the second kind."""
+
 _MAX_BYTES = 4 << 20
 _MAX_HOSTS = 100_000
 _MAX_LINE = 1024

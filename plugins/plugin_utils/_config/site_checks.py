@@ -38,7 +38,7 @@ def _parse_command(where: str, value: Any) -> str:
     if _DATA_AS_TEXT.match(command):
         raise SettingsError(
             f"{where} is a list or a mapping that was given as text. -e name=value gives only text, "
-            f"""so use the inventory, or -e '{{"{_NAME}": [...]}}'."""
+            f"""so use -e @file, or -e '{{"{_NAME}": [...]}}'."""
         )
     if command.startswith("-"):
         raise SettingsError(f"{where} starts with an option. Write each command with its options as one item.")
@@ -64,7 +64,9 @@ def _parse_check(where: str, entry: Any) -> tuple[SiteCheck, str]:
         if any(re.search(r"\s", str(key)) for key in entry):
             raise SettingsError(f"{where} has a colon and a space, so YAML reads it as a mapping. Quote the command.")
         if "become" in entry:
-            raise SettingsError(f"{where} cannot have become. To run the checks as root, set ansible_become: true.")
+            raise SettingsError(
+                f"{where} cannot have become. For root, connect as root, or in a playbook set ansible_become."
+            )
         refuse_unknown_keys(where, entry, _KEYS)
         given = {key: value for key, value in entry.items() if value is not None}
         if "command" not in given:

@@ -29,7 +29,7 @@ _SECONDS_PER_UNIT = {
     **dict.fromkeys(("d", "day", "days"), 86_400),
 }
 _DURATION_PART = re.compile(rf"(\d+(?:\.\d+)?|\.\d+) *({'|'.join(_SECONDS_PER_UNIT)})(?![a-z])[ ,]*", re.ASCII)
-_EXTRA_VARS_HINT = """-e name=value gives only text, so use the inventory, or -e '{"name": ...}'."""
+_EXTRA_VARS_HINT = """-e name=value gives only text, so use -e @file, or -e '{"name": ...}'."""
 
 
 def suggest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:

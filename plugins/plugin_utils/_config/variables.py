@@ -18,7 +18,9 @@ class Variable(NamedTuple):
 
 
 SETTINGS = {
-    "fabric_group": Variable("fabric", "The inventory group of the nodes. Set it with `-e` or for the group `all`."),
+    "fabric_group": Variable(
+        "fabric", "The inventory group of the nodes, or a host pattern. Set it with `-e` or for the group `all`."
+    ),
     "fabric_networks": Variable([], "One entry for each [rail](#rails).", "discovered"),
     "fabric_topology": Variable(
         None,

@@ -48,9 +48,7 @@ def _parse_waiver(where: str, entry: Any) -> Waiver:
     if missing := [key for key in _KEYS if not entry.get(key)]:
         raise SettingsError(f"{where} needs {' and '.join(missing)}.")
     code = parse_text(f"{where}.code", entry["code"], r".+", "a finding code").lower()
-    hosts = parse_text_list(
-        f"{where}.hosts", entry["hosts"], r"[^\s\[\]]+", "an inventory name, with * and ? but no range"
-    )
+    hosts = parse_text_list(f"{where}.hosts", entry["hosts"], r"[^\s\[\]]+", "a node's name, with * and ? but no range")
     if not hosts:
         raise SettingsError(f"{where} needs hosts.")
     reason = " ".join(parse_text(f"{where}.reason", entry["reason"], r"(?s).+", "text").split())

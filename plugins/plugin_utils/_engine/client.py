@@ -9,7 +9,6 @@ from typing import Any
 
 from ...module_utils._agent.client import POLL_S, START_TIMEOUT_S
 from ...module_utils._common.codec import decode, encode
-from ...module_utils._common.redaction import redact
 from ...module_utils._model.operation import OBSERVE, STOP
 from ...module_utils._model.snapshot import Snapshot
 from .._cluster.observations import NodeRecord, Problem
@@ -96,7 +95,7 @@ class NodeClient:
         try:
             response = self._call(record.name, request, arguments)
         except TransportError as error:
-            return replace(record, problem=Problem(error.kind, redact(" ".join(str(error).split())[:500])))
+            return replace(record, problem=Problem(error.kind, error.summary))
         if "others" in response:
             return self._exchange(record, request, **details, abandoned=list(filter(is_abandoned, response["others"])))
         try:

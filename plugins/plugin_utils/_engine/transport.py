@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Protocol
 
+from ...module_utils._common.redaction import redact
 from ...module_utils._model.operation import ProblemKind
+
+_BOILERPLATE = re.compile(
+    r"Data could not be sent to remote host \S+ Make sure this host can be reached over ssh:"
+    r"|@[@ ]+(?=WARNING)|@[@ ]+IT IS POSSIBLE THAT .*? has just been changed\."
+    r"|Please contact your system administrator\. Add correct host key in .*? of this message\."
+    r"|remove with: ssh-keygen -f \S+ -R \S+|Warning: Permanently added .*? known hosts\."
+)
+_MAX_OUTPUT, _MAX_MESSAGE = 16_000, 600
 
 
 class TransportError(Exception):
@@ -13,6 +23,12 @@ class TransportError(Exception):
     def __init__(self, kind: ProblemKind, message: str) -> None:
         super().__init__(message)
         self.kind = kind
+
+    @property
+    def summary(self) -> str:
+        """The message on one short line, with no secret. A login banner may be long, and the cause follows it."""
+        text = redact(" ".join(_BOILERPLATE.sub("", " ".join(str(self)[:_MAX_OUTPUT].split())).split()))
+        return text if len(text) <= _MAX_MESSAGE else f"{text[:100]} ... {text[100 - _MAX_MESSAGE :]}"
 
 
 class NodeTransport(Protocol):

@@ -7,9 +7,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from .._catalogue import CATALOGUE
+from .._cluster.commands import repeat_command
 from .._cluster.observations import Invocation
-from .._common.command import command
+from .._common.command import Command, command
 from .._common.errors import SettingsError
+from .._common.ranges import fold_names
 from .._common.text import join_names, unique
 from .._findings.finding import Finding, Step, merge
 from .._findings.logs.causes import Cause, Sightings, root_causes, with_context
@@ -48,18 +50,25 @@ def _reason(found: Sightings, findings: list[Finding]) -> list[str]:
     elif not parts[0] and (echo := next((found[item] for item in found if item.kind is Kind.ECHO), None)):
         parts = [f"it shows only that another rank failed first ({echo.place}); give every rank's log"]
     elif not parts[0] and NCCL_INFO in found:
-        parts = ["it has no error that Railyard knows; if the job hangs, run inspect.yml while it does"]
+        parts = ["it has no error that Railyard knows; if the job hangs, have Railyard inspect it while it does"]
     elif not parts[0]:
         parts = ["it has no error that Railyard knows; run the job again with NCCL_DEBUG=INFO"]
     harmless = (message for message in found if message.kind is Kind.HARMLESS)
     return list(filter(None, parts)) + [f"ignored {found[message].place}: {message.meaning}" for message in harmless]
 
 
-def _inventory_options(hosts: list[str], invocation: Invocation) -> tuple[str, ...]:
-    """Return the options that select the job's nodes. Without an inventory, they list the hosts in the log."""
+def _validation(hosts: list[str], invocation: Invocation) -> tuple[Command, str]:
+    """Return the command that validates the job's nodes, and what the user must add to it.
+
+    Without an inventory, the nodes are the hosts in the log.
+    """
     if "-i" in invocation.command:
-        return ()
-    return ("-i", f"{','.join(hosts)},", "-e", "fabric_group=all") if hosts[1:] else ("-i", "hostfile")
+        return repeat_command(invocation), ""
+    missing = "" if hosts[1:] else " The log does not name all of them, so list them in {}."
+    if invocation.is_railyard:
+        return repeat_command(invocation, "--nodes", fold_names(hosts) or "NODES"), missing.format("--nodes")
+    inventory = ("-i", f"{','.join(hosts)},", "-e", "fabric_group=all") if hosts[1:] else ("-i", "hostfile")
+    return command(*invocation.command, *inventory, invocation.validate), missing.format("a file named hostfile")
 
 
 def _named_files(paths: Sequence[Path]) -> dict[Path, str]:
@@ -84,10 +93,9 @@ def explain(paths: Sequence[Path], invocation: Invocation) -> Report:
     found = with_context(scan.sightings)
     writers = {writer: is_host for sighting in found.values() for writer, is_host in sighting.writers.items()}
     hosts = sorted(writer for writer, is_host in writers.items() if is_host)
-    validate_command = command(*invocation.command, *_inventory_options(hosts, invocation), invocation.validate)
-    validate = Step(
-        "Validate the job's nodes to find the cause, the node and the exact fix.", validate_command, "controller"
-    )
+    validate_command, missing = _validation(hosts, invocation)
+    text = f"Validate the job's nodes to find the cause, the node and the exact fix.{missing}"
+    validate = Step(text, validate_command, "controller")
     findings = merge(_finding(found, cause, validate) for cause in root_causes(found))
     failed = any(finding.is_error for finding in findings)
     position = {writer: index for index, writer in enumerate(sorted(writers))}

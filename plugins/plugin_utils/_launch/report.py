@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from .._common.command import command
+from .._cluster.commands import repeat_command
 from .._common.text import join_names, unique
 from .._findings.finding import Finding, Provision, Step, merge
 from .._report.model import FindingData, Report
@@ -68,7 +68,7 @@ def build_report(check: JobCheck) -> Report:
         gaps.append(f"no launcher or rank that {users or 'the user'} can see runs on these nodes")
     reasons = [join_names(errors), *map(_description, jobs), *gaps]
     if not (check.launch or errors or gaps):
-        reasons.append("all ranks have joined, so a hang comes later: run validate.yml, and `py-spy dump` on the ranks")
+        reasons.append("all ranks have joined, so a hang comes later: validate the nodes, and `py-spy dump` the ranks")
     seen = len(unique(host for job in jobs for host in job.hosts))
     report = one_check_report(
         "launch" if check.launch else "ranks",
@@ -76,7 +76,7 @@ def build_report(check: JobCheck) -> Report:
         "; ".join(filter(None, reasons)),
         {"tested": seen, "possible": len(observations.records), "unit": "nodes"},
         data,
-        command(*observations.invocation.command, observations.invocation.validate),
+        repeat_command(observations.invocation),
     )
     user = check.cluster.user_of(jobs[0].processes[0]) if jobs else ""
     if note := "\n".join(_administrator_note(findings, data, user)):

@@ -79,7 +79,7 @@ def plan_hosts(survey: Survey) -> RolePlan:
             options, current = survey.options[node.name], node.job.names.hostname
             hostname = options["hostname"] or current
             check_hostname(hostname, node.name, bool(options["hostname"]))
-            nodes.append(_node_names(fabric, node, hostname, options["repoint"], bool(survey.absent)))
+            nodes.append(_node_names(fabric, node, hostname, options["repoint"], survey.is_partial))
             hosts_by_name[nodes[-1].names[-1].lower()].append(node.name)
             plan.hosts[node.name] = encode(nodes[-1])
             if node.job.names.lookup.temporary and not nodes[-1].hostname_address:
@@ -96,6 +96,7 @@ def plan_hosts(survey: Survey) -> RolePlan:
     plan.shared = {
         "nodes": list(plan.hosts.values()),
         "absent": [name for name in unique([*survey.inventory, *survey.absent]) if name not in plan.hosts],
+        "keep_others": survey.is_node_list,
     }
     plan.notes += _after_a_partial_run(survey)
     return plan

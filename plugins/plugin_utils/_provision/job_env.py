@@ -18,7 +18,7 @@ from .._cluster.nccl import Nccl, Setting, gid_address, release, selects
 from .._cluster.nccl_variables import RENAMED_BY_TORCH
 from .._cluster.routing import sharing_subnet
 from .._cluster.socket_choice import chosen_rails
-from .._cluster.topology import Attachment, Fabric, Node
+from .._cluster.topology import Attachment, Fabric, Node, per_fabric
 from .._common.addresses import ip, network, subnet
 from .._common.errors import SettingsError
 from .._common.text import join_names, unique
@@ -40,6 +40,12 @@ _NOT_FROM_FILE = ("NCCL_CONF_FILE", *RENAMED_BY_TORCH)
 _BOOLEANS = {"true": "1", "yes": "1", "on": "1", "false": "0", "no": "0", "off": "0"}
 _GLOO = "GLOO_SOCKET_IFNAME"
 _IFNAME = "NCCL_SOCKET_IFNAME"
+_DERIVED = {
+    *(_GLOO, _IFNAME, "NCCL_SOCKET_FAMILY", "NCCL_IB_HCA", "NCCL_IB_GID_INDEX", "NCCL_IB_ADDR_FAMILY"),
+    *("NCCL_IB_ADDR_RANGE", *_DEBUG),
+    *(name for transport in TRANSPORTS.values() for name in transport.nccl_profile),
+}
+"""The variables that a run from a node list may remove. Any other came from an inventory that this run lacks."""
 
 
 class _NotReadyError(Exception):
@@ -146,7 +152,7 @@ def _rdma(node: Node, profile: Transport, version: str | None, check_mode: bool)
 
 
 def _variables(fabric: Fabric, node: Node, survey: Survey) -> Variables:
-    options, plain = survey.options[node.name], chosen_rails(fabric, bool(survey.absent))
+    options, plain = survey.options[node.name], chosen_rails(fabric, survey.is_partial)
     profile = TRANSPORTS.get(options["profile"], fabric.transport)
     overrides = parse_overrides(options["overrides"])
     if missing := [rail for rail, attachment in node.rails.items() if attachment.rail.cidrs and not attachment.address]:
@@ -172,11 +178,16 @@ def _refuse_unequal(survey: Survey, wanted: dict[str, Variables]) -> None:
             )
 
 
+@per_fabric
+def _gloo_interfaces(fabric: Fabric) -> set[str | None]:
+    return {node.job.environment.get(_GLOO) for node in fabric.nodes.values()}
+
+
 def _exports(fabric: Fabric, survey: Survey, wanted: dict[str, Variables], host: str, agreed: Variables) -> Variables:
-    unseen = survey.absent or len(wanted) < len(fabric.nodes)
+    unseen = survey.is_partial or len(wanted) < len(fabric.nodes)
     guessed = _GLOO in agreed and _GLOO not in survey.options[host]["overrides"]
     # Whether the unseen nodes have this interface is unknown, so the decision of the last full run is kept.
-    if unseen and guessed and fabric.nodes[host].job.environment.get(_GLOO) != agreed[_GLOO]:
+    if unseen and guessed and agreed[_GLOO] not in _gloo_interfaces(fabric):
         return {name: value for name, value in agreed.items() if name != _GLOO}
     return agreed
 
@@ -184,7 +195,7 @@ def _exports(fabric: Fabric, survey: Survey, wanted: dict[str, Variables], host:
 def _socket_warnings(fabric: Fabric, survey: Survey, wanted: dict[str, Variables]) -> Iterator[str]:
     """Warn of nodes that cannot use the rail in their profile, or that leave the network of those outside this run."""
     selectors = {host: variables[_IFNAME] for host, variables in wanted.items() if _IFNAME in variables}
-    for rail, hosts in chosen_rails(fabric, bool(survey.absent)).items():
+    for rail, hosts in chosen_rails(fabric, survey.is_partial).items():
         addresses = ((host, fabric.nodes[host].rails[rail].address) for host in hosts if host in selectors)
         if missing := [host for host, own in addresses if own and selects(selectors[host], own.label)]:
             yield (
@@ -223,4 +234,6 @@ def plan_profiles(survey: Survey) -> RolePlan:
                 "nccl_conf": {name: value for name, value in variables.items() if _in_file(name)},
                 "exports": _exports(fabric, survey, wanted, host, agreed),
             }
+            if survey.is_node_list:
+                plan.hosts[host]["removable"] = sorted(_DERIVED.union(survey.options[host]["overrides"]))
     return plan

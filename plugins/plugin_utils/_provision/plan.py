@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from ...module_utils._common.redaction import redact_value
@@ -26,6 +27,14 @@ class Survey:
     inventory: tuple[str, ...] = ()
     """Every host of the inventory, in whatever group."""
     invocation: Invocation = field(default_factory=Invocation)
+    is_node_list: bool = False
+    """The inventory is a hostfile, an allocation or a list of names. It may lack nodes and variables of the cluster."""
+
+    @cached_property
+    def is_partial(self) -> bool:
+        """Whether the cluster has nodes that are not in this run."""
+        known = [node.job.names.provisioned_nodes for fabric in self.fabrics for node in fabric.nodes.values()]
+        return bool(self.absent) or (self.is_node_list and max(known, default=0) > len(known))
 
 
 @dataclass

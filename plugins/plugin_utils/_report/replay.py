@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,13 +23,20 @@ def _with_strictness(observations: Observations, strict: bool) -> Observations:
     return replace(observations, records=changed)
 
 
+def _as_seen_from_here(observations: Observations) -> Observations:
+    """Have the printed commands change to the run's directory, if this machine has it and it is not the current one."""
+    directory = observations.invocation.directory
+    is_elsewhere = os.path.isdir(directory) and directory != os.getcwd()
+    return replace(observations, invocation=replace(observations.invocation, is_elsewhere=is_elsewhere))
+
+
 def replay(path: Path, strict: object = None) -> tuple[Report, Files]:
     """Return the report and its rendered files. `strict` replaces the run's own setting, unless that was an acceptance.
 
     The rules trust what nodes report, so an edited file can raise any error. Everything is rendered here, so that this
     happens before a file is written.
     """
-    observations = load(path)
+    observations = _as_seen_from_here(load(path))
     if strict not in (None, "") and not observations.is_acceptance:
         observations = _with_strictness(observations, parse_boolean("fabric_strict", strict))
     try:

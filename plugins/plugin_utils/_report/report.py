@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import json
-
+from .._cluster.commands import consent, playbook_command, repeat_command
 from .._cluster.discovery import Discovery
 from .._cluster.observations import Invocation, NodeRecord
 from .._cluster.topology import Fabric
-from .._common.command import command
 from .._findings.finding import Finding, Provision, Step, merge
 from .._validation.assessment import Assessment, NodeStatus, Verdict
 from .._validation.diagnose.diagnosis import Diagnosis
@@ -22,15 +20,15 @@ from .switches import add_node_switches, finding_switches
 SCHEMA_VERSION = 1
 
 _VERDICTS: dict[Status, Verdict] = {"passed": "pass", "failed": "fail"}
+_NEEDS_ROOT = "It needs ssh and sudo. If the cluster has an Ansible inventory, use that in place of the node list."
 
 
 def _step(step: Step | Provision, hosts: tuple[str, ...], invocation: Invocation) -> StepData:
     if isinstance(step, Provision):
-        argv = [*invocation.command, invocation.site, "--tags", step.tag]
-        argv += [] if step.whole_cluster else ["--limit", ",".join(hosts)]
-        argv += ["-e", step.variable] if step.variable else []
-        argv += ["-e", json.dumps({step.consent: hosts})] if step.consent else []
-        step = Step(step.text, command(*argv), "controller")
+        options = ["--tags", step.tag, *(["-e", step.variable] if step.variable else [])]
+        options += ["-e", consent(invocation, step.consent, hosts)] if step.consent else []
+        line = playbook_command(invocation, invocation.site, *options, hosts=() if step.whole_cluster else hosts)
+        step = Step(f"{step.text} {_NEEDS_ROOT}" if invocation.is_railyard else step.text, line, "controller")
     data: StepData = {"text": step.text}
     if step.command:
         data |= {"command": step.command, "run_on": step.run_on, "disruptive": step.disruptive}
@@ -135,7 +133,6 @@ def assessment_report(assessment: Assessment) -> Report:
     diagnosis, observations = assessment.diagnosis, assessment.diagnosis.observations
     position = {name: index for index, name in enumerate(observations.records)}
     deferred, invocation = _deferrals(assessment.tallies), observations.invocation
-    playbook = invocation.accept if observations.is_acceptance else invocation.validate
     report: Report = {
         "schema_version": SCHEMA_VERSION,
         "verdict": assessment.verdict,
@@ -158,7 +155,7 @@ def assessment_report(assessment: Assessment) -> Report:
         "findings": findings_data(assessment),
         "measurements": measurements(diagnosis.fabrics),
         "paths": list(paths_data(diagnosis)),
-        "validate_command": command(*invocation.command, playbook),
+        "validate_command": repeat_command(invocation, is_acceptance=observations.is_acceptance),
     }
     if steps := [_step(step, (), observations.invocation) for step in next_steps(diagnosis)]:
         report["next_steps"] = steps

@@ -29,6 +29,7 @@ _OPTIONS = (
     "RemoteCommand=none",
     "ClearAllForwardings=yes",
     "ForwardX11=no",
+    "LogLevel=INFO",  # A quieter ssh does not say why a login was refused.
 )
 _UNLESS_SET = {"connecttimeout none": "ConnectTimeout=10", "serveraliveinterval 0": "ServerAliveInterval=15"}
 _LOGINS_AT_ONCE, _LOGIN_SLOT_S = 32, 2
@@ -140,9 +141,12 @@ class SshTransport:
                 process.write(request_line("", message))
             return dict(inbox.receive(timeout_s))
         except ChannelError as error:
+            text = str(error)
             if session := self._sessions.get(host):
                 end_all([session.process], wait_s=0)
-            raise TransportError(_kind_of(error), str(error)) from None
+                # The error has only the last lines, and a changed key's fingerprint is before them.
+                text = " ".join(session.inbox.output) if "Host key verification failed" in text else text
+            raise TransportError(_kind_of(error), text) from None
 
     def renew_login(self, host: str) -> None:
         """Do nothing, since every supervisor starts in a new session."""

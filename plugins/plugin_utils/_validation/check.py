@@ -112,5 +112,5 @@ class FabricRun:
         if self.fabric.alone:
             return CheckOutcome("not_applicable", "the fabric has only one node")
         if len(outcomes) == 1:
-            return CheckOutcome("not_run", "this run has no second node to test with; add one to --limit")
+            return CheckOutcome("not_run", "this run has no second node to test with; include another")
         return None

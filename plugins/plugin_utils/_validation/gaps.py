@@ -27,7 +27,7 @@ def _in_inventory(diagnosis: Diagnosis) -> Iterator[Gap]:
     if observations.left_out:
         yield Gap(f"This run left out {join_names(observations.left_out)}.")
     if observations.nodes_missing:
-        yield Gap(f"The inventory is missing {observations.nodes_missing} of fabric_expected_nodes.")
+        yield Gap(f"This run is missing {observations.nodes_missing} of fabric_expected_nodes.")
     for fabric in (fabric for fabric in diagnosis.fabrics if fabric.alone):
         names = (*fabric.nodes, *fabric.lost)
         yield Gap(f"{names[0]} is the only node of its fabric, so no link was tested.", names)

@@ -122,7 +122,7 @@ def test_a_flood_of_similar_lines_does_not_hide_the_one_that_matters(tmp_path):
     [
         ("", "no error that Railyard knows"),
         ("CUDA out of memory\nOSError: Cannot allocate memory", "not a network fault"),
-        ("NCCL INFO Channel 00/0 : 1[1] -> 2[6] [receive] via NET/IB/12(5)/GDRDMA", "run inspect.yml"),
+        ("NCCL INFO Channel 00/0 : 1[1] -> 2[6] [receive] via NET/IB/12(5)/GDRDMA", "have Railyard inspect it"),
         (NO_LIBRARY, "ignored job.log:1: libibverbs is missing"),
         (CLOSED, "only that another rank failed first"),
         ("cma event RDMA_CM_EVENT_REJECTED, error 8", "only that another rank failed first"),

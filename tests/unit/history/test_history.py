@@ -248,7 +248,7 @@ def test_format_1_stays_readable(nights):
 def test_a_job_slice_says_that_it_is_one(nights):
     report = nights.run(cluster(fabric_expected_nodes="12"))
     assert (report["nodes_missing"], summarise(report)["partial"]) == (8, True)
-    assert "only part of the cluster. The inventory is missing 8 of fabric_expected_nodes" in report_text(report)
+    assert "only part of the cluster. It is missing 8 of fabric_expected_nodes" in report_text(report)
     assert not summarise(nights.run(cluster(fabric_expected_nodes=4)))["partial"]
 
 

@@ -77,7 +77,7 @@ def test_secrets_become_variables():
     ("launch", "message"),
     [
         (None, "Give the job's command"),
-        ("torchrun", "Quote a command twice"),
+        ("torchrun", "quote it twice"),
         ("bash gone.sh", "gone.sh is empty or is not on this machine"),
         ("python train.py", "It starts none of: torchrun, DeepSpeed"),
         ("ls\ntorchrun 'train.py", "Line 2 has an unclosed quote"),

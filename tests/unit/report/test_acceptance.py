@@ -138,7 +138,7 @@ def expecting_more():
     ("records", "left_out", "says"),
     [
         (lambda: accepted(cluster()), ("gpu5",), "This run left out gpu5."),
-        (expecting_more, (), "The inventory is missing 2"),
+        (expecting_more, (), "This run is missing 2"),
         (lambda: accepted(cluster(1)), (), "gpu1 is the only node"),
         (lambda: accepted(cluster(fabric_skip_checks="names")), (), "names did not test gpu1, gpu2, gpu3 and gpu4"),
         (lambda: accepted(cluster(fabric_skip_checks="soak")), (), "soak did not test"),

@@ -6,6 +6,7 @@ import junitparser
 import pytest
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
 from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import RailyardError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._common.ranges import fold_names
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.hostfile import expand_node_list, parse_hostfile
 from ansible_collections.railyard.fabric.plugins.plugin_utils._history.comparison import HistoryComparison
 from ansible_collections.railyard.fabric.plugins.plugin_utils._history.model import EMPTY
@@ -14,7 +15,6 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._report.heat_map i
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.junit import junit
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.metrics import metrics
 from ansible_collections.railyard.fabric.plugins.plugin_utils._report.node_lists import (
-    fold_names,
     hostfile,
     slurm_exclude,
 )

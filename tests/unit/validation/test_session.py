@@ -70,7 +70,7 @@ def test_any_rules_command_is_marked_where_ssh_runs_over_the_rail():
     report = report_of(change(records, "node1.snapshot.host.ssh_address", "192.0.2.1"))
     [step] = [step for step in report["findings"][0]["fix"] if "command" in step]
     assert (step["command"], step["disruptive"]) == ("tc qdisc del dev eth1 root", True)
-    assert "Ansible's connection uses this" in report_text(report)
+    assert "This run's connection uses this" in report_text(report)
     assert "Fix (it may interrupt jobs or connections): tc qdisc" in failure_lines(report)["node1"]
 
 

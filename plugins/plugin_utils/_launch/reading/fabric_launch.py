@@ -38,7 +38,9 @@ def _texts(launch: Any) -> Iterator[tuple[str, str]]:
         elif "\0" not in item and os.path.exists(path := os.path.expanduser(item)):
             yield read_script(Path(path)), os.path.dirname(os.path.abspath(path))
         elif re.fullmatch(r"[^\s=]+", item):
-            raise SettingsError(f"{safe_repr(item)} is not a file or a full command. Quote a command twice: {_USAGE}.")
+            raise SettingsError(
+                f"{safe_repr(item)} is not a file or a full command. With -e, quote it twice: {_USAGE}."
+            )
         else:
             yield item, "."
 
@@ -135,11 +137,11 @@ def read_launch(launches: Mapping[str, Any], environments: Mapping[str, Mapping[
         try:
             processes += _host_processes(host, launch, list(by_host), environments.get(host, {}))
         except SettingsError as error:
-            raise SettingsError(f"fabric_launch, for {host}: {error}") from None
+            raise SettingsError(f"The launch, for {host}: {error}") from None
     if not processes:
-        raise SettingsError("Slurm would not start any command of fabric_launch on these nodes.")
+        raise SettingsError("Slurm would not start any command of the launch on these nodes.")
     if len(kinds := unique(process.program.launcher for process in processes)) > 1:
-        raise SettingsError(f"fabric_launch mixes {join_names(kinds)}. Check one job at a time.")
+        raise SettingsError(f"The launch mixes {join_names(kinds)}. Check one job at a time.")
     if LAUNCHERS[kinds[0]].starts_remote_ranks(processes[0]):
         if len(unique(map(str, processes))) > 1:
             raise SettingsError(f"{kinds[0]} is started only once, but fabric_launch has several commands for it.")

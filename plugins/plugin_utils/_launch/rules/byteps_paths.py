@@ -54,7 +54,7 @@ def _address(job: BytePs, process: Process) -> Iterator[Finding]:
         what = f"advertises {address.ip} on {address.label}, {job.address_problem(process, address)}"
     else:
         fault, what = IFNAME_INVALID, "selects none of the node's IPv4 addresses"
-    no_address = Step(f"{process.host} has no usable IPv4 address. Run validate.yml to see why.", for_admin=True)
+    no_address = Step(f"{process.host} has no usable IPv4 address. Validate it to see why.", for_admin=True)
     fix = RELAUNCH if corrected else no_address
     if corrected and is_root:
         job.set_endpoint(Endpoint(corrected.ip, job.endpoints[process].port if process in job.endpoints else ROOT_PORT))
@@ -106,7 +106,7 @@ def _connections(job: BytePs) -> Iterator[Finding]:
         culprit, result = routed.get(pair, (None, item))
         hosts = (culprit,) if culprit else verdicts[host, item.request.peer]
         cases[_cause(job, culprit or host, result), hosts].append((host, item))
-    step = Step("Fix the fabric. Run validate.yml for the exact fix.", for_admin=True)
+    step = Step("Fix the fabric. Validate these nodes for the exact fix.", for_admin=True)
     for (fault, hosts), own in cases.items():
         others = unique(name for host, item in own for name in (host, item.request.peer) if name not in hosts)
         ends = " and ".join(filter(None, (join_names(hosts), join_names(others))))

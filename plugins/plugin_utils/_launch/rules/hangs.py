@@ -99,7 +99,9 @@ def _membership(job: Launcher, rank_table: RankTable) -> Iterator[Finding]:
         evidence = [f"No process of the job runs on {join_names(idle)}."] if idle else []
         if (age_s := min(item.age_s for item in running.values())) < _STARTUP_S:
             evidence.append(f"The newest process started only {age_s:.0f} s ago, so the job may still be starting.")
-        text = "Either a process died or never started (run explain.yml on its log), or the job's size is set too high."
+        text = (
+            "Either a process died or never started (have Railyard explain its log), or the job's size is set too high."
+        )
         summary = f"The job waits for {rank_table.size} {rank_table.noun}s, but has {counts.total()}{which}."
         affected = tuple(host for host in job.hosts if idle or host != fewest)
         yield Finding(RANK_LAYOUT, idle or (fewest,), summary, (Step(text),), tuple(evidence), affected=affected)
@@ -180,4 +182,4 @@ def gaps(job: Launcher) -> Iterator[str]:
         for rank in ranks_data(job)
         if any(connection["state"] in ("unconnected", "dialling") for connection in rank["dials"])
     ):
-        yield f"{join_names(waiting)} had not connected; if the job has just started, run inspect.yml again"
+        yield f"{join_names(waiting)} had not connected; if the job has just started, inspect it again"

@@ -109,7 +109,7 @@ def _interfaces(
     if network:
         fix = job.set_for_ranks(variable, {process: exact + network[process.host].label for process in views})
     else:
-        fix = (Step("The job's nodes have no working network in common. Run validate.yml to see why.", for_admin=True),)
+        fix = (Step("The job's nodes have no working network in common. Validate them to see why.", for_admin=True),)
     for process, (fault, description, callers) in found.items():
         reason = job.gloo_reason(process) if not exact else ""
         evidence = "This matters only if the script creates a Gloo group." if reason is None else reason

@@ -90,7 +90,7 @@ def _working_endpoint(job: Launcher, addresses: list[str], port: int) -> Endpoin
 
 def tcp_blocked(host: str, callers: Sequence[str], where: str) -> Finding:
     """Return a `tcp-blocked` finding. `where` completes its summary with the addresses or ports."""
-    text = f"Allow TCP from the job's nodes to all ports of {host}. Run validate.yml as root to find the blocking rule."
+    text = f"Allow TCP from the job's nodes to all ports of {host}. A validation as root finds the blocking rule."
     summary = f"{join_names(callers)} cannot connect to {host} {where}."
     return Finding(TCP_BLOCKED, (host,), summary, (Step(text, for_admin=True),), affected=tuple(callers))
 

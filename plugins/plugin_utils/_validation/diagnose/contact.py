@@ -7,13 +7,15 @@ from collections.abc import Iterator
 
 from ..._cluster.observations import Observations, Problem
 from ..._common.command import command, in_login, operands
+from ..._common.text import grouped
 from ..._config.container import ContainerConfig
 from ..._findings.finding import Finding, Step, on_node, outage_fault
+from .access import SUDO, cause_of
 
 NODE_UNREACHABLE = outage_fault(
     "node-unreachable",
-    meaning="Ansible cannot reach the node or run Python on it, or lost it during the run.",
-    fix="Restore ssh and Python 3.8 or later on the node.",
+    meaning="Railyard cannot log in to the node or run Python on it, or lost it during the run.",
+    fix="The finding names the cause: the host key, the account, the name, the ssh port, or Python 3.8 or later.",
 )
 JOB_LOGIN_FAILED = outage_fault(
     "job-login-failed",
@@ -54,18 +56,24 @@ def _srun_finding(node: str, problem: Problem) -> Finding:
     elif "TIME LIMIT" in message:
         text = "Give the run more time: a longer allocation, or --time in fabric_job_srun_options."
     elif "create step" in message or "confirm allocation" in message:
-        text = "Validate only the nodes of your own running allocation, with `-i slurm`, or leave the allocation."
+        text = "Validate only the nodes of your own running allocation, or leave the allocation."
     else:
         text = "See the srun error above. Set your jobs' partition, account and GPUs in fabric_job_srun_options."
     return JOB_STEP_FAILED.on(node, f"On {node}, a Slurm step cannot be tested: {message}.", Step(text))
 
 
 def rules(observations: Observations) -> Iterator[Finding]:
+    causes = {name: cause for name, record in observations.records.items() if (cause := cause_of(record))}
+    by_cause = grouped((cause, observations.records[name]) for name, cause in causes.items())
+    fixes = {cause: tuple(cause.fix(observations.invocation, records)) for cause, records in by_cause.items()}
     for name, record in observations.records.items():
         problem = record.problem
         if not problem or problem.kind == "unavailable":
             continue
-        if problem.kind == "container" and (container := record.settings.container):
+        if cause := causes.get(name):
+            fault = JOB_LOGIN_FAILED if cause is SUDO else NODE_UNREACHABLE
+            yield fault.on(name, cause.summary.format(node=name), *fixes[cause], evidence=(problem.message,))
+        elif problem.kind == "container" and (container := record.settings.container):
             yield _container_finding(name, container, record.settings.job_user, problem)
         elif problem.kind == "srun":
             yield _srun_finding(name, problem)
@@ -75,12 +83,7 @@ def rules(observations: Observations) -> Iterator[Finding]:
             step = on_node(name, text, *in_login(user, command("id"))) if user else Step(text)
             summary = f"On {name}, a login of {user or 'the connection user'} cannot be tested: {problem.message}."
             yield JOB_LOGIN_FAILED.on(name, summary, step)
-        elif problem.kind == "earlier":
+        else:
             step = Step(f"Fix the error that Ansible printed for {name} earlier in the output.")
             summary = f"{name} left the play before validation."
-            yield NODE_UNREACHABLE.on(name, summary, step, evidence=(problem.message,))
-        else:
-            ping = command("ansible", *observations.invocation.command[1:], "-m", "ping", *operands(name))
-            step = Step(f"Restore access to {name}, so that this ping succeeds.", ping, "controller")
-            summary = f"{name} was lost during the run." if record.snapshot else f"Ansible cannot run Python on {name}."
             yield NODE_UNREACHABLE.on(name, summary, step, evidence=(problem.message,))

@@ -86,7 +86,8 @@ def _missing(nodes: list[Node]) -> Iterator[Finding]:
 def _permanent_fix(*variables: str, more: str = "") -> Provision:
     settings = ("gpudirect_enabled=true", *variables)
     lines = join_names([f"`{setting.replace('=', ': ')}`" for setting in settings])
-    return Provision(f"To make this permanent, put {lines} in the inventory.{more}", "gpu", variable=" ".join(settings))
+    text = f"This makes it permanent. Keep {lines} in the cluster's variables.{more}"
+    return Provision(text, "gpu", variable=" ".join(settings))
 
 
 def _gpudirect(node: Node) -> Iterator[Finding]:

@@ -46,8 +46,9 @@ ADDRESS_DUPLICATE = outage_fault(
 )
 
 KEEP_LINKS = Step(
-    "To make this permanent, put it in the node's network configuration, or use site.yml --tags links: "
-    "set fabric_links_enabled, with the MTU in fabric_networks and the address in fabric_links_addresses."
+    "To make this permanent, put it in the node's network configuration, or run the playbook railyard.fabric.site "
+    "with --tags links: set fabric_links_enabled, with the MTU in fabric_networks and the address in "
+    "fabric_links_addresses."
 )
 
 

@@ -61,7 +61,7 @@ HOSTNAME_FAULTS = (HOSTNAME_LOOPBACK, HOSTNAME_NOT_LOCAL, HOSTNAME_DUPLICATE)
 
 _HOSTS = (Provision("Map the nodes' host names to their real addresses in /etc/hosts.", "hosts", whole_cluster=True),)
 _RENAME = Provision(
-    "Set each node's host name to its inventory name.",
+    "Set each node's host name to its name in this report.",
     "hosts",
     whole_cluster=True,
     variable="fabric_hosts_set_hostname=true",

@@ -55,8 +55,8 @@ def _permanent_fix(node: Node, qos: Qos) -> tuple[Provision, ...]:
     if qos.lossless_priorities != (dscp >> 3,) or not dscp >> 3:
         return ()
     text = (
-        f"To make this permanent, put `fabric_roce_dscp: {dscp}` in the inventory, if the switches trust DSCP. "
-        f"{consent}"
+        f"If the switches trust DSCP, this makes it permanent. Keep `fabric_roce_dscp: {dscp}` in the cluster's "
+        f"variables. {consent}"
     )
     return (Provision(text, "links,env", whole_cluster=True, variable=f"fabric_roce_dscp={dscp}"),)
 

@@ -62,7 +62,7 @@ def _route_arguments(route: Route) -> list[object]:
 
 
 def _narrower_networks(fabric: Fabric, attachment: Attachment, route: Route) -> list[str]:
-    """Return networks within the route that hold the rail's addresses, and none that Ansible's connections use.
+    """Return networks within the route that hold the rail's addresses, and none that the run's connections use.
 
     They are the rail's own subnets if those will do. Otherwise they hold nothing but the nodes' addresses, since any
     other address may be a host on the management network.

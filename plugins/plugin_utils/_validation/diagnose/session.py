@@ -1,4 +1,4 @@
-"""What Ansible's connection to a node depends on, and the commands of a fix that touch it."""
+"""What the controller's connection to a node depends on, and the commands of a fix that touch it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _ADDRESS = re.compile(r"([\da-f.:]+)(/\d+)?")
 
 @dataclass(frozen=True)
 class Session:
-    """The addresses and interfaces that carry Ansible's connection to one node."""
+    """The addresses and interfaces that carry the controller's connection to one node."""
 
     networks: frozenset[str]
     """The node's address, the client's, and the gateways between them."""
@@ -85,11 +85,11 @@ def _marked(fabric: Fabric, step: Step | Provision) -> Step | Provision:
         return step
     if _NETWORK_TOOLS.isdisjoint(step.command.split()) or not session_of(fabric, node).is_touched_by(step.command):
         return step
-    warning = "Ansible's connection uses this route, address or interface, so have the node's console at hand."
+    warning = "This run's connection uses this route, address or interface, so have the node's console at hand."
     return replace(step, text=f"{step.text} {warning}", disruptive=True)
 
 
 def mark_disruptive(fabric: Fabric, finding: Finding) -> Finding:
-    """Return the finding with each command that could cut Ansible's connection marked as disruptive."""
+    """Return the finding with each command that could cut the run's connection marked as disruptive."""
     fix = tuple(_marked(fabric, step) for step in finding.fix)
     return finding if fix == finding.fix else replace(finding, fix=fix)
