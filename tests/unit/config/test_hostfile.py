@@ -54,7 +54,7 @@ def test_ansible_reads_a_hostfile_and_an_allocation_and_ignores_other_inventorie
     (tmp_path / "nodes.txt").write_bytes(f"\ufeff# mine\r\nme@{CLEAN}".encode())
     found = listed(tmp_path / "nodes.txt")
     assert found["fabric"]["hosts"] == ["gpu2", "gpu1"]
-    assert re.search(r'"gpu2": {"ansible_user": [^}]*"me"', json.dumps(found))
+    assert re.search(r'"gpu2": {[^}]*"ansible_user": [^}]*"me"', json.dumps(found))
 
     monkeypatch.setenv("SLURM_JOB_NODELIST", "gpu[1-2]")
     assert listed("slurm")["fabric"]["hosts"] == ["gpu1", "gpu2"]

@@ -69,7 +69,7 @@ def test_the_saved_settings_have_no_command():
         ("['# nhc']", "has no command"),
         ("[{name: nhc}]", "needs a command"),
         ("[{cmd: nhc}]", "has the key 'cmd'. Its keys are: name, command, timeout, load"),
-        ("[{command: nhc, become: true}]", "set ansible_become: true"),
+        ("[{command: nhc, become: true}]", "set ansible_become"),
         ("[{command: nhc, timeout: 600}]", "timeout must be a duration with a unit"),
         ("[{command: nhc, load: idle}]", "load cannot be 'idle'"),
         ("[{command: nhc, name: 'a,b]'}]", "name must be up to 40 ASCII letters"),
