@@ -84,7 +84,9 @@ def test_a_fix_from_inside_a_job_reaches_the_nodes_by_slurms_addresses():
         steps = (step for item in run.report["findings"] for step in item["fix"])
         fixes = [step["command"] for step in steps if "site.yml" in step.get("command", "")]
         assert "-i 'slurm:gpu[1-2],'" in fixes[0]
-        cured = login_node.run(cluster, "node1", f"{path}; {' && '.join(fixes)} && salloc -N2 {then(run)}")
+        assert "to the next command: -e fabric_networks=CIDR,CIDR" in run.output
+        fix = f"{fixes[0]} -e fabric_networks=192.0.2.0/24,203.0.113.0/24"
+        cured = login_node.run(cluster, "node1", f"{path}; {fix} && salloc -N2 {then(run)}")
         assert blamed(run.report, "error") != blamed(cured.report, "error") == {}
 
 
@@ -200,6 +202,7 @@ def test_each_refusal_has_its_cause_and_a_fix_that_works(front_end):
         # The controller runs on the switch, so that the messages are ssh's and not those of the lab's proxy.
         config = re.sub(r"  ProxyCommand.*", "  ConnectTimeout 3", cluster.ssh_config.read_text())
         config = config.replace("  StrictHostKeyChecking no\n", "").replace("/dev/null", str(known))
+        config = config.replace("LogLevel ERROR", "LogLevel INFO") if front_end == "playbook" else config
         cluster.ssh_config.write_text(config.replace("198.51.100.13", "nowhere.invalid"))
 
         def controller(line):

@@ -187,7 +187,9 @@ def _exports(fabric: Fabric, survey: Survey, wanted: dict[str, Variables], host:
     unseen = survey.is_partial or len(wanted) < len(fabric.nodes)
     guessed = _GLOO in agreed and _GLOO not in survey.options[host]["overrides"]
     # Whether the unseen nodes have this interface is unknown, so the decision of the last full run is kept.
-    if unseen and guessed and agreed[_GLOO] not in _gloo_interfaces(fabric):
+    # A node list is a job's nodes, which were provisioned together, so any of them shows that decision.
+    decided = _gloo_interfaces(fabric) if survey.is_node_list else {fabric.nodes[host].job.environment.get(_GLOO)}
+    if unseen and guessed and agreed[_GLOO] not in decided:
         return {name: value for name, value in agreed.items() if name != _GLOO}
     return agreed
 

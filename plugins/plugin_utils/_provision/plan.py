@@ -90,7 +90,7 @@ def require_known_rails(fabric: Fabric, check_mode: bool = False) -> None:
     if fabric.discovery and fabric.discovery.doubt:
         raise SettingsError(
             f"Provisioning does not act on a guess, and {fabric.discovery.doubt}. If this is right, put it in the "
-            f"inventory:  fabric_networks: {json.dumps(fabric.discovery.as_variable())}"
+            f"inventory, or in a file for -e @FILE:  fabric_networks: {json.dumps(fabric.discovery.as_variable())}"
         )
     for rail in fabric.rails:
         attachments = [node.rails[rail.name] for node in fabric.nodes.values()]

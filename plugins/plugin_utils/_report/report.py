@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from .._cluster.commands import consent, playbook_command, repeat_command
 from .._cluster.discovery import Discovery
 from .._cluster.observations import Invocation, NodeRecord
@@ -20,6 +22,10 @@ from .switches import add_node_switches, finding_switches
 SCHEMA_VERSION = 1
 
 _VERDICTS: dict[Status, Verdict] = {"passed": "pass", "failed": "fail"}
+_NAME_THE_RAILS = Step(
+    "The rails were guessed, and provisioning does not act on a guess. Add those that jobs use to the next command: "
+    "-e fabric_networks=CIDR,CIDR"
+)
 _NEEDS_ROOT = "It needs ssh and sudo. If the cluster has an Ansible inventory, use that in place of the node list."
 
 
@@ -89,12 +95,20 @@ def _fabric(fabric: Fabric) -> FabricData:
     }
 
 
+def _after_a_guess(finding: Finding) -> Finding:
+    """Return the finding with the step that provisioning needs first if the rails were only guessed."""
+    needs = (isinstance(step, Provision) and {"hosts", "env"} & set(step.tag.split(",")) for step in finding.fix)
+    at = next((index for index, needed in enumerate(needs) if needed), None)
+    return finding if at is None else replace(finding, fix=(*finding.fix[:at], _NAME_THE_RAILS, *finding.fix[at:]))
+
+
 def findings_data(assessment: Assessment) -> list[FindingData]:
     """Return the report's findings: errors, then warnings, then waived findings."""
     position = {name: index for index, name in enumerate(assessment.diagnosis.observations.records)}
+    is_guess = any(fabric.discovery and fabric.discovery.doubt for fabric in assessment.diagnosis.fabrics)
     entries = []
     for terms, parts in assessment.by_terms.items():
-        for finding in merge(parts):
+        for finding in map(_after_a_guess, merge(parts)) if is_guess else merge(parts):
             entry = finding_data(finding, assessment.diagnosis.observations.invocation, position)
             if terms:
                 reason, expires, holds = terms

@@ -122,6 +122,13 @@ def test_the_cause_is_found_after_a_long_banner():
     assert finding(Invocation(), "connection", message, ["a"])["summary"].startswith("a accepts none of the ssh keys")
 
 
+def test_a_silent_ssh_is_asked_for_its_reason():
+    message = 'Data could not be sent to remote host "a". Make sure this host can be reached over ssh: '
+    found = finding(Invocation(), "connection", message, ["a"])
+    assert "LogLevel below INFO" in found["summary"]
+    assert found["fix"][0]["command"] == "ansible --ssh-extra-args=-oLogLevel=INFO -m ping a"
+
+
 def test_a_node_that_slurm_names_otherwise_is_not_kept_as_another():
     def names(node, hostname, address):
         return NodeNames(node, (hostname,), address, (address,), {}, True)

@@ -43,7 +43,7 @@ def _restore_access(invocation: Invocation, records: Sequence[NodeRecord]) -> It
         yield Step(f"See slurmd's log on {join_names(hosts)}, and whether the job is still running.")
     else:
         text = f"Restore access to {join_names(hosts)}, so that this command succeeds."
-        yield Step(text, login_command(invocation, hosts), "controller")
+        yield Step(text, login_command(invocation, hosts, "LogLevel=INFO"), "controller")
 
 
 def _record_keys(invocation: Invocation, records: Sequence[NodeRecord]) -> Iterator[Step]:
@@ -171,6 +171,11 @@ _CAUSES = (
             "-e ansible_python_interpreter=PATH.",
             to_playbook=" Recent releases of ansible-core need a later Python than 3.8.",
         ),
+    ),
+    Cause(
+        r"^$",
+        "ssh to {node} fails without a message, as it does with a LogLevel below INFO when PAM refuses the login.",
+        _restore_access,
     ),
 )
 _UNKNOWN = Cause("", "Railyard cannot run Python on {node}.", _restore_access)

@@ -72,7 +72,8 @@ def rules(observations: Observations) -> Iterator[Finding]:
             continue
         if cause := causes.get(name):
             fault = JOB_LOGIN_FAILED if cause is SUDO else NODE_UNREACHABLE
-            yield fault.on(name, cause.summary.format(node=name), *fixes[cause], evidence=(problem.message,))
+            evidence = (problem.message,) if problem.message else ()
+            yield fault.on(name, cause.summary.format(node=name), *fixes[cause], evidence=evidence)
         elif problem.kind == "container" and (container := record.settings.container):
             yield _container_finding(name, container, record.settings.job_user, problem)
         elif problem.kind == "srun":
