@@ -14,7 +14,7 @@ from .._cluster.observations import Invocation
 from .._common.command import command
 from .._common.ranges import fold_names
 from .._config.hostfile import expand_node_list
-from .._config.printable import ExtraVars, playbook, repeat_launch, repeat_variables, secret_reference
+from .._config.printable import ExtraVars, playbook, repeat_launch, repeat_variables, secret_placeholder
 from .nodes import Nodes
 from .variables import parse_extra_vars
 
@@ -61,7 +61,7 @@ def _launch(options: argparse.Namespace, given: list[ExtraVars]) -> tuple[str, .
         return (os.path.join(".", options.script) if options.script.startswith("-") else options.script,)
     if not options.command:
         return repeat_launch(given)
-    words = redact_argv(options.command, secret_reference)
+    words = redact_argv(options.command, secret_placeholder)
     # The job must not be started with placeholders for its secrets.
     return (*(["--then-run"] if options.then_run and list(words) == options.command else []), "--", *words)
 

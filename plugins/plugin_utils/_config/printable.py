@@ -72,9 +72,9 @@ def repeat_variables(given: Iterable[ExtraVars]) -> Repeated:
     return Repeated(tuple(options), unique(withheld))
 
 
-def secret_reference(name: str) -> str:
-    """Return what stands for a secret in a repeated launch."""
-    return f"${name}"
+def secret_placeholder(_name: str) -> str:
+    """Return what stands for a secret in a repeated launch. A preflight does not need the value."""
+    return "HIDDEN"
 
 
 def _without_secrets(name: str, launch: Any) -> Any:
@@ -82,11 +82,11 @@ def _without_secrets(name: str, launch: Any) -> Any:
         return {key: _without_secrets(str(key), item) for key, item in launch.items()}
     if isinstance(launch, list):
         return [_without_secrets("", item) for item in launch]
-    return redact_value(name, launch, secret_reference) if isinstance(launch, str) else launch
+    return redact_value(name, launch, secret_placeholder) if isinstance(launch, str) else launch
 
 
 def repeat_launch(given: Iterable[ExtraVars]) -> tuple[str, ...]:
-    """Return the option that repeats `fabric_launch`, with variables in place of its secrets, unless a file has it."""
+    """Return the option that repeats `fabric_launch`, without its secrets, unless a file has it."""
     return tuple(
         word
         for extra in given

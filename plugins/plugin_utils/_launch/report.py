@@ -78,7 +78,7 @@ def build_report(check: JobCheck) -> Report:
         data,
         repeat_command(observations.invocation),
     )
-    user = check.cluster.user_of(jobs[0].processes[0]) if jobs else ""
+    user = check.cluster.user_of(jobs[0].processes[0]) if jobs else "this user"
     if note := "\n".join(_administrator_note(findings, data, user)):
         report["note_for_administrator"] = note
     if not check.launch:

@@ -77,7 +77,7 @@ def test_a_variable_that_may_be_secret_is_named_and_not_printed(variable, commen
 
 def test_a_job_is_not_started_with_a_placeholder_for_its_secret():
     run = of("preflight", "--nodes", "a,b", "--then-run", "--", "torchrun", "train.py", "--api-key", "hush")
-    assert commands.repeat_command(run) == "railyard preflight --nodes a,b -- torchrun train.py --api-key '$API_KEY'"
+    assert commands.repeat_command(run) == "railyard preflight --nodes a,b -- torchrun train.py --api-key HIDDEN"
 
 
 @pytest.mark.parametrize("value", ["a b", "it's", 'a "b"', "a\\b", "a\nb", "a=b", "", ["x"], 3, {"a": None}])
