@@ -12,7 +12,7 @@ _BOILERPLATE = re.compile(
     r"Data could not be sent to remote host \S+ Make sure this host can be reached over ssh:"
     r"|@[@ ]+(?=WARNING)|@[@ ]+IT IS POSSIBLE THAT .*? has just been changed\."
     r"|Please contact your system administrator\. Add correct host key in .*? of this message\."
-    r"|remove with: ssh-keygen -f \S+ -R \S+|Warning: Permanently added .*? known hosts\."
+    r"|remove with: ssh-keygen -f \S+ -R \S+|Warning: Permanently added .*? known hosts\.( /)?"
 )
 _MAX_OUTPUT, _MAX_MESSAGE = 16_000, 600
 

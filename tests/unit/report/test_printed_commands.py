@@ -122,6 +122,17 @@ def test_the_cause_is_found_after_a_long_banner():
     assert finding(Invocation(), "connection", message, ["a"])["summary"].startswith("a accepts none of the ssh keys")
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        "the session ended: no Python 3.8 or later was found (tried python3)",
+        "No start of json char found /usr/bin/python3 is older than Python 3.8. Set ansible_python_interpreter",
+    ],
+)
+def test_what_each_front_end_says_of_python_3_6(message):
+    assert finding(Invocation(), "python", message, ["a"])["fix"][0]["text"].startswith("Install python3 on a ")
+
+
 def test_a_silent_ssh_is_asked_for_its_reason():
     message = 'Data could not be sent to remote host "a". Make sure this host can be reached over ssh: '
     found = finding(Invocation(), "connection", message, ["a"])

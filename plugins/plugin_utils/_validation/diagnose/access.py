@@ -164,7 +164,7 @@ _CAUSES = (
     ),
     Cause(
         r"no Python 3\.8 or later|module interpreter .* was not found|python[\d.]*: (not found|No such file|Permission)"
-        r"|requires (a minimum of )?Python|future feature annotations|SyntaxError",
+        r"|is older than Python 3\.8|requires (a minimum of )?Python|future feature annotations",
         "{node} has no working Python 3.8 or later where the run looked for one.",
         _advice(
             "Install python3 on {nodes} (on RHEL 8, python3.11), or give the path of one that is there with "
