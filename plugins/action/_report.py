@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from ..module_utils._delegate.history import HistoryRequest, HistoryResponse, serve
 from ..plugin_utils._ansible.action import Arguments, Result
 from ..plugin_utils._ansible.reporting import ReportingAction
 from ..plugin_utils._config.history import parse_history_config
+from ..plugin_utils._engine.delegate import open_history
 from ..plugin_utils._engine.finish import finish_validation
-from ..plugin_utils._history.store import HistoryStore
 
 
 class ActionModule(ReportingAction):
@@ -15,13 +14,9 @@ class ActionModule(ReportingAction):
 
     _requires_connection = True
 
-    def _serve_on_delegate(self, request: HistoryRequest) -> HistoryResponse:
-        response, error = self.on_delegate("history", request)
-        return response if error is None else {"error": error}
-
     def act(self, arguments: Arguments) -> Result:
         history = None
         if config := parse_history_config(self.variables()):
-            history = HistoryStore(config, self._serve_on_delegate if config.host else serve, self._task.check_mode)
+            history = open_history(config, self.on_delegate, self._task.check_mode)
         summary = finish_validation(self.play_observations(), self.store, self.publisher(), history)
         return {"summary": summary, "ansible_facts": {"fabric_result": summary}}

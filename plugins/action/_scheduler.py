@@ -5,40 +5,26 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from ..module_utils._common.codec import decode
-from ..module_utils._delegate.scheduler.serve import serve
-from ..module_utils._model.scheduler import SchedulerRequest, SchedulerResponse
 from ..plugin_utils._ansible.action import Arguments, ControllerAction, Result, plain
 from ..plugin_utils._ansible.terminal import display, is_brief
-from ..plugin_utils._common.errors import SettingsError
 from ..plugin_utils._config.scheduler import SchedulerConfig, parse_scheduler_config
+from ..plugin_utils._engine.delegate import update_scheduler
 from ..plugin_utils._engine.finish import REPORT
-from ..plugin_utils._scheduler.hooks import HookResult, run_hooks
-from ..plugin_utils._scheduler.names import identify_hosts
-from ..plugin_utils._validation.run import diagnose
+from ..plugin_utils._scheduler.hooks import HookResult
 
 
 class ActionModule(ControllerAction):
     _requires_connection = True
-
-    def _serve_on_delegate(self, request: SchedulerRequest) -> SchedulerResponse:
-        response, error = self.on_delegate("scheduler", request)
-        return decode(SchedulerResponse, response) if error is None else SchedulerResponse(error=error)
 
     def _host_variables(self, host: str, names: Iterable[str]) -> dict[str, Any]:
         variables = self.task_vars["hostvars"][host]
         return {name: plain(variables[name]) for name in names if name in variables}
 
     def _run_hooks(self, hooks: SchedulerConfig) -> HookResult:
-        observations = self.play_observations()
         if not (report := self.store.get(REPORT)):
             return HookResult(error="The run has no report.")
-        send = self._serve_on_delegate if hooks.host else serve
-        try:
-            identities = identify_hosts(hooks, observations, self._host_variables)
-            return run_hooks(hooks, diagnose(observations), report, identities, send, self._task.check_mode)
-        except SettingsError as error:
-            return HookResult(error=str(error))
+        observations, dry_run = self.play_observations(), self._task.check_mode
+        return update_scheduler(hooks, observations, report, self._host_variables, self.on_delegate, dry_run)
 
     def act(self, arguments: Arguments) -> Result:
         """Run the hooks. An error is returned, since raising it would end the play before the blamed hosts fail."""
