@@ -8,6 +8,7 @@ plugin_routing:
     _containers: {action_plugin: railyard.fabric._role_module}
     _fabric_links: {action_plugin: railyard.fabric._role_module}
     _gpudirect: {action_plugin: railyard.fabric._role_module}
+    _health_check: {action_plugin: railyard.fabric._role_module}
     _memlock: {action_plugin: railyard.fabric._role_module}
     _opensm_instances: {action_plugin: railyard.fabric._role_module}
     _rdma_devices: {action_plugin: railyard.fabric._role_module}

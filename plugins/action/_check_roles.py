@@ -24,6 +24,7 @@ _SWITCHES = (
     "device_plugins_mode",
     "fabric_links_enabled",
     "gpudirect_enabled",
+    "health_check_reference",
     "opensm_hosts",
 )
 

@@ -86,8 +86,8 @@ def _network(server, addresses):
     }
 
 
-def observe(server, number, libibverbs):
-    """Return the snapshot of the node gpuNUMBER."""
+def run_on(server, number, libibverbs, program):
+    """Run a Python program on the node gpuNUMBER, and return the JSON data that it prints."""
     own = management_address(number)
     addresses = {server.management: f"{own}/16"}
     addresses |= {nic.master or nic.interface: nic.address for nic in server.nics if nic.address}
@@ -101,7 +101,14 @@ def observe(server, number, libibverbs):
         paths = {"PATH": "/usr/local/bin:/usr/bin:/usr/sbin", "LD_LIBRARY_PATH": "/usr/local/lib"}
         environment = {**server.environment, **paths, "PYTHONPATH": _PROJECT, "NODE": f"gpu{number}", "ADDRESS": own}
         unshare = ["unshare", "--mount", "--net", "--uts", "--pid", "--fork", "--mount-proc"]
-        argv = [*unshare, "sh", "-ec", _MOUNTS, "sh", _OBSERVE]
+        argv = [*unshare, "sh", "-ec", _MOUNTS, "sh", program]
         done = subprocess.run(argv, cwd=root, env=environment, stdout=subprocess.PIPE, check=True, timeout=300)
+    return json.loads(done.stdout)
+
+
+def observe(server, number, libibverbs):
+    """Return the snapshot of the node gpuNUMBER."""
     # A namespace cannot raise this limit.
-    return change(decode(Snapshot, json.loads(done.stdout)), "job.memlock_bytes", Limit(None, None))
+    return change(
+        decode(Snapshot, run_on(server, number, libibverbs, _OBSERVE)), "job.memlock_bytes", Limit(None, None)
+    )

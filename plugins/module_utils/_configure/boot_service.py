@@ -46,7 +46,7 @@ def _obsolete_files(machine: Machine, role: str, program: dict[str, str]) -> lis
     return edits_for(dict.fromkeys(obsolete), show_diff=False)
 
 
-def _python(machine: Machine) -> str:
+def safe_python(machine: Machine) -> str:
     """Return an interpreter that root can safely run at every boot, long after Ansible has finished."""
     if re.fullmatch(r"[\w/.+-]+", sys.executable) and not find_unsafe_path(sys.executable):
         return sys.executable
@@ -76,6 +76,17 @@ def _rules(unit: str, devices: Sequence[str]) -> str:
     ) + "".join(f'ACTION=="add|move", {match}, RUN+="/bin/systemctl --no-block restart {unit}"\n' for match in devices)
 
 
+def install_program(
+    machine: Machine, role: str, code: dict[str, str], settings: object
+) -> tuple[list[Edit], list[Edit]]:
+    """Return the edits that write a role's program and settings, and those that remove its obsolete files."""
+    program = {f"{PROGRAMS}/{role}/{path}": text for path, text in code.items()}
+    _refuse_unsafe_paths(machine, [*program, settings_path(role)])
+    files = _files(machine, role, program, show_diff=False)
+    files += _files(machine, role, {settings_path(role): settings_text(settings)})
+    return files, _obsolete_files(machine, role, program)
+
+
 def install_boot_service(
     machine: Machine, host: str, role: str, title: str, code: dict[str, str], settings: object, devices: Sequence[str]
 ) -> ChangeSet:
@@ -85,12 +96,9 @@ def install_boot_service(
     matches for the devices that rerun the service when they appear.
     """
     name = f"railyard-{role.replace('_', '-')}"
-    unit, command = f"{name}.service", f"{_python(machine)} -B -m {role}._configure.{role}.boot"
-    program = {f"{PROGRAMS}/{role}/{path}": text for path, text in code.items()}
-    _refuse_unsafe_paths(machine, [*program, settings_path(role)])
-    changes: list[Change | Edit] = [*_files(machine, role, program, show_diff=False)]
-    changes += _files(machine, role, {settings_path(role): settings_text(settings)})
-    obsolete = _obsolete_files(machine, role, program)
+    unit, command = f"{name}.service", f"{safe_python(machine)} -B -m {role}._configure.{role}.boot"
+    files, obsolete = install_program(machine, role, code, settings)
+    changes: list[Change | Edit] = [*files]
     if not machine.has_systemd:
         warning = f"{host} has no systemd. Arrange to run this at boot, from {PROGRAMS}: {command}"
         return ChangeSet(changes + obsolete, [warning])

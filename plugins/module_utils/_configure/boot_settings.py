@@ -26,12 +26,16 @@ def read_settings(machine: Machine, role: str, model: type[T]) -> T | None:
     path = settings_path(role)
     if not os.path.exists(machine.root + path):
         return None
-    first, _newline, rest = read(machine.root + path).partition("\n")
+    return parse_stored_settings(path, read(machine.root + path), role, model)
+
+
+def parse_stored_settings(path: str, text: str, role: str, model: type[T]) -> T:
+    first, _newline, rest = text.partition("\n")
     if not first.startswith(f"# railyard {role}, format 1."):
         raise ProvisionError(
             f"{path} is not in format 1, the only one that this release reads. Use a later release, or delete the file."
         )
     try:
         return decode(model, json.loads(rest))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ProvisionError(f"{path} is damaged ({error}). Delete it, and run the role {role} again.") from None

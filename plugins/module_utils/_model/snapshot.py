@@ -49,6 +49,7 @@ class Interface:
     vlan_parent: str | None = None
     arp_follows_routes: bool | None = None
     """Whether it answers ARP only if it has the route back, as with arp_filter or a strict rp_filter."""
+    rate_gbps: float | None = None
 
 
 @dataclass(frozen=True)

@@ -101,14 +101,19 @@ def _plugin_setting(nccl_conf: Iterable[Line]) -> str:
     return os.environ.get("NCCL_NET_PLUGIN", next(in_files, ""))
 
 
-def observe_efa(ports: Iterable[Port], software: Software, nccl_conf: Iterable[Line], root: str = "/sys") -> Efa | None:
-    """Return the node's EFA functions and software, or None if it has no EFA."""
-    on_bus = {
+def efa_functions(root: str = "/sys") -> dict[str, bool]:
+    """Return whether the driver is bound to each EFA function on the bus, by PCI address."""
+    return {
         address: os.path.islink(f"{root}/bus/pci/devices/{address}/driver")
         and os.path.basename(os.readlink(f"{root}/bus/pci/devices/{address}/driver")) == EFA_DRIVER
         for address, _kind, model in functions(_AMAZON, root)
         if model.startswith(_EFA_MODELS)
     }
+
+
+def observe_efa(ports: Iterable[Port], software: Software, nccl_conf: Iterable[Line], root: str = "/sys") -> Efa | None:
+    """Return the node's EFA functions and software, or None if it has no EFA."""
+    on_bus = efa_functions(root)
     if not on_bus and not any(port.driver == EFA_DRIVER for port in ports):
         return None
     library = software.libnccl

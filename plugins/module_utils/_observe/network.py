@@ -72,6 +72,7 @@ def _interface(name: str, flags: int) -> Interface:
         vlan_parent=_vlan_parent(name),
         arp_flux=not (_setting(name, "arp_ignore") in _IGNORES_OTHER_INTERFACES or _setting(name, "arp_filter")),
         arp_follows_routes=bool(_setting(name, "arp_filter")) or _setting(name, "rp_filter") == _STRICT,
+        rate_gbps=(read_number(f"/sys/class/net/{name}/speed") or 0) / 1000 or None,
     )
 
 

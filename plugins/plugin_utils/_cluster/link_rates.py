@@ -5,15 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
+from ...module_utils._model.link_rate import wire_gbps as wire_gbps
 from ...module_utils._model.snapshot import Port
 from .._common.text import grouped
-
-
-def wire_gbps(port: Port) -> float:
-    """Return the rate of a port's link, or the sum of its bond's active members. It is 0 if unknown."""
-    if not port.bond:
-        return port.rate_gbps or 0
-    return sum(member.rate_gbps or port.rate_gbps or 0 for member in port.bond.members if member.active)
 
 
 def _slot_gbps(port: Port) -> float:

@@ -12,7 +12,7 @@ from ...module_utils._model.scheduler import Access
 from .values import parse_boolean, parse_choice, parse_text
 from .variables import with_defaults
 
-_COUNT_OR_PERCENTAGE = r"(?a)\d{1,7}|(100|\d\d?(\.\d{1,7})?) ?%"
+COUNT_OR_PERCENTAGE = r"(?a)\d{1,7}|(100|\d\d?(\.\d{1,7})?) ?%"
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,12 @@ class SchedulerConfig:
 
     def allowed(self, size: int) -> int:
         """Return how many nodes of a cluster of this size may be out of service."""
-        if not self.max_out.endswith("%"):
-            return int(self.max_out)
-        return math.floor(Fraction(self.max_out[:-1].strip()) * size / 100)
+        return share_of(self.max_out, size)
+
+
+def share_of(limit: str, size: int) -> int:
+    """Return a limit, which is a count or a percentage of `size`, as a count."""
+    return math.floor(Fraction(limit[:-1].strip()) * size / 100) if limit.endswith("%") else int(limit)
 
 
 def parse_scheduler_config(variables: Mapping[str, Any]) -> SchedulerConfig:
@@ -49,7 +52,7 @@ def parse_scheduler_config(variables: Mapping[str, Any]) -> SchedulerConfig:
             context=text("context", r".*", "a context name"),
         ),
         host="" if host == "localhost" else host,
-        max_out=text("max_out", _COUNT_OR_PERCENTAGE, "a number of nodes, or a percentage such as 10%"),
+        max_out=text("max_out", COUNT_OR_PERCENTAGE, "a number of nodes, or a percentage such as 10%"),
         resume=parse_boolean("fabric_scheduler_resume", value["fabric_scheduler_resume"]),
         node=text("node", r"[\w.-]*", "a single node name"),
     )

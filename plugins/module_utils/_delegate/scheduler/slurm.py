@@ -18,8 +18,8 @@ def parse_node(name: str, hostname: str, address: str, state: str, reason: str) 
     )
 
 
-def list_nodes(access: Access) -> tuple[SchedulerNode, ...]:
-    lines = output_of(access, "sinfo", "--all", "--Node", "--noheader", _FORMAT).split("\n")
+def list_nodes(access: Access, *options: str) -> tuple[SchedulerNode, ...]:
+    lines = output_of(access, "sinfo", "--all", "--Node", "--noheader", _FORMAT, *options).split("\n")
     rows = ([field.strip() for field in line.split("|", 4)] for line in lines)
     # A node has a line in each of its partitions, and a reason may have several lines.
     return tuple({row[0]: parse_node(*row) for row in rows if len(row) == 5}.values())
