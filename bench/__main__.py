@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from importlib.metadata import version
 
-from bench import accuracy, explain, synthetic
+from bench import accuracy, explain, node, synthetic
 from bench.command import TARGET_SIZES
 from bench.figures import BenchError, Figure, table
 from bench.live import Session
@@ -24,7 +24,7 @@ _SIZES = {
     "quick-command": TARGET_SIZES,
     "provision": (64,),
 }
-_SPEED = (*_SIZES, "synthetic", "explain")
+_SPEED = (*_SIZES, "synthetic", "explain", "node")
 _MEASURES = (*_SPEED, "simulation", "busy-cores")
 # A faulty half of the nodes can be identified only if each half has at least two. The lab's networks are /24.
 _MIN_NODES, _MAX_NODES = 4, 253
@@ -75,6 +75,8 @@ def _figures(arguments: argparse.Namespace) -> Iterator[Figure]:
         yield from synthetic.measure(arguments.synthetic_nodes)
     if "explain" in chosen:
         yield from explain.measure(arguments.megabytes)
+    if "node" in chosen:
+        yield from node.measure()
     yield from _on_nodes({name: arguments.nodes or list(sizes) for name, sizes in _SIZES.items() if name in chosen})
 
 

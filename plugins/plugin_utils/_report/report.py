@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import json
+from collections.abc import Iterable
+from dataclasses import replace
 
+from .._cluster.commands import consent, playbook_command, repeat_command
 from .._cluster.discovery import Discovery
 from .._cluster.observations import Invocation, NodeRecord
 from .._cluster.topology import Fabric
-from .._common.command import command
 from .._findings.finding import Finding, Provision, Step, merge
 from .._validation.assessment import Assessment, NodeStatus, Verdict
 from .._validation.diagnose.diagnosis import Diagnosis
@@ -22,15 +23,19 @@ from .switches import add_node_switches, finding_switches
 SCHEMA_VERSION = 1
 
 _VERDICTS: dict[Status, Verdict] = {"passed": "pass", "failed": "fail"}
+_NAME_THE_RAILS = Step(
+    "The rails were guessed, and provisioning does not act on a guess. Add those that jobs use to the next command: "
+    "-e fabric_networks=CIDR,CIDR"
+)
+_NEEDS_ROOT = "It needs ssh and sudo. If the cluster has an Ansible inventory, use that in place of the node list."
 
 
 def _step(step: Step | Provision, hosts: tuple[str, ...], invocation: Invocation) -> StepData:
     if isinstance(step, Provision):
-        argv = [*invocation.command, invocation.site, "--tags", step.tag]
-        argv += [] if step.whole_cluster else ["--limit", ",".join(hosts)]
-        argv += ["-e", step.variable] if step.variable else []
-        argv += ["-e", json.dumps({step.consent: hosts})] if step.consent else []
-        step = Step(step.text, command(*argv), "controller")
+        options = ["--tags", step.tag, *(["-e", step.variable] if step.variable else [])]
+        options += ["-e", consent(invocation, step.consent, hosts)] if step.consent else []
+        line = playbook_command(invocation, invocation.site, *options, hosts=() if step.whole_cluster else hosts)
+        step = Step(f"{step.text} {_NEEDS_ROOT}" if invocation.is_railyard else step.text, line, "controller")
     data: StepData = {"text": step.text}
     if step.command:
         data |= {"command": step.command, "run_on": step.run_on, "disruptive": step.disruptive}
@@ -41,9 +46,12 @@ def _step(step: Step | Provision, hosts: tuple[str, ...], invocation: Invocation
     return data
 
 
-def finding_data(finding: Finding, invocation: Invocation, position: dict[str, int]) -> FindingData:
+def finding_data(
+    finding: Finding, invocation: Invocation, position: dict[str, int], fabrics: Iterable[Fabric] = ()
+) -> FindingData:
     """Return a finding as the report has it. `position` gives the order in which hosts are listed."""
     hosts = tuple(sorted(finding.hosts, key=position.__getitem__))
+    own = [fabric for fabric in fabrics if any(host in fabric.nodes or host in fabric.lost for host in hosts)]
     data: FindingData = {
         "code": finding.code,
         "severity": finding.severity,
@@ -53,7 +61,7 @@ def finding_data(finding: Finding, invocation: Invocation, position: dict[str, i
         "rails": list(finding.rails),
         "summary": finding.summary,
         "evidence": list(finding.evidence),
-        "jobs_see": finding.fault.jobs_see,
+        "jobs_see": finding.jobs_see([fabric.transport for fabric in own]),
         "candidates": list(finding.candidates),
         "fix": [_step(step, hosts, invocation) for step in finding.fix],
     }
@@ -91,13 +99,21 @@ def _fabric(fabric: Fabric) -> FabricData:
     }
 
 
+def _after_a_guess(finding: Finding) -> Finding:
+    """Return the finding with the step that provisioning needs first if the rails were only guessed."""
+    needs = (isinstance(step, Provision) and {"hosts", "env"} & set(step.tag.split(",")) for step in finding.fix)
+    at = next((index for index, needed in enumerate(needs) if needed), None)
+    return finding if at is None else replace(finding, fix=(*finding.fix[:at], _NAME_THE_RAILS, *finding.fix[at:]))
+
+
 def findings_data(assessment: Assessment) -> list[FindingData]:
     """Return the report's findings: errors, then warnings, then waived findings."""
-    position = {name: index for index, name in enumerate(assessment.diagnosis.observations.records)}
-    entries = []
+    diagnosis, entries = assessment.diagnosis, []
+    position = {name: index for index, name in enumerate(diagnosis.observations.records)}
+    is_guess = any(fabric.discovery and fabric.discovery.doubt for fabric in diagnosis.fabrics)
     for terms, parts in assessment.by_terms.items():
-        for finding in merge(parts):
-            entry = finding_data(finding, assessment.diagnosis.observations.invocation, position)
+        for finding in map(_after_a_guess, merge(parts)) if is_guess else merge(parts):
+            entry = finding_data(finding, diagnosis.observations.invocation, position, diagnosis.fabrics)
             if terms:
                 reason, expires, holds = terms
                 entry["waiver" if holds else "expired_waiver"] = {"reason": reason, "expires": expires}
@@ -135,7 +151,6 @@ def assessment_report(assessment: Assessment) -> Report:
     diagnosis, observations = assessment.diagnosis, assessment.diagnosis.observations
     position = {name: index for index, name in enumerate(observations.records)}
     deferred, invocation = _deferrals(assessment.tallies), observations.invocation
-    playbook = invocation.accept if observations.is_acceptance else invocation.validate
     report: Report = {
         "schema_version": SCHEMA_VERSION,
         "verdict": assessment.verdict,
@@ -158,7 +173,7 @@ def assessment_report(assessment: Assessment) -> Report:
         "findings": findings_data(assessment),
         "measurements": measurements(diagnosis.fabrics),
         "paths": list(paths_data(diagnosis)),
-        "validate_command": command(*invocation.command, playbook),
+        "validate_command": repeat_command(invocation, is_acceptance=observations.is_acceptance),
     }
     if steps := [_step(step, (), observations.invocation) for step in next_steps(diagnosis)]:
         report["next_steps"] = steps
