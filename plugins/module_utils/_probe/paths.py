@@ -22,6 +22,7 @@ from .wire import Wire, attempt, connect
 
 _THREADS = 64
 _LOSS_THREADS = 16
+_AT_FIRST, _STALL_S = 2, 2
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -43,6 +44,41 @@ class _Pacer:
             return function(item)
 
         return call if self._interval_s else function
+
+
+class _Throttle:
+    """Runs few probes at a time, until one of them stalls.
+
+    Many are needed at once only to wait out dead paths. On working paths they are no faster, and on busy CPUs they
+    delay each other until some time out.
+    """
+
+    def __init__(self, probes: int) -> None:
+        self._not_started = list(range(probes))
+        self._slots = threading.Semaphore(_AT_FIRST)
+        self._running: dict[int, float] = {}
+        threading.Thread(target=self._lift, daemon=True).start()
+
+    def _has_stalled(self) -> bool:
+        return any(time.monotonic() - started > _STALL_S for started in self._running.copy().values())
+
+    def _lift(self) -> None:
+        while self._not_started and not self._has_stalled():
+            time.sleep(_STALL_S / 4)
+        for _slot in range(_THREADS):
+            self._slots.release()
+
+    def limited(self, function: Callable[[Item], Result]) -> Callable[[Item], Result]:
+        def call(item: Item) -> Result:
+            with self._slots:
+                self._not_started.pop()
+                self._running[threading.get_ident()] = time.monotonic()
+                try:
+                    return function(item)
+                finally:
+                    del self._running[threading.get_ident()]
+
+        return call
 
 
 def _covering_routes(address: str) -> tuple[Route, ...]:
@@ -193,7 +229,11 @@ class PathProbe(Probe):
         self._names = tuple(names)
         self._lookups = Batch(look_up, [self._names], threads=1)
         self._reachability = Batch(paced(lambda target: _is_reachable(target, token, timeout_s)), addresses, _THREADS)
-        self._probes = Batch(paced(_Path.probe), list(self._paths), _THREADS)
+        probe = paced(_Path.probe)
+        # A probe of queue pairs mostly waits, and those have a limit of their own.
+        if not any(path["verbs"] for path in paths):
+            probe = _Throttle(len(paths)).limited(probe)
+        self._probes = Batch(probe, list(self._paths), _THREADS)
         tests = [decode(traffic.LossRequest, test) for test in losses]
         measure = paced(functools.partial(loss.measure, token=token, timeout_s=timeout_s))
         self._losses = Batch(lambda test: measure(test) if self._is_measurable(test) else None, tests, _LOSS_THREADS)

@@ -1,0 +1,31 @@
+"""How many path probes run at a time."""
+
+import threading
+import time
+
+from ansible_collections.railyard.fabric.plugins.module_utils._common.batch import Batch
+from ansible_collections.railyard.fabric.plugins.module_utils._probe import paths
+
+
+def run(probe, count):
+    return list(Batch(paths._Throttle(count).limited(probe), range(count), count).results(60).values())
+
+
+def test_probes_that_answer_run_two_at_a_time(monkeypatch):
+    monkeypatch.setattr(paths, "_STALL_S", 60)
+    running = set()
+
+    def probe(number):
+        running.add(number)
+        time.sleep(0.005)
+        at_once = len(running)
+        running.remove(number)
+        return at_once
+
+    assert max(run(probe, 20)) <= 2
+
+
+def test_dead_paths_are_waited_for_together(monkeypatch):
+    monkeypatch.setattr(paths, "_STALL_S", 0.05)
+    all_started = threading.Barrier(20)
+    assert len(run(lambda _number: all_started.wait(30), 20)) == 20
