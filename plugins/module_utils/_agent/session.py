@@ -1,12 +1,10 @@
 """The supervisor in the foreground of an ssh session or a Slurm step. It ends when its input does.
 
-Each line of input is an address and a packed request. All tasks of a step get the same input, and there the address is
-Slurm's name for the node.
+Each line of input is a packed request. All tasks of a step get the same input, which `step_input.py` reads.
 """
 
 from __future__ import annotations
 
-import os
 import queue
 import signal
 import sys
@@ -19,17 +17,17 @@ from .._common.channel import send_to_parent
 from .._common.commands import restrict_path_to_root_owned
 from .._common.packing import unpack
 from .._observe.connection import ssh_addresses
+from .._observe.slurm import step_addresses
 from .contexts.srun import Srun
 from .contexts.step import Step
+from .step_input import step_requests
 from .supervisor import WATCH_INTERVAL_S, Supervisor
 
 
-def _read_requests(address: str, requests: queue.SimpleQueue[Any]) -> None:
-    prefix = f"{address} ".encode()
+def _read_requests(in_step: bool, requests: queue.SimpleQueue[Any]) -> None:
     try:
-        for line in sys.stdin.buffer:
-            if line.startswith(prefix):
-                requests.put(unpack(line[len(prefix) :].decode()))
+        for request in step_requests() if in_step else (unpack(line.decode()) for line in sys.stdin.buffer):
+            requests.put(request)
     finally:
         # A signal, since the main thread may be in the middle of a request.
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
@@ -70,14 +68,13 @@ def _serve(supervisor: Supervisor, requests: queue.SimpleQueue[Any], lease_s: fl
 def main(arguments: dict[str, Any], sources: dict[str, str]) -> None:
     in_step = arguments["kind"] == "srun"
     # Elsewhere, SSH_CONNECTION is that of the user's own login on the controller.
-    ssh = ssh_addresses() if arguments["kind"] == "ssh" else None
+    ssh = ssh_addresses() if arguments["kind"] == "ssh" else step_addresses() if in_step else None
     supervisor = Supervisor(sources, ssh, Step if in_step else Srun)
     restrict_path_to_root_owned()
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, supervisor.exit)
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    address = os.environ["SLURMD_NODENAME"] if in_step else ""
-    threading.Thread(target=_read_requests, args=(address, requests), daemon=True).start()
+    threading.Thread(target=_read_requests, args=(in_step, requests), daemon=True).start()
     try:
         _serve(supervisor, requests, arguments["lease_s"], arguments["poll_s"])
     except Exception:

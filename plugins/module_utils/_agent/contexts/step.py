@@ -24,4 +24,5 @@ class Step(Login):
             raise ContextError("srun", f"the step did not start Python: {error}") from None
 
     def observe(self, arguments: dict[str, Any], timeout_s: float) -> dict[str, Any]:
-        return {**super().observe(arguments, timeout_s), "slurm": observe_slurm(os.environ["SLURMD_NODENAME"])}
+        slurm = observe_slurm(os.environ["SLURMD_NODENAME"], self._context["srun"]["configuration"])
+        return {**super().observe(arguments, timeout_s), "slurm": slurm}
