@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+import socket
 from typing import Iterator, NamedTuple
 
 from .._common.commands import numbered_entries, numbered_lines, read, read_value, run
@@ -44,6 +46,18 @@ def find_node(inventory_name: str) -> SlurmNode:
     return matches[0] if matches else SlurmNode(short, hostname, "", "")
 
 
+def step_addresses() -> tuple[str, str] | None:
+    """Return srun's address and the one from which this task reaches it, which is on the management network."""
+    client = os.environ.get("SLURM_LAUNCH_NODE_IPADDR", "")
+    family = socket.AF_INET6 if ":" in client else socket.AF_INET
+    # Connecting a datagram socket looks up the route, and sends nothing.
+    with contextlib.suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.connect((client, 9))
+        own = probe.getsockname()[0]
+        return None if own == "::1" or own.startswith("127.") else (client, own)
+    return None
+
+
 def _propagation_lines(path: str, depth: int = 0) -> Iterator[Line]:
     for number, text in numbered_lines(path):
         if setting := re.search(r"\bPropagateResourceLimits\w*\s*=\s*\S+", text.partition("#")[0], re.IGNORECASE):
@@ -59,9 +73,14 @@ def _slurmd_limits() -> dict[str, Limit]:
     return {item: limit for pid in root_daemons for item, limit in limits_of(pid).items()}
 
 
-def observe_slurm(node: str) -> Slurm:
-    """Read Slurm's limit settings. Call this in a login, where Slurm's commands are on PATH."""
-    settings = dict(re.findall(r"^(\w+) *= (.*)", run(["scontrol", "show", "config"]).text, re.MULTILINE))
+def read_configuration() -> dict[str, str]:
+    """Ask slurmctld for the settings that Railyard uses. Call this in a login, where Slurm's commands are on PATH."""
+    pattern = r"^(SLURM_CONF|PropagateResourceLimits\w*|GresTypes) *= (.*)"
+    return dict(re.findall(pattern, run(["scontrol", "show", "config"]).text, re.MULTILINE))
+
+
+def observe_slurm(node: str, settings: dict[str, str]) -> Slurm:
+    """Read where this node's limit settings come from. `settings` are those of `read_configuration`."""
     path = os.environ.get("SLURM_CONF") or settings.get("SLURM_CONF", "")
     # In configless mode, slurmd keeps a cached copy of slurmctld's file, and overwrites any edit to it.
     own_file = bool(read(path)) and "/conf-cache/" not in os.path.realpath(path)

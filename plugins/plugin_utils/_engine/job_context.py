@@ -21,6 +21,11 @@ def allocation() -> str | None:
     return job if job.isdecimal() else None
 
 
+def job_node() -> str | None:
+    """Return Slurm's name for this node, if the controller runs in a job's script or step and so has its limits."""
+    return os.environ.get("SLURMD_NODENAME") if allocation() else None
+
+
 def job_context(host: str, settings: Settings, variables: Mapping[str, Any], login: bool) -> dict[str, Any]:
     """Return the context for an observe request. Values that may be secret come from `variables`."""
     container = settings.container and {

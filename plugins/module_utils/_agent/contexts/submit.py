@@ -14,7 +14,7 @@ from typing import Any
 from ..._common.channel import send_to_parent
 from ..._observe.environment import is_inherited_by_step
 from ..._observe.limits import RESOURCES
-from ..._observe.slurm import find_node, observe_slurm
+from ..._observe.slurm import find_node, observe_slurm, read_configuration
 
 
 def _set_limit(resource_id: int, wanted: int | None) -> tuple[int, int, int | None]:
@@ -38,7 +38,7 @@ def main(arguments: dict[str, Any], _sources: dict[str, str]) -> None:
         return
     os.environ.update(arguments["environment"], PATH=f"{os.path.dirname(srun)}:{os.environ.get('PATH', os.defpath)}")
     node = find_node(arguments["inventory_name"])
-    slurm = observe_slurm(node.name)
+    slurm = observe_slurm(node.name, read_configuration())
     limits = [_set_limit(RESOURCES[item], limit["soft"]) for item, limit in arguments["limits"].items()]
     send_to_parent({"pid": os.getpid(), "state": node.state, "slurm": slurm, "limits": limits})
     inherited = {

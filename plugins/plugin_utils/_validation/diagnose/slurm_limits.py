@@ -76,12 +76,23 @@ def causes(
     submitted = srun.submitted.get(item, Limit(None, None))
     inherited = is_low(submitted.soft) and _is_propagated(slurm, srun, item)
     slurmd = slurm.slurmd_limits.get(item, Limit(own.hard if inherited else own.soft, own.hard))
-    if inherited:
+    if inherited and srun.submitted_on and is_low(submitted.hard):
+        # That node's own finding has the fix.
+        cause = f"The job's script has the limit of slurmd on {srun.submitted_on}, and passes it on to its steps."
+        yield (
+            cause,
+            Step(f"Without root: submit the job so that its script runs elsewhere than on {srun.submitted_on}."),
+        )
+    elif inherited:
         cause = (
             f"Slurm gives jobs the soft limit of the host that submits them, here the controller's "
             f"`ulimit -{flag}` of {(submitted.soft or 0) // unit}, because {_why_propagated(slurm, srun)}."
         )
-        if not is_low(submitted.hard) and not is_low(own.hard):
+        if not is_low(submitted.hard) and not is_low(own.hard) and srun.submitted_on:
+            # There the hard limit is slurmd's, whatever the submitter's was.
+            text = f"Without root: put `ulimit -S -{flag} hard` in the job's script, before `railyard` and `srun`."
+            yield cause, Step(text)
+        elif not is_low(submitted.hard) and not is_low(own.hard):
             yield cause, Step(f"Without root: run `ulimit -S -{flag} hard` in the shell from which you submit.")
         elif not is_low(slurmd.soft):
             # NONE would do too, but slurmd's unlimited stack can crash NCCL.
