@@ -9,6 +9,7 @@ from ..._cluster.observations import Observations, Problem
 from ..._common.command import command, in_login, operands
 from ..._config.container import ContainerConfig
 from ..._findings.finding import Finding, Step, on_node, outage_fault
+from .slurm_step import STEP_FAILURES
 
 NODE_UNREACHABLE = outage_fault(
     "node-unreachable",
@@ -49,6 +50,9 @@ def _container_finding(node: str, container: ContainerConfig, user: str | None, 
 
 def _srun_finding(node: str, problem: Problem) -> Finding:
     message = problem.message
+    if failure := STEP_FAILURES.get(problem.cause):
+        summary, fix = (text.format(node=node) for text in failure)
+        return NODE_UNREACHABLE.on(node, summary, Step(fix, for_admin=True), evidence=(message,))
     if problem.cause == "no_srun":
         text = "Install Slurm's commands on the node, or validate with fabric_job_context=login."
     elif "TIME LIMIT" in message:
