@@ -19,11 +19,11 @@ from .._engine.client import RECORD, NodeClient
 from .._engine.driver import Workflow, execute_round, plan_next_round
 from .._engine.store import Store
 from .._report.files import set_aside_report
-from .._sessions.srun import SrunTransport
+from .._sessions.srun import RunCutShortError, SrunTransport
 from .._sessions.ssh import SshTransport
 from .._validation.checks.registry import refuse_unknown_checks
 from .invocation import invocation
-from .nodes import select_nodes
+from .nodes import job_variables, select_nodes
 from .reporting import Reporter
 
 _REFRESH_S = 0.2
@@ -47,8 +47,8 @@ class LiveRun:
         if workflow == "inspect":
             # A new container or Slurm job would not see the job's processes, or would wait for the job to end.
             self._variables["fabric_job_context"] = "login"
-        elif self.nodes.job and not self._variables.get("fabric_job_context"):
-            self._variables["fabric_job_context"] = "srun"
+        elif self.nodes.job:
+            self._variables = job_variables(self.nodes.job, self._variables, self._console.warn)
         self._settings = {host: self._settings_of(host) for host in self.hosts}
 
     def _settings_of(self, host: str) -> Settings:
@@ -69,7 +69,7 @@ class LiveRun:
         options = step_options(self._variables.get("fabric_job_srun_options"))
         with contextlib.closing(SrunTransport(self.nodes.job, self.hosts, options, python)) as srun:
             self._console.progress("Start a Slurm step")
-            srun.start()
+            srun.start(self._settings[self.hosts[0]].timeouts.startup_s)
             yield srun
 
     def _on_every_node(self, title: str, action: Callable[[str], object]) -> None:
@@ -96,6 +96,7 @@ class LiveRun:
     def observe_and_probe(self) -> Observations:
         """Run every round, and return what the nodes have reported. No probe is left, however this ends."""
         with contextlib.ExitStack() as stack:
+            stack.enter_context(contextlib.suppress(RunCutShortError))
             stack.callback(self._console.clear_progress)
             transport = stack.enter_context(self._transport())
             client = NodeClient(transport, self.store, hosts=len(self.hosts), forks=len(self.hosts))
