@@ -15,6 +15,7 @@ from .._engine.finish import REPORT, finish_validation
 from .._report.files import report_files
 from .._report.model import Report
 from .._sessions.delegate import call_delegate
+from . import gate
 from .live import LiveRun
 from .reporting import Reporter
 
@@ -22,6 +23,9 @@ from .reporting import Reporter
 def _update_scheduler(reporter: Reporter, ssh_config: str | None, observations: Observations, report: Report) -> str:
     """Drain or resume nodes if the variables ask for that, and return the error if there is one."""
     if (hooks := parse_scheduler_config(reporter.variables)).access.scheduler == "none":
+        return ""
+    if observations.slurm_job:
+        reporter.console.warn("One job's nodes are too few to judge the cluster by, so fabric_scheduler is ignored.")
         return ""
     delegate = partial(call_delegate, hooks.host, ssh_config)
     result = update_scheduler(hooks, observations, report, lambda _host, _names: reporter.variables, delegate)
@@ -36,10 +40,12 @@ def run(options: argparse.Namespace) -> int:
     live = LiveRun("validate", options, reporter)
     config = parse_history_config(reporter.variables)
     history = open_history(config, partial(call_delegate, config.host or "", options.ssh_config)) if config else None
-    observations = live.observe_and_probe()
+    observations = gate.of_job(live.observe_and_probe(), live.nodes.job, reporter.variables)
     finish_validation(observations, live.store, reporter.publisher, history)
     report = cast(Report, live.store.get(REPORT))
     error = _update_scheduler(reporter, options.ssh_config, observations, report)
+    if live.nodes.job:
+        gate.conclude(live.nodes.job, observations, report, reporter.publisher)
     status = reporter.console.conclude(report["verdict"], report_files(report)["report.json"]() if options.json else "")
     if error:
         raise RailyardError(error)
