@@ -30,6 +30,12 @@ ReturnToService=2
 PartitionName=lab Nodes=ALL Default=YES MaxTime=60
 """
 
+_GPU_SETTINGS = ("GresTypes=gpu", "SelectTypeParameters=CR_CPU_Memory", "DefMemPerCPU=500")
+_DECLARE_GPUS = """
+for number in $(seq 0 {last}); do [ -e /dev/lab-gpu$number ] || mknod /dev/lab-gpu$number c 240 $number; done
+echo 'Name=gpu File=/dev/lab-gpu[0-{last}]' > /etc/slurm/gres.conf
+"""
+
 _CONFIGURE = f"""
 cat > {CONFIGURATION}
 echo CgroupPlugin=cgroup/v1 > /etc/slurm/cgroup.conf
@@ -50,17 +56,24 @@ def node_name(node: str) -> str:
     return node.replace("node", "gpu")
 
 
-def start(cluster: Cluster, *settings: str) -> None:
-    """Start Slurm, and wait until every node is idle. `settings` are further lines of slurm.conf."""
+def start(cluster: Cluster, *settings: str, gpus: int = 0) -> None:
+    """Start Slurm, and wait until every node is idle. `settings` are further lines of slurm.conf.
+
+    With `gpus`, Slurm also hands out memory, and that many GPUs of each node, whose device files are stand-ins.
+    """
+    resources = f"CPUs=8 RealMemory=8000 Gres=gpu:{gpus}" if gpus else "CPUs=2"
     nodes = (
-        f"NodeName={node_name(node)} NodeHostname={node} NodeAddr={MANAGEMENT.address(number)} CPUs=2"
+        f"NodeName={node_name(node)} NodeHostname={node} NodeAddr={MANAGEMENT.address(number)} {resources}"
         for number, node in enumerate(cluster.nodes, 1)
     )
+    settings += _GPU_SETTINGS if gpus else ()
     text, key = "\n".join([*settings, *nodes, _SETTINGS]), secrets.token_hex(32)
 
     def start_on(node: str) -> None:
         if cluster.ssh(node, "command -v slurmd").returncode:
             packages.install_slurm(cluster, node)
+        if gpus:
+            cluster.sh(node, _DECLARE_GPUS.format(last=gpus - 1))
         daemons = "slurmctld slurmd" if node == cluster.nodes[0] else "slurmd"
         cluster.sh(node, _CONFIGURE.format(key=key, daemons=daemons), stdin=text)
 
