@@ -71,7 +71,7 @@ def test_an_ordinary_user_installs_a_clone_and_gets_every_answer(repository, whe
         good = answer(f"validate --hostfile hostfile {python} -e validate_bandwidth_duration=0.2", 0)
         assert {statuses(good)[check] for check in ("tcp", "bandwidth", "allreduce")} == {"passed"}
         assert answer("replay reports -e fabric_report_dir=again", 0)["checks"] == good["checks"]
-        #        assert answer("node --reference reports", 0)["findings"] == []
+        assert answer("node --reference reports", 0)["findings"] == []
         assert "Verdict: PASS" in sh("ansible-playbook railyard.fabric.replay -e fabric_observations=reports")
         assert [node["name"] for node in answer("validate --nodes localhost --load none", 0)["nodes"]] == ["localhost"]
 
