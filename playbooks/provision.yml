@@ -13,8 +13,9 @@
   vars: &variables
     ansible_pipelining: "{{ fabric_pipelining | default(true) }}"
     __railyard_group: *group
+    __railyard_members: "{{ groups[__railyard_group] if __railyard_group in groups else query('inventory_hostnames', __railyard_group) }}"
     __railyard_batches: >-
-      {{ hostvars[(groups[__railyard_group] | default([]) + ['localhost'])[0]].fabric_rollout | default([])
+      {{ hostvars[(__railyard_members + ['localhost'])[0]].fabric_rollout | default([])
          | railyard.fabric._names('fabric_rollout') }}
   tasks:
     - name: Check the roles' variables
@@ -139,12 +140,19 @@
       when: containers_runtimes | default([]) is truthy
       tags: [containers, env]
 
-- name: Provision the Kubernetes device plugins
+- name: Provision the health check and the Kubernetes device plugins
   hosts: *nodes
   gather_facts: false
   become: true
   vars: *variables
   tasks:
+    - name: Install the health check for Slurm
+      ansible.builtin.include_role:
+        name: railyard.fabric.health_check
+        apply: {tags: health}
+      when: health_check_reference | default('') is truthy
+      tags: health
+
     - name: Deploy the device plugins
       ansible.builtin.include_role:
         name: railyard.fabric.device_plugins

@@ -12,12 +12,12 @@ from .._cluster.observations import NodeRecord, Observations
 from .._common.atomic_write import write_atomically
 from .._common.command import command
 from .._common.errors import RailyardError
+from .._common.ranges import fold_names
 from .._common.text import grouped, join_names
 from .._config.values import parse_whole_number
 from .._engine.finish import Publisher
 from .._findings.finding import Finding
 from .._report.model import Report, codes_by_host, is_blaming
-from .._report.node_lists import fold_names
 from .._report.strict import failing_warnings
 from .._sessions.slurm_job import SlurmJob
 from .._validation.diagnose.contact import JOB_CONTAINER_FAILED, JOB_LOGIN_FAILED, NODE_UNREACHABLE

@@ -13,10 +13,10 @@ from typing import Any
 from ...module_utils._common.commands import first_match, read
 from .._common.command import command
 from .._common.errors import SettingsError
+from .._common.ranges import fold_names
 from .._config.hostfile import expand_node_list, parse_hostfile, read_hostfile_text
 from .._config.values import normalize_choice, parse_path, parse_text
 from .._engine.job_context import allocation
-from .._report.node_lists import fold_names
 from .._sessions.slurm_job import SlurmJob, configuration, read_job
 from .._sessions.ssh import Target
 

@@ -23,11 +23,11 @@ from ...module_utils._common.channel import ChannelError, ChannelTimeoutError, I
 from ...module_utils._common.codec import encode
 from ...module_utils._model.operation import ProblemCause
 from .._common.errors import RailyardError, SettingsError
+from .._common.ranges import fold_names
 from .._common.text import grouped, join_names
 from .._config.hostfile import expand_node_list
 from .._config.srun import step_environment, whole_job_options
 from .._engine.transport import TransportError
-from .._report.node_lists import fold_names
 from .process import Process, end_all
 from .protocol import program_line, start_script
 from .slurm_job import SlurmJob, configuration
