@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from importlib.metadata import version
 
-from bench import accuracy, explain, node, synthetic
+from bench import accuracy, explain, gate, node, synthetic
 from bench.figures import BenchError, Figure, table
 from bench.live import TARGET_SIZES, Session
 from lab.host import LabError, progress
@@ -21,7 +21,7 @@ _SIZES = {
     "dead-rails": (64,),
     "provision": (64,),
 }
-_SPEED = (*_SIZES, "synthetic", "explain", "node")
+_SPEED = (*_SIZES, "synthetic", "explain", "node", "gate")
 _MEASURES = (*_SPEED, "simulation", "busy-cores")
 # A faulty half of the nodes can be identified only if each half has at least two. The lab's networks are /24.
 _MIN_NODES, _MAX_NODES = 4, 253
@@ -74,6 +74,8 @@ def _figures(arguments: argparse.Namespace) -> Iterator[Figure]:
         yield from explain.measure(arguments.megabytes)
     if "node" in chosen:
         yield from node.measure()
+    if "gate" in chosen:
+        yield from gate.measure()
     yield from _on_nodes({name: arguments.nodes or list(sizes) for name, sizes in _SIZES.items() if name in chosen})
 
 

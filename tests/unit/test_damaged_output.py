@@ -129,7 +129,7 @@ READERS = {
     "sinfo": ("gpu1 gpu1 192.0.2.1 idle, none", lambda _text: slurm.list_nodes(), '"192.0.2.1", "idle, none"'),
     "slurm.conf": (
         "SLURM_CONF = /a\nPropagateResourceLimits = NONE\n",
-        lambda _text: slurm.observe_slurm("gpu1"),
+        lambda _text: slurm.observe_slurm("gpu1", slurm.read_configuration()),
         '"PropagateResourceLimits=NONE"',
     ),
     "drained": ("gpu1|gpu1|192.0.2.1|idle+drain|a|b", lambda _text: slurm_nodes.list_nodes(ACCESS), '"reason": "a|b"'),

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import argparse
 
-from .._engine.finish import Publisher
-from .._report.files import Files, report_directory, report_files
+from .._report.files import Files, report_files
 from .._report.model import Report
 from .console import Console
+from .job_reports import publisher_for
 from .variables import read_variables
 
 
@@ -15,7 +15,7 @@ class Reporter:
     def __init__(self, options: argparse.Namespace) -> None:
         self.console = Console(options.json)
         self.variables = read_variables(options.extra_vars, self.console.warn)
-        self.publisher = Publisher(report_directory(self.variables), self.console.display, self.console.warn)
+        self.publisher = publisher_for(self.variables, self.console)
 
     def conclude(self, report: Report, files: Files | None = None) -> int:
         """Print the report, write its files, and return the exit status."""

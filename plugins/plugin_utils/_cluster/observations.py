@@ -138,6 +138,8 @@ class Observations:
     """In UTC. Only a validation that has ended has it, and no waiver applies without it."""
     version: str = ""
     """The release of Railyard that made the run."""
+    slurm_job: str = ""
+    """The job whose nodes these are, where the cluster may have others."""
 
     @property
     def is_acceptance(self) -> bool:

@@ -16,7 +16,7 @@ from .._config.settings import Settings
 from .._rounds import Request, apply_response, save_as
 from .._validation.checks.registry import refuse_unknown_checks
 from .controller import is_abandoned, new_probe_name, submitted_limits
-from .job_context import job_context
+from .job_context import job_context, job_node
 from .lease import lease_s
 from .store import Key, Store
 from .transport import NodeTransport, TransportError
@@ -43,7 +43,11 @@ class NodeClient:
     ) -> NodeRecord:
         """Start the probe program and take a snapshot. With `last`, the program exits after that."""
         refuse_unknown_checks(settings)
-        srun = replace(settings.srun, submitted=submitted_limits()) if settings.srun and login else None
+        srun = (
+            replace(settings.srun, submitted=submitted_limits(), submitted_on=job_node())
+            if settings.srun and login
+            else None
+        )
         settings = replace(settings, srun=srun)
         context, started = job_context(host, settings, variables, login), time.monotonic()
         if login:
@@ -95,7 +99,7 @@ class NodeClient:
         try:
             response = self._call(record.name, request, arguments)
         except TransportError as error:
-            return replace(record, problem=Problem(error.kind, error.summary))
+            return replace(record, problem=Problem(error.kind, error.summary, error.cause))
         if "others" in response:
             return self._exchange(record, request, **details, abandoned=list(filter(is_abandoned, response["others"])))
         try:

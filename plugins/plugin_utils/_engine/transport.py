@@ -6,7 +6,7 @@ import re
 from typing import Any, Protocol
 
 from ...module_utils._common.redaction import redact
-from ...module_utils._model.operation import ProblemKind
+from ...module_utils._model.operation import ProblemCause, ProblemKind
 
 _BOILERPLATE = re.compile(
     r"Data could not be sent to remote host \S+ Make sure this host can be reached over ssh:"
@@ -20,9 +20,9 @@ _MAX_OUTPUT, _MAX_MESSAGE = 16_000, 600
 class TransportError(Exception):
     """The node cannot be reached, or cannot run Python."""
 
-    def __init__(self, kind: ProblemKind, message: str) -> None:
+    def __init__(self, kind: ProblemKind, message: str, cause: ProblemCause | None = None) -> None:
         super().__init__(message)
-        self.kind = kind
+        self.kind, self.cause = kind, cause
 
     @property
     def summary(self) -> str:

@@ -251,6 +251,7 @@ class _ReportOptional(TypedDict, total=False):
     paths: list[PathsData]
     finished_at: str
     nodes_missing: int
+    slurm_job: str
     next_steps: list[StepData]
     replayed: Literal[True]
     strict: Literal[True]
@@ -292,4 +293,4 @@ def blamed_codes(report: Report) -> dict[str, list[str]]:
 
 def is_partial(report: Report) -> bool:
     """Return whether the run saw only part of the cluster."""
-    return bool(report["left_out"] or report.get("nodes_missing"))
+    return bool(report["left_out"] or report.get("nodes_missing") or report.get("slurm_job"))

@@ -182,6 +182,8 @@ def assessment_report(assessment: Assessment) -> Report:
         report["finished_at"] = observations.finished_at
     if observations.nodes_missing:
         report["nodes_missing"] = observations.nodes_missing
+    if observations.slurm_job:
+        report["slurm_job"] = observations.slurm_job
     if assessment.strict:
         report["strict"] = True
     if observations.is_acceptance:

@@ -57,6 +57,7 @@ class Process:
             )
         except OSError as error:
             raise RailyardError(f"Cannot start {argv[0]} on this machine: {error.strerror}.") from None
+        self.pid = self._popen.pid
         with _LOOP_LOCK:
             self._loop = _loop()
         self._stdin = asyncio.run_coroutine_threadsafe(self._connect(on_line), self._loop).result()

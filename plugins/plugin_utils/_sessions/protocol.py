@@ -40,5 +40,5 @@ def program_line(kind: SessionKind) -> bytes:
     return json.dumps({"sources": probe_sources(), "entry": "_agent.session", "arguments": arguments}).encode() + b"\n"
 
 
-def request_line(address: str, message: dict[str, Any]) -> bytes:
-    return f"{address} {pack(message)}\n".encode()
+def request_line(message: dict[str, Any]) -> bytes:
+    return f"{pack(message)}\n".encode()

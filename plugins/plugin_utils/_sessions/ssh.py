@@ -141,7 +141,7 @@ class SshTransport:
                 self._open(host, timeout_s)
             process, inbox = self._sessions[host]
             if "poll" not in message:
-                process.write(request_line("", message))
+                process.write(request_line(message))
             return dict(inbox.receive(timeout_s))
         except ChannelError as error:
             text = str(error)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ....module_utils._model.gpu_health import GpuHealth
-from ....module_utils._model.snapshot import Gpus
+from ....module_utils._model.gpu_vendors import GPU_VENDORS
 from ..._cluster.accelerators import runs_on_cpus
 from ..._cluster.topology import Node
 from ..._common.text import grouped, join_names, unique
@@ -21,14 +21,18 @@ _HIDE_SYMPTOMS = (GPU_MISSING, FABRIC_MANAGER_DOWN)
 
 
 def _why_unread(node: Node) -> str | None:
-    reasons = (_why_incomplete(health, node.host.gpus) for health in node.gpu_readings or [GpuHealth()])
+    reasons = (_why_incomplete(health, node) for health in node.gpu_readings or [GpuHealth()])
     return next(filter(None, reasons), None)
 
 
-def _why_incomplete(health: GpuHealth, gpus: Gpus) -> str | None:
+def _why_incomplete(health: GpuHealth, node: Node) -> str | None:
     if not health.gpus:
         return health.error or "no driver reports on the GPUs"
-    errors = dict.fromkeys(gpus.with_driver, "its driver does not list it")
+    gpus = node.host.gpus
+    # In a Slurm step, a cgroup may hide the GPUs that the job was not given.
+    given = GPU_VENDORS[gpus.vendor].visible(len(gpus.with_driver), node.job.environment)
+    lists_jobs_own = node.job.slurm_job and 0 < len(given) <= len(health.gpus)
+    errors = dict.fromkeys(() if lists_jobs_own else gpus.with_driver, "its driver does not list it")
     errors |= {gpu.address: gpu.error for gpu in health.gpus}
     return next(
         (f"the GPU at {address} could not be read: {error}" for address, error in errors.items() if error), None
