@@ -228,6 +228,16 @@ def _reduced(records, requests, reducing):
     return as_reply(replies)
 
 
+def healthy_results(record, operation, arguments):
+    """What a node that has started this operation will have to collect, if all of it passes at full speed."""
+    if operation == "start_flows":
+        return [_measured(record.name, flow, {}, {}) for flow in arguments["flows"]]
+    if operation == "start_allreduce":
+        ranks = ((group, index) for group in arguments["groups"] for index in range(group.local_ranks))
+        return [_rank(record, group, index, FULL_BUSBW if group.backend == "nccl" else 2) for group, index in ranks]
+    return _all_paths_work(arguments)
+
+
 def answered(records, requests, results, slow, late, reducing):
     """The records after one round. `results` keeps what a round has started for the one that collects it."""
     records = dict(records)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import dataclasses
 import functools
 import sys
-from typing import Any, Literal, TypeVar, cast, get_args, get_origin
+from typing import Any, Callable, Literal, NoReturn, TypeVar, cast, get_args, get_origin
 
 T = TypeVar("T")
+_Decoder = Callable[[Any], Any]
 
 _STORED_AS = "stored_as"
 
@@ -18,12 +19,11 @@ def stored_as(key: str) -> dict[str, str]:
 
 
 @functools.lru_cache(maxsize=None)
-def _fields(model: Any) -> dict[str, Any]:
-    """Return the model's fields by their keys in JSON."""
-    return {field.metadata.get(_STORED_AS, field.name): field for field in dataclasses.fields(model)}
+def _fields(model: Any) -> list[tuple[str, str, Any]]:
+    """Return the key in JSON, the name and the annotation of each of the model's fields."""
+    return [(field.metadata.get(_STORED_AS, field.name), field.name, field.type) for field in dataclasses.fields(model)]
 
 
-@functools.lru_cache(maxsize=None)
 def _split(text: str, separator: str) -> list[str]:
     """Split an annotation at the separators that are outside brackets."""
     parts, depth = [""], 0
@@ -41,39 +41,61 @@ _SCALARS: dict[str, Any] = {"str": str, "int": int, "float": (int, float), "bool
 _NUMBERS, _MAX_NUMBER = ("int", "float"), 1e30
 
 
-def _build(annotation: str, value: Any, names: dict[str, Any]) -> Any:
-    # Python 3.8 cannot evaluate `tuple[str, ...] | None`, so annotations are read as text.
-    annotation, *alternatives = _split(annotation, "|")
-    if value is None and "None" in alternatives:
-        return None
-    kind, _bracket, inside = annotation.partition("[")
-    arguments = _split(inside[:-1], ",")
-    if kind == "tuple" and isinstance(value, (list, tuple)):
-        kinds = arguments[:1] * len(value) if arguments[-1] == "..." else arguments
-        if len(kinds) == len(value):
-            return tuple(_build(item_kind, item, names) for item_kind, item in zip(kinds, value))
-    elif kind == "dict" and isinstance(value, dict):
-        return {key: _build(arguments[1], item, names) for key, item in value.items()}
-    elif get_origin(names.get(kind)) is Literal:
-        if value in get_args(names[kind]):
-            return value
-    elif kind in names and kind not in _SCALARS:
-        return decode(names[kind], value)
-    elif kind in _SCALARS and isinstance(value, _SCALARS[kind]) and (kind not in _NUMBERS or abs(value) < _MAX_NUMBER):
-        return value
+def _refuse(annotation: str, value: Any) -> NoReturn:
     raise ValueError(f"expected {annotation}, got {value!r:.60}")
+
+
+def _tuple_decoder(annotation: str, items: list[_Decoder], repeats: bool) -> _Decoder:
+    def decode_tuple(value: Any) -> Any:
+        if not isinstance(value, (list, tuple)) or not (repeats or len(value) == len(items)):
+            _refuse(annotation, value)
+        return tuple(map(items[0], value) if repeats else [decoder(item) for decoder, item in zip(items, value)])
+
+    return decode_tuple
+
+
+@functools.lru_cache(maxsize=None)
+def _decoder(text: str, module: str) -> _Decoder:
+    """Return the function that decodes a value with this annotation, whose names are those of the module."""
+    # Python 3.8 cannot evaluate `tuple[str, ...] | None`, so annotations are read as text.
+    annotation, *alternatives = _split(text, "|")
+    if "None" in alternatives:
+        present = _decoder(annotation, module)
+        return lambda value: None if value is None else present(value)
+    kind, _bracket, inside = annotation.partition("[")
+    arguments, refuse = _split(inside[:-1], ","), functools.partial(_refuse, annotation)
+    if kind == "tuple":
+        items = [_decoder(argument, module) for argument in arguments if argument != "..."]
+        return _tuple_decoder(annotation, items, repeats=arguments[-1] == "...")
+    if kind == "dict":
+        item = _decoder(arguments[1], module)
+        return lambda value: dict(zip(value, map(item, value.values()))) if isinstance(value, dict) else refuse(value)
+    if kind in _SCALARS:
+        types = _SCALARS[kind]
+        if kind in _NUMBERS:
+            return lambda value: value if isinstance(value, types) and abs(value) < _MAX_NUMBER else refuse(value)
+        return lambda value: value if isinstance(value, types) else refuse(value)
+    named = vars(sys.modules[module]).get(kind)
+    if get_origin(named) is Literal:
+        choices = get_args(named)
+        return lambda value: value if value in choices else refuse(value)
+    return functools.partial(decode, named) if named else refuse
+
+
+@functools.lru_cache(maxsize=None)
+def _field_decoders(model: Any) -> list[tuple[str, str, _Decoder]]:
+    return [(key, name, _decoder(str(annotation), model.__module__)) for key, name, annotation in _fields(model)]
 
 
 def decode(model: type[T], data: Any) -> T:
     """Return the dataclass `model` made from `data`, or raise ValueError naming the field that does not fit."""
     if not isinstance(data, dict):
-        raise ValueError(f"expected {model.__name__}, got {data!r:.60}")
-    names = vars(sys.modules[model.__module__])
+        _refuse(model.__name__, data)
     values = {}
-    for key, field in _fields(cast(Any, model)).items():
+    for key, name, decoder in _field_decoders(cast(Any, model)):
         if key in data:
             try:
-                values[field.name] = _build(str(field.type), data[key], names)
+                values[name] = decoder(data[key])
             except ValueError as error:
                 raise ValueError(f"{key}: {error}") from None
     try:
@@ -84,4 +106,4 @@ def decode(model: type[T], data: Any) -> T:
 
 def encode(value: Any) -> Any:
     """Return a dataclass's fields by their keys in JSON. This is the `default` hook for json.dumps."""
-    return {key: getattr(value, field.name) for key, field in _fields(value.__class__).items()}
+    return {key: getattr(value, name) for key, name, _annotation in _fields(value.__class__)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import signal
 import sys
@@ -11,9 +12,12 @@ from .._common.text import sanitize
 from .parser import parse_arguments
 
 _BAD_INPUT = 2
+_OBJECTS_PER_COLLECTION = 500_000
+"""Nearly all that a run allocates is in use until it ends, so frequent garbage collection would only take time."""
 
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     options = parse_arguments(sys.argv[1:])
     try:
         # Only one subcommand's module is imported, since a health check must start fast.
@@ -25,3 +29,6 @@ def main() -> None:
         # Dying of the signal tells a calling shell to stop too.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
+    finally:
+        # Python would otherwise search all objects for cycles several times as it exits.
+        gc.freeze()

@@ -9,12 +9,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from ...module_utils._model.snapshot import Address
 from .._common.addresses import ip, network, subnet, within
 from .._common.text import grouped
-from .topology import Fabric, Node, per_fabric
+from .topology import Fabric, Node, per_fabric, per_snapshot
 
 MAIN_TABLE = 254
 
@@ -32,29 +31,25 @@ class _Routing(NamedTuple):
     """The addresses of all rails in the same subnet, for each rail that shares one."""
 
 
-_routings: WeakKeyDictionary[Node, _Routing] = WeakKeyDictionary()
-
-
 @functools.cache
 def _entry(destination: str, interface: str | None) -> _Entry:
     block = network(destination)
     return _Entry(block.version, range(int(block[0]), int(block[-1]) + 1), interface)
 
 
+@per_snapshot
 def _routing(node: Node) -> _Routing:
-    if node not in _routings:
-        view = node.job.network
-        routes = sorted((route for route in view.routes if route.table == MAIN_TABLE), key=lambda route: route.metric)
-        entries = [_entry(route.destination, route.interface if route.kind == "unicast" else None) for route in routes]
-        # A snapshot keeps only the widest routes, which may leave out an interface's own.
-        listed = {route.interface for route in view.routes}
-        entries += [_entry(subnet(item), item.interface) for item in view.addresses if item.interface not in listed]
-        entries.sort(key=lambda entry: entry.addresses.stop - entry.addresses.start)
-        addresses = {rail: item.address for rail, item in node.rails.items() if item.address}
-        members = grouped((subnet(address), address) for address in addresses.values())
-        shared = {rail: own for rail, address in addresses.items() if len(own := members[subnet(address)]) > 1}
-        _routings[node] = _Routing(entries, shared)
-    return _routings[node]
+    view = node.job.network
+    routes = sorted((route for route in view.routes if route.table == MAIN_TABLE), key=lambda route: route.metric)
+    entries = [_entry(route.destination, route.interface if route.kind == "unicast" else None) for route in routes]
+    # A snapshot keeps only the widest routes, which may leave out an interface's own.
+    listed = {route.interface for route in view.routes}
+    entries += [_entry(subnet(item), item.interface) for item in view.addresses if item.interface not in listed]
+    entries.sort(key=lambda entry: entry.addresses.stop - entry.addresses.start)
+    addresses = {rail: item.address for rail, item in node.rails.items() if item.address}
+    members = grouped((subnet(address), address) for address in addresses.values())
+    shared = {rail: own for rail, address in addresses.items() if len(own := members[subnet(address)]) > 1}
+    return _Routing(entries, shared)
 
 
 def _egress(node: Node, target: str) -> str | None:

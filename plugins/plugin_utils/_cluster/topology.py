@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -28,6 +29,7 @@ from .switches import Switches
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Owner = TypeVar("Owner", bound="Fabric | Node")
 
 # Most nodes' ends are equal, and one object is stored once in a record, however many paths have it.
 _verbs_end = cache(VerbsEndpoint)
@@ -57,7 +59,10 @@ class Attachment:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """A node that is still in the run, with its snapshot and its attachment to each rail."""
+    """A node that is still in the run, with its snapshot and its attachment to each rail.
+
+    Its cached properties last for all rounds, so none may depend on the results in `record`.
+    """
 
     name: str
     record: NodeRecord
@@ -142,8 +147,19 @@ class Node:
         addresses = (item for item in self.job.network.addresses if item not in on_rails and not node_local_kind(item))
         return {item.ip: chosen[item.ip] for item in addresses if item.ip in chosen}
 
+    @cached_property
+    def cache(self) -> dict[object, Any]:
+        """Storage for values that other modules derive from the node's snapshot, settings and rails."""
+        return {}
+
     def wants(self, check: str) -> bool:
         return check not in self.settings.skip_checks
+
+    def with_results(self, record: NodeRecord) -> Node:
+        """Return the node with a later record that has the same snapshot and settings."""
+        node = copy.copy(self)
+        object.__setattr__(node, "record", record)
+        return node
 
 
 def address_owners(nodes: Iterable[Node]) -> dict[str, list[str]]:
@@ -251,17 +267,25 @@ class Fabric:
         return None
 
 
-def per_fabric(function: Callable[Concatenate[Fabric, P], T]) -> Callable[Concatenate[Fabric, P], T]:
-    """Cache a function's results for as long as its fabric lives. Callers must not change them."""
-
+def _cached(function: Callable[Concatenate[Owner, P], T]) -> Callable[Concatenate[Owner, P], T]:
     @wraps(function)
-    def cached(fabric: Fabric, /, *arguments: P.args, **options: P.kwargs) -> T:
-        if (key := (function, arguments, *options.items())) not in fabric.cache:
-            fabric.cache[key] = function(fabric, *arguments, **options)
-        result: T = fabric.cache[key]
+    def cached(owner: Owner, /, *arguments: P.args, **options: P.kwargs) -> T:
+        if (key := (function, arguments, *options.items())) not in owner.cache:
+            owner.cache[key] = function(owner, *arguments, **options)
+        result: T = owner.cache[key]
         return result
 
     return cached
+
+
+def per_fabric(function: Callable[Concatenate[Fabric, P], T]) -> Callable[Concatenate[Fabric, P], T]:
+    """Cache a function's results for as long as its fabric lives, which is one round. Callers must not change them."""
+    return _cached(function)
+
+
+def per_snapshot(function: Callable[Concatenate[Node, P], T]) -> Callable[Concatenate[Node, P], T]:
+    """Cache a function's results for all rounds. It must not read the results in the node's record."""
+    return _cached(function)
 
 
 def _attach(rail: Rail, job: JobView, addresses: list[Address]) -> Attachment:
@@ -382,8 +406,34 @@ def _fabric(name: str, records: list[NodeRecord], alone: bool) -> Fabric:
     )
 
 
+def _with_results(earlier: Fabric | None, records: list[NodeRecord], alone: bool) -> Fabric | None:
+    """Return the earlier fabric with these records, if they differ from its own only in their results."""
+    if not earlier or earlier.alone != alone or len(records) != len(earlier.nodes) + len(earlier.lost):
+        return None
+    present = [record for record in records if not record.problem]
+    if [record.name for record in present] != list(earlier.nodes):
+        return None
+    for record, node in zip(present, earlier.nodes.values(), strict=True):
+        if record.snapshot is not node.record.snapshot or record.settings is not node.settings:
+            return None
+    if any(earlier.lost.get(record.name) is not record for record in records if record.problem):
+        return None
+    return replace(earlier, nodes={record.name: earlier.nodes[record.name].with_results(record) for record in present})
+
+
+_latest: dict[str, Fabric] = {}
+"""The fabrics that were built last. Finding the rails is most of a round's planning, and no result changes them."""
+
+
 def build_topology(observations: Observations) -> list[Fabric]:
     """Group the nodes into fabrics, and attach each to its rails."""
     members = grouped((record.settings.fabric, record) for record in observations.records.values())
     whole = not (observations.left_out or observations.nodes_missing)
-    return [_fabric(name, records, len(records) == 1 and whole) for name, records in members.items()]
+    fabrics = []
+    for name, records in members.items():
+        alone = len(records) == 1 and whole
+        fabrics.append(_with_results(_latest.get(name), records, alone) or _fabric(name, records, alone))
+    _latest.clear()
+    # A copy has none of the cached values, which would otherwise stay in memory.
+    _latest.update({fabric.name: replace(fabric) for fabric in fabrics})
+    return fabrics
