@@ -8,11 +8,12 @@ import json
 import os
 import re
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +25,9 @@ from lab.host import PROJECT
 from tests.support import synthetic
 
 COMMAND = (sys.executable, str(PROJECT / "lab/bin/railyard"))
+_SMALLEST = 4
+"""A run on this many nodes stands for the fixed cost of starting."""
+_FEW = 6
 _SAMPLE_S = 0.02
 _MAX_BYTES = 3e9
 
@@ -80,3 +84,47 @@ def validate(
 
     with tempfile.TemporaryDirectory() as name:
         return asyncio.run(run(Path(name)))
+
+
+def _checked(size: int, faulty: int, command: Sequence[str]) -> Cost:
+    """Return the cost of a run in which the first nodes are at fault, after checking that exactly those are blamed."""
+    records = synthetic.large_cluster(size)
+    records |= (bad := synthetic.with_many_faults({name: records[name] for name in list(records)[:faulty]}))
+    run = validate(records, command=command)
+    statuses = {node["name"]: node["status"] for node in run.report["nodes"]} if run.report else {}
+    is_right = run.status == bool(bad) and statuses == {name: "unfit" if name in bad else "fit" for name in records}
+    if not is_right or (not bad and any(check["status"] != "passed" for check in run.report["checks"])):
+        raise BenchError(f"{size} simulated nodes, {faulty} at fault, got the wrong verdict:\n{run.output[-4000:]}")
+    return run.cost
+
+
+def _median(costs: Iterable[Cost]) -> Cost:
+    return Cost(*map(statistics.median, zip(*costs, strict=True)))
+
+
+def _describe(cost: Cost) -> str:
+    return f"{cost.cpu_s:.2f} s of CPU, {cost.peak_bytes / 1e6:.0f} MB"
+
+
+def _growth(measure: str, sizes: Sequence[int], amounts: Sequence[float], unit: str) -> Iterator[Figure]:
+    """Compare the amount for each node, with and without the first amount, which is that of the smallest cluster."""
+    for label, fixed, counted in (("", 0.0, 0), (", less that of starting", amounts[0], sizes[0])):
+        small, large = ((amounts[at] - fixed) / (sizes[at] - counted) for at in (1, 2))
+        result = f"{small:.3g} and {large:.3g} {unit}, {large / small - 1:+.0%}"
+        name = f"Its {measure} for each of {sizes[1]:,} and {sizes[2]:,} nodes{label}"
+        yield Figure(name, result, "+50%", large <= 1.5 * small)
+
+
+def measure(small: int = 200, large: int = 2000) -> Iterator[Figure]:
+    with tempfile.TemporaryDirectory() as cache:
+        # As after `pip install`, the modules are compiled already. The first run does that.
+        command = ("env", "-u", "PYTHONDONTWRITEBYTECODE", f"PYTHONPYCACHEPREFIX={cache}", *COMMAND)
+        _checked(_SMALLEST, 0, command)
+        sizes, costs = (_SMALLEST, small, large), []
+        for size, runs in zip(sizes, (5, 3, 1), strict=True):
+            costs.append(_median(_checked(size, 0, command) for _run in range(runs)))
+            yield Figure(f"`railyard validate`, {size:,} simulated nodes with 8 rails", _describe(costs[-1]))
+        yield from _growth("CPU time", sizes, [cost.cpu_s * 1e3 for cost in costs], "ms")
+        yield from _growth("memory", sizes, [cost.peak_bytes / 1e3 for cost in costs], "kB")
+        for faulty in (_FEW, large):
+            yield Figure(f"{faulty:,} of the {large:,} nodes at fault", _describe(_checked(large, faulty, command)))

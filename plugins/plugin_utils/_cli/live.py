@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import gc
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ...module_utils._common.batch import Batch
 from .._catalogue import CATALOGUE
 from .._cluster.observations import Observations
-from .._common.errors import RailyardError
-from .._config.settings import Settings, parse_settings, parse_timeouts
+from .._config.settings import parse_shared_settings, parse_timeouts
 from .._config.srun import step_options
 from .._config.values import parse_text
 from .._config.waivers import refuse_unknown_codes
@@ -25,8 +24,7 @@ from .._validation.checks.registry import refuse_unknown_checks
 from .invocation import invocation
 from .nodes import select_nodes
 from .reporting import Reporter
-
-_REFRESH_S = 0.2
+from .workers import Workers
 
 
 def _optional_text(variables: dict[str, Any], name: str, pattern: str, expected: str) -> str | None:
@@ -49,14 +47,10 @@ class LiveRun:
             self._variables["fabric_job_context"] = "login"
         elif self.nodes.job and not self._variables.get("fabric_job_context"):
             self._variables["fabric_job_context"] = "srun"
-        self._settings = {host: self._settings_of(host) for host in self.hosts}
-
-    def _settings_of(self, host: str) -> Settings:
         timeouts = parse_timeouts({name.removeprefix("validate_"): value for name, value in self._variables.items()})
-        settings = parse_settings({**self._variables, "inventory_hostname": host}, timeouts)
-        refuse_unknown_codes(settings.waivers, CATALOGUE)
-        refuse_unknown_checks(settings)
-        return settings
+        self._settings = parse_shared_settings(self._variables, self.hosts, timeouts)
+        refuse_unknown_codes(self._settings[self.hosts[0]].waivers, CATALOGUE)
+        refuse_unknown_checks(self._settings[self.hosts[0]])
 
     @contextlib.contextmanager
     def _transport(self) -> Iterator[SshTransport | SrunTransport]:
@@ -72,31 +66,26 @@ class LiveRun:
             srun.start()
             yield srun
 
-    def _on_every_node(self, title: str, action: Callable[[str], object]) -> None:
-        waiting = dict.fromkeys(self.hosts)
-
-        def serve(host: str) -> None:
-            try:
-                action(host)
-            finally:
-                del waiting[host]
-
-        try:
-            batch = Batch(serve, self.hosts, threads=len(self.hosts))
-        except RuntimeError:
-            raise RailyardError(f"{len(self.hosts)} nodes need as many threads. Raise `ulimit -u` here.") from None
-        while waiting:
-            self._console.progress(title, list(waiting), len(self.hosts))
-            batch.wait(_REFRESH_S)
-        batch.results()
+    def _on_every_node(self, workers: Workers, title: str, action: Callable[[str], object]) -> None:
+        workers.run(action, lambda waiting: self._console.progress(title, waiting, len(self.hosts)))
 
     def _observations(self) -> Observations:
         return Observations(self.store.get_many(RECORD, self.hosts), invocation=self._invocation)
+
+    def _plan_round(self, after: str | None) -> tuple[str, str] | None:
+        """Plan the next round, and return its name and title."""
+        planned = plan_next_round(self._workflow, self.store, self._observations(), after)
+        names = (planned.name, planned.title) if planned else None
+        # The round's diagnosis is large, and has cycles. It is young, so the records need not be searched again.
+        del planned
+        gc.collect(generation=1)
+        return names
 
     def observe_and_probe(self) -> Observations:
         """Run every round, and return what the nodes have reported. No probe is left, however this ends."""
         with contextlib.ExitStack() as stack:
             stack.callback(self._console.clear_progress)
+            workers = stack.enter_context(contextlib.closing(Workers(self.hosts)))
             transport = stack.enter_context(self._transport())
             client = NodeClient(transport, self.store, hosts=len(self.hosts), forks=len(self.hosts))
 
@@ -105,10 +94,10 @@ class LiveRun:
                 if problem and problem.cause == "needs_root" and transport.become_root(host):
                     client.observe(host, self._settings[host], self._variables)
 
-            self._on_every_node("Observe the nodes", observe)
-            after = None
-            while planned := plan_next_round(self._workflow, self.store, self._observations(), after):
-                self._on_every_node(planned.title, lambda host: execute_round(client, host))
-                after = planned.name
-            self._on_every_node("Stop the probes", lambda host: execute_round(client, host))
+            self._on_every_node(workers, "Observe the nodes", observe)
+            name = None
+            while planned := self._plan_round(after=name):
+                name, title = planned
+                self._on_every_node(workers, title, lambda host: execute_round(client, host))
+            self._on_every_node(workers, "Stop the probes", lambda host: execute_round(client, host))
         return self._observations()

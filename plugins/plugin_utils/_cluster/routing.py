@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ...module_utils._model.snapshot import Address
-from .._common.addresses import ip, network, subnet, within
+from .._common.addresses import as_number, ip, network, subnet, within
 from .._common.text import grouped
 from .topology import Fabric, Node, per_fabric, per_snapshot
 
@@ -54,9 +54,11 @@ def _routing(node: Node) -> _Routing:
 
 def _egress(node: Node, target: str) -> str | None:
     """Return the interface that the main table gives for an address."""
-    version, number = ip(target).version, int(ip(target))
-    matching = (entry for entry in _routing(node).main_table if number in entry.addresses and entry.version == version)
-    return next((entry.interface for entry in matching), None)
+    version, number = as_number(target)
+    for entry in _routing(node).main_table:
+        if number in entry.addresses and entry.version == version:
+            return entry.interface
+    return None
 
 
 def sharing_subnet(node: Node, rail: str) -> list[Address]:

@@ -23,6 +23,12 @@ def ip(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
 
 
 @functools.cache
+def as_number(text: str) -> tuple[int, int]:
+    """Return the address's IP version, and the address as an integer."""
+    return ip(text).version, int(ip(text))
+
+
+@functools.cache
 def network(cidr: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
     return ipaddress.ip_network(cidr, strict=False)
 
@@ -49,7 +55,8 @@ def _ranges(cidrs: tuple[str, ...], version: int) -> list[int]:
 
 def within(address: str, cidrs: Iterable[str]) -> bool:
     """Return whether the address is in one of the networks."""
-    return bisect.bisect(_ranges(tuple(cidrs), ip(address).version), int(ip(address))) % 2 == 1
+    version, number = as_number(address)
+    return bisect.bisect(_ranges(tuple(cidrs), version), number) % 2 == 1
 
 
 def is_ipv4_link_local(address: str) -> bool:

@@ -156,15 +156,20 @@ def parse_plan_file(name: str, text: str) -> dict[str, list[Row]]:
     return _by_node(name, (_topology_conf if is_slurm else _csv)(name, text))
 
 
-def parse_cabling_plan(value: Any, names: Iterable[Any]) -> tuple[PlannedCable, ...] | None:
-    """Return the cables of the node that has these names, or None if there is no plan."""
+def read_cabling_plan(value: Any) -> dict[str, list[Row]] | None:
+    """Return the plan's rows by the short names of their nodes, or None if there is no plan."""
     if value in (None, {}, []):
         return None
     if isinstance(value, (Mapping, list)):
-        plan = _by_node(_NAME, _inline(value))
-    else:
-        path = parse_path(_NAME, value)
-        plan = parse_plan_file(str(path), read_hostfile_text(path))
+        return _by_node(_NAME, _inline(value))
+    path = parse_path(_NAME, value)
+    return parse_plan_file(str(path), read_hostfile_text(path))
+
+
+def cables_of(plan: dict[str, list[Row]] | None, names: Iterable[Any]) -> tuple[PlannedCable, ...] | None:
+    """Return the cables of the node that has these names, or None if there is no plan."""
+    if plan is None:
+        return None
     for name in map(str, filter(None, names)):
         # Names that both have a domain must agree in it, since gpu1.rack1 is not gpu1.rack2.
         rows = plan.get(short_name(name), ())
@@ -173,3 +178,8 @@ def parse_cabling_plan(value: Any, names: Iterable[Any]) -> tuple[PlannedCable, 
         ]:
             return unique(cables)
     return ()
+
+
+def parse_cabling_plan(value: Any, names: Iterable[Any]) -> tuple[PlannedCable, ...] | None:
+    """Read the plan, and return the cables of the node that has these names."""
+    return cables_of(read_cabling_plan(value), names)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar, get_args
 
 from ...module_utils._model.site_checks import SiteCheck
 from .._common.errors import SettingsError
-from .cabling_plan import PlannedCable, parse_cabling_plan
+from .cabling_plan import PlannedCable, cables_of, parse_cabling_plan, read_cabling_plan
 from .container import ContainerConfig, parse_container
 from .history import parse_history_config
 from .nccl_tests import NcclTests, parse_nccl_tests
@@ -151,6 +151,15 @@ def parse_settings(variables: Mapping[str, Any], timeouts: Timeouts = Timeouts()
         revision=REVISION,
         connection_address=str(value["ansible_host"]) if "ansible_host" in value else None,
     )
+
+
+def parse_shared_settings(
+    variables: Mapping[str, Any], hosts: Iterable[str], timeouts: Timeouts
+) -> dict[str, Settings]:
+    """Return the settings of hosts that all have these variables. The cabling plan is read once for all."""
+    shared, value = parse_settings({**variables, "fabric_topology": None}, timeouts), with_defaults(variables)
+    plan, aliases = read_cabling_plan(value["fabric_topology"]), [value.get(name) for name in _NAMES_OF_HOST[1:]]
+    return {host: replace(shared, cabling_plan=cables_of(plan, [host, *aliases])) for host in hosts}
 
 
 def check_agreement(settings: Mapping[str, Settings]) -> None:

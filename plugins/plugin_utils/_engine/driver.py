@@ -66,6 +66,7 @@ def plan_next_round(workflow: Workflow, store: Store, observations: Observations
 def execute_round(client: NodeClient, host: str) -> None:
     """Send the node its request for the round that was planned last."""
     if record := client.store.get(RECORD, host):
-        if request := client.store.get(REQUEST, host):
-            time.sleep(max(request.not_before - time.time(), 0))
+        request = client.store.get(REQUEST, host)
+        if request and (wait_s := request.not_before - time.time()) > 0:
+            time.sleep(wait_s)
         client.execute(record, request)

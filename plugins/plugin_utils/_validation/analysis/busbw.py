@@ -10,7 +10,7 @@ from ....module_utils._model.snapshot import Port
 from ..._cluster.accelerators import runs_on_cpus
 from ..._cluster.gpu_models import GpuModel, model_of
 from ..._cluster.link_rates import capacity_gbps, card_of
-from ..._cluster.topology import Fabric, Node
+from ..._cluster.topology import Fabric, Node, per_snapshot
 from ..._common.text import grouped
 from ..._common.units import format_busbw
 from ..._config.transports import transport_of
@@ -55,6 +55,7 @@ def _layout(group: Group, model: GpuModel) -> Layout:
     return Layout.TWO_NODES if len(group.requests) == 2 else Layout.MANY_NODES
 
 
+@per_snapshot
 def _selected_ports(node: Node) -> dict[str, Port]:
     """Return the port on each rail that NCCL may use. Leaving a rail out is a finding of its own."""
     selected = set(map(str, node.nccl.ports(node.job)))

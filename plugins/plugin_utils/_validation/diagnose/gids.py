@@ -7,7 +7,7 @@ from functools import partial
 
 from ..._cluster.gids import gid_problem
 from ..._cluster.nccl import gid_address
-from ..._cluster.topology import Attachment, Fabric, Node
+from ..._cluster.topology import Attachment, Fabric, Node, per_snapshot
 from ..._common.addresses import subnet
 from ..._findings.finding import Fault, Finding
 from .earlier import broken_rails
@@ -40,8 +40,13 @@ def _works_link_local(fabric: Fabric, rail: str) -> bool:
     return len(subnets) == 1
 
 
+@per_snapshot
+def _gid_problems(node: Node) -> dict[str, str | None]:
+    return {rail: gid_problem(node.nccl, attachment) for rail, attachment in node.rails.items()}
+
+
 def _gid(node: Node, attachment: Attachment, works_link_local: bool) -> Iterator[Finding]:
-    if problem := gid_problem(node.nccl, attachment):
+    if problem := _gid_problems(node)[attachment.rail.name]:
         names = culprits(node, _GID_VARIABLES, lambda nccl: not gid_problem(nccl, attachment))
         finding = partial(setting_finding, GID_INVALID, node, names, rail=attachment.rail.name)
         if works_link_local:

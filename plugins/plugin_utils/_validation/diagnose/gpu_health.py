@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ....module_utils._model.gpu_health import GpuHealth
 from ....module_utils._model.gpu_vendors import AMD, NVIDIA
-from ..._cluster.topology import Fabric, Node
+from ..._cluster.topology import Fabric, Node, per_snapshot
 from ..._common.text import grouped, unique
 from ..._findings.finding import Fault, Finding, Step, on_node
 from ..analysis.gpu_symptoms import Action, Source, Symptom, own_symptoms, symptoms
@@ -132,6 +132,7 @@ def _hang(node: Node, health: GpuHealth) -> Finding:
     return GPU_UNHEALTHY.on(node.name, summary, step, evidence=evidence)
 
 
+@per_snapshot
 def _symptoms(node: Node, health: GpuHealth) -> list[Symptom]:
     return list(symptoms(health, _GUIDANCE[node.host.gpus.vendor].lists_only_wired_links))
 

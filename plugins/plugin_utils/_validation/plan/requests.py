@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ....module_utils._model import traffic
 from ....module_utils._model.snapshot import JobView
 from ..._cluster.routing import connects, sharing_subnet
-from ..._cluster.topology import Node
+from ..._cluster.topology import Node, per_snapshot
 from ..._common.text import unique
 
 
@@ -28,13 +28,16 @@ def _tool(one: JobView, other: JobView) -> str | None:
     return "perftest" if one.rdma.perftest and other.rdma.perftest else None
 
 
+@per_snapshot
+def _rails_by_address(node: Node) -> dict[str, str]:
+    return {item.address.ip: name for name, item in node.rails.items() if item.address}
+
+
 def _side_addresses(source: Node, target: Node, rail: str, others: Iterable[str]) -> list[str]:
     """Return the target's addresses for setting up queue pairs: the rail's first, and last any that TCP may miss."""
     own = target.rails[rail].address if source.rails[rail].address else None
     choices = unique([*([own.ip] if own else []), *target.side_addresses, *others])[:4]
-    rails = {
-        item.address.ip: name for name, item in target.rails.items() if item.address and item.address.ip in choices
-    }
+    rails = _rails_by_address(target)
     return sorted(choices, key=lambda item: item in rails and not connects(source, rails[item], item))
 
 
