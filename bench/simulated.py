@@ -27,7 +27,7 @@ from tests.support import synthetic
 COMMAND = (sys.executable, str(PROJECT / "lab/bin/railyard"))
 _SMALLEST = 4
 """A run on this many nodes stands for the fixed cost of starting."""
-_FEW = 6
+_FEW, _HALF_SILENT = 6, 1024
 _SAMPLE_S = 0.02
 _MAX_BYTES = 3e9
 
@@ -86,15 +86,17 @@ def validate(
         return asyncio.run(run(Path(name)))
 
 
-def _checked(size: int, faulty: int, command: Sequence[str]) -> Cost:
-    """Return the cost of a run in which the first nodes are at fault, after checking that exactly those are blamed."""
+def _checked(size: int, command: Sequence[str], faulty: int = 0, silent: int = 0) -> Cost:
+    """Return the cost of a run, after checking that it blames exactly the nodes that are at fault or never answer."""
     records = synthetic.large_cluster(size)
     records |= (bad := synthetic.with_many_faults({name: records[name] for name in list(records)[:faulty]}))
-    run = validate(records, command=command)
+    hung = set(list(records)[:silent])
+    run = validate(records, silent=hung, command=command)
+    expected = {name: "unfit" if name in bad or name in hung else "fit" for name in records}
     statuses = {node["name"]: node["status"] for node in run.report["nodes"]} if run.report else {}
-    is_right = run.status == bool(bad) and statuses == {name: "unfit" if name in bad else "fit" for name in records}
-    if not is_right or (not bad and any(check["status"] != "passed" for check in run.report["checks"])):
-        raise BenchError(f"{size} simulated nodes, {faulty} at fault, got the wrong verdict:\n{run.output[-4000:]}")
+    is_right = statuses == expected and run.status == bool(bad or hung)
+    if not is_right or not (bad or hung or all(check["status"] == "passed" for check in run.report["checks"])):
+        raise BenchError(f"{size} simulated nodes got the wrong verdict:\n{run.output[-4000:]}")
     return run.cost
 
 
@@ -118,13 +120,16 @@ def _growth(measure: str, sizes: Sequence[int], amounts: Sequence[float], unit: 
 def measure(small: int = 200, large: int = 2000) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as cache:
         # As after `pip install`, the modules are compiled already. The first run does that.
-        command = ("env", "-u", "PYTHONDONTWRITEBYTECODE", f"PYTHONPYCACHEPREFIX={cache}", *COMMAND)
-        _checked(_SMALLEST, 0, command)
+        compiled = ("env", "-u", "PYTHONDONTWRITEBYTECODE", f"PYTHONPYCACHEPREFIX={cache}")
+        command = (*compiled, "prlimit", "--nofile=1024:", *COMMAND)
+        _checked(_SMALLEST, command)
         sizes, costs = (_SMALLEST, small, large), []
         for size, runs in zip(sizes, (5, 3, 1), strict=True):
-            costs.append(_median(_checked(size, 0, command) for _run in range(runs)))
+            costs.append(_median(_checked(size, command) for _run in range(runs)))
             yield Figure(f"`railyard validate`, {size:,} simulated nodes with 8 rails", _describe(costs[-1]))
         yield from _growth("CPU time", sizes, [cost.cpu_s * 1e3 for cost in costs], "ms")
         yield from _growth("memory", sizes, [cost.peak_bytes / 1e3 for cost in costs], "kB")
         for faulty in (_FEW, large):
-            yield Figure(f"{faulty:,} of the {large:,} nodes at fault", _describe(_checked(large, faulty, command)))
+            yield Figure(f"{faulty:,} of the {large:,} nodes at fault", _describe(_checked(large, command, faulty)))
+        cost = _checked(_HALF_SILENT, command, silent=_HALF_SILENT // 2)
+        yield Figure(f"Half of {_HALF_SILENT:,} nodes never answer", f"ends in {cost.seconds:.0f} s; {_describe(cost)}")

@@ -12,8 +12,8 @@ from .._common.errors import RailyardError
 _Action = Callable[[str], object]
 
 _REFRESH_S = 0.2
-_SWITCH_INTERVAL_S = 0.1
-"""Every thread that waits for the interpreter's lock wakes this often, and a thousand nodes may answer at once."""
+_WAKEUPS_PER_S = 20_000
+"""Every thread that waits for the interpreter's lock wakes once in a switch interval, and all may wait at once."""
 
 
 class Workers:
@@ -24,7 +24,7 @@ class Workers:
         self._waiting: dict[str, None] = {}
         self._errors: list[Exception] = []
         self._done = threading.Event()
-        sys.setswitchinterval(_SWITCH_INTERVAL_S)
+        sys.setswitchinterval(max(sys.getswitchinterval(), len(hosts) / _WAKEUPS_PER_S))
         try:
             for host in hosts:
                 threading.Thread(target=self._serve, args=(host,), daemon=True).start()
