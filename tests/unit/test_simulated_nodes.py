@@ -1,6 +1,7 @@
 """The real command on simulated nodes, and what lets it serve thousands of them."""
 
 import threading
+import tracemalloc
 
 import pytest
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cli.workers import Workers
@@ -11,6 +12,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._config.settings i
     parse_settings,
     parse_shared_settings,
 )
+from ansible_collections.railyard.fabric.plugins.plugin_utils._sessions.process import Process, end_all
 
 from bench import simulated
 from tests.support.synthetic import change, cluster, large_cluster
@@ -45,6 +47,22 @@ def test_workers_serve_all_nodes_at_once_and_raise_an_error_only_when_all_have_f
         workers.run(serve, lambda _waiting: None)
     workers.close()
     assert sorted(served) == sorted(hosts * 2)
+
+
+def test_input_that_nobody_reads_is_not_copied_and_holds_up_no_other_process():
+    data, lines, has_ended = b"x" * (4 << 20) + b"\n", [], threading.Event()
+    stalled = [Process(["sleep", "60"], lambda _line: None, lambda: None) for _node in range(8)]
+    reader = Process(["sh", "-c", "head -n 2 | wc -c"], lines.append, has_ended.set)
+    tracemalloc.start()
+    try:
+        for process in (*stalled, reader, reader):
+            process.write(data)
+        assert has_ended.wait(60)
+        assert tracemalloc.get_traced_memory()[1] < len(data)
+    finally:
+        tracemalloc.stop()
+        end_all([*stalled, reader], wait_s=0)
+    assert int(b"".join(lines)) == 2 * len(data)
 
 
 def test_shared_settings_are_those_that_each_host_would_get():

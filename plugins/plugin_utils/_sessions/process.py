@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import collections
 import contextlib
 import functools
 import os
@@ -43,6 +44,37 @@ class _Lines(asyncio.Protocol):
         self._on_end()
 
 
+class _Input:
+    """A process's stdin. asyncio's own writer would keep a copy of the probe program for every node that is slow."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, pipe: Any) -> None:
+        self._loop, self._pipe = loop, pipe
+        self._unwritten: collections.deque[memoryview] = collections.deque()
+        os.set_blocking(pipe.fileno(), False)
+
+    def write(self, data: bytes) -> None:
+        if not self._pipe.closed:
+            self._unwritten.append(memoryview(data))
+            self._loop.add_writer(self._pipe, self._write_some)
+
+    def _write_some(self) -> None:
+        try:
+            # A full pipe gives None.
+            written = self._pipe.write(self._unwritten[0]) or 0
+        except OSError:
+            self.close()
+            return
+        if rest := self._unwritten.popleft()[written:]:
+            self._unwritten.appendleft(rest)
+        elif not self._unwritten:
+            self._loop.remove_writer(self._pipe)
+
+    def close(self) -> None:
+        if not self._pipe.closed:
+            self._loop.remove_writer(self._pipe)
+            self._pipe.close()
+
+
 class Process:
     """A process in a session of its own, so that Ctrl-C reaches only the controller, which then closes its input."""
 
@@ -59,26 +91,24 @@ class Process:
             raise RailyardError(f"Cannot start {argv[0]} on this machine: {error.strerror}.") from None
         with _LOOP_LOCK:
             self._loop = _loop()
-        self._stdin = asyncio.run_coroutine_threadsafe(self._connect(on_line), self._loop).result()
+        self._stdin = _Input(self._loop, self._popen.stdin)
+        asyncio.run_coroutine_threadsafe(self._connect(on_line), self._loop).result()
 
-    async def _connect(self, on_line: Callable[[bytes], None]) -> asyncio.WriteTransport:
+    async def _connect(self, on_line: Callable[[bytes], None]) -> None:
         for pipe in (self._popen.stdout, self._popen.stderr):
             await self._loop.connect_read_pipe(lambda: _Lines(on_line, self._pipe_ended), pipe)
-        return (await self._loop.connect_write_pipe(asyncio.Protocol, self._popen.stdin))[0]
 
     def _pipe_ended(self) -> None:
         self._open_pipes -= 1
         if not self._open_pipes:
+            self._stdin.close()
             self._on_end()
 
-    def _unless_closed(self, action: Callable[[], None]) -> None:
-        self._loop.call_soon_threadsafe(lambda: None if self._stdin.is_closing() else action())
-
     def write(self, data: bytes) -> None:
-        self._unless_closed(lambda: self._stdin.write(data))
+        self._loop.call_soon_threadsafe(self._stdin.write, data)
 
     def close_input(self) -> None:
-        self._unless_closed(self._stdin.abort)
+        self._loop.call_soon_threadsafe(self._stdin.close)
 
     def end(self, wait_s: float = 0) -> None:
         """Wait for the process to exit, and then terminate it together with its helpers, such as ssh's proxy."""
