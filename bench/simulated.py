@@ -96,7 +96,8 @@ def _checked(size: int, command: Sequence[str], faulty: int = 0, silent: int = 0
     statuses = {node["name"]: node["status"] for node in run.report["nodes"]} if run.report else {}
     is_right = statuses == expected and run.status == bool(bad or hung)
     if not is_right or not (bad or hung or all(check["status"] == "passed" for check in run.report["checks"])):
-        raise BenchError(f"{size} simulated nodes got the wrong verdict:\n{run.output[-4000:]}")
+        output = "\n".join(line[:200] for line in run.output.splitlines()[:60])
+        raise BenchError(f"{size} simulated nodes got the wrong verdict:\n{output}")
     return run.cost
 
 
