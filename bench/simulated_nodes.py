@@ -58,7 +58,9 @@ class _Node:
         if operation.mode == "collect":
             return self._started
         if operation.mode == "start":
-            tests = {key: [decode(model, item) for item in arguments.get(key, ())] for key, model in _MODELS.items()}
+            tests: dict[str, list[Any]] = {
+                key: [decode(model, item) for item in arguments.get(key, ())] for key, model in _MODELS.items()
+            }
             self._started = synthetic.healthy_results(self._record, operation.name, tests)
         return synthetic.healthy_reply(Request(operation, arguments))
 
