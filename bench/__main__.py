@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from importlib.metadata import version
 
-from bench import accuracy, explain, node, synthetic
+from bench import accuracy, explain, node, simulated, synthetic
 from bench.command import TARGET_SIZES
 from bench.figures import BenchError, Figure, table
 from bench.live import Session
@@ -24,7 +24,7 @@ _SIZES = {
     "quick-command": TARGET_SIZES,
     "provision": (64,),
 }
-_SPEED = (*_SIZES, "synthetic", "explain", "node")
+_SPEED = (*_SIZES, "synthetic", "simulated", "explain", "node")
 _MEASURES = (*_SPEED, "simulation", "busy-cores")
 # A faulty half of the nodes can be identified only if each half has at least two. The lab's networks are /24.
 _MIN_NODES, _MAX_NODES = 4, 253
@@ -73,6 +73,8 @@ def _figures(arguments: argparse.Namespace) -> Iterator[Figure]:
         yield from accuracy.busy_cores()
     if "synthetic" in chosen:
         yield from synthetic.measure(arguments.synthetic_nodes)
+    if "simulated" in chosen:
+        yield from simulated.measure()
     if "explain" in chosen:
         yield from explain.measure(arguments.megabytes)
     if "node" in chosen:

@@ -14,7 +14,7 @@ from .._report.files import Files, observation_files, report_files, write_files
 from .._report.model import Report
 from .._report.report import build_report
 from .._report.summary import summarise
-from .._report.text import failure_lines, report_text
+from .._report.text import report_text
 from .._validation.run import diagnose
 from .store import Key, Store
 
@@ -61,9 +61,6 @@ def finish_validation(
     observations = replace(observations, finished_at=now, version=VERSION)
     report = (history.report if history else build_report)(diagnose(observations))
     files = report_files(report) | observation_files(observations)
-    try:
-        store.put(FAILURES, "", failure_lines(report))
-        store.put(REPORT, "", report)
-    finally:
-        publisher.publish(report, files, history)
+    store.put(REPORT, "", report)
+    publisher.publish(report, files, history)
     return summarise(report, "trouble" if history.warnings else "ok") if history else summarise(report)
