@@ -53,5 +53,5 @@ def _program_line(kind: SessionKind) -> bytes:
     return json.dumps({"sources": packed_sources(), "entry": "_agent.session", "arguments": arguments}).encode() + b"\n"
 
 
-def request_line(address: str, message: dict[str, Any]) -> bytes:
-    return f"{address} {pack(message)}\n".encode()
+def request_line(message: dict[str, Any]) -> bytes:
+    return f"{pack(message)}\n".encode()

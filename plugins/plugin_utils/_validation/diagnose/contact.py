@@ -11,6 +11,7 @@ from ..._common.text import grouped
 from ..._config.container import ContainerConfig
 from ..._findings.finding import Finding, Step, on_node, outage_fault
 from .access import SUDO, cause_of
+from .slurm_step import STEP_FAILURES
 
 NODE_UNREACHABLE = outage_fault(
     "node-unreachable",
@@ -51,6 +52,9 @@ def _container_finding(node: str, container: ContainerConfig, user: str | None, 
 
 def _srun_finding(node: str, problem: Problem) -> Finding:
     message = problem.message
+    if failure := STEP_FAILURES.get(problem.cause):
+        summary, fix = (text.format(node=node) for text in failure)
+        return NODE_UNREACHABLE.on(node, summary, Step(fix, for_admin=True), evidence=(message,))
     if problem.cause == "no_srun":
         text = "Install Slurm's commands on the node, or validate with fabric_job_context=login."
     elif "TIME LIMIT" in message:
