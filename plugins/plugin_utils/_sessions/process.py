@@ -18,6 +18,7 @@ from ...module_utils._common.control import MAX_MESSAGE_BYTES
 from .._common.errors import RailyardError
 
 _EXIT_S = 5
+_CATCH_UP_S = 0.5
 
 
 @functools.cache
@@ -50,10 +51,12 @@ class _Input:
     def __init__(self, loop: asyncio.AbstractEventLoop, pipe: Any) -> None:
         self._loop, self._pipe = loop, pipe
         self._unwritten: collections.deque[memoryview] = collections.deque()
+        self.written_at = time.monotonic()
         os.set_blocking(pipe.fileno(), False)
 
     def write(self, data: bytes) -> None:
         if not self._pipe.closed:
+            self.written_at = time.monotonic()
             self._unwritten.append(memoryview(data))
             self._loop.add_writer(self._pipe, self._write_some)
 
@@ -107,6 +110,14 @@ class Process:
 
     def write(self, data: bytes) -> None:
         self._loop.call_soon_threadsafe(self._stdin.write, data)
+
+    def catch_up(self) -> float:
+        """Wait until the output so far has been read, and return how long ago the last write really began.
+
+        A controller that is overloaded or was suspended is late with both, which is no fault of the process.
+        """
+        asyncio.run_coroutine_threadsafe(asyncio.sleep(_CATCH_UP_S), self._loop).result()
+        return time.monotonic() - self._stdin.written_at
 
     def close_input(self) -> None:
         self._loop.call_soon_threadsafe(self._stdin.close)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 import resource
@@ -52,6 +53,14 @@ class Target:
 class _Session(NamedTuple):
     process: Process
     inbox: Inbox
+
+    def receive(self, timeout_s: float) -> Any:
+        try:
+            return self.inbox.receive(timeout_s)
+        except ChannelTimeoutError as silence:
+            with contextlib.suppress(ChannelTimeoutError):
+                return self.inbox.receive(timeout_s - self.process.catch_up())
+            raise silence
 
 
 def _allow_open_files(nodes: int) -> None:
@@ -107,7 +116,7 @@ class SshTransport:
         user = ["-l", target.user] if target.user else []
         return [*self._ssh, *user, "--", target.address, command("exec", *sudo, "/bin/sh", "-c", self._script)]
 
-    def _log_in(self, host: str, deadline: float) -> None:
+    def _log_in(self, host: str, timeout_s: float) -> None:
         inbox = Inbox()
         with self._login_slots:
             if self._is_closed:
@@ -121,14 +130,14 @@ class SshTransport:
                 return
             except ChannelTimeoutError:
                 pass
-        inbox.receive(deadline - time.monotonic())
+        self._sessions[host].receive(timeout_s)
 
     def _open(self, host: str, timeout_s: float) -> None:
         if earlier := self._sessions.get(host):
             end_all([earlier.process])
         for pause_s in (*_RETRY_PAUSES_S, None):
             try:
-                self._log_in(host, time.monotonic() + timeout_s)
+                self._log_in(host, timeout_s)
                 break
             except ChannelError as error:
                 if pause_s is None or not _DROPPED.search(str(error)):
@@ -140,10 +149,9 @@ class SshTransport:
         try:
             if "context" in message:
                 self._open(host, timeout_s)
-            process, inbox = self._sessions[host]
             if "poll" not in message:
-                process.write(request_line(message))
-            return dict(inbox.receive(timeout_s))
+                self._sessions[host].process.write(request_line(message))
+            return dict(self._sessions[host].receive(timeout_s))
         except ChannelError as error:
             text = str(error)
             if session := self._sessions.get(host):
