@@ -35,7 +35,7 @@ _SSH = """#!/bin/sh
 while [ "$1" != -- ]; do [ "$1" = -G ] && exit; shift; done
 cd {directory} && rm -f "sessions/$2" && exec socat -b 65536 -t 0 - "UNIX-CONNECT:socket,bind=sessions/$2"
 """
-_REQUEST = re.compile(rb" ([\w+/=]+)\n")
+_REQUEST = re.compile(rb"([\w+/=]+)\n")
 _MODELS: dict[str, type] = {
     "paths": traffic.PathRequest,
     "losses": traffic.LossRequest,

@@ -73,6 +73,8 @@ def on_a_terminal(cluster, **variables):
             seen.append(os.read(ours, 4096).decode())
         return "".join(seen)
 
+    # A shell starts its background jobs, and so perhaps these tests, with Ctrl-C ignored.
+    argv = ["env", "--default-signal=INT", *argv]
     with subprocess.Popen(argv, env=environment, stdin=theirs, stdout=theirs, stderr=theirs) as process:
         os.close(theirs)
         try:
@@ -113,6 +115,17 @@ def test_a_node_that_is_lost_in_mid_run_is_blamed_alone(cluster, fate):
     print(f"The report came after {time.monotonic() - started:.0f} s.")
     assert re.search(r"\r\x1b\[K\r?\n\x1b\[1;31mFAIL  node-unreachable  node3\x1b\[0m", shown)
     assert blamed(json.loads((cluster.reports / "report.json").read_text())) == {"node-unreachable": "node3"}
+
+
+@pytest.mark.long
+def test_a_controller_that_was_suspended_blames_nobody(cluster):
+    with on_a_terminal(cluster, fabric_skip_checks="bandwidth") as (process, read_until):
+        read_until("Collect the all-reduce results")
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(40)
+        process.send_signal(signal.SIGCONT)
+        read_until("Verdict: ")
+        assert process.wait(10) == 0
 
 
 def test_history_and_slurm_on_another_host(cluster):

@@ -223,7 +223,8 @@ class PathProbe(Probe):
         interval_s: float = 0,
     ) -> None:
         paced = _Pacer(interval_s).paced
-        self._paths = {_Path(decode(traffic.PathRequest, path), token, timeout_s): path["rail"] for path in paths}
+        requests = [decode(traffic.PathRequest, path) for path in paths]
+        self._paths = {_Path(request, token, timeout_s): request.rail for request in requests}
         self._targets = [(path["interface"], path["address"]) for path in paths]
         addresses = [decode(traffic.AdvertisedAddress, target) for target in calls]
         self._names = tuple(names)
@@ -231,7 +232,7 @@ class PathProbe(Probe):
         self._reachability = Batch(paced(lambda target: _is_reachable(target, token, timeout_s)), addresses, _THREADS)
         probe = paced(_Path.probe)
         # A probe of queue pairs mostly waits, and those have a limit of their own.
-        if not any(path["verbs"] for path in paths):
+        if not any(request.verbs for request in requests):
             probe = _Throttle(len(paths)).limited(probe)
         self._probes = Batch(probe, list(self._paths), _THREADS)
         tests = [decode(traffic.LossRequest, test) for test in losses]
