@@ -53,18 +53,20 @@ class _Throttle:
     delay each other until some time out.
     """
 
-    def __init__(self, probes: int) -> None:
+    def __init__(self, probes: int, timeout_s: float) -> None:
+        # A dead path must count as stalled before its probe gives up.
+        self._stall_s = min(_STALL_S, timeout_s / 2)
         self._not_started = list(range(probes))
         self._slots = threading.Semaphore(_AT_FIRST)
         self._running: dict[int, float] = {}
         threading.Thread(target=self._lift, daemon=True).start()
 
     def _has_stalled(self) -> bool:
-        return any(time.monotonic() - started > _STALL_S for started in self._running.copy().values())
+        return any(time.monotonic() - started > self._stall_s for started in self._running.copy().values())
 
     def _lift(self) -> None:
         while self._not_started and not self._has_stalled():
-            time.sleep(_STALL_S / 4)
+            time.sleep(self._stall_s / 4)
         for _slot in range(_THREADS):
             self._slots.release()
 
@@ -233,7 +235,7 @@ class PathProbe(Probe):
         probe = paced(_Path.probe)
         # A probe of queue pairs mostly waits, and those have a limit of their own.
         if not any(request.verbs for request in requests):
-            probe = _Throttle(len(paths)).limited(probe)
+            probe = _Throttle(len(paths), timeout_s).limited(probe)
         self._probes = Batch(probe, list(self._paths), _THREADS)
         tests = [decode(traffic.LossRequest, test) for test in losses]
         measure = paced(functools.partial(loss.measure, token=token, timeout_s=timeout_s))

@@ -7,8 +7,8 @@ from ansible_collections.railyard.fabric.plugins.module_utils._common.batch impo
 from ansible_collections.railyard.fabric.plugins.module_utils._probe import paths
 
 
-def run(probe, count):
-    return list(Batch(paths._Throttle(count).limited(probe), range(count), count).results(60).values())
+def run(probe, count, timeout_s):
+    return list(Batch(paths._Throttle(count, timeout_s).limited(probe), range(count), count).results(60).values())
 
 
 def test_probes_that_answer_run_two_at_a_time(monkeypatch):
@@ -22,10 +22,21 @@ def test_probes_that_answer_run_two_at_a_time(monkeypatch):
         running.remove(number)
         return at_once
 
-    assert max(run(probe, 20)) <= 2
+    assert max(run(probe, 20, 120)) <= 2
 
 
 def test_dead_paths_are_waited_for_together(monkeypatch):
     monkeypatch.setattr(paths, "_STALL_S", 0.05)
     all_started = threading.Barrier(20)
-    assert len(run(lambda _number: all_started.wait(30), 20)) == 20
+    assert len(run(lambda _number: all_started.wait(30), 20, 120)) == 20
+
+
+def test_dead_paths_are_waited_for_together_under_a_short_timeout():
+    def probe(_number):
+        started = time.monotonic()
+        time.sleep(0.4)
+        return started
+
+    starts = run(probe, 40, 0.4)
+    # Two at a time, the last would start after 7.6 s.
+    assert max(starts) - min(starts) < 5
