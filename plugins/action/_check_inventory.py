@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from ansible.inventory.manager import split_host_pattern
+
 from ..plugin_utils._ansible.action import Arguments, ControllerAction, Result, plain, settings_variables
 from ..plugin_utils._ansible.spelling import check_variable_names
 from ..plugin_utils._catalogue import CATALOGUE
@@ -38,6 +40,19 @@ class ActionModule(ControllerAction):
             "Give an inventory with -i, or name the group with -e fabric_group=NAME."
         )
 
+    def _refuse_unknown_parts(self, pattern: str) -> None:
+        """Reject a pattern with a part that names nothing. Ansible would only warn, and the other nodes could pass."""
+        groups = self.task_vars["groups"]
+        known = {*groups, *groups["all"]}
+        for part in split_host_pattern(pattern) if pattern not in known else ():
+            if part in known or part.startswith(("!", "&")):
+                continue
+            # In a pattern with commas, Ansible does not split at colons.
+            if split_host_pattern(part) != [part] or not self.matching_hosts(part):
+                raise SettingsError(
+                    f"fabric_group has {safe_repr(part)}, which matches no host or group of the inventory."
+                )
+
     def act(self, arguments: Arguments) -> Result:
         group, hostvars = arguments["group"], self.task_vars["hostvars"]
         members = set(self.matching_hosts(group))
@@ -50,6 +65,7 @@ class ActionModule(ControllerAction):
         self._check_group_is_visible(group)
         if not hosts:
             self._fail_on_empty_group(group)
+        self._refuse_unknown_parts(group)
         settings = {}
         for host, variables in hosts.items():
             with on_host(host):

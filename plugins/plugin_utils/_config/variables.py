@@ -19,7 +19,9 @@ class Variable(NamedTuple):
 
 SETTINGS = {
     "fabric_group": Variable(
-        "fabric", "The inventory group of the nodes, or a host pattern. Set it with `-e` or for the group `all`."
+        "fabric",
+        "The inventory group of the nodes, or a host pattern. Set it with `-e` or for the group `all`. Its nodes count "
+        "as the whole cluster, so use `--limit` for a part.",
     ),
     "fabric_networks": Variable([], "One entry for each [rail](#rails).", "discovered"),
     "fabric_topology": Variable(

@@ -73,6 +73,7 @@ def test_the_manual_has_every_variable_and_names_no_other():
         ("fabric_load=all", ["-e", "fabric_laod=none"], 2, "Did you mean fabric_load?"),
         ("fabric_load=None", [], 2, "On gpu1: fabric_load is null"),
         ("fabric_group=gpus\n[gpus]\ngpu1", [], 2, "where plays cannot see it"),
+        ("", ["-e", "fabric_group=gpu*,!absent,gpu_2"], 2, "fabric_group has 'gpu_2', which matches no host"),
         (
             "fabric_waivers="
             + json.dumps([{"code": "mtu-mismach", "hosts": "*", "reason": "a", "expires": "2031-01-01"}]),
