@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -20,13 +22,22 @@ _WITH_VALUE = {"private_key_file": "--private-key", "ssh_common_args": "--ssh-co
 _FLAGS = {"become": "-b", "ask_pass": "-k", "become_ask_pass": "-K", "ask_vault_pass": "--ask-vault-pass"}
 
 
+def _parse_mapping(text: str) -> Any:
+    with contextlib.suppress(ValueError):
+        return json.loads(text)
+    text = text.replace("\t", " ")
+    with contextlib.suppress(yaml.YAMLError):
+        return yaml.safe_load(text)
+    # BaseLoader takes Ansible's tags, and a vaulted value stays encrypted. It reads every other value as text.
+    return yaml.load(text, yaml.BaseLoader)
+
+
 def _extra_vars() -> Iterator[ExtraVars]:
     for text in map(str, context.CLIARGS.get("extra_vars") or ()):
         if text.startswith("@"):
             yield text
         elif text.startswith("{"):
-            # BaseLoader takes tags, and a vaulted value stays encrypted.
-            yield yaml.load(text.replace("\t", " "), yaml.BaseLoader if "!" in text else yaml.SafeLoader)
+            yield _parse_mapping(text)
         else:
             yield parse_kv(text)
 

@@ -6,6 +6,9 @@ import subprocess
 
 import pytest
 from ansible_collections.railyard.fabric.plugins.module_utils._common.hosts_file import NodeNames, edit, other_nodes
+from ansible_collections.railyard.fabric.plugins.plugin_utils._ansible.invocation import (
+    invocation as playbook_invocation,
+)
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cli.invocation import invocation
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cli.nodes import select_nodes
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cli.parser import parse_arguments
@@ -131,6 +134,12 @@ def test_the_cause_is_found_after_a_long_banner():
 )
 def test_what_each_front_end_says_of_python_3_6(message):
     assert finding(Invocation(), "python", message, ["a"])["fix"][0]["text"].startswith("Install python3 on a ")
+
+
+@pytest.mark.parametrize("text", ['{"fabric_gpus":null,"fabric_group":"a:!b"}', "{fabric_gpus: , fabric_group: a:!b}"])
+def test_a_playbooks_variables_keep_their_types_beside_an_exclamation_mark(monkeypatch, text):
+    monkeypatch.setattr("ansible.context.CLIARGS", {"extra_vars": [text]})
+    assert playbook_invocation({}).command[1:] == ("-e", '{"fabric_gpus": null}', "-e", "fabric_group=a:!b")
 
 
 def test_a_silent_ssh_is_asked_for_its_reason():
