@@ -2,13 +2,12 @@
 
 import json
 
-import jsonschema
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cli.live import LiveRun
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cli.parser import parse_arguments
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cli.reporting import Reporter
 from ansible_collections.railyard.fabric.plugins.plugin_utils._engine.driver import LAUNCH
 
-from tests.support.runs import SCHEMA, Run
+from tests.support.runs import reported
 
 STATUS = {"pass": 0, "fail": 1, "incomplete": 3}
 
@@ -22,15 +21,11 @@ def like_the_inventory(cluster, **variables):
 
 
 def railyard(cluster, subcommand, *arguments, **variables):
-    path = cluster.reports / "report.json"
-    path.unlink(missing_ok=True)
-    process = cluster.run_ansible(["railyard", subcommand, *like_the_inventory(cluster, **variables), *arguments])
-    print(process.stdout)
-    report = json.loads(path.read_text()) if path.exists() else None
-    if report:
-        jsonschema.validate(report, SCHEMA)
-        assert process.returncode == STATUS[report["verdict"]]
-    return Run(process, report)
+    argv = ["railyard", subcommand, *like_the_inventory(cluster, **variables), *arguments]
+    run = reported(cluster, lambda: cluster.run_ansible(argv))
+    if run.report:
+        assert run.process.returncode == STATUS[run.report["verdict"]]
+    return run
 
 
 def preflight_observations(cluster, processes):

@@ -63,16 +63,23 @@ class Run:
         return " | ".join(lines) or self.output[-6000:]
 
 
-def play(cluster, playbook, *options, **variables):
+def reported(cluster, start):
+    """The run that `start` makes, with its report if it wrote one, which must fit the schema."""
     path = cluster.reports / "report.json"
     path.unlink(missing_ok=True)
-    process = cluster.play(playbook, *options, **variables)
+    process = start()
     print(process.stdout)
     report = json.loads(path.read_text()) if path.exists() else None
     if report:
         jsonschema.validate(report, SCHEMA)
-        assert (process.returncode == 0) == (report["verdict"] == "pass")
     return Run(process, report)
+
+
+def play(cluster, playbook, *options, **variables):
+    run = reported(cluster, lambda: cluster.play(playbook, *options, **variables))
+    if run.report:
+        assert (run.process.returncode == 0) == (run.report["verdict"] == "pass")
+    return run
 
 
 def provision(cluster, *options, **variables):

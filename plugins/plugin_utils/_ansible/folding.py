@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
 from typing import NamedTuple
 
+from .._common.ranges import format_ranges
 from .._common.text import grouped
 
 _MAX_NAMES = 6
@@ -34,21 +34,16 @@ def _natural(host: str) -> tuple[int, str]:
     return len(host), host
 
 
-def _ranges(numbers: Iterable[str]) -> Iterator[str]:
-    in_order = enumerate(sorted(numbers, key=int))
-    for _offset, pairs in groupby(in_order, lambda pair: int(pair[1]) - pair[0]):
-        first, *rest = (number for _index, number in pairs)
-        yield f"{first}-{rest[-1]}" if rest else first
-
-
 def host_list(hosts: Sequence[str]) -> str:
     """Name every host. More than a few are given as ranges, such as `gpu[01-12,14]`."""
     matches = {host: _NUMBERED.fullmatch(host) for host in hosts}
     families = grouped(((match[1], match[3]), match[2]) for match in matches.values() if match)
     names = [host for host, match in matches.items() if not match]
     for (prefix, suffix), numbers in sorted(families.items()):
-        if len(hosts) > _MAX_NAMES and len(numbers) > 1:
-            names.append(f"{prefix}[{','.join(_ranges(numbers))}]{suffix}")
+        width = min(map(len, numbers))
+        is_padded_alike = all(number == f"{int(number):0{width}}" for number in numbers)
+        if len(hosts) > _MAX_NAMES and len(numbers) > 1 and is_padded_alike:
+            names.append(f"{prefix}[{format_ranges(map(int, numbers), width)}]{suffix}")
         else:
             names += (f"{prefix}{number}{suffix}" for number in sorted(numbers, key=int))
     return ", ".join(names)

@@ -117,6 +117,8 @@ def test_a_healthy_run_has_as_many_lines_at_any_size():
         (["n10", "n9", "login"], "login, n9, n10"),
         ([f"gpu{number:02}" for number in (*range(1, 13), 14)], "gpu[01-12,14]"),
         ([*(f"r1n{number}.lab" for number in range(7)), "r2n1.lab"], "r1n[0-6].lab, r2n1.lab"),
+        ([f"n{number}" for number in range(5, 13)], "n[5-12]"),
+        (["n1", "n2", "n3", "n04", "n5", "n6", "n7"], "n1, n2, n3, n04, n5, n6, n7"),
     ],
 )
 def test_every_host_is_named(hosts, text):
