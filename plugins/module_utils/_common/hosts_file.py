@@ -126,7 +126,8 @@ def _keep_unseen(old: list[_Entry], new: list[_Entry], seen: Collection[str], ab
         if clash:
             raise BlockError(
                 f"{clash} is the name of both {owners[clash.lower()]} and {entry.node}. "
-                "Set fabric_hosts_set_hostname to true, to name each node as the inventory does."
+                "If they are one node, provision it from the cluster's inventory. Otherwise, "
+                "set fabric_hosts_set_hostname to true, to name each node as the inventory does."
             )
         kept.append(entry)
     return kept

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import secrets
 from typing import Any
 
@@ -89,6 +90,7 @@ class PlanAction(ControllerAction):
         fabrics = build_topology(observations)
         require_plain_names(fabrics)
         sources = self.task_vars["ansible_inventory_sources"]
+        only_host_lists = all("," in source and not os.path.exists(source) for source in sources)
         return Survey(
             fabrics=fabrics,
             options=self.store.get_many(OPTIONS, records),
@@ -96,5 +98,5 @@ class PlanAction(ControllerAction):
             check_mode=self._task.check_mode,
             inventory=tuple(plain(self.task_vars["groups"]["all"])),
             invocation=observations.invocation,
-            is_node_list="__railyard_node_list" in self.task_vars or all("," in source for source in sources),
+            is_node_list="__railyard_node_list" in self.task_vars or only_host_lists,
         )
