@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import pty
-import re
 import signal
 import subprocess
 import time
@@ -110,10 +109,10 @@ def test_a_node_that_is_lost_in_mid_run_is_blamed_alone(cluster, fate):
         else:
             cluster.sh("node3", "pkill -STOP --full 'railyard[:]'")
             read_until("waiting for node")
-        shown = read_until("report.")
+        shown = read_until("Verdict: ")
         assert process.wait(10) == 1
     print(f"The report came after {time.monotonic() - started:.0f} s.")
-    assert re.search(r"\r\x1b\[K\r?\n\x1b\[1;31mFAIL  node-unreachable  node3\x1b\[0m", shown)
+    assert "\n\x1b[1;31mFAIL  node-unreachable  node3\x1b[0m" in shown
     assert blamed(json.loads((cluster.reports / "report.json").read_text())) == {"node-unreachable": "node3"}
 
 

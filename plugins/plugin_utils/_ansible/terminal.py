@@ -1,7 +1,6 @@
 """Give text to the user in the way that suits the stdout callback. Its control characters are replaced.
 
-Callbacks that derive from Ansible's default one print prose, so the text is printed among it. Any other may print a
-document such as JSON, so the text goes into the task's result.
+Most callbacks print prose, and the text is printed among it. For one that prints JSON, it goes into the task's result.
 """
 
 from __future__ import annotations
@@ -34,7 +33,7 @@ def is_brief() -> bool:
 
 
 def display(text: str, kind: type[str] = str) -> None:
-    if any(getattr(base, "CALLBACK_NAME", "") == "default" for base in _callback().__mro__):
+    if "json" not in str(constants.DEFAULT_STDOUT_CALLBACK):
         Display().display(kind(sanitize(text)))
     else:
         _unprinted.extend(sanitize(text).strip("\n").split("\n"))

@@ -76,17 +76,11 @@ def test_what_is_held_back_is_printed_when_an_error_ends_the_run(tmp_path):
     assert ("not_set" in output, "Verdict: FAIL" in output, "PLAY RECAP" in output) == (True, True, False)
 
 
-def test_the_default_callback_has_the_report_as_text(tmp_path):
-    output = play(*replaying(tmp_path), ANSIBLE_STDOUT_CALLBACK="default").stdout
+@pytest.mark.parametrize("callback", ["default", "minimal"])
+def test_other_callbacks_have_the_report_as_text(tmp_path, callback):
+    output = play(*replaying(tmp_path), ANSIBLE_STDOUT_CALLBACK=callback).stdout
     assert "\n  Fix, on node3:  ip route del 192.0.2.0/25 via 198.51.100.1 dev eth0\n" in output
     assert output.count("Verdict: FAIL") == 1
-
-
-def test_any_other_callback_has_the_report_only_in_the_result(tmp_path):
-    output = play(*replaying(tmp_path), ANSIBLE_STDOUT_CALLBACK="minimal").stdout
-    before, result = output.split("localhost | FAILED! => ")
-    assert "route-wrong-device" not in before
-    assert "Verdict: FAIL" in json.loads(result)["output"]
 
 
 def test_a_terminal_has_a_status_line_that_is_erased(tmp_path):
