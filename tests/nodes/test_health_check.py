@@ -97,6 +97,22 @@ def test_it_keeps_to_its_limit_and_its_own_reasons_and_a_validation_resumes_what
 
 
 @pytest.mark.long
+def test_at_boot_it_waits_for_a_link_and_drains_a_node_that_slurm_is_about_to_resume(site):
+    provision(site)
+    slurm.start(site, *SLURM_SETTINGS, "HealthCheckInterval=300")
+    site.sh("node2", "echo 20.0 20.0 > /tmp/uptime; mount --bind /tmp/uptime /proc/uptime; ip link set eth2 down")
+    site.sh("node2", f"(sleep 4; ip link set eth2 up) & env -i SLURMD_NODENAME=gpu2 {PROGRAMS}/check")
+    assert drained(site) == {}
+
+    site.sh("node2", "kill -9 $(cat /run/slurmd.pid); ip link set eth2 down")
+    site.sh("node2", "scontrol update NodeName=gpu2 State=DOWN Reason='Not responding'; slurmd -b")
+    assert wait_for_drained(site, "gpu2")["gpu2"].startswith("railyard: port-down: Health check:")
+    site.sh("node2", "ip link set eth2 up")
+    host.wait_until(lambda: not site.sh("node1", "sinfo -h -t down -o %N"), 30, lambda: site.sh("node1", "sinfo"))
+    assert (run_check(site, "node2").returncode, drained(site)) == (0, {})
+
+
+@pytest.mark.long
 def test_the_role_changes_only_what_it_must_and_is_removed_once_slurm_lets_go(site):
     assert provision(site, "--check").recap("changed") == set(site.nodes)
     assert site.ssh("node1", f"test -e {PROGRAMS} -o -e {INSTALLED}").returncode == 1

@@ -28,10 +28,16 @@ _BOOTING_S = 600
 _PATIENCE_AT_BOOT_S, _PATIENCE_S = 30, 1
 # A node is in these states, with no reason, until its slurmd has registered.
 _STARTING = {"unknown", "not_responding"}
+# slurmctld gives this reason to a node whose reboot outlasts SlurmdTimeout, and may resume it when it registers.
+_TIMED_OUT = "Not responding"
 
 
 def _say(text: str) -> None:
     print(f"railyard: {text}", flush=True)
+
+
+def _is_booting() -> bool:
+    return float(read_value("/proc/uptime").partition(" ")[0] or "inf") < _BOOTING_S
 
 
 def _settled(reference: NodeReference, patience_s: float) -> Comparison:
@@ -83,7 +89,8 @@ class Drainer:
             if node.reason != reason:
                 set_state(self._access, StateChange(self._name, reason))
             return True
-        if node.out and not _STARTING.issuperset(node.reason.split("+")):
+        is_starting = _STARTING.issuperset(node.reason.split("+")) or (node.reason == _TIMED_OUT and _is_booting())
+        if node.out and not is_starting:
             return True
         if self._drained_by_railyard() >= limit:
             return False
@@ -124,7 +131,7 @@ def main(is_prolog: bool) -> int:
     if not settings or not settings.reference:
         _say("This node has no reference, so it was not checked. Validate it, and run the role health_check again.")
         return PASS if is_prolog else NO_REFERENCE
-    is_booting = name and not is_prolog and float(read_value("/proc/uptime").partition(" ")[0] or "inf") < _BOOTING_S
+    is_booting = name and not is_prolog and _is_booting()
     comparison = _settled(settings.reference, _PATIENCE_AT_BOOT_S if is_booting else _PATIENCE_S)
     return act(comparison, settings, name, is_prolog)
 
