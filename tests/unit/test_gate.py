@@ -68,6 +68,14 @@ def test_a_fault_of_every_node_excludes_none_unless_there_is_only_one(size, excl
     assert (nodes, "All of the job's nodes have it" in text) == (excluded, not excluded)
 
 
+@pytest.mark.parametrize("is_guessed", [True, False])
+def test_a_job_that_is_stopped_by_a_guessed_rail_is_told_so(is_guessed):
+    records = change(cluster(3, "tcp"), "gpu2.snapshot.job.network.interfaces.ens0.running", False)
+    observations = Observations(change(records, "*.settings.rails", lambda rails: () if is_guessed else rails))
+    advice = gate.advise(observations, build_report(diagnose(observations)))
+    assert (advice.bad_nodes, advice.is_on_guessed_rail) == (("gpu2",), is_guessed)
+
+
 def test_a_dead_node_is_excluded_although_the_others_share_a_fault():
     records = change(in_job(3), "*.snapshot.job.shared_memory.writable", False)
     records["gpu3"] = replace(records["gpu3"], snapshot=None, problem=Problem("srun", "refused", "launch_failed"))

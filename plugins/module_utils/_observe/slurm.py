@@ -13,6 +13,8 @@ from .._model.snapshot import Limit, Line, Slurm
 from .limits import limits_of
 from .network import observe_network
 
+SLURMCTLD_VARIABLE = "RAILYARD_SLURMCTLD"
+"""The variable in which the command gives its step the address of slurmctld."""
 _MAX_INCLUDE_DEPTH = 4
 
 
@@ -47,14 +49,17 @@ def find_node(inventory_name: str) -> SlurmNode:
 
 
 def step_addresses() -> tuple[str, str] | None:
-    """Return srun's address and the one from which this task reaches it, which is on the management network."""
-    client = os.environ.get("SLURM_LAUNCH_NODE_IPADDR", "")
-    family = socket.AF_INET6 if ":" in client else socket.AF_INET
-    # Connecting a datagram socket looks up the route, and sends nothing.
-    with contextlib.suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
-        probe.connect((client, 9))
-        own = probe.getsockname()[0]
-        return None if own == "::1" or own.startswith("127.") else (client, own)
+    """Return slurmctld's address and the one from which this task reaches it, which is on the management network.
+
+    srun's address is the second choice. It follows the nodes' host names, which may be on loopback or on a rail.
+    """
+    for peer in filter(None, map(os.environ.get, (SLURMCTLD_VARIABLE, "SLURM_LAUNCH_NODE_IPADDR"))):
+        family = socket.AF_INET6 if ":" in peer else socket.AF_INET
+        # Connecting a datagram socket looks up the route, and sends nothing.
+        with contextlib.suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
+            probe.connect((peer, 9))
+            if (own := probe.getsockname()[0]) != "::1" and not own.startswith("127."):
+                return peer, own
     return None
 
 
@@ -75,7 +80,7 @@ def _slurmd_limits() -> dict[str, Limit]:
 
 def read_configuration() -> dict[str, str]:
     """Ask slurmctld for the settings that Railyard uses. Call this in a login, where Slurm's commands are on PATH."""
-    pattern = r"^(SLURM_CONF|PropagateResourceLimits\w*|GresTypes) *= (.*)"
+    pattern = r"^(SLURM_CONF|PropagateResourceLimits\w*|GresTypes|SlurmctldHost\[0]) *= (.*)"
     return dict(re.findall(pattern, run(["scontrol", "show", "config"]).text, re.MULTILINE))
 
 

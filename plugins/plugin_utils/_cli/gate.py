@@ -33,6 +33,7 @@ _SUBMITTER = "It comes from the job's own limits or variables. Correct those as 
 _EVERYWHERE = (
     "All of the job's nodes have it, so others are likely to. Apply its fix, or send it to your administrator."
 )
+_GUESSED = "The rails were guessed. If the job does not use the one at fault, list its own in -e fabric_networks=CIDR."
 _SWITCH = (
     "It is a fault of the network, not of a node. Send it to your administrator. "
     "Meanwhile, --switches=1 asks Slurm for nodes on one switch."
@@ -47,6 +48,8 @@ class Advice:
     """By code, why no exclusion cures an error, and what to do instead."""
     is_undecided: bool = False
     """The evidence does not tell which of some of the bad nodes is at fault."""
+    is_on_guessed_rail: bool = False
+    """An error is on a network that discovery only guessed to be a rail, so that the job may not use it."""
 
 
 def of_job(observations: Observations, job: SlurmJob | None, variables: dict[str, Any]) -> Observations:
@@ -127,7 +130,9 @@ def advise(observations: Observations, report: Report) -> Advice:
     from_history = (item for item in reported if item["code"] not in codes and item["scope"] != "fabric")
     bad.update(host for item in from_history for host in item["hosts"])
     is_undecided = any(item.hosts[1:] for item in curable)
-    return Advice(tuple(name for name in observations.records if name in bad), incurable, is_undecided)
+    is_guess = any(fabric["discovered"] and fabric["discovered"]["doubt"] for fabric in report["fabrics"])
+    in_order = tuple(name for name in observations.records if name in bad)
+    return Advice(in_order, incurable, is_undecided, is_guess and any(item.rail for item in findings))
 
 
 def _why_incomplete(observations: Observations, report: Report) -> Iterator[str]:
@@ -145,6 +150,8 @@ def _why_incomplete(observations: Observations, report: Report) -> Iterator[str]
 def _lines(job: SlurmJob, advice: Advice, exclude: str) -> Iterator[str]:
     for code, instead in advice.incurable.items():
         yield f"Excluding nodes does not cure {code}. {instead}"
+    if advice.is_on_guessed_rail:
+        yield _GUESSED
     if not advice.bad_nodes:
         return
     if advice.is_undecided:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+import socket
 from collections import Counter
 from dataclasses import dataclass
 
@@ -19,6 +20,16 @@ _SHARES = ("mps", "shard")
 
 configuration = functools.cache(read_configuration)
 """Return slurmctld's settings. They are read once, for all nodes."""
+
+
+@functools.cache
+def slurmctld_address() -> str:
+    """Return the address of the primary slurmctld, or "" if it is unknown. Its setting is `NAME` or `NAME(ADDRESS)`."""
+    host = configuration().get("SlurmctldHost[0]", "").strip().rstrip(")").rpartition("(")[2]
+    try:
+        return str(socket.getaddrinfo(host, None)[0][4][0]) if host else ""
+    except (OSError, UnicodeError):
+        return ""
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from ...module_utils._agent.step_input import HEARTBEAT_MARK, HEARTBEAT_S
 from ...module_utils._common.channel import ChannelError, ChannelTimeoutError, Inbox
 from ...module_utils._common.codec import encode
 from ...module_utils._model.operation import ProblemCause
+from ...module_utils._observe.slurm import SLURMCTLD_VARIABLE
 from .._common.errors import RailyardError, SettingsError
 from .._common.ranges import fold_names
 from .._common.text import grouped, join_names
@@ -30,7 +31,7 @@ from .._config.srun import step_environment, whole_job_options
 from .._engine.transport import TransportError
 from .process import Process, end_all
 from .protocol import program_line, start_script
-from .slurm_job import SlurmJob, configuration
+from .slurm_job import SlurmJob, configuration, slurmctld_address
 
 _SILENCE_S = 25
 """How long a node may print no heartbeat before it counts as frozen."""
@@ -118,7 +119,8 @@ class _Step:
             f'mark "{_NAME_MARK}$SLURMD_NODENAME"; ({script}); mark "{_END_MARK}$?"'
         )
         argv = ["srun", f"--jobid={job}", *options, *shape, "/bin/sh", "-c", marked]
-        self.process = Process(argv, self._sort_line, self._end_tasks, env=step_environment(os.environ, job))
+        environment = {**step_environment(os.environ, job), SLURMCTLD_VARIABLE: slurmctld_address()}
+        self.process = Process(argv, self._sort_line, self._end_tasks, env=environment)
         watch = ["/bin/sh", "-c", _END_WITH_CONTROLLER, "railyard", str(self.process.pid)]
         self.watchdog = Process(watch, lambda _line: None, lambda: None)
         self.process.write(program_line("srun"))
