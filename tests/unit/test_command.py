@@ -1,15 +1,19 @@
 """The command's input, its output and its exit status, without nodes."""
 
+import contextlib
 import json
 import os
 import pty
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from ansible.parsing.dataloader import DataLoader
 from ansible.parsing.splitter import parse_kv
+from ansible_collections.railyard.fabric.plugins.module_utils._common.channel import Inbox
 from ansible_collections.railyard.fabric.plugins.plugin_utils._ansible.action import plain
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cli.console import Console
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cli.variables import read_variables
 
 from lab.host import PROJECT
@@ -73,6 +77,9 @@ def test_a_file_of_variables_and_the_last_value_wins(tmp_path, encoding):
         ("preflight --nodes a train.sh", "There is no script train.sh"),
         ("preflight --nodes a --then-run train.sh", "needs the command after `--`"),
         ("preflight --nodes a --then-run -- torchrun x.py", "is not a program on PATH"),
+        ("preflight --nodes a --then-run -- A=1 true", "Put `env` before the variables"),
+        ("validate --nodes a --ssh-config=", "Can't open user config file"),
+        ("validate --nodes a --ssh-config=~root/nowhere", "config file /root/nowhere"),
         ("explain nowhere.log", "Cannot read nowhere.log"),
         ("replay /dev/null", "/dev/null"),
     ],
@@ -113,6 +120,46 @@ def test_a_reader_that_has_left_changes_neither_status_nor_files(tmp_path):
     done = railyard(tmp_path, "replay", FAILED, stdout=writer)
     assert (done.returncode, done.stderr) == (1, "")
     assert (tmp_path / "reports/report.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "says"),
+    [
+        ('"$@" replay "$RUN" <&- >&- 2>&-', 0, ""),
+        ('"$@" replay "$RUN" >/dev/full', 0, "Cannot print the report: No space left"),
+        ('"$@" replay --json "$RUN" >/dev/full', 2, "Cannot print report.json: No space left"),
+        ('"$@" replay nowhere 2>/dev/full', 2, ""),
+        ('rmdir "$PWD"; "$@" validate --nodes a', 2, "The working directory is gone"),
+    ],
+)
+def test_a_closed_stream_or_a_full_disk_is_not_the_verdict_fail(tmp_path, line, status, says):
+    argv, environment = ["/bin/sh", "-c", line, "sh", *RAILYARD], {"RUN": HEALTHY}
+    done = subprocess.run(argv, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == status
+    assert says in done.stderr
+
+
+def test_a_slow_reader_of_a_non_blocking_pipe_gets_everything():
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    with open(reader) as source, ThreadPoolExecutor() as pool:
+        received = pool.submit(source.read)
+        with open(writer, "w") as stream, contextlib.redirect_stdout(stream):
+            Console(as_json=True).conclude("pass", "x" * 1_000_000)
+        assert len(received.result()) == 1_000_000
+
+
+def test_an_ssh_configuration_need_not_be_utf_8(tmp_path):
+    (tmp_path / "config").write_bytes(b"IdentityFile /cl\xe9\nProxyCommand false\n")
+    done = railyard(tmp_path, "validate", "--nodes", "a", "--ssh-config", "config")
+    assert "FAIL  node-unreachable  a" in done.stdout
+
+
+def test_a_login_script_may_name_the_command():
+    inbox = Inbox()
+    for line in (b"railyard: Command not found.", b'railyard+{"a":', b"railyard: 1}"):
+        inbox.add_line(line)
+    assert (inbox.receive(0), list(inbox.output)) == ({"a": 1}, ["railyard: Command not found."])
 
 
 def test_several_logs_are_one_job(tmp_path):

@@ -55,7 +55,8 @@ class Inbox:
         line = raw.decode(errors="replace").rstrip("\r\n")
         if line.startswith(_MARK_OF_PART):
             self._parts.append(line[len(_MARK) :][:_LINE_LENGTH])
-        elif line.startswith(_MARK):
+        # A shell's complaint about the command `railyard` has a space after the mark, with which no message begins.
+        elif line.startswith(_MARK) and (self._parts or not line.startswith(f"{_MARK} ")):
             self._messages.put("".join([*self._parts, line[len(_MARK) :]]))
             self._parts.clear()
         elif line := line.rstrip():

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import shutil
+import select
 import sys
 import time
 from collections.abc import Sequence
 from typing import TextIO
 
+from .._common.errors import RailyardError
 from .._common.text import join_names, one_line, sanitize
 
 EXIT_STATUS = {"pass": 0, "fail": 1, "incomplete": 3}
@@ -23,6 +24,7 @@ _STYLES = {
 }
 _CLEAR_LINE = "\r\x1b[K"
 _FEW_NODES = 3
+_DEFAULT_WIDTH = 80
 
 
 def _is_terminal(stream: TextIO) -> bool:
@@ -35,12 +37,24 @@ def _coloured(text: str) -> str:
     return text
 
 
-def _write(stream: TextIO, text: str) -> None:
-    """Write the text. A reader that has left, as `head` does, changes neither the files nor the exit status."""
-    with contextlib.suppress(BrokenPipeError):
-        unwritten = text.encode(stream.encoding, "backslashreplace")
-        while unwritten:
+def _width(terminal: TextIO) -> int:
+    with contextlib.suppress(OSError):
+        return os.get_terminal_size(terminal.fileno()).columns or _DEFAULT_WIDTH
+    return _DEFAULT_WIDTH
+
+
+def _write(stream: TextIO, text: str) -> str | None:
+    """Write the text, and return the error if there is one. A reader that has left, as `head` does, is none."""
+    unwritten = text.encode(stream.encoding, "backslashreplace")
+    while unwritten:
+        try:
             unwritten = unwritten[os.write(stream.fileno(), unwritten) :]
+        except BlockingIOError:
+            # Another process that shares the stream, such as ssh, has made it non-blocking.
+            select.select([], [stream], [])
+        except OSError as error:
+            return None if isinstance(error, BrokenPipeError) else error.strerror
+    return None
 
 
 class Console:
@@ -57,7 +71,7 @@ class Console:
             line = f"[{time.monotonic() - self._started:.0f} s] {title}"
             line += f": {total - len(waiting)} of {total} nodes" if total else ""
             line += f", waiting for {join_names(waiting)}" if 0 < len(waiting) <= min(_FEW_NODES, total - 1) else ""
-            _write(sys.stderr, _CLEAR_LINE + one_line(line)[: shutil.get_terminal_size().columns - 1])
+            _write(sys.stderr, _CLEAR_LINE + one_line(line)[: _width(sys.stderr) - 1])
 
     def clear_progress(self) -> None:
         if self._shows_progress:
@@ -66,7 +80,9 @@ class Console:
     def display(self, text: str) -> None:
         self.clear_progress()
         text = sanitize(text).removesuffix("\n")
-        _write(self._text, (_coloured(text) if _is_terminal(self._text) and not os.getenv("NO_COLOR") else text) + "\n")
+        text = _coloured(text) if _is_terminal(self._text) and not os.getenv("NO_COLOR") else text
+        if error := _write(self._text, text + "\n"):
+            self.warn(f"Cannot print the report: {error}.")
 
     def warn(self, text: str) -> None:
         self.clear_progress()
@@ -74,6 +90,6 @@ class Console:
 
     def conclude(self, verdict: str, report_json: str) -> int:
         """Print the report as JSON if that was asked for, and return the exit status."""
-        if self._as_json:
-            _write(sys.stdout, report_json)
+        if self._as_json and (error := _write(sys.stdout, report_json)):
+            raise RailyardError(f"Cannot print report.json: {error}.")
         return EXIT_STATUS[verdict]

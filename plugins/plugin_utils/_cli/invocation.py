@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from ...module_utils._common.redaction import redact_argv
 from .._cluster.observations import Invocation
 from .._common.command import command
+from .._common.errors import SettingsError
 from .._common.ranges import fold_names
 from .._config.hostfile import expand_node_list
 from .._config.printable import ExtraVars, playbook, repeat_launch, repeat_variables, secret_placeholder
@@ -35,6 +36,13 @@ def _ansible_playbook() -> str:
     """Return the one that pip installed with Railyard, since only that one finds the collection."""
     path = os.path.join(sysconfig.get_path("scripts"), "ansible-playbook")
     return _as_typed(path) if os.path.exists(path) else "ansible-playbook"
+
+
+def _working_directory() -> str:
+    try:
+        return os.getcwd()
+    except OSError as error:
+        raise SettingsError(f"The working directory is gone: {error.strerror}. Change to another.") from None
 
 
 def _node_list(hosts: list[str]) -> str:
@@ -72,6 +80,7 @@ def invocation(options: argparse.Namespace, nodes: Nodes | None = None) -> Invoc
     variables, withheld = repeat_variables(given)
     if not nodes:
         return Invocation(repeat=(*_railyard(), "validate", *variables), withheld=withheld, ssh=("ssh",))
+    directory = _working_directory()
     launch = _launch(options, given) if options.subcommand == "preflight" else ()
     config = ("-F", options.ssh_config) if options.ssh_config is not None else ()
     connection = [f"--ssh-common-args={command(*config)}"] if config else []
@@ -88,7 +97,7 @@ def invocation(options: argparse.Namespace, nodes: Nodes | None = None) -> Invoc
         forks=len(users),
         repeat=(*_railyard(), options.subcommand, *_node_options(options, nodes), *variables, *launch),
         withheld=withheld,
-        directory=os.getcwd(),
+        directory=directory,
         ssh=("ssh", *config, *login),
         users=users,
         by_srun=bool(nodes.job),

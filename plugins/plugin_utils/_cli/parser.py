@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import textwrap
 from typing import Any
 
@@ -50,7 +51,12 @@ def _add_nodes(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     one.add_argument("--hostfile", metavar="FILE", help="a hostfile of DeepSpeed or MPI")
     one.add_argument("--nodes", metavar="LIST", help="names and ranges, such as 'gpu[01-64],login1' or localhost")
     one.add_argument("--job", metavar="SLURM_JOB_ID", help="the nodes of a running job of yours, through srun")
-    group.add_argument("--ssh-config", metavar="FILE", help="reach the nodes by ssh with this file, as ssh -F does")
+    group.add_argument(
+        "--ssh-config",
+        type=os.path.expanduser,
+        metavar="FILE",
+        help="reach the nodes by ssh with this file, as ssh -F does",
+    )
     return parser
 
 

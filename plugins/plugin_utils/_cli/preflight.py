@@ -24,13 +24,17 @@ from .reporting import Reporter
 
 def _launch(options: argparse.Namespace, variables: dict[str, Any]) -> Any:
     """Return the job as `fabric_launch` would have it."""
-    given = [item for item in (options.script, shlex.join(options.command), variables.get("fabric_launch")) if item]
+    # Quoting would make a leading assignment the name of a program.
+    command = ["env", *options.command] if options.command and "=" in options.command[0] else options.command
+    given = [item for item in (options.script, shlex.join(command), variables.get("fabric_launch")) if item]
     if len(given) != 1:
         raise SettingsError("Give one of a script, a command after `--`, and -e fabric_launch.")
     if options.then_run and not options.command:
         raise SettingsError("--then-run needs the command after `--`.")
     if options.then_run and not shutil.which(options.command[0]):
-        raise SettingsError(f"{safe_repr(options.command[0])} is not a program on PATH, so --then-run cannot start it.")
+        name, equals, _value = options.command[0].partition("=")
+        hint = " Put `env` before the variables." if equals else ""
+        raise SettingsError(f"{safe_repr(name)} is not a program on PATH, so --then-run cannot start it.{hint}")
     if options.script and not os.path.exists(parse_path("The script", options.script)):
         raise SettingsError(f"There is no script {options.script}. Put `--` before a command.")
     return given[0]

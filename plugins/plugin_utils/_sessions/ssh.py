@@ -73,9 +73,11 @@ def _allow_open_files(nodes: int) -> None:
 
 def _ssh_command(config: str | None, address: str) -> list[str]:
     """Return ssh with its options. Timeouts are added only where the configuration for `address` has none."""
-    ssh = ["ssh", *(["-F", config] if config else [])]
+    ssh = ["ssh", *(["-F", config] if config is not None else [])]
     try:
-        done = subprocess.run([*ssh, "-G", "--", address], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        done = subprocess.run(
+            [*ssh, "-G", "--", address], stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
+        )
     except OSError as error:
         raise RailyardError(f"Cannot start ssh on this machine: {error.strerror}.") from None
     if done.returncode:

@@ -27,10 +27,10 @@ _MAX_WORDS = 200_000
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
 _OPENS, _CLOSES = ("if", "for", "while", "until", "case", "{"), ("fi", "done", "esac", "}")
-_SKIPPED = ("then", "else", "elif", "do", "!", "exec", "nohup", "time", "env")
+_SKIPPED = ("then", "else", "elif", "do", "!", "exec", "nohup", "time")
 _TESTS = ("[", "[[", "test", "command", "which", "grep")
 _SETUP = ("cd", "pushd", "ulimit", "source", ".", "module", "conda", "micromamba", "mamba")
-_WRAPPERS = ("numactl", "taskset", "stdbuf", "timeout", "nsys")
+_WRAPPERS = ("numactl", "taskset", "stdbuf", "timeout", "nsys", "nice", "ionice", "setsid")
 _RUNNERS = ("uv", "poetry", "conda", "mamba", "micromamba", "docker", "podman", "apptainer", "singularity")
 # The argument after one of these options is a name, even if it is the name of a launcher.
 _SRUN_NAME_OPTIONS = ("-J", "--job-name", "-p", "--partition", "-A", "--account")
@@ -177,6 +177,9 @@ class Script:
         if self._nesting > _MAX_NESTING:
             raise SettingsError(f"It has more than {_MAX_NESTING} nested commands.")
         name = os.path.basename(argv[0])
+        if name == "env":
+            self._env(argv[1:])
+            return
         if name != "srun" and not _is_wrapper(argv):
             self._start(argv)
             return
@@ -189,6 +192,18 @@ class Script:
             else:
                 self._wrapper += tuple(argv[:index])
                 self._run(argv[index:])
+
+    def _env(self, argv: list[str]) -> None:
+        """Interpret the arguments of env. Unlike the shell, it takes an assignment that is quoted as a whole."""
+        words = iter(argv)
+        for word in words:
+            name, equals, value = word.partition("=")
+            if name in ("-u", "--unset"):
+                self.variables.pop(value if equals else next(words, ""), None)
+            elif _ASSIGNMENT.fullmatch(word):
+                self._assign(f"{name}={shlex.quote(value)}", export=True)
+            elif word not in (*_SKIPPED, "--"):
+                self._run([word, *words])
 
     def _srun(self, options: dict[str, str], argv: list[str]) -> None:
         for name, equals, value in (item.partition("=") for item in options.get("export", "").split(",")):
