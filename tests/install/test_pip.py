@@ -36,6 +36,13 @@ def test_the_wheel_holds_the_collection_alone(wheels):
 
 
 @pytest.mark.long
+def test_an_editable_install_runs_the_clone(tmp_path):
+    host.run(software.python("3.13"), "-m", "venv", tmp_path)
+    host.run(tmp_path / "bin/pip", "install", "--quiet", "--no-deps", "--editable", PROJECT)
+    assert host.run("env", "-u", "PYTHONPATH", tmp_path / "bin/railyard", "--version").startswith("railyard ")
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("release", ["3.10", "3.13"])
 def test_the_oldest_and_a_new_python_run_it(wheels, tmp_path, release):
     host.run(software.python(release), "-m", "venv", tmp_path)

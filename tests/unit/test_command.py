@@ -14,7 +14,11 @@ from ansible.parsing.splitter import parse_kv
 from ansible_collections.railyard.fabric.plugins.module_utils._common.channel import Inbox
 from ansible_collections.railyard.fabric.plugins.plugin_utils._ansible.action import plain
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cli.console import Console
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cli.invocation import invocation
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cli.nodes import select_nodes
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cli.parser import parse_arguments
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cli.variables import read_variables
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.commands import playbook_command
 
 from lab.host import PROJECT
 from tests.faults.judge import JOB_LOGS
@@ -160,6 +164,18 @@ def test_a_login_script_may_name_the_command():
     for line in (b"railyard: Command not found.", b'railyard+{"a":', b"railyard: 1}"):
         inbox.add_line(line)
     assert (inbox.receive(0), list(inbox.output)) == ({"a": 1}, ["railyard: Command not found."])
+
+
+@pytest.mark.parametrize("is_hidden", [False, True])
+def test_a_fix_runs_the_collection_that_pip_installed(tmp_path, monkeypatch, is_hidden):
+    for place in ("site", "galaxy")[: 1 + is_hidden]:
+        (tmp_path / place / "ansible_collections/railyard/fabric").mkdir(parents=True)
+    monkeypatch.setattr("sysconfig.get_path", lambda _name: str(tmp_path / "site"))
+    monkeypatch.setenv("ANSIBLE_COLLECTIONS_PATH", str(tmp_path / "galaxy"))
+    options = parse_arguments(["validate", "--nodes", "a"])
+    fix = playbook_command(invocation(options, select_nodes(options, None)), "site.yml")
+    prefix = f"env ANSIBLE_COLLECTIONS_PATH={tmp_path}/site " if is_hidden else ""
+    assert fix == f"{prefix}ansible-playbook -i a, -e fabric_group=all site.yml"
 
 
 def test_several_logs_are_one_job(tmp_path):

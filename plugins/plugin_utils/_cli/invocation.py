@@ -8,6 +8,7 @@ import shutil
 import sys
 import sysconfig
 from collections.abc import Iterator
+from pathlib import Path
 
 from ...module_utils._common.redaction import redact_argv
 from .._cluster.observations import Invocation
@@ -18,6 +19,9 @@ from .._config.hostfile import expand_node_list
 from .._config.printable import ExtraVars, playbook, repeat_launch, repeat_variables, secret_placeholder
 from .nodes import Nodes
 from .variables import parse_extra_vars
+
+_COLLECTION = "ansible_collections/railyard/fabric"
+_DEFAULT_COLLECTIONS_PATH = "~/.ansible/collections:/usr/share/ansible/collections"
 
 
 def _as_typed(path: str) -> str:
@@ -36,6 +40,18 @@ def _ansible_playbook() -> str:
     """Return the one that pip installed with Railyard, since only that one finds the collection."""
     path = os.path.join(sysconfig.get_path("scripts"), "ansible-playbook")
     return _as_typed(path) if os.path.exists(path) else "ansible-playbook"
+
+
+def _own_collection() -> tuple[str, ...]:
+    """Return the words that make Ansible use the collection that pip installed, if it would find another one first."""
+    own = Path(sysconfig.get_path("purelib"), _COLLECTION)
+    if not own.is_dir():
+        return ()
+    paths = os.environ.get("ANSIBLE_COLLECTIONS_PATH") or _DEFAULT_COLLECTIONS_PATH
+    copies = (os.path.join(os.path.expanduser(path), _COLLECTION) for path in paths.split(":"))
+    if os.path.samefile(next(filter(os.path.isdir, copies), own), own):
+        return ()
+    return ("env", f"ANSIBLE_COLLECTIONS_PATH={own.parents[2]}")
 
 
 def _working_directory() -> str:
@@ -91,7 +107,7 @@ def invocation(options: argparse.Namespace, nodes: Nodes | None = None) -> Invoc
         users, login = dict.fromkeys(users, ""), ("-l", user)
         connection += [] if f"ansible_user={user}" in variables else ["-u", user]
     return Invocation(
-        command=(_ansible_playbook(), *connection, *variables, "-e", "fabric_group=all"),
+        command=(*_own_collection(), _ansible_playbook(), *connection, *variables, "-e", "fabric_group=all"),
         site=playbook("site"),
         validate=playbook("validate"),
         forks=len(users),

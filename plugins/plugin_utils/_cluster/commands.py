@@ -38,9 +38,11 @@ def playbook_command(invocation: Invocation, playbook: str, *options: str, hosts
     if not invocation.is_railyard:
         limit = ("--limit", ",".join(hosts)) if hosts else ()
         return _in_directory(invocation, command(*invocation.command, playbook, *options[:2], *limit, *options[2:]))
-    program, *own = invocation.command
+    # `env` and a variable may precede the program.
+    end = 3 if invocation.command[0] == "env" else 1
+    program, own = invocation.command[:end], invocation.command[end:]
     environment, inventory = _inventory(invocation, hosts or list(invocation.users))
-    return _in_directory(invocation, environment + command(program, *inventory, *own, playbook, *options))
+    return _in_directory(invocation, environment + command(*program, *inventory, *own, playbook, *options))
 
 
 def consent(invocation: Invocation, variable: str, hosts: Sequence[str]) -> str:

@@ -28,6 +28,8 @@ class TransportError(Exception):
     def summary(self) -> str:
         """The message on one short line, with no secret. A login banner may be long, and the cause follows it."""
         text = redact(" ".join(_BOILERPLATE.sub("", " ".join(str(self)[:_MAX_OUTPUT].split())).split()))
+        # The output after the colon may have been all boilerplate.
+        text = text.removesuffix(":")
         return text if len(text) <= _MAX_MESSAGE else f"{text[:100]} ... {text[100 - _MAX_MESSAGE :]}"
 
 
