@@ -8,15 +8,20 @@ import shutil
 import sys
 import sysconfig
 from collections.abc import Iterator
+from pathlib import Path
 
 from ...module_utils._common.redaction import redact_argv
 from .._cluster.observations import Invocation
 from .._common.command import command
+from .._common.errors import SettingsError
 from .._common.ranges import fold_names
 from .._config.hostfile import expand_node_list
 from .._config.printable import ExtraVars, playbook, repeat_launch, repeat_variables, secret_placeholder
 from .nodes import Nodes
 from .variables import parse_extra_vars
+
+_COLLECTION = "ansible_collections/railyard/fabric"
+_DEFAULT_COLLECTIONS_PATH = "~/.ansible/collections:/usr/share/ansible/collections"
 
 
 def _as_typed(path: str) -> str:
@@ -35,6 +40,25 @@ def _ansible_playbook() -> str:
     """Return the one that pip installed with Railyard, since only that one finds the collection."""
     path = os.path.join(sysconfig.get_path("scripts"), "ansible-playbook")
     return _as_typed(path) if os.path.exists(path) else "ansible-playbook"
+
+
+def _own_collection() -> tuple[str, ...]:
+    """Return the words that make Ansible use the collection that pip installed, if it would find another one first."""
+    own = Path(sysconfig.get_path("purelib"), _COLLECTION)
+    if not own.is_dir():
+        return ()
+    paths = os.environ.get("ANSIBLE_COLLECTIONS_PATH") or _DEFAULT_COLLECTIONS_PATH
+    copies = (os.path.join(os.path.expanduser(path), _COLLECTION) for path in paths.split(":"))
+    if os.path.samefile(next(filter(os.path.isdir, copies), own), own):
+        return ()
+    return ("env", f"ANSIBLE_COLLECTIONS_PATH={own.parents[2]}")
+
+
+def _working_directory() -> str:
+    try:
+        return os.getcwd()
+    except OSError as error:
+        raise SettingsError(f"The working directory is gone: {error.strerror}. Change to another.") from None
 
 
 def _node_list(hosts: list[str]) -> str:
@@ -72,6 +96,7 @@ def invocation(options: argparse.Namespace, nodes: Nodes | None = None) -> Invoc
     variables, withheld = repeat_variables(given)
     if not nodes:
         return Invocation(repeat=(*_railyard(), "validate", *variables), withheld=withheld, ssh=("ssh",))
+    directory = _working_directory()
     launch = _launch(options, given) if options.subcommand == "preflight" else ()
     config = ("-F", options.ssh_config) if options.ssh_config is not None else ()
     connection = [f"--ssh-common-args={command(*config)}"] if config else []
@@ -82,13 +107,13 @@ def invocation(options: argparse.Namespace, nodes: Nodes | None = None) -> Invoc
         users, login = dict.fromkeys(users, ""), ("-l", user)
         connection += [] if f"ansible_user={user}" in variables else ["-u", user]
     return Invocation(
-        command=(_ansible_playbook(), *connection, *variables, "-e", "fabric_group=all"),
+        command=(*_own_collection(), _ansible_playbook(), *connection, *variables, "-e", "fabric_group=all"),
         site=playbook("site"),
         validate=playbook("validate"),
         forks=len(users),
         repeat=(*_railyard(), options.subcommand, *_node_options(options, nodes), *variables, *launch),
         withheld=withheld,
-        directory=os.getcwd(),
+        directory=directory,
         ssh=("ssh", *config, *login),
         users=users,
         by_srun=bool(nodes.job),
