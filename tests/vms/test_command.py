@@ -21,7 +21,8 @@ printf 'node2\nnode3\n' > hostfile
 printf 'fabric_history_dir: history\nfabric_load: none\n' > fabric.yml
 chown -R railyard .
 python3 -m venv --without-pip /opt/railyard-command
-/opt/railyard-command/bin/python /srv/wheels/pip-*.whl/pip install --no-compile --no-index /srv/wheels/*.whl
+/opt/railyard-command/bin/python "$(echo /srv/wheels/pip-*.whl)/pip" \
+    install --no-compile --no-index /srv/wheels/*.whl
 """
 
 
