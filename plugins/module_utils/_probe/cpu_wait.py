@@ -7,10 +7,17 @@ import threading
 import time
 
 from .._common.children import children_of
-from .._common.commands import read
+from .._common.commands import first_match, read
 
 _TICK_S = 0.01
 _TICKS_PER_SCAN = 25
+_CROWDED_TASKS_PER_CPU = 4
+
+
+def cpus_are_crowded() -> bool:
+    """Return whether several tasks are waiting for each of the machine's CPUs right now."""
+    runnable = first_match(r" (\d+)/", read("/proc/loadavg"))
+    return int(runnable or 0) > _CROWDED_TASKS_PER_CPU * (os.cpu_count() or 1)
 
 
 def _queued_s(task: str) -> float:

@@ -17,6 +17,7 @@ from .._model.snapshot import Route
 from .._observe import netlink
 from .._observe.names import look_up
 from . import loss, perftest, rdma_cm, tcp, verbs
+from .cpu_wait import cpus_are_crowded
 from .probe import Probe
 from .wire import Wire, attempt, connect
 
@@ -47,7 +48,7 @@ class _Pacer:
 
 
 class _Throttle:
-    """Runs few probes at a time, until one of them stalls.
+    """Runs few probes at a time, until one of them stalls for another reason than a lack of CPU.
 
     Many are needed at once only to wait out dead paths. On working paths they are no faster, and on busy CPUs they
     delay each other until some time out.
@@ -65,7 +66,7 @@ class _Throttle:
         return any(time.monotonic() - started > self._stall_s for started in self._running.copy().values())
 
     def _lift(self) -> None:
-        while self._not_started and not self._has_stalled():
+        while self._not_started and (not self._has_stalled() or cpus_are_crowded()):
             time.sleep(self._stall_s / 4)
         for _slot in range(_THREADS):
             self._slots.release()

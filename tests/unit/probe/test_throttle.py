@@ -4,7 +4,7 @@ import threading
 import time
 
 from ansible_collections.railyard.fabric.plugins.module_utils._common.batch import Batch
-from ansible_collections.railyard.fabric.plugins.module_utils._probe import paths
+from ansible_collections.railyard.fabric.plugins.module_utils._probe import cpu_wait, paths
 
 
 def run(probe, count, timeout_s):
@@ -23,6 +23,17 @@ def test_probes_that_answer_run_two_at_a_time(monkeypatch):
         return at_once
 
     assert max(run(probe, 20, 120)) <= 2
+
+
+def test_probes_that_stall_on_crowded_cpus_get_no_company(monkeypatch):
+    def probe(_number):
+        started = time.monotonic()
+        time.sleep(0.1)
+        return started
+
+    monkeypatch.setattr(cpu_wait, "read", lambda _path: "900.1 400.2 100.3 100000/200000 4711")
+    starts = run(probe, 8, 0.02)
+    assert max(starts) - min(starts) >= 0.3
 
 
 def test_dead_paths_are_waited_for_together(monkeypatch):
