@@ -45,7 +45,7 @@ def test_inside_an_allocation_the_probes_get_what_the_submitter_has(site):
     assert "ulimit -S -n hard" in run.output
     assert statuses(run.report).items() >= {"tcp": "passed", "bandwidth": "passed", "allreduce": "passed"}.items()
     assert 'fabric_networks: ["192.0.2.0/24", "203.0.113.0/24"]' in run.output
-    assert f"-i slurm {IN_STEP}" in run.report["validate_command"]
+    assert f"-i slurm -e validate_bandwidth_duration=0.2 {IN_STEP}" in run.report["validate_command"]
 
     saved = json.loads(site.sh("node1", "cat /srv/railyard/reports/observations.json"))
     jobs = [record["snapshot"]["job"] for record in saved["observations"]["records"].values()]
