@@ -7,6 +7,7 @@ from typing import Any
 
 from .._common.errors import RailyardError
 from .._engine.finish import Publisher
+from .._engine.job_context import allocation
 from .._history.store import HistoryStore
 from .._report.files import Files, report_directory
 from .._report.model import Report
@@ -24,8 +25,8 @@ class _JobPublisher(Publisher):
 
 def publisher_for(variables: dict[str, Any], console: Console) -> Publisher:
     """Return the run's publisher. By default a batch job has a directory of its own, since many start from one."""
-    directory, job = report_directory(variables), os.environ.get("SLURM_JOB_ID", "")
-    if not job.isdecimal():
+    directory, job = report_directory(variables), allocation()
+    if not job:
         return Publisher(directory, console.display, console.warn)
     if os.environ.get("ENVIRONMENT") == "BATCH" and "fabric_report_dir" not in variables:
         directory /= f"slurm-{job}"
