@@ -43,7 +43,6 @@ class SlurmJob:
     excluded: tuple[str, ...]
     required: tuple[str, ...]
     """The nodes that it asked for with `--nodelist`."""
-    is_batch: bool
     gres: dict[str, str]
     """For each node on which it has GPUs, the `--gres` that gives a step all of them."""
     component_of: str | None = None
@@ -78,7 +77,6 @@ def parse_job(record: str) -> SlurmJob:
         nodes=nodes(r"NodeList=(\S+)"),
         excluded=nodes(r"ReqNodeList=\S* ExcNodeList=(\S+)"),
         required=nodes(r"ReqNodeList=(\S+)"),
-        is_batch=value(r"Requeue=.* BatchFlag=(\d+)") not in ("", "0"),
         gres={node: gres for names, text in details if (gres := _gres(text)) for node in expand_node_list(names)},
         component_of=value(r"JobId=\d+ HetJobId=(\d+)") or None,
     )
