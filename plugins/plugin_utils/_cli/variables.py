@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +12,7 @@ import yaml
 from ...module_utils._common.files import decoded
 from .._common.errors import SettingsError
 from .._common.text import safe_repr
+from .._config.documents import load_documents
 from .._config.printable import CONNECTION
 from .._config.spelling import check_spelling, role_defaults
 from .._config.values import parse_path, read_input_file
@@ -35,16 +34,8 @@ _Loader.add_constructor("!unsafe", lambda _loader, node: _Verbatim(node.value))
 
 
 def _load(source: str, text: str) -> dict[str, Any]:
-    try:
-        # JSON that is indented with tabs is not YAML.
-        with contextlib.suppress(ValueError):
-            text = json.dumps(json.loads(text), ensure_ascii=False)
-        variables = yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        # The error's own text quotes the line, which may have a secret.
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or type(error).__name__
-        place = f", at line {mark.line + 1}" if mark else ""
-        raise SettingsError(f"{source} is not JSON or YAML{place}: {problem}.") from None
+    documents = load_documents(source, text, _Loader)
+    variables = documents[0] if len(documents) == 1 else None
     if not isinstance(variables, dict):
         vault = " Only the playbooks can read a vault." if text.startswith("$ANSIBLE_VAULT") else ""
         raise SettingsError(f"{source} must be a mapping of variable names to values.{vault}")

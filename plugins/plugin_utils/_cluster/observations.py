@@ -22,6 +22,7 @@ from ...module_utils._model.traffic import (
     RankResult,
 )
 from .._config.settings import Settings
+from .pods import PodView
 from .soak import SoakRecord
 
 
@@ -85,6 +86,8 @@ class NodeRecord:
     site_results: tuple[SiteResult, ...] = ()
     gpu_health: GpuHealth | None = None
     """As read at the end of a run that has put load on the node."""
+    pod: PodView | None = None
+    """Only if the probe runs in a Kubernetes pod. The snapshot then has no view from outside the pod."""
 
     @property
     def running_groups(self) -> tuple[GroupRequest, ...] | None:

@@ -81,6 +81,10 @@ class Node:
         return self.host_login or self.job
 
     @property
+    def in_container(self) -> bool:
+        return bool(self.host_login or self.record.pod)
+
+    @property
     def rdma_tools_view(self) -> JobView:
         """The view whose RDMA tools can replace the job's: the host's, if the container has the same addresses."""
         if self.host_login and self.host_login.network.addresses == self.job.network.addresses:

@@ -12,6 +12,7 @@ from .cabling_plan import PlannedCable, cables_of, parse_cabling_plan, read_cabl
 from .container import ContainerConfig, parse_container, parse_pyxis, starts_in_step
 from .history import parse_history_config
 from .nccl_tests import NcclTests, parse_nccl_tests
+from .pod import PodConfig, parse_pod
 from .rails import Rail, parse_rails
 from .scheduler import parse_scheduler_config
 from .site_checks import parse_site_checks
@@ -79,6 +80,7 @@ class Settings:
     nccl_tests: NcclTests | None = None
     container: ContainerConfig | None = None
     srun: SrunConfig | None = None
+    pod: PodConfig | None = None
     expected_nodes: int | None = None
     waivers: tuple[Waiver, ...] = ()
     cabling_plan: tuple[PlannedCable, ...] | None = None
@@ -128,7 +130,7 @@ def parse_settings(variables: Mapping[str, Any], timeouts: Timeouts = Timeouts()
     def optional(parse: Callable[..., T], name: str, *constraints: str | float) -> T | None:
         return None if value[name] is None else parse(name, value[name], *constraints)
 
-    context = parse_choice("fabric_job_context", value["fabric_job_context"], ("login", "container", "srun"))
+    context = parse_choice("fabric_job_context", value["fabric_job_context"], ("login", "container", "srun", "pod"))
     container, srun = _parse_context(context, value)
     parse_scheduler_config(variables)
     parse_path("fabric_report_dir", value["fabric_report_dir"])
@@ -150,6 +152,7 @@ def parse_settings(variables: Mapping[str, Any], timeouts: Timeouts = Timeouts()
         timeouts=timeouts,
         container=container,
         srun=srun,
+        pod=parse_pod(value) if context == "pod" else None,
         roce_dscp=optional(parse_whole_number, "fabric_roce_dscp", 0, 63),
         min_busbw_gbytes_s=optional(parse_number, "fabric_min_busbw_gbytes_s", 0.001, 100_000),
         nccl_tests=None if tests is None else parse_nccl_tests(tests, context),

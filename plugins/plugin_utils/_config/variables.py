@@ -49,7 +49,15 @@ SETTINGS = {
         "`/opt/railyard/runtime` and the system Python.",
         "detected",
     ),
-    "fabric_job_context": Variable("login", "Where the job runs: `login`, `container` or [`srun`](slurm.md)."),
+    "fabric_job_context": Variable(
+        "login", "Where the job runs: `login`, `container`, [`srun`](slurm.md) or [`pod`](kubernetes.md)."
+    ),
+    "fabric_job_pod": Variable(
+        None, "The [manifest or pod template](kubernetes.md#the-probe-pods) of the job, or the path of its file."
+    ),
+    "fabric_kubeconfig": Variable("", "The kubeconfig file with which pods are reached.", "kubectl's own"),
+    "fabric_kube_context": Variable("", "The context in that file.", "kubectl's own"),
+    "fabric_kube_namespace": Variable("", "The namespace of the pods.", "the manifest's, or the context's"),
     "fabric_job_container": Variable(
         None,
         "The `runtime`, `image` and `options` of the [job's container](containers.md#validating-inside-the-container), "

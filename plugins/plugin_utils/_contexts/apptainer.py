@@ -11,13 +11,13 @@ from .._common.command import Command, command
 from .._config.container import container_options
 from .._config.values import split_options
 from .._findings.finding import Step
-from .context import JobContext
+from .runtime import ContainerRuntime
 
 # Pages of help follow this line.
 _WRONG_OPTION = r'^Error for command "exec": (.*)'
 
 
-class Apptainer(JobContext):
+class Apptainer(ContainerRuntime):
     title = provisioned_as = "apptainer"
     inherits_variables = True
     missing_image = r"could not open image .*no such file"

@@ -12,14 +12,14 @@ from .._common.command import Command, command, operands
 from .._config.container import container_options
 from .._config.values import split_options
 from .._findings.finding import Step
-from .context import JobContext
+from .runtime import ContainerRuntime
 
 # Validation needs the container in the foreground, with plain pipes and under a name of its own.
 _DROPPED_FLAGS = r"-[dit]+|--(detach|interactive|tty|rm|replace)(=\w+)?"
 _DROPPED_WITH_VALUE = ("--name", "--entrypoint", "--restart", "--pull", "--cidfile")
 
 
-class Docker(JobContext):
+class Docker(ContainerRuntime):
     title = provisioned_as = "docker"
     chooses_user = True
     missing_image = r"image not known|no such image"

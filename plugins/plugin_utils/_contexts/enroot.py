@@ -13,7 +13,7 @@ from .._config.container import container_options
 from .._config.srun import pyxis_options
 from .._config.values import split_options
 from .._findings.finding import Step
-from .context import JobContext
+from .runtime import ContainerRuntime
 
 # The image's own script runs its entry point, which may be the training job. Enroot takes another only from a file.
 _START = """rc=$(mktemp) && trap 'rm "$rc"' EXIT && echo 'exec "$@"' > "$rc" && enroot start --rc "$rc" "$@\""""
@@ -25,7 +25,7 @@ _ALL_PORTS = "MELLANOX_VISIBLE_DEVICES=all"
 _SHOW_PORTS = "Show the container all of the node's NICs, whatever the image or a file in environ.d chooses."
 
 
-class Enroot(JobContext):
+class Enroot(ContainerRuntime):
     title = provisioned_as = "enroot"
     missing_image = r"\[ERROR\] (No such file or directory|Invalid argument): "
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from .._config.container import ContainerConfig, Runtime
 from .apptainer import Apptainer
-from .context import JobContext
 from .docker import Docker, Podman
 from .enroot import Enroot, Pyxis
+from .runtime import ContainerRuntime
 
-CONTEXTS: dict[Runtime, type[JobContext]] = {
+CONTEXTS: dict[Runtime, type[ContainerRuntime]] = {
     "docker": Docker,
     "podman": Podman,
     "apptainer": Apptainer,
@@ -17,5 +17,5 @@ CONTEXTS: dict[Runtime, type[JobContext]] = {
 }
 
 
-def context_of(config: ContainerConfig) -> JobContext:
+def context_of(config: ContainerConfig) -> ContainerRuntime:
     return CONTEXTS[config.runtime](config)

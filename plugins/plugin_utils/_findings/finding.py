@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from ...module_utils._model.switches import SwitchPort
 from .._common.command import Command, command
@@ -94,6 +94,8 @@ class Step:
     """The command starts the job."""
     for_admin: bool = False
     """The step has no command, but needs root."""
+    patch: dict[str, Any] | None = field(default=None, hash=False)
+    """A strategic merge patch of the job's pod templates."""
 
 
 @dataclass(frozen=True)

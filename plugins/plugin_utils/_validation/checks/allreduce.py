@@ -10,7 +10,7 @@ from ..._common.units import format_busbw
 from ..analysis.isolation import FaultIsolation, isolations
 from ..check import Check, FabricRun
 from ..diagnose import efa_allreduce, nccl_links
-from ..diagnose.containers import container_of
+from ..diagnose.containers import runtime_of
 from ..eligibility import GPUS_UNUSED, NO_GPU, deferral
 from ..plan.allreduce import BACKENDS, ROUNDS
 from ..tally import CheckOutcome, Tally
@@ -23,7 +23,7 @@ _OWNERS = {"job": "the job's", "system": "the system's", "runtime": "allreduce_r
 def _missing_software(fabric: Fabric, node: Node, backend: str) -> str | None:
     """Return what the node lacks for its ranks, and how to get it."""
     software, pythons = node.job.software, join_names(node.job.software.pythons_tried)
-    otherwise = "name an image that has it" if node.host_login else "provision with allreduce_runtime_install=true"
+    otherwise = "name an image that has it" if node.in_container else "provision with allreduce_runtime_install=true"
     if backend == "gloo":
         return None if software.torch else f"no torch in {pythons}; set fabric_job_python, or {otherwise}"
     if node.settings.nccl_tests:
@@ -41,9 +41,9 @@ def _missing_software(fabric: Fabric, node: Node, backend: str) -> str | None:
         return f"its torch has no {library} of its own to load, and other nodes have no torch with {platform}"
     if software.libnccl_error:
         return software.libnccl_error
-    if not node.host_login and vendor.wheel:
+    if not node.in_container and vendor.wheel:
         otherwise += f" (allreduce_runtime_requirements={vendor.wheel} installs {vendor.library} alone)"
-    elif not node.host_login:
+    elif not node.in_container:
         otherwise = f"install {vendor.library} from {platform}'s packages"
     return f"no {library} or torch with {platform} in {pythons} or on the system; set fabric_job_python, or {otherwise}"
 
@@ -61,7 +61,7 @@ def _unusable_accelerators(node: Node) -> str | None:
     if software.gpus_visible:
         return None
     advice = "if jobs do not use them, set fabric_gpus to 0"
-    if (container := container_of(node)) and (outside := node.on_host.software).gpus_visible:
+    if (container := runtime_of(node)) and (outside := node.on_host.software).gpus_visible:
         advice = f"the container needs the options {container.gpu_options(GPU_VENDORS[outside.vendor])}"
     return f"there are GPUs on the PCI bus, but {software.gpu_error}; {advice}"
 

@@ -104,7 +104,7 @@ def _fix(node: Node, request: GroupRequest, phase: str) -> Step:
         return Step(f"Fix the launcher error above, so that {node.job.user} can start all_reduce_perf by hand.")
     if phase not in ALONE_PHASES:
         return Step("See the error above, and validate with fabric_depth=full to test every path.")
-    if node.host_login:
+    if node.in_container:
         return Step(f"Fix the image or its options so that {request.tool} loads in it and finds any GPUs of the node.")
     text = "Fix the job's Python so that this command succeeds, or set another in fabric_job_python."
     if request.tool == "torch":

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from ..._cluster.observations import Observations, Problem
 from ..._common.command import command, in_login
 from ..._common.text import grouped
-from ..._contexts.context import JobContext
 from ..._contexts.registry import context_of
+from ..._contexts.runtime import ContainerRuntime
 from ..._findings.finding import Finding, Step, on_node, outage_fault
 from .access import SUDO, cause_of
 from .slurm_step import STEP_FAILURES
@@ -36,7 +36,7 @@ JOB_STEP_FAILED = outage_fault(
 )
 
 
-def _container_finding(node: str, container: JobContext, user: str | None, problem: Problem) -> Finding:
+def _container_finding(node: str, container: ContainerRuntime, user: str | None, problem: Problem) -> Finding:
     message, title, runtime = problem.message.rstrip("."), container.title, container.config.runtime
     if problem.cause == "no_python":
         text = "The probe needs Python. Set fabric_job_python to its path in the image, or add python3 to the image."

@@ -11,7 +11,9 @@ from ..._cluster.topology import Fabric, Node
 from ..._common.addresses import node_local_kind
 from ..._common.text import join_names
 from ..._contexts.context import JobContext
+from ..._contexts.pod import Pod
 from ..._contexts.registry import context_of
+from ..._contexts.runtime import ContainerRuntime
 from ..._findings.finding import Fault, Finding, Step, outage_fault
 
 CONTAINER_NETWORK = outage_fault(
@@ -33,9 +35,18 @@ _INSTALL = {
 }
 
 
+def runtime_of(node: Node) -> ContainerRuntime | None:
+    """Return the runtime with which the node's login or step starts the job's container, if it does."""
+    return context_of(node.settings.container) if node.host_login and node.settings.container else None
+
+
+def pod_of(node: Node) -> Pod | None:
+    return Pod(node.record.pod, node.settings.fabric) if node.record.pod else None
+
+
 def container_of(node: Node) -> JobContext | None:
     """Return the context of the job's container, if it runs in one."""
-    return context_of(node.settings.container) if node.host_login and node.settings.container else None
+    return pod_of(node) or runtime_of(node)
 
 
 def system_lines(node: Node, view: JobView) -> set[Line]:
@@ -97,7 +108,7 @@ def profile_rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
         return
     fixes = {(host, step) for finding in earlier for host in finding.hosts for step in finding.fix}
     for node in fabric.nodes.values():
-        container = container_of(node)
+        container = runtime_of(node)
         if container and has_accelerators(node) and missing_settings(node):
             step = profile(node, container)
             if (node.name, step) not in fixes:

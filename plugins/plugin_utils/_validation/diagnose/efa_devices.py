@@ -50,7 +50,7 @@ _UNKNOWN = Efa({}, OfiPlugin())
 
 def installer_step(node: Node) -> Step:
     """Return the step that installs AWS's rdma-core, libfabric and aws-ofi-nccl where the job runs."""
-    if node.host_login:
+    if node.in_container:
         return Step(
             "Run AWS's EFA installer in the image: efa_installer.sh -y --skip-kmod --skip-limit-conf --no-verify"
         )

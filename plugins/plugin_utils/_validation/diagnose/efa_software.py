@@ -77,7 +77,7 @@ def _plugin_missing(node: Node, plugin: OfiPlugin) -> Finding:
         path = min(plugin.installed, key=lambda path: len(posixpath.basename(path)))
         directory, name = posixpath.split(path)
         evidence += (f"It is installed as {path}.",)
-        where = "in the image" if node.host_login else "in the job and in fabric_job_env"
+        where = "in the image" if node.in_container else "in the job and in fabric_job_env"
         text = f"Put {directory} first in LD_LIBRARY_PATH {where}, with libfabric's directory under /opt/amazon/efa."
         steps = [Step(text)]
         if name != "libnccl-net.so" or node.nccl.text("NCCL_NET_PLUGIN"):

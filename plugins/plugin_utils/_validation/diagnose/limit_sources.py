@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ....module_utils._model.snapshot import Line
 from ..._cluster.topology import Node
 from ..._common.text import unique
-from ..._contexts.context import JobContext
+from ..._contexts.runtime import ContainerRuntime
 from ..._findings.finding import Provision, Step
 from . import containers, slurm_limits
 from .edits import edit_line
@@ -85,7 +85,9 @@ def _of_caller(node: Node, resource: Resource) -> list[tuple[str, Step | Provisi
     return list(found) or [(otherwise, Step(advice))]
 
 
-def _in_container(node: Node, container: JobContext, resource: Resource) -> Iterator[tuple[str, Step | Provision]]:
+def _in_container(
+    node: Node, container: ContainerRuntime, resource: Resource
+) -> Iterator[tuple[str, Step | Provision]]:
     value, caller = "-1" if resource.raised == "unlimited" else resource.raised, node.on_host
     if not (step := container.limit(resource.item, value)):
         yield from _of_caller(replace(node, job=caller), resource)
@@ -101,6 +103,6 @@ def _in_container(node: Node, container: JobContext, resource: Resource) -> Iter
 
 def explain_limit(node: Node, resource: Resource) -> tuple[tuple[str, ...], tuple[Step | Provision, ...]]:
     """Return each cause of the low limit, and the steps that raise it."""
-    container = containers.container_of(node)
+    container = containers.runtime_of(node)
     causes = list(_in_container(node, container, resource)) if container else _of_caller(node, resource)
     return unique(cause for cause, _step in causes), tuple(step for _cause, step in causes)

@@ -77,7 +77,7 @@ def _device_file(node: Node, name: str) -> Finding | None:
 
 
 def _missing_component(fault: Fault, node: Node, what: str) -> Finding:
-    if node.host_login and fault != RDMA_DRIVER_MISSING:
+    if node.in_container and fault != RDMA_DRIVER_MISSING:
         return fault.on(node.name, f"In the container on {node.name}, {what}.", containers.libraries(node))
     return fault.on(node.name, f"On {node.name}, {what}.", _DRIVERS)
 

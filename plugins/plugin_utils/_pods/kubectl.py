@@ -1,0 +1,61 @@
+"""Read and change the objects of one namespace with kubectl, on the controller."""
+
+from __future__ import annotations
+
+import json
+import os
+
+from ...module_utils._common.redaction import redact
+from ...module_utils._delegate.kubectl import run_kubectl
+from .._common.errors import RailyardError
+from .._config.manifest import Object
+from .._config.pod import KubeAccess
+
+
+class KubectlError(RailyardError):
+    """kubectl has failed. `output` is what it said."""
+
+    def __init__(self, arguments: tuple[str, ...], output: str) -> None:
+        self.output = redact(" ".join(output.splitlines()[-1:] if "memcache.go" in output else output.split()))[-1000:]
+        super().__init__(
+            f"`kubectl {' '.join(arguments[:2])}` failed: {self.output.rstrip('.')}. Access to the cluster is set by "
+            "KUBECONFIG, or by fabric_kubeconfig, fabric_kube_context and fabric_kube_namespace. "
+            "kubernetes/rbac.yml has the rights that Railyard needs."
+        )
+
+
+class Kubectl:
+    def __init__(self, access: KubeAccess) -> None:
+        given = {
+            "kubeconfig": os.path.expanduser(access.kubeconfig),
+            "context": access.context,
+            "namespace": access.namespace,
+        }
+        self.options = [f"--{name}={value}" for name, value in given.items() if value]
+
+    def run(self, *arguments: str, stdin: str = "") -> str:
+        output = run_kubectl("", [*self.options, *arguments], stdin)
+        if not output.ok:
+            raise KubectlError(arguments, output.text)
+        return output.text
+
+    def json(self, *arguments: str, stdin: str = "") -> Object:
+        text = self.run(*arguments, "--output=json", stdin=stdin)
+        try:
+            return dict(json.loads(text or "{}"))
+        except (ValueError, TypeError):
+            raise KubectlError(arguments, f"it did not print JSON: {text[:200]!r}") from None
+
+    def items(self, kind: str, *options: str) -> list[Object]:
+        return list(self.json("get", kind, *options).get("items") or [])
+
+    def optional_items(self, kind: str, *options: str) -> list[Object] | None:
+        """Return the objects, or None if the user may not list them or the cluster has no such kind."""
+        try:
+            return self.items(kind, *options)
+        except KubectlError:
+            return None
+
+    def create(self, item: Object, *options: str) -> Object:
+        """Return the object as the API server has admitted it."""
+        return self.json("create", "--filename=-", *options, stdin=json.dumps(item))
