@@ -114,10 +114,13 @@ def _start_and_call(request: dict[str, Any], sources: dict[str, str]) -> Any:
     return _call(request)
 
 
-def main(request: dict[str, Any], sources: dict[str, str]) -> None:
+def respond(request: dict[str, Any], sources: dict[str, str]) -> Any:
     try:
-        response = _start_and_call(request, sources) if "context" in request else _call(request)
+        return _start_and_call(request, sources) if "context" in request else _call(request)
     except OSError as error:
-        response = {"problem": {"kind": "agent", "message": f"the probe's supervisor does not respond: {error}"}}
+        return {"problem": {"kind": "agent", "message": f"the probe's supervisor does not respond: {error}"}}
+
+
+def main(request: dict[str, Any], sources: dict[str, str]) -> None:
     # A login script may not have ended its last line.
-    print("\n" + json.dumps({"changed": False, "response": json.dumps(response)}))
+    print("\n" + json.dumps({"changed": False, "response": json.dumps(respond(request, sources))}))

@@ -25,6 +25,7 @@ from .._observe.tcp_traffic import read_connections
 from .._observe.work import command_lines
 from .contexts.container import Container
 from .contexts.login import ContextError, Login
+from .contexts.pod import Pod
 from .contexts.srun import Srun
 from .guard import LoadGuard
 from .site_checks import SiteRunner
@@ -84,7 +85,8 @@ class Supervisor:
         container = context["container"] and decode(ContainerStart, context["container"])
         # Do not adopt a runtime's helpers, such as rootless Podman's pause process: other containers use them too.
         adopt_orphans(not (container and container.remove))
-        on_host = (self._step if context["srun"] else Login)(context, self._sources, timeout_s)
+        kind = Pod if context.get("pod") else self._step if context["srun"] else Login
+        on_host = kind(context, self._sources, timeout_s)
         self._context = Container(on_host, container, context["user"]) if container else on_host
         self._context.start()
         self._guard = LoadGuard()

@@ -8,11 +8,26 @@ from .._common.frozen import frozen
 
 Mode = Literal["call", "start", "collect"]
 
-ProblemKind = Literal["connection", "python", "context", "container", "srun", "agent", "earlier", "unavailable"]
-"""What failed: the connection, the node's Python, the job's login, container or Slurm step, the agent, or an
-earlier task. A node that is `unavailable` from Slurm is not at fault."""
+ProblemKind = Literal[
+    "connection", "python", "context", "container", "srun", "pod", "agent", "earlier", "unavailable", "busy"
+]
+"""What failed: the connection, the node's Python, the job's login, container, Slurm step or pod, the agent, or an
+earlier task. A node that is `unavailable` from Slurm, or too `busy` for a pod, is not at fault."""
 
-ProblemCause = Literal["needs_root", "no_python", "no_srun", "slow_start", "launch_failed", "node_lost", "probe_ended"]
+ProblemCause = Literal[
+    "needs_root",
+    "no_python",
+    "no_srun",
+    "slow_start",
+    "launch_failed",
+    "node_lost",
+    "probe_ended",
+    "not_admitted",
+    "no_node",
+    "not_scheduled",
+    "not_pulled",
+    "not_started",
+]
 
 
 @frozen

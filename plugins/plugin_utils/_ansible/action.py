@@ -24,6 +24,7 @@ from .._config.settings import parse_settings, parse_timeouts
 from .._config.variables import DEFAULTS
 from .._engine.client import RECORD, NodeClient
 from .._engine.file_store import FileStore
+from .._sessions.probe_pods import ProbePods
 from .invocation import invocation
 from .terminal import unprinted_output
 from .transport import AnsibleTransport, run_module
@@ -170,7 +171,7 @@ class NodeAction(ControllerAction):
     @property
     def client(self) -> NodeClient:
         hosts, forks = len(self.task_vars["ansible_play_batch"]), self.task_vars.get("ansible_forks", 5)
-        return NodeClient(self._node_transport, self.store, hosts, forks)
+        return NodeClient(ProbePods.of_run(self.store) or self._node_transport, self.store, hosts, forks)
 
     def observe(
         self, arguments: Mapping[str, Any], *, login: bool = True, last: bool = False, **fixed: Any

@@ -66,10 +66,10 @@ class SurveyAction(NodeAction):
         options = arguments["options"]
         if arguments["role"]:
             options = parse_role_options(arguments["role"], self.host, options)
-        record = self.observe({}, login=arguments["as_job"], last=True, container=None, srun=None)
+        record = self.observe({}, login=arguments["as_job"], last=True, container=None, srun=None, pod=None)
         # The job's user may not exist yet, and provisioning can do without what only its login shows.
         if record.problem and record.problem.kind == "context" and arguments["as_job"]:
-            record = self.observe({}, login=False, last=True, container=None)
+            record = self.observe({}, login=False, last=True, container=None, pod=None)
         if not record.snapshot:
             return dropped_out(record)
         result = self.extend_survey(record.snapshot, record.settings, options)

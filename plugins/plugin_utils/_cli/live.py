@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import gc
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from .._catalogue import CATALOGUE
 from .._cluster.observations import Observations
-from .._config.settings import parse_shared_settings, parse_timeouts
+from .._config.pod import KubeAccess, job_manifest
+from .._config.settings import Settings, parse_shared_settings, parse_timeouts
 from .._config.srun import step_options
 from .._config.values import parse_text
 from .._config.waivers import refuse_unknown_codes
@@ -18,6 +20,8 @@ from .._engine.client import RECORD, NodeClient
 from .._engine.driver import Workflow, execute_round, plan_next_round
 from .._engine.store import Store
 from .._report.files import set_aside_report
+from .._sessions.kubectl_exec import AT_ONCE, ExecTransport
+from .._sessions.probe_pods import ProbePods
 from .._sessions.srun import RunCutShortError, SrunTransport
 from .._sessions.ssh import SshTransport
 from .._validation.checks.registry import refuse_unknown_checks
@@ -64,8 +68,25 @@ class LiveRun:
         refuse_unknown_checks(self._settings[self.hosts[0]])
 
     @contextlib.contextmanager
-    def _transport(self) -> Iterator[SshTransport | SrunTransport]:
-        python = node_python(self._variables)
+    def _probe_pods(self, settings: Settings, access: KubeAccess) -> Iterator[ProbePods]:
+        pods = ProbePods(self.store, access, settings.job_python)
+        try:
+            nodes = dict(zip(self.hosts, self.hosts, strict=True))
+            progress = functools.partial(self._console.progress, "Start the probe pods", total=len(nodes))
+            pods.start(job_manifest(self._variables), nodes, settings, progress)
+            yield pods
+        finally:
+            self._console.progress("Delete the probe pods")
+            if warning := pods.close():
+                self._console.warn(warning)
+
+    @contextlib.contextmanager
+    def _transport(self) -> Iterator[SshTransport | SrunTransport | ProbePods]:
+        python, settings = node_python(self._variables), self._settings[self.hosts[0]]
+        if settings.pod:
+            with self._probe_pods(settings, settings.pod.access) as pods:
+                yield pods
+            return
         if not self.nodes.job:
             with contextlib.closing(SshTransport(self.nodes.targets, self._options.ssh_config, python)) as ssh:
                 yield ssh
@@ -73,7 +94,7 @@ class LiveRun:
         options = step_options(self._variables.get("fabric_job_srun_options"))
         with contextlib.closing(SrunTransport(self.nodes.job, self.hosts, options, python)) as srun:
             self._console.progress("Start a Slurm step")
-            srun.start(self._settings[self.hosts[0]].timeouts.startup_s)
+            srun.start(settings.timeouts.startup_s)
             yield srun
 
     def _on_every_node(self, workers: Workers, title: str, action: Callable[[str], object]) -> None:
@@ -102,7 +123,8 @@ class LiveRun:
             stack.callback(self._console.clear_progress)
             workers = stack.enter_context(contextlib.closing(Workers(self.hosts)))
             transport = stack.enter_context(self._transport())
-            client = NodeClient(transport, self.store, hosts=len(self.hosts), forks=len(self.hosts))
+            is_exec = isinstance(transport, ExecTransport)
+            client = NodeClient(transport, self.store, len(self.hosts), forks=AT_ONCE if is_exec else len(self.hosts))
 
             def observe(host: str) -> None:
                 problem = client.observe(host, self._settings[host], self._variables).problem

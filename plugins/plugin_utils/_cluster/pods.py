@@ -46,6 +46,8 @@ class PodView:
     """The volume at each of the container's mount paths."""
     volumes: dict[str, str] = field(default_factory=dict)
     """The kind of each volume, such as `emptyDir`."""
+    tolerations: str = "[]"
+    """Those of the manifest, as JSON. A patch replaces the whole list."""
     node_resources: dict[str, int] | None = None
     """The devices that the node offers, or None if the user may not read Nodes."""
     runtime: str = ""

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from .._common.errors import SettingsError
+from .._common.text import grouped, join_names
 from .manifest import Manifest, read_manifest
 from .printable import short_path
 from .values import parse_text
 from .variables import with_defaults
 
 _NAME = "fabric_job_pod"
+_NODE_NAMES = ("fabric_scheduler_node", "device_plugins_node_name")
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class PodConfig:
     path: str
     """Empty if the manifest was given as the variable's value."""
     access: KubeAccess
+    digest: str = ""
+    """Tells whether two hosts have the same manifest."""
 
 
 def parse_access(variables: Mapping[str, Any], namespace: str = "") -> KubeAccess:
@@ -57,4 +62,14 @@ def job_manifest(variables: Mapping[str, Any]) -> Manifest:
 def parse_pod(variables: Mapping[str, Any]) -> PodConfig:
     manifest = job_manifest(variables)
     path = short_path(manifest.path) if manifest.path else ""
-    return PodConfig(manifest.kind, path, parse_access(variables, manifest.namespace))
+    digest = hashlib.sha256(repr(manifest.documents).encode()).hexdigest()[:4]
+    return PodConfig(manifest.kind, path, parse_access(variables, manifest.namespace), digest)
+
+
+def node_names(hosts: Iterable[str], variable: Callable[[str, str], Any]) -> dict[str, str]:
+    """Return the name of each host's Node. `variable` returns a host's value of a variable, or None."""
+    names = {host: str(next(filter(None, (variable(host, name) for name in _NODE_NAMES)), host)) for host in hosts}
+    for node, same in grouped((node, host) for host, node in names.items()).items():
+        if len(same) > 1:
+            raise SettingsError(f"{join_names(same)} are all the Node {node}. Give each its own fabric_scheduler_node.")
+    return names

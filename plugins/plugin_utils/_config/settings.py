@@ -47,6 +47,7 @@ ACCEPTANCE: dict[str, Any] = {"acceptance": True, "depth": "full", "strict": Tru
 """The settings that playbooks/accept.yml has, whatever the variables say."""
 
 _RANGES_S = {"bandwidth_duration": (0.1, 600)}
+_USER = r"\w[\w.@$\\-]*"
 _BATCH = r"[1-9][0-9]{0,6}|(100|[1-9][0-9]?)%"
 
 
@@ -142,7 +143,8 @@ def parse_settings(variables: Mapping[str, Any], timeouts: Timeouts = Timeouts()
         rails=parse_rails(value["fabric_networks"]),
         fabric=parse_text("fabric_name", value["fabric_name"], r"[\w.-]+", "one word"),
         transport=parse_choice("fabric_transport", value["fabric_transport"], get_args(TransportSetting)),
-        job_user=optional(parse_text, "fabric_job_user", r"\w[\w.@$\\-]*", "a user name"),
+        # A pod's manifest and image say who runs it.
+        job_user=None if context == "pod" else optional(parse_text, "fabric_job_user", _USER, "a user name"),
         job_env_names=tuple(parse_environment("fabric_job_env", value["fabric_job_env"])),
         job_python=optional(parse_text, "fabric_job_python", r".+", "the path of a Python interpreter"),
         gpus=optional(parse_whole_number, "fabric_gpus", 0, 1024),
@@ -182,6 +184,8 @@ def check_agreement(settings: Mapping[str, Settings]) -> None:
     first: dict[str, str] = {}
     if len({own.soak_s for own in settings.values()}) > 1:
         raise SettingsError("The hosts differ in fabric_soak. All are loaded together, so set it for the whole group.")
+    if len({own.pod for own in settings.values()}) > 1:
+        raise SettingsError("The hosts differ in their pods' manifest or cluster. Validate each in a run of its own.")
     for host, own in settings.items():
         first_host = first.setdefault(own.fabric, host)
         other = settings[first_host]

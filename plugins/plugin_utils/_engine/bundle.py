@@ -14,6 +14,14 @@ from ...module_utils._common.loader import PACKAGE, PACKED_BYTECODE, PACKED_TEXT
 _ROOT = Path(__file__).resolve().parents[2] / "module_utils"
 _PARTS = ("_agent/**/*.py", "_common/*.py", "_model/*.py", "_observe/*.py", "_probe/*.py")
 _CLIENT = ("_common/loader.py", "_agent/client.py", "_common/control.py")
+_POD_CLIENT = (
+    *_CLIENT,
+    "_agent/pod_client.py",
+    "_common/channel.py",
+    "_common/codec.py",
+    "_common/frozen.py",
+    "_common/redaction.py",
+)
 
 
 def _read(parts: tuple[str, ...]) -> dict[str, str]:
@@ -49,3 +57,9 @@ def packed_sources() -> dict[str, str]:
 def client_program(message: dict[str, Any]) -> dict[str, Any]:
     """Return what `_common/loader.py` needs to pass one message to a detached supervisor."""
     return {"sources": probe_sources(whole="context" in message), "entry": "_agent.client", "arguments": message}
+
+
+def pod_client_program(message: dict[str, Any]) -> dict[str, Any]:
+    """Return the same for a supervisor in a pod, whose response has no Ansible to carry it."""
+    sources = _read(_PARTS if "context" in message else _POD_CLIENT)
+    return {"sources": sources, "entry": "_agent.pod_client", "arguments": message}

@@ -12,6 +12,8 @@ from ...module_utils._common.codec import decode, encode
 from ...module_utils._model.operation import OBSERVE, STOP
 from ...module_utils._model.snapshot import Snapshot
 from .._cluster.observations import NodeRecord, Problem
+from .._cluster.pods import PodView
+from .._common.errors import SettingsError
 from .._config.settings import Settings
 from .._rounds import DEFAULT_TIMEOUT_S, Request, apply_response, save_as
 from .._validation.checks.registry import refuse_unknown_checks
@@ -22,6 +24,8 @@ from .store import Key, Store
 from .transport import NodeTransport, TransportError
 
 RECORD = Key[NodeRecord]("record")
+POD = Key[tuple[PodView, Problem | None]]("pod")
+"""The pod in which a host's probe runs, and why it does not run if that is so."""
 SLOWEST_START_S = Key[float]("slowest_start")
 
 _GRACE_S = 25
@@ -57,8 +61,15 @@ class NodeClient:
         # A runtime may first have to unpack a large image.
         timeout_s = max(DEFAULT_TIMEOUT_S, settings.timeouts.startup_s if settings.container else 0)
         request = Request(OBSERVE, {"pythons": pythons}, timeout_s, save=save_as("snapshot", Snapshot))
-        record = self._exchange(NodeRecord(host, settings, agent=new_probe_name()), request, last=last, context=context)
+        record = self._new_record(host, settings)
+        record = record if record.problem else self._exchange(record, request, last=last, context=context)
         return self._save(replace(record, observe_s=round(time.monotonic() - started, 2)))
+
+    def _new_record(self, host: str, settings: Settings) -> NodeRecord:
+        pod, problem = (settings.pod and self.store.get(POD, host)) or (None, None)
+        if settings.pod and not pod:
+            raise SettingsError("Only the role validate makes pods. Set fabric_job_context=login for this task.")
+        return NodeRecord(host, settings, agent=new_probe_name(), pod=pod, problem=problem)
 
     def execute(self, record: NodeRecord, request: Request | None) -> NodeRecord:
         """Send the request, if there is one. A node that has dropped out is not contacted again."""

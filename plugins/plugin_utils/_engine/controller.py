@@ -16,6 +16,7 @@ from ...module_utils._observe.limits import own_limits
 
 _PID = (multiprocessing.parent_process() or multiprocessing.current_process()).pid
 _WATCH = 'while kill -0 "$1"; do [ -d "$2" ] || exit 0; sleep 1; done; rm -rf "$2"'
+_THEN_RUN = 'while kill -0 "$1"; do sleep 1; done; shift; exec "$@"'
 
 submitted_limits = functools.cache(own_limits)
 """Return the limits that a job submitted from here would get. Call it once before changing a limit."""
@@ -44,8 +45,16 @@ def is_abandoned(probe_name: str) -> bool:
     return False
 
 
+def _watch(script: str, *arguments: str, cwd: str | None = None) -> int:
+    nothing, argv = subprocess.DEVNULL, ["/bin/sh", "-c", script, "railyard", str(_PID), *arguments]
+    return subprocess.Popen(argv, stdin=nothing, stdout=nothing, stderr=nothing, cwd=cwd, start_new_session=True).pid
+
+
+def run_when_gone(argv: list[str]) -> int:
+    """Run a command once the main process has gone. Return the process group that waits for that."""
+    return _watch(_THEN_RUN, *argv)
+
+
 def remove_when_killed(directory: Path) -> None:
     """Remove the directory once the main process has gone. Ansible does that at exit, but not if it is killed."""
-    nothing = subprocess.DEVNULL
-    argv = ["/bin/sh", "-c", _WATCH, "railyard", str(_PID), str(directory)]
-    subprocess.Popen(argv, stdin=nothing, stdout=nothing, stderr=nothing, cwd="/", start_new_session=True)
+    _watch(_WATCH, str(directory), cwd="/")

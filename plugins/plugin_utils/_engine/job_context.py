@@ -1,4 +1,4 @@
-"""Tell a node's supervisor where to start the agent: in the job's login, container or Slurm step."""
+"""Tell a node's supervisor where to start the agent: in the job's login, container, Slurm step or pod."""
 
 from __future__ import annotations
 
@@ -43,6 +43,7 @@ def job_context(host: str, settings: Settings, variables: Mapping[str, Any], log
         "login": login,
         "container": container,
         "srun": srun,
+        "pod": bool(settings.pod),
         "slurm_job": allocation(),
         "user": settings.job_user if login else None,
         "environment": parse_environment("fabric_job_env", variables.get("fabric_job_env") or {}),

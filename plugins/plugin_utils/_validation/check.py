@@ -105,6 +105,9 @@ class FabricRun:
             return SKIPPED
         if record.problem and record.problem.kind == "unavailable":
             return CheckOutcome("not_run", record.problem.message)
+        if record.problem and record.problem.kind == "busy":
+            # A run that has tested no pair of nodes has not earned a pass.
+            return CheckOutcome("deferred" if len(self.fabric.nodes) > 1 else "not_run", record.problem.message)
         return blocked_by(str(self.diagnosis.blocker(record.name, "tcp")))
 
     def without_partner(self, outcomes: Outcomes) -> CheckOutcome | None:

@@ -1,4 +1,10 @@
 ---
+- name: Delete the probe pods
+  railyard.fabric._probe_pods:
+    state: deleted
+  run_once: true # noqa: run-once[task]
+  when: __validate_in_pods
+
 - name: Report
   railyard.fabric._report:
   delegate_to: "{{ fabric_history_host | default('localhost', true) | trim }}"

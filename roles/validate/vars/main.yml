@@ -1,6 +1,7 @@
 ---
 __validate_workflow: "{{ __railyard_workflow | default('validate') }}"
 __validate_report_tasks: "{{ 'report.yml' if __validate_workflow == 'validate' else 'report_job.yml' }}"
+__validate_in_pods: "{{ __validate_workflow == 'validate' and fabric_job_context | default('', true) | trim | lower == 'pod' }}"
 __validate_timeouts:
   path_timeout: "{{ validate_path_timeout }}"
   startup_timeout: "{{ validate_startup_timeout }}"

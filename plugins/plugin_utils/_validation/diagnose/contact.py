@@ -11,6 +11,7 @@ from ..._common.text import grouped
 from ..._contexts.registry import context_of
 from ..._contexts.runtime import ContainerRuntime
 from ..._findings.finding import Finding, Step, on_node, outage_fault
+from . import pod_start
 from .access import SUDO, cause_of
 from .slurm_step import STEP_FAILURES
 
@@ -77,14 +78,17 @@ def _srun_finding(node: str, problem: Problem) -> Finding:
 
 
 def rules(observations: Observations) -> Iterator[Finding]:
-    causes = {name: cause for name, record in observations.records.items() if (cause := cause_of(record))}
+    on_hosts = {name: record for name, record in observations.records.items() if not record.pod}
+    causes = {name: cause for name, record in on_hosts.items() if (cause := cause_of(record))}
     by_cause = grouped((cause, observations.records[name]) for name, cause in causes.items())
     fixes = {cause: tuple(cause.fix(observations.invocation, records)) for cause, records in by_cause.items()}
     for name, record in observations.records.items():
         problem = record.problem
-        if not problem or problem.kind == "unavailable":
+        if not problem or problem.kind in ("unavailable", "busy"):
             continue
-        if cause := causes.get(name):
+        if record.pod:
+            yield pod_start.finding(name, record.pod, problem)
+        elif cause := causes.get(name):
             fault = JOB_LOGIN_FAILED if cause is SUDO else NODE_UNREACHABLE
             evidence = (problem.message,) if problem.message else ()
             yield fault.on(name, cause.summary.format(node=name), *fixes[cause], evidence=evidence)

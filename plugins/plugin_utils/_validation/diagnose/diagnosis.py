@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from enum import IntEnum
 from functools import cached_property
 
 from ..._cluster.observations import Observations
 from ..._cluster.topology import Fabric, build_topology
 from ..._common.text import grouped
-from ..._findings.finding import Finding
+from ..._findings.finding import Finding, Step
 from ..analysis.busy_nodes import discard_results_of_busy_nodes
 from . import contact, session, suspects
 
@@ -26,6 +27,12 @@ class Layer(IntEnum):
     LOAD = 4
 
 
+def _of_manifest(finding: Finding) -> Finding:
+    """Return the finding as one of the job if the job's manifest has to change, so that no node is cordoned for it."""
+    is_patched = any(isinstance(step, Step) and step.patch for step in finding.fix)
+    return replace(finding, scope="job") if is_patched else finding
+
+
 def _examine(fabric: Fabric, rules: Sequence[tuple[Layer, Rule]]) -> list[Finding]:
     found: dict[Layer, list[Finding]] = {layer: [] for layer in (Layer.NODE, Layer.SETTINGS, Layer.PATHS, Layer.LOAD)}
     for layer, rule in sorted(rules, key=lambda item: item[0]):
@@ -37,7 +44,7 @@ def _examine(fabric: Fabric, rules: Sequence[tuple[Layer, Rule]]) -> list[Findin
         if any(fabric.nodes[host].wants(finding.failed_checks[0]) for host in finding.hosts)
     ]
     promoted = suspects.promote([*wanted, *found[Layer.PATHS], *found[Layer.LOAD]])
-    return [session.mark_disruptive(fabric, finding) for finding in promoted]
+    return [session.mark_disruptive(fabric, _of_manifest(finding)) for finding in promoted]
 
 
 class Diagnosis:

@@ -1,0 +1,117 @@
+"""Make the objects of one validation: a probe pod for each node, their Service, and the Job that owns them all."""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
+
+from .._config.manifest import Manifest, Object, PodTemplate
+
+RUN_LABEL = "railyard.fabric/run"
+PRIORITY_CLASS = "railyard-probe"
+
+# These tie a pod to the job's controller or to its gang, or describe a pod that has run.
+_OF_THE_JOB = re.compile(
+    r"pod-?group|group-name|job-name|controller-|pod-template-hash|networks?-status|cni\.projectcalico\.org/(pod|cont)"
+    r"|(batch|apps|statefulset)\.kubernetes\.io/|training\.kubeflow\.org/|jobset\.sigs\.k8s\.io/|last-applied"
+)
+_DROPPED_FROM_POD = (
+    *("initContainers", "ephemeralContainers", "readinessGates", "schedulingGates", "topologySpreadConstraints"),
+    *("nodeName", "priority", "priorityClassName", "preemptionPolicy", "overhead", "hostnameOverride"),
+)
+_DROPPED_FROM_CONTAINER = (
+    *("args", "lifecycle", "livenessProbe", "readinessProbe", "startupProbe"),
+    *("ports", "stdin", "stdinOnce", "tty", "restartPolicy", "restartPolicyRules"),
+)
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+# A node that was cordoned for a fault has to pass before it is uncordoned.
+_CORDONED = {"key": "node.kubernetes.io/unschedulable", "operator": "Exists", "effect": "NoSchedule"}
+
+
+def templates_for(manifest: Manifest, hosts: Sequence[str]) -> dict[str, PodTemplate]:
+    """Return each host's template. The one with the most replicas gets the hosts that are left when each has one."""
+    *others, common = sorted(manifest.training_templates, key=lambda item: item.replicas)
+    return dict(zip(hosts, chain(others[: len(hosts) - 1], repeat(common)), strict=False))
+
+
+def _without(fields: Object, keys: Iterable[str]) -> Object:
+    return {key: value for key, value in fields.items() if key not in keys and value is not None}
+
+
+def _own(fields: Object | None) -> Object:
+    return {key: value for key, value in (fields or {}).items() if not _OF_THE_JOB.search(key)}
+
+
+def _labels(template: PodTemplate, services: Iterable[Object]) -> Object:
+    """Return the job's labels, by which network policies apply, except those that would bring a Service's traffic."""
+    labels = _own(template.metadata.get("labels"))
+    selectors = (service["spec"].get("selector") or {} for service in services)
+    return _without(labels, {key for selector in selectors if selector.items() <= labels.items() for key in selector})
+
+
+def _volumes(template: PodTemplate, manifest: Manifest) -> list[Object]:
+    """Return the volumes that the container uses. A claim that a StatefulSet would make becomes an empty directory."""
+    container, volumes = template.container, template.spec.get("volumes") or []
+    used = {item.get("name") for key in ("volumeMounts", "volumeDevices") for item in container.get(key) or ()}
+    claimed = sorted(map(str, used - {volume["name"] for volume in volumes})) if manifest.kind == "StatefulSet" else ()
+    return [*(item for item in volumes if item["name"] in used), *({"name": name, "emptyDir": {}} for name in claimed)]
+
+
+def probe_template(
+    template: PodTemplate, manifest: Manifest, run: str, services: Iterable[Object], deadline_s: int
+) -> Object:
+    """Return the job's template with only its main container, which sleeps in place of running the job."""
+    container = _without(template.container, _DROPPED_FROM_CONTAINER)
+    # The shell reaps the probe's processes while it waits.
+    container["command"] = ["/bin/sh", "-c", f"trap 'exit 0' TERM; sleep {deadline_s} & wait"]
+    spec = _without(template.spec, _DROPPED_FROM_POD) | {
+        "containers": [container],
+        "volumes": _volumes(template, manifest),
+        "affinity": {"nodeAffinity": (template.spec.get("affinity") or {}).get("nodeAffinity") or {}},
+        "tolerations": [*(template.spec.get("tolerations") or ()), _CORDONED],
+        "subdomain": run,
+        "restartPolicy": "Never",
+        "activeDeadlineSeconds": deadline_s,
+        "terminationGracePeriodSeconds": 1,
+    }
+    labels = _labels(template, services) | {RUN_LABEL: run}
+    return {"metadata": {"labels": labels, "annotations": _own(template.metadata.get("annotations"))}, "spec": spec}
+
+
+def _owned_by(owner: Object) -> Object:
+    """Return metadata by which the garbage collector deletes an object with its owner, and no other adopts it."""
+    kind = {key: owner[key] for key in ("apiVersion", "kind")}
+    return {"ownerReferences": [kind | {key: owner["metadata"][key] for key in ("name", "uid")} | {"controller": True}]}
+
+
+def owner_job(run: str, template: Object, lease_s: int) -> Object:
+    """Return a Job that starts no pod. When its deadline passes it is deleted, with all that it owns."""
+    spec = {"parallelism": 0, "activeDeadlineSeconds": lease_s, "ttlSecondsAfterFinished": 0, "template": template}
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": run, "labels": {RUN_LABEL: run}},
+        "spec": spec,
+    }
+
+
+def headless_service(run: str, job: Object) -> Object:
+    metadata = {"name": run, "labels": {RUN_LABEL: run}, **_owned_by(job)}
+    spec = {"clusterIP": "None", "selector": {RUN_LABEL: run}, "publishNotReadyAddresses": True}
+    return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
+
+
+def probe_pod(template: Object, name: str, node: str, owner: Object | None, priority_class: str | None) -> Object:
+    """Return a pod that only this node can take. The scheduler places it, so that taints and free GPUs count."""
+    pod = {"apiVersion": "v1", "kind": "Pod", **copy.deepcopy(template)}
+    pod["metadata"] |= {"name": name, **(_owned_by(owner) if owner else {})}
+    pod["spec"] |= {"hostname": name, **({"priorityClassName": priority_class} if priority_class else {})}
+    affinity = pod["spec"]["affinity"]["nodeAffinity"]
+    terms = (affinity.get(_REQUIRED) or {}).get("nodeSelectorTerms") or [{}]
+    here = {"key": "metadata.name", "operator": "In", "values": [node]}
+    affinity[_REQUIRED] = {
+        "nodeSelectorTerms": [term | {"matchFields": [*(term.get("matchFields") or ()), here]} for term in terms]
+    }
+    return pod

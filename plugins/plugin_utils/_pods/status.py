@@ -1,0 +1,103 @@
+"""Tell from a pod's status and events why it does not run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...module_utils._common.redaction import redact
+from ...module_utils._model.operation import ProblemCause
+from .._cluster.observations import Problem
+from .._cluster.pods import PodView
+from .._common.text import join_names
+from .._config.manifest import Object, is_gpu
+
+_RETRY_S = 15
+"""The kubelet tries a pull, a mount and a pod's network again within this time."""
+_RESCHEDULE_S = 3
+_MAX_MESSAGE = 800
+
+
+class Obstacle(NamedTuple):
+    problem: Problem
+    patience_s: float = 0
+    """How long it may last and still go away by itself."""
+
+
+def pod_problem(cause: ProblemCause, message: str) -> Problem:
+    return Problem("pod", redact(" ".join(message.split()))[:_MAX_MESSAGE].rstrip("."), cause)
+
+
+def _container_state(pod: Object, container: str) -> Object:
+    statuses = pod.get("status", {}).get("containerStatuses", ())
+    return next((item.get("state", {}) for item in statuses if item["name"] == container), {})
+
+
+def is_running(pod: Object, container: str) -> bool:
+    return "running" in _container_state(pod, container) and "deletionTimestamp" not in pod["metadata"]
+
+
+def _condition(pod: Object, kind: str) -> Object:
+    return next((item for item in pod.get("status", {}).get("conditions", ()) if item["type"] == kind), {})
+
+
+def _said(status: Object) -> str:
+    return ": ".join(str(status[key]) for key in ("reason", "message") if status.get(key))
+
+
+def _unscheduled(message: str, view: PodView) -> Problem:
+    """Return that the node is busy if others have its GPUs, and otherwise what the scheduler said."""
+    reasons, _, preemption = message.partition("preemption:")
+    taken = [name for name in view.resources if is_gpu(name) and f"Insufficient {name}" in reasons]
+    if view.node_resources is not None:
+        could_fit = all(view.node_resources.get(name, 0) >= count for name, count in view.resources.items())
+    else:
+        # Newer schedulers look for pods to evict only on a node that has enough in all.
+        could_fit = not re.fullmatch(r"[^:]*: \d+ Preemption is not helpful for scheduling\.*", preemption.strip())
+    if not (taken and could_fit):
+        return pod_problem("not_scheduled", f"FailedScheduling: {re.sub(r' no new claims.*', '', reasons)}")
+    doubt = " or does not offer it, which only the right to list Nodes would tell" * (view.node_resources is None)
+    return Problem("busy", f"busy with pods that have its {join_names(taken)}{doubt}")
+
+
+def why_ended(pod: Object | None, container: str) -> Problem | None:
+    """Return why a pod has ended or is gone, or None if it has not."""
+    if not pod:
+        return pod_problem("probe_ended", "the pod was deleted")
+    status, state = pod.get("status", {}), _container_state(pod, container).get("terminated")
+    disruption = _condition(pod, "DisruptionTarget")
+    if disruption.get("reason") == "PreemptionByScheduler" or str(status.get("reason")).startswith("OutOf"):
+        return Problem("busy", "busy with a pod that has taken the probe's place")
+    if status.get("phase") == "Failed" and status.get("reason"):
+        return pod_problem("probe_ended", _said(status))
+    if "deletionTimestamp" in pod["metadata"]:
+        return pod_problem("probe_ended", _said(disruption) or "the pod was deleted")
+    return pod_problem("probe_ended", f"{_said(state)} (exit status {state.get('exitCode')})") if state else None
+
+
+def _time(event: Object) -> tuple[str, str]:
+    """Return a key that puts events in order. A name ends in the time at which its event was first seen."""
+    return str(event.get("lastTimestamp") or event.get("eventTime"))[:19], event["metadata"]["name"]
+
+
+def obstacle(pod: Object | None, view: PodView, events: Sequence[Object]) -> Obstacle:
+    """Return what keeps a pod from running. If nothing does, it is only slow."""
+    if (ended := why_ended(pod, view.container)) or not pod:
+        assert ended
+        return Obstacle(pod_problem("not_started", ended.message) if ended.kind == "pod" else ended)
+    if (scheduled := _condition(pod, "PodScheduled")).get("status") == "False":
+        return Obstacle(_unscheduled(scheduled.get("message", ""), view), _RESCHEDULE_S)
+    waiting, ordered = _container_state(pod, view.container).get("waiting", {}), sorted(events, key=_time)
+    if "Image" in (reason := waiting.get("reason", "")):
+        failures = [item for item in ordered if str(item.get("message")).startswith("Failed to pull")]
+        problem = pod_problem("not_pulled", _said(failures[-1] if failures else waiting))
+        return Obstacle(problem, _RETRY_S if reason in ("ErrImagePull", "ImagePullBackOff") else 0)
+    if reason.endswith("Error"):
+        return Obstacle(pod_problem("not_started", _said(waiting)), _RESCHEDULE_S)
+    # These warnings do not stop a pod, and the scheduler's are out of date once it has a node.
+    ordered = [item for item in ordered if not re.search(r"DNS|PullSecret|Schedul", item.get("reason", ""))]
+    if ordered and ordered[-1].get("type") == "Warning":
+        return Obstacle(pod_problem("not_started", _said(ordered[-1])), _RETRY_S)
+    silent = "its kubelet has not reported on it" if scheduled else f"{pod['spec']['schedulerName']} has not placed it"
+    return Obstacle(pod_problem("slow_start", _said(ordered[-1]) if ordered else reason or silent), float("inf"))

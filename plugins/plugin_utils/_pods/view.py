@@ -1,0 +1,71 @@
+"""Describe a pod and its node for the rules."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Iterable
+
+from .._cluster.pods import NETWORKS_ANNOTATION, NetworkAttachment, PodView
+from .._config.manifest import Object, resources_of
+
+_SUFFIXES = {"k": 10**3, "M": 10**6}
+
+
+def devices(resources: Object) -> dict[str, int]:
+    """Return the resources that are counted devices. The API server writes 1000 as `1k`."""
+    amounts = {name: str(amount) for name, amount in resources.items() if "/" in name}
+    return {
+        name: int(digits) * _SUFFIXES.get(amount[-1], 1)
+        for name, amount in amounts.items()
+        if (digits := amount.rstrip("kM")).isdecimal()
+    }
+
+
+def _networks(annotation: str) -> tuple[str, ...]:
+    """Return the names in Multus's annotation, which is JSON or a list such as `namespace/name@interface`."""
+    with contextlib.suppress(ValueError, TypeError, KeyError):
+        return tuple("/".join(filter(None, [item.get("namespace"), item["name"]])) for item in json.loads(annotation))
+    return tuple(name.strip().partition("@")[0] for name in annotation.split(",") if name.strip())
+
+
+def _attachment(item: Object) -> NetworkAttachment:
+    metadata, plugin = item["metadata"], {}
+    with contextlib.suppress(ValueError, TypeError, LookupError, AttributeError):
+        config = json.loads(item["spec"]["config"])
+        plugin = dict(config.get("plugins", [config])[0])
+    resource = (metadata.get("annotations") or {}).get("k8s.v1.cni.cncf.io/resourceName", "")
+    return NetworkAttachment(metadata["name"], str(plugin.get("type", "")), resource, str(plugin.get("master", "")))
+
+
+def attachments_of(items: Iterable[Object]) -> tuple[NetworkAttachment, ...]:
+    return tuple(map(_attachment, items))
+
+
+def view_of(
+    pod: Object, container: Object, node: Object | None = None, attachments: tuple[NetworkAttachment, ...] = ()
+) -> PodView:
+    """Return the view of one container of a pod. `node` is its Node, if that can be read."""
+    metadata, spec, security = pod["metadata"], pod["spec"], container.get("securityContext") or {}
+    status = node.get("status", {}) if node else {}
+    volumes = spec.get("volumes") or ()
+    return PodView(
+        name=metadata["name"],
+        container=container["name"],
+        image=str(container.get("image", "")),
+        service_name=f"{spec['hostname']}.{spec['subdomain']}"
+        if spec.get("hostname") and spec.get("subdomain")
+        else "",
+        host_network=bool(spec.get("hostNetwork")),
+        dns_policy=str(spec.get("dnsPolicy") or "ClusterFirst"),
+        privileged=bool(security.get("privileged")),
+        capabilities=tuple(map(str, (security.get("capabilities") or {}).get("add") or ())),
+        resources=devices(resources_of(container)),
+        networks=_networks(str((metadata.get("annotations") or {}).get(NETWORKS_ANNOTATION, ""))),
+        variables=tuple(item["name"] for item in container.get("env") or ()),
+        mounts={item["mountPath"]: str(item.get("name")) for item in container.get("volumeMounts") or ()},
+        volumes={item["name"]: next((key for key in item if key != "name"), "emptyDir") for item in volumes},
+        node_resources=devices(status.get("allocatable", {})) if node else None,
+        runtime=status.get("nodeInfo", {}).get("containerRuntimeVersion", "").partition(":")[0],
+        attachments=attachments,
+    )
