@@ -11,7 +11,7 @@ export LC_ALL := C.UTF-8
 export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/collections
 
 .PHONY: demo lab-up lab-down test test-all lint test-unit test-quick test-machines test-nodes test-install test-roles \
-	test-vm test-debian13 test-long test-faults test-gpu bench docs setup setup-all system-packages
+	test-pods test-vm test-debian13 test-long test-faults test-gpu bench docs setup setup-all system-packages
 
 demo: setup-all
 	$(SUDO) $(BIN)/python -m lab demo
@@ -24,7 +24,7 @@ lab-down: setup
 
 test: lint test-unit test-quick
 
-test-all: test test-machines test-nodes test-install test-roles test-vm
+test-all: test test-machines test-nodes test-install test-roles test-pods test-vm
 
 lint: setup
 	$(BIN)/ruff check .
@@ -51,6 +51,9 @@ test-install: setup-all
 test-roles: setup-all
 	$(SUDO) $(BIN)/pytest --numprocesses 2 --dist loadfile tests/roles -m 'not long'
 
+test-pods: setup-all
+	$(SUDO) $(BIN)/pytest tests/pods -m 'not long'
+
 test-vm: setup-all
 	$(SUDO) $(BIN)/python -m lab molecule test
 	$(SUDO) $(BIN)/pytest tests/vms -m 'not long'
@@ -59,7 +62,7 @@ test-debian13: setup-all
 	$(SUDO) $(BIN)/pytest --debian 13 tests/vms/test_faults.py tests/vms/test_hard_conditions.py tests/vms/test_modules.py
 
 test-long: setup-all
-	$(SUDO) $(BIN)/pytest tests/nodes tests/install tests/roles tests/vms -m long
+	$(SUDO) $(BIN)/pytest tests/nodes tests/install tests/roles tests/pods tests/vms -m long
 
 test-faults: setup-all
 	$(SUDO) $(BIN)/pytest --all-faults tests/nodes/test_faults.py tests/nodes/test_launch.py tests/nodes/test_nccl.py tests/vms/test_faults.py

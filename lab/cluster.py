@@ -62,6 +62,9 @@ class Cluster(ABC):
         """Return the script that a node runs once it answers."""
         return _FIRST_BOOT.format(node=node)
 
+    def _finish_start(self) -> None:  # noqa: B027
+        """Do what needs every node to have booted."""
+
     def __enter__(self) -> Self:
         self.up()
         return self
@@ -82,6 +85,7 @@ class Cluster(ABC):
             self._start()
             self.each(self._wait_for_ssh)
             self.each(lambda node: self.sh(node, self._first_boot(node)))
+            self._finish_start()
         except BaseException:
             self.down()
             raise
@@ -110,14 +114,19 @@ class Cluster(ABC):
         )
         self.write_inventory()
 
-    def write_inventory(self, hosts: dict[str, dict[str, Any]] | None = None, **variables: Any) -> None:
-        """Write the inventory, with host variables from `hosts` and group `variables`, where None removes one."""
-        group = {
+    def _login_variables(self) -> dict[str, Any]:
+        return {
             "ansible_user": "root",
             "ansible_python_interpreter": "/usr/bin/python3",
             "ansible_ssh_common_args": f"-F {self.ssh_config}",
-            "fabric_networks": [rail.cidr for rail in RAILS],
             "fabric_job_user": JOB_USER,
+        }
+
+    def write_inventory(self, hosts: dict[str, dict[str, Any]] | None = None, **variables: Any) -> None:
+        """Write the inventory, with host variables from `hosts` and group `variables`, where None removes one."""
+        group = {
+            **self._login_variables(),
+            "fabric_networks": [rail.cidr for rail in RAILS],
             "fabric_report_dir": str(self.reports),
             **self.variables,
             **variables,

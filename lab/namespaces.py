@@ -30,10 +30,14 @@ class NamespaceCluster(Cluster):
             libnccl(release)
         return job_software()
 
+    def _init(self, scratch: Path) -> tuple[Path, ...]:
+        """Return the script that is each node's process 1, and its arguments."""
+        return (_INIT, scratch, ssh_key().with_suffix(".pub"), self._job_software())
+
     def _start(self) -> None:
         scratch = self.directory / "scratch"
         scratch.mkdir()
-        arguments = (_INIT, scratch, ssh_key().with_suffix(".pub"), self._job_software())
+        arguments = self._init(scratch)
         for number, node in enumerate(self.nodes, 1):
             pid_file = self.directory / f"{node}.pid"
             host.spawn([*_UNSHARE, "bash", *map(str, arguments)], pid_file)

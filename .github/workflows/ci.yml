@@ -20,7 +20,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test, test-machines, test-nodes, test-install, test-roles, test-vm]
+        target: [test, test-machines, test-nodes, test-install, test-roles, test-pods, test-vm]
     # The lab needs Debian 12, namespaces and mounts.
     container:
       image: debian:12

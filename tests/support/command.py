@@ -15,9 +15,9 @@ STATUS = {"pass": 0, "fail": 1, "incomplete": 3}
 def like_the_inventory(cluster, **variables):
     """The options that give the command the nodes and the group variables of the cluster's inventory."""
     group = json.loads(cluster.inventory.read_text())["fabric"]["vars"] | variables
-    del group["ansible_ssh_common_args"]
+    ssh = ["--ssh-config", str(cluster.ssh_config)] if group.pop("ansible_ssh_common_args", None) else []
     (path := cluster.directory / "variables.json").write_text(json.dumps(group))
-    return ["--nodes", ",".join(cluster.nodes), "--ssh-config", str(cluster.ssh_config), "-e", f"@{path}"]
+    return ["--nodes", ",".join(cluster.nodes), *ssh, "-e", f"@{path}"]
 
 
 def railyard(cluster, subcommand, *arguments, **variables):

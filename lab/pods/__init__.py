@@ -1,0 +1,1 @@
+"""Clusters whose nodes run real kubelets. docs/lab.md says what is real in them."""
