@@ -87,7 +87,7 @@ def _priority_class(kubectl: Kubectl, template: Object, node: str, own: str | No
             return name
     raise RailyardError(
         "With this cluster's default priority, a probe pod could evict a job. Have the PriorityClass "
-        f"{probe.PRIORITY_CLASS} of kubernetes/rbac.yml created."
+        f"{probe.PRIORITY_CLASS} of kubernetes/cluster.yml created."
     )
 
 

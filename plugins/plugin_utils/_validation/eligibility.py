@@ -50,7 +50,8 @@ def rail_skip_reason(run: FabricRun, node: Node, rail: str, protocol: str) -> Ch
         return CheckOutcome("not_applicable", reason)
     views = (node.job, node.rdma_tools_view)
     if protocol == "verbs" and not any(view.rdma.pyverbs or view.rdma.perftest for view in views):
-        return CheckOutcome("not_run", "neither pyverbs nor perftest is installed; provision with --tags drivers")
+        advice = "add perftest to the image" if node.record.pod else "provision with --tags drivers"
+        return CheckOutcome("not_run", f"neither pyverbs nor perftest is installed; {advice}")
     listening = node.record.listening
     if listening and attachment.address and (error := listening.errors.get(f"{protocol} {attachment.address.ip}")):
         return CheckOutcome("not_run", f"cannot listen on {rail}: {error}")

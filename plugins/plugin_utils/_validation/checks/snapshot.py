@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..._cluster.topology import Node
 from ..check import Check, FabricRun
-from ..diagnose import containers, efa_software, gids, hca, interfaces, names, variables
+from ..diagnose import containers, efa_software, gids, hca, interfaces, names, pod_names, variables
 from ..diagnose.diagnosis import Layer
 from ..plan import paths
 from ..tally import CheckOutcome, Tally, blocked_by
@@ -29,7 +29,12 @@ def count(tally: Tally, run: FabricRun) -> None:
 
 # The path rounds also look up the peers' names, and try the addresses that NCCL and Gloo would advertise.
 NAMES = Check(
-    "names", eligibility=_unless_isolated, rounds=paths.ROUNDS, rules=(names.rules,), coverage=count, layer=Layer.NODE
+    "names",
+    eligibility=_unless_isolated,
+    rounds=paths.ROUNDS,
+    rules=(names.rules, pod_names.rules),
+    coverage=count,
+    layer=Layer.NODE,
 )
 
 ENVIRONMENT = Check(

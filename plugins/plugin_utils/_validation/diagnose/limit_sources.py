@@ -12,7 +12,7 @@ from ..._cluster.topology import Node
 from ..._common.text import unique
 from ..._contexts.runtime import ContainerRuntime
 from ..._findings.finding import Provision, Step
-from . import containers, slurm_limits
+from . import containers, pod_settings, slurm_limits
 from .edits import edit_line
 
 
@@ -103,6 +103,10 @@ def _in_container(
 
 def explain_limit(node: Node, resource: Resource) -> tuple[tuple[str, ...], tuple[Step | Provision, ...]]:
     """Return each cause of the low limit, and the steps that raise it."""
-    container = containers.runtime_of(node)
-    causes = list(_in_container(node, container, resource)) if container else _of_caller(node, resource)
+    if pod := containers.pod_of(node):
+        causes = list(pod_settings.limit_causes(node, pod, resource.item))
+    elif container := containers.runtime_of(node):
+        causes = list(_in_container(node, container, resource))
+    else:
+        causes = _of_caller(node, resource)
     return unique(cause for cause, _step in causes), tuple(step for _cause, step in causes)

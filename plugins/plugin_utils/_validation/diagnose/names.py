@@ -11,8 +11,9 @@ from ..._cluster.topology import Fabric, Node
 from ..._common.addresses import ip
 from ..._common.text import grouped, join_names, unique
 from ..._findings.finding import Fault, Finding, Provision, Severity, Step
-from .containers import container_of, hosts_file
+from .containers import container_of, hosts_file, pod_of
 from .earlier import LINK_FAULTS, blamed_for
+from .pod_settings import interface_step
 from .rdma_stack import RDMA_DRIVER_MISSING
 
 HOSTNAME_LOOPBACK = Fault(
@@ -67,6 +68,7 @@ _RENAME = Provision(
 )
 
 
+_IN_PODS = "Pods on the node's network have the node's name, which torchrun's c10d rendezvous gives to the others."
 _WITHOUT_DNS = Provision(
     "If DNS should work, fix that instead. If there is no DNS, this maps the name to the rail's address.",
     "hosts",
@@ -106,6 +108,9 @@ def _own_name(fabric: Fabric, node: Node) -> Finding | None:
     if (container := container_of(node)) and not ip(gloo.address_by_hostname(node.on_host)).is_loopback:
         result += " in the container, though the node's own name works outside it"
         fix = (*_own_name_fix(node), hosts_file(container))
+    elif not has_ifname and (pod := pod_of(node)) and (step := interface_step(node, pod, "GLOO_SOCKET_IFNAME")):
+        # A pod on the node's network has the node's name and /etc/hosts, which its user may not be able to change.
+        fix = (step,)
     summary = f"On {node.name}, the host name {names.hostname} {result}."
     evidence = (*(f"{line} says: {line.text}" for line in names.hosts_lines), effect)
     severity: Severity = "warning" if has_ifname or fabric.alone else "error"
@@ -137,7 +142,9 @@ def _own_names(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
 
 def names_of(node: Node) -> list[str]:
     """Return the names that peers may connect to. Gloo and launchers use the host name, and torchrun the FQDN."""
-    names = node.job.names
+    names, pod = node.job.names, node.record.pod
+    if pod and not pod.host_network:
+        return []
     return [name for name in unique([names.hostname, names.fqdn]) if "localhost" not in _short_name(name)]
 
 
@@ -156,6 +163,8 @@ def _peers_names(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
                 continue
             finding = partial(Finding, hosts=(node.name,), fix=_HOSTS, affected=(peer.name,))
             outside = results.outside_lookups.get(name)
+            if node.record.pod:
+                finding = partial(finding, evidence=(_IN_PODS,), severity="warning")
             if fix_of_peer := _own_name_fix(peer):
                 finding = partial(finding, hosts=(peer.name,), fix=fix_of_peer, affected=(node.name,))
             elif outside and outside.addresses and outside != lookup and (container := container_of(node)):

@@ -14,14 +14,14 @@ from .limit_sources import Resource, explain_limit
 MEMLOCK_LOW = Fault(
     "memlock-low",
     meaning="The job's user cannot register memory, or may lock less than 1 GiB.",
-    fix="Change the line that sets the limit, provision with the tag `memlock`, or give the container `--ulimit`. "
-    "Under Slurm, set `PropagateResourceLimitsExcept=MEMLOCK`.",
+    fix="Change the line that sets the limit, provision with the tag `memlock`, give the container `--ulimit`, "
+    "or give the pod `IPC_LOCK`. Under Slurm, set `PropagateResourceLimitsExcept=MEMLOCK`.",
     jobs_see="Call to ibv_reg_mr failed with error Cannot allocate memory",
 )
 SHM_SMALL = Fault(
     "shm-small",
     meaning="/dev/shm is not writable, or holds 64 MiB or less. A warning below 1 GB.",
-    fix="Remount it larger, or give the container `--shm-size`.",
+    fix="Remount it larger, give the container `--shm-size`, or give the pod an `emptyDir` in memory.",
     jobs_see="Error while creating shared memory segment; Error: failed to extend /dev/shm/nccl-",
 )
 NOFILE_LOW = Fault(
@@ -55,7 +55,7 @@ def _memlock(node: Node) -> Finding | None:
     if refused:
         size, error = format_size(TEST_REGION_BYTES), attempts[refused[0]].error
         evidence.append(f"Registering {size} with {refused[0]} on {node.name} fails: {error}.")
-        if (as_root := node.host.verbs_attempts.get(refused[0])) and not as_root.failed_step:
+        if not node.record.pod and (as_root := node.host.verbs_attempts.get(refused[0])) and not as_root.failed_step:
             root = "The node's own root" if job.uid == 0 else "Root"
             evidence.append(f"{root} can register it, so a test run as root will not show this.")
     causes, steps = explain_limit(node, Resource("memlock", "l", _GIB >> 10, "unlimited"))
@@ -90,7 +90,7 @@ def _shared_memory(node: Node) -> Finding | None:
             on_node(node.name, "Remount /dev/shm read-write.", "mount", "-o", "remount,rw", "/dev/shm"),
             on_node(node.name, "Make it writable by all users.", "chmod", "1777", "/dev/shm"),
         ]
-    if (container := containers.container_of(node)) and shm != node.on_host.shared_memory:
+    if (container := containers.container_of(node)) and (node.record.pod or shm != node.on_host.shared_memory):
         prefix, steps = "In the container on", [container.shared_memory()]
     severity: Severity = "warning" if shm.writable and shm.size_bytes > 64 * _MIB else "error"
     return SHM_SMALL.on(node.name, f"{prefix} {node.name}, {what}.", *steps, severity=severity)

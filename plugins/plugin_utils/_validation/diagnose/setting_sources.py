@@ -12,7 +12,7 @@ from ..._cluster.topology import Node
 from ..._common.text import join_names
 from ..._contexts.context import JobContext
 from ..._findings.finding import Fault, Finding, Provision, Step
-from . import containers
+from . import containers, pod_settings
 from .edits import edit_line
 
 _PROFILE = Provision("Write each node's own NCCL and Gloo settings.", "env", whole_cluster=True)
@@ -39,6 +39,8 @@ def origin(node: Node, name: str) -> tuple[str, list[Step]]:
     """Return where a variable is set, and the steps that remove it there."""
     if name in node.settings.job_env_names:
         return "fabric_job_env", [Step(f"Remove {name} from fabric_job_env, and from the job that sets it.")]
+    if (pod := containers.pod_of(node)) and not pod_settings.is_from_node(node, pod, name):
+        return pod_settings.origin(node, pod, name)
     line, outside = node.nccl.settings[name].line, node.on_host
     if (container := containers.container_of(node)) and not _comes_from_outside(node, container, name):
         where = f"{line} in the image" if line else "the image or the container's options"
@@ -91,5 +93,13 @@ def setting_finding(fault: Fault, node: Node, names: tuple[str, ...], summary: s
     evidence = with_origins(node, *names) or (f"{names[0]} is not set.",)
     if set(names) & set(containers.missing_settings(node)):
         evidence += (containers.lacks_profile(node),)
-    fix = (*steps, *_profile(node, names))
+    fix: tuple[Step | Provision, ...]
+    if not (pod := containers.pod_of(node)):
+        fix = (*steps, *_profile(node, names))
+    elif step := pod_settings.interface_step(node, pod, names[0]):
+        fix = (step,)
+    else:
+        fix = tuple(steps) or (Step(f"Set {names[0]} in the manifest, to the value that the other nodes' pods have."),)
+    if pod and not any(pod_settings.is_from_node(node, pod, name) for name in names if name in node.nccl.settings):
+        details.setdefault("scope", "job")
     return Finding(fault, (node.name,), f"On {node.name}, {summary}.", fix, evidence, **details)

@@ -181,7 +181,8 @@ def _start(run: FabricRun) -> Requests:
     calls: dict[str, list[traffic.AdvertisedAddress]] = defaultdict(list)
     advertised = {name: _advertised(fabric, node) for name, node in fabric.nodes.items()}
     for node, peer in pairs([node for node in fabric.nodes.values() if not node.isolated], full):
-        names[node.name] += names_of(peer) if node.wants("names") else []
+        by_service = [peer.record.pod.service_name] if peer.record.pod else []
+        names[node.name] += [*names_of(peer), *by_service] if node.wants("names") else []
         ports = peer.record.listening.tcp_ports if peer.record.listening else {}
         listening = (item for item in advertised[peer.name] if item in ports)
         calls[node.name] += [traffic.AdvertisedAddress(peer.name, item, ports[item]) for item in listening]
