@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...module_utils._common.channel import ChannelError, ChannelTimeoutError, Inbox
+from ...module_utils._common.codec import encode
 from ...module_utils._common.commands import find_tool
 from .._cluster.pods import PodView
 from .._engine.bundle import pod_client_program
@@ -68,7 +69,7 @@ class ExecTransport:
             try:
                 with contextlib.ExitStack() as stack:
                     process, inbox = self._start(pod, timeout_s, stack)
-                    process.write(json.dumps(pod_client_program(message)).encode() + b"\n")
+                    process.write(json.dumps(pod_client_program(message), default=encode).encode() + b"\n")
                     return dict(inbox.receive(timeout_s))
             except ChannelError as error:
                 raise self._error(pod, error) from None
