@@ -82,13 +82,18 @@ def guest_image(debian: int, torch: bool) -> Path:
     return host.cached(name, repr((packages, _EXCLUDED_PATHS, repository, files, _SETUP.read_text())), build)
 
 
+def write_disk(path: Path, label: str, contents: Path) -> Path:
+    """Write a disk that holds a directory's files."""
+    size = sum(file.lstat().st_size + 4096 for file in contents.rglob("*")) // 900_000 + 8
+    host.run("mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", "-L", label, "-d", contents, path, f"{size}M")
+    return path
+
+
 def nccl_disk(release: str) -> Path:
     """Return a disk with that release's libnccl. Its label is the release."""
     library = libnccl(release)
 
     def build(directory: Path) -> None:
-        size = f"{library.stat().st_size // 900_000}M"
-        options = ("-t", "ext4", "-O", "^has_journal", "-L", release, "-d", library.parent)
-        host.run("mke2fs", "-q", *options, directory / "disk.raw", size)
+        write_disk(directory / "disk.raw", release, library.parent)
 
     return host.cached(f"nccl-disk-{release}", release, build) / "disk.raw"

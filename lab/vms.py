@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from lab import host
 from lab.cluster import Cluster
 from lab.host import LabError
-from lab.image import MAX_GUESTS, guest_image, mac_address, nccl_disk
+from lab.image import MAX_GUESTS, guest_image, mac_address, nccl_disk, write_disk
 from lab.network import NETWORKS
 from lab.software import NEWEST_NCCL, libnccl
 
@@ -39,9 +39,18 @@ class VmCluster(Cluster):
         super().__init__("vms", size)
         self._debian, self._torch, self._nccl = debian, torch, nccl
 
+    def _shared_directories(self) -> list[Path]:
+        """Return further directories of this machine that the guests can read at the same paths."""
+        return []
+
+    def _shared_by_label(self) -> dict[str, Path]:
+        return {f"shared{index}": path for index, path in enumerate(self._shared_directories())}
+
     def _start(self) -> None:
         image = guest_image(self._debian, self._torch)
-        libraries = [f"file={nccl_disk(release)},if=virtio,format=raw,readonly=on" for release in self._nccl]
+        disks = [nccl_disk(release) for release in self._nccl]
+        disks += [write_disk(self.directory / label, label, path) for label, path in self._shared_by_label().items()]
+        drives = [f"file={disk},if=virtio,format=raw,readonly=on" for disk in disks]
         host.progress(f"Booting {len(self.nodes)} guests")
         for number, node in enumerate(self.nodes, 1):
             disk = self.directory / f"{node}.qcow2"
@@ -54,7 +63,7 @@ class VmCluster(Cluster):
                 *("-kernel", f"{image}/vmlinuz", "-initrd", f"{image}/initrd.img", "-append", _KERNEL_OPTIONS),
                 *("-drive", f"file={disk},if=virtio,cache=unsafe", "-device", "virtio-rng-pci", "-serial", "stdio"),
                 *("-qmp", f"unix:{self.directory}/{node}.qmp,server=on,wait=off"),
-                *(argument for drive in libraries for argument in ("-drive", drive)),
+                *(argument for drive in drives for argument in ("-drive", drive)),
             ]
             for index, network in enumerate(NETWORKS):
                 self.switch.ip(f"tuntap add {network.port(number)} mode tap")
@@ -67,8 +76,8 @@ class VmCluster(Cluster):
             host.spawn(argv, self.directory / f"{node}.pid")
 
     def _first_boot(self, node: str) -> str:
-        mounts = {release: libnccl(release).parent for release in self._nccl}
-        lines = "".join(f"LABEL={release} {mount} ext4 ro,X-mount.mkdir 0 0\n" for release, mount in mounts.items())
+        mounts = {release: libnccl(release).parent for release in self._nccl} | self._shared_by_label()
+        lines = "".join(f"LABEL={label} {mount} ext4 ro,X-mount.mkdir 0 0\n" for label, mount in mounts.items())
         return f"{super()._first_boot(node)}printf '{lines}' >> /etc/fstab; mount --all"
 
     def ansible_environment(self) -> dict[str, str]:

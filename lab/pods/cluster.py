@@ -34,6 +34,20 @@ _COREFILE = f"""
     }}}}
 }}}}
 """
+_ATTACHMENTS = """
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: network-attachment-definitions.k8s.cni.cncf.io}
+spec:
+  group: k8s.cni.cncf.io
+  scope: Namespaced
+  names: {kind: NetworkAttachmentDefinition, plural: network-attachment-definitions, shortNames: [net-attach-def]}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
+"""
 _NO_SSH = "#!/bin/sh\necho 'ssh: this cluster gives its users no ssh.' >&2\nexit 255\n"
 
 
@@ -64,6 +78,7 @@ class PodCluster(Cluster):
         self._start_dns()
         self._give_access()
         self.each(self._start_kubelet)
+        self.kubectl("create", "--validate=false", "--filename=-", stdin=_ATTACHMENTS)
         self.wait_for_resource(GPU, self.gpus)
 
     def _start_dns(self) -> None:
@@ -116,7 +131,9 @@ class PodCluster(Cluster):
             "KUBECACHEDIR": str(self.directory),
         }
 
-    environment = ansible_environment
+    def environment(self) -> dict[str, str]:
+        """Return the variables with which a user on this machine runs kubectl, railyard and Ansible."""
+        return self.ansible_environment()
 
     def kubectl(self, *arguments: str | Path, stdin: str = "") -> str:
         """Run a command that must succeed as the administrator, and return its output."""

@@ -79,6 +79,10 @@ def in_background(name: str, command: str) -> str:
     return f"setsid {command} < /dev/null >> /var/log/{name}.log 2>&1 & echo $! > /run/{name}.pid\n"
 
 
+def _program(name: str) -> str:
+    return Path(__file__).with_name(name).read_text()
+
+
 class NodeSoftware:
     """Making one fetches everything. The scripts expect nodes to see it at the paths that this machine has."""
 
@@ -103,7 +107,9 @@ class NodeSoftware:
         """Return a script that names the nodes, and gives this one's pods a bridge and routes to the others'."""
         addresses = {"type": "host-local", "subnet": pod_subnet(number)}
         bridge = {"type": "bridge", "bridge": "cni0", "isDefaultGateway": True, "ipam": addresses}
-        network = {"cniVersion": "1.0.0", "name": "pods", "plugins": [bridge]}
+        multus = {"type": "multus", "kubeconfig": KUBECONFIG, "node": number}
+        multus["capabilities"] = {"io.kubernetes.cri.pod-annotations": True}
+        network = {"cniVersion": "1.0.0", "name": "pods", "plugins": [bridge, multus]}
         numbers = range(1, size + 1)
         names = "".join(f"{MANAGEMENT.address(other)}\tnode{other}\n" for other in numbers)
         return (
@@ -111,6 +117,7 @@ class NodeSoftware:
             + write("/etc/resolv.conf", "nameserver 127.0.0.1\n")
             + write("/etc/cni/net.d/10-pods.conflist", json.dumps(network))
             + f"mkdir -p /opt/cni/bin; ln -sf {self.runtime}/usr/lib/cni/* /opt/cni/bin\n"
+            + write("/opt/cni/bin/multus", f"#!/usr/bin/python3 -IS\n{_program('multus.py')}", "755")
             + "sysctl -qw net.ipv4.ip_forward=1\n"
             + "".join(f"ip {route_to_pods(other)}\n" for other in numbers if other != number)
         )
@@ -131,7 +138,7 @@ class NodeSoftware:
         return (
             f"mkdir -p /var/lib/kubelet/plugins_registry; cp -rT {self.driver} {gpus.DRIVER}\n"
             + write(f"{gpus.SETTINGS}/count", f"{gpu_count}\n")
-            + write(program, Path(__file__).with_name("device_plugin.py").read_text())
+            + write(program, _program("device_plugin.py"))
             + in_background("device-plugin", f"env {paths} python3 {program} {RDMA_SHARES}")
         )
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from lab.host import wait_until
 from lab.kubelets import KubeletCluster
 from lab.pods.cluster import RDMA
-from tests.support.pods import NCCL_RANK, job_manifest, pod_template
+from tests.support.pods import NCCL_RANK, job_manifest, on_secondary_networks, pod_template, rail_attachments
 
 AWAIT_MASTER = "timeout 60 sh -c 'until getent hosts train-0.train; do sleep 0.2; done'"
 
@@ -51,6 +52,25 @@ def test_pods_on_the_hosts_network_have_rails_and_the_clusters_dns_which_nodes_l
     assert cluster.ssh("node1", f"getent hosts train-0.train.{namespace.name}.svc.cluster.local").returncode == 2
     assert cluster.sh("node1", "getent hosts node1").split()[0] == "198.51.100.1"
     assert cluster.sh("node1", "ss --no-header --listening --tcp sport 22") == ""
+
+
+@pytest.mark.long
+def test_pods_reduce_over_their_secondary_networks(namespace):
+    namespace.create(*rail_attachments(), *job_manifest(on_secondary_networks()))
+    pods = namespace.wait_for_pods(2)
+
+    assert "inet 203.0.113." in namespace.sh(pods[0], "busybox ip address show net2")
+    assert all_reduce(namespace, pods) == ["right sums"] * 2
+
+
+@pytest.mark.long
+def test_a_pod_does_not_start_without_its_secondary_network(namespace):
+    namespace.create(*job_manifest(on_secondary_networks("absent"), replicas=1))
+
+    def events():
+        return namespace.kubectl("events")
+
+    wait_until(lambda: "cannot find a network-attachment-definition (absent)" in events(), 60, events)
 
 
 @pytest.mark.long

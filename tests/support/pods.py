@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import yaml
 
 from lab.host import PROJECT, wait_until
+from lab.network import RAILS
 from lab.pods.cluster import GPU, PodCluster
 from lab.pods.images import IMAGE
 
@@ -39,6 +40,27 @@ def pod_template(*, host_network=True, gpus=1, resources=None, env=None, image=I
             **spec,
         },
     }
+
+
+def rail_attachments():
+    """NetworkAttachmentDefinitions named rail0 and rail1, each a macvlan on that rail."""
+    for number, rail in enumerate(RAILS, 1):
+        addresses = {"type": "whereabouts", "range": rail.cidr}
+        config = {"cniVersion": "0.3.1", "type": "macvlan", "master": f"eth{number}", "ipam": addresses}
+        yield {
+            "apiVersion": "k8s.cni.cncf.io/v1",
+            "kind": "NetworkAttachmentDefinition",
+            "metadata": {"name": rail.bridge},
+            "spec": {"config": json.dumps(config)},
+        }
+
+
+def on_secondary_networks(networks="rail0,rail1", env=None, **options):
+    """A healthy pod on the pod network that has the rails as net1 and net2. It needs `rail_attachments`."""
+    interfaces = dict.fromkeys(("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"), "net1,net2")
+    template = pod_template(host_network=False, env=interfaces | (env or {}), **options)
+    template["metadata"]["annotations"] = {"k8s.v1.cni.cncf.io/networks": networks}
+    return template
 
 
 def job_manifest(template=None, replicas=2):
