@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +13,21 @@ from ...module_utils._common.files import decoded
 from .._common.errors import SettingsError
 from .._common.text import join_names, safe_repr
 from .documents import load_documents
+from .objects import RENDER_IT, field_of, items_of, name_of, quantity
+from .objects import Object as Object
+from .train_job import BARE_RUNTIME, job_set, runtime_of
 from .values import parse_path, read_input_file
 
-Object = dict[str, Any]
 Location = tuple[str | int, ...]
 
 _MAX_BYTES = 4 << 20
-_GPU = re.compile(r"(nvidia|amd)\.com/(gpu|mig-).*")
+_GPU = re.compile(r"(nvidia|amd)\.com/(gpu(\.shared)?|mig-.*)")
 # The controllers of Kubeflow give the job's variables to the container with this name.
 _MAIN_CONTAINERS = ("pytorch", "node", "trainer")
 _COUNTS = ("replicas", "parallelism")
+_JOB_KINDS = re.compile(r"(?!Cron)\w*Job|JobSet")
+_HELM = re.compile(r"^[^#\n]*\{\{-?\s*(\$?\.(Values|Release|Chart)\b|include \")", re.MULTILINE)
+_TEMPLATE = re.compile(r"^[^#\n]*\{[{%]", re.MULTILINE)
 
 
 def resources_of(container: Object) -> Object:
@@ -35,8 +40,12 @@ def is_gpu(resource: str) -> bool:
     return bool(_GPU.fullmatch(resource))
 
 
+def gpus_of(container: Object) -> int:
+    return sum(int(quantity(name, amount)) for name, amount in resources_of(container).items() if is_gpu(name))
+
+
 def has_gpus(container: Object) -> bool:
-    return any(is_gpu(name) and str(amount) != "0" for name, amount in resources_of(container).items())
+    return gpus_of(container) > 0
 
 
 def main_container(spec: Object) -> Object:
@@ -50,7 +59,7 @@ class PodTemplate:
     role: str
     """Such as `Master`, or the name of a replicated job. It is empty if the job has only one kind of pod."""
     location: Location
-    """The index of its document, and then the keys that lead to the template."""
+    """The index of its document, and then the keys that lead to the template. Empty if it is not in the file."""
     replicas: int
     metadata: Object
     spec: Object
@@ -58,6 +67,11 @@ class PodTemplate:
     @property
     def container(self) -> Object:
         return main_container(self.spec)
+
+    @property
+    def in_file(self) -> bool:
+        """Whether a patch can edit it. A TrainJob's template is in its runtime, which may be only in the cluster."""
+        return bool(self.location)
 
 
 @dataclass(frozen=True)
@@ -67,6 +81,27 @@ class Manifest:
     documents: tuple[Object, ...]
     job: Object
     templates: tuple[PodTemplate, ...]
+    """Those of a TrainJob are its runtime's, with what the TrainJob overrides."""
+    job_location: Location = (0,)
+    runtime: Object = field(default_factory=dict)
+    """A TrainJob's runtime, once it has been read."""
+
+    @property
+    def lacks_runtime(self) -> bool:
+        """Whether it is a TrainJob whose runtime has not been read. Its one template then has only its own fields."""
+        return self.kind == "TrainJob" and not self.runtime
+
+    def objects(self, kind: str) -> list[Object]:
+        """Return the file's objects of one kind that are, or may be, in the job's namespace."""
+        found = (item for _location, item in _objects(self.documents) if item.get("kind") == kind)
+        return [item for item in found if len({self.namespace, field_of(item, "metadata.namespace", str)} - {""}) < 2]
+
+    def with_runtime(self, runtime: Object, location: Location = ()) -> Manifest:
+        """Return the manifest of a TrainJob with this runtime. `location` is the runtime's, if it is in the file."""
+        found = _templates(job_set(self.job, runtime or BARE_RUNTIME), (*location, "spec", "template"), "", 1)
+        if not (templates := tuple(item if location else replace(item, location=()) for item in found)):
+            raise SettingsError(f"The {' '.join(runtime_of(self.job))} has no pod template.")
+        return replace(self, templates=templates, runtime=runtime)
 
     @property
     def kind(self) -> str:
@@ -84,34 +119,20 @@ class Manifest:
         return with_gpus or others or self.templates
 
 
-def _expect(value: Any, kind: type, what: str) -> Any:
-    """Return a field's value, or an empty one if it is null."""
-    if value is not None and not isinstance(value, kind):
-        raise SettingsError(f"In the manifest, {what} must be a {'list' if kind is list else 'mapping'}.")
-    return value or kind()
-
-
-def _named_items(parent: Object, key: str, by: str = "name") -> list[Object]:
-    items: list[Object] = _expect(parent.get(key), list, key)
-    if not all(isinstance(item, dict) and isinstance(item.get(by), str) for item in items):
-        raise SettingsError(f"In the manifest, each item of {key} needs a {by}.")
-    return items
-
-
 def _check_pod(metadata: Object, spec: Object) -> None:
     """Refuse a wrong type in the fields that Railyard reads. The API server checks the rest."""
     for parent, key in ((metadata, "labels"), (metadata, "annotations"), (spec, "affinity"), (spec, "securityContext")):
-        _expect(parent.get(key), dict, key)
-    _expect(spec.get("tolerations"), list, "tolerations")
-    _named_items(spec, "volumes")
-    if not _named_items(spec, "containers"):
+        field_of(parent, key, dict)
+    field_of(spec, "tolerations", list)
+    items_of(spec, "volumes", "name")
+    if not items_of(spec, "containers", "name"):
         raise SettingsError("In the manifest, a pod has no containers.")
-    for container in (*spec["containers"], *_named_items(spec, "initContainers")):
-        _named_items(container, "env")
-        _named_items(container, "volumeMounts", "mountPath")
-        resources = _expect(container.get("resources"), dict, "resources")
+    for container in (*spec["containers"], *items_of(spec, "initContainers", "name")):
+        items_of(container, "env", "name")
+        items_of(container, "volumeMounts", "mountPath")
         for key in ("limits", "requests"):
-            _expect(resources.get(key), dict, key)
+            field_of(container, f"resources.{key}", dict)
+        gpus_of(container)
 
 
 def _templates(value: Any, location: Location, role: str, replicas: int) -> Iterator[PodTemplate]:
@@ -121,11 +142,12 @@ def _templates(value: Any, location: Location, role: str, replicas: int) -> Iter
             name = item.get("name") if isinstance(item, dict) else None
             yield from _templates(item, (*location, index), str(name or role), replicas)
     elif isinstance(value, dict) and isinstance(spec := value.get("spec"), dict) and "containers" in spec:
-        metadata = _expect(value.get("metadata"), dict, "metadata")
+        metadata = field_of(value, "metadata", dict)
         _check_pod(metadata, spec)
         yield PodTemplate(role, location, replicas, metadata, spec)
     elif isinstance(value, dict):
-        replicas *= next((value[key] for key in _COUNTS if type(value.get(key)) is int), 1)
+        counts = (key for key in _COUNTS if key in value and ("template" in value or type(value[key]) is int))
+        replicas *= next((field_of(value, key, int, 1) for key in counts), 1)
         has_roles = str(location[-1]).endswith("ReplicaSpecs")
         for key, item in value.items():
             if key not in ("metadata", "status"):
@@ -133,7 +155,7 @@ def _templates(value: Any, location: Location, role: str, replicas: int) -> Iter
 
 
 def _title(document: Object) -> str:
-    return f"{document.get('kind', 'template')} {(document.get('metadata') or {}).get('name', '')}".strip()
+    return f"{document.get('kind', 'template')} {name_of(document)}".strip()
 
 
 def _as_json(source: str, documents: list[Any]) -> list[Object]:
@@ -144,24 +166,64 @@ def _as_json(source: str, documents: list[Any]) -> list[Object]:
         raise SettingsError(f"{source} contains itself, or has a key that is not text.") from None
     if not all(isinstance(document, dict) for document in plain):
         raise SettingsError(f"{source} is not a Kubernetes manifest, since a document of it is not a mapping.")
-    for document in plain:
-        _expect(document.get("metadata"), dict, "metadata")
     return list(plain)
+
+
+def _objects(documents: tuple[Object, ...]) -> Iterator[tuple[Location, Object]]:
+    """Yield each object with its location. A list, as `kubectl get` prints it, stands for its items."""
+    for index, document in enumerate(documents):
+        if field_of(document, "kind", str).endswith("List"):
+            yield from (((index, "items", at), item) for at, item in enumerate(items_of(document, "items")))
+        else:
+            yield (index,), document
+
+
+def _likelihood(item: Object, templates: tuple[PodTemplate, ...]) -> tuple[bool, ...]:
+    """Rank an object by how likely it is to be the job, and not one that the job has made or that serves it."""
+    kind = field_of(item, "kind", str)
+    return (
+        not field_of(item, "metadata.ownerReferences", list),
+        "helm.sh/hook" not in field_of(item, "metadata.annotations", dict),
+        not kind.endswith("TrainingRuntime"),
+        kind == "TrainJob" or any(has_gpus(template.container) for template in templates),
+        bool(_JOB_KINDS.fullmatch(kind)),
+        kind != "Job",
+    )
 
 
 def parse_manifest(source: str, documents: list[Any], path: Path | None = None) -> Manifest:
     """Return the one job among the documents. `source` names them in an error."""
-    objects = _as_json(source, documents)
-    found = {index: tuple(_templates(document, (index,), "", 1)) for index, document in enumerate(objects)}
-    jobs = [index for index, templates in found.items() if templates]
-    # A job may come with a pod that serves it, such as etcd for its rendezvous.
-    jobs = [index for index in jobs if any(has_gpus(item.container) for item in found[index])] or jobs
-    if not jobs:
+    plain = tuple(_as_json(source, documents))
+    objects = dict(_objects(plain))
+    train_jobs = [at for at, item in objects.items() if item.get("kind") == "TrainJob"]
+    found = {at: () if at in train_jobs else tuple(_templates(item, at, "", 1)) for at, item in objects.items()}
+    ranked = {at: _likelihood(objects[at], own) for at, own in found.items() if own or at in train_jobs}
+    if not ranked:
         raise SettingsError(f"{source} has no pod or pod template, which is a `spec` with `containers`.")
-    if len(jobs) > 1:
-        titles = join_names([_title(objects[index]) for index in jobs])
+    best = max(ranked.values())
+    first, *others = (at for at, likelihood in ranked.items() if likelihood == best)
+    if others:
+        titles = join_names([_title(objects[at]) for at in (first, *others)])
         raise SettingsError(f"{source} has several jobs: {titles}. Give a file with one.")
-    return Manifest(path, tuple(objects), objects[jobs[0]], found[jobs[0]])
+    manifest = Manifest(path, plain, objects[first], found[first], first)
+    if first not in train_jobs:
+        return manifest
+    runtimes = (at for at, item in objects.items() if (item.get("kind"), name_of(item)) == runtime_of(manifest.job))
+    location = next(runtimes, ())
+    return manifest.with_runtime(objects.get(location, {}), location)
+
+
+def parse_manifest_text(source: str, text: str, path: Path | None = None) -> Manifest:
+    """Return the one job in YAML or JSON. A template that is yet to be rendered is refused."""
+    try:
+        documents, placeholder = load_documents(source, text), _HELM.search(text)
+    except SettingsError:
+        if not (placeholder := _TEMPLATE.search(text)):
+            raise
+    if placeholder:
+        line = text.count("\n", 0, placeholder.end()) + 1
+        raise SettingsError(f"{source} is a template, with a placeholder on line {line}. {RENDER_IT}")
+    return parse_manifest(source, documents, path)
 
 
 def read_manifest(name: str, value: Any) -> Manifest:
@@ -171,6 +233,6 @@ def read_manifest(name: str, value: Any) -> Manifest:
     if not isinstance(value, str):
         raise SettingsError(f"{name} must be the path of a manifest, or a pod template, not {safe_repr(value)}.")
     if "\n" in value.strip():
-        return parse_manifest(name, load_documents(name, value))
+        return parse_manifest_text(name, value)
     path = parse_path(name, value)
-    return parse_manifest(str(path), load_documents(str(path), decoded(read_input_file(path, _MAX_BYTES))), path)
+    return parse_manifest_text(str(path), decoded(read_input_file(path, _MAX_BYTES)), path)
