@@ -56,6 +56,7 @@ def test_the_workflow_provisions_only_the_blamed_node(site):
     ("variables", "status", "words"),
     [
         ({"railyard": {"verdict": "incomplete", "blamed_hosts": []}}, "successful", "No node is blamed"),
+        ({"railyard": {"blamed_hosts": ["node1"], "patch_only_hosts": ["node1"]}}, "successful", "is a patch of"),
         ({}, "failed", "stopped without a report"),
         ({"railyard": {"blamed_hosts": ["node1", "all"]}}, "failed", "railyard.blamed_hosts has all, which"),
     ],

@@ -89,6 +89,19 @@ def _add_preflight(subcommands: Any) -> None:
     parser.add_argument("--then-run", action="store_true", help="run COMMAND here, unless the check finds an error")
 
 
+def _add_patch(subcommands: Any) -> None:
+    parser = subcommands.add_parser(
+        "patch",
+        help="apply a finding's patch to a job's manifest",
+        description="Apply a strategic merge patch to the job's pod templates in a file, and keep its comments.",
+        epilog="""example: railyard patch job.yaml '{"spec": {"hostNetwork": true}}'""",
+        allow_abbrev=False,
+    )
+    parser.add_argument("file", metavar="FILE", help="the job's manifest, in YAML or JSON")
+    parser.add_argument("patch", metavar="PATCH", help="the patch of a pod template, in JSON or YAML")
+    parser.add_argument("--check", action="store_true", help="show what would change, and change nothing")
+
+
 def _build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="railyard",
@@ -106,6 +119,7 @@ def _build_parser() -> argparse.ArgumentParser:
     examples = "railyard explain slurm-4711.out\nrailyard explain logs/rank*.log"
     explain = _add_subcommand(subcommands, "explain", "find in a job's logs why it died", examples)
     explain.add_argument("logs", nargs="+", metavar="LOG", help="a log, or a directory of logs, of one job")
+    _add_patch(subcommands)
     examples = "railyard replay reports\nrailyard replay observations.json -e fabric_strict=true"
     replay = _add_subcommand(subcommands, "replay", "diagnose a saved validation again", examples)
     replay.add_argument("observations", metavar="OBSERVATIONS", help="observations.json, or its directory")

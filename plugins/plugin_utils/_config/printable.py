@@ -50,7 +50,10 @@ def assignment(name: str, value: Any) -> str:
     return json.dumps({name: value}, ensure_ascii=False, default=str)
 
 
-def _is_printable(name: str, text: str) -> bool:
+def _is_printable(name: str, value: Any, text: str) -> bool:
+    if name == "fabric_job_pod" and value and (not isinstance(value, str) or re.search(r"\n|: |\{", value)):
+        # This is a manifest, and not the path of one.
+        return False
     is_plain = len(text) <= _MAX_LENGTH and not re.search(r"\{[{%]|--export", text)
     return name not in _FREE_TEXT and is_plain and redact(text) == text
 
@@ -65,7 +68,7 @@ def repeat_variables(given: Iterable[ExtraVars]) -> Repeated:
             continue
         for name, value in extra.items():
             if (name in (*DEFAULTS, *CONNECTION) and name not in _ONLY_ONCE) or name.startswith("validate_"):
-                if _is_printable(name, text := assignment(name, value)):
+                if _is_printable(name, value, text := assignment(name, value)):
                     options += ["-e", text]
                 else:
                     withheld.append(name)

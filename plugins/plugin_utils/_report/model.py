@@ -6,7 +6,7 @@ Python 3.10 has no `NotRequired`, so a type's optional keys are in a base with `
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from ...module_utils._model.counters import CounterKind
 from ...module_utils._model.traffic import Backend, RankTool
@@ -25,6 +25,7 @@ class _StepOptional(TypedDict, total=False):
     user: str
     launch: bool
     option: str
+    patch: dict[str, Any]
 
 
 class StepData(_StepOptional):

@@ -13,13 +13,14 @@ import jinja2
 from .._common.text import join_names, sanitize
 from .._common.units import format_busbw, format_gbps, format_latency
 from .._common.version import VERSION
+from .._config.yaml_edit import block_lines
 from .._validation.analysis.counters import describe_share
 from .counters import ranked_rises
 from .curve import curve, format_size
 from .heat_map import SHARES, heat_maps
 from .model import Report, blamed_codes, finding_kind, is_partial
 from .switches import switch_rows
-from .wording import DISRUPTIVE, all_names, group_drift, largest_rises, untested_reason
+from .wording import DISRUPTIVE, PATCH_BY_HAND, all_names, group_drift, largest_rises, untested_reason
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _KIND_ORDER = ("error", "warning", "waived")
@@ -55,7 +56,7 @@ def _template() -> jinja2.Template:
     environment.filters.update(all_names=all_names, join_names=join_names, kind=finding_kind, curve=curve)
     environment.filters.update(time=_format_time, size=format_size, latency=format_latency)
     environment.filters.update(figure=_format_cell, gbps=format_gbps, busbw=format_busbw)
-    environment.globals.update(DISRUPTIVE=DISRUPTIVE)
+    environment.globals.update(DISRUPTIVE=DISRUPTIVE, PATCH_BY_HAND=PATCH_BY_HAND, block_lines=block_lines)
     return environment.get_template("page.html")
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from .._cluster.commands import consent, playbook_command, repeat_command
+from .._cluster.commands import consent, patch_command, playbook_command, repeat_command
 from .._cluster.discovery import Discovery
 from .._cluster.observations import Invocation, NodeRecord
 from .._cluster.topology import Fabric
+from .._common.text import unique
 from .._findings.finding import Finding, Provision, Step, merge
 from .._validation.assessment import Assessment, NodeStatus, Verdict
 from .._validation.diagnose.diagnosis import Diagnosis
@@ -36,7 +37,11 @@ def _step(step: Step | Provision, hosts: tuple[str, ...], invocation: Invocation
         options += ["-e", consent(invocation, step.consent, hosts)] if step.consent else []
         line = playbook_command(invocation, invocation.site, *options, hosts=() if step.whole_cluster else hosts)
         step = Step(f"{step.text} {_NEEDS_ROOT}" if invocation.is_railyard else step.text, line, "controller")
+    elif step.patch and invocation.manifest:
+        step = replace(step, command=patch_command(invocation, step.patch), run_on="controller")
     data: StepData = {"text": step.text}
+    if step.patch:
+        data["patch"] = step.patch
     if step.command:
         data |= {"command": step.command, "run_on": step.run_on, "disruptive": step.disruptive}
         if step.user:
@@ -46,10 +51,27 @@ def _step(step: Step | Provision, hosts: tuple[str, ...], invocation: Invocation
     return data
 
 
+def _steps(
+    finding: Finding, hosts: tuple[str, ...], invocation: Invocation, manifests: Sequence[str]
+) -> Iterator[StepData]:
+    for step in finding.fix:
+        if isinstance(step, Step) and step.patch and manifests:
+            yield from (_step(step, hosts, replace(invocation, manifest=path)) for path in manifests)
+        else:
+            yield _step(step, hosts, invocation)
+
+
 def finding_data(
-    finding: Finding, invocation: Invocation, position: dict[str, int], fabrics: Iterable[Fabric] = ()
+    finding: Finding,
+    invocation: Invocation,
+    position: dict[str, int],
+    fabrics: Iterable[Fabric] = (),
+    manifests: Sequence[str] = (),
 ) -> FindingData:
-    """Return a finding as the report has it. `position` gives the order in which hosts are listed."""
+    """Return a finding as the report has it. `position` gives the order in which hosts are listed.
+
+    `manifests` has the files from which the hosts' pods were made. It replaces the invocation's.
+    """
     hosts = tuple(sorted(finding.hosts, key=position.__getitem__))
     own = [fabric for fabric in fabrics if any(host in fabric.nodes or host in fabric.lost for host in hosts)]
     data: FindingData = {
@@ -63,7 +85,7 @@ def finding_data(
         "evidence": list(finding.evidence),
         "jobs_see": finding.jobs_see([fabric.transport for fabric in own]),
         "candidates": list(finding.candidates),
-        "fix": [_step(step, hosts, invocation) for step in finding.fix],
+        "fix": list(_steps(finding, hosts, invocation, manifests)),
     }
     if finding.switches:
         data["switch"], data["switches"] = finding_switches(finding.switches)
@@ -110,10 +132,12 @@ def findings_data(assessment: Assessment) -> list[FindingData]:
     """Return the report's findings: errors, then warnings, then waived findings."""
     diagnosis, entries = assessment.diagnosis, []
     position = {name: index for index, name in enumerate(diagnosis.observations.records)}
+    pods = {name: pod.path for name, record in diagnosis.observations.records.items() if (pod := record.settings.pod)}
     is_guess = any(fabric.discovery and fabric.discovery.doubt for fabric in diagnosis.fabrics)
     for terms, parts in assessment.by_terms.items():
         for finding in map(_after_a_guess, merge(parts)) if is_guess else merge(parts):
-            entry = finding_data(finding, diagnosis.observations.invocation, position, diagnosis.fabrics)
+            manifests = unique(pods[host] for host in finding.hosts if host in pods)
+            entry = finding_data(finding, diagnosis.observations.invocation, position, diagnosis.fabrics, manifests)
             if terms:
                 reason, expires, holds = terms
                 entry["waiver" if holds else "expired_waiver"] = {"reason": reason, "expires": expires}

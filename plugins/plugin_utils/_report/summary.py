@@ -24,8 +24,15 @@ def _finding(finding: FindingData) -> dict[str, object]:
     }
 
 
+def _only_to_patch(report: Report) -> list[str]:
+    """Return the blamed hosts on which each finding at fault is fixed by patching the job's manifest."""
+    others = [item for item in report["findings"] if not (item["fix"] and all("patch" in step for step in item["fix"]))]
+    blamed, at_fault = blamed_codes(report), blamed_codes({**report, "findings": others})
+    return [node["name"] for node in report["nodes"] if node["name"] in blamed and node["name"] not in at_fault]
+
+
 def summarise(report: Report, history: HistoryStatus = "off") -> dict[str, object]:
-    """Return the summary. Only `blamed_hosts` grows with the cluster."""
+    """Return the summary. Only its lists of hosts grow with the cluster."""
     findings, nodes = report["findings"], Counter(node["status"] for node in report["nodes"])
     kinds = Counter(map(finding_kind, findings))
     blamed = blamed_codes(report)
@@ -38,6 +45,7 @@ def summarise(report: Report, history: HistoryStatus = "off") -> dict[str, objec
         "partial": is_partial(report),
         "history": history,
         "blamed_hosts": [node["name"] for node in report["nodes"] if node["name"] in blamed],
+        **({"patch_only_hosts": hosts} if (hosts := _only_to_patch(report)) else {}),
         "counts": {
             "nodes": len(report["nodes"]),
             **{status: nodes[status] for status in ("fit", "unfit", "untested")},

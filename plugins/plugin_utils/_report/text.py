@@ -9,10 +9,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from .._common.text import grouped, join_names, one_line
+from .._config.yaml_edit import block_lines
 from .counters import rise_text
 from .model import Changes, FindingData, RankData, Report, StepData, is_blaming
 from .strict import failing_warnings, gap_failures, strict_lines
-from .wording import DISRUPTIVE, group_drift, largest_rises
+from .wording import DISRUPTIVE, PATCH_BY_HAND, group_drift, largest_rises
 
 _MAX_LINES = 12
 _MAX_NAMES = 6
@@ -41,6 +42,8 @@ def _rows(steps: list[StepData]) -> Iterator[tuple[str, str]]:
     step = steps[0]
     if "command" not in step:
         yield from [("Fix:", step["option"]), ("", step["text"])] if "option" in step else [("Fix:", step["text"])]
+        if "patch" in step:
+            yield from (("", line) for line in (PATCH_BY_HAND, *block_lines(step["patch"])))
         return
     verb, nodes = "Run" if step.get("launch") else "Fix", [str(item["run_on"]) for item in steps]
     where = f"{len(nodes)} nodes" if len(nodes) > _MAX_NAMES else join_names(nodes)
@@ -242,7 +245,9 @@ def _failure_line(finding: FindingData, host: str) -> str:
     steps = [step for step in finding["fix"] if step.get("run_on") in (host, "controller", None)] or finding["fix"]
     fix = " && ".join(step["command"] for step in steps if "command" in step)
     options = " ".join(step["option"] for step in steps if "option" in step)
-    fix = "; ".join(filter(None, [fix, options and f"run the container with {options}"]))
+    patches = " and ".join(json.dumps(step["patch"]) for step in steps if "patch" in step and "command" not in step)
+    others = [options and f"run the container with {options}", patches and f"patch the pod templates with {patches}"]
+    fix = "; ".join(filter(None, [fix, *others]))
     fix = fix or _own_text(steps, finding["hosts"], names_host)
     if expired := finding.get("expired_waiver"):
         cause += f" Its waiver expired on {expired['expires']}."

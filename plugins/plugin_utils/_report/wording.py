@@ -9,6 +9,7 @@ from .._common.text import join_names
 from .counters import rank
 from .model import Changes, CounterRise, NodeData
 
+PATCH_BY_HAND = "Merge this into each of the job's pod templates:"
 DISRUPTIVE = "It may interrupt jobs or connections."
 
 

@@ -1,0 +1,21 @@
+"""`railyard patch`: apply a finding's patch to the job's manifest."""
+
+from __future__ import annotations
+
+import argparse
+
+from .._common.text import sanitize
+from .._config.manifest_edit import parse_patch, patch_manifest
+from .._config.values import parse_path
+
+
+def run(options: argparse.Namespace) -> int:
+    path = parse_path("The manifest", options.file)
+    diff = patch_manifest(path, parse_patch(options.patch), options.check)
+    if diff is None:
+        print(sanitize(f"{path} has this patch already."))
+    elif options.check:
+        print(sanitize(f"{diff}{path} would be changed."))
+    else:
+        print(sanitize(f"{diff}{path} is changed. A job that exists keeps its pods until you create it again."))
+    return 0

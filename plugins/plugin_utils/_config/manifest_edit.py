@@ -1,0 +1,164 @@
+"""Apply a patch to the training templates of a job's manifest, in its file."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ...module_utils._common.redaction import redact, redact_argv, redact_value
+from .._common.errors import RailyardError, SettingsError
+from .manifest import Location, Manifest, Object, PodTemplate, parse_manifest
+from .strategic_merge import MERGE_KEYS, merge, patch_items
+from .values import read_input_file
+from .yaml_edit import edit_documents, read_documents
+
+_MAX_BYTES = 4 << 20
+# These keep the byte order mark in the text.
+_UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+
+
+def parse_patch(value: Any) -> Object:
+    """Return the patch, which may be given as JSON or YAML."""
+    documents = read_documents("The patch", value) if isinstance(value, str) else [value]
+    try:
+        (patch,) = json.loads(json.dumps(documents))
+        is_valid = patch and patch.keys() <= {"metadata", "spec"} and all(part.keys() for part in patch.values())
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        is_valid = False
+    if not is_valid or "template" in patch.get("spec", ()):
+        raise SettingsError('The patch must be that of a pod template, such as {"spec": {"hostNetwork": true}}.')
+    return dict(patch)
+
+
+def _container_patches(spec: Object, template: PodTemplate, manifest: Manifest) -> Iterator[Object]:
+    """Yield the patches of the template's containers. The name of any main container stands for its own."""
+    templates = manifest.training_templates
+    for container in patch_items(spec["containers"], "containers"):
+        name = container["name"]
+        if not any(name == item["name"] for other in templates for item in other.spec["containers"]):
+            raise SettingsError(f"The patch is for the container {name}, which the job in {manifest.path} lacks.")
+        name = template.container["name"] if any(name == other.container["name"] for other in templates) else name
+        if any(name == item["name"] for item in template.spec["containers"]):
+            variables = patch_items(container.get("env") or [], "env")
+            env = [{"valueFrom": None, **item} if "value" in item else item for item in variables]
+            yield {**container, "name": name, **({"env": env} if env else {})}
+
+
+def _patch_for(patch: Object, template: PodTemplate, manifest: Manifest) -> Object:
+    """Adapt the patch to a template that it may not have been made for. A variable or a volume has only one source."""
+    spec = dict(patch.get("spec", {}))
+    if "containers" in spec:
+        spec["containers"] = list(_container_patches(spec, template, manifest))
+    if spec.get("volumes"):
+        volumes = patch_items(spec["volumes"], "volumes")
+        spec["volumes"] = [{"$retainKeys": list(item), **item} if len(item) > 1 else item for item in volumes]
+    return {**patch, "spec": spec}
+
+
+def _patched(value: Any, location: Location, patch: Object) -> Any:
+    """Return a copy of the value with the patch applied at the location, and not at any alias of it."""
+    if not location:
+        return merge(value, patch)
+    result = value.copy()
+    result[location[0]] = _patched(value[location[0]], location[1:], patch)
+    return result
+
+
+def _fields(value: Any, path: str = "", name: str = "") -> Iterator[tuple[str, Any, str]]:
+    """Yield each field's path and value, and the name of the item that it is in."""
+    key = MERGE_KEYS.get(path.rpartition(".")[2])
+    if isinstance(value, dict) and value:
+        for field, item in value.items():
+            yield from _fields(item, f"{path}.{field}".lstrip("."), name if field == "value" else field)
+    elif isinstance(value, list) and key and all(isinstance(item, dict) and key in item for item in value):
+        for item in value:
+            rest = {field: part for field, part in item.items() if field != key}
+            yield from _fields(rest, f"{path}[{item[key]}]", str(item[key]))
+    elif value is not None and (value != {} or path != "metadata"):
+        yield path, value, name
+
+
+def _printable(value: Any, name: str) -> str:
+    if isinstance(value, list) and all(isinstance(word, str) for word in value):
+        return json.dumps(redact_argv(value), ensure_ascii=False)
+    if isinstance(value, str):
+        return json.dumps(redact_value(name, value), ensure_ascii=False)
+    return redact(json.dumps(value))
+
+
+def _differences(before: Manifest, after: Manifest) -> Iterator[str]:
+    """Yield the fields that differ. A diff of lines would also show what else is on a line, such as a password."""
+    patched = {template.location: template for template in after.templates}
+    for template in before.training_templates:
+        if template.location not in patched:
+            raise SettingsError("The patch would leave a pod without containers.")
+        pair = (template, patched[template.location])
+        old, new = (list(_fields({"metadata": item.metadata, "spec": item.spec})) for item in pair)
+        changes = [("-", item) for item in old if item not in new] + [("+", item) for item in new if item not in old]
+        yield from [f"@@ {before.path}: {before.kind} {template.role}".rstrip()] if changes else []
+        yield from (f"{sign} {path}: {_printable(value, name)}" for sign, (path, value, name) in changes)
+
+
+@contextlib.contextmanager
+def _locked(directory: Path) -> Iterator[None]:
+    """Make patches that run at once take turns, where the file system can."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+def _replace_file(path: Path, content: bytes) -> None:
+    descriptor, temporary = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(descriptor)
+        old = path.stat()
+        # Only root may give a file away, but a member may give it to the group.
+        for owner in ((-1, old.st_gid), (old.st_uid, -1)):
+            with contextlib.suppress(PermissionError):
+                os.chown(temporary, *owner)
+        shutil.copystat(path, temporary)
+        os.utime(temporary)
+        os.replace(temporary, path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)
+
+
+def patch_manifest(path: Path, patch: Object, check: bool = False) -> str | None:
+    """Patch the file, unless `check` is set. Return what differs, or None if the file has the patch already."""
+    target = Path(os.path.realpath(path))
+    with _locked(target.parent):
+        content = read_input_file(path, _MAX_BYTES)
+        encoding = _UTF16.get(content[:2], "utf-8")
+        try:
+            text = content.decode(encoding, "surrogateescape")
+        except UnicodeError:
+            raise SettingsError(f"{path} starts as UTF-16 and does not go on so.") from None
+        documents = read_documents(str(path), text)
+        manifest = parse_manifest(str(path), documents, path)
+        for template in manifest.training_templates:
+            documents = _patched(documents, template.location, _patch_for(patch, template, manifest))
+        lines = list(_differences(manifest, parse_manifest("The patched manifest", documents, path)))
+        if (edited := edit_documents(str(path), text, documents)) == text:
+            return None
+        if not (os.access(target, os.W_OK) and os.access(target.parent, os.W_OK)):
+            raise RailyardError(f"Cannot write {path}: it or its directory is read-only. Nothing was changed.")
+        try:
+            if not check:
+                _replace_file(target, edited.encode(encoding, "surrogateescape"))
+        except OSError as error:
+            raise RailyardError(f"Cannot write {path}: {error.strerror}. Nothing was changed.") from None
+        return "".join(f"{line}\n" for line in lines)

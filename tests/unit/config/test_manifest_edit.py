@@ -1,0 +1,215 @@
+"""Patching a job's manifest in its file. tests/roles/test_pod_patch.py compares the merge with kubectl's."""
+
+import codecs
+import difflib
+import itertools
+import json
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import yaml
+from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.manifest_edit import parse_patch, patch_manifest
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.strategic_merge import merge
+
+from tests.support.patches import JOB, random_patch, random_template
+
+
+def of_container(**fields):
+    return {"spec": {"containers": [{"name": "pytorch", **fields}]}}
+
+
+SET = of_container(env=[{"name": "NCCL_IB_DISABLE", "value": "0"}])
+UNSET = of_container(env=[{"name": "NCCL_DEBUG", "$patch": "delete"}])
+RDMA = of_container(resources={"limits": {"rdma/fabric": 1}})
+HOST = {"spec": {"hostNetwork": True}}
+
+
+@pytest.fixture
+def job(tmp_path):
+    (path := tmp_path / "job.yaml").write_text(JOB)
+    return path
+
+
+def changed_lines(old, new):
+    return [line for line in difflib.ndiff(old.splitlines(), new.splitlines()) if line[0] in "+-"]
+
+
+def test_each_templates_main_container_is_patched_and_no_other_line_changes(job):
+    for patch in (SET, UNSET, RDMA):
+        assert patch_manifest(job, patch)
+        assert patch_manifest(job, patch) is None
+
+    assert job.read_text() == (
+        JOB.replace("NCCL_DEBUG\n                  value: INFO", 'NCCL_IB_DISABLE\n                  value: "0"')
+        .replace("gpu: 8}", 'gpu: 8, "rdma/fabric": 1}')
+        .replace("gpu: 8\n", "gpu: 8\n                  rdma/fabric: 1\n")
+        + '              env:\n                - name: NCCL_IB_DISABLE\n                  value: "0"\n'
+    )
+
+
+def test_patches_give_the_same_job_in_any_order_and_at_once(job):
+    results = []
+    for patches in itertools.permutations((SET, UNSET, HOST)):
+        job.write_text(JOB)
+        with ThreadPoolExecutor(3 if results else 1) as pool:
+            assert all(pool.map(lambda patch: patch_manifest(job, patch), patches))
+        results.append(list(yaml.safe_load_all(job.read_text())))
+
+    assert results == results[:1] * 6
+
+
+@pytest.mark.parametrize(
+    ("mark", "encoding", "newline"),
+    [
+        (b"", "utf-8", "\r\n"),
+        (codecs.BOM_UTF8, "utf-8", "\n"),
+        (b"", "latin-1", "\n"),
+        (b"\xfe\xff", "utf-16-be", "\r\n"),
+    ],
+)
+def test_the_encoding_and_the_line_ends_stay(job, mark, encoding, newline):
+    patch_manifest(job, SET)
+    old, new = (mark + f"# é\n{text}".replace("\n", newline).encode(encoding) for text in (JOB, job.read_text()))
+    job.write_bytes(old)
+
+    patch_manifest(job, SET)
+
+    assert job.read_bytes() == new
+
+
+def test_a_script_at_the_end_of_a_file_without_a_last_newline_keeps_its_value_and_its_lines(job):
+    job.write_text(JOB.rstrip())
+
+    patch_manifest(job, HOST)
+
+    assert job.read_text().endswith("- |-\n" + JOB.split("- |\n")[1] + "          hostNetwork: true")
+
+
+def test_a_link_and_the_mode_stay_and_a_check_writes_nothing(job):
+    job.chmod(0o640)
+    (link := job.with_name("link.yaml")).symlink_to(job.name)
+
+    assert patch_manifest(link, HOST, check=True)
+    assert job.read_text() == JOB
+    assert patch_manifest(link, HOST)
+
+    assert (link.is_symlink(), job.stat().st_mode & 0o777, job.read_text().count("hostNetwork")) == (True, 0o640, 2)
+    assert set(job.parent.iterdir()) == {job, link}
+
+
+@pytest.mark.parametrize("indent", [None, 4, "\t"])
+def test_json_stays_as_its_writer_would_have_written_it(job, indent):
+    pod = {"kind": "Pod", "spec": {"containers": [{"name": "pytorch", "env": [{"name": "NCCL_DEBUG"}, {"name": "A"}]}]}}
+    job.write_text(json.dumps(pod, indent=indent))
+
+    for patch in (UNSET, SET, RDMA):
+        patch_manifest(job, patch)
+        pod = merge(pod, patch)
+
+    assert job.read_text() == json.dumps(pod, indent=indent)
+
+
+SHARED = """\
+kind: MPIJob
+spec:
+  mpiReplicaSpecs:
+    Worker:
+      template: &pod
+        spec:
+          containers:
+          - &main
+            name: pytorch
+            image: train
+            env: &env
+            - name: NCCL_DEBUG
+              value: INFO
+"""
+
+
+def test_an_alias_stays_where_both_templates_need_the_change(job):
+    job.write_text(old := SHARED + "    Master:\n      template: *pod\n")
+
+    patch_manifest(job, SET)
+
+    assert changed_lines(old, job.read_text()) == [
+        "+             - name: NCCL_IB_DISABLE",
+        '+               value: "0"',
+    ]
+
+
+@pytest.mark.parametrize("patch", [SET, UNSET, RDMA, of_container(image=None)])
+@pytest.mark.parametrize("role", ["Launcher", "Master"])
+@pytest.mark.parametrize(
+    "template",
+    [
+        "*pod",
+        "{spec: {containers: [{name: pytorch, env: *env}]}}",
+        "\n        spec:\n          containers:\n          - <<: *main",
+    ],
+)
+def test_what_shares_an_anchor_changes_only_if_it_has_ranks(job, patch, role, template):
+    job.write_text(f"{SHARED}    {role}:\n      template: {template}\n")
+    old = yaml.safe_load(job.read_text())["spec"]["mpiReplicaSpecs"]
+
+    patch_manifest(job, patch)
+
+    patched = {name: {"template": merge(item["template"], patch)} for name, item in old.items() if name != "Launcher"}
+    assert yaml.safe_load(job.read_text())["spec"]["mpiReplicaSpecs"] == old | patched
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_patches_give_the_merged_template_in_any_style(job, seed):
+    rng = random.Random(seed)
+    template, patch = random_template(rng), random_patch(rng)
+    style = {"default_flow_style": rng.choice([False, None, True]), "indent": rng.choice([2, 4]), "sort_keys": False}
+    job.write_text(yaml.safe_dump(template, **style))
+
+    patch_manifest(job, patch)
+
+    assert yaml.safe_load(job.read_text()) == merge(template, patch)
+
+
+def test_a_variable_and_a_volume_keep_only_their_new_source(job):
+    variable = {"name": "NCCL_IB_DISABLE", "valueFrom": {"fieldRef": {"fieldPath": "a"}}}
+    job.write_text(json.dumps(merge(of_container(env=[variable]), {"spec": {"volumes": [{"name": "a", "nfs": {}}]}})))
+    patch = {"spec": {**SET["spec"], "volumes": [{"name": "a", "emptyDir": {}}]}}
+
+    patch_manifest(job, patch)
+
+    assert json.loads(job.read_text()) == patch
+
+
+def test_the_diff_has_only_the_changed_fields_and_no_secret(job):
+    job.write_text(json.dumps(list(yaml.safe_load_all(JOB))[1]))
+
+    assert patch_manifest(job, UNSET) == (
+        f'@@ {job}: PyTorchJob Master\n- spec.containers[pytorch].env[NCCL_DEBUG].value: "INFO"\n'
+    )
+    assert '.value: "(hidden)"' in patch_manifest(job, of_container(env=[{"name": "HF_TOKEN", "$patch": "delete"}]))
+
+
+@pytest.mark.parametrize(
+    ("text", "patch", "message"),
+    [
+        (JOB, "{", "The patch is not JSON or YAML"),
+        (JOB, "[]", "must be that of a pod template"),
+        (JOB, "spec: {template: {spec: {hostNetwork: true}}}", "must be that of a pod template"),
+        (JOB, "spec: {containers: [{name: other, image: a}]}", "for the container other, which the job in"),
+        (JOB, "spec: {volumes: [{emptyDir: {}}]}", "each of its items needs a name"),
+        (JOB, "spec: {$patch: replace}", "The patch has \\$patch"),
+        (JOB, "spec: {containers: [{name: pytorch, $patch: delete}]}", "a pod has no containers"),
+        (JOB, "spec: {containers: [{name: pytorch, resources: 1}]}", "resources must be a mapping"),
+        ("kind: TrainJob\nspec: {runtimeRef: {name: torch}}\n", HOST, "has no pod or pod template"),
+        (JOB.replace("name: train", "name: {{ .Values.name }}"), HOST, "is not JSON or YAML, at line 10"),
+        (SHARED.replace("INFO", "&level INFO") + "a: *level\n", UNSET, "by hand.*undefined alias 'level'"),
+    ],
+)
+def test_what_cannot_be_applied_is_named_and_changes_nothing(job, text, patch, message):
+    job.write_text(text)
+
+    with pytest.raises(SettingsError, match=message):
+        patch_manifest(job, parse_patch(patch))
+
+    assert job.read_text() == text
