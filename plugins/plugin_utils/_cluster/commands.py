@@ -60,13 +60,13 @@ def repeat_command(invocation: Invocation, *options: str, is_acceptance: bool = 
     return _in_directory(invocation, command(*argv, *options) + (f"  # also set {names}, as before" if names else ""))
 
 
-def patch_command(invocation: Invocation, patch: dict[str, Any]) -> Command:
+def patch_command(invocation: Invocation, manifest: str, patch: dict[str, Any]) -> Command:
     """Return the command that applies a patch to the job's manifest."""
     if invocation.is_railyard:
         program = invocation.repeat[: 3 if invocation.repeat[1] == "-m" else 1]
-        return _in_directory(invocation, command(*program, "patch", *operands(invocation.manifest, json.dumps(patch))))
+        return _in_directory(invocation, command(*program, "patch", *operands(manifest, json.dumps(patch))))
     # Ansible would take these for the start of a template. JSON has them only inside its strings.
-    arguments = re.sub(r"\{[{%#]", r"{{ '\g<0>' }}", json.dumps({"path": invocation.manifest, "patch": patch}))
+    arguments = re.sub(r"\{[{%#]", r"{{ '\g<0>' }}", json.dumps({"path": manifest, "patch": patch}))
     clone = ("--playbook-dir", os.path.dirname(invocation.site) or ".") if invocation.site.endswith(".yml") else ()
     module = ("-m", "railyard.fabric.pod_patch", "--diff", "-a", arguments)
     return _in_directory(invocation, command("ansible", "localhost", "-i", "localhost,", *clone, *module))

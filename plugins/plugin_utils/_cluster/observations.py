@@ -120,8 +120,6 @@ class Invocation:
     users: dict[str, str] = field(default_factory=dict)
     """Only after `railyard`: every node, with its user where the nodes' users differ."""
     by_srun: bool = False
-    manifest: str = ""
-    """The file that has the job's pod templates, to which a patch is applied. A validation's is in its settings."""
 
     @property
     def is_railyard(self) -> bool:

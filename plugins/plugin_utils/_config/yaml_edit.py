@@ -27,10 +27,11 @@ _ANCHOR = re.compile(r"&[\w-]+")
 class _Loader(yaml.SafeLoader):
     def compose_node(self, parent: Any, index: Any) -> Any:
         """Give an alias a node of its own, with its own position."""
-        event, node = self.peek_event(), super().compose_node(parent, index)  # type: ignore[no-untyped-call]
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        node: Any = super().compose_node(parent, index)
         if isinstance(event, yaml.AliasEvent):
             node = copy.copy(node)
-            node.start_mark, node.end_mark, node.is_alias = event.start_mark, event.end_mark, True  # type: ignore[union-attr]
+            node.start_mark, node.end_mark, node.is_alias = event.start_mark, event.end_mark, True
         return node
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
@@ -109,7 +110,7 @@ def _identity(item: Any) -> Any:
 class _Text:
     def __init__(self, text: str) -> None:
         self._text = text
-        self._tokens = list(yaml.scan(_readable(text)))
+        self._tokens: list[Any] = list(yaml.scan(_readable(text)))
         self._newline = found[0] if (found := re.search(r"\r\n|\r|\n", text)) else "\n"
         self._indent_lists = any(isinstance(token, yaml.BlockSequenceStartToken) for token in self._tokens)
 

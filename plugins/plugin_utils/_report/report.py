@@ -37,8 +37,6 @@ def _step(step: Step | Provision, hosts: tuple[str, ...], invocation: Invocation
         options += ["-e", consent(invocation, step.consent, hosts)] if step.consent else []
         line = playbook_command(invocation, invocation.site, *options, hosts=() if step.whole_cluster else hosts)
         step = Step(f"{step.text} {_NEEDS_ROOT}" if invocation.is_railyard else step.text, line, "controller")
-    elif step.patch and invocation.manifest:
-        step = replace(step, command=patch_command(invocation, step.patch), run_on="controller")
     data: StepData = {"text": step.text}
     if step.patch:
         data["patch"] = step.patch
@@ -56,7 +54,9 @@ def _steps(
 ) -> Iterator[StepData]:
     for step in finding.fix:
         if isinstance(step, Step) and step.patch and manifests:
-            yield from (_step(step, hosts, replace(invocation, manifest=path)) for path in manifests)
+            for path in manifests:
+                line = patch_command(invocation, path, step.patch) if path else None
+                yield _step(replace(step, command=line, run_on="controller"), hosts, invocation)
         else:
             yield _step(step, hosts, invocation)
 
@@ -70,7 +70,7 @@ def finding_data(
 ) -> FindingData:
     """Return a finding as the report has it. `position` gives the order in which hosts are listed.
 
-    `manifests` has the files from which the hosts' pods were made. It replaces the invocation's.
+    `manifests` has the files with the hosts' pod templates, for a patch's command. An empty path stands for no file.
     """
     hosts = tuple(sorted(finding.hosts, key=position.__getitem__))
     own = [fabric for fabric in fabrics if any(host in fabric.nodes or host in fabric.lost for host in hosts)]

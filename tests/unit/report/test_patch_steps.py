@@ -39,7 +39,8 @@ def test_the_printed_command_patches_the_file_from_any_directory(tmp_path, invoc
 
     done = subprocess.run(step["command"], shell=True, cwd=tmp_path, env=path, input="", text=True, capture_output=True)
 
-    assert (done.returncode, "[WARNING]" in done.stderr, step["run_on"], step["patch"]) == (0, False, "controller", PATCH)
+    assert (done.returncode, step["run_on"], step["patch"]) == (0, "controller", PATCH)
+    assert "[WARNING]" not in done.stderr
     assert '+ spec.containers[pytorch].env[A].value: "1"' in done.stdout
     worker = list(yaml.safe_load_all(job.read_text()))[1]["spec"]["pytorchReplicaSpecs"]["Worker"]
     assert worker["template"]["spec"]["containers"][1]["env"] == VARIABLES
