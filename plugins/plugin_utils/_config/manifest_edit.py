@@ -94,17 +94,29 @@ def _printable(value: Any, name: str) -> str:
     return redact(json.dumps(value))
 
 
-def _differences(before: Manifest, after: Manifest) -> Iterator[str]:
-    """Yield the fields that differ. A diff of lines would also show what else is on a line, such as a password."""
-    patched = {template.location: template for template in after.templates}
-    for template in before.training_templates:
-        if template.location not in patched:
+def _fields_of(template: PodTemplate, patch: Object) -> list[tuple[str, Any, str]]:
+    return list(_fields(merge({"metadata": template.metadata, "spec": template.spec}, patch)))
+
+
+def _patch_documents(path: Path, documents: list[Any], patch: Object) -> tuple[list[Any], str]:
+    """Return the patched documents, and the fields that differ. A diff of lines could show a neighbouring secret."""
+    manifest, lines = parse_manifest(str(path), documents, path), []
+    if manifest.lacks_runtime:
+        raise SettingsError(f"The TrainJob's pod template is in its runtime, which {path} lacks. Patch that instead.")
+    patches = [(template, _patch_for(patch, template, manifest)) for template in manifest.training_templates]
+    for template, own in patches:
+        documents = _patched(documents, template.location, own)
+    results = {item.location: item for item in parse_manifest("The patched manifest", documents, path).templates}
+    for template, own in patches:
+        if not (result := results.get(template.location)):
             raise SettingsError("The patch would leave a pod without containers.")
-        pair = (template, patched[template.location])
-        old, new = (list(_fields({"metadata": item.metadata, "spec": item.spec})) for item in pair)
+        old, new, wanted = _fields_of(template, {}), _fields_of(result, {}), _fields_of(template, own)
+        if overridden := [item[0] for item in (*new, *wanted) if (item in new) != (item in wanted)]:
+            raise SettingsError(f"The {manifest.kind} overrides {overridden[0]} of its template, so change it there.")
         changes = [("-", item) for item in old if item not in new] + [("+", item) for item in new if item not in old]
-        yield from [f"@@ {before.path}: {before.kind} {template.role}".rstrip()] if changes else []
-        yield from (f"{sign} {path}: {_printable(value, name)}" for sign, (path, value, name) in changes)
+        lines += [f"@@ {path}: {manifest.kind} {template.role}".rstrip()] if changes else []
+        lines += (f"{sign} {field}: {_printable(value, name)}" for sign, (field, value, name) in changes)
+    return documents, "".join(f"{line}\n" for line in lines)
 
 
 @contextlib.contextmanager
@@ -147,11 +159,7 @@ def patch_manifest(path: Path, patch: Object, check: bool = False) -> str | None
             text = content.decode(encoding, "surrogateescape")
         except UnicodeError:
             raise SettingsError(f"{path} starts as UTF-16 and does not go on so.") from None
-        documents = read_documents(str(path), text)
-        manifest = parse_manifest(str(path), documents, path)
-        for template in manifest.training_templates:
-            documents = _patched(documents, template.location, _patch_for(patch, template, manifest))
-        lines = list(_differences(manifest, parse_manifest("The patched manifest", documents, path)))
+        documents, diff = _patch_documents(path, read_documents(str(path), text), patch)
         if (edited := edit_documents(str(path), text, documents)) == text:
             return None
         if not (os.access(target, os.W_OK) and os.access(target.parent, os.W_OK)):
@@ -161,4 +169,4 @@ def patch_manifest(path: Path, patch: Object, check: bool = False) -> str | None
                 _replace_file(target, edited.encode(encoding, "surrogateescape"))
         except OSError as error:
             raise RailyardError(f"Cannot write {path}: {error.strerror}. Nothing was changed.") from None
-        return "".join(f"{line}\n" for line in lines)
+        return diff

@@ -33,7 +33,7 @@ class PodConfig:
 
     kind: str
     path: str
-    """Empty if the manifest was given as the variable's value."""
+    """Empty if the manifest was given as the variable's value, or if its file lacks the pod template."""
     access: KubeAccess
     digest: str = ""
     """Tells whether two hosts have the same manifest."""
@@ -61,7 +61,7 @@ def job_manifest(variables: Mapping[str, Any]) -> Manifest:
 
 def parse_pod(variables: Mapping[str, Any]) -> PodConfig:
     manifest = job_manifest(variables)
-    path = short_path(manifest.path) if manifest.path else ""
+    path = short_path(manifest.path) if manifest.path and not manifest.lacks_runtime else ""
     digest = hashlib.sha256(repr(manifest.documents).encode()).hexdigest()[:4]
     return PodConfig(manifest.kind, path, parse_access(variables, manifest.namespace), digest)
 

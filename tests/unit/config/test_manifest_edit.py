@@ -181,6 +181,35 @@ def test_a_variable_and_a_volume_keep_only_their_new_source(job):
     assert json.loads(job.read_text()) == patch
 
 
+TRAIN_JOB = """\
+kind: TrainJob
+spec: {runtimeRef: {name: torch}, trainer: {env: [{name: A, value: a}]}}
+---
+kind: ClusterTrainingRuntime
+metadata: {name: torch}
+spec:
+  template:
+    spec:
+      replicatedJobs:
+      - name: node
+        template:
+          metadata: {labels: {trainer.kubeflow.org/trainjob-ancestor-step: trainer}}
+          spec:
+            template:
+              spec:
+                containers:
+                - name: node
+"""
+
+
+def test_a_train_jobs_runtime_is_patched(job):
+    job.write_text(TRAIN_JOB)
+
+    patch_manifest(job, HOST)
+
+    assert job.read_text() == f"{TRAIN_JOB}                hostNetwork: true\n"
+
+
 def test_the_diff_has_only_the_changed_fields_and_no_secret(job):
     job.write_text(json.dumps(list(yaml.safe_load_all(JOB))[1]))
 
@@ -201,7 +230,8 @@ def test_the_diff_has_only_the_changed_fields_and_no_secret(job):
         (JOB, "spec: {$patch: replace}", "The patch has \\$patch"),
         (JOB, "spec: {containers: [{name: pytorch, $patch: delete}]}", "a pod has no containers"),
         (JOB, "spec: {containers: [{name: pytorch, resources: 1}]}", "resources must be a mapping"),
-        ("kind: TrainJob\nspec: {runtimeRef: {name: torch}}\n", HOST, "has no pod or pod template"),
+        ("kind: TrainJob\nspec: {runtimeRef: {name: torch}}\n", HOST, "is in its runtime, which .* lacks"),
+        (TRAIN_JOB, "spec: {containers: [{name: node, env: [{name: A, value: b}]}]}", r"overrides .*env\[A\].value"),
         (JOB.replace("name: train", "name: {{ .Values.name }}"), HOST, "is not JSON or YAML, at line 10"),
         (SHARED.replace("INFO", "&level INFO") + "a: *level\n", UNSET, "by hand.*undefined alias 'level'"),
     ],
