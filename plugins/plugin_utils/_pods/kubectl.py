@@ -1,15 +1,20 @@
-"""Read and change the objects of one namespace with kubectl, on the controller."""
+"""Read and change the objects of one namespace with kubectl."""
 
 from __future__ import annotations
 
 import json
 import os
+from collections.abc import Callable
 
+from ...module_utils._common.commands import Output, find_tool
 from ...module_utils._common.redaction import redact
 from ...module_utils._delegate.kubectl import run_kubectl
 from .._common.errors import RailyardError
 from .._config.manifest import Object
 from .._config.pod import KubeAccess
+
+Runner = Callable[[str, list[str], str], Output]
+"""Runs kubectl with a kubeconfig, arguments and input."""
 
 
 class KubectlError(RailyardError):
@@ -25,16 +30,18 @@ class KubectlError(RailyardError):
 
 
 class Kubectl:
-    def __init__(self, access: KubeAccess) -> None:
-        given = {
-            "kubeconfig": os.path.expanduser(access.kubeconfig),
-            "context": access.context,
-            "namespace": access.namespace,
-        }
-        self.options = [f"--{name}={value}" for name, value in given.items() if value]
+    def __init__(self, access: KubeAccess, runner: Runner = run_kubectl) -> None:
+        given = {"context": access.context, "namespace": access.namespace}
+        self._kubeconfig, self._runner = access.kubeconfig, runner
+        self._options = [f"--{name}={value}" for name, value in given.items() if value]
+
+    def argv(self, *arguments: str) -> list[str]:
+        """Return the command line for a kubectl that the caller runs on the controller."""
+        kubeconfig = [f"--kubeconfig={os.path.expanduser(self._kubeconfig)}"] if self._kubeconfig else []
+        return [find_tool("kubectl") or "kubectl", *kubeconfig, *self._options, *arguments]
 
     def run(self, *arguments: str, stdin: str = "") -> str:
-        output = run_kubectl("", [*self.options, *arguments], stdin)
+        output = self._runner(self._kubeconfig, [*self._options, *arguments], stdin)
         if not output.ok:
             raise KubectlError(arguments, output.text)
         return output.text

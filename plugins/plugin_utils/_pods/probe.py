@@ -108,7 +108,7 @@ def probe_pod(template: Object, name: str, node: str, owner: Object | None, prio
     pod = {"apiVersion": "v1", "kind": "Pod", **copy.deepcopy(template)}
     pod["metadata"] |= {"name": name, **(_owned_by(owner) if owner else {})}
     pod["spec"] |= {"hostname": name, **({"priorityClassName": priority_class} if priority_class else {})}
-    affinity = pod["spec"]["affinity"]["nodeAffinity"]
+    affinity = pod["spec"].setdefault("affinity", {}).setdefault("nodeAffinity", {})
     terms = (affinity.get(_REQUIRED) or {}).get("nodeSelectorTerms") or [{}]
     here = {"key": "metadata.name", "operator": "In", "values": [node]}
     affinity[_REQUIRED] = {

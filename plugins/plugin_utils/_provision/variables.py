@@ -35,6 +35,7 @@ _DEVICE_PLUGIN_PATTERNS = {
     "registry": (rf"({_IMAGE_PATH}/?)?", "a host and perhaps a path, such as registry.example.com/mirror"),
     "rdma_image": _IMAGE,
     "gpu_image": _IMAGE,
+    "test_image": (r"(\w\S*)?", "the name of an image"),
     "runtime_class": (f"({DNS_NAME})?", "the name of a RuntimeClass"),
     "selinux_type": (r"(\w+)?", "an SELinux type such as container_device_plugin_t"),
     "node_name": (f"({DNS_NAME})?", "the name of a Node, in lower-case letters, digits, dots and hyphens"),

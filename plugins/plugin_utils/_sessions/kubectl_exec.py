@@ -13,7 +13,6 @@ from typing import Any
 
 from ...module_utils._common.channel import ChannelError, ChannelTimeoutError, Inbox
 from ...module_utils._common.codec import encode
-from ...module_utils._common.commands import find_tool
 from .._cluster.pods import PodView
 from .._engine.bundle import pod_client_program
 from .._engine.transport import TransportError
@@ -38,8 +37,8 @@ class ExecTransport:
 
     def _start(self, pod: PodView, timeout_s: float, stack: contextlib.ExitStack) -> tuple[Process, Inbox]:
         """Start Python in the pod. It has been sent nothing yet, so a failure can be tried again."""
-        target = ("exec", "--stdin", pod.name, f"--container={pod.container}")
-        argv = [find_tool("kubectl") or "kubectl", *self._kubectl.options, *target, "--", "/bin/sh", "-c", self._script]
+        target = (pod.name, f"--container={pod.container}")
+        argv = self._kubectl.argv("exec", "--stdin", *target, "--", "/bin/sh", "-c", self._script)
         pauses_s = list(_RETRY_PAUSES_S)
         while True:
             inbox = Inbox()

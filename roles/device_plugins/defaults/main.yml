@@ -13,3 +13,4 @@ device_plugins_rdma_image: ghcr.io/mellanox/k8s-rdma-shared-dev-plugin:v1.5.3
 device_plugins_gpu_image: nvcr.io/nvidia/k8s-device-plugin:v0.20.0
 device_plugins_runtime_class: ""
 device_plugins_selinux_type: ""
+device_plugins_test_image: ""

@@ -73,3 +73,9 @@ argument_specs:
             is C(container_device_plugin_t), since an ordinary container may not connect to the kubelet.
         type: str
         default: ""
+      device_plugins_test_image:
+        description:
+          - An image with C(/bin/sh), and for GPUs with glibc, such as C(debian:12-slim). If it is set, C(apply) ends by
+            running a pod without privileges for each resource of each node, which must open the device.
+        type: str
+        default: ""

@@ -18,6 +18,7 @@
       gpu_image: "{{ device_plugins_gpu_image }}"
       runtime_class: "{{ device_plugins_runtime_class }}"
       selinux_type: "{{ device_plugins_selinux_type }}"
+      test_image: "{{ device_plugins_test_image }}"
       node_name: "{{ device_plugins_node_name }}"
       resource: "{{ device_plugins_resource }}"
       facts: "{{ __device_plugins_info.node }}"

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from ....module_utils._common.commands import Output
 from ....module_utils._configure.managed_files import Edit
 from ..._common.errors import RailyardError
+from ..._pods.kubectl import Runner
 from .capacity import ClusterStatus
 from .manifests import KIND_LABEL, NAMESPACE, Object, Plugin, as_objects, as_yaml, from_objects, is_ours
 from .options import Options
 from .others import other_kind, served_nodes
 from .plan import DeployedState
-
-Runner = Callable[[str, list[str], str], Output]
 
 _IN_NAMESPACE = f"--namespace={NAMESPACE}"
 _OURS = (_IN_NAMESPACE, f"--selector={KIND_LABEL}")

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from ..._pods.view import devices
 from .manifests import NAME_LABEL, NAMESPACE, REVISION, Object, revision
 from .others import node_of
 from .plan import Expectation, PluginPlan
@@ -61,17 +62,20 @@ def _condition(item: Object, kind: str) -> Object:
     return next((entry for entry in item.get("status", {}).get("conditions", ()) if entry["type"] == kind), {})
 
 
-def _quantity(text: str) -> int:
-    """Parse a resource quantity. The API writes 1000 as 1k."""
-    found = re.fullmatch(r"(\d+)([kM]?)", text)
-    return int(found[1]) * {"": 1, "k": 1000, "M": 1_000_000}[found[2]] if found else 0
+def _counts(node: Object, column: str, expected: Expectation) -> dict[str, int]:
+    pattern = re.escape(expected.resource) if expected.ours else _ANY_RESOURCE[expected.kind]
+    counts = devices(node.get("status", {}).get(column, {}))
+    return {name: count for name, count in counts.items() if re.fullmatch(pattern, name)}
 
 
 def _count(node: Object, column: str, expected: Expectation) -> int | None:
-    values = node.get("status", {}).get(column, {})
-    pattern = re.escape(expected.resource) if expected.ours else _ANY_RESOURCE[expected.kind]
-    names = [name for name in values if re.fullmatch(pattern, name)]
-    return sum(_quantity(values[name]) for name in names) if names else None
+    return sum(counts.values()) if (counts := _counts(node, column, expected)) else None
+
+
+def offered_resource(node: Object, expected: Expectation) -> str:
+    """Return the name of the resource of which a node that meets the expectation has most."""
+    counts = _counts(node, "allocatable", expected)
+    return max(counts, key=counts.__getitem__)
 
 
 def _node_problem(expected: Expectation, node: Object | None) -> NodeProblem | None:

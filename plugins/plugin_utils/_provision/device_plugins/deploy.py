@@ -1,4 +1,4 @@
-"""Deploy the device plugins: read what exists, plan, render or apply, and check the capacity."""
+"""Deploy the device plugins: read what exists, plan, render or apply, check the capacity, and try it in a pod."""
 
 from __future__ import annotations
 
@@ -7,12 +7,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..._common.text import join_names
+from ..._config.pod import KubeAccess
+from ..._pods.kubectl import Kubectl, Runner
 from ..plan import Survey
-from .api import Api, Runner
+from .api import Api
 from .capacity import SETTLE_S, check_capacity, wait_for_capacity
 from .directory import Directory
+from .manifests import NAMESPACE
 from .options import SAME_IN_RUN, agreed, parse_options
 from .plan import DeployedState, PluginPlan, plan_plugins
+from .proof import run_test_pods
 
 
 def _summary(plan: PluginPlan, verb: str) -> Iterator[str]:
@@ -50,6 +54,9 @@ def deploy(survey: Survey, kubectl: Runner) -> PluginPlan:
         status = wait_for_capacity(plan, target.status, timeout_s, SETTLE_S if plan.changes else 0)
         if check_capacity(plan, status):
             plan.problems += check_capacity(plan, replace(status, refusals=target.refusals()))
+        if shared.test_image and not survey.check_mode:
+            access = KubeAccess(shared.kubeconfig, shared.context, NAMESPACE)
+            run_test_pods(Kubectl(access, kubectl), plan, survey, options, status.nodes)
         verb = "is advertised"
     plan.notes += _summary(plan, verb)
     return plan

@@ -12,7 +12,7 @@ from ....module_utils._observe.device_plugins import NodeFacts
 from ..._common.errors import SettingsError, on_host
 from ..variables import parse_role_options
 
-SAME_IN_RUN = ("mode", "dir", "kubectl_host", "kubeconfig", "context", "timeout")
+SAME_IN_RUN = ("mode", "dir", "kubectl_host", "kubeconfig", "context", "timeout", "test_image")
 SAME_IN_FABRIC = ("registry", "rdma_image", "gpu_image", "runtime_class", "selinux_type")
 
 
@@ -30,6 +30,7 @@ class Options:
     gpu_image: str
     runtime_class: str
     selinux_type: str
+    test_image: str
     node_name: str
     resource: str
     facts: NodeFacts

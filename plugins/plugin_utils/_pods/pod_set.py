@@ -1,0 +1,165 @@
+"""Start one pod on each of some nodes, wait for them, and delete them."""
+
+from __future__ import annotations
+
+import json
+import re
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from .._cluster.observations import Problem
+from .._cluster.pods import PodView
+from .._common.errors import RailyardError
+from .._common.text import grouped
+from .._config.manifest import Object
+from .._config.values import suggest
+from . import probe
+from .kubectl import Kubectl, KubectlError
+from .status import is_running, obstacle, pod_problem
+from .view import attachments_of, view_of
+
+Started = tuple[PodView, Problem | None]
+"""A pod, and why it does not run if that is so."""
+
+_CREATES_AT_ONCE = 8
+_DELETE_S = 30
+_REFUSED = re.compile(r"\((Forbidden|Invalid|BadRequest)\)|is invalid|denied (the )?request")
+_NO_RIGHT = re.compile(r"cannot \w+ resource")
+_PREAMBLE = re.compile(
+    r'^.*?Error from server[^:]*: |error when creating "STDIN": |(pods? )?"?railyard-\w{8}[\w-]*"? (is )?', re.I
+)
+
+
+class Placement(NamedTuple):
+    node: str
+    template: Object
+    """It has one container."""
+    priority_class: str | None = None
+    """The job's own, which is used only if nothing else keeps the pod from evicting others."""
+
+
+def _refusal(error: KubectlError) -> Problem:
+    """Return why the API server did not admit a pod. Any other error stops the run."""
+    if _NO_RIGHT.search(error.output) or not _REFUSED.search(error.output):
+        raise error
+    return pod_problem("not_admitted", _PREAMBLE.sub("", error.output))
+
+
+@dataclass(frozen=True)
+class PodSet:
+    """Pods that a Job owns. The cluster deletes them all when that Job's deadline, their lease, has passed."""
+
+    kubectl: Kubectl
+    name: str = field(default_factory=lambda: f"railyard-{secrets.token_hex(4)}")
+
+    @property
+    def selector(self) -> str:
+        return f"{probe.RUN_LABEL}={self.name}"
+
+    @property
+    def deletion(self) -> list[str]:
+        """kubectl's arguments that delete the pods, and wait until their devices are free."""
+        return ["delete", "jobs,services,pods", f"--selector={self.selector}", f"--timeout={_DELETE_S}s"]
+
+    def delete(self) -> str | None:
+        """Delete the pods, and return a warning if some may be left."""
+        try:
+            self.kubectl.run(*self.deletion)
+        except KubectlError as error:
+            left = f"Pods with the label {self.selector} may be left until their lease ends or their node responds"
+            return f"{left}: {error.output}"
+        return None
+
+    def extend_lease(self, length_s: int) -> None:
+        """Let the pods live until this long after their start."""
+        patch = json.dumps({"spec": {"activeDeadlineSeconds": length_s}})
+        self.kubectl.run("patch", "job", self.name, "--type=merge", f"--patch={patch}")
+
+    def _priority_class(self, placement: Placement) -> str | None:
+        """Return a priority class with which a pod cannot evict a job."""
+        for name in dict.fromkeys((probe.PRIORITY_CLASS, None, placement.priority_class)):
+            pod = probe.probe_pod(placement.template, self.name, placement.node, None, name)
+            try:
+                spec = self.kubectl.create(pod, "--dry-run=server")["spec"]
+            except KubectlError as error:
+                if re.search("(?i)priority.?class", error.output):
+                    continue
+                if name in (probe.PRIORITY_CLASS, None):
+                    # The real pods will be refused too, and each node gets the finding.
+                    return name
+                break
+            if spec.get("preemptionPolicy") == "Never" or spec.get("priority", 0) <= 0:
+                return name
+        raise RailyardError(
+            "With this cluster's default priority, a probe pod could evict a job. Have the PriorityClass "
+            f"{probe.PRIORITY_CLASS} of kubernetes/cluster.yml created."
+        )
+
+    def create(self, placements: Mapping[str, Placement], lease_s: int, tick: Callable[[], None]) -> dict[str, Started]:
+        """Create the pods, and call `tick` after each."""
+        kubectl, first = self.kubectl, next(iter(placements.values()))
+        listed, priority = kubectl.optional_items("nodes"), self._priority_class(first)
+        nodes = {item["metadata"]["name"]: item for item in listed or ()}
+        attachments = attachments_of(kubectl.optional_items("network-attachment-definitions") or ())
+        owner, refusal = None, None
+        try:
+            job = kubectl.create(probe.owner_job(self.name, first.template, lease_s))
+            owner = kubectl.create(probe.headless_service(self.name, job))
+        except KubectlError as error:
+            refusal = _refusal(error)
+
+        def create_one(number: int, placement: Placement) -> Started:
+            node, problem = placement.node, refusal
+            pod = probe.probe_pod(placement.template, f"{self.name}-{number}", node, owner, priority)
+            name = pod["spec"]["containers"][0]["name"]
+            if listed is not None and node not in nodes:
+                problem = pod_problem("no_node", f"the cluster has no Node {node}.{suggest(node, nodes)}")
+            try:
+                pod = pod if problem else kubectl.create(pod)
+            except KubectlError as error:
+                problem = _refusal(error)
+            tick()
+            # A webhook may have added containers.
+            container = next(item for item in pod["spec"]["containers"] if item["name"] == name)
+            return view_of(pod, container, nodes.get(node), attachments), problem
+
+        with ThreadPoolExecutor(_CREATES_AT_ONCE) as pool:
+            results = pool.map(create_one, range(len(placements)), placements.values())
+            return dict(zip(placements, results, strict=True))
+
+    def wait(
+        self,
+        created: Mapping[str, Started],
+        timeout_s: float,
+        tick: Callable[[list[str]], None],
+        is_ready: Callable[[Object, str], bool] = is_running,
+    ) -> dict[str, Started]:
+        """Wait until each pod's container is ready, or it is clear why not. `tick` gets those that are waited for."""
+        waiting = {key: view for key, (view, problem) in created.items() if not problem}
+        failed: dict[str, Started] = {}
+        since: dict[str, tuple[object, float]] = {}
+        started = time.monotonic()
+        while waiting:
+            tick(list(waiting))
+            time.sleep(min(0.5 + (time.monotonic() - started) / 10, 3))
+            pods = {
+                item["metadata"]["name"]: item for item in self.kubectl.items("pods", f"--selector={self.selector}")
+            }
+            waiting = {key: it for key, it in waiting.items() if not is_ready(pods.get(it.name, {}), it.container)}
+            events = self.kubectl.items("events", "--field-selector=involvedObject.kind=Pod") if waiting else []
+            by_pod, now = grouped((item["involvedObject"].get("name"), item) for item in events), time.monotonic()
+            for key, view in list(waiting.items()):
+                problem, patience_s = obstacle(pods.get(view.name), view, by_pod[view.name])
+                if since.get(key, ("",))[0] != problem.cause:
+                    since[key] = problem.cause, now
+                if now - since[key][1] >= patience_s or now - started > timeout_s:
+                    failed[key] = waiting.pop(key), problem
+        if failed:
+            # One that started later would hold its devices for nothing.
+            names = (view.name for view, _problem in failed.values())
+            self.kubectl.run("delete", "pods", *names, "--ignore-not-found", "--wait=false")
+        return {**created, **failed}
