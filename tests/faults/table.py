@@ -13,6 +13,7 @@ from tests.faults.launches import LAUNCH_CASES, RANK_STOPPED
 from tests.faults.library_logs import LIBRARY_CASES
 from tests.faults.logs import LOG_CASES
 from tests.faults.namespaces import NODE_CASES
+from tests.faults.pods import POD_CASES
 from tests.faults.port_settings import PORT_SETTING_CASES
 from tests.faults.site import SITE_CASES
 from tests.faults.soak import SOAK_CASES
@@ -31,13 +32,14 @@ HARDWARE_CASES = (
     *PORT_SETTING_CASES,
     *SPEED_CASES,
 )
-LIVE_CASES = (*NODE_CASES, *VM_CASES)
+LIVE_CASES = (*NODE_CASES, *VM_CASES, *POD_CASES)
 
 
 def how_tested(code):
     kinds = {
         "live on namespace nodes": (*NODE_CASES, *LAUNCH_CASES, RANK_STOPPED, *STALL_CASES),
         "live on soft-RoCE": VM_CASES,
+        "live on kubelets": POD_CASES,
         "by replay of synthetic observations": HARDWARE_CASES,
         "from logs": (*LOG_CASES, *LIBRARY_CASES),
     }

@@ -21,6 +21,16 @@ class NetworkAttachment:
 
 
 @dataclass(frozen=True)
+class ServiceFault:
+    """Why a subdomain of the job's own pods will not resolve."""
+
+    problem: str
+    fix: str
+    service: str = ""
+    """The Service to create as JSON, unless one has that name."""
+
+
+@dataclass(frozen=True)
 class PodView:
     """A probe pod as it was admitted, and what the cluster offers it."""
 
@@ -31,6 +41,7 @@ class PodView:
     """The name by which its peers find it, through the run's headless Service."""
     job_uses_dns: bool = True
     """Whether the job's own pods find each other by such names."""
+    missing_services: tuple[ServiceFault, ...] = ()
     host_network: bool = False
     dns_policy: str = "ClusterFirst"
     privileged: bool = False

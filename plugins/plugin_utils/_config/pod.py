@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +26,15 @@ class KubeAccess:
     kubeconfig: str = ""
     context: str = ""
     namespace: str = ""
+
+    @property
+    def options(self) -> list[str]:
+        given = {
+            "kubeconfig": os.path.expanduser(self.kubeconfig),
+            "context": self.context,
+            "namespace": self.namespace,
+        }
+        return [f"--{name}={value}" for name, value in given.items() if value]
 
 
 @dataclass(frozen=True)

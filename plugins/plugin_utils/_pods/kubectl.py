@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Callable
+from dataclasses import replace
 
 from ...module_utils._common.commands import Output, find_tool
 from ...module_utils._common.redaction import redact
@@ -31,17 +31,16 @@ class KubectlError(RailyardError):
 
 class Kubectl:
     def __init__(self, access: KubeAccess, runner: Runner = run_kubectl) -> None:
-        given = {"context": access.context, "namespace": access.namespace}
-        self._kubeconfig, self._runner = access.kubeconfig, runner
-        self._options = [f"--{name}={value}" for name, value in given.items() if value]
+        self._access, self._runner = access, runner
 
     def argv(self, *arguments: str) -> list[str]:
         """Return the command line for a kubectl that the caller runs on the controller."""
-        kubeconfig = [f"--kubeconfig={os.path.expanduser(self._kubeconfig)}"] if self._kubeconfig else []
-        return [find_tool("kubectl") or "kubectl", *kubeconfig, *self._options, *arguments]
+        return [find_tool("kubectl") or "kubectl", *self._access.options, *arguments]
 
     def run(self, *arguments: str, stdin: str = "") -> str:
-        output = self._runner(self._kubeconfig, [*self._options, *arguments], stdin)
+        # The runner may be on another host, whose home directory the kubeconfig's path refers to.
+        options = replace(self._access, kubeconfig="").options
+        output = self._runner(self._access.kubeconfig, [*options, *arguments], stdin)
         if not output.ok:
             raise KubectlError(arguments, output.text)
         return output.text

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import chain, repeat
 
+from .._cluster.controllers.kinds import workload_of
 from .._config.manifest import Manifest, Object, PodTemplate
 
 RUN_LABEL = "railyard.fabric/run"
@@ -66,12 +67,15 @@ def probe_template(
     container = _without(template.container, _DROPPED_FROM_CONTAINER)
     # The shell reaps the probe's processes while it waits.
     container["command"] = ["/bin/sh", "-c", f"trap 'exit 0' TERM; sleep {deadline_s} & wait"]
+    policies = (pod.dns_policy for pod in workload_of(manifest).pods if pod.template.role == template.role)
     spec = _without(template.spec, _DROPPED_FROM_POD) | {
         "containers": [container],
         "volumes": _volumes(template, manifest),
         "affinity": {"nodeAffinity": (template.spec.get("affinity") or {}).get("nodeAffinity") or {}},
         "tolerations": [*(template.spec.get("tolerations") or ()), _CORDONED],
         "subdomain": run,
+        # A controller may change the policy.
+        "dnsPolicy": next(policies, template.spec.get("dnsPolicy")),
         "restartPolicy": "Never",
         "activeDeadlineSeconds": deadline_s,
         "terminationGracePeriodSeconds": 1,

@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 
-from .._cluster.pods import NETWORKS_ANNOTATION, NetworkAttachment, PodView
-from .._config.manifest import Object, resources_of
+from .._cluster.job_names import NameFaults
+from .._cluster.pods import NETWORKS_ANNOTATION, NetworkAttachment, PodView, ServiceFault
+from .._config.manifest import Object, PodTemplate, resources_of
 
 _SUFFIXES = {"k": 10**3, "M": 10**6}
 
@@ -40,6 +42,13 @@ def _attachment(item: Object) -> NetworkAttachment:
 
 def attachments_of(items: Iterable[Object]) -> tuple[NetworkAttachment, ...]:
     return tuple(map(_attachment, items))
+
+
+def with_job(view: PodView, template: PodTemplate, names: NameFaults) -> PodView:
+    """Add to a probe pod's view what holds only for the job's own pods."""
+    missing = (ServiceFault(it.problem, it.fix, "" if it.exists else json.dumps(it.service)) for it in names.missing)
+    tolerations = json.dumps(template.spec.get("tolerations") or [])
+    return replace(view, tolerations=tolerations, job_uses_dns=names.uses_dns, missing_services=tuple(missing))
 
 
 def view_of(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import math
 import os
 import signal
@@ -14,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...module_utils._agent.client import POLL_S
+from .._cluster.job_names import name_faults
 from .._cluster.pods import PodView
 from .._config.manifest import Manifest
 from .._config.pod import KubeAccess
@@ -24,6 +24,8 @@ from .._engine.store import Key, Store
 from .._pods.kubectl import Kubectl, KubectlError
 from .._pods.pod_set import Placement, PodSet
 from .._pods.probe import probe_template, templates_for
+from .._pods.runtimes import with_cluster_runtime
+from .._pods.view import with_job
 from .kubectl_exec import ExecTransport
 
 _LONGEST_RUN_S, _PER_NODE_S = 7200, 10
@@ -87,13 +89,15 @@ class ProbePods(ExecTransport):
         `progress` gets the hosts whose pods are still starting.
         """
         pods, services = PodSet(self._kubectl), self._kubectl.items("services")
+        manifest = with_cluster_runtime(manifest, self._kubectl)
+        names = name_faults(manifest, services)
         of_job, deadline_s = templates_for(manifest, list(nodes)), _deadline_s(settings, len(nodes))
+        probes = {
+            item.role: probe_template(item, manifest, pods.name, services, deadline_s)
+            for item in manifest.training_templates
+        }
         placements = {
-            host: Placement(
-                nodes[host],
-                probe_template(template, manifest, pods.name, services, deadline_s),
-                template.spec.get("priorityClassName"),
-            )
+            host: Placement(nodes[host], probes[template.role], template.spec.get("priorityClassName"))
             for host, template in of_job.items()
         }
         self._lease_s = settings.timeouts.lease_s
@@ -106,8 +110,7 @@ class ProbePods(ExecTransport):
 
         created = pods.create(placements, length_s, self._renew)
         for host, (view, problem) in pods.wait(created, settings.timeouts.startup_s, tick).items():
-            tolerations = json.dumps(of_job[host].spec.get("tolerations") or [])
-            self._store.put(POD, host, (replace(view, tolerations=tolerations), problem))
+            self._store.put(POD, host, (with_job(view, of_job[host], names), problem))
 
     def send(self, host: str, message: dict[str, Any], timeout_s: float) -> dict[str, Any]:
         self._lease_s = max(message.get("lease_s", self._lease_s), POLL_S)

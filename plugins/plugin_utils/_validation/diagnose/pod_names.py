@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..._cluster.topology import Fabric, Node
+from ..._common.command import command, piped
 from ..._common.text import join_names
 from ..._contexts.pod import Pod
 from ..._findings.finding import Fault, Finding, Severity, Step
@@ -16,6 +17,17 @@ POD_NAME_UNRESOLVED = Fault(
     meaning="In a pod, the names that a headless Service gives to other pods do not resolve to them. "
     "A warning where the manifest shows no use of such names.",
     fix="With `hostNetwork`, set `dnsPolicy: ClusterFirstWithHostNet`. Let the pods reach the cluster's DNS.",
+    jobs_see="The IPv6 network addresses of (NAME, PORT) cannot be retrieved",
+    blocks=(),
+    scope="job",
+)
+
+POD_SERVICE_MISSING = Fault(
+    "pod-service-missing",
+    check="names",
+    meaning="The job's pods have a subdomain for which neither the manifest, its controller nor the namespace has a "
+    "headless Service that selects them.",
+    fix="Create that Service, with `clusterIP: None`.",
     jobs_see="The IPv6 network addresses of (NAME, PORT) cannot be retrieved",
     blocks=(),
     scope="job",
@@ -55,8 +67,19 @@ def _unresolved(fabric: Fabric, node: Node, pod: Pod, peers: dict[str, str]) -> 
     return POD_NAME_UNRESOLVED.on(node.name, summary, step, evidence=(cause,), severity=severity)
 
 
+def _missing_services(node: Node, pod: Pod) -> Iterator[Finding]:
+    options = node.settings.pod.access.options if node.settings.pod else ()
+    for fault in pod.view.missing_services:
+        step = Step(fault.fix)
+        if fault.service:
+            create = piped(command("echo", fault.service), command("kubectl", *options, "apply", "--filename=-"))
+            step = Step("Create the Service, and keep it with the job's manifest.", create, "controller")
+        yield POD_SERVICE_MISSING.on(node.name, f"The names of the job's pods will not resolve: {fault.problem}.", step)
+
+
 def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
     peers = {node.record.pod.service_name: name for name, node in fabric.nodes.items() if node.record.pod}
     for node in fabric.nodes.values() if peers else ():
-        if (pod := pod_of(node)) and (finding := _unresolved(fabric, node, pod, peers)):
-            yield finding
+        if pod := pod_of(node):
+            yield from _missing_services(node, pod)
+            yield from filter(None, [_unresolved(fabric, node, pod, peers)])
