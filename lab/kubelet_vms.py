@@ -12,8 +12,6 @@ from lab.pods.node import NodeSoftware, write
 from lab.vms import VmCluster
 
 _UNIT = "[Service]\nExecStart={command}\nRestart=always\nStandardOutput=append:/var/log/kubelet.log\n"
-# An emulated guest has little time to spare for the kubelet's housekeeping.
-_OPTIONS = "--housekeeping-interval=10m"
 _KUBELET = {"runtimeRequestTimeout": "10m", "volumeStatsAggPeriod": "-1s"}
 
 
@@ -45,7 +43,7 @@ class KubeletVmCluster(PodCluster, VmCluster):
         )
 
     def _start_kubelet(self, node: str) -> None:
-        unit = _UNIT.format(command=f"{self._software.kubelet_command(self._number(node))} {_OPTIONS}")
+        unit = _UNIT.format(command=self._software.kubelet_command(self._number(node)))
         settings = self._software.configure_kubelet(self._plane.access(), _KUBELET)
         self.sh(node, f"{settings}{write('/etc/systemd/system/kubelet.service', unit)}systemctl start kubelet")
 

@@ -16,6 +16,9 @@ DOMAIN = "cluster.local"
 KUBECONFIG = "/etc/kubernetes/kubelet.conf"
 RDMA_SHARES = 63
 
+_RUNTIME = ("containerd", "containernetworking-plugins", "runc")
+# With the libraries that a guest lacks, whether or not this machine has them.
+_GRPC = ("python3-grpcio", "python3-six", "libabsl20220623", "libc-ares2", "libre2-9")
 _BASE_SPEC = "/etc/containerd/base-spec.json"
 _CONTAINERD = f"""version = 2
 [plugins."io.containerd.grpc.v1.cri"]
@@ -50,14 +53,12 @@ def kubelet_and_coredns() -> Path:
 
 def runtime() -> Path:
     """Return the directory with Debian's containerd, runc, CNI plugins and gRPC for Python, unpacked."""
-    needed = debs.with_missing_dependencies("containerd", "runc", "python3-grpcio")
-    packages = (*needed, "containernetworking-plugins")
 
     def build(directory: Path) -> None:
         host.progress("Fetching containerd (once)")
-        debs.unpack(directory, *packages)
+        debs.unpack(directory, *_RUNTIME, *_GRPC)
 
-    return host.cached("containerd", repr((packages, debs.UNPACK)), build)
+    return host.cached("pod-runtime", repr((_RUNTIME, _GRPC, debs.UNPACK)), build)
 
 
 def pod_subnet(number: int) -> str:
