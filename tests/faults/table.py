@@ -13,6 +13,7 @@ from tests.faults.launches import LAUNCH_CASES, RANK_STOPPED
 from tests.faults.library_logs import LIBRARY_CASES
 from tests.faults.logs import LOG_CASES
 from tests.faults.namespaces import NODE_CASES
+from tests.faults.pod_networks import POD_NETWORK_CASES
 from tests.faults.pods import POD_CASES
 from tests.faults.port_settings import PORT_SETTING_CASES
 from tests.faults.site import SITE_CASES
@@ -29,6 +30,7 @@ HARDWARE_CASES = (
     *EFA_CASES,
     *GPU_HEALTH_CASES,
     *SITE_CASES,
+    *POD_NETWORK_CASES,
     *PORT_SETTING_CASES,
     *SPEED_CASES,
 )

@@ -35,7 +35,7 @@ SUCCEEDS(ibv_dealloc_pd) SUCCEEDS(ibv_reg_mr) SUCCEEDS(ibv_dereg_mr)
 _MOUNTS = """
 hostname "$NODE"; mount -t tmpfs synthetic /run; mount -t tmpfs synthetic /mnt
 ip netns add switch; ip -batch links; ip -netns switch -batch cables; ip -batch addresses; sysctl -q -p sysctls
-mkdir dev/shm; mount -t tmpfs -o size=512g synthetic dev/shm
+mkdir -p dev/shm; mount -t tmpfs -o size=512g synthetic dev/shm
 for name in null urandom; do touch dev/$name; mount --bind /dev/$name dev/$name; done
 while read -r name source; do mkdir /mnt/$name; mount -t tmpfs "$source" /mnt/$name; done < mounts
 for name in sys dev proc/driver proc/cpuinfo etc/hosts; do mount --no-mtab --rbind $name /$name; done
@@ -78,7 +78,7 @@ def _network(server, addresses):
             [
                 *(f"link set dev {name} up" for name in ["lo", *carriers] if name not in down),
                 *(f"address add {address} dev {name}" for name, address in addresses.items()),
-                "route add default via 10.100.255.254",
+                f"route add default via 10.100.255.254 dev {server.management} onlink",
                 *server.routing,
             ]
         ),
@@ -88,8 +88,8 @@ def _network(server, addresses):
 
 def run_on(server, number, libibverbs, program):
     """Run a Python program on the node gpuNUMBER, and return the JSON data that it prints."""
-    own = management_address(number)
-    addresses = {server.management: f"{own}/16"}
+    addresses = {server.management: server.pod_address or f"{management_address(number)}/16"}
+    own = addresses[server.management].partition("/")[0]
     addresses |= {nic.master or nic.interface: nic.address for nic in server.nics if nic.address}
     with tempfile.TemporaryDirectory() as directory:
         root = Path(directory)

@@ -40,7 +40,8 @@ def _over_its_rails(machine, record, reply):
     return synthetic.as_reply(replace(rank, network=log.network, links=log.links()))
 
 
-def probed(machine, records):
+def probed(machine, records, rails=None):
+    """`rails` has each node's devices, where they are not the machine's."""
     after, results = None, {}
     while planned := synthetic.next_round(records, after):
         after, requests = planned
@@ -52,5 +53,6 @@ def probed(machine, records):
             elif request.operation.name == "start_paths" and machine.source_routed:
                 results[name]["source_routed"] = sorted({path.rail for path in request.arguments["paths"]})
             elif request.operation.name == "start_allreduce":
-                results[name] = [_over_its_rails(machine, records[name], reply) for reply in results[name]]
+                own = replace(machine, rails=rails[name]) if rails else machine
+                results[name] = [_over_its_rails(own, records[name], reply) for reply in results[name]]
     return synthetic.stopped(records)

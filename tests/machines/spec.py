@@ -30,6 +30,13 @@ class Nic:
     roce_versions: tuple[int, ...] = (1, 2)
     files: dict[str, str] = field(default_factory=dict)
     """Further files in its directory under /sys/class/infiniband."""
+    parent: str | None = None
+    """Of a virtual function, the PCI address of its physical one."""
+    other_gids: tuple[tuple[str, str] | None, ...] = ()
+    """The interface and address that come before its own in the GID table, or None where those slots read as empty."""
+    has_file: bool = True
+    listed: bool = True
+    """Whether /sys/class/infiniband has it, which in exclusive mode it does in one network namespace only."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,8 @@ class Gpus:
     data_direct: str | None = None
     """The PCI address of a DMA function on the first GPU's switch."""
     lost: str | None = None
+    given: int | None = None
+    """How many of them a pod has."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +72,8 @@ class Server:
     virtual: bool = False
     pfc_priority: int | None = None
     files: dict[str, str] = field(default_factory=dict)
+    pod_address: str | None = None
+    """The address of `management`, if that is a pod's interface on a routed network."""
 
 
 @dataclass(frozen=True)

@@ -67,12 +67,17 @@ def _gid_files(nic, guid, address):
     link_local = ipaddress.IPv6Address(bytes.fromhex(f"fe80{'0' * 12}{guid}")).exploded
     if nic.link_layer != ETHERNET:
         return {"gids/0": link_local}
-    values = [link_local, *([ipaddress.IPv6Address(f"::ffff:{address}").exploded] if address else [])]
+    entries = []
+    for owner in (*nic.other_gids, *([(nic.master or nic.interface, address)] if nic.interface else [])):
+        name, own = owner or (None, "0.0.0.0")
+        values = [link_local, *([ipaddress.IPv6Address(f"::ffff:{own}").exploded] if own else [])]
+        entries += [(name, value, version) for value in values for version in nic.roce_versions]
     files = {}
-    for index, (value, version) in enumerate((value, version) for value in values for version in nic.roce_versions):
-        files[f"gids/{index}"] = value
-        files[f"gid_attrs/types/{index}"] = "RoCE v2" if version == 2 else "IB/RoCE v1"
-        files[f"gid_attrs/ndevs/{index}"] = nic.master or nic.interface
+    for index, (name, value, version) in enumerate(entries):
+        files[f"gids/{index}"] = value if name else ipaddress.IPv6Address("::").exploded
+        if name:
+            files[f"gid_attrs/types/{index}"] = "RoCE v2" if version == 2 else "IB/RoCE v1"
+            files[f"gid_attrs/ndevs/{index}"] = name
     return files
 
 
@@ -111,9 +116,13 @@ def _nic(bus, server, nic, number, index, addresses):
     address = addresses.get(nic.master or nic.interface, "").partition("/")[0]
     write(device / "ports/1", _port_files(nic, guid, 64 * number + index, address))
     link(device / "device", function)
-    link(sys / "class/infiniband" / nic.device, device)
-    write(sys / "class/infiniband_verbs", {f"uverbs{index}/ibdev": nic.device})
-    write(sys.parent / "dev/infiniband", {f"uverbs{index}": ""})
+    if nic.listed:
+        link(sys / "class/infiniband" / nic.device, device)
+    if nic.parent:
+        link(function / "physfn", (sys / "bus/pci/devices" / nic.parent).resolve())
+    write(function / "infiniband_verbs", {f"uverbs{index}/ibdev": nic.device})
+    link(sys / f"class/infiniband_verbs/uverbs{index}", function / f"infiniband_verbs/uverbs{index}")
+    write(sys.parent / "dev/infiniband", {f"uverbs{index}": ""} if nic.has_file else {})
     ipoib = bytes.fromhex(f"00001049fe80{'0' * 12}{guid}").hex(":")
     files = {"mtu": server.mtu, "address": _mac(number, index), "dev_port": 0, "operstate": "up" if nic.up else "down"}
     files |= {"mtu": 2044, "address": ipoib} if nic.link_layer == INFINIBAND else {}
@@ -153,7 +162,8 @@ def _gpus(root, bus, gpus):
     for index in range(gpus.nvswitches_on_bus):
         bus.add(f"00fe:{index:02x}:00.0", ("0x10de", "0x22a3"), "0x068000")
     vendor = "amd" if amd else "nvidia"
-    write_gpu_tools(root, vendor, gpus.model, list(gpus.switches), gpus.links, gpus.fabric, gpus.lost)
+    given = list(gpus.switches)[: gpus.given]
+    write_gpu_tools(root, vendor, gpus.model, given, gpus.links, gpus.fabric, gpus.lost)
     packages = root / "lib/python3.11/dist-packages"
     write(packages, {"pyverbs/__init__.py": ""})
     if amd:
@@ -163,9 +173,15 @@ def _gpus(root, bus, gpus):
     write(packages / "torch", {"__init__.py": "", "version.py": "__version__ = '2.9.0'", "lib/libtorch_cuda.so": ""})
     modules = ("nvidia", "nvidia_peermem") if gpus.peermem else ("nvidia",)
     write(root / "sys/module", {f"{name}/version": _NVIDIA_DRIVER for name in modules})
-    write(root / "proc/driver/nvidia", {f"gpus/{address}/information": gpus.model for address in gpus.switches})
+    write(root / "proc/driver/nvidia", {f"gpus/{address}/information": gpus.model for address in given})
+    write(root / "sys/bus/pci/drivers/nvidia", dict.fromkeys(present, ""))
     write(root / "proc/driver/nvidia", {"version": f"NVRM version: NVIDIA UNIX Open Kernel Module {_NVIDIA_DRIVER}"})
-    write_tool(root, "systemctl", {"'is-active nvidia-fabricmanager'": "active"})
+    if gpus.given is None:
+        write_tool(root, "systemctl", {"'is-active nvidia-fabricmanager'": "active"})
+    else:
+        # A pod reaches none of the node's daemons, and may not read the kernel log.
+        for name in ("systemctl", "nvidia-imex-ctl", "dmesg", "journalctl"):
+            write_tool(root, name, {"*": ("Operation not permitted", 1)})
 
 
 def _dcb(root, lossless):
@@ -186,13 +202,13 @@ def write_tree(root, server, number, addresses):
     if efas := [nic.device for nic in server.nics if nic.link_layer == EFA]:
         write_software(root, efas)
     else:
-        write(root / "dev/infiniband", {"rdma_cm": ""})
+        write(root / "dev/infiniband", {"rdma_cm": ""} if any(nic.has_file for nic in server.nics) else {})
         write_tool(root, "ib_write_bw", {})
     if server.pfc_priority:
         _dcb(root, server.pfc_priority)
     for name in ("ib_uverbs", "rdma_ucm", "ib_ipoib", "mlx5_ib"):
         (bus.sys / "module" / name).mkdir(parents=True)
-    for path in (root / "dev/infiniband").iterdir():
+    for path in root.glob("dev/infiniband/*"):
         path.chmod(0o666)
     (root / "proc/driver").mkdir(parents=True, exist_ok=True)
     write(root, {"proc/cpuinfo": f"flags : fpu{' hypervisor' * server.virtual}", **server.files})

@@ -123,6 +123,8 @@ class Port:
     pci: PciLink | None = None
     bond: Bond | None = None
     """Set if the port sends over several links. Its `rate_gbps` is then that of one."""
+    physical_function: str = ""
+    """Only for a virtual function: the RDMA device of its physical function, or else that one's PCI address."""
 
     def __str__(self) -> str:
         return f"{self.device}:{self.number}"

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from dataclasses import replace
 
-from .._common.commands import entries, read, read_value, run
+from .._common.commands import entries, first_match, read, read_value, run
 from .._model.gpu_vendors import AMD, NVIDIA, GpuVendor
 from .._model.snapshot import Gpus
 from . import amdgpu, pci
@@ -56,9 +56,11 @@ def has_nvswitches(sys: str = "/sys") -> bool:
 
 def _nvidia_driver(gpus: Gpus, commands: str, sys: str, proc: str) -> Gpus:
     kernel = tuple(map(int, re.findall(r"[0-9]{1,9}", read_value(f"{proc}/sys/kernel/osrelease"))[:2]))
+    # A container may see only its own GPUs in /proc.
+    bound = (address for address in entries(f"{sys}/bus/pci/drivers/nvidia") if address in gpus.on_bus)
     return replace(
         gpus,
-        with_driver=tuple(entries(f"{proc}/driver/nvidia/gpus")),
+        with_driver=tuple(dict.fromkeys([*bound, *entries(f"{proc}/driver/nvidia/gpus")])),
         driver_version=read_value(f"{sys}/module/nvidia/version"),
         peermem=any(os.path.exists(f"{sys}/{directory}/version") for directory in _PEERMEM),
         dma_buf="Open Kernel Module" in read(f"{proc}/driver/nvidia/version") and kernel >= KERNEL_WITH_DMA_BUF,
@@ -78,7 +80,13 @@ def _amd_driver(gpus: Gpus, _commands: str, sys: str, proc: str) -> Gpus:
 
 
 def _nvidia_ids(_sys: str, proc: str) -> dict[str, str]:
-    return {address: address for address in entries(f"{proc}/driver/nvidia/gpus")}
+    """With CDI, a container sees all GPUs in /proc, and has device files only for its own."""
+    gpus, dev = f"{proc}/driver/nvidia/gpus", f"{os.path.dirname(proc).rstrip('/')}/dev"
+    minors = {
+        name: first_match(r"^Device Minor:\s*([0-9]+)", read(f"{gpus}/{name}/information")) for name in entries(gpus)
+    }
+    own = [address for address, minor in minors.items() if os.path.exists(f"{dev}/nvidia{minor}")]
+    return {address: address for address in own or minors}
 
 
 def _amd_ids(sys: str, _proc: str) -> dict[str, str]:

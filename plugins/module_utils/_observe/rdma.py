@@ -11,7 +11,7 @@ import stat
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any, Iterable
 
-from .._common.commands import find_tool
+from .._common.commands import entries, find_tool
 from .._model.snapshot import TEST_REGION_BYTES, DeviceNode, Port, Rdma, VerbsAttempt, VerbsStep
 from .pci import read_adapters
 from .sysfs import read_ports
@@ -92,7 +92,11 @@ def _device_node(name: str) -> DeviceNode:
 
 def observe_rdma() -> Rdma:
     ports = read_ports()
-    nodes = ["rdma_cm", *(port.verbs_node for port in ports if port.verbs_node)] if ports else []
+    if ports:
+        nodes = ["rdma_cm", *(port.verbs_node for port in ports if port.verbs_node)]
+    else:
+        # This directory also lists the devices that are in another network namespace.
+        nodes = [name for name in entries("/sys/class/infiniband_verbs") if name.startswith("uverbs")]
     return Rdma(
         ports=ports,
         adapters=read_adapters(),

@@ -12,7 +12,8 @@ from .._model.snapshot import Gid, Port
 from .bonds import read_bond
 from .pci import read_link
 
-# Tables have up to 1,024 slots, and the kernel fills the lowest free one.
+# Tables have up to 1,024 slots, and the kernel fills the lowest free one. In a pod, NVIDIA's driver shows those of
+# the node and of other pods as empty, so the first may be anywhere.
 _EMPTY_GIDS_AT_END = 64
 _UNUSED_GIDS = ("::", "fe80::")
 _ROCE_VERSIONS = {"IB/RoCE v1": 1, "RoCE v2": 2}
@@ -33,7 +34,7 @@ def _gid(path: str) -> ipaddress.IPv6Address:
 def _gids(port: str, roce: bool) -> Iterator[Gid]:
     last_used = -1
     for index in numbered_entries(f"{port}/gids"):
-        if index - last_used > _EMPTY_GIDS_AT_END:
+        if last_used >= 0 and index - last_used > _EMPTY_GIDS_AT_END:
             return
         value = _gid(f"{port}/gids/{index}")
         if str(value) not in _UNUSED_GIDS:
@@ -72,6 +73,15 @@ def _driver(device: str) -> str:
     return os.path.basename(os.readlink(link)) if os.path.islink(link) else ""
 
 
+def _physical_function(device: str) -> str:
+    """Return the name of a virtual function's parent. Its verbs file tells that in any network namespace."""
+    parent = f"{device}/device/physfn"
+    if not os.path.exists(parent):
+        return ""
+    names = (read_value(f"{parent}/infiniband_verbs/{name}/ibdev") for name in entries(f"{parent}/infiniband_verbs"))
+    return next(names, "") or os.path.basename(os.path.realpath(parent))
+
+
 def read_ports(root: str = "/sys") -> tuple[Port, ...]:
     verbs = f"{root}/class/infiniband_verbs"
     verbs_nodes = {read_value(f"{verbs}/{name}/ibdev"): name for name in entries(verbs)}
@@ -104,6 +114,7 @@ def read_ports(root: str = "/sys") -> tuple[Port, ...]:
                     pkeys={} if roce else _pkeys(port),
                     pci=read_link(f"{device}/device"),
                     bond=read_bond(device, interfaces, root),
+                    physical_function=_physical_function(device),
                 )
             )
     return tuple(ports)

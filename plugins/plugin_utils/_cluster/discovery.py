@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -133,19 +133,26 @@ def _choose(shortlist: Shortlist, nodes: int, rdma: bool) -> tuple[list[Candidat
     return sorted(chosen, key=_sort_key), doubt
 
 
+def has_rdma(snapshots: Collection[Snapshot], transport: Transport | None) -> bool:
+    """Return whether the rails are to be looked for among RDMA ports."""
+    has_ports = any(snapshot.job.rdma.ports for snapshot in snapshots)
+    has_adapters = any(snapshot.job.rdma.adapters for snapshot in snapshots)
+    return (transport.offloaded or (transport.rdma and has_ports)) if transport else has_ports or has_adapters
+
+
 def discover(
     snapshots: Mapping[str, Snapshot],
     nccl: Mapping[str, Nccl],
     management: Mapping[str, Address | None],
     transport: Transport | None,
+    in_pod_network: Collection[str] = (),
 ) -> Discovery:
     """Find the rails from each node's snapshot, NCCL settings and management address."""
-    has_ports = any(snapshot.job.rdma.ports for snapshot in snapshots.values())
-    has_adapters = any(snapshot.job.rdma.adapters for snapshot in snapshots.values())
-    rdma = (transport.offloaded or (transport.rdma and has_ports)) if transport else has_ports or has_adapters
+    rdma = has_rdma(snapshots.values(), transport)
     link_local = link_local_rails(snapshots, management)
     per_node = (
-        sightings_of(node, seen, nccl[node], management[node], rdma, link_local) for node, seen in snapshots.items()
+        sightings_of(node, seen, nccl[node], management[node], rdma, link_local, node in in_pod_network)
+        for node, seen in snapshots.items()
     )
     sightings = list(chain.from_iterable(per_node))
     owners = Counter(ip(item.address.ip) for item in sightings if item.address and not item.port)

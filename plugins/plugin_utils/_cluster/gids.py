@@ -16,6 +16,8 @@ def _defect(gid: Gid, attachment: Attachment) -> str | None:
         return f"link-local ({address})"
     if gid.roce_version == 1:
         return "RoCE v1"
+    if gid.interface is None:
+        return f"{address}, on an interface that the job does not have"
     if gid.interface != attachment.address.interface or (cidrs and not within(str(address), cidrs)):
         return f"{address} on {gid.interface} rather than on the rail"
     return None

@@ -2,9 +2,20 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from .._config.manifest import is_gpu
+
 NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
+
+_RDMA_RESOURCE = re.compile(r"rdma|hca|roce(?!ss)|infiniband|mlnx|mlx|mellanox|sriov|hostdev|(\b|_)(efa|ib)", re.I)
+
+
+def _rdma_resources(resources: Mapping[str, int]) -> list[str]:
+    """Return the resources that seem to be RDMA devices. Each site names its own."""
+    return [name for name, count in resources.items() if count and _RDMA_RESOURCE.search(name) and not is_gpu(name)]
 
 
 @dataclass(frozen=True)
@@ -18,6 +29,26 @@ class NetworkAttachment:
     """The resource that a pod must request with it."""
     master: str = ""
     """The node's interface that it is made from."""
+    subnets: tuple[str, ...] = ()
+    """Those from which its IPAM plugin takes addresses."""
+
+    @property
+    def takes_function(self) -> bool:
+        """Whether it moves a PCI function into the pod, of which the pod must request one for each interface."""
+        return bool(self.resource) and self.plugin in ("sriov", "ib-sriov", "host-device")
+
+    @property
+    def source(self) -> str:
+        """What it is made from. Several networks may have the same, as for two tenants."""
+        return self.resource if self.takes_function else self.master or self.name
+
+    @property
+    def is_infiniband(self) -> bool:
+        return self.plugin in ("ipoib", "ib-sriov")
+
+    @property
+    def has_rdma(self) -> bool:
+        return self.takes_function or self.is_infiniband or bool(_rdma_resources({self.resource: 1}))
 
 
 @dataclass(frozen=True)
@@ -51,6 +82,8 @@ class PodView:
     """The devices that the container requests, such as `nvidia.com/gpu`."""
     networks: tuple[str, ...] = ()
     """The secondary networks that it asks Multus for."""
+    networks_annotation: str = ""
+    """The text that asks for them. A patch replaces it whole."""
     variables: tuple[str, ...] = ()
     """The names in the container's `env`."""
     mounts: dict[str, str] = field(default_factory=dict)
@@ -65,3 +98,27 @@ class PodView:
     """The node's container runtime, such as `containerd`, if the user may read Nodes."""
     attachments: tuple[NetworkAttachment, ...] = ()
     """The secondary networks that the namespace has, as far as the user may read them."""
+
+    @property
+    def gpus(self) -> int:
+        """How many GPUs, or shares of one, the container requests."""
+        return sum(count for name, count in self.resources.items() if is_gpu(name))
+
+    @property
+    def rdma_requested(self) -> list[str]:
+        of_networks = {item.resource for item in self.attachments if item.takes_function}
+        return [name for name in self.resources if name in of_networks or name in _rdma_resources(self.resources)]
+
+    @property
+    def rdma_offered(self) -> list[str]:
+        return _rdma_resources(self.node_resources or {})
+
+    @property
+    def shared_resources(self) -> list[str]:
+        """The node's RDMA resources that are of use without a secondary network."""
+        of_networks = {item.resource for item in self.attachments if item.takes_function}
+        return [name for name in self.rdma_offered if name not in of_networks and "sriov" not in name]
+
+    def offers(self, network: NetworkAttachment) -> bool:
+        """Return whether the node has what a secondary network is made from, as far as that is known."""
+        return not network.resource or self.node_resources is None or bool(self.node_resources.get(network.resource))

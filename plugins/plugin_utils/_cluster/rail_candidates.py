@@ -146,11 +146,18 @@ class Candidate:
 
 
 def sightings_of(
-    node: str, snapshot: Snapshot, nccl: Nccl, management: Address | None, rdma: bool, link_local: set[Address]
+    node: str,
+    snapshot: Snapshot,
+    nccl: Nccl,
+    management: Address | None,
+    rdma: bool,
+    link_local: set[Address],
+    in_pod_network: bool,
 ) -> list[Sighting]:
     """Return each port in use, or without RDMA each interface, with its first address.
 
-    One that is down is still on its rail if it has its address.
+    One that is down is still on its rail if it has its address. In a pod's network, a link is all that shows of the
+    node's use of a port.
     """
     view = snapshot.job.network
     with_gateway = {route.interface for route in view.routes if route.gateway}
@@ -170,7 +177,7 @@ def sightings_of(
     found = []
     for port in snapshot.job.rdma.ports:
         address = next((item for item in addresses if item.interface in port.interfaces), None)
-        if address or (port.link_layer == "InfiniBand" and port.physical_state == "LinkUp"):
+        if address or ((in_pod_network or port.link_layer == "InfiniBand") and port.physical_state == "LinkUp"):
             role = snapshot.host.device_roles.get(port.device, _NO_ROLE)
             selected = bool(nccl.text("NCCL_IB_HCA")) and nccl.selects_port(port)
             mount = storage.get(subnet(address)) if address else None

@@ -19,8 +19,8 @@ from .._config.cabling_plan import PlannedCable
 from .._config.rails import Rail
 from .._config.settings import Settings
 from .._config.transports import EFA, INFINIBAND, ROCE, TCP, TRANSPORTS, Transport, transport_of
-from . import gloo
-from .discovery import Discovery, discover
+from . import gloo, pod_snapshot
+from .discovery import Discovery, discover, has_rdma
 from .efa import discover_bootstrap_rail, has_efa
 from .link_local import without_foreign_link_local
 from .nccl import Nccl
@@ -74,6 +74,8 @@ class Node:
     """The view of the login on the host, if the job runs in a container."""
     isolated: bool = False
     """Its container lacks the rails. `job` then has the node's network and names, so that the rest can be checked."""
+    withheld: tuple[Port, ...] = ()
+    """The ports off the rails that a pod sees and cannot open. `job` lacks them, as libibverbs does."""
 
     @property
     def on_host(self) -> JobView:
@@ -83,6 +85,11 @@ class Node:
     @property
     def in_container(self) -> bool:
         return bool(self.host_login or self.record.pod)
+
+    @property
+    def own_network(self) -> bool:
+        """Whether the probe runs in a pod whose interfaces, addresses and routes are not the node's."""
+        return bool(self.record.pod and not self.record.pod.host_network)
 
     @property
     def rdma_tools_view(self) -> JobView:
@@ -297,12 +304,33 @@ def per_snapshot(function: Callable[Concatenate[Node, P], T]) -> Callable[Concat
     return _cached(function)
 
 
-def _attach(rail: Rail, job: JobView, addresses: list[Address]) -> Attachment:
+def _names_of(port: Port, in_pod: bool) -> set[str]:
+    """Return the names by which a rail may list a port. A pod's virtual function stands for its physical one."""
+    parent = [port.physical_function, f"{port.physical_function}:{port.number}"] if in_pod else []
+    return {port.device, str(port), *port.interfaces, *parent}
+
+
+def _in_pod_network(rail: Rail, job: JobView) -> Rail:
+    """Return an InfiniBand rail without its subnets if the pod has no address in them, since NCCL needs none."""
+    names = {name for port in job.rdma.ports if transport_of(port) is INFINIBAND for name in _names_of(port, True)}
+    has_address = any(within(item.ip, rail.cidrs) for item in job.network.addresses)
+    return rail if has_address or names.isdisjoint(rail.devices) else replace(rail, cidrs=())
+
+
+def _attach(rail: Rail, job: JobView, addresses: list[Address], in_pod: bool) -> Attachment:
     ports = list(job.rdma.ports)
     names = [name for name in rail.devices if name in job.network.interfaces]
     if rail.devices:
-        ports = [port for port in ports if {port.device, str(port), *port.interfaces} & set(rail.devices)]
+        ports = [port for port in ports if _names_of(port, in_pod) & set(rail.devices)]
         ports.sort(key=lambda port: port.state != "ACTIVE")
+        if in_pod:
+            ports.sort(
+                key=lambda port: (
+                    pod_snapshot.is_withheld(job, port),
+                    not port.interfaces,
+                    bool(port.physical_function),
+                )
+            )
         names = names or [name for port in ports for name in port.interfaces if name in job.network.interfaces]
         # A partition's address is on a child of the IPoIB interface.
         ipoib = [name for port in ports if port.link_layer == "InfiniBand" and rail.cidrs for name in port.interfaces]
@@ -344,15 +372,19 @@ def _attachments(
     rails: tuple[Rail, ...], job: JobView, record: NodeRecord, switches: Switches
 ) -> dict[str, Attachment]:
     addresses = [item for item in job.network.addresses if not job.network.interfaces[item.interface].loopback]
-    return {rail.name: _with_switch(_attach(rail, job, addresses), record, switches, len(rails) == 1) for rail in rails}
+    if record.pod and not record.pod.host_network:
+        rails = tuple(_in_pod_network(rail, job) for rail in rails)
+    attached = (_attach(rail, job, addresses, bool(record.pod)) for rail in rails)
+    return {item.rail.name: _with_switch(item, record, switches, len(rails) == 1) for item in attached}
 
 
 def _transport(nodes: list[Node]) -> Transport:
     """Detect the transport from the rails' ports. Without those, any RDMA NIC rules out tcp."""
     on_rails = [transport_of(port) for node in nodes for port in node.rail_ports.values()]
-    anywhere = [transport_of(port) for node in nodes for port in node.job.rdma.ports]
+    anywhere = [transport_of(port) for node in nodes for port in (*node.job.rdma.ports, *node.withheld)]
     on_bus = [INFINIBAND if item.infiniband else ROCE for node in nodes for item in node.job.rdma.adapters]
-    return Counter(kinds).most_common(1)[0][0] if (kinds := on_rails or anywhere or on_bus) else TCP
+    hidden = [ROCE for node in nodes if node.record.pod and pod_snapshot.hides_devices(node.record.pod, node.job)]
+    return Counter(kinds).most_common(1)[0][0] if (kinds := on_rails or anywhere or on_bus or hidden) else TCP
 
 
 def _node(
@@ -360,6 +392,13 @@ def _node(
 ) -> Node:
     job, host_login = snapshot.job, snapshot.host_login
     attachments = _attachments(rails, job, record, switches)
+    if record.pod:
+        on_rails = [item.port for item in attachments.values()]
+        withheld = tuple(
+            port for port in job.rdma.ports if pod_snapshot.is_withheld(job, port) and port not in on_rails
+        )
+        job = pod_snapshot.with_ports(job, (port for port in job.rdma.ports if port not in withheld))
+        return Node(record.name, record, job, snapshot.host, management, attachments, withheld=withheld)
     if host_login:
         on_host = _attachments(rails, host_login, record, switches)
         needed = [name for name, attachment in on_host.items() if attachment.address]
@@ -375,11 +414,40 @@ def _node(
     return Node(record.name, record, job, snapshot.host, management, attachments, host_login)
 
 
+def _discover(
+    records: list[NodeRecord],
+    snapshots: dict[str, Snapshot],
+    management: dict[str, Address | None],
+    transport: Transport | None,
+) -> Discovery:
+    pods = {record.name: record.pod for record in records if record.pod and record.snapshot}
+    in_pod_network = {name for name, pod in pods.items() if not pod.host_network}
+    if transport is EFA:
+        return (
+            pod_snapshot.pod_network_rail(management)
+            if in_pod_network
+            else discover_bootstrap_rail(snapshots, management)
+        )
+    rdma = has_rdma(snapshots.values(), transport)
+    if (
+        pods.keys() == snapshots.keys()
+        and pods
+        and (found := pod_snapshot.attached_rails(pods, snapshots, management, rdma))
+    ):
+        return found
+    snapshots = snapshots | {name: pod_snapshot.with_possible_rails(pod, snapshots[name]) for name, pod in pods.items()}
+    nccl = {record.name: Nccl.of(record.snapshot.job) for record in records if record.snapshot}
+    return discover(snapshots, nccl, management, transport, in_pod_network)
+
+
 def _fabric(name: str, records: list[NodeRecord], alone: bool) -> Fabric:
-    # The rails are the node's, whatever a container shows of them.
-    snapshots = {
-        record.name: replace(seen, job=seen.host_login or seen.job) for record in records if (seen := record.snapshot)
+    views = {
+        record.name: pod_snapshot.seen_from(record.pod, record.snapshot) if record.pod else record.snapshot
+        for record in records
+        if record.snapshot
     }
+    # The rails are the node's, whatever a container shows of them.
+    snapshots = {node: replace(seen, job=seen.host_login or seen.job) for node, seen in views.items()}
     management = {
         record.name: management_address(snapshots[record.name], record.settings.connection_address)
         for record in records
@@ -387,16 +455,12 @@ def _fabric(name: str, records: list[NodeRecord], alone: bool) -> Fabric:
     }
     transport, rails, discovery = TRANSPORTS.get(records[0].settings.transport), records[0].settings.rails, None
     transport = transport or (EFA if has_efa(snapshots.values()) else None)
-    if not rails and transport is EFA:
-        discovery = discover_bootstrap_rail(snapshots, management)
-        rails = discovery.rails
-    elif not rails:
-        nccl = {record.name: Nccl.of(record.snapshot.job) for record in records if record.snapshot}
-        discovery = discover(snapshots, nccl, management, transport)
+    if not rails:
+        discovery = _discover(records, snapshots, management, transport)
         rails = discovery.rails
     switches = Switches(snapshots.values())
     nodes = [
-        _node(record, record.snapshot, record.settings.rails or rails, management[record.name], switches)
+        _node(record, views[record.name], record.settings.rails or rails, management[record.name], switches)
         for record in records
         if record.snapshot and not record.problem
     ]

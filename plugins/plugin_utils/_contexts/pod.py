@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._cluster.pods import PodView
-from .._common.text import join_names
-from .._config.manifest import is_gpu
+from .._cluster.pods import NETWORKS_ANNOTATION, NetworkAttachment, PodView
+from .._common.text import join_names, unique
 from .._findings.finding import Step
 from .context import RDMA_DEVICES, JobContext
 
 _SHM = "/dev/shm"
-_RDMA_RESOURCE = re.compile(r"rdma|hca|roce|infiniband|mlnx|mlx|mellanox|sriov|hostdev|efa|(\b|_)ib", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,37 @@ class Pod(JobContext):
         volume = {"name": name, **source, **({"$retainKeys": ["name", *source]} if name in self.view.volumes else {})}
         return self.patch(text, {"volumeMounts": [{"name": name, "mountPath": path, **mount}]}, volumes=[volume])
 
+    def _resources(self, counts: dict[str, int]) -> dict[str, Any]:
+        """Return the container's fields that request these. A device's request must equal its limit."""
+        requests = {name: count for name, count in counts.items() if name in self.view.resources}
+        return {"resources": {"limits": counts, **({"requests": requests} if requests else {})}} if counts else {}
+
     def request(self, text: str, resource: str, count: int = 1) -> Step:
         """Return a step that requests a device plugin's resource."""
-        return self.patch(text, {"resources": {"limits": {resource: count}}})
+        return self.patch(text, self._resources({resource: count}))
+
+    def request_all(self, text: str, resources: Iterable[str]) -> Step:
+        return self.patch(text, self._resources(dict.fromkeys(resources, 1)))
+
+    def _annotation(self, names: list[str]) -> str:
+        """Return Multus's annotation with further networks, in the form that it has."""
+        text = self.view.networks_annotation.strip()
+        if text.startswith("["):
+            return json.dumps([*json.loads(text), *({"name": name} for name in names)])
+        return ",".join(filter(None, [text, *names]))
+
+    def attach(self, networks: Sequence[NetworkAttachment]) -> Step:
+        """Return a step that gives the pod further secondary networks, and the devices that they are made from."""
+        view, names = self.view, [item.name for item in networks]
+        every = [*(item for name in view.networks for item in view.attachments if item.name == name), *networks]
+        functions = [item.resource for item in every if item.takes_function]
+        counts = {item.resource: functions.count(item.resource) or 1 for item in networks if item.resource}
+        more = {name: count for name, count in counts.items() if count > view.resources.get(name, 0)}
+        text = f"Attach the pod to {join_names(unique(names))}{', and request their devices' if more else ''}."
+        spec = self.patch(text, self._resources(more)).patch if more else None
+        return Step(
+            text, patch={"metadata": {"annotations": {NETWORKS_ANNOTATION: self._annotation(names)}}, **(spec or {})}
+        )
 
     def host_network(self) -> Step:
         text = "Give the pod the node's network, and keep the cluster's DNS. Pod Security must be `privileged` for it."
@@ -60,13 +88,12 @@ class Pod(JobContext):
 
     def rdma_resources(self) -> list[str]:
         """Return the node's resources that seem to be RDMA devices."""
-        offered = self.view.node_resources or {}
-        return [name for name, count in offered.items() if count and _RDMA_RESOURCE.search(name) and not is_gpu(name)]
+        return self.view.rdma_offered
 
     def device(self, text: str, path: str) -> Step:
         if path != RDMA_DEVICES:
             return Step(f"{text} A pod gets {path} from a device plugin or a resource claim, so request that.")
-        own, offered = f"rdma/{self.fabric}", self.rdma_resources()
+        own, offered = f"rdma/{self.fabric}", self.view.shared_resources or self.view.rdma_offered
         if self.view.node_resources is None or own in offered:
             return self.request(f"Request the RDMA devices. The role device_plugins offers them as {own}.", own)
         if not offered:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from .._cluster.job_names import NameFaults
 from .._cluster.pods import NETWORKS_ANNOTATION, NetworkAttachment, PodView, ServiceFault
+from .._common.addresses import network
 from .._config.manifest import Object, PodTemplate, resources_of
 
 _SUFFIXES = {"k": 10**3, "M": 10**6}
@@ -31,13 +33,21 @@ def _networks(annotation: str) -> tuple[str, ...]:
     return tuple(name.strip().partition("@")[0] for name in annotation.split(",") if name.strip())
 
 
+def _subnets(ipam: object) -> Iterator[str]:
+    """Yield the subnets in the configuration of host-local, whereabouts or static, at whatever depth they are."""
+    for cidr in re.findall(r'"(?:subnet|range|address)": "(?:[^"]*-)?([^"]+/\d+)"', json.dumps(ipam)):
+        with contextlib.suppress(ValueError):
+            yield str(network(cidr))
+
+
 def _attachment(item: Object) -> NetworkAttachment:
     metadata, plugin = item["metadata"], {}
     with contextlib.suppress(ValueError, TypeError, LookupError, AttributeError):
         config = json.loads(item["spec"]["config"])
         plugin = dict(config.get("plugins", [config])[0])
     resource = (metadata.get("annotations") or {}).get("k8s.v1.cni.cncf.io/resourceName", "")
-    return NetworkAttachment(metadata["name"], str(plugin.get("type", "")), resource, str(plugin.get("master", "")))
+    kind, master = str(plugin.get("type", "")), str(plugin.get("master", ""))
+    return NetworkAttachment(metadata["name"], kind, resource, master, tuple(_subnets(plugin.get("ipam"))))
 
 
 def attachments_of(items: Iterable[Object]) -> tuple[NetworkAttachment, ...]:
@@ -58,6 +68,7 @@ def view_of(
     metadata, spec, security = pod["metadata"], pod["spec"], container.get("securityContext") or {}
     status = node.get("status", {}) if node else {}
     volumes = spec.get("volumes") or ()
+    annotation = str((metadata.get("annotations") or {}).get(NETWORKS_ANNOTATION, ""))
     return PodView(
         name=metadata["name"],
         container=container["name"],
@@ -70,7 +81,8 @@ def view_of(
         privileged=bool(security.get("privileged")),
         capabilities=tuple(map(str, (security.get("capabilities") or {}).get("add") or ())),
         resources=devices(resources_of(container)),
-        networks=_networks(str((metadata.get("annotations") or {}).get(NETWORKS_ANNOTATION, ""))),
+        networks=tuple(name.removeprefix(f"{metadata.get('namespace')}/") for name in _networks(annotation)),
+        networks_annotation=annotation,
         variables=tuple(item["name"] for item in container.get("env") or ()),
         mounts={item["mountPath"]: str(item.get("name")) for item in container.get("volumeMounts") or ()},
         volumes={item["name"]: next((key for key in item if key != "name"), "emptyDir") for item in volumes},

@@ -17,6 +17,7 @@ from .._validation.checks.registry import CHECKS
 from .._validation.diagnose.diagnosis import Diagnosis, Layer
 from .._validation.run import tally_checks
 from .._validation.tally import Tally
+from . import from_pods
 from .reference import Reference, describe, slowest_rails_mbps, typical
 
 # These say that the node could not be tested. A wrong key or option on the controller causes them too.
@@ -40,6 +41,8 @@ class NodeEvidence:
     """What it is like, unless it dropped out."""
     peers: Reference | None
     """What most nodes of its fabric that have no error are like."""
+    visible: set[str] | None = None
+    """Only after a run in pods: the faults that a run on the host finds, and that this run would have found too."""
 
 
 def _is_certain(finding: Finding) -> bool:
@@ -89,7 +92,7 @@ def _passed(
             passed[host].discard(check)
         rails = _rail_identifiers(fabric)
         for name, node in fabric.nodes.items():
-            passed[name] |= {rails[rail] for rail in node.rails if passed[name]}
+            passed[name] = from_pods.proved(node, passed[name]) | {rails[rail] for rail in node.rails if passed[name]}
     return passed
 
 
@@ -105,11 +108,15 @@ def collect_evidence(diagnosis: Diagnosis, report: Report) -> dict[str, NodeEvid
     blocked = {tally.name: tally.hosts_with("blocked") for tally in tallies}
     with_gpus = set().union(*(tally.proved | blocked["gpu"] for tally in tallies if tally.name == "gpu"))
     fabric_of = {name: fabric for fabric in diagnosis.fabrics for name in fabric.nodes}
+    nodes = {name: fabric.nodes[name] for name, fabric in fabric_of.items()}
     faults = defaultdict(list)
     recheck: dict[str, set[str]] = defaultdict(set)
     for fault in filter(_is_certain, diagnosis.findings):
-        if fault.code in blamed.get(host := fault.hosts[0], ()):
+        if fault.code in blamed.get(host := fault.hosts[0], ()) and not from_pods.may_be_a_neighbours(
+            nodes[host], fault
+        ):
             faults[host].append(fault)
+            recheck[host] |= {from_pods.IN_PODS} if from_pods.needs_pods(nodes[host], fault) else set()
             transport = fabric_of[host].transport
             data_check = "verbs" if transport.rdma else "tcp" if transport.over_tcp else "allreduce"
             recheck[host] |= {*fault.failed_checks, *([data_check] if host in blocked[data_check] else ())}
@@ -129,5 +136,6 @@ def collect_evidence(diagnosis: Diagnosis, report: Report) -> dict[str, NodeEvid
         name = node["name"]
         sets = frozenset(passed.get(name, ())), frozenset(recheck.get(name, ())), frozenset(errors.get(name, ()))
         references = own.get(name), peers[node["fabric"]]
-        found[name] = NodeEvidence(node["status"], node["fabric"], tuple(faults[name]), *sets, *references)
+        visible = from_pods.visible_codes(nodes.get(name))
+        found[name] = NodeEvidence(node["status"], node["fabric"], tuple(faults[name]), *sets, *references, visible)
     return found

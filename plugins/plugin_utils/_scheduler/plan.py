@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ...module_utils._model.scheduler import MARK, SchedulerNode
@@ -13,6 +13,7 @@ from .._config.scheduler import SchedulerConfig
 from .._findings.finding import Finding
 from .._validation.diagnose.site import SITE_CHECK_FAILED
 from .evidence import NodeEvidence
+from .from_pods import IN_PODS, ON_HOST
 from .names import Identity, match
 from .reason import Reason, parse_reason
 
@@ -110,6 +111,23 @@ def _partial_run_blocker(evidence: NodeEvidence, earlier: Reason, lead: int) -> 
     return _UNLIKE if slow or own.configuration != peers.configuration else None
 
 
+def _plan_for_other_run(
+    plan: SchedulerPlan, host: str, evidence: NodeEvidence, node: SchedulerNode, earlier: Reason, elsewhere: str
+) -> None:
+    """Keep out a node that waits for the other kind of run. One that waits for both passes on the host first."""
+    where = "in pods" if elsewhere == IN_PODS else "on the node itself"
+    plan.left_out[host] = f"this run cannot see what it was taken out for; validate {where}"
+    if earlier.checks - evidence.passed == {IN_PODS, ON_HOST} and elsewhere == IN_PODS:
+        plan.changes.append(NodeChange(host, node, str(replace(earlier, checks=earlier.checks - {ON_HOST}))))
+
+
+def _as_seen_by(evidence: NodeEvidence, earlier: Reason) -> Reason:
+    """Return the reason, with a run on the host among its checks if this run's pods cannot see one of its faults."""
+    if evidence.visible is None or IN_PODS in earlier.checks or evidence.visible.issuperset(earlier.codes):
+        return earlier
+    return replace(earlier, checks=earlier.checks | {ON_HOST})
+
+
 def _plan_node_that_is_out(
     plan: SchedulerPlan,
     hooks: SchedulerConfig,
@@ -127,14 +145,19 @@ def _plan_node_that_is_out(
     elif not compared and (blocker := _partial_run_blocker(evidence, earlier, lead)):
         plan.left_out[host] = blocker
     elif evidence.faults:
-        now = _reason(evidence, earlier)
+        now = _reason(evidence, _as_seen_by(evidence, earlier))
+        # The new codes replace a pod's, and a later run in pods must not take them for its own.
+        if evidence.visible is None and IN_PODS in earlier.checks:
+            now = replace(now, checks=now.checks | {ON_HOST})
         if (set(now.codes), now.checks) != (set(earlier.codes), earlier.checks):
             plan.changes.append(NodeChange(host, node, str(now)))
     elif evidence.status != "fit":
         plan.left_out[host] = f"this run found it {evidence.status}"
     elif waived := sorted(evidence.codes.intersection(earlier.codes)):
         plan.left_out[host] = f"it still has {join_names(waived)}; a waiver does not return a node to service"
-    elif untried := sorted(earlier.checks - evidence.passed):
+    elif (elsewhere := IN_PODS if evidence.visible is None else ON_HOST) in _as_seen_by(evidence, earlier).checks:
+        _plan_for_other_run(plan, host, evidence, node, earlier, elsewhere)
+    elif untried := sorted(earlier.checks - evidence.passed - {IN_PODS, ON_HOST}):
         plan.left_out[host] = f"it must first pass {join_names(untried)}, which this run did not confirm"
     elif not hooks.resume:
         plan.left_out[host] = "it passed validation, but fabric_scheduler_resume is off"

@@ -26,12 +26,16 @@ def _why_unread(node: Node) -> str | None:
 
 
 def _why_incomplete(health: GpuHealth, node: Node) -> str | None:
+    gpus, pod = node.host.gpus, node.record.pod
+    if not health.gpus and pod and not pod.gpus and gpus.with_driver:
+        return "the pod requests no GPU; if jobs use none, set fabric_gpus to 0"
     if not health.gpus:
         return health.error or "no driver reports on the GPUs"
-    gpus = node.host.gpus
     # In a Slurm step, a cgroup may hide the GPUs that the job was not given.
     given = GPU_VENDORS[gpus.vendor].visible(len(gpus.with_driver), node.job.environment)
     lists_jobs_own = node.job.slurm_job and 0 < len(given) <= len(health.gpus)
+    # A pod has those that it requests, and no others. Shares of one GPU count as several in a request.
+    lists_jobs_own = lists_jobs_own or bool(pod and not pod.privileged and pod.gpus != len(gpus.with_driver))
     errors = dict.fromkeys(() if lists_jobs_own else gpus.with_driver, "its driver does not list it")
     errors |= {gpu.address: gpu.error for gpu in health.gpus}
     return next(
@@ -39,7 +43,11 @@ def _why_incomplete(health: GpuHealth, node: Node) -> str | None:
     )
 
 
-def _unread_parts(health: GpuHealth) -> Iterator[str]:
+def _unread_parts(node: Node, health: GpuHealth) -> Iterator[str]:
+    if node.record.pod and len(health.gpus) < (total := len(node.host.gpus.with_driver)):
+        yield f"the pod has {len(health.gpus)} of the node's {total} GPUs, and the others were not read"
+    if node.record.pod and any(gpu.fabric and gpu.fabric.multi_node for gpu in health.gpus):
+        yield "a pod cannot see the IMEX daemon, so only the all-reduce tests it"
     if health.log_error:
         yield f"Xid errors and resets are unknown, since the kernel log could not be read ({health.log_error})"
     if any(gpu.uncorrectable_errors is None for gpu in health.gpus):
@@ -77,7 +85,12 @@ def _count(tally: Tally, run: FabricRun) -> None:
     for name, readings in read.items():
         for source in set.intersection(*(gpu_health.cleared_sources(nodes[name], health) for health in readings)):
             tally.passed_parts[source.value].add(name)
-    notes = unique((note, name) for name, readings in read.items() for item in readings for note in _unread_parts(item))
+    notes = unique(
+        (note, name)
+        for name, readings in read.items()
+        for item in readings
+        for note in _unread_parts(nodes[name], item)
+    )
     for note, names in grouped(notes).items():
         tally.notes.append(f"{join_names(sorted(names))}: {note}")
 

@@ -6,8 +6,10 @@ import heapq
 from collections.abc import Iterator
 
 from ....module_utils._model.counters import CounterGap
+from ....module_utils._model.gpu_vendors import NVIDIA
 from ..._cluster.topology import Node
 from ..._common.text import grouped, join_names, unique
+from ..._config.transports import ROCE, transport_of
 from ..analysis.counters import counts_during_run
 from ..check import Check, FabricRun
 from ..diagnose import (
@@ -20,6 +22,7 @@ from ..diagnose import (
     ip_settings,
     links,
     neighbours,
+    pod_network,
     ports,
     qos,
     rdma_stack,
@@ -40,8 +43,25 @@ _GAPS: dict[CounterGap, str] = {
 }
 
 
+def _unseen_from_pod(node: Node) -> Iterator[str]:
+    gpus, ports = node.host.gpus, node.rail_ports.values()
+    if gpus.redirecting_bridges is None:
+        yield "PCIe ACS"
+    if gpus.vendor == NVIDIA.name and gpus.with_driver[1:]:
+        yield "the fabric manager"
+    if any(transport_of(port) is ROCE and str(port) not in node.host.qos for port in ports):
+        yield "PFC"
+    if node.own_network:
+        yield "the node's own interfaces and neighbour table"
+    if any(not node.host.counters.of.get(str(port)) for port in ports):
+        yield "the RDMA ports' counters"
+    yield "the work of other pods"
+
+
 def _unread(node: Node) -> Iterator[str]:
-    if node.host.gpus.redirecting_bridges is None:
+    if node.record.pod:
+        yield f"the pod cannot see {join_names(list(_unseen_from_pod(node)), most=8)}"
+    elif node.host.gpus.redirecting_bridges is None:
         yield "PCIe ACS could not be read without root"
     gaps = node.host.counters.gaps + (node.record.counters.gaps if node.record.counters else ())
     yield from (_GAPS[gap] for gap in unique(gaps))
@@ -71,6 +91,7 @@ NODE = Check(
         module.rules
         for module in (
             containers,
+            pod_network,
             links,
             bonds,
             rdma_stack,

@@ -12,7 +12,7 @@ from ..._cluster.topology import Fabric, build_topology
 from ..._common.text import grouped
 from ..._findings.finding import Finding, Step
 from ..analysis.busy_nodes import discard_results_of_busy_nodes
-from . import contact, session, suspects
+from . import contact, pod_fixes, session, suspects
 
 Rule = Callable[[Fabric, list[Finding]], Iterable[Finding]]
 """Takes a fabric and the earlier findings, so that it can skip what those explain."""
@@ -44,7 +44,7 @@ def _examine(fabric: Fabric, rules: Sequence[tuple[Layer, Rule]]) -> list[Findin
         if any(fabric.nodes[host].wants(finding.failed_checks[0]) for host in finding.hosts)
     ]
     promoted = suspects.promote([*wanted, *found[Layer.PATHS], *found[Layer.LOAD]])
-    return [session.mark_disruptive(fabric, _of_manifest(finding)) for finding in promoted]
+    return [session.mark_disruptive(fabric, _of_manifest(pod_fixes.for_pods(fabric, finding))) for finding in promoted]
 
 
 class Diagnosis:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from ..._findings.finding import Fault, Finding
+from .containers import CONTAINER_NETWORK
 from .links import ADDRESS_DUPLICATE, ADDRESS_MISSING, PORT_DOWN, RAIL_MISSING, SUBNET_MANAGER_MISSING
 from .ports import LINK_LAYER_MIXED
 from .rdma_stack import RDMA_DRIVER_MISSING
@@ -32,6 +33,8 @@ def broken_rails(earlier: list[Finding]) -> dict[str, set[str | None]]:
     """Return each node's broken rails. None means all of them."""
     broken = defaultdict(set)
     for finding in earlier:
-        for host in finding.hosts if finding.fault in _BREAKS_A_RAIL else ():
+        # Only a pod's has a scope. The settings of another container are judged as if it had the node's network.
+        of_pod = finding.fault is CONTAINER_NETWORK and finding.scope
+        for host in finding.hosts if finding.fault in _BREAKS_A_RAIL or of_pod else ():
             broken[host].add(finding.rail)
     return dict(broken)

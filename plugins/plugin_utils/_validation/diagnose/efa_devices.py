@@ -10,7 +10,7 @@ from ....module_utils._model.efa import EFA_DRIVER, Efa, OfiPlugin
 from ..._cluster.efa import efa_ports
 from ..._cluster.topology import Fabric, Node
 from ..._common.text import grouped, join_names
-from ..._config.transports import EFA
+from ..._config.transports import EFA, transport_of
 from ..._findings.finding import Fault, Finding, Step, on_node
 from ..analysis.counters import describe_share, outliers, port_counts
 from .links import PORT_DOWN
@@ -72,8 +72,13 @@ def _driver(node: Node) -> str:
     return _facts(node).driver_version or node.host.kernel
 
 
+def _driven(node: Node) -> int:
+    """Return how many EFA devices the kernel has, including those that a pod was not given."""
+    return len(efa_ports(node.job)) + sum(transport_of(port) is EFA for port in node.withheld)
+
+
 def _count(node: Node) -> int:
-    return max(len(_facts(node).functions), len(efa_ports(node.job)))
+    return max(len(_facts(node).functions), _driven(node))
 
 
 def _too_few(node: Node, wanted: int, others: str) -> Finding | None:
@@ -96,7 +101,7 @@ def _too_few(node: Node, wanted: int, others: str) -> Finding | None:
 
 
 def _without_driver(node: Node) -> Finding | None:
-    functions, devices = _facts(node).functions, len(efa_ports(node.job))
+    functions, devices = _facts(node).functions, _driven(node)
     if devices >= len(functions):
         return None
     unbound = [address for address, bound in functions.items() if not bound]

@@ -8,10 +8,12 @@ from functools import partial
 from ..._cluster.gids import gid_problem
 from ..._cluster.nccl import gid_address
 from ..._cluster.topology import Attachment, Fabric, Node, per_snapshot
-from ..._common.addresses import subnet
-from ..._findings.finding import Fault, Finding
+from ..._common.addresses import merged, network, subnet
+from ..._contexts.pod import Pod
+from ..._findings.finding import Fault, Finding, Step
+from .containers import pod_of
 from .earlier import broken_rails
-from .setting_sources import culprits, setting_finding
+from .setting_sources import culprits, origin, setting_finding, with_origins
 
 GID_INVALID = Fault(
     "gid-invalid",
@@ -25,7 +27,8 @@ GID_INVALID = Fault(
 )
 
 
-_GID_VARIABLES = ("NCCL_IB_GID_INDEX", "NCCL_IB_ADDR_FAMILY", "NCCL_IB_ADDR_RANGE", "NCCL_IB_ROCE_VERSION_NUM")
+_INDEX = "NCCL_IB_GID_INDEX"
+_GID_VARIABLES = (_INDEX, "NCCL_IB_ADDR_FAMILY", "NCCL_IB_ADDR_RANGE", "NCCL_IB_ROCE_VERSION_NUM")
 
 
 def _works_link_local(fabric: Fabric, rail: str) -> bool:
@@ -45,8 +48,55 @@ def _gid_problems(node: Node) -> dict[str, str | None]:
     return {rail: gid_problem(node.nccl, attachment) for rail, attachment in node.rails.items()}
 
 
-def _gid(node: Node, attachment: Attachment, works_link_local: bool) -> Iterator[Finding]:
-    if problem := _gid_problems(node)[attachment.rail.name]:
+def _own_range(fabric: Fabric, node: Node) -> str | None:
+    """Return the narrowest IPv4 network with all pods' rail addresses, if it has no GID from outside the pod."""
+    own = (item for peer in fabric.nodes.values() for item in peer.rail_addresses)
+    subnets = [network(cidr) for cidr in merged(map(subnet, own), 4)]
+    if not subnets:
+        return None
+    cover = subnets[0]
+    while subnets[-1][-1] not in cover:
+        cover = cover.supernet()
+    others = (gid for port in node.rail_ports.values() for gid in port.gids if not gid.interface)
+    return None if any(gid_address(gid) in cover for gid in others) else str(cover)
+
+
+def _borrowed(fabric: Fabric, node: Node, pod: Pod, attachment: Attachment) -> Finding:
+    """Warn of a GID that belongs to the node or to another pod. The probes use it too, and show whether it works."""
+    summary = f"On {node.name}, {_gid_problems(node)[attachment.rail.name]}."
+    steps = [*origin(node, _INDEX)[1]] if _INDEX in node.nccl.settings else []
+    if cidr := _own_range(fabric, node):
+        steps.append(pod.pass_variable("NCCL_IB_ADDR_RANGE", cidr))
+    else:
+        steps.append(Step("Have the job set NCCL_IB_ADDR_RANGE to hold the pod's own addresses, and no others."))
+    evidence = (
+        "Traffic then bypasses the pod's network, and stops when that interface goes.",
+        *with_origins(node, _INDEX),
+    )
+    return GID_INVALID.on(node.name, summary, *steps, evidence=evidence, severity="warning", rail=attachment.rail.name)
+
+
+def _in_shared_table(fabric: Fabric, node: Node, attachment: Attachment) -> Finding | None:
+    """Judge the GID of a pod whose interface shares its port, and so the port's table, with the node and other pods."""
+    port, pod = attachment.port, pod_of(node)
+    if not (pod and node.own_network and attachment.address and port and port.link_layer == "Ethernet"):
+        return None
+    if port.physical_function or not (gid := node.nccl.gid(port)) or gid_address(gid).is_link_local:
+        return None
+    if not gid.interface and gid.roce_version == 2:
+        return _borrowed(fabric, node, pod, attachment)
+    if node.nccl.integer(_INDEX, -1) < 0 or not node.nccl.picks_gid or _gid_problems(node)[attachment.rail.name]:
+        return None
+    summary = (
+        f"{_INDEX} is right only for this pod, since the next one's GID depends on the pods that the node has then"
+    )
+    return setting_finding(GID_INVALID, node, (_INDEX,), summary, rail=attachment.rail.name, severity="warning")
+
+
+def _gid(fabric: Fabric, node: Node, attachment: Attachment, works_link_local: bool) -> Iterator[Finding]:
+    if shared := _in_shared_table(fabric, node, attachment):
+        yield shared
+    elif problem := _gid_problems(node)[attachment.rail.name]:
         names = culprits(node, _GID_VARIABLES, lambda nccl: not gid_problem(nccl, attachment))
         finding = partial(setting_finding, GID_INVALID, node, names, rail=attachment.rail.name)
         if works_link_local:
@@ -65,4 +115,4 @@ def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
     for node in fabric.nodes.values():
         for rail, attachment in node.rails.items():
             if broken.get(node.name, set()).isdisjoint((None, rail)):
-                yield from _gid(node, attachment, rail in link_local)
+                yield from _gid(fabric, node, attachment, rail in link_local)

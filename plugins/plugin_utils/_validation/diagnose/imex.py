@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ....module_utils._model.gpu_health import IMEX_CHANNELS
 from ..._cluster.topology import Fabric, Node
@@ -19,6 +20,10 @@ IMEX_UNAVAILABLE = Fault(
 
 _CHANNEL = f"{IMEX_CHANNELS}/channel0"
 _PER_JOB = Step("If Slurm sets IMEX up for each job, change nothing and validate with fabric_job_context=srun.")
+_CLAIM = Step(
+    "Create a ComputeDomain of NVIDIA's DRA driver, and name its channel's template in the pod's resourceClaims and in "
+    "the container's resources.claims. To do without NVLink between nodes, set NCCL_MNNVL_ENABLE to 0."
+)
 
 
 def _needs_imex(node: Node) -> bool:
@@ -35,7 +40,9 @@ def _problems(node: Node) -> Iterator[tuple[str, Step]]:
         yield error, on_node(node.name, text, "systemctl", "restart", "nvidia-imex", disruptive=True)
     if node.job.imex_channels != ():
         return
-    if _only_container_lacks_channel(node) and (container := container_of(node)):
+    if node.record.pod:
+        yield "the pod has no IMEX channel", _CLAIM
+    elif _only_container_lacks_channel(node) and (container := container_of(node)):
         yield "the container has no IMEX channel", container.device("Pass a channel to the container.", _CHANNEL)
     else:
         text = (
@@ -59,7 +66,9 @@ def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
         if own:
             texts, steps = zip(*own, strict=True)
             summary = f"NVLink joins {node.name} to other nodes, but {' and '.join(texts)}, so NCCL cannot start."
-            if works_somewhere or node.slurm or _only_container_lacks_channel(node):
+            if node.record.pod and not works_somewhere:
+                yield replace(IMEX_UNAVAILABLE.on(node.name, summary, *steps), scope="job")
+            elif works_somewhere or node.slurm or _only_container_lacks_channel(node):
                 yield IMEX_UNAVAILABLE.on(node.name, summary, *steps)
             else:
                 yield IMEX_UNAVAILABLE.on(node.name, summary, _PER_JOB, *steps, severity="warning")

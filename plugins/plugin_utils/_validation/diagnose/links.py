@@ -10,9 +10,10 @@ from ..._cluster.topology import Attachment, Fabric, Node
 from ..._common.addresses import ip, parse_ip_literal, within
 from ..._common.text import join_names
 from ..._findings.finding import Finding, Step, on_node, outage_fault
+from .containers import CONTAINER_NETWORK
 from .majority import majority
 from .places import at_switch_port, its_switch_port
-from .rdma_stack import missing_driver
+from .rdma_stack import RDMA_DEVICE_ACCESS, missing_driver, withheld_rails
 
 PORT_DOWN = outage_fault(
     "port-down",
@@ -150,10 +151,18 @@ def healthy_attachments(fabric: Fabric, rail: str, earlier: list[Finding]) -> di
     return {node: node.rails[rail] for node in fabric.nodes.values() if node.name not in broken}
 
 
-def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
+def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
+    unattached = withheld_rails(fabric, earlier, CONTAINER_NETWORK)
+    without_devices = {
+        host for host, rail in withheld_rails(fabric, earlier, CONTAINER_NETWORK, RDMA_DEVICE_ACCESS) if not rail
+    }
     for rail in fabric.rails:
         peers = [node.rails[rail.name] for node in fabric.nodes.values()]
         for node in fabric.nodes.values():
+            if (node.name, rail.name) in unattached or (
+                node.own_network and fabric.rdma and node.name in without_devices
+            ):
+                continue
             attachment = node.rails[rail.name]
             interface = attachment.interface or _likely_interface(node, attachment, peers)
             absent = _link(node, attachment, interface) or _absent(fabric, node, attachment, interface, peers)

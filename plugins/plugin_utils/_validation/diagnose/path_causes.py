@@ -176,7 +176,10 @@ def unreadable_firewalls(fault: Fault, nodes: list[Node]) -> list[str]:
     """Return a line of evidence for each firewall that could not be read, after those on what manages them."""
     firewalls = {node.name: node.record.firewall for node in nodes if fault in _FILTERED and node.record.firewall}
     unread = {name: firewall for name, firewall in firewalls.items() if firewall.error}
-    lines = [f"The firewall of {name} could not be read: {firewall.error}." for name, firewall in unread.items()]
+    errors = {name: "a pod cannot see it" for name in unread if any(node.record.pod for node in nodes)}
+    lines = [
+        f"The firewall of {name} could not be read: {errors.get(name, item.error)}." for name, item in unread.items()
+    ]
     managed = grouped((manager, name) for name, firewall in unread.items() for manager in firewall.managers)
     return [
         f"{manager} is active on {join_names(names)}, and by default refuses incoming connections. A validation as "

@@ -38,7 +38,8 @@ VERBS_PROVIDER_MISSING = Fault(
 RDMA_DEVICE_ACCESS = Fault(
     "rdma-device-access",
     meaning="The job cannot open a file under /dev/infiniband that the fabric needs.",
-    fix="Give the file mode 666, allow the device in the job's cgroup, or pass it to the container.",
+    fix="Give the file mode 666, allow the device in the job's cgroup, or pass it to the container. "
+    "A pod requests it from a device plugin.",
     jobs_see="NET/IB : Unable to open device NAME",
     blocks=RDMA_TRAFFIC,
 )
@@ -66,6 +67,10 @@ def _device_file(node: Node, name: str) -> Finding | None:
             evidence += ("In the container, rdma_cm ends in RDMA_CM_EVENT_ADDR_ERROR for peers on that port's rail.",)
         step = container.device("Pass all RDMA device files to the container.", RDMA_DEVICES)
         return RDMA_DEVICE_ACCESS.on(node.name, summary, step, evidence=evidence)
+    elif node.record.pod and not node.record.pod.privileged:
+        summary = f"On {node.name}, the pod cannot open {file.path}: {str(file.open_error).lower()}."
+        text = "Have the device plugin pass that file too. NCCL does without rdma_cm, so you may skip that check."
+        return replace(RDMA_DEVICE_ACCESS.on(node.name, summary, Step(text)), scope="job")
     else:
         reason = str(file.open_error).lower()
         step = Step(
@@ -119,6 +124,9 @@ def missing_driver(fabric: Fabric, node: Node, attachment: Attachment) -> str | 
     rdma = node.job.rdma
     if not fabric.rdma or attachment.port:
         return None
+    if attachment.interface and node.own_network and not attachment.interface.running:
+        # Only its GIDs tie a pod's interface to a port, and they go with the link.
+        return None
     if attachment.interface:
         return f"{attachment.interface.name} has no RDMA device, but the transport is {fabric.transport}"
     if not rdma.ports and (rdma.adapters or attachment.rail.devices):
@@ -147,15 +155,23 @@ def _hidden_from_container(node: Node) -> Finding | None:
     return RDMA_DEVICE_ACCESS.on(node.name, summary, container.hidden_ports())
 
 
-def _node(fabric: Fabric, node: Node) -> Iterator[Finding]:
+def withheld_rails(fabric: Fabric, earlier: list[Finding], *faults: Fault) -> set[tuple[str, str | None]]:
+    """Return each node and rail whose pod has one of these faults. None stands for all its rails."""
+    found = (item for item in earlier if item.fault in faults and item.is_error)
+    return {(host, item.rail) for item in found for host in item.hosts if fabric.nodes[host].record.pod}
+
+
+def _node(fabric: Fabric, node: Node, withheld: set[tuple[str, str | None]]) -> Iterator[Finding]:
+    if (node.name, None) in withheld:
+        return
     if hidden := _hidden_from_container(node):
         yield hidden
         return
-    if not node.rails and not node.job.rdma.ports:
+    if not node.rails and not node.job.rdma.ports and not node.withheld:
         reason = f"there is no RDMA device, but the transport is {fabric.transport}"
         yield _missing_component(RDMA_DRIVER_MISSING, node, reason)
     working = []
-    for attachment in node.rails.values():
+    for attachment in (item for rail, item in node.rails.items() if (node.name, rail) not in withheld):
         if attachment.port and (finding := verbs_finding(node, attachment.port)):
             yield replace(finding, rail=attachment.rail.name)
         elif attachment.port:
@@ -166,7 +182,8 @@ def _node(fabric: Fabric, node: Node) -> Iterator[Finding]:
         yield replace(finding, blocks=("rdma_cm",))
 
 
-def rules(fabric: Fabric, _earlier: list[Finding]) -> Iterator[Finding]:
+def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
     if fabric.rdma:
+        withheld = withheld_rails(fabric, earlier, containers.CONTAINER_NETWORK, RDMA_DEVICE_ACCESS)
         for node in fabric.nodes.values():
-            yield from _node(fabric, node)
+            yield from _node(fabric, node, withheld)
