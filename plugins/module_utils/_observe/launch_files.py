@@ -46,6 +46,10 @@ def _accelerate_config(path: str) -> AccelerateConfig:
         text = decoded(read_file(path, _MAX_BYTES))
     except OSError as error:
         return AccelerateConfig(path, error=str(error.strerror).lower(), missing=isinstance(error, FileNotFoundError))
+    return parse_accelerate_config(path, text)
+
+
+def parse_accelerate_config(path: str, text: str) -> AccelerateConfig:
     found = _SETTING.findall(re.sub(r"(?m)(^|\s)#.*", "", text.replace("\r", "\n")))
     settings = {key: redact(value.strip("\"'"))[:500] for key, value in found if value not in ("", "null", "~")}
     if "distributed_type" not in settings:

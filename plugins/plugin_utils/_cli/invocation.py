@@ -91,6 +91,14 @@ def _launch(options: argparse.Namespace, given: list[ExtraVars]) -> tuple[str, .
     return (*(["--then-run"] if options.then_run and list(words) == options.command else []), "--", *words)
 
 
+def of_manifest(options: argparse.Namespace) -> Invocation:
+    """Return how the preflight of a manifest was run, which has no nodes."""
+    given = [text if text.startswith("@") else parse_extra_vars(text) for text in options.extra_vars]
+    variables, withheld = repeat_variables(given)
+    repeat = (*_railyard(), "preflight", *variables, *_launch(options, given))
+    return Invocation(repeat=repeat, withheld=withheld, directory=_working_directory(), ssh=("ssh",))
+
+
 def invocation(options: argparse.Namespace, nodes: Nodes | None = None) -> Invocation:
     """Return how the command was run, with only what is safe to print. Without nodes, a validation is to follow."""
     given = [text if text.startswith("@") else parse_extra_vars(text) for text in options.extra_vars]

@@ -81,11 +81,14 @@ def _add_preflight(subcommands: Any) -> None:
     srun bash -c 'railyard preflight --then-run -- torchrun --node_rank $SLURM_NODEID ... train.py'
     railyard preflight --then-run -- deepspeed --hostfile hostfile train.py
     railyard preflight train.sbatch    # inside an allocation
+    railyard preflight job.yaml        # a Kubernetes manifest, which needs no nodes
     """
     usage = "%(prog)s [options] SCRIPT\n       %(prog)s [options] [--then-run] -- COMMAND..."
     summary = "check a job's launch before it starts"
     parser = _add_nodes(_add_subcommand(subcommands, "preflight", summary, examples, usage=usage))
-    parser.add_argument("script", nargs="?", metavar="SCRIPT", help="a shell or batch script, which is only read")
+    parser.add_argument(
+        "script", nargs="?", metavar="SCRIPT", help="a shell script, batch script or manifest, which is only read"
+    )
     parser.add_argument("--then-run", action="store_true", help="run COMMAND here, unless the check finds an error")
 
 

@@ -48,6 +48,10 @@ class JobNames:
         self._by_name = {pod.name: pod for pod in workload.pods}
         self._selected: dict[str, tuple[JobPod, ...]] = {}
 
+    def add(self, service: Service) -> None:
+        self.services[service.name] = service
+        self._selected.pop(service.name, None)
+
     def _members(self, service: Service) -> tuple[JobPod, ...]:
         if service.name not in self._selected:
             self._selected[service.name] = tuple(filter(service.selects, self._pods))

@@ -101,6 +101,10 @@ class Hostfile(NamedTuple):
     is_hydra: bool = False
     path: str = "/etc/mpi/hostfile"
 
+    @property
+    def lines(self) -> tuple[str, ...]:
+        return tuple(f"{name}{':' if self.is_hydra else ' slots='}{self.slots}" for name in self.hosts)
+
 
 class Refusal(NamedTuple):
     """Why the API server or the controller will not start the job, and what to change."""

@@ -20,7 +20,7 @@ from .values import parse_path, read_input_file
 
 Location = tuple[str | int, ...]
 
-_MAX_BYTES = 4 << 20
+MAX_BYTES = 4 << 20
 _GPU = re.compile(r"(nvidia|amd)\.com/(gpu(\.shared)?|mig-.*)")
 # The controllers of Kubeflow give the job's variables to the container with this name.
 _MAIN_CONTAINERS = ("pytorch", "node", "trainer")
@@ -235,4 +235,4 @@ def read_manifest(name: str, value: Any) -> Manifest:
     if "\n" in value.strip():
         return parse_manifest_text(name, value)
     path = parse_path(name, value)
-    return parse_manifest_text(str(path), decoded(read_input_file(path, _MAX_BYTES)), path)
+    return parse_manifest_text(str(path), decoded(read_input_file(path, MAX_BYTES)), path)

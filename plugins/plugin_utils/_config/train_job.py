@@ -60,7 +60,7 @@ def _with_trainer(replicated_job: Object, trainer: Object, policy: Object) -> Ob
     containers = items_of(result, "template.spec.template.spec.containers", "name")
     for index, container in enumerate(containers):
         if container["name"] == NODE and (is_main or (shares_nodes and is_node)):
-            own = {key: trainer[key] for key in ("image", "command", "args") if is_main and key in trainer}
+            own: Object = {key: trainer[key] for key in ("image", "command", "args") if is_main and key in trainer}
             env = {item["name"]: item for parent in (container, trainer) for item in items_of(parent, "env", "name")}
             container = merged(container, {**own, "resources": field_of(trainer, "resourcesPerNode", dict)})
             containers[index] = {**container, "env": list(env.values())}

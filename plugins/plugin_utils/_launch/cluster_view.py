@@ -28,6 +28,8 @@ def is_loopback_or_any(address: str) -> bool:
 class ClusterView:
     """Queries over what the nodes and the controller reported about a job."""
 
+    SIZE_EVIDENCE = "If the job is meant for a different set of nodes, run preflight on those."
+
     def __init__(self, observations: Observations, controller: JobFacts | None = None) -> None:
         self.observations = observations
         self.fabrics = build_topology(observations)
@@ -150,6 +152,15 @@ class ClusterView:
         software = replace(job.software, torch=Torch("", version)) if version else job.software
         variables = {name: value for name, value in environment.items() if is_nccl_variable(name)}
         return replace(job, environment=variables, software=software)
+
+    def torch(self, host: str) -> Torch | None:
+        return self.job_view(host, {}).software.torch
+
+    def why_no_gpu(self, process: Process) -> str:
+        """Return a clause on why the process sees no GPU."""
+        node = self.nodes[process.host]
+        hiding = " with ".join(vendor_of(node).visibility_settings(process.environment)) or "its environment"
+        return node.job.software.gpu_error or f"{hiding} hides them"
 
     def gpu_count(self, host: str, environment: Mapping[str, str]) -> int:
         """Return how many GPUs a process with this environment would see."""

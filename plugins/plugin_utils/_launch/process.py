@@ -187,6 +187,8 @@ class Origin:
     """The script's lines after the launch, up to a blank one."""
     assumed: bool = False
     """A variable or an argument that the script's caller may give was taken to be unset."""
+    is_replica: bool = False
+    """A Kubernetes controller starts it as one member of a job."""
 
     @property
     def file_makers(self) -> frozenset[str]:

@@ -46,7 +46,7 @@ def _administrator_note(findings: list[Finding], data: list[FindingData], user: 
                 yield f"  {step_text(item)}" + (f" {where}: {item['command']}" if "command" in item else "")
 
 
-def _description(job: Launcher) -> str:
+def describe_job(job: Launcher) -> str:
     first = next((item for item in job.known_endpoints.values() if is_known(item.address)), None)
     where = f" on {join_names(job.hosts)}" if job.hosts else ""
     return f"{job.NAME}{where}" + (f", rendezvous at {first}" if first else "")
@@ -83,7 +83,7 @@ def build_report(check: JobCheck, examine: Callable[[Launcher], list[Finding]] =
     if not (jobs or check.launch or errors):
         users = join_names(unique(map(check.cluster.user, check.cluster.nodes)))
         gaps.append(f"no launcher or rank that {users or 'the user'} can see runs on these nodes")
-    reasons = [join_names(errors), *(text for job in jobs for text in (_description(job), progress[job].moving)), *gaps]
+    reasons = [join_names(errors), *(text for job in jobs for text in (describe_job(job), progress[job].moving)), *gaps]
     seen = len(unique(host for job in jobs for host in job.hosts))
     report = one_check_report(
         "launch" if check.launch else "ranks",

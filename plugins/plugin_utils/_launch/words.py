@@ -93,6 +93,11 @@ def quoted(word: str) -> str:
     return "".join(texts) or "''"
 
 
+def with_references(word: str) -> str:
+    """Return the word as Kubernetes expands it, with `$(NAME)` for each unknown part that is a variable."""
+    return _UNKNOWN.sub(lambda part: re.sub(r'^"?\$(\w+)"?$', r"$(\1)", _decoded(part[1])[0]), word)
+
+
 def as_path(word: str) -> str:
     """Replace a leading $HOME or $PWD with `~` or `.`, which a node can resolve."""
     for name, prefix in (("HOME", "~"), ("PWD", ".")):

@@ -78,7 +78,7 @@ class FindingData(_FindingOptional):
 class Coverage(TypedDict):
     tested: int
     possible: int
-    unit: CoverageUnit | Literal["files"]
+    unit: CoverageUnit | Literal["files", "pods"]
 
 
 class CheckData(TypedDict):

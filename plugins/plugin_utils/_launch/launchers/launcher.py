@@ -90,6 +90,7 @@ class Launcher(JobSettings, ABC):
         first, origin = processes[0], processes[0].origin
         if (
             first.pid
+            or origin.is_replica
             or self.starts_remote_ranks(first)
             or (origin.by_srun and (self.slurm_nodes or not origin.in_batch))
         ):
@@ -277,7 +278,7 @@ class Launcher(JobSettings, ABC):
         """A sentence on where the job's size was taken from."""
         if self.slurm_nodes:
             return f"The script asks Slurm for {self.slurm_nodes} nodes, unless sbatch's command line overrides that."
-        return "If the job is meant for a different set of nodes, run preflight on those."
+        return self.cluster.SIZE_EVIDENCE
 
     @cached_property
     def endpoint_owner(self) -> str | None:

@@ -284,6 +284,10 @@ class Mpirun(ProgramRanks):
         is_changed = new.overrides or _GRAMMAR.values(own) != _GRAMMAR.values(new)
         return [*(super().relaunch if is_changed else ()), *inner.relaunch]
 
+    def set_slots(self, count: int) -> Step:
+        """Return the step that gives each host of the hostfile this many slots."""
+        return Step(f"In {self.hostfile.path}, give each host `slots={count}`.")
+
     def forward(self, name: str) -> None:
         """Pass one of mpirun's own variables on to every rank, in the corrected command."""
         if self.is_hydra:

@@ -180,7 +180,7 @@ class Torchrun(Launcher):
         return (*super().names_to_resolve(host), *map(self.node_address, peers))
 
     def spelling_error(self, process: Process, spelling: str) -> str | None:
-        torch = self.cluster.job_view(process.host, {}).software.torch
+        torch = self.cluster.torch(process.host)
         if "-" in spelling[2:] and torch and release(torch.version) < (2, 0):
             return f"torch {torch.version} accepts only underscores in option names"
         return "it mixes hyphens and underscores" if "-" in spelling[2:] and "_" in spelling else None

@@ -21,7 +21,8 @@ class UnknownLauncher(Launcher):
     def __init__(self, cluster: ClusterView, processes: list[Process], gap: str = "") -> None:
         super().__init__(cluster, processes)
         argv = processes[0].argv
-        program = quoted(argv[target_index(argv)]) if argv else "what starts the job"
+        index = target_index(argv)
+        program = quoted(argv[0 if "-c" in argv[:index] else index]) if argv else "what starts the job"
         if processes[0].origin.unread and not is_other_launcher(argv):
             # The launcher may be known, and hidden by the part of the script that was not followed.
             gap = gap or "the job's ranks and its rendezvous are not checked"

@@ -77,7 +77,7 @@ _FILTERS: Mapping[str, Callable[..., Sequence[str]]] = {
     r"tail\t-(?:n\t?)?([1-9]\d*)\t": lambda lines, count: lines[-int(count) :],
     r"tail\t-n\t?\+([1-9]\d*)\t": lambda lines, first: lines[int(first) - 1 :],
     r"sed\t-n\t(\d+)p\t": _fields,
-    r"wc\t-l\t|grep\t-c\t\^\t": lambda lines: [str(len(lines))],
+    r"wc\t-l\t|sed\t-n\t\$=\t|grep\t-c\t\^\t": lambda lines: [str(len(lines))],
     r"awk\t-F\t?(,)\t\{ *print NF *\}\t": lambda lines, separator: [str(len(line.split(separator))) for line in lines],
     r"wc\t-w\t": lambda lines: [str(len(" ".join(lines).split()))],
     r"cut\t(?=.*?-d\t?(.)\t)(?=.*?-f\t?([\d,-]+)\t)(?:-[df]\t?[^\t]+\t){2}": lambda lines, separator, ranges: [

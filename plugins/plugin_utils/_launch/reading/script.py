@@ -43,6 +43,8 @@ _ALWAYS_SUCCEED = ("mkdir", "cp", "mv", "rm", "ln", "touch", "chmod", "sleep", "
 class Script(StartRecorder):
     """A shell on `host`, which is one of the run's `hosts`. `variables` are those that the job is known to get."""
 
+    UNREADABLE = "cannot be read on this machine"
+
     def __init__(
         self,
         host: str,
@@ -129,7 +131,7 @@ class Script(StartRecorder):
 
     def _nested(self, word: str, sourced: bool = False, options: Mapping[str, str] | None = None) -> None:
         if not (found := self._file(word)) or self._depth >= _MAX_DEPTH:
-            reason = "is nested too deeply" if found else "cannot be read on this machine"
+            reason = "is nested too deeply" if found else self.UNREADABLE
             self.note(f"{'sources' if sourced else 'runs'} {quoted(redact_argv([word], variable)[0])}, which {reason}")
             self.assumes &= not sourced
             self.write(UNKNOWN_OUTPUT)

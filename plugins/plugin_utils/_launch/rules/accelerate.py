@@ -111,5 +111,10 @@ def _agent(job: Accelerate) -> Iterator[Finding]:
     return torchrun.rules(job.agent) if job.known_endpoints or job.backend not in ("static", "c10d") else iter(())
 
 
+def layout_rules(job: Accelerate) -> Iterator[Finding]:
+    """Yield the findings that need no knowledge of the nodes' networks."""
+    return job.run_checks(_flags, _mode, _machines, _processes, _machine_ranks)
+
+
 def rules(job: Accelerate) -> Iterator[Finding]:
-    return job.run_checks(_flags, _mode, _machines, _processes, _machine_ranks, _agent)
+    return job.run_checks(layout_rules, _agent)

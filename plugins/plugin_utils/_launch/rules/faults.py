@@ -23,6 +23,12 @@ LAUNCHER_CONFIG = job_fault(
     meaning="The launcher cannot use its command line or its hostfile, or lacks a file, a tool or a variable.",
     fix="Fix the problem in the quoted line. DeepSpeed's hostfile needs `HOST slots=N` on each line.",
 )
+REPLICA_MISMATCH = job_fault(
+    "replica-mismatch",
+    meaning="The pod templates of one job differ in their GPUs, RDMA devices or networks. An error if some lack "
+    "the secondary networks.",
+    fix="Give every replica that has ranks the same resources and networks.",
+)
 RANK_STALLED = job_fault(
     "rank-stalled",
     meaning="The job makes no progress, because its ranks wait for one that has not reached their collective.",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from ipaddress import ip_network
 
@@ -18,6 +18,7 @@ from ..._validation.diagnose.interfaces import IFNAME_INVALID
 from ..launchers.launcher import RELAUNCH
 from ..launchers.mpirun import Mpirun
 from ..launchers.program_ranks import JAX_ADDRESS, LIGHTNING
+from ..launchers.torchrun import Torchrun
 from ..process import target_index
 from ..words import as_path, quoted
 from . import torchrun
@@ -49,7 +50,7 @@ def _gaps(job: Mpirun) -> Iterator[str]:
         yield f"mpirun starts {quoted(job.command[0])}, whose commands are not read"
     elif is_python and job.knows_hosts and job.hosts[1:] and not job.endpoints:
         by_mpi = not _FINDS_PEERS_BY_MPI.isdisjoint(job.source.imports)
-        yield from () if by_mpi else [job.address_gap]
+        yield from () if by_mpi or job.launch.origin.is_replica else [job.address_gap]
 
 
 def _hosts(job: Mpirun) -> Iterator[Finding]:
@@ -95,7 +96,7 @@ def _slots(job: Mpirun) -> Iterator[Finding]:
         elif "host" in job.options:
             job.set_option(job.launch, "host", ",".join(f"{entry}:{needed}" for entry in job.slots))
         elif "hostfile" in job.options:
-            fix = Step(f"In {job.hostfile.path}, give each host `slots={needed}`.")
+            fix = job.set_slots(needed)
         else:
             fix = Step(f"Use `#SBATCH --ntasks-per-node={needed}`.")
         summary = f"mpirun is asked for {total} ranks, but its hosts have {room} slots."
@@ -230,7 +231,7 @@ def _deepspeed_address(job: Mpirun) -> Iterator[Finding]:
             yield Finding(MASTER_ADDRESS, (first,), summary, (step,), severity="warning", affected=(host,))
 
 
-def _inner_launcher(job: Mpirun) -> Iterator[Finding]:
+def _inner_launcher(job: Mpirun, check: Callable[[Torchrun], Iterator[Finding]] = torchrun.rules) -> Iterator[Finding]:
     name = next(iter(job.members)).program.launcher
     if name not in ("torchrun", "accelerate", "DeepSpeed"):
         return
@@ -246,7 +247,7 @@ def _inner_launcher(job: Mpirun) -> Iterator[Finding]:
     elif copies != 1:
         job.gaps.append("mpirun may start torchrun more than once on a node, so torchrun's counts are not checked")
         return
-    findings = list(torchrun.rules(job.inner))
+    findings = list(check(job.inner))
     if not job.take_inner_corrections():
         rank = "$PMI_RANK" if job.is_hydra else "$OMPI_COMM_WORLD_RANK"
         step = Step(
@@ -254,6 +255,13 @@ def _inner_launcher(job: Mpirun) -> Iterator[Finding]:
         )
         findings = [replace(finding, fix=(step,)) if RELAUNCH in finding.fix else finding for finding in findings]
     yield from findings
+
+
+def layout_rules(job: Mpirun) -> Iterator[Finding]:
+    """Yield the findings that need no knowledge of the networks of its hosts, which must be known."""
+    job.gaps += job.attempt(_gaps, job)
+    yield from job.run_checks(_slots, _placement, _variables)
+    yield from job.attempt(_inner_launcher, job, torchrun.layout_rules)
 
 
 def rules(job: Mpirun) -> Iterator[Finding]:

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
-from ..._cluster.accelerators import vendor_of
 from ..._common.text import grouped, join_names, unique
 from ..._findings.finding import Finding, Severity, Step
 from ..._validation.diagnose.names import HOSTNAME_NOT_LOCAL, PEER_NAME_MISMATCH, PEER_NAME_UNRESOLVED
@@ -80,10 +79,7 @@ def _workers(job: Torchrun) -> Iterator[Finding]:
     for process, options in job.values.items():
         workers, gpus = options["nproc-per-node"], job.gpu_count(process)
         if not gpus and (with_gpus or workers == "gpu"):
-            node = job.cluster.nodes[process.host]
-            hiding = " with ".join(vendor_of(node).visibility_settings(process.environment)) or "its environment"
-            reason = node.job.software.gpu_error or f"{hiding} hides them"
-            yield no_gpu(process.host, f": {reason}")
+            yield no_gpu(process.host, f": {job.cluster.why_no_gpu(process)}")
         elif (gpus := job.gpu_limit(process)) and workers.isdigit() and int(workers) > gpus:
             job.set_option(process, "nproc-per-node", gpus)
             yield _layout(process, f"--nproc-per-node is {workers}, but the job sees {gpus} GPUs")
@@ -164,5 +160,10 @@ def _dynamic_rendezvous(job: Torchrun) -> Iterator[Finding]:
         yield from job.run_checks(_hosting, _listeners, _node_names)
 
 
+def layout_rules(job: Torchrun) -> Iterator[Finding]:
+    """Yield the findings that need no knowledge of the nodes' networks."""
+    return job.run_checks(_standalone, _node_count, _agreement, _workers, _node_ranks)
+
+
 def rules(job: Torchrun) -> Iterator[Finding]:
-    return job.run_checks(_standalone, _node_count, _agreement, _workers, _node_ranks, _dynamic_rendezvous)
+    return job.run_checks(layout_rules, _dynamic_rendezvous)

@@ -1,0 +1,458 @@
+"""Preflight of synthetic Kubernetes manifests. Each fault's printed fix is applied, and must then give a pass."""
+
+import json
+import shlex
+import subprocess
+import sys
+
+import pytest
+import yaml
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cli import patch as patch_command
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cli import preflight as preflight_command
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cli.parser import parse_arguments
+
+from lab.host import PROJECT
+from tests.support import manifests as m
+from tests.support.ansible import ansible
+from tests.support.manifests import shell, template, variables
+
+NETWORKS = "k8s.v1.cni.cncf.io/networks"
+FAIRSEQ = (
+    "fairseq-train data --distributed-world-size 8 --distributed-rank $(RANK) "
+    "--distributed-init-method tcp://$(MASTER_ADDR):$(MASTER_PORT)"
+)
+STATIC = (
+    "torchrun --nnodes 2 --nproc_per_node 4 --node_rank $(JOB_COMPLETION_INDEX) --master_addr train-0.peers train.py"
+)
+C10D = "torchrun --nproc_per_node 4 --nnodes 2 --rdzv_backend c10d --rdzv_endpoint train-0.peers:29400 train.py"
+IN_JOB_SET = STATIC.replace("train-0.peers", "train-node-0-0.train")
+SECRET = {"valueFrom": {"secretKeyRef": {"name": "job", "key": "value"}}}
+MPI = {"mpi": {"runLauncherAsNode": True}}
+
+
+def pytorch(command=m.TORCHRUN, **options):
+    return [m.pytorch_job(template(command.split() if isinstance(command, str) else command, **options))]
+
+
+def indexed(command=STATIC, **options):
+    return [m.indexed_job(template(command.split() if isinstance(command, str) else command, **options)), m.service()]
+
+
+def field(path):
+    return {"valueFrom": {"fieldRef": {"fieldPath": path}}}
+
+
+INDEX = variables(I=field("metadata.annotations['batch.kubernetes.io/job-completion-index']"))
+
+
+def config_map(**data):
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "job"}, "data": data}
+
+
+def with_script(text):
+    volumes = {"volumes": [*m.SHM["volumes"], {"name": "scripts", "configMap": {"name": "job"}}]}
+    mounts = [{"name": "shm", "mountPath": "/dev/shm"}, {"name": "scripts", "mountPath": "/scripts"}]
+    return [*pytorch("bash /scripts/run.sh", spec=volumes, volumeMounts=mounts), config_map(**{"run.sh": text})]
+
+
+def main(argv):
+    return {"preflight": preflight_command, "patch": patch_command}[argv[0]].run(parse_arguments(argv))
+
+
+class Preflight:
+    """The command, run in this process on one file."""
+
+    def __init__(self, path, capfd):
+        self.path, self._capfd, self.output = path, capfd, ""
+
+    def __call__(self, documents=None, *options):
+        if documents:
+            self.path.write_text(m.as_yaml(*documents))
+        status = main(["preflight", str(self.path), "--json", *options])
+        out, err = self._capfd.readouterr()
+        self.output = out + err
+        report = json.loads(out)
+        assert status == {"pass": 0, "fail": 1, "incomplete": 3}[report["verdict"]]
+        return report
+
+    def apply(self, report):
+        """Run the printed patches, and return the steps that are only words."""
+        steps = [step for finding in report["findings"] for step in finding["fix"]]
+        for words in (shlex.split(step["command"]) for step in steps if "command" in step):
+            assert main(words[words.index("patch") :]) == 0
+        self._capfd.readouterr()
+        return [step["text"] for step in steps if "command" not in step]
+
+
+@pytest.fixture
+def preflight(tmp_path, monkeypatch, capfd):
+    """A preflight whose kubectl has no cluster."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    return Preflight(tmp_path / "job.yaml", capfd)
+
+
+def codes(report):
+    return [(item["code"], item["severity"]) for item in report["findings"]]
+
+
+def is_clean(report):
+    return (report["verdict"], report["findings"]) == ("pass", [])
+
+
+HEALTHY = {
+    "torchrun takes the operator's variables": pytorch(),
+    "a program with one GPU takes RANK": pytorch("python train.py", gpus=1),
+    "the host network with the cluster's DNS": pytorch(
+        spec={"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
+    ),
+    "a Secret that the ranks do not need": pytorch(
+        env=variables(HF_TOKEN=SECRET), envFrom=[{"secretRef": {"name": "a"}}]
+    ),
+    "the master's full name": pytorch("torchrun --master_addr train-master-0.default.svc.cluster.local train.py"),
+    "accelerate": pytorch(
+        shell(
+            "accelerate launch --multi_gpu --num_machines $PET_NNODES --num_processes $((PET_NNODES * 4)) "
+            "--machine_rank $RANK --main_process_ip $MASTER_ADDR --main_process_port $MASTER_PORT train.py"
+        )
+    ),
+    "a script in a ConfigMap": with_script("torchrun --nproc_per_node $(nvidia-smi -L | wc -l) train.py\n"),
+    "elastic": [m.pytorch_job(None, template(), 3, elasticPolicy={"minReplicas": 2, "maxReplicas": 4})],
+    "an Indexed Job": indexed(),
+    "an Indexed Job with c10d": indexed(C10D),
+    "a rank from the host name": indexed(shell(STATIC.replace("$(JOB_COMPLETION_INDEX)", "${HOSTNAME##*-}"))),
+    "a size from a ConfigMap": [
+        *indexed(STATIC.replace("nnodes 2", "nnodes $(N)"), envFrom=[{"configMapRef": {"name": "job"}}]),
+        config_map(N="2"),
+    ],
+    "a JobSet": [m.job_set(template(IN_JOB_SET.split()))],
+    "a JobSet of one-pod Jobs, with a coordinator": [
+        m.job_set(
+            template(
+                env=variables(
+                    PET_NPROC_PER_NODE="4",
+                    PET_NNODES=field("metadata.labels['jobset.sigs.k8s.io/global-replicas']"),
+                    PET_NODE_RANK=field("metadata.annotations['jobset.sigs.k8s.io/job-global-index']"),
+                    PET_MASTER_ADDR=field("metadata.labels['jobset.sigs.k8s.io/coordinator']"),
+                )
+            ),
+            pods=1,
+            replicas=3,
+            coordinator={"replicatedJob": "node"},
+        )
+    ],
+    "a JobSet of separate jobs": [
+        m.job_set(
+            template(
+                IN_JOB_SET.replace("node-0-0", "node-$(JOB)-0").split(),
+                env=variables(JOB=field("metadata.labels['jobset.sigs.k8s.io/job-index']")),
+            ),
+            replicas=2,
+        )
+    ],
+    "a TrainJob": [m.train_job(), m.runtime()],
+    "a TrainJob with MPI": [m.train_job(["mpirun", "-np", "8", "python", "train.py"]), m.runtime(MPI)],
+    "an MPIJob on the host network": [
+        m.mpi_job(["mpirun", "./all_reduce"], worker=template(None, spec={"hostNetwork": True}))
+    ],
+    "an MPIJob that counts its hostfile": [m.mpi_job(shell("mpirun -np $(($(wc -l < /etc/mpi/hostfile) * 4)) ./a"))],
+}
+
+
+@pytest.mark.parametrize("documents", HEALTHY.values(), ids=HEALTHY)
+def test_a_healthy_job_passes(preflight, documents):
+    assert is_clean(report := preflight(documents)), report
+
+
+@pytest.mark.parametrize(
+    "command",
+    [FAIRSEQ.split(), shell(FAIRSEQ), shell("cd /w\n" + FAIRSEQ.replace("$(RANK)", "$RANK")), FAIRSEQ.split()[:6]],
+    ids=["no shell", "the kubelet expands", "the shell expands", "no init method"],
+)
+def test_fairseq_needs_0_and_4_and_not_each_pods_rank(preflight, tmp_path, command):
+    report = preflight(pytorch(command))
+    (finding,) = report["findings"]
+    assert (report["verdict"], finding["code"]) == ("fail", "rank-layout")
+    assert "--distributed-rank must be 0 and 4 on train-master-0 and train-worker-0." in finding["evidence"]
+    assert preflight.apply(report) == []
+    assert is_clean(preflight())
+
+    # A real shell runs the worker's patched command, with a mock fairseq that prints its arguments.
+    worker = yaml.safe_load(preflight.path.read_text())["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]
+    given = {"RANK": "1", "MASTER_ADDR": "train-master-0", "MASTER_PORT": "23456", "PATH": f"{tmp_path}:/bin"}
+    *program, script = worker["spec"]["containers"][0]["command"]
+    for name, value in given.items():
+        script = script.replace(f"$({name})", value)
+    (tmp_path / "fairseq-train").write_text('#!/bin/sh\necho "$@"\n')
+    (tmp_path / "fairseq-train").chmod(0o755)
+    printed = subprocess.run([*program, script], env=given, capture_output=True, text=True, check=True).stdout
+    assert (
+        printed.split()
+        == FAIRSEQ.replace("$(RANK)", "4").replace("$(MASTER_ADDR):$(MASTER_PORT)", "train-master-0:23456").split()[1:]
+    )
+
+
+PATCHED = {
+    "more workers than GPUs": ("rank-layout", pytorch("torchrun --nproc_per_node=8 train.py")),
+    "arguments apart from the command": ("rank-layout", pytorch("torchrun", args=["--nnodes", "3", "train.py"])),
+    "WORLD_SIZE as the number of nodes": (
+        "rank-layout",
+        [m.pytorch_job(template(shell("torchrun --nnodes $WORLD_SIZE train.py")), nprocPerNode="4")],
+    ),
+    "a stale size in a variable": (
+        "rank-layout",
+        pytorch(shell("torchrun --nnodes=$N train.py"), env=variables(N="4")),
+    ),
+    "standalone": ("rank-layout", pytorch("torchrun --standalone train.py")),
+    "one node in two pods": ("rank-layout", pytorch("torchrun --nnodes 1 --node_rank 0 train.py")),
+    "no node rank": ("rank-layout", indexed(STATIC.replace("--node_rank $(JOB_COMPLETION_INDEX) ", ""))),
+    "fairseq with Slurm's port": (
+        "master-address",
+        indexed(
+            "fairseq-train --distributed-port 1 --distributed-world-size 2 --distributed-rank $(I)", gpus=1, env=INDEX
+        ),
+    ),
+    "one RANK for all": (
+        "rank-layout",
+        indexed(
+            "python train.py",
+            gpus=1,
+            env=variables(RANK="0", WORLD_SIZE="2", MASTER_ADDR="train-0.peers", MASTER_PORT="1234"),
+        ),
+    ),
+    "a variable that no shell expands": ("launcher-config", pytorch("torchrun --node_rank=$RANK train.py")),
+    "a variable that is set too late": (
+        "launcher-config",
+        pytorch("torchrun --node_rank=$(NODE) train.py", env=variables(NODE="$(RANK)")),
+    ),
+    "a misspelt option": ("launcher-config", pytorch("torchrun --nprocs_per_node 4 train.py")),
+    "localhost": ("master-address", pytorch("torchrun --master_addr localhost train.py")),
+    "another job's master": ("master-address", pytorch(shell("torchrun --master_addr old-master-0 train.py"))),
+    "a worker as the master": ("master-address", pytorch("torchrun --master_addr train-worker-0 train.py")),
+    "a host name without its subdomain": ("master-address", indexed(STATIC.replace(".peers", ""))),
+    "the Service of all pods": ("master-address", indexed(STATIC.replace("train-0.", ""))),
+    "no subdomain": ("master-address", indexed(spec={"subdomain": ""})),
+    "c10d with no endpoint": ("master-address", indexed(C10D.replace("--rdzv_endpoint train-0.peers:29400", ""))),
+    "the host network": ("pod-name-unresolved", pytorch(spec={"hostNetwork": True})),
+    "the host network in a runtime": (
+        "pod-name-unresolved",
+        [m.train_job(), m.runtime(pod=template(None, 0, "node", {"hostNetwork": True}))],
+    ),
+    "the node's DNS": ("pod-name-unresolved", [m.job_set(template(IN_JOB_SET.split(), spec={"dnsPolicy": "Default"}))]),
+    "a small /dev/shm": ("shm-small", pytorch(spec={"volumes": [{"name": "shm", "emptyDir": {"sizeLimit": "64Mi"}}]})),
+    "RDMA on the workers only": (
+        "rdma-device-access",
+        [m.pytorch_job(template(), template(limits={"rdma/fabric": 1}))],
+    ),
+    "networks on the workers only": (
+        "replica-mismatch",
+        [m.pytorch_job(template(), template(metadata={"annotations": {NETWORKS: "rail0, rail1"}}))],
+    ),
+    "a count that a script assigns": (
+        "rank-layout",
+        pytorch(shell("set -e\nN=8\ntorchrun \\\n  --nproc_per_node $N \\\n  train.py\n")),
+    ),
+}
+
+
+@pytest.mark.parametrize(("code", "documents"), PATCHED.values(), ids=PATCHED)
+def test_a_fault_passes_after_its_printed_patch(preflight, code, documents):
+    report = preflight(documents)
+    assert codes(report) == [(code, "error")]
+    assert preflight.apply(report) == []
+    assert is_clean(preflight())
+
+
+# Each has the words of the fix, and the edit of the file that they ask for.
+IN_WORDS = {
+    "nprocPerNode": (
+        "rank-layout", [m.pytorch_job(template(), nprocPerNode="8")],
+        'Set spec.nprocPerNode to "4".', ("'8'", "'4'"),
+    ),
+    "too few elastic workers": (
+        "rank-layout", [m.pytorch_job(None, template(), 2, elasticPolicy={"minReplicas": 3, "maxReplicas": 3})],
+        "Set spec.elasticPolicy.minReplicas and maxReplicas to 2.", ("Replicas: 3", "Replicas: 2"),
+    ),
+    "numProcPerNode": (
+        "rank-layout", [m.train_job(numProcPerNode=8), m.runtime()],
+        "Set spec.trainer.numProcPerNode to 4.", ("Node: 8", "Node: 4"),
+    ),
+    "a TrainJob's command": (
+        "rank-layout", [m.train_job(["torchrun", "--nnodes=3", "train.py"]), m.runtime()],
+        "In spec.trainer.command, use `--nnodes 2`.", ("nnodes=3", "nnodes=2"),
+    ),
+    "a reserved variable": (
+        "pod-not-admitted", [m.train_job(env=variables(PET_NNODES="2")), m.runtime()],
+        "Remove PET_NNODES from spec.trainer.env.", ("PET_NNODES", "OTHER"),
+    ),
+    "slots": (
+        "rank-layout", [m.mpi_job(["mpirun", "-np", "8", "./a"], slots=1)],
+        "Set spec.slotsPerWorker to 4.", ("Worker: 1", "Worker: 4"),
+    ),
+    "more ranks than workers hold": (
+        "rank-layout", [m.mpi_job(["mpirun", "-np", "16", "./a"])],
+        "In the command of Launcher, use `-np 8`.", ("'16'", "'8'"),
+    ),
+    "a ConfigMap's script": (
+        "rank-layout", with_script("torchrun --nnodes 4 train.py"),
+        "In the ConfigMap's script /scripts/run.sh, use `--nnodes 2`.", ("nnodes 4", "nnodes 2"),
+    ),
+    "parallelism": (
+        "rank-layout", [m.indexed_job(template(STATIC.split()), parallelism=1), m.service()],
+        "Set its `parallelism` to 2.", ("parallelism: 1", "parallelism: 2"),
+    ),
+    "a Service with a cluster IP": (
+        "pod-name-unresolved", [indexed()[0], m.service(clusterIP="10.0.0.1")],
+        "In the Service peers, set spec.clusterIP to None. Delete it first if it exists.", ("10.0.0.1", "None"),
+    ),
+    "the container's name": (
+        "pod-not-admitted", [m.pytorch_job(template(name="main"), template())],
+        "In spec.pytorchReplicaSpecs.Master, rename the container main to pytorch.", ("name: main", "name: pytorch"),
+    ),
+    "a mount without a volume": (
+        "pod-not-admitted", indexed(volumeMounts=[{"name": "dshm", "mountPath": "/dev/shm"}]),
+        "In the pod template, add dshm to `volumes`, or correct the mount's name.", ("dshm", "shm"),
+    ),
+    "GPUs without a limit": (
+        "pod-not-admitted", indexed(resources={"requests": {"nvidia.com/gpu": 4}}),
+        "In the pod template, give nvidia.com/gpu a limit that is equal to its request.", ("requests", "limits"),
+    ),
+    "a number as a variable's value": (
+        "pod-not-admitted", indexed(env=variables(OMP_NUM_THREADS=16)),
+        "In the pod template, put the value of OMP_NUM_THREADS in quotes.", ("16", "'16'"),
+    ),
+    "a master without GPUs": (
+        "gpu-missing", [m.pytorch_job(template(limits={"nvidia.com/gpu": 0}), template())],
+        "In the template of Master, give the container a limit of 4 GPUs, and let no variable hide them.",
+        ("gpu: 0", "gpu: 4"),
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("code", "documents", "words", "edit"), IN_WORDS.values(), ids=IN_WORDS)
+def test_a_fault_that_no_patch_can_fix_names_its_field(preflight, code, documents, words, edit):
+    report = preflight(documents)
+    assert (codes(report), preflight.apply(report)) == ([(code, "error")], [words])
+    preflight.path.write_text(preflight.path.read_text().replace(*edit))
+    assert is_clean(preflight())
+
+
+@pytest.mark.parametrize("options", [{}, {"spec": {"subdomain": ""}}], ids=["a subdomain", "none"])
+def test_a_missing_service_is_printed(preflight, options):
+    report = preflight(indexed(**options)[:1])
+    (words,) = preflight.apply(report)
+    assert report["verdict"] == "fail"
+    preflight.path.write_text(f"{preflight.path.read_text()}---\n{words.split('`')[1]}\n")
+    assert is_clean(preflight())
+
+
+def test_pods_without_an_index_are_told_how_to_get_one(preflight):
+    report = preflight([m.pytorch_job(None, template(), 2)])
+    assert report["verdict"] == "fail"
+    assert any("make one of the workers its Master" in words for words in preflight.apply(report))
+
+
+WARNINGS = {
+    "no /dev/shm": ("shm-small", pytorch(volumeMounts=[])),
+    "uneven GPUs": ("replica-mismatch", [m.pytorch_job(template(gpus=2), template())]),
+    "idle GPUs": ("rank-layout", pytorch("torchrun --nproc_per_node 2 train.py")),
+    "idle workers": ("rank-layout", [m.mpi_job(["mpirun", "-np", "4", "./a"])]),
+    "more slots than GPUs": ("rank-layout", [m.mpi_job(["mpirun", "./a"], slots=8)]),
+    "a variable that mpirun keeps": ("launcher-config", [m.mpi_job(["mpirun", "./a"], variables(NCCL_DEBUG="INFO"))]),
+    "networks on the job": (
+        "rdma-device-access",
+        [{**pytorch()[0], "metadata": {"name": "a", "annotations": {NETWORKS: "a"}}}],
+    ),
+}
+
+
+@pytest.mark.parametrize(("code", "documents"), WARNINGS.values(), ids=WARNINGS)
+def test_what_may_be_meant_is_a_warning(preflight, code, documents):
+    report = preflight(documents)
+    assert (report["verdict"], codes(report)) == ("pass", [(code, "warning")])
+
+
+UNSEEN = {
+    "its command is the image's entrypoint": pytorch(None),
+    "the image's entrypoint gets its args": pytorch(None, args=m.TORCHRUN),
+    "is in the image or a volume": pytorch(f"bash {PROJECT}/Makefile"),
+    "/bin/train is not a known launcher": pytorch("/bin/train", gpus=1),
+    '--nnodes "$N"': pytorch("torchrun --nnodes $(N) train.py", env=variables(N=SECRET)),
+    '--node-rank "$R"': pytorch("torchrun --node_rank $(R) train.py", envFrom=[{"configMapRef": {"name": "job"}}]),
+    "the Secret job is not in the file": indexed(
+        "torchrun --nnodes 2 train.py", envFrom=[{"secretRef": {"name": "job"}}]
+    ),
+    "a rank for each of a pod's 4 GPUs": pytorch("python train.py"),
+    "10.0.0.1 is not a name of the job's pods": pytorch("torchrun --master_addr 10.0.0.1 train.py"),
+    "the nodes' own host names": indexed(C10D, spec={"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}),
+    "dnsPolicy None": pytorch(spec={"dnsPolicy": "None"}),
+    "the launch is for a single pod": indexed("torchrun train.py"),
+    "the pods run torchrun and an unknown launcher": [m.pytorch_job(template(), template(None))],
+    "/etc/other are not the controller's workers": [m.mpi_job(["mpirun", "--hostfile", "/etc/other", "./a"])],
+    "ClusterTrainingRuntime distributed is not in the file": [m.train_job()],
+    "TFJob": [{**pytorch()[0], "kind": "TFJob"}],
+}
+
+
+@pytest.mark.parametrize(("reason", "documents"), UNSEEN.items(), ids=UNSEEN)
+def test_what_cannot_be_seen_is_no_pass(preflight, reason, documents):
+    report = preflight(documents)
+    assert report["verdict"] == "incomplete"
+    assert reason in report["checks"][0]["reason"]
+
+
+@pytest.mark.parametrize(
+    "documents",
+    [
+        pytorch("torchrun --nnodes 3 train.py --hf-token hunter2hunter2"),
+        pytorch(shell("export API_KEY=hunter2hunter2\ntorchrun --nnodes 3 train.py")),
+        pytorch("torchrun --nnodes $(MY_PASSWORD) train.py", env=variables(MY_PASSWORD="hunter2hunter2")),
+        pytorch(shell("wandb login hunter2hunter2 && torchrun --nnodes 3 train.py")),
+        indexed(["python", "-c", "login('hunter2hunter2')"]),
+        [
+            *pytorch("torchrun --nnodes $(N) train.py", envFrom=[{"secretRef": {"name": "job"}}]),
+            {"kind": "Secret", "metadata": {"name": "job"}, "stringData": {"N": "hunter2hunter2"}},
+        ],
+    ],
+)
+def test_no_secret_is_printed_or_saved(preflight, tmp_path, documents):
+    assert preflight(documents)["verdict"] != "pass"
+    saved = [path.read_text() for path in tmp_path.rglob("*") if path.is_file() and path != preflight.path]
+    assert saved
+    assert not any("hunter2" in text for text in (preflight.output, *saved))
+
+
+@pytest.mark.parametrize(
+    ("documents", "request_words", "answer"),
+    [
+        ([m.train_job()], "get clustertrainingruntimes.trainer.kubeflow.org/distributed", m.runtime()),
+        (indexed()[:1], "get services", {"items": [m.service()]}),
+    ],
+)
+def test_what_the_file_lacks_is_read_from_the_cluster(
+    preflight, tmp_path, monkeypatch, documents, request_words, answer
+):
+    """kubectl is a mock here. tests/pods has the same with a real cluster."""
+    script = (
+        f"#!{sys.executable}\nimport sys\nif {request_words!r} in ' '.join(sys.argv): print({json.dumps(answer)!r})\n"
+    )
+    (tmp_path / "kubectl").write_text(script)
+    (tmp_path / "kubectl").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    assert is_clean(preflight(documents))
+
+
+def test_the_pod_contexts_manifest_is_checked_if_there_is_no_launch(preflight, capfd):
+    preflight(pytorch(FAIRSEQ))
+    assert main(["preflight", "-e", "fabric_job_context=pod", "-e", f"fabric_job_pod={preflight.path}"]) == 1
+    assert "0 and 4" in "".join(capfd.readouterr())
+
+
+def test_the_playbook_needs_no_inventory_and_its_fix_works(preflight, tmp_path):
+    preflight(pytorch(FAIRSEQ))
+    run = ("ansible-playbook", "playbooks/preflight.yml", "-e", f"fabric_report_dir={tmp_path}/play")
+    assert "0 and 4" in ansible(*run, "-e", f"fabric_launch={preflight.path}", status=2)
+    (step,) = json.loads((tmp_path / "play/report.json").read_text())["findings"][0]["fix"]
+    ansible(*shlex.split(step["command"]))
+    assert "Verdict: PASS" in ansible(*run, "-e", f"fabric_job_context=pod fabric_job_pod={preflight.path}")
