@@ -107,7 +107,7 @@ POD_CASES = (
     PodCase(
         "pod-node-name-loopback",
         {"node2": "cp /etc/hosts /run/hosts; sed -i '1i 127.0.1.1 node2' /etc/hosts"},
-        {"hostname-loopback": "node2"},
+        {"hostname-loopback": "node2", "ifname-not-fabric?": "node1"},
         says=("resolves to 127.0.1.1",),
         manifest=job(env={"GLOO_SOCKET_IFNAME": None}),
         undo={"node2": "cat /run/hosts > /etc/hosts"},

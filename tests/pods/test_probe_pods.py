@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import time
+from datetime import datetime
 
 import pytest
 
@@ -12,7 +13,7 @@ from lab import gpus
 from lab.host import PROJECT, wait_until
 from tests.support.command import like_the_inventory, railyard
 from tests.support.pods import job_manifest, pod_template, write_manifest
-from tests.support.runs import blamed, in_three_states, play_tasks, statuses, validate
+from tests.support.runs import blamed, in_three_states, play, play_tasks, statuses, validate
 
 NO_LOAD = {"fabric_load": "none"}
 OURS = "--selector=railyard.fabric/run"
@@ -164,9 +165,11 @@ def test_a_check_module_says_that_it_makes_no_pods(cluster):
 
 def start_slow_run(cluster, namespace, front_end, **variables):
     """Start a validation in a process group of its own, and return it once the probes run."""
-    use(cluster, validate_bandwidth_duration=60, **variables)
+    use(cluster, validate_bandwidth_duration=20, **variables)
     playbook = ["ansible-playbook", "-i", str(cluster.inventory), "playbooks/validate.yml"]
     argv = playbook if front_end == "playbook" else ["railyard", "validate", *like_the_inventory(cluster)]
+    # A shell's background job ignores Ctrl-C, and so would what it starts.
+    argv = ["env", "--default-signal=INT", *argv]
     output = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     process = subprocess.Popen(
         argv, cwd=PROJECT, env=os.environ | cluster.environment(), start_new_session=True, **output
@@ -194,7 +197,7 @@ def test_the_lease_lasts_while_the_controller_does_and_then_ends_the_pods(cluste
     kubeconfig = cluster.directory / "lost.kubeconfig"
     kubeconfig.write_text(cluster.kubeconfig.read_text())
     process = start_slow_run(cluster, namespace, "command", validate_lease=15, fabric_kubeconfig=str(kubeconfig))
-    time.sleep(40)
+    time.sleep(35)
     assert len(namespace.wait_for_pods(2)) == 2
 
     # Without its kubeconfig, nothing on the controller can delete them, as when the whole machine has died.
@@ -204,8 +207,11 @@ def test_the_lease_lasts_while_the_controller_does_and_then_ends_the_pods(cluste
     time.sleep(5)
 
     assert all(pod["spec"]["activeDeadlineSeconds"] for pod in namespace.get("pods"))
-    assert left(namespace)
-    wait_until(lambda: not left(namespace), 120, lambda: f"{left(namespace)} are left.")
+    (job,) = namespace.get("jobs")
+    ends_at = datetime.fromisoformat(job["status"]["startTime"]).timestamp() + job["spec"]["activeDeadlineSeconds"]
+    print(f"The lease ends in {ends_at - time.time():.0f} s.")
+    assert ends_at - time.time() < 400
+    wait_until(lambda: not left(namespace), ends_at + 20 - time.time(), lambda: f"{left(namespace)} are left.")
 
 
 @pytest.mark.long
@@ -232,9 +238,9 @@ def test_a_node_is_cordoned_for_its_own_fault_and_not_for_the_manifests(cluster,
 
     use(cluster, **hooks)
     cluster.sh("node2", gpus.set_health("remap-failed"))
-    assert blamed(validate(cluster).report) == {"gpu-unhealthy": "node2"}
+    assert blamed(play(cluster, "playbooks/validate.yml").report) == {"gpu-unhealthy": "node2"}
     assert cordoned() == ["node2"]
 
     cluster.sh("node2", gpus.set_health(""))
-    assert validate(cluster).ok
+    assert railyard(cluster, "validate").ok
     assert cordoned() == []

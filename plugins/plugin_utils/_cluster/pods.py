@@ -94,6 +94,8 @@ class PodView:
     """Those of the manifest, as JSON. A patch replaces the whole list."""
     node_resources: dict[str, int] | None = None
     """The devices that the node offers, or None if the user may not read Nodes."""
+    taints: tuple[str, ...] = ()
+    """Those of the node that keep the pod off it, as `key: value`, if the user may read Nodes."""
     runtime: str = ""
     """The node's container runtime, such as `containerd`, if the user may read Nodes."""
     attachments: tuple[NetworkAttachment, ...] = ()

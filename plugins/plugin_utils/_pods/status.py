@@ -16,6 +16,9 @@ from .._config.manifest import Object, is_gpu
 _RETRY_S = 15
 """The kubelet tries a pull, a mount and a pod's network again within this time."""
 _RESCHEDULE_S = 3
+# The pod's affinity rules out all other nodes, which the scheduler mentions too.
+_OTHER_NODES = r"\d+ node\(s\) didn't satisfy plugin\(s\) \[NodeAffinity\]"
+_NOISE = re.compile(rf"{_OTHER_NODES}, |, {_OTHER_NODES}| no new claims.*")
 _MAX_MESSAGE = 800
 
 
@@ -56,7 +59,9 @@ def _unscheduled(message: str, view: PodView) -> Problem:
         # Newer schedulers look for pods to evict only on a node that has enough in all.
         could_fit = not re.fullmatch(r"[^:]*: \d+ Preemption is not helpful for scheduling\.*", preemption.strip())
     if not (taken and could_fit):
-        return pod_problem("not_scheduled", f"FailedScheduling: {re.sub(r' no new claims.*', '', reasons)}")
+        # Newer schedulers do not name the taint.
+        taints = " and ".join(f"taint {{{taint}}}" for taint in view.taints) or "taint(s)"
+        return pod_problem("not_scheduled", f"FailedScheduling: {_NOISE.sub('', reasons).replace('taint(s)', taints)}")
     doubt = " or does not offer it, which only the right to list Nodes would tell" * (view.node_resources is None)
     return Problem("busy", f"busy with pods that have its {join_names(taken)}{doubt}")
 

@@ -54,6 +54,20 @@ def attachments_of(items: Iterable[Object]) -> tuple[NetworkAttachment, ...]:
     return tuple(map(_attachment, items))
 
 
+def _tolerates(toleration: Object, taint: Object) -> bool:
+    if any(toleration.get(field) not in (None, "", taint[field]) for field in ("key", "effect")):
+        return False
+    return toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", "")
+
+
+def _untolerated(spec: Object, node: Object) -> Iterator[str]:
+    for taint in node.get("spec", {}).get("taints", ()):
+        if taint["effect"] != "PreferNoSchedule" and not any(
+            _tolerates(it, taint) for it in spec.get("tolerations", ())
+        ):
+            yield f"{taint['key']}: {taint.get('value', '')}"
+
+
 def with_job(view: PodView, template: PodTemplate, names: NameFaults) -> PodView:
     """Add to a probe pod's view what holds only for the job's own pods."""
     missing = (ServiceFault(it.problem, it.fix, "" if it.exists else json.dumps(it.service)) for it in names.missing)
@@ -87,6 +101,7 @@ def view_of(
         mounts={item["mountPath"]: str(item.get("name")) for item in container.get("volumeMounts") or ()},
         volumes={item["name"]: next((key for key in item if key != "name"), "emptyDir") for item in volumes},
         node_resources=devices(status.get("allocatable", {})) if node else None,
+        taints=tuple(_untolerated(spec, node or {})),
         runtime=status.get("nodeInfo", {}).get("containerRuntimeVersion", "").partition(":")[0],
         attachments=attachments,
     )

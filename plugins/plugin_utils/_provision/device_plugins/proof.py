@@ -31,7 +31,7 @@ _FIXES = {
 
 def _command(expected: Expectation, survey: Survey) -> list[str]:
     if expected.kind == "gpu":
-        return ["/bin/sh", "-c", "nvidia-smi -L"]
+        return ["/bin/sh", "-c", "nvidia-smi --query-gpu=uuid --format=csv,noheader"]
     if not expected.ours:
         # Someone else's plugin may give one device for each claim.
         return ["/bin/sh", "-c", f"set -- /dev/infiniband/uverbs*; {_OPEN}"]

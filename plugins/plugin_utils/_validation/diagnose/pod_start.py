@@ -43,7 +43,8 @@ POD_LOST = _job_fault(
     fix="Set `fabric_job_python`, raise the pod's memory limit, or see the node's kubelet.",
 )
 
-_TAINT = re.compile(r"untolerated taint \{([\w./-]+): ?([\w.-]*)\}")
+_TAINT = re.compile(r"taint \{([\w./-]+): ?([\w.-]*)\}")
+_NOT_READY = r"taint \{node\.[\w.]*kubernetes\.io/|kubelet has not"
 _PLUGINS = Provision("Deploy the device plugins, and check them.", "kubernetes", variable="device_plugins_mode=apply")
 _LEAVE_OUT = "If the job is not meant for this node, leave the node out."
 _ADVICE = (
@@ -55,8 +56,8 @@ _ADVICE = (
     (r"affinity/selector|\[NodeAffinity\]",
      "Use the name that `kubectl get nodes` shows, and match the manifest's nodeSelector and affinity to the node's "
      f"labels. {_LEAVE_OUT}"),
-    (r"taint \{node\.kubernetes\.io/|kubelet has not", "See why the node is not ready with `kubectl describe node`."),
-    (r"untolerated taint", f"Tolerate the taint that `kubectl describe node` shows. {_LEAVE_OUT}"),
+    (_NOT_READY, "See why the node is not ready with `kubectl describe node`."),
+    (r"untolerated taint", f"Ask whether the node is ready, and which toleration its taints need. {_LEAVE_OUT}"),
     (r"Insufficient", f"Request less of that, or wait until other pods free it. {_LEAVE_OUT}"),
     (r"/bin/sh|status 127", "The probe needs /bin/sh and sleep. Add them to the image."),
     (r"OOMKilled", "Raise the container's memory limit."),
@@ -105,10 +106,12 @@ def _resource_steps(pod: Pod, name: str, offered: int) -> Iterator[Step | Provis
 def _steps(pod: Pod, problem: Problem) -> Iterator[Step | Provision]:
     view, message = pod.view, problem.message
     needed = [item.resource for item in view.attachments if item.name in view.networks and item.resource]
-    if (taint := _TAINT.search(message)) and not taint[1].startswith("node.kubernetes.io/"):
-        added = {"key": taint[1], **({"value": taint[2]} if taint[2] else {"operator": "Exists"})}
-        text = f"If the job is meant for this node, tolerate its taint {taint[1]}. If not, leave the node out."
-        yield pod.patch(text, tolerations=[*json.loads(view.tolerations), added])
+    if (taints := dict(_TAINT.findall(message))) and not re.search(_NOT_READY, message):
+        added = (
+            {"key": key, **({"value": value} if value else {"operator": "Exists"})} for key, value in taints.items()
+        )
+        text = f"If the job is meant for this node, tolerate {join_names(list(taints))}. If not, leave the node out."
+        yield pod.patch(text, tolerations=[*json.loads(view.tolerations), *added])
     elif missing := _missing_resources(pod, message):
         for name, offered in missing.items():
             yield from _resource_steps(pod, name, offered)
