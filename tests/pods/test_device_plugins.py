@@ -23,7 +23,6 @@ def apply(cluster, monkeypatch, request):
 
     def run(**variables):
         plan = run_role(records, hosts=hosts, **{"mode": "apply", "test_image": cluster.IMAGE, **variables})
-        print(*plan.problems, sep="\n")
         assert not cluster.get("pods,jobs,services", "--namespace=kube-system")
         return plan
 

@@ -197,20 +197,19 @@ def test_the_lease_lasts_while_the_controller_does_and_then_ends_the_pods(cluste
     kubeconfig = cluster.directory / "lost.kubeconfig"
     kubeconfig.write_text(cluster.kubeconfig.read_text())
     process = start_slow_run(cluster, namespace, "command", validate_lease=15, fabric_kubeconfig=str(kubeconfig))
-    time.sleep(35)
+    time.sleep(40)
     assert len(namespace.wait_for_pods(2)) == 2
 
     # Without its kubeconfig, nothing on the controller can delete them, as when the whole machine has died.
     kubeconfig.unlink()
     os.killpg(process.pid, signal.SIGKILL)
     process.communicate(timeout=60)
-    time.sleep(5)
+    time.sleep(3)
 
     assert all(pod["spec"]["activeDeadlineSeconds"] for pod in namespace.get("pods"))
     (job,) = namespace.get("jobs")
     ends_at = datetime.fromisoformat(job["status"]["startTime"]).timestamp() + job["spec"]["activeDeadlineSeconds"]
-    print(f"The lease ends in {ends_at - time.time():.0f} s.")
-    assert ends_at - time.time() < 400
+    assert ends_at - time.time() < 30
     wait_until(lambda: not left(namespace), ends_at + 20 - time.time(), lambda: f"{left(namespace)} are left.")
 
 

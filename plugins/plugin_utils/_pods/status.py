@@ -41,6 +41,10 @@ def is_running(pod: Object, container: str) -> bool:
     return "running" in _container_state(pod, container) and "deletionTimestamp" not in pod["metadata"]
 
 
+def has_succeeded(pod: Object, container: str) -> bool:
+    return bool(_container_state(pod, container).get("terminated", {}).get("exitCode") == 0)
+
+
 def _condition(pod: Object, kind: str) -> Object:
     return next((item for item in pod.get("status", {}).get("conditions", ()) if item["type"] == kind), {})
 

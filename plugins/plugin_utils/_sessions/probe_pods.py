@@ -40,6 +40,8 @@ class Lease:
     python: str | None
     started_at: float
     length_s: int
+    longest_pause_s: float
+    """The longest time for which a run sends no message. Only a soak waits without polling."""
     watcher: int
     """The process that deletes the pods as soon as the controller has gone."""
 
@@ -72,12 +74,14 @@ class ProbePods(ExecTransport):
         assert started
         return started[0]
 
-    def _renew(self) -> None:
-        """Make the lease last for `_lease_s` from now. If that fails, the next call tries again."""
+    def _renew(self, pause_s: float) -> None:
+        """Make the lease outlast a pause from now. If that fails, the next call tries again."""
         with self._renewing, self._store.lock(LEASE), contextlib.suppress(KubectlError):
-            lease = self._store.get(LEASE)
-            if lease and (needed_s := time.time() - lease.started_at + self._lease_s) > lease.length_s:
-                length_s = math.ceil(needed_s + max(self._lease_s / 5, POLL_S))
+            if not (lease := self._store.get(LEASE)):
+                return
+            pause_s = min(pause_s, lease.longest_pause_s) + POLL_S
+            if (needed_s := time.time() - lease.started_at + pause_s) > lease.length_s:
+                length_s = math.ceil(needed_s + pause_s / 5)
                 PodSet(self._kubectl, lease.name).extend_lease(length_s)
                 self._store.put(LEASE, "", replace(lease, length_s=length_s))
 
@@ -100,21 +104,24 @@ class ProbePods(ExecTransport):
             host: Placement(nodes[host], probes[template.role], template.spec.get("priorityClassName"))
             for host, template in of_job.items()
         }
-        self._lease_s = settings.timeouts.lease_s
-        length_s, watcher = math.ceil(self._lease_s + POLL_S), run_when_gone(self._kubectl.argv(*pods.deletion))
-        self._store.put(LEASE, "", Lease(pods.name, self._access, self._python, time.time(), length_s, watcher))
+        lease_s, watcher = settings.timeouts.lease_s, run_when_gone(self._kubectl.argv(*pods.deletion))
+        length_s, pause_s = math.ceil(1.2 * (lease_s + POLL_S)), lease_s + settings.soak_s * settings.acceptance
+        self._store.put(
+            LEASE, "", Lease(pods.name, self._access, self._python, time.time(), length_s, pause_s, watcher)
+        )
 
         def tick(waiting: list[str]) -> None:
-            self._renew()
+            self._renew(lease_s)
             progress(waiting)
 
-        created = pods.create(placements, length_s, self._renew)
+        created = pods.create(placements, length_s, lambda: tick(list(nodes)))
         for host, (view, problem) in pods.wait(created, settings.timeouts.startup_s, tick).items():
             self._store.put(POD, host, (with_job(view, of_job[host], names), problem))
 
     def send(self, host: str, message: dict[str, Any], timeout_s: float) -> dict[str, Any]:
-        self._lease_s = max(message.get("lease_s", self._lease_s), POLL_S)
-        self._renew()
+        # A poll has no lease of its own.
+        self._lease_s = message.get("lease_s", self._lease_s)
+        self._renew(self._lease_s)
         return super().send(host, message, timeout_s)
 
     def close(self) -> str | None:

@@ -10,6 +10,7 @@ from ..._common.text import join_names
 from ..._pods.kubectl import Kubectl
 from ..._pods.pod_set import Placement, PodSet
 from ..._pods.probe import RUN_LABEL
+from ..._pods.status import has_succeeded
 from ..plan import Survey
 from .capacity import offered_resource
 from .manifests import Object
@@ -62,10 +63,6 @@ def _template(pods: PodSet, command: list[str], resource: str, options: Options,
     return {"metadata": {"labels": {RUN_LABEL: pods.name}}, "spec": spec}
 
 
-def _has_succeeded(pod: Object, _container: str) -> bool:
-    return bool(pod.get("status", {}).get("phase") == "Succeeded")
-
-
 def _node_problem(expected: Expectation, resource: str, problem: Problem) -> NodeProblem:
     if re.match(r"Error: ", problem.message):
         cause, fix = f"A pod that requests {resource} cannot open the device.", _FIXES[expected.kind]
@@ -98,7 +95,7 @@ def run_test_pods(
     timeout_s = next(iter(options.values())).timeout
     try:
         created = pods.create(placements, timeout_s + _MARGIN_S + len(placements), lambda: None)
-        results = pods.wait(created, timeout_s, lambda _waiting: None, _has_succeeded)
+        results = pods.wait(created, timeout_s, lambda _waiting: None, has_succeeded)
     finally:
         plan.warnings += filter(None, [pods.delete()])
     opened: dict[str, list[str]] = {}

@@ -1,0 +1,122 @@
+"""What a probe pod keeps of a job's synthetic manifest, and what it drops."""
+
+import pytest
+from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.manifest import parse_manifest
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.pod import node_names
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.settings import check_agreement, parse_settings
+from ansible_collections.railyard.fabric.plugins.plugin_utils._pods import probe
+from ansible_collections.railyard.fabric.plugins.plugin_utils._pods.view import attachments_of, view_of
+
+from tests.support.manifests import manifest, mpi_job, pytorch_job, service, template
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+HERE = {"key": "metadata.name", "operator": "In", "values": ["gpu1"]}
+
+
+def pod_for(job, services=()):
+    parsed = parse_manifest("job", [job])
+    made = probe.probe_template(parsed.training_templates[-1], parsed, "run", services, 60)
+    return probe.probe_pod(made, "run-0", "gpu1", None, None)
+
+
+@pytest.mark.parametrize(
+    ("hosts", "roles"), [(1, ["Worker"]), (2, ["Master", "Worker"]), (3, ["Master", "Worker", "Worker"])]
+)
+def test_each_template_with_ranks_gets_a_node(hosts, roles):
+    job = parse_manifest("job", [pytorch_job(template())])
+
+    assert [item.role for item in probe.templates_for(job, "abc"[:hosts]).values()] == roles
+
+
+def test_a_launcher_is_not_probed_and_its_operators_dns_policy_holds():
+    pod = pod_for(mpi_job(["mpirun"], worker=template(None, spec={"hostNetwork": True})))
+
+    assert pod["spec"]["containers"][0]["resources"]["limits"] == {"nvidia.com/gpu": 4}
+    assert pod["spec"]["dnsPolicy"] == "ClusterFirstWithHostNet"
+
+
+def test_nothing_of_the_job_runs_or_takes_its_ports_or_priority():
+    spec = {"priorityClassName": "urgent", "nodeName": "gpu9", "initContainers": [{"name": "download"}]}
+    check = {"exec": {"command": ["train"]}}
+    job = template(args=["train"], ports=[{"containerPort": 29500}], livenessProbe=check, spec=spec)
+
+    pod = pod_for(job)
+
+    assert not spec.keys() & pod["spec"].keys()
+    assert pod["spec"]["containers"][0].keys() == {"name", "image", "command", "resources", "volumeMounts"}
+    assert "torchrun" not in str(pod)
+
+
+def test_each_term_of_the_jobs_affinity_is_limited_to_the_node():
+    terms = [{"matchExpressions": [{"key": "pool", "operator": "In", "values": [pool]}]} for pool in "ab"]
+    affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}, "podAffinity": {REQUIRED: [{}]}}
+
+    made = pod_for(template(spec={"affinity": affinity}))["spec"]["affinity"]
+
+    assert made == {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{**it, "matchFields": [HERE]} for it in terms]}}}
+
+
+def test_labels_stay_for_network_policies_unless_a_service_or_a_gang_would_take_the_pod():
+    labels = {"team": "a", "app": "chat", "job-name": "train", "scheduling.x-k8s.io/pod-group": "train"}
+    services = [service(selector={"app": "chat"}), service(selector={"team": "a", "app": "other"})]
+
+    pod = pod_for(template(metadata={"labels": labels}), services)
+
+    assert pod["metadata"]["labels"] == {"team": "a", probe.RUN_LABEL: "run"}
+
+
+def test_a_stateful_sets_claim_becomes_an_empty_directory():
+    own = template(volumeMounts=[{"name": "data", "mountPath": "/data"}])
+
+    pod = pod_for(manifest("apps/v1", "StatefulSet", {"replicas": 2, "template": own}))
+
+    assert pod["spec"]["volumes"] == [{"name": "data", "emptyDir": {}}]
+
+
+@pytest.mark.parametrize(
+    "annotation", ["rail0@net1, other/rail1", '[{"name": "rail0"}, {"name": "rail1", "namespace": "other"}]']
+)
+def test_the_view_has_networks_devices_and_taints_but_no_value_of_a_variable(annotation):
+    metadata, secret = {"annotations": {"k8s.v1.cni.cncf.io/networks": annotation}}, {"name": "KEY", "value": "hunter2"}
+    pod = pod_for(template(metadata=metadata, env=[secret], spec={"tolerations": [{"key": "a", "value": "1"}]}))
+    taints = [{"key": "a", "value": "1"}, {"key": "b"}, {"key": "c", "effect": "PreferNoSchedule"}]
+    node = {
+        "spec": {"taints": [{"effect": "NoSchedule", **taint} for taint in taints]},
+        "status": {"allocatable": {"cpu": "64", "rdma/hca": "1k"}},
+    }
+
+    view = view_of(pod, pod["spec"]["containers"][0], node)
+
+    assert (view.networks, view.node_resources, view.taints) == (("rail0", "other/rail1"), {"rdma/hca": 1000}, ("b: ",))
+    assert view.variables == ("KEY",)
+    assert "hunter2" not in repr(view)
+
+
+@pytest.mark.parametrize(
+    ("config", "plugin"),
+    [('{"type": "macvlan"}', "macvlan"), ('{"plugins": [{"type": "sriov"}]}', "sriov"), ("", ""), ("[]", "")],
+)
+def test_a_secondary_networks_plugin_is_read_if_it_can_be(config, plugin):
+    assert attachments_of([{"metadata": {"name": "rail0"}, "spec": {"config": config}}])[0].plugin == plugin
+
+
+def test_the_settings_need_one_manifest_and_keep_none_of_it():
+    def settings(value):
+        pod = template(env=[{"name": "KEY", "value": value}])
+        return parse_settings({"fabric_job_context": "pod", "fabric_job_pod": pod, "fabric_job_user": "trainer"})
+
+    assert "hunter2" not in repr(settings("hunter2"))
+    assert settings("").job_user is None
+    with pytest.raises(SettingsError, match="differ in their pods' manifest"):
+        check_agreement({"gpu1": settings("a"), "gpu2": settings("b")})
+    with pytest.raises(SettingsError, match="fabric_job_pod must be the job's manifest"):
+        parse_settings({"fabric_job_context": "pod"})
+
+
+def test_a_host_may_name_its_node_but_two_hosts_may_not_be_one_node():
+    given = {("a", "fabric_scheduler_node"): "x", ("b", "device_plugins_node_name"): "y"}
+
+    assert node_names("abc", lambda *key: given.get(key)) == {"a": "x", "b": "y", "c": "c"}
+    with pytest.raises(SettingsError, match="a and x are all the Node x"):
+        node_names("ax", lambda *key: given.get(key))
