@@ -8,7 +8,7 @@ argument_specs:
         its resources. A node that does not fails with the cause and the fix.
       - Nodes that are down or outside C(--limit) keep their configuration. A node on which someone else runs one of
         these plugins, as NVIDIA's operators do, does not get Railyard's.
-      - See C(docs/kubernetes.md).
+      - See C(docs/device-plugins.md).
     options:
       device_plugins_mode:
         description: C(render) writes files and needs no cluster. C(apply) changes the cluster and writes no files.

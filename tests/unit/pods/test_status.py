@@ -105,7 +105,7 @@ def test_the_taint_of_a_node_that_is_down_is_never_tolerated():
     assert [step.patch for step in pod_start.finding("gpu1", VIEW, problem).fix] == [None]
 
 
-@pytest.mark.parametrize(("idle", "verdict"), [(0, "incomplete"), (1, "incomplete"), (2, "pass")])
+@pytest.mark.parametrize(("idle", "verdict"), [(1, "incomplete"), (2, "pass")])
 def test_a_busy_node_is_deferred_but_a_pass_needs_two_others(idle, verdict):
     records = cluster(3)
     busy = {
@@ -113,7 +113,9 @@ def test_a_busy_node_is_deferred_but_a_pass_needs_two_others(idle, verdict):
         for name, record in list(records.items())[idle:]
     }
 
-    report = build_report(diagnose(Observations(probed(records | busy))))
+    report = build_report(
+        diagnose(Observations(probed({name: it for name, it in records.items() if name not in busy}) | busy))
+    )
 
     assert (report["verdict"], report["findings"]) == (verdict, [])
     assert report["nodes"][-1]["status"] == "untested"

@@ -105,7 +105,7 @@ def _resource_steps(pod: Pod, name: str, offered: int) -> Iterator[Step | Provis
 
 def _steps(pod: Pod, problem: Problem) -> Iterator[Step | Provision]:
     view, message = pod.view, problem.message
-    needed = [item.resource for item in view.attachments if item.name in view.networks and item.resource]
+    needed = [it.resource for name in view.networks for it in view.attachments if it.name == name and it.resource]
     if (taints := dict(_TAINT.findall(message))) and not re.search(_NOT_READY, message):
         added = (
             {"key": key, **({"value": value} if value else {"operator": "Exists"})} for key, value in taints.items()
