@@ -40,10 +40,12 @@ def on_pod_network(kind="tcp", length=32, attached=0, fabric_networks=()):
     return {name: _own_network(record, int(name[3:]), length, attached) for name, record in records.items()}
 
 
-def _refused(*peers):
-    return tuple(PathProblem(peer, "rail0", {"tcp": Failure("connect", "timed out", 110)}) for peer in peers)
+def _refused(name, check, step):
+    failures = {check: Failure(step, "timed out", 110)}
+    return tuple(PathProblem(peer, "rail0", failures) for peer in EVERY.split() if peer != name)
 
 
+_POD_ADDRESSES_REFUSE = {"*.path_results.unreachable": tuple(f"10.244.{number}.7" for number in range(1, 5))}
 _ONLY_NET1 = {"*.snapshot.job.environment": {"NCCL_SOCKET_IFNAME": "net1", "GLOO_SOCKET_IFNAME": "net1"}}
 
 POD_NETWORK_CASES = (
@@ -78,8 +80,27 @@ POD_NETWORK_CASES = (
         {},
         {"tcp-blocked": EVERY},
         says=("kubectl get networkpolicy",),
-        after={f"{name}.path_results.problems": _refused(*set(EVERY.split()) - {name}) for name in EVERY.split()},
+        after={f"{name}.path_results.problems": _refused(name, "tcp", "connect") for name in EVERY.split()},
         nodes=on_pod_network(),
+    ),
+    HardwareCase(
+        "pod-network-policy-on-infiniband",
+        {"*.snapshot.job.rdma.ports.*.interfaces": ()},
+        {"tcp-blocked": EVERY},
+        says=("kubectl get networkpolicy",),
+        after={
+            **{f"{name}.path_results.problems": _refused(name, "verbs", "out-of-band") for name in EVERY.split()},
+            **_POD_ADDRESSES_REFUSE,
+        },
+        nodes=on_pod_network("infiniband"),
+    ),
+    HardwareCase(
+        "pod-network-policy-beside-macvlan",
+        {},
+        {"tcp-blocked": EVERY},
+        says=("cannot connect to the pod on gpu1 at 10.244.1.7", "kubectl get networkpolicy"),
+        after=_POD_ADDRESSES_REFUSE,
+        nodes=on_pod_network(attached=1),
     ),
     HardwareCase(
         "pod-overlay-mtu",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from ...module_utils._model.counters import TCP_STACK
 from ...module_utils._model.snapshot import Counters
@@ -19,10 +20,18 @@ def _is_older(one: Counters, other: Counters) -> bool:
     return one.boot_id == other.boot_id and one.uptime_s < other.uptime_s
 
 
+def _lasting(node: Node, counters: Counters) -> Counters:
+    """Leave out a pod's own interfaces and TCP stack, which are new in each run, and may have the node's names."""
+    if not node.own_network:
+        return counters
+    ports = set(map(str, node.rail_ports.values()))
+    return replace(counters, of={device: values for device, values in counters.of.items() if device in ports})
+
+
 def counts_since(node: Node, before: Counters | None) -> list[PortCounts]:
     """Return what the node counted between `before` and the start of this run."""
     now = node.host.counters
-    return list(counts_between(node, before, now)) if before and not _is_older(now, before) else []
+    return list(counts_between(node, _lasting(node, before), now)) if before and not _is_older(now, before) else []
 
 
 def notable_rises(ports: list[PortCounts]) -> Iterator[CounterRise]:
@@ -59,4 +68,4 @@ def updated(node: Node, before: Counters | None) -> Counters:
         return before
     kept = {TCP_STACK, *(device for attachment in node.rails.values() for device in devices_of(attachment))}
     counts = {device: values for device, values in latest.of.items() if device in kept}
-    return Counters(counts, latest.boot_id, latest.uptime_s)
+    return _lasting(node, Counters(counts, latest.boot_id, latest.uptime_s))

@@ -15,14 +15,18 @@ _IN_FILE = "nccl.conf's "
 def _rail_facts(node: Node, attachment: Attachment) -> Iterator[tuple[str, object]]:
     interface, port = attachment.interface, attachment.port
     yield "the interface", interface and interface.name
-    yield "the address", attachment.address and f"{attachment.address.ip}/{attachment.address.prefix_length}"
-    yield "the RDMA port", port
+    # Each pod gets another address, and may get another virtual function.
+    is_lent = bool(node.record.pod and port and port.physical_function)
+    if not node.own_network:
+        yield "the address", attachment.address and f"{attachment.address.ip}/{attachment.address.prefix_length}"
+    if not is_lent:
+        yield "the RDMA port", port
     if interface:
         yield "the MTU", interface.mtu
         if qos := node.host.qos.get(str(port)):
             yield "the list of lossless priorities", " ".join(map(str, qos.lossless_priorities))
     if port:
-        yield "the adapter", f"{port.model} {port.node_guid}".strip()
+        yield "the adapter", f"{port.model} {'' if is_lent else port.node_guid}".strip()
         yield "the firmware", port.firmware
         yield "the list of partition keys", " ".join(f"{key:#06x}" for key in sorted(port.pkeys.values()))
         # A port that is down shows its lowest rate.
@@ -42,7 +46,8 @@ def _node_facts(node: Node) -> Iterator[tuple[str, object]]:
     yield "nvidia-peermem" if vendor.peermem_module else "peer memory", "loaded" if host.gpus.peermem else "not loaded"
     yield "torch", job.software.torch and job.software.torch.version
     yield "NCCL", job.software.libnccl and job.software.libnccl.version
-    yield "the host name", job.names.hostname
+    if not node.own_network:
+        yield "the host name", job.names.hostname
     yield "the job's user", job.user
     for what, limit in (("locked bytes", job.memlock_bytes), ("open files", job.open_files)):
         yield f"the limit on {what}", "unlimited" if limit.soft is None else limit.soft

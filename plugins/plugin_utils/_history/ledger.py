@@ -12,6 +12,7 @@ from .._validation.assessment import Assessment
 from .model import NEW_NODE, History, OpenFinding
 
 _MAX_PARTNERS = 8
+_UNSEEN_FROM_PODS = ("fabric-manager-down", "acs-enabled", "data-direct-blocked", "qos-mismatch", "optics-low-power")
 
 Entries = dict[str, dict[str, OpenFinding]]
 """By node, then by code."""
@@ -113,6 +114,8 @@ class Ledger:
 
     def _rules_out(self, host: str, code: str, entry: OpenFinding) -> bool:
         if not self._was_retested(host, entry) or self._is_hidden(host, entry):
+            return False
+        if self._records[host].pod and code in _UNSEEN_FROM_PODS:
             return False
         if entry.needs_full_depth and self._records[host].settings.depth != "full":
             return False

@@ -2,12 +2,15 @@
 
 import pytest
 from ansible_collections.railyard.fabric.plugins.module_utils._model.snapshot import DeviceNode
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.topology import build_topology
+from ansible_collections.railyard.fabric.plugins.plugin_utils._history.drift import facts_of
 
-from tests.faults.pod_networks import on_host_network
+from tests.faults.pod_networks import on_host_network, on_pod_network
 from tests.support.runs import blamed
 from tests.support.scheduler import tell
 from tests.support.synthetic import cluster, probed, report_of
-from tests.unit.scheduler.test_gpu_faults import ECC, changed, drained_by, run
+from tests.unit.scheduler.test_gpu_faults import ECC, changed, drained_by, resolved_by, run
 from tests.unit.scheduler.test_scheduler import Scheduler
 
 NO_MANAGER = {"gpu2.snapshot.host.gpus.needs_fabric_manager": True}
@@ -28,6 +31,19 @@ def test_a_pod_cannot_return_a_node_whose_fault_it_cannot_see():
     scheduler = drained_by(run(NO_MANAGER))
     assert "validate on the node itself" in tell(in_pods(NO_MANAGER), scheduler).text
     assert tell(run(), scheduler).hosts("resumed") == ["gpu2"]
+
+
+def test_a_pod_does_not_resolve_that_fault_in_the_history():
+    assert resolved_by(run(NO_MANAGER), in_pods(NO_MANAGER), run()) == [False, False, True]
+
+
+def test_the_next_pods_address_and_name_are_no_drift():
+    first = on_pod_network()
+    second = changed(
+        first, {"gpu2.snapshot.job.network.addresses.1.ip": "10.244.2.8", "gpu2.snapshot.job.names.hostname": "b"}
+    )
+    before, after = (facts_of(build_topology(Observations(item))[0].nodes["gpu2"]) for item in (first, second))
+    assert before == after
 
 
 def test_a_fault_that_a_pod_finds_later_does_not_hide_the_earlier_one():

@@ -28,7 +28,8 @@ def _skip_reason(run: FabricRun, node: Node, rail: str) -> CheckOutcome | None:
     if outcome := rail_skip_reason(run, node, rail, protocol) or run.blocked(node, "bandwidth", rail):
         return outcome
     if fabric.rdma and not (node.rdma_tools_view if fabric.measures_from_host else node.job).rdma.perftest:
-        return CheckOutcome("not_run", "perftest is not installed; provision with --tags drivers")
+        advice = "add it to the image" if node.record.pod else "provision with --tags drivers"
+        return CheckOutcome("not_run", f"perftest is not installed; {advice}")
     return deferral(node)
 
 

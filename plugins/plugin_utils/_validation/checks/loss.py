@@ -22,7 +22,8 @@ def _skip_reason(run: FabricRun, node: Node, rail: str) -> CheckOutcome | None:
         return outcome
     rdma = by_rdma(run.fabric, node)
     if run.fabric.rdma and not rdma and not node.rails[rail].address and not run.blocked(node, "verbs", rail):
-        reason = "neither pyverbs nor an IP address to send packets with; provision with --tags drivers"
+        advice = "add pyverbs to the image" if node.record.pod else "provision with --tags drivers"
+        reason = f"neither pyverbs nor an IP address to send packets with; {advice}"
         return CheckOutcome("not_run" if node.settings.acceptance else "not_applicable", reason, names_hosts=True)
     return rail_skip_reason(run, node, rail, "verbs" if rdma else "tcp") or run.blocked(node, "loss", rail)
 

@@ -65,10 +65,13 @@ def _borrowed(fabric: Fabric, node: Node, pod: Pod, attachment: Attachment) -> F
     """Warn of a GID that belongs to the node or to another pod. The probes use it too, and show whether it works."""
     summary = f"On {node.name}, {_gid_problems(node)[attachment.rail.name]}."
     steps = [*origin(node, _INDEX)[1]] if _INDEX in node.nccl.settings else []
-    if cidr := _own_range(fabric, node):
+    if not node.nccl.picks_gid:
+        steps.append(Step("Use NCCL 2.21.5 or later, which can choose its GID by NCCL_IB_ADDR_RANGE."))
+    elif cidr := _own_range(fabric, node):
         steps.append(pod.pass_variable("NCCL_IB_ADDR_RANGE", cidr))
     else:
-        steps.append(Step("Have the job set NCCL_IB_ADDR_RANGE to hold the pod's own addresses, and no others."))
+        text = "Give the pods' networks subnets apart from the node's, and set NCCL_IB_ADDR_RANGE to cover them."
+        steps.append(Step(f"{text} Several pods on one node need a virtual function each."))
     evidence = (
         "Traffic then bypasses the pod's network, and stops when that interface goes.",
         *with_origins(node, _INDEX),

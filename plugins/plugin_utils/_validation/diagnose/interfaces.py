@@ -81,6 +81,11 @@ def _interfaces(
             continue
         elif len(fabric.owners[address.ip]) > 1:
             yield finding(f"{selection}, which other nodes also have")
+        elif node.own_network and address == node.management and (callers := unreachable.get(address.ip)):
+            # Whatever the variables say, the job's launcher needs the pod network.
+            summary = f"{join_names(callers)} cannot connect to the pod on {node.name} at {address.ip}."
+            blocked_pod = TCP_BLOCKED.on(node.name, summary, blocks=("allreduce",))
+            yield replace(blocked_pod, affected=tuple(callers), scope="job", fails=("environment",))
         elif callers := unreachable.get(address.ip):
             # Where a rail can carry the sockets, moving them there opens nothing.
             is_needed = address == node.management and not chosen_rails(fabric)

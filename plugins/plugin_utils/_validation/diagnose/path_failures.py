@@ -49,13 +49,17 @@ class PairFailure:
     """The node, cause and fix, where an end's own configuration shows them."""
 
 
-def _symptom(problem: PathProblem) -> Fault:
+def _symptom(path: FailedPath) -> Fault:
+    problem = path.problem
     tcp, rdma_cm, verbs = (problem.failures.get(check) for check in ("tcp", "rdma_cm", "verbs"))
     no_address = rdma_cm and (rdma_cm.event, rdma_cm.status) == ("ADDR_ERROR", -errno.ETIMEDOUT)
     if problem.neighbour_resolved is False or no_address:
         return NEIGHBOUR_UNRESOLVED
     if tcp:
         return PATH_MTU if tcp.step == "large" else TCP_BLOCKED
+    # On a rail without addresses, pods set their queue pairs up over the pod network.
+    if verbs and verbs.step == "out-of-band" and path.node.own_network and not path.request.address:
+        return TCP_BLOCKED
     if verbs and verbs.status in (None, _RETRIES_EXCEEDED) and verbs.step in ("small", "large"):
         return PATH_MTU if verbs.step == "large" else RDMA_UNREACHABLE
     if verbs:
@@ -71,14 +75,14 @@ def _without_tcp(path: FailedPath) -> FailedPath:
 
 def _pair_failures(fabric: Fabric, pair: frozenset[str], paths: list[FailedPath]) -> Iterator[PairFailure]:
     """Yield the pair's lowest failing layer, and its RDMA failure too if the firewall rule drops only TCP."""
-    fault = min((_symptom(path.problem) for path in paths), key=LOWEST_FIRST.index)
+    fault = min(map(_symptom, paths), key=LOWEST_FIRST.index)
     requests = [path.request for path in paths]
     located = path_causes.locate(fault, fabric, requests, pair)
     rdma = [path for path in map(_without_tcp, paths) if path.problem.failures]
     if fault == TCP_BLOCKED and located and rdma:
         same_firewall = path_causes.locate(RDMA_UNREACHABLE, fabric, requests, pair)
         located += same_firewall
-        if not same_firewall and any(_symptom(path.problem) == RDMA_UNREACHABLE for path in rdma):
+        if not same_firewall and any(_symptom(path) == RDMA_UNREACHABLE for path in rdma):
             yield from _pair_failures(fabric, pair, rdma)
     yield PairFailure(fault, paths, located)
 

@@ -83,9 +83,10 @@ def for_pods(fabric: Fabric, finding: Finding) -> Finding:
         return finding
     attachment = node.rails.get(finding.rail or "")
     if finding.fault is PORT_DOWN and attachment and attachment.port and attachment.port.state != "ACTIVE":
-        return finding
+        return replace(finding, fix=tuple(map(_in_the_pod, finding.fix)))
     is_primary = attachment and not attachment.port and attachment.address == node.management
-    advice = _ON_POD_NETWORK if is_primary or (finding.fault is TCP_BLOCKED and not attachment) else _ON_SECONDARY
+    is_beside_rails = finding.fault is TCP_BLOCKED and not (attachment and attachment.address)
+    advice = _ON_POD_NETWORK if is_primary or is_beside_rails else _ON_SECONDARY
     if finding.fault not in advice:
         return replace(finding, fix=tuple(map(_in_the_pod, finding.fix)))
     scope = "job" if advice is _ON_SECONDARY and finding.fault in _OF_ITS_NETWORKS else finding.scope

@@ -107,6 +107,8 @@ def _without_networks(fabric: Fabric, node: Node, steps: list[Step], lacking: li
             "This driver shows the pod the node's GIDs, with which NCCL may work. rdma_cm cannot, and NVIDIA's driver "
             "refuses them.",
         )
+    if ports and len(lacking) == len(node.rails) and not node.settings.rails:
+        evidence += (_OR_TCP,)
     for item in lacking:
         text = f"{summary}{join_names(places, most=8)}."
         yield Finding(CONTAINER_NETWORK, (node.name,), text, tuple(steps), evidence, rail=item.rail.name, scope="job")
