@@ -118,6 +118,10 @@ class SavedValidation:
 
     def __init__(self, path: Path) -> None:
         self._path, self._observations = path, load(path)
+        if any(record.pod for record in self._observations.records.values()):
+            raise SettingsError(
+                f"{path} is of a validation in pods. The health check needs one on the nodes themselves."
+            )
         records = {name: _on_host(record) for name, record in self._observations.records.items()}
         snapshots = ((name, record.snapshot) for name, record in records.items() if record.snapshot)
         self._by_hostname = grouped((snapshot.job.names.hostname.lower(), name) for name, snapshot in snapshots)

@@ -162,7 +162,9 @@ def _node(name: str, record: NodeRecord, status: NodeStatus, deferred: str | Non
     job_user = snapshot.job.user if snapshot else settings.job_user
     node: NodeData = {"name": name, "status": status, "fabric": settings.fabric, "job_user": job_user}
     if snapshot:
-        node["hostname"] = (snapshot.host_login or snapshot.job).names.hostname
+        # A pod with its own network has its own name too.
+        if not record.pod or record.pod.host_network:
+            node["hostname"] = (snapshot.host_login or snapshot.job).names.hostname
         node["gpus"] = snapshot.job.software.gpus_visible
         if snapshot.slurm:
             node["slurm_name"] = snapshot.slurm.node
