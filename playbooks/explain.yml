@@ -7,3 +7,4 @@
     - name: Read the log
       railyard.fabric._explain:
         path: "{{ fabric_log | default('') }}"
+        selector: "{{ fabric_pods | default(omit) }}"

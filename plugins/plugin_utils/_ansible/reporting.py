@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 from .._common.errors import SettingsError
 from .._config.values import parse_path
@@ -18,10 +19,15 @@ class ReportingAction(ControllerAction):
     def publisher(self) -> Publisher:
         return Publisher(report_directory(self.variables()), display_report, warn, is_brief())
 
-    def input_path(self, variable: str, value: str, if_empty: str) -> Path:
-        """Return the path to report on, after the checks that other playbooks make along with the inventory's."""
+    def checked_variables(self) -> dict[str, Any]:
+        """Return the variables, after the checks that other playbooks make along with the inventory's."""
         check_variable_names(self._task, self.task_vars)
-        report_directory(self.variables())
+        report_directory(variables := self.variables())
+        return variables
+
+    def input_path(self, variable: str, value: str, if_empty: str) -> Path:
+        """Return the path to report on."""
+        self.checked_variables()
         if not value:
             raise SettingsError(if_empty)
         return parse_path(variable, value)

@@ -69,6 +69,8 @@ def _node_list(hosts: list[str]) -> str:
 def _node_options(options: argparse.Namespace, nodes: Nodes) -> Iterator[str]:
     if options.hostfile is not None:
         yield from ("--hostfile", options.hostfile)
+    elif options.pods is not None:
+        yield from ("--pods", options.pods)
     elif options.job is not None:
         yield from ("--job", options.job)
     elif options.nodes is not None or not getattr(options, "then_run", False):

@@ -18,10 +18,11 @@ from .._config.container import as_in_step
 from .._config.hostfile import expand_node_list, parse_hostfile, read_hostfile_text
 from .._config.values import normalize_choice, parse_path, parse_text
 from .._engine.job_context import allocation
+from .._pods.job_pods import JobPods, find_pods
 from .._sessions.slurm_job import SlurmJob, configuration, read_job
 from .._sessions.ssh import Target
 
-_USAGE = "Name the nodes with --nodes, --hostfile or --job, or run this inside a Slurm allocation."
+_USAGE = "Name the nodes with --nodes, --hostfile, --job or --pods, or run this inside a Slurm allocation."
 _BY_SSH = "To use it, reach the nodes by ssh, with --ssh-config FILE or from outside the job."
 _BANDWIDTH_S = 0.5
 """The default length of a bandwidth test in a job, whose GPUs are idle meanwhile."""
@@ -76,6 +77,24 @@ def _target(host: str, user: str | None, has_ssh_config: bool) -> Target:
     own = socket.gethostname()
     is_here = host == "localhost" or (host in (own, own.partition(".")[0]) and not has_ssh_config)
     return Target(None) if is_here and not user else Target(host, user)
+
+
+def selected_pods(options: argparse.Namespace, variables: dict[str, Any]) -> JobPods:
+    if options.ssh_config is not None:
+        raise SettingsError("Pods are reached by kubectl, so --ssh-config cannot apply with --pods.")
+    return find_pods("--pods", options.pods, variables)
+
+
+def nodes_of_pods(options: argparse.Namespace, variables: dict[str, Any]) -> Nodes:
+    """Return the nodes of `--pods`, and set the variables that validate them in pods, by default like those."""
+    if (context := normalize_choice(variables.get("fabric_job_context") or "pod")) != "pod":
+        raise SettingsError(f"--pods validates in pods, and fabric_job_context is {context}. Use --nodes for that.")
+    job = selected_pods(options, variables)
+    if not job.nodes:
+        raise SettingsError("None of these pods has a node yet. `railyard explain --pods` says why.")
+    variables["fabric_job_context"] = "pod"
+    variables["fabric_job_pod"] = variables.get("fabric_job_pod") or job.template
+    return Nodes({node: Target(node) for node in job.nodes})
 
 
 def select_nodes(options: argparse.Namespace, user: str | None) -> Nodes:

@@ -45,12 +45,13 @@ def _add_subcommand(subcommands: Any, name: str, summary: str, examples: str, **
     return parser
 
 
-def _add_nodes(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
+def _add_nodes(parser: argparse.ArgumentParser, pods: str = "") -> argparse.ArgumentParser:
     group = parser.add_argument_group("nodes", "Inside a Slurm allocation, the default is its nodes, through srun.")
     one = group.add_mutually_exclusive_group()
     one.add_argument("--hostfile", metavar="FILE", help="a hostfile of DeepSpeed or MPI")
     one.add_argument("--nodes", metavar="LIST", help="names and ranges, such as 'gpu[01-64],login1' or localhost")
     one.add_argument("--job", metavar="SLURM_JOB_ID", help="the nodes of a running job of yours, through srun")
+    one.add_argument("--pods", metavar="SELECTOR", help=pods or argparse.SUPPRESS)
     group.add_argument(
         "--ssh-config",
         type=os.path.expanduser,
@@ -66,7 +67,8 @@ def _add_validate(subcommands: Any) -> None:
     railyard validate --hostfile hostfile --load none -e fabric_job_python=~/venv/bin/python
     railyard validate || exit    # in a batch script: stop a job that would fail
     """
-    parser = _add_nodes(_add_subcommand(subcommands, "validate", "test the nodes and the fabric", examples))
+    parser = _add_subcommand(subcommands, "validate", "test the nodes and the fabric", examples)
+    _add_nodes(parser, "the nodes on which the pods with these labels run or ran, in probe pods")
     parser.add_argument(
         "--load", choices=("none", "idle", "all"), help="where bandwidth tests and the all-reduce run (default: idle)"
     )
@@ -117,11 +119,17 @@ def _build_parser() -> argparse.ArgumentParser:
     subcommands = parser.add_subparsers(dest="subcommand", required=True, metavar="SUBCOMMAND")
     _add_validate(subcommands)
     _add_preflight(subcommands)
-    examples = "railyard inspect --job 4711\nrailyard inspect --hostfile hostfile"
-    _add_nodes(_add_subcommand(subcommands, "inspect", "find why a running job hangs", examples))
-    examples = "railyard explain slurm-4711.out\nrailyard explain logs/rank*.log"
+    examples = (
+        "railyard inspect --job 4711\nrailyard inspect --hostfile hostfile\nrailyard inspect --pods job-name=train"
+    )
+    inspect = _add_subcommand(subcommands, "inspect", "find why a running job hangs", examples)
+    _add_nodes(inspect, "the Kubernetes pods with these labels, through kubectl exec")
+    examples = (
+        "railyard explain slurm-4711.out\nrailyard explain logs/rank*.log\nrailyard explain --pods job-name=train"
+    )
     explain = _add_subcommand(subcommands, "explain", "find in a job's logs why it died", examples)
-    explain.add_argument("logs", nargs="+", metavar="LOG", help="a log, or a directory of logs, of one job")
+    explain.add_argument("logs", nargs="*", metavar="LOG", help="a log, or a directory of logs, of one job")
+    explain.add_argument("--pods", metavar="SELECTOR", help="the Kubernetes pods with these labels, in place of files")
     _add_patch(subcommands)
     examples = "railyard replay reports\nrailyard replay observations.json -e fabric_strict=true"
     replay = _add_subcommand(subcommands, "replay", "diagnose a saved validation again", examples)

@@ -36,6 +36,10 @@ def _launch(options: argparse.Namespace, variables: dict[str, Any]) -> Any:
 
 
 def run(options: argparse.Namespace) -> int:
+    if options.pods is not None:
+        raise SettingsError(
+            "--pods names a job that has started, so use inspect or explain. Preflight reads its manifest."
+        )
     reporter = Reporter(options)
     launch, environment = _launch(options, reporter.variables), given_environment(reporter)
     if options.then_run:

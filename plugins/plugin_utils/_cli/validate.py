@@ -12,11 +12,12 @@ from .._config.history import parse_history_config
 from .._config.scheduler import parse_scheduler_config
 from .._engine.delegate import open_history, update_scheduler
 from .._engine.finish import REPORT, finish_validation
-from .._report.files import report_files
+from .._report.files import report_files, set_aside_report
 from .._report.model import Report
 from .._sessions.delegate import call_delegate
 from . import gate
 from .live import LiveRun
+from .nodes import nodes_of_pods
 from .reporting import Reporter
 
 
@@ -37,7 +38,10 @@ def run(options: argparse.Namespace) -> int:
     reporter = Reporter(options)
     given = {"fabric_load": options.load, "fabric_depth": options.depth}
     reporter.variables |= {name: value for name, value in given.items() if value}
-    live = LiveRun("validate", options, reporter)
+    if options.pods is not None:
+        set_aside_report(reporter.publisher.directory)
+    nodes = None if options.pods is None else nodes_of_pods(options, reporter.variables)
+    live = LiveRun("validate", options, reporter, nodes)
     config = parse_history_config(reporter.variables)
     history = open_history(config, partial(call_delegate, config.host or "", options.ssh_config)) if config else None
     observations = gate.of_job(live.observe_and_probe(), live.nodes.job, reporter.variables)

@@ -163,6 +163,9 @@ INPUTS = {
     "fabric_launch": Variable(
         None, "The job's command, script or variables, for [`preflight.yml`](preflight-scripts.md)."
     ),
+    "fabric_pods": Variable(
+        None, "The label selector of the pods that [`inspect.yml`](inspect.md#in-pods) and `explain.yml` look at."
+    ),
     "fabric_log": Variable(None, "The log, or directory of logs, that [`explain.yml`](explain.md) reads."),
     "fabric_observations": Variable(None, "The saved run that `replay.yml` diagnoses again."),
 }

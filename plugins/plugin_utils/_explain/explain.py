@@ -22,6 +22,7 @@ from .._findings.logs.scan import Scan, Sighting
 from .._findings.logs.survival import FAILURES, in_teardown, survived
 from .._report.model import Coverage, Report
 from .._report.report import finding_data, one_check_report
+from .._validation.tally import Status
 from .dumps import is_dump, read_dumps, with_dumps
 from .files import log_files, read_chunks
 
@@ -51,7 +52,7 @@ def _evidence(cause: Cause) -> tuple[str, ...]:
     return tuple(lines)
 
 
-def _finding(log: JobLog, cause: Cause, validate: Step) -> Finding:
+def finding_of(log: JobLog, cause: Cause, validate: Step) -> Finding:
     fault, others = CATALOGUE[cause.codes[0]], cause.codes[1:]
     writers = log.names(item for item in cause.supporting if item.kind is not Kind.CONTEXT)
     source = "The log says of {}" if "host" in cause.lead.groups else "The log of {} says"
@@ -88,8 +89,9 @@ def _unexplained(log: JobLog, outlived: set[Sighting]) -> list[str]:
     return parts
 
 
-def _reason(log: JobLog, outlived: set[Sighting], causes: list[Cause]) -> list[str]:
-    codes = unique(cause.codes[0] for cause in causes if cause.severity == "error")
+def log_reason(log: JobLog, outlived: set[Sighting], causes: list[Cause], codes: Sequence[str] = ()) -> list[str]:
+    """Return the parts of the check's reason. `codes` are those of errors that were found outside the log."""
+    codes = unique((*codes, *(cause.codes[0] for cause in causes if cause.severity == "error")))
     parts = [join_names(codes)] if codes else _unexplained(log, outlived)
     used = {item.message for cause in causes for item in cause.supporting}
     harmless = _one_of_each(item for item in log.of_kind(Kind.HARMLESS) if item.message not in used)
@@ -125,6 +127,20 @@ def _named_files(paths: Sequence[Path]) -> dict[Path, str]:
     return {file: os.path.relpath(file, top) for path in paths for file in log_files(path)}
 
 
+def log_report(
+    findings: list[Finding], reason: list[str], files: int, unread: list[str], validate: Step, invocation: Invocation
+) -> Report:
+    """Return the report on so many files. `unread` has a note for each that was not read in full."""
+    status: Status = "failed" if any(finding.is_error for finding in findings) else "not_run"
+    names = {name for finding in findings for name in (*finding.hosts, *finding.affected)}
+    position = {name: index for index, name in enumerate(sorted(names))}
+    coverage: Coverage = {"tested": files - len(unread), "possible": files, "unit": "files"}
+    data = [finding_data(finding, invocation, position) for finding in findings]
+    is_needed = not findings or any(validate in finding.fix for finding in findings)
+    line = validate.command if is_needed else None
+    return one_check_report("log", status, "; ".join([*reason, *unread[:_MAX_NOTES]]), coverage, data, line or "")
+
+
 def explain(paths: Sequence[Path], invocation: Invocation) -> Report:
     """Return the report on log files, or directories of logs, of one job."""
     scan, files = Scan(), _named_files(paths)
@@ -146,13 +162,5 @@ def explain(paths: Sequence[Path], invocation: Invocation) -> Report:
     validate_command, missing = _validation(hosts, invocation)
     text = f"Validate the job's nodes to find the cause, the node and the exact fix.{missing}"
     validate = Step(text, validate_command, "controller")
-    findings = with_dumps(merge(_finding(log, cause, validate) for cause in causes), dumps, log.rank_hosts)
-    failed = any(finding.is_error for finding in findings)
-    names = {name for finding in findings for name in (*finding.hosts, *finding.affected)}
-    position = {name: index for index, name in enumerate(sorted(names))}
-    reason = "; ".join([*_reason(log, outlived, causes), *notes[:_MAX_NOTES]])
-    coverage: Coverage = {"tested": len(files) - len(notes), "possible": len(files), "unit": "files"}
-    data = [finding_data(finding, invocation, position) for finding in findings]
-    if findings and not any(validate in finding.fix for finding in findings):
-        validate_command = command()
-    return one_check_report("log", "failed" if failed else "not_run", reason, coverage, data, validate_command)
+    findings = with_dumps(merge(finding_of(log, cause, validate) for cause in causes), dumps, log.rank_hosts)
+    return log_report(findings, log_reason(log, outlived, causes), len(files), notes, validate, invocation)

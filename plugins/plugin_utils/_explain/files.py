@@ -86,6 +86,15 @@ def read_chunks(path: Path, notes: list[str]) -> Iterator[bytes]:
     yield _plain(buffer)
 
 
+def text_chunks(text: str) -> Iterator[bytes]:
+    """Yield a log that is in memory as `read_chunks` would."""
+    content, start = text.encode(), 0
+    while start < len(content):
+        end = content.find(b"\n", start + CHUNK_BYTES) + 1 or len(content)
+        yield _plain(bytearray(content[start:end]))
+        start = end
+
+
 def _plain(chunk: bytearray) -> bytes:
     """Strip colour codes and white space at line ends, and replace the no-break spaces of web pages and chat tools."""
     text = (_COLOUR.sub(b"", chunk) if b"\x1b" in chunk else bytes(chunk)).replace(b"\xc2\xa0", b" ")

@@ -21,6 +21,9 @@ from .rules.hangs import ranks_data
 from .rules.rails import ports_down, without_consequences
 from .words import is_known
 
+Revise = Callable[[list[Finding], bool], tuple[list[Finding], list[str]]]
+"""Gets the findings and whether all jobs move. It returns those to report, and what was not inspected and why."""
+
 
 def _with_commands(job: Launcher, findings: list[Finding]) -> Iterator[Finding]:
     """Merge the findings, and replace the `RELAUNCH` placeholder with the job's launch commands."""
@@ -63,24 +66,30 @@ def _ranks(job: Launcher, progress: Progress) -> list[RankData]:
     return list(entries.values())
 
 
-def build_report(check: JobCheck, examine: Callable[[Launcher], list[Finding]] = check_launch) -> Report:
+def build_report(
+    check: JobCheck, examine: Callable[[Launcher], list[Finding]] = check_launch, revise: Revise | None = None
+) -> Report:
     observations, jobs = check.cluster.observations, check.jobs()
     # A job that is no longer running may have died of a port on any node.
     hosts = {host for job in jobs for host in job.hosts if job.hosts[1:]} if jobs else check.cluster.nodes
     down = ports_down(check.cluster, hosts)
     progress = {job: Progress() if check.launch else judge_progress(job) for job in jobs}
     # Jobs that move do not need the port.
-    down = list(map(as_warning, down)) if jobs and all(item.moving for item in progress.values()) else down
-    findings = merge([*contact.rules(observations), *down])
+    is_moving = bool(jobs) and all(item.moving for item in progress.values())
+    down = list(map(as_warning, down)) if is_moving else down
+    findings = merge([*(() if revise else contact.rules(observations)), *down])
     for job in jobs:
         own = examine(job) if check.launch else check_running_job(job, progress[job])
         findings += _with_commands(job, without_consequences(own, down))
+    findings, unseen = revise(findings, is_moving) if revise else (findings, [])
     findings.sort(key=lambda finding: not finding.is_error)
-    position = {name: index for index, name in enumerate(unique((*observations.records, CONTROLLER)))}
+    named = sorted({host for finding in findings for host in (*finding.hosts, *finding.affected)}) if revise else ()
+    position = {name: index for index, name in enumerate(unique((*observations.records, CONTROLLER, *named)))}
     data = [finding_data(finding, observations.invocation, position, check.cluster.fabrics) for finding in findings]
     errors = unique(finding.code for finding in findings if finding.is_error)
     gaps = [gap for job in jobs for gap in job.gaps if check.launch or not errors]
-    if not (jobs or check.launch or errors):
+    gaps += unseen
+    if not (jobs or check.launch or errors) and (check.cluster.nodes or not unseen):
         users = join_names(unique(map(check.cluster.user, check.cluster.nodes)))
         gaps.append(f"no launcher or rank that {users or 'the user'} can see runs on these nodes")
     reasons = [join_names(errors), *(text for job in jobs for text in (describe_job(job), progress[job].moving)), *gaps]

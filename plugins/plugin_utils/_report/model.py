@@ -241,6 +241,7 @@ class ConnectionData(TypedDict):
 
 
 class _RankOptional(TypedDict, total=False):
+    pod: str
     progress: Literal["moving", "quiet"]
     doing: str
     stack: list[str]

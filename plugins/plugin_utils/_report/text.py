@@ -148,7 +148,7 @@ def _ranks(ranks: list[RankData]) -> Iterator[str]:
         process = f"process {rank['pid']}" if rank["rank"] is None else f"rank {rank['rank']}"
         for connection in rank["dials"]:
             key = connection["address"], connection["port"], connection["state"], connection["listener"]
-            clients[key].append(f"{process} on {rank['node']}")
+            clients[key].append(f"{process} on {rank.get('pod', rank['node'])}")
     for (address, port, state, listener), names in list(clients.items())[:_MAX_LINES]:
         where = f"{address} port {port}, where {listener or 'nothing'} listens"
         yield f"  {where}. {'Connecting' if state == 'dialling' else state.capitalize()}: {join_names(names)}."
