@@ -35,6 +35,8 @@ class Answer(NamedTuple):
 
     service: Service
     pods: tuple[JobPod, ...]
+    namespace: str = ""
+    """The namespace that the job has to be sent to for this, if its file names none."""
 
 
 class JobNames:
@@ -73,16 +75,14 @@ class JobNames:
     def lookup(self, name: str, caller: JobPod) -> Answer | None:
         """Return what the cluster's DNS answers, after the pod's search domains have been tried."""
         searches = field_of(caller.template.spec, "dnsConfig.searches", list)
-        for full in (name.lower().rstrip("."), *(f"{name.lower()}.{domain}" for domain in searches)):
-            short = re.sub(r"\.svc(\..*)?$", "", full)
+        for full in (name.lower(), *(f"{name.lower()}.{domain}" for domain in searches)):
+            short = re.sub(r"\.svc(\..+)?$", "", full)
             *labels, last = short.split(".")
-            # Where the file names no namespace, the job may be sent to any.
-            is_namespace = last == self._namespace or (
-                not self._namespace and (short != full or last not in self.services)
-            )
-            answer = self._in_namespace([*labels, last]) if short == full else None
-            if answer := answer or (self._in_namespace(labels) if is_namespace else None):
+            if short == full and (answer := self._in_namespace([*labels, last])):
                 return answer
+            # Where the file names no namespace, the job may be sent to any.
+            if last and self._namespace in (last, "") and (answer := self._in_namespace(labels)):
+                return answer if last in (self._namespace, "default") else answer._replace(namespace=last)
         return None
 
     def name_of(self, pod: JobPod) -> str | None:

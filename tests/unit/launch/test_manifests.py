@@ -386,6 +386,7 @@ UNSEEN = {
     "a rank for each of a pod's 4 GPUs": pytorch("python train.py"),
     "10.0.0.1 is not a name of the job's pods": pytorch("torchrun --master_addr 10.0.0.1 train.py"),
     "the nodes' own host names": indexed(C10D, spec={"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}),
+    "only in the namespace train": pytorch("torchrun --master_addr train-master-0.train train.py"),
     "dnsPolicy None": pytorch(spec={"dnsPolicy": "None"}),
     "the launch is for a single pod": indexed("torchrun train.py"),
     "the pods run torchrun and an unknown launcher": [m.pytorch_job(template(), template(None))],

@@ -123,6 +123,8 @@ def _problem(view: PodsView, job: Launcher, caller: JobPod, endpoint: Endpoint) 
         job.gaps += [f"whether a pod hosts the store behind the cluster IP of {name} is not checked"] * bool(
             _agent(job)
         )
+    if answer and targets and answer.namespace:
+        job.gaps.append(f"{name} resolves only in the namespace {answer.namespace}, and the file names none")
     if targets:
         return None
     # The store of a dynamic rendezvous may be outside the job, and a pod on the host network has its node's names.
