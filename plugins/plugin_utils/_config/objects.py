@@ -1,4 +1,4 @@
-"""Read and merge the fields of Kubernetes objects, which a user has written and may have got wrong."""
+"""Read the fields of Kubernetes objects, which a user has written and may have got wrong."""
 
 from __future__ import annotations
 
@@ -9,10 +9,6 @@ from .._common.errors import SettingsError
 
 Object = dict[str, Any]
 
-_MERGE_KEYS = {
-    **dict.fromkeys(("containers", "initContainers", "env", "volumes", "replicatedJobs", "imagePullSecrets"), "name"),
-    "volumeMounts": "mountPath",
-}
 _KINDS = {dict: "a mapping", list: "a list", str: "text", int: "a whole number", bool: "true or false"}
 _PLACEHOLDER = re.compile(r"\$\{?\w|\{\{|^<.*>$|^__\w+__$")
 _QUANTITY = re.compile(r"\+?(\d{1,20}\.?\d{0,20}|\.\d{1,20})(?:[eE]([-+]?\d{1,2})|([KMGTPE]i|[mkMGTPE]))?")
@@ -57,20 +53,3 @@ def quantity(name: str, value: Any) -> float:
     suffix = found[3] or ""
     power = -1 if suffix == "m" else " KMGTPE".index(suffix[:1].upper() or " ")
     return float(float(f"{found[1]}e{found[2] or 0}") * (1024 if suffix.endswith("i") else 1000) ** power)
-
-
-def merged(base: Object, patch: Object) -> Object:
-    """Return the object after a strategic merge patch that has no directives. Null removes a field."""
-    result = dict(base)
-    for key, value in patch.items():
-        if value is None:
-            result.pop(key, None)
-        elif isinstance(value, dict):
-            result[key] = merged(field_of(base, key, dict) if "." not in key else {}, value)
-        elif by := _MERGE_KEYS.get(key):
-            items = {item[by]: item for item in items_of(base, key, by)}
-            items |= {item[by]: merged(items.get(item[by], {}), item) for item in items_of(patch, key, by)}
-            result[key] = list(items.values())
-        else:
-            result[key] = value
-    return result

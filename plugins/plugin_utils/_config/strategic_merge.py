@@ -9,6 +9,7 @@ from .._common.errors import SettingsError
 _BY_NAME = ("containers", "initContainers", "env", "volumes", "imagePullSecrets", "resourceClaims", "schedulingGates")
 MERGE_KEYS = {
     **dict.fromkeys(_BY_NAME, "name"),
+    "replicatedJobs": "name",
     "volumeMounts": "mountPath",
     "volumeDevices": "devicePath",
     "ports": "containerPort",

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from copy import deepcopy
 
-from .objects import Object, field_of, items_of, merged
+from .objects import Object, field_of, items_of
+from .strategic_merge import merge
 
 NODE, LAUNCHER = "node", "launcher"
 """Trainer's names for its replicated jobs. The first is also that of the container which trains."""
@@ -56,13 +57,13 @@ def _with_trainer(replicated_job: Object, trainer: Object, policy: Object) -> Ob
     )
     if nodes and (is_node if "mpi" in policy else is_main):
         count = max(nodes - shares_nodes, 1)
-    result = merged(replicated_job, {"template": {"spec": {"parallelism": count, "completions": count}}})
+    result = merge(replicated_job, {"template": {"spec": {"parallelism": count, "completions": count}}})
     containers = items_of(result, "template.spec.template.spec.containers", "name")
     for index, container in enumerate(containers):
         if container["name"] == NODE and (is_main or (shares_nodes and is_node)):
             own: Object = {key: trainer[key] for key in ("image", "command", "args") if is_main and key in trainer}
             env = {item["name"]: item for parent in (container, trainer) for item in items_of(parent, "env", "name")}
-            container = merged(container, {**own, "resources": field_of(trainer, "resourcesPerNode", dict)})
+            container = merge(container, {**own, "resources": field_of(trainer, "resourcesPerNode", dict)})
             containers[index] = {**container, "env": list(env.values())}
     return result | ({"replicas": 1} if is_main else {})
 
@@ -71,7 +72,7 @@ def job_set(job: Object, runtime: Object) -> Object:
     """Return the JobSet, whose replicated jobs are in the runtime's order."""
     spec = deepcopy(field_of(runtime, "spec.template.spec", dict))
     for patch in _patches(job):
-        spec = merged(spec, patch)
+        spec = merge(spec, patch)
     trainer, policy = field_of(job, "spec.trainer", dict), field_of(runtime, "spec.mlPolicy", dict)
     jobs = [_with_trainer(item, trainer, policy) for item in items_of(spec, "replicatedJobs", "name")]
     return {"kind": "JobSet", "metadata": field_of(job, "metadata", dict), "spec": {**spec, "replicatedJobs": jobs}}

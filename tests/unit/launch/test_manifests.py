@@ -156,6 +156,9 @@ HEALTHY = {
     "an MPIJob on the host network": [
         m.mpi_job(["mpirun", "./all_reduce"], worker=template(None, spec={"hostNetwork": True}))
     ],
+    "torchrun under mpirun": [
+        m.mpi_job(["mpirun", "-npernode", "1", *C10D.replace("-0.peers", "-worker-0.train").split()])
+    ],
     "an MPIJob that counts its hostfile": [m.mpi_job(shell("mpirun -np $(($(wc -l < /etc/mpi/hostfile) * 4)) ./a"))],
 }
 
@@ -229,6 +232,7 @@ PATCHED = {
     "a misspelt option": ("launcher-config", pytorch("torchrun --nprocs_per_node 4 train.py")),
     "localhost": ("master-address", pytorch("torchrun --master_addr localhost train.py")),
     "another job's master": ("master-address", pytorch(shell("torchrun --master_addr old-master-0 train.py"))),
+    "another job's rendezvous": ("master-address", indexed(C10D.replace("train-0", "old-0"))),
     "a worker as the master": ("master-address", pytorch("torchrun --master_addr train-worker-0 train.py")),
     "a host name without its subdomain": ("master-address", indexed(STATIC.replace(".peers", ""))),
     "the Service of all pods": ("master-address", indexed(STATIC.replace("train-0.", ""))),
@@ -294,6 +298,15 @@ IN_WORDS = {
         "rank-layout", [m.mpi_job(["mpirun", "-np", "16", "./a"])],
         "In the command of Launcher, use `-np 8`.", ("'16'", "'8'"),
     ),
+    "localhost for mpirun's ranks": (
+        "master-address", [m.mpi_job(["mpirun", "-x", "MASTER_ADDR=localhost", "./a"])],
+        "In the command of Launcher, use `-x MASTER_ADDR=train-worker-0.train`.", ("localhost", "train-worker-0.train"),
+    ),
+    "a generated name": (
+        "master-address", [{**m.job_set(template(IN_JOB_SET.split())), "metadata": {"generateName": "train"}}],
+        "Give the job a metadata.name in place of generateName, since its pods' names come from it. Check again.",
+        ("generateName", "name"),
+    ),
     "a ConfigMap's script": (
         "rank-layout", with_script("torchrun --nnodes 4 train.py"),
         "In the ConfigMap's script /scripts/run.sh, use `--nnodes 2`.", ("nnodes 4", "nnodes 2"),
@@ -309,6 +322,10 @@ IN_WORDS = {
     "the container's name": (
         "pod-not-admitted", [m.pytorch_job(template(name="main"), template())],
         "In spec.pytorchReplicaSpecs.Master, rename the container main to pytorch.", ("name: main", "name: pytorch"),
+    ),
+    "the job's name": (
+        "pod-not-admitted", [{**pytorch()[0], "metadata": {"name": "My_Job"}}],
+        "Give it a metadata.name of lower-case letters, digits and hyphens.", ("My_Job", "my-job"),
     ),
     "a mount without a volume": (
         "pod-not-admitted", indexed(volumeMounts=[{"name": "dshm", "mountPath": "/dev/shm"}]),

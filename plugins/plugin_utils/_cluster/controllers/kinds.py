@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 from ..._config.manifest import Manifest
 from ..._config.objects import field_of, name_of
-from ..job_pods import JobPod, Workload, pod_count
+from ..job_pods import JobPod, Refusal, Workload, pod_count
 from . import batch, kubeflow
 
+_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?")
 _CONTROLLERS: dict[tuple[str, str], Callable[[Manifest], Workload]] = {
     ("batch/v1", "Job"): batch.job,
     ("apps/v1", "StatefulSet"): batch.stateful_set,
@@ -23,7 +25,12 @@ def workload_of(manifest: Manifest) -> Workload:
     """Return what the job's controller will make. Pods of other kinds have only what their templates say."""
     version, name = field_of(manifest.job, "apiVersion", str), name_of(manifest.job) or "pod"
     if manifest.templates and (controller := _CONTROLLERS.get((version, manifest.kind))):
-        return controller(manifest)
+        workload = controller(manifest)
+        if not _NAME.fullmatch(name_of(manifest.job)):
+            fix = "Give it a metadata.name of lower-case letters, digits and hyphens."
+            workload.refusals.append(Refusal("it has no valid name", fix))
+            workload.unknown = "the names of its pods are not known"
+        return workload
     pods: list[JobPod] = []
     for template in manifest.templates:
         stem = "-".join(filter(None, (name, template.role.lower())))

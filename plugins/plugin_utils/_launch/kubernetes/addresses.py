@@ -128,9 +128,10 @@ def _problem(view: PodsView, job: Launcher, caller: JobPod, endpoint: Endpoint) 
     if targets:
         return None
     # The store of a dynamic rendezvous may be outside the job, and a pod on the host network has its node's names.
-    is_outside = (_agent(job) or store.host_network) and not (
-        _LIKE_A_POD.fullmatch(name) and name.startswith(name_of(view.manifest.job))
+    is_like_a_pod = _LIKE_A_POD.fullmatch(name) and (
+        not store.host_network or name.startswith(name_of(view.manifest.job))
     )
+    is_outside = (_agent(job) or store.host_network) and not is_like_a_pod
     if parse_ip_literal(name) or is_outside or field_of(caller.template.spec, "hostAliases", list):
         job.gaps.append(f"the store's address {name} is not a name of the job's pods, so it is not checked")
         return None

@@ -16,10 +16,10 @@ from ..._cluster.job_names import JobNames
 from ..._cluster.observations import Invocation
 from ..._common.text import join_names, unique
 from ..._config.manifest import MAX_BYTES, Manifest, read_manifest
-from ..._config.objects import Object, name_of
+from ..._config.objects import Object, field_of, name_of
 from ..._config.pod import job_manifest, parse_access
 from ..._config.printable import short_path
-from ..._findings.finding import Finding, merge
+from ..._findings.finding import Finding, Step, merge
 from ..._pods.kubectl import Kubectl, KubectlError
 from ..._pods.runtimes import with_cluster_runtime
 from ..._report.model import Report
@@ -109,6 +109,17 @@ def _with_fixes(outcome: Outcome, services: list[Object] | None) -> Iterator[Fin
     yield from outcome.others
 
 
+def _without_made_up_name(manifest: Manifest, finding: Finding) -> Finding:
+    """Return the finding with no fix that spells out a name which the API server will generate."""
+    name = name_of(manifest.job)
+    if field_of(manifest.job, "metadata.name", str) or not name or name not in repr(finding.fix):
+        return finding
+    step = Step(
+        "Give the job a metadata.name in place of generateName, since its pods' names come from it. Check again."
+    )
+    return replace(finding, fix=(step,))
+
+
 def _configured(kubectl: Kubectl) -> Kubectl:
     """Raise KubectlError if kubectl has no cluster, in which case it would try a port of this machine."""
     if "KUBERNETES_SERVICE_HOST" not in os.environ:
@@ -131,7 +142,7 @@ def check_manifest(launch: Any, variables: Mapping[str, Any], invocation: Invoca
         with contextlib.suppress(KubectlError):
             services = _configured(kubectl).items("services")
     outcome = _examine(manifest, services)
-    findings = merge(_with_fixes(outcome, services))
+    findings = [_without_made_up_name(manifest, finding) for finding in merge(_with_fixes(outcome, services))]
     gaps = list(unique((*outcome.gaps[:_MAX_GAPS], *gaps)))
     errors, pods = unique(finding.code for finding in findings if finding.is_error), outcome.view.pods
     jobs = [describe_job(job) for job in outcome.jobs if job.hosts][:3]

@@ -12,7 +12,8 @@ from ..._cluster.controllers.batch import COMPLETION_INDEX
 from ..._cluster.job_pods import JobPod
 from ..._common.text import grouped, join_names, unique
 from ..._config.manifest import Manifest
-from ..._config.objects import Object, field_of, merged
+from ..._config.objects import Object, field_of
+from ..._config.strategic_merge import merge
 from ..._findings.finding import Step
 from ..edits.changes import Change, changes
 from ..edits.own_values import loop_expression
@@ -34,7 +35,8 @@ _HOW_TO_NUMBER = {
     "JobSet": "A fieldRef gives a pod its Job's index, from the label jobset.sigs.k8s.io/job-global-index.",
     "StatefulSet": "A fieldRef gives a pod its index, from the label apps.kubernetes.io/pod-index.",
 }
-_OWN_INDEX = {"value": None, "valueFrom": {"fieldRef": {"fieldPath": f"metadata.annotations['{COMPLETION_INDEX}']"}}}
+_INDEX_FIELD = f"metadata.annotations['{COMPLETION_INDEX}']"
+_OWN_INDEX = {"value": None, "valueFrom": {"fieldRef": {"fieldPath": _INDEX_FIELD}}}
 _MASTER_VARIABLES = ("MASTER_ADDR", "PET_MASTER_ADDR")
 
 
@@ -171,7 +173,7 @@ class Corrections:
         manifest, roles = self._view.manifest, {pod.template.role: pod for pod in self._pods}
         templates = (
             replace(
-                item, spec=merged(item.spec, {"containers": [{"name": roles[item.role].container["name"], **patch}]})
+                item, spec=merge(item.spec, {"containers": [{"name": roles[item.role].container["name"], **patch}]})
             )
             if item.role in roles
             else item
@@ -196,13 +198,14 @@ class Corrections:
         new, value = next(filter(None, change.new.values()), None), self._value(change)
         if not new or value is None:
             return str(change)
-        if (
-            script_index(self._container(self._examples[0]).words)
-            or self._examples[0].origin.lines
-            or "$((" in quoted(value)
-        ):
-            return f"`{change.format(new.spelling, value and quoted(value))}`"
-        return f"`{change.format(new.spelling, with_references(value))}`"
+        if change.kind == "variable" and not change.is_uniform and self._env_item(change):
+            return f"the pod's index as {change.name}, by a fieldRef to `{_INDEX_FIELD}`"
+        if self._examples[0].origin.lines or "$((" in quoted(value):
+            text = value and quoted(new.value if change.is_uniform else value)
+        else:
+            text = with_references(value)
+        is_assignment = text and change.name.startswith("x ")
+        return f"`{new.spelling}={text}`" if is_assignment else f"`{change.format(new.spelling, text)}`"
 
     def _place(self, pods: list[JobPod]) -> str:
         if files := [line.file for line in self._examples[0].origin.lines[-1:] if line.file != COMMAND]:
