@@ -12,6 +12,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.words impo
 
 from tests.support import manifests as m
 from tests.support.pods import job_manifest, pod_template, write_manifest
+from tests.support.runs import play
 
 pytestmark = pytest.mark.long
 
@@ -125,6 +126,13 @@ def test_preflight_and_the_api_server_refuse_the_same(namespace, tmp_path, field
     done = namespace.cluster.run_ansible(["kubectl", "create", "--dry-run=server", "--filename", str(path)])
     codes = [finding["code"] for finding in preflight(namespace.cluster, path)["findings"]]
     assert (done.returncode != 0, "pod-not-admitted" in codes) == (bool(fields), bool(fields))
+
+
+def test_the_playbook_contacts_none_of_the_inventorys_nodes(cluster, tmp_path):
+    """These nodes have no sshd."""
+    path = write_manifest(tmp_path / "job.yaml", [m.pytorch_job(m.template())])
+    run = play(cluster, "playbooks/preflight.yml", fabric_launch=str(path))
+    assert (run.ok, run.report["verdict"]) == (True, "pass")
 
 
 def test_a_train_jobs_runtime_is_read_from_the_cluster(namespace, tmp_path):
