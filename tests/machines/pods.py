@@ -67,10 +67,10 @@ def manifest(*resources, gpus=8, networks=(), env=None, privileged=False, **spec
 
 
 def patched(value, patch):
-    """Apply a strategic merge patch, whose lists are merged by name."""
+    """Apply a strategic merge patch, whose lists of objects are merged by name."""
     if isinstance(patch, dict):
         return {**(value or {}), **{key: patched((value or {}).get(key), item) for key, item in patch.items()}}
-    if isinstance(patch, list):
+    if isinstance(patch, list) and isinstance(patch[0], dict):
         merged = patched({item["name"]: item for item in value or ()}, {item["name"]: item for item in patch})
         return [item for item in merged.values() if "$patch" not in item]
     return patch

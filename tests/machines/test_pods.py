@@ -81,8 +81,6 @@ ROWS = (
         SHARED_INFINIBAND,
         manifest(privileged=True, hostNetwork=True),
         {"hca-selection?": BOTH},
-        scope="",
-        is_patched=False,
     ),
     Row("roce-on-the-pod-network", SHARED, manifest(RESOURCE), NETWORK, "hostNetwork"),
     Row("roce-with-the-nodes-gids", replace(SHARED, shows_all_gids=True), manifest(RESOURCE), NETWORK, "node's GIDs"),
@@ -99,6 +97,7 @@ ROWS = (
         is_patched=False,
     ),
     Row("macvlan", MACVLAN, ATTACHED),
+    Row("without-gpus", SHARED, manifest(RESOURCE, gpus=0, hostNetwork=True), variables={"fabric_gpus": 0}),
     Row("ipoib", IPOIB, ATTACHED),
     Row("macvlan-not-attached", MACVLAN, manifest(), NETWORK, "Attach the pod to"),
     Row("macvlan-on-half-the-rails", MACVLAN, manifest(RESOURCE, networks=range(4)), NETWORK, ci=True),
@@ -140,6 +139,18 @@ ROWS = (
         WITH_FUNCTIONS,
         variables={"fabric_networks": [{"devices": [name]} for name in DGX_RAILS]},
     ),
+    Row(
+        "privileged-with-functions",
+        SRIOV,
+        manifest(*FUNCTIONS, networks=ALL, privileged=True),
+        {"hca-selection": BOTH},
+    ),
+    Row(
+        "functions-with-the-nodes-device-names",
+        SRIOV,
+        manifest(*FUNCTIONS, networks=ALL, env={"NCCL_IB_HCA": "=mlx5_0,mlx5_3"}),
+        {"hca-selection": BOTH},
+    ),
     Row("infiniband-functions", SRIOV_INFINIBAND, WITH_FUNCTIONS),
     Row("infiniband-functions-without-annotation", SRIOV_INFINIBAND, manifest(*FUNCTIONS)),
     Row("infiniband-functions-not-requested", SRIOV_INFINIBAND, manifest(), ACCESS),
@@ -151,12 +162,6 @@ ROWS = (
     Row("without-rdma-cni", replace(EXCLUSIVE, rdma_cni=False), WITH_FUNCTIONS, ACCESS, "`rdma`", is_patched=False),
     Row("efa-without-resource", Site(EFA), manifest(), ACCESS, "vpc.amazonaws.com/efa", rails=32),
     Row("one-efa-device", Site(EFA), manifest("vpc.amazonaws.com/efa"), {"rdma-device-access?": BOTH}, rails=32),
-    Row(
-        "nvlink-between-pods",
-        Site(_MACHINES["gb200-nvl72"], {RESOURCE: _MACHINES["gb200-nvl72"].rails}),
-        manifest(RESOURCE, gpus=4),
-        rails=4,
-    ),
 )
 
 
@@ -186,7 +191,7 @@ def test_a_layout_passes_or_has_one_finding_whose_patch_cures_it(row, libibverbs
     report, findings = report_of(records), diagnose(Observations(records)).findings
     assert blamed(report) == row.expect, report_text(report)
     assert row.says in " ".join(report_text(report).split()) + str(report)
-    assert not row.scope or {item.scope or item.fault.scope for item in findings} <= {row.scope}
+    assert {item.scope or item.fault.scope for item in findings} <= {row.scope}
     if row.expect and not row.is_patched:
         return
     pod = row.pod
@@ -198,5 +203,21 @@ def test_a_layout_passes_or_has_one_finding_whose_patch_cures_it(row, libibverbs
     assert (report["verdict"], blamed(report)) == ("pass", {}), report_text(report)
     assert {name: len(own) for name, own in rails.items()} == dict.fromkeys(records, row.rails)
     statuses = {check["name"]: check["status"] for check in report["checks"]}
+    done = ("passed", "skipped", "not_applicable") if row.variables.keys() - {"fabric_networks"} else ("passed",)
     traffic = () if row.site.machine is EFA else ("verbs", "bandwidth")
-    assert [name for name in ("gpu", "allreduce", *traffic) if statuses[name] not in ("passed", "skipped")] == []
+    assert [name for name in ("gpu", "allreduce", *traffic) if statuses[name] not in done] == []
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("machine", MACHINES, ids=lambda machine: machine.name)
+def test_a_pod_on_each_healthy_server_passes_on_its_rails(machine, libibverbs):
+    """It is on the node's network only where RoCE needs that."""
+    server = machine.server(1)
+    options = {"gpus": len(server.gpus.switches), "env": server.environment}
+    pod = manifest(RESOURCE, **options, hostNetwork=machine.transport == "roce")
+    records, rails = validate(Row("", Site(machine, {RESOURCE: machine.rails}), pod), pod, libibverbs)
+    report = report_of(records)
+
+    assert report["verdict"] == "pass", report_text(report)
+    assert blamed(report).keys() <= {f"{code}?" for code in machine.warnings}, report_text(report)
+    assert rails == dict.fromkeys(records, sorted(machine.rails))

@@ -80,7 +80,7 @@ def _amd_driver(gpus: Gpus, _commands: str, sys: str, proc: str) -> Gpus:
 
 
 def _nvidia_ids(_sys: str, proc: str) -> dict[str, str]:
-    """With CDI, a container sees all GPUs in /proc, and has device files only for its own."""
+    """Return the GPUs that this process has. A container may see all in /proc, and has files only for its own."""
     gpus, dev = f"{proc}/driver/nvidia/gpus", f"{os.path.dirname(proc).rstrip('/')}/dev"
     minors = {
         name: first_match(r"^Device Minor:\s*([0-9]+)", read(f"{gpus}/{name}/information")) for name in entries(gpus)

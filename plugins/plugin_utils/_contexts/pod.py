@@ -72,6 +72,12 @@ class Pod(JobContext):
         text = "Give the pod the node's network, and keep the cluster's DNS. Pod Security must be `privileged` for it."
         return self.patch(text, hostNetwork=True, dnsPolicy="ClusterFirstWithHostNet")
 
+    def unprivileged(self) -> Step:
+        context = {"privileged": False, "capabilities": {"add": list(unique([*self.view.capabilities, "IPC_LOCK"]))}}
+        return self.patch(
+            "Run the container without privileges. RDMA needs only IPC_LOCK.", {"securityContext": context}
+        )
+
     def cluster_dns(self) -> Step:
         policy = "ClusterFirstWithHostNet" if self.view.host_network else "ClusterFirst"
         return self.patch("Let the pod ask the cluster's DNS.", dnsPolicy=policy)

@@ -327,6 +327,13 @@ def test_the_nearest_gpu_is_on_the_adapters_own_switch(tmp_path):
     (tmp_path / "proc/driver/nvidia/gpus/0000:04:00.0").mkdir()
     assert gpu_memory.nearest_gpu("mlx5_0", *roots) == "0000:04:00.0"
 
+    # A container that was given only the far GPU.
+    for minor, address in enumerate(("0000:04:00.0", "0000:81:00.0")):
+        (tmp_path / f"proc/driver/nvidia/gpus/{address}/information").write_text(f"Device Minor: \t {minor}\n")
+    (tmp_path / "dev").mkdir(exist_ok=True)
+    (tmp_path / "dev/nvidia1").touch()
+    assert gpu_memory.nearest_gpu("mlx5_0", *roots) is None
+
 
 @pytest.mark.parametrize(
     ("gpu", "methods", "usage", "options", "why"),

@@ -8,12 +8,14 @@ from dataclasses import replace
 
 from ....module_utils._model.snapshot import Port
 from ..._cluster.nccl import gid_address
-from ..._cluster.topology import Fabric, Node
+from ..._cluster.topology import Fabric, Node, per_fabric
 from ..._common.addresses import subnet
 from ..._common.text import join_names
+from ..._contexts.pod import Pod
 from ..._findings.finding import RETRIES_EXCEEDED, Fault, Finding
+from .containers import pod_of
 from .earlier import broken_rails
-from .setting_sources import setting_finding
+from .setting_sources import origin, setting_finding
 
 HCA_SELECTION = Fault(
     "hca-selection",
@@ -73,6 +75,32 @@ def _could_be_a_rail(node: Node, stray: Port, rail: Port) -> bool:
     return bool(gid and on_roce and not gid_address(gid).is_link_local and as_fast)
 
 
+@per_fabric
+def _common_ports(fabric: Fabric) -> tuple[str, ...]:
+    """Return the rails' ports if all nodes that have every rail give them the same names."""
+    own = {tuple(map(str, node.rail_ports.values())) for node in fabric.nodes.values()}
+    whole = [names for names in own if len(names) == len(fabric.rails)]
+    return whole[0] if len(whole) == 1 else ()
+
+
+def _in_pod(fabric: Fabric, node: Node, pod: Pod, finding: Finding, strays: list[Port]) -> Finding:
+    """Return the finding with a fix that suits every pod. Virtual functions have other names in each."""
+    parents = {port.physical_function for port in node.rail_ports.values()} - {""}
+    if not parents:
+        names = _common_ports(fabric)
+        return replace(finding, fix=(pod.pass_variable("NCCL_IB_HCA", f"={','.join(names)}"),)) if names else finding
+    siblings = [port for port in strays if {port.device, port.physical_function} & parents]
+    if not (pod.view.privileged and siblings):
+        removal = origin(node, "NCCL_IB_HCA")[1] if "NCCL_IB_HCA" in node.nccl.settings else ()
+        return replace(finding, fix=tuple(removal) or finding.fix)
+    # They are as near to the GPUs as the pod's own, so NCCL uses them too.
+    fails = node.own_network and any(port.link_layer == "Ethernet" for port in siblings)
+    evidence = (*finding.evidence, "A privileged pod can open the other functions of its NICs too.")
+    return replace(
+        finding, fix=(pod.unprivileged(),), evidence=evidence, severity="error" if fails else finding.severity
+    )
+
+
 def _hca(fabric: Fabric, node: Node, networks_differ: bool) -> Iterator[Finding]:
     selected, on_rails = node.nccl.ports(node.job), list(node.rail_ports.values())
     names = list(map(str, on_rails))
@@ -89,7 +117,7 @@ def _hca(fabric: Fabric, node: Node, networks_differ: bool) -> Iterator[Finding]
     if harmful and selected and networks_differ:
         crossed = "Other nodes select other networks, so NCCL will pair ports that cannot reach each other."
         finding = replace(finding, evidence=(*finding.evidence, crossed))
-    yield finding
+    yield _in_pod(fabric, node, pod, finding, strays) if (pod := pod_of(node)) else finding
 
 
 def rules(fabric: Fabric, earlier: list[Finding]) -> Iterator[Finding]:
