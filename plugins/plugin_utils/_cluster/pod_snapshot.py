@@ -51,6 +51,11 @@ def is_withheld(job: JobView, port: Port) -> bool:
     return bool(file and file.open_error and (file.mode is None or file.mode & _EVERYONE_MAY_USE == _EVERYONE_MAY_USE))
 
 
+def preference(job: JobView, port: Port) -> tuple[bool, ...]:
+    """Return the key that sorts the functions of one NIC, the pod's own first."""
+    return is_withheld(job, port), not port.interfaces, bool(port.physical_function)
+
+
 def hides_devices(pod: PodView, job: JobView) -> bool:
     """Return whether the node has RDMA devices that the kernel keeps out of the pod's network namespace."""
     has_devices = any(name.startswith("uverbs") for name in job.rdma.device_nodes)

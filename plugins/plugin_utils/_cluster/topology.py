@@ -324,13 +324,7 @@ def _attach(rail: Rail, job: JobView, addresses: list[Address], in_pod: bool) ->
         ports = [port for port in ports if _names_of(port, in_pod) & set(rail.devices)]
         ports.sort(key=lambda port: port.state != "ACTIVE")
         if in_pod:
-            ports.sort(
-                key=lambda port: (
-                    pod_snapshot.is_withheld(job, port),
-                    not port.interfaces,
-                    bool(port.physical_function),
-                )
-            )
+            ports.sort(key=lambda port: pod_snapshot.preference(job, port))
         names = names or [name for port in ports for name in port.interfaces if name in job.network.interfaces]
         # A partition's address is on a child of the IPoIB interface.
         ipoib = [name for port in ports if port.link_layer == "InfiniBand" and rail.cidrs for name in port.interfaces]
@@ -422,18 +416,13 @@ def _discover(
 ) -> Discovery:
     pods = {record.name: record.pod for record in records if record.pod and record.snapshot}
     in_pod_network = {name for name, pod in pods.items() if not pod.host_network}
+    if transport is EFA and in_pod_network:
+        return pod_snapshot.pod_network_rail(management)
     if transport is EFA:
-        return (
-            pod_snapshot.pod_network_rail(management)
-            if in_pod_network
-            else discover_bootstrap_rail(snapshots, management)
-        )
+        return discover_bootstrap_rail(snapshots, management)
     rdma = has_rdma(snapshots.values(), transport)
-    if (
-        pods.keys() == snapshots.keys()
-        and pods
-        and (found := pod_snapshot.attached_rails(pods, snapshots, management, rdma))
-    ):
+    all_in_pods = 0 < len(pods) == len(snapshots)
+    if all_in_pods and (found := pod_snapshot.attached_rails(pods, snapshots, management, rdma)):
         return found
     snapshots = snapshots | {name: pod_snapshot.with_possible_rails(pod, snapshots[name]) for name, pod in pods.items()}
     nccl = {record.name: Nccl.of(record.snapshot.job) for record in records if record.snapshot}

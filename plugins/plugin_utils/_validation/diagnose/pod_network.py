@@ -104,8 +104,7 @@ def _without_networks(fabric: Fabric, node: Node, steps: list[Step], lacking: li
     )
     if any(port.gids for port in ports):
         evidence += (
-            "This driver shows the pod the node's GIDs, with which NCCL may work. rdma_cm cannot, and NVIDIA's driver "
-            "refuses them.",
+            "This driver shows the pod the node's GIDs, with which NCCL may work. rdma_cm needs the pod's own.",
         )
     if ports and len(lacking) == len(node.rails) and not node.settings.rails:
         evidence += (_OR_TCP,)
@@ -158,9 +157,8 @@ def _device_step(fabric: Fabric, node: Node, pod: Pod, withheld: dict[str, Port]
         )
         return Step(text, for_admin=True), scope
     if scope != "node" and (others := [name for name in view.shared_resources if name not in view.resources]):
-        return pod.request_all(
-            f"Request the node's other RDMA devices too, since {resources} lacks {names}.", others
-        ), "job"
+        text = f"Request the node's other RDMA devices too, since {resources} lacks {names}."
+        return pod.request_all(text, others), "job"
     text = (
         f"Make the selectors of {resources} match the interfaces of {names}, and restart the device plugin's pod on "
         f"{node.name}. The role device_plugins derives them from the rails. The plugin also needs the module ib_umad."
@@ -180,14 +178,15 @@ def _without_devices(fabric: Fabric, node: Node, pod: Pod) -> Iterator[Finding]:
     why = "is not in the pod" if file.mode is None else "is mounted, but the device cgroup refuses it"
     effect = f"NCCL falls back to TCP. {_OR_TCP}" if len(withheld) == len(node.rail_ports) else "NCCL does without it."
     evidence = (f"{file.path} {why}, so {effect}",)
+    steps = (step, _OR_FEWER) if scope != "node" and len(withheld) < len(node.rail_ports) else (step,)
     for rail in withheld:
-        yield Finding(RDMA_DEVICE_ACCESS, (node.name,), summary, (step,), evidence, rail=rail, scope=scope)
+        yield Finding(RDMA_DEVICE_ACCESS, (node.name,), summary, steps, evidence, rail=rail, scope=scope)
 
 
 def _without_efa(node: Node, pod: Pod) -> Iterator[Finding]:
     """Report a pod that has no EFA device, or has all of the node's GPUs and not all of its devices."""
-    own, total = len(efa_ports(node.job)), len([port for port in node.withheld if transport_of(port) is EFA])
-    total, gpus = total + own, len(node.host.gpus.on_bus)
+    own, gpus = len(efa_ports(node.job)), len(node.host.gpus.on_bus)
+    total = own + sum(transport_of(port) is EFA for port in node.withheld)
     if own == total or (own and not (gpus and has_all_gpus(node.job, node.host))):
         return
     offered = (pod.view.node_resources or {}).get(_EFA_RESOURCE) or total
