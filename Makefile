@@ -11,7 +11,7 @@ export LC_ALL := C.UTF-8
 export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/collections
 
 .PHONY: demo lab-up lab-down test test-all lint test-unit test-quick test-machines test-nodes test-install test-roles \
-	test-pods test-vm test-debian13 test-long test-faults test-gpu bench docs setup setup-all system-packages
+	test-pods lint-and-test-pods test-vm test-debian13 test-long test-faults test-gpu bench docs setup setup-all system-packages
 
 demo: setup-all
 	$(SUDO) $(BIN)/python -m lab demo
@@ -24,7 +24,11 @@ lab-down: setup
 
 test: lint test-unit test-quick
 
-test-all: test test-machines test-nodes test-install test-roles test-pods test-vm
+test-all: lint-and-test-pods test-unit test-quick test-machines test-nodes test-install test-roles test-vm
+
+# The linters use one core, and the pods' tests mostly wait.
+lint-and-test-pods: setup-all
+	$(MAKE) --jobs=2 --output-sync lint test-pods
 
 lint: setup
 	$(BIN)/ruff check .
@@ -40,7 +44,7 @@ test-quick: setup
 	$(SUDO) $(BIN)/pytest tests/quick
 
 test-machines: setup-all
-	$(SUDO) $(BIN)/pytest --numprocesses auto --dist loadgroup tests/machines
+	$(SUDO) $(BIN)/pytest --numprocesses auto --dist loadgroup tests/machines -m 'not long'
 
 test-nodes: setup-all
 	$(SUDO) $(BIN)/pytest --numprocesses $(JOBS) tests/nodes -m 'not long'
@@ -62,10 +66,10 @@ test-debian13: setup-all
 	$(SUDO) $(BIN)/pytest --debian 13 tests/vms/test_faults.py tests/vms/test_hard_conditions.py tests/vms/test_modules.py
 
 test-long: setup-all
-	$(SUDO) $(BIN)/pytest tests/nodes tests/install tests/roles tests/pods tests/vms -m long
+	$(SUDO) $(BIN)/pytest tests/machines tests/nodes tests/install tests/roles tests/pods tests/vms -m long
 
 test-faults: setup-all
-	$(SUDO) $(BIN)/pytest --all-faults tests/nodes/test_faults.py tests/nodes/test_launch.py tests/nodes/test_nccl.py tests/vms/test_faults.py
+	$(SUDO) $(BIN)/pytest --all-faults tests/nodes/test_faults.py tests/nodes/test_launch.py tests/nodes/test_nccl.py tests/pods/test_faults.py tests/vms/test_faults.py
 
 test-gpu:
 	$(PYTHON) -B -m tests.gpu.two_nodes $(GPU_OPTIONS)

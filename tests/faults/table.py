@@ -12,6 +12,7 @@ from tests.faults.judge import JOB_LOGS
 from tests.faults.launches import LAUNCH_CASES, RANK_STOPPED
 from tests.faults.library_logs import LIBRARY_CASES
 from tests.faults.logs import LOG_CASES
+from tests.faults.manifests import MANIFEST_CASES
 from tests.faults.namespaces import NODE_CASES
 from tests.faults.pod_networks import POD_NETWORK_CASES
 from tests.faults.pods import POD_CASES
@@ -43,6 +44,7 @@ def how_tested(code):
         "live on soft-RoCE": VM_CASES,
         "live on kubelets": POD_CASES,
         "by replay of synthetic observations": HARDWARE_CASES,
+        "on synthetic manifests": MANIFEST_CASES,
         "from logs": (*LOG_CASES, *LIBRARY_CASES),
     }
     return [kind for kind, cases in kinds.items() if any({code, f"{code}?"} & case.expect.keys() for case in cases)]

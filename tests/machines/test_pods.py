@@ -129,7 +129,6 @@ ROWS = (
         manifest(RESOURCE, gpus=2, networks=(0, 1), env={"NCCL_IB_HCA": "=mlx5_0,mlx5_3"}),
         says="the pod has 2 of the node's 8 GPUs",
         rails=2,
-        variables={"fabric_skip_checks": ["allreduce"]},
     ),
     Row("functions", SRIOV, WITH_FUNCTIONS),
     Row("functions-in-exclusive-mode", EXCLUSIVE, WITH_FUNCTIONS),

@@ -5,7 +5,10 @@ import json
 
 import jsonschema
 import pytest
+import yaml
 from ansible_collections.railyard.fabric.plugins.plugin_utils._catalogue import CATALOGUE
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cli import preflight
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cli.parser import parse_arguments
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.observations import Observations
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.saved import load
 from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
@@ -22,6 +25,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.run im
 from lab.host import PROJECT
 from tests.faults.case import assert_expected
 from tests.faults.launches import LAUNCH_CASES
+from tests.faults.manifests import MANIFEST_CASES
 from tests.faults.recordings import RECORDED, as_text
 from tests.faults.table import HARDWARE_CASES, LIVE_CASES, how_tested
 from tests.support.ansible import ansible
@@ -52,6 +56,15 @@ def test_recorded_launch(case):
 def test_synthetic(case, tmp_path):
     write_files(tmp_path, observation_files(Observations(case.records())))
     assert_replays(case, tmp_path)
+
+
+@pytest.mark.parametrize("case", MANIFEST_CASES, ids=lambda case: case.name)
+def test_manifest(case, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump_all(case.documents))
+    preflight.run(parse_arguments(["preflight", "job.yaml"]))
+    assert_expected(case, json.loads((tmp_path / "reports/report.json").read_text()), capfd.readouterr().out)
 
 
 def test_every_code_has_a_row_and_every_recording_too():

@@ -61,7 +61,9 @@ def _unusable_accelerators(node: Node) -> str | None:
     if software.gpus_visible:
         return None
     advice = "if jobs do not use them, set fabric_gpus to 0"
-    if (container := runtime_of(node)) and (outside := node.on_host.software).gpus_visible:
+    if node.record.pod and not node.record.pod.gpus:
+        advice = f"request them in the manifest, or {advice}"
+    elif (container := runtime_of(node)) and (outside := node.on_host.software).gpus_visible:
         advice = f"the container needs the options {container.gpu_options(GPU_VENDORS[outside.vendor])}"
     return f"there are GPUs on the PCI bus, but {software.gpu_error}; {advice}"
 
@@ -74,7 +76,8 @@ def _why_no_ranks_on_gpus(fabric: Fabric, node: Node) -> str | None:
         return f"its {vendor.library} cannot join the {common.library} of other nodes; give it another fabric_name"
     if missing := _missing_software(fabric, node, "nccl"):
         return missing
-    driven = len(node.host.gpus.with_driver)
+    driven, pod = len(node.host.gpus.with_driver), node.record.pod
+    driven = min(driven, pod.gpus) if pod and not pod.privileged else driven
     if software.gpus_visible < driven and not vendor.visibility_settings(node.job.environment):
         return f"the job sees only {software.gpus_visible} of the {driven} GPUs"
     return None

@@ -19,7 +19,8 @@ from ..._findings.finding import Fault, Finding, Step, outage_fault
 CONTAINER_NETWORK = outage_fault(
     "container-network",
     meaning="The job's container has its own network, such as Docker's bridge, without addresses on the rails.",
-    fix="Run it on the node's network, as with Docker's `--network host`.",
+    fix="Run it on the node's network, as with Docker's `--network host`. "
+    "A pod needs `hostNetwork`, or a secondary network on each rail.",
     jobs_see="connect to ADDRESS returned No route to host",
 )
 CONTAINER_PROFILE_MISSING = Fault(
