@@ -14,7 +14,8 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._report.text impor
 from tests.faults.case import assert_expected
 from tests.faults.judge import job_log, with_errors
 from tests.faults.logs import CHECKED_IN, CLOSED, LOG_CASES, NO_LIBRARY, REFUSED, RETRY
-from tests.faults.table import LIVE_CASES, was_printed
+from tests.faults.namespaces import NODE_CASES
+from tests.faults.vms import VM_CASES, was_printed
 from tests.support.ansible import ansible
 from tests.support.runs import SCHEMA, blamed
 
@@ -45,7 +46,7 @@ _REPORTED_AS = {
 }
 
 
-@pytest.mark.parametrize("case", with_errors(LIVE_CASES), ids=lambda case: case.name)
+@pytest.mark.parametrize("case", with_errors((*NODE_CASES, *VM_CASES)), ids=lambda case: case.name)
 def test_a_real_jobs_log_is_not_attributed_to_another_fault(case, tmp_path):
     errors = [item for item in explained(tmp_path, job_log(case.name))["findings"] if item["severity"] == "error"]
     named = {code for finding in errors for code in (finding["code"], *finding["candidates"])}
