@@ -18,6 +18,9 @@ _KUBELET = {"runtimeRequestTimeout": "10m", "volumeStatsAggPeriod": "-1s"}
 class KubeletVmCluster(PodCluster, VmCluster):
     """The control plane runs outside the guests, so `save` and `restore` are of no use here."""
 
+    # Go programs read the clock all the time. With the default, an emulated HPET, that takes half of a guest's CPU.
+    kernel_options = f"{VmCluster.kernel_options} tsc=reliable"
+
     def __init__(self, size: int, gpus: int = 1) -> None:
         super().__init__(size)
         self.gpus = gpus

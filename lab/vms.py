@@ -29,6 +29,7 @@ class VmCluster(Cluster):
     # An emulated guest on a busy machine can take longer to answer than a real node may.
     variables: ClassVar[dict[str, Any]] = {"fabric_transport": "soft_roce", "validate_path_timeout": 15}
     boot_timeout_s = 600
+    kernel_options: ClassVar[str] = _KERNEL_OPTIONS
 
     def __init__(
         self, size: int, debian: int = 12, torch: bool = False, nccl: tuple[str, ...] = (NEWEST_NCCL,)
@@ -60,7 +61,7 @@ class VmCluster(Cluster):
                 *("qemu-system-x86_64", "-accel", "tcg", "-m", "2304", "-nodefaults", "-display", "none"),
                 # With room for only one CPU, QEMU 7.2 leaves out memory barriers, and a virtio queue can hang.
                 *("-smp", "1,maxcpus=2"),
-                *("-kernel", f"{image}/vmlinuz", "-initrd", f"{image}/initrd.img", "-append", _KERNEL_OPTIONS),
+                *("-kernel", f"{image}/vmlinuz", "-initrd", f"{image}/initrd.img", "-append", self.kernel_options),
                 *("-drive", f"file={disk},if=virtio,cache=unsafe", "-device", "virtio-rng-pci", "-serial", "stdio"),
                 *("-qmp", f"unix:{self.directory}/{node}.qmp,server=on,wait=off"),
                 *(argument for drive in drives for argument in ("-drive", drive)),
