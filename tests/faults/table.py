@@ -17,6 +17,7 @@ from tests.faults.namespaces import NODE_CASES
 from tests.faults.pod_networks import POD_NETWORK_CASES
 from tests.faults.pods import POD_CASES
 from tests.faults.port_settings import PORT_SETTING_CASES
+from tests.faults.rdma_pods import RDMA_POD_CASES
 from tests.faults.site import SITE_CASES
 from tests.faults.soak import SOAK_CASES
 from tests.faults.speeds import SPEED_CASES
@@ -35,14 +36,14 @@ HARDWARE_CASES = (
     *PORT_SETTING_CASES,
     *SPEED_CASES,
 )
-LIVE_CASES = (*NODE_CASES, *VM_CASES, *POD_CASES)
+LIVE_CASES = (*NODE_CASES, *VM_CASES, *POD_CASES, *RDMA_POD_CASES)
 
 
 def how_tested(code):
     kinds = {
         "live on namespace nodes": (*NODE_CASES, *LAUNCH_CASES, RANK_STOPPED, *STALL_CASES),
         "live on soft-RoCE": VM_CASES,
-        "live on kubelets": POD_CASES,
+        "live on kubelets": (*POD_CASES, *RDMA_POD_CASES),
         "by replay of synthetic observations": HARDWARE_CASES,
         "on synthetic manifests": MANIFEST_CASES,
         "from logs": (*LOG_CASES, *LIBRARY_CASES),
