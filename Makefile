@@ -69,7 +69,8 @@ test-long: setup-all
 	$(SUDO) $(BIN)/pytest tests/machines tests/nodes tests/install tests/roles tests/pods tests/vms -m long
 
 test-faults: setup-all
-	$(SUDO) $(BIN)/pytest --all-faults tests/nodes/test_faults.py tests/nodes/test_launch.py tests/nodes/test_nccl.py tests/pods/test_faults.py tests/vms/test_faults.py
+	$(SUDO) $(BIN)/pytest --all-faults tests/nodes/test_faults.py tests/nodes/test_launch.py tests/nodes/test_nccl.py tests/pods/test_faults.py \
+		tests/vms/test_faults.py tests/vms/test_pods.py
 
 test-gpu:
 	$(PYTHON) -B -m tests.gpu.two_nodes $(GPU_OPTIONS)
