@@ -27,6 +27,7 @@ class PodCase(Row):
     """The warnings that are left after the fix."""
     variables: dict = field(default_factory=dict)
     rdma: bool = False
+    bandwidth: bool = False
     allreduce: bool = False
     ci: bool = False
 
@@ -216,7 +217,7 @@ def run_in_pods(namespace, case, record):
     """Stage the fault, see its diagnosis, apply the fix as printed, and return the run that then passes."""
     cluster = namespace.cluster
     path = write_manifest(cluster.directory / "job.yaml", case.manifest())
-    skipped = ["bandwidth", "loss", *([] if case.allreduce else ["allreduce"])]
+    skipped = [check for check in ("bandwidth", "allreduce") if not getattr(case, check)]
     cluster.write_inventory(
         fabric_job_context="pod", fabric_job_pod=str(path), fabric_skip_checks=skipped, **case.variables
     )

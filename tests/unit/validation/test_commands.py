@@ -27,6 +27,13 @@ _PIECE = re.compile(r"""'([^']*)'|"(')"|\$'((?:[^'\\]|\\x[0-9a-f]{2})*)'|([\w@%+
 _TOKEN = re.compile(rf"(?:(&&|\||>>?)|((?:{_PIECE.pattern})+))(?: |\Z)", re.ASCII)
 
 
+def leaves(value, path=""):
+    if not isinstance(value, (dict, list)):
+        return [f"{path}={value}"]
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return [text for key, item in items for text in leaves(item, f"{path}/{key}")]
+
+
 def split_command(command):
     """Split as a shell does, with operators in tuples. Anything that a shell would expand fails the test."""
     words, at = [], 0
@@ -41,6 +48,9 @@ def split_command(command):
         at = token.end()
     if words[0] == "ansible-playbook" and words[-1].startswith("{"):
         words[-1:] = [item for items in json.loads(words[-1]).values() for item in items]
+    if "railyard.fabric.pod_patch" in words:
+        # The module's arguments are JSON, in which a template's braces are escaped.
+        words[-1:] = [text.replace("{{ '{{' }}", "{{") for text in leaves(json.loads(words[-1]))]
     if words[:3] == ["su", "-l", "-c"]:
         words[3:4] = [("(",), *split_command(words[3]), (")",)]
     return words
