@@ -74,12 +74,17 @@ class Service(NamedTuple):
     is_headless: bool = True
     ports: tuple[object, ...] = ()
     """The ports that a Service with a cluster IP forwards."""
+    needs_ready: bool = False
+    """It has records only for pods that are ready."""
 
     @classmethod
     def of(cls, item: Object) -> Service:
         selector = {key: str(value) for key, value in field_of(item, "spec.selector", dict).items()}
         ports = tuple(port.get("port") for port in items_of(item, "spec.ports"))
-        return cls(name_of(item), selector, field_of(item, "spec.clusterIP", str) == "None", ports)
+        is_headless = "None" in (field_of(item, "spec.clusterIP", str), *field_of(item, "spec.clusterIPs", list))
+        return cls(
+            name_of(item), selector, is_headless, ports, not field_of(item, "spec.publishNotReadyAddresses", bool)
+        )
 
     def selects(self, pod: JobPod) -> bool:
         return bool(self.selector) and self.selector.items() <= pod.labels.items()
@@ -126,5 +131,9 @@ class Workload:
     refusals: list[Refusal] = field(default_factory=list)
     queued: dict[str, Refusal] = field(default_factory=dict)
     """The batch Jobs that do not run all their pods at once."""
+    starts_after: list[tuple[str, str]] = field(default_factory=list)
+    """Pairs of roles, of which the first starts once the second is complete."""
+    longest_name: int = 63
+    """How many characters a pod's host name may have."""
     unknown: str = ""
     """Why the pods' variables are not known, if they are not."""

@@ -10,6 +10,7 @@ import yaml
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cli import patch as patch_command
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cli import preflight as preflight_command
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cli.parser import parse_arguments
+from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.kubernetes.check import is_manifest
 
 from lab.host import PROJECT
 from tests.support import manifests as m
@@ -27,6 +28,7 @@ STATIC = (
 C10D = "torchrun --nproc_per_node 4 --nnodes 2 --rdzv_backend c10d --rdzv_endpoint train-0.peers:29400 train.py"
 IN_JOB_SET = STATIC.replace("train-0.peers", "train-node-0-0.train")
 SECRET = {"valueFrom": {"secretKeyRef": {"name": "job", "key": "value"}}}
+PROBE = {"readinessProbe": {"httpGet": {"port": 8000}}}
 MPI = {"mpi": {"runLauncherAsNode": True}}
 
 
@@ -53,6 +55,18 @@ def with_script(text):
     volumes = {"volumes": [*m.SHM["volumes"], {"name": "scripts", "configMap": {"name": "job"}}]}
     mounts = [{"name": "shm", "mountPath": "/dev/shm"}, {"name": "scripts", "mountPath": "/scripts"}]
     return [*pytorch("bash /scripts/run.sh", spec=volumes, volumeMounts=mounts), config_map(**{"run.sh": text})]
+
+
+def leader_and_worker(**worker):
+    def job(name, rank):
+        command = f"torchrun --nnodes 2 --nproc_per_node 4 --node_rank {rank} --master_addr train-leader-0-0.train a.py"
+        return {"name": name, "template": {"spec": m.job_spec(template(command.split()), 1)}}
+
+    return [m.job_set(template(), replicatedJobs=[job("leader", 0), job("worker", 1) | worker])]
+
+
+def with_id(text):
+    return C10D.replace("torchrun", f"torchrun --rdzv_id {text}")
 
 
 def main(argv):
@@ -120,6 +134,9 @@ HEALTHY = {
     "a script in a ConfigMap": with_script("torchrun --nproc_per_node $(nvidia-smi -L | wc -l) train.py\n"),
     "elastic": [m.pytorch_job(None, template(), 3, elasticPolicy={"minReplicas": 2, "maxReplicas": 4})],
     "an Indexed Job": indexed(),
+    "the Job's UID as the ID": indexed(with_id("$(U)"), env=variables(U=field("metadata.labels['controller-uid']"))),
+    "a launch that is waited for": pytorch(shell("torchrun train.py & wait")),
+    "a Service that does not wait for the probe": [indexed(**PROBE)[0], m.service(publishNotReadyAddresses=True)],
     "an Indexed Job with c10d": indexed(C10D),
     "a rank from the host name": indexed(shell(STATIC.replace("$(JOB_COMPLETION_INDEX)", "${HOSTNAME##*-}"))),
     "a size from a ConfigMap": [
@@ -229,6 +246,9 @@ PATCHED = {
         "launcher-config",
         pytorch("torchrun --node_rank=$(NODE) train.py", env=variables(NODE="$(RANK)")),
     ),
+    "a random ID": ("rank-layout", indexed(shell(with_id("$RANDOM")))),
+    "the pod's name as the ID": ("rank-layout", indexed(with_id("$(P)"), env=variables(P=field("metadata.name")))),
+    "a random port": ("rank-layout", pytorch(shell("torchrun --master_port $((RANDOM + 1024)) train.py"))),
     "a misspelt option": ("launcher-config", pytorch("torchrun --nprocs_per_node 4 train.py")),
     "localhost": ("master-address", pytorch("torchrun --master_addr localhost train.py")),
     "another job's master": ("master-address", pytorch(shell("torchrun --master_addr old-master-0 train.py"))),
@@ -325,7 +345,43 @@ IN_WORDS = {
     ),
     "the job's name": (
         "pod-not-admitted", [{**pytorch()[0], "metadata": {"name": "My_Job"}}],
-        "Give it a metadata.name of lower-case letters, digits and hyphens.", ("My_Job", "my-job"),
+        "Give it a metadata.name of lower-case letters, digits and hyphens, with a letter first.", ("My_Job", "my-job"),
+    ),
+    **{
+        f"the name {name}": (
+            "pod-not-admitted", [{**job, "metadata": {"name": name}}],
+            "Give it a metadata.name of lower-case letters, digits and hyphens, with a letter first.", (name, "train"),
+        )
+        for name, job in (("llama-3.1", m.mpi_job(["mpirun", "./a"])), ("7b-train", pytorch()[0]))
+    },
+    "no room for a pod's suffix": (
+        "pod-not-admitted", [{**m.train_job(), "metadata": {"name": "a" * 49}}, m.runtime()],
+        "Shorten metadata.name by 1 characters or more.", ("a" * 49, "a" * 48),
+    ),
+    "no completions": (
+        "pod-not-admitted", [m.indexed_job(template(STATIC.split()), completions=None), m.service()],
+        "Set its `completions` to 2.", ("completions: null", "completions: 2"),
+    ),
+    "an annotation that is not text": (
+        "pod-not-admitted", indexed(metadata={"annotations": {"inject": False}}),
+        "Put the value of inject in quotes.", ("false", "'false'"),
+    ),
+    "workers that start once the leader is complete": (
+        "rank-layout", leader_and_worker(dependsOn=[{"name": "leader", "status": "Complete"}]),
+        "In the `dependsOn` of worker, change the status of leader from Complete to Ready.", ("Complete", "Ready"),
+    ),
+    "workers without sshd": (
+        "launcher-config", [m.mpi_job(["mpirun", "./a"], worker=template(["sleep", "infinity"]))],
+        'In the template of Worker, set `command: ["/usr/sbin/sshd", "-De"]`, with no `args`.',
+        ("sleep\n            - infinity", "/usr/sbin/sshd\n            - -De"),
+    ),
+    "backslashes in a folded script": (
+        "launcher-config", pytorch(shell(r"torchrun \ --nnodes 2 \ train.py")),
+        "Write the script after `|`, since `>` and quotes join its lines. Or remove the backslashes.", ("\\", ""),
+    ),
+    "an option and its value in one item": (
+        "launcher-config", pytorch(["torchrun", "--nnodes 2", "--nproc_per_node=4", "train.py"]),
+        "Join each option and its value with `=`.", ("nnodes 2", "nnodes=2"),
     ),
     "a mount without a volume": (
         "pod-not-admitted", indexed(volumeMounts=[{"name": "dshm", "mountPath": "/dev/shm"}]),
@@ -404,6 +460,13 @@ UNSEEN = {
     "10.0.0.1 is not a name of the job's pods": pytorch("torchrun --master_addr 10.0.0.1 train.py"),
     "the nodes' own host names": indexed(C10D, spec={"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}),
     "only in the namespace train": pytorch("torchrun --master_addr train-master-0.train train.py"),
+    "--rdzv-id $(date +%s)": indexed(shell(with_id("$(date +%s)"))),
+    "the container ends without `wait`": pytorch(shell("torchrun train.py &")),
+    "resolves only once its pod is ready": indexed(**PROBE),
+    "starts sshd for mpirun": [m.mpi_job(["mpirun", "./a"], worker=template(["/start"]))],
+    "several containers of a pod have GPUs": pytorch(
+        spec={"containers": [template(name=name)["spec"]["containers"][0] for name in ("pytorch", "other")]}
+    ),
     "dnsPolicy None": pytorch(spec={"dnsPolicy": "None"}),
     "the launch is for a single pod": indexed("torchrun train.py"),
     "the pods run torchrun and an unknown launcher": [m.pytorch_job(template(), template(None))],
@@ -427,6 +490,8 @@ def test_what_cannot_be_seen_is_no_pass(preflight, reason, documents):
         pytorch(shell("export API_KEY=hunter2hunter2\ntorchrun --nnodes 3 train.py")),
         pytorch("torchrun --nnodes $(MY_PASSWORD) train.py", env=variables(MY_PASSWORD="hunter2hunter2")),
         pytorch(shell("wandb login hunter2hunter2 && torchrun --nnodes 3 train.py")),
+        pytorch(shell("torchrun --nnodes 3 train.py # wandb login hunter2hunter2")),
+        pytorch(f"torchrun --nnodes 3 train.py --wandb {'hunter2' * 6}"),
         indexed(["python", "-c", "login('hunter2hunter2')"]),
         [
             *pytorch("torchrun --nnodes $(N) train.py", envFrom=[{"secretRef": {"name": "job"}}]),
@@ -446,6 +511,11 @@ def test_no_secret_is_printed_or_saved(preflight, tmp_path, documents):
     [
         ([m.train_job()], "get clustertrainingruntimes.trainer.kubeflow.org/distributed", m.runtime()),
         (indexed()[:1], "get services", {"items": [m.service()]}),
+        (
+            indexed(STATIC.replace("train-0.peers", "head")),
+            "get services",
+            {"items": [m.service("head", {"batch.kubernetes.io/job-completion-index": "0"})]},
+        ),
     ],
 )
 def test_what_the_file_lacks_is_read_from_the_cluster(
@@ -459,6 +529,15 @@ def test_what_the_file_lacks_is_read_from_the_cluster(
     (tmp_path / "kubectl").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     assert is_clean(preflight(documents))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("run.yaml", "#!/bin/sh\ntorchrun a.py\n"), ("run", '{ "$PYTHON" -m torch.distributed.run a.py; }')],
+)
+def test_a_script_is_not_taken_for_a_manifest(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert not is_manifest(str(tmp_path / name), {})
 
 
 def test_the_pod_contexts_manifest_is_checked_if_there_is_no_launch(preflight, capfd):

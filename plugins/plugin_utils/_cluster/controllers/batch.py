@@ -16,6 +16,9 @@ def _add_job(workload: Workload, name: str, spec: Object, template: PodTemplate,
     is_indexed = field_of(spec, "completionMode", str, default_mode) == "Indexed"
     at_once = field_of(spec, "parallelism", int, 1)
     total = field_of(spec, "completions", int, at_once)
+    if is_indexed and spec.get("completions") is None and spec.get("parallelism") is not None:
+        problem = f"an Indexed Job needs `completions`, and {template.role or name} has none"
+        workload.refusals += {Refusal(problem, f"Set its `completions` to {at_once}.")} - set(workload.refusals)
     if at_once < total:
         workload.queued[name] = Refusal(
             f"{name} runs only {at_once} of its {total} pods at a time", f"Set its `parallelism` to {total}."
@@ -45,7 +48,16 @@ def job_set(manifest: Manifest, item: Object | None = None) -> Workload:
     has_names = field_of(spec, "network.enableDNSHostnames", bool, True)
     subdomain = field_of(spec, "network.subdomain", str) or name
     claims = (claim for policy in items_of(spec, "volumeClaimPolicies") for claim in items_of(policy, "templates"))
-    workload = Workload([], [Service(subdomain, {JOB_SET_NAME: name})] * has_names, volumes=tuple(map(name_of, claims)))
+    needs_ready = not field_of(spec, "network.publishNotReadyAddresses", bool, True)
+    services = [Service(subdomain, {JOB_SET_NAME: name}, needs_ready=needs_ready)] * has_names
+    # JobSet's webhook leaves room for the random suffix of a pod's name.
+    workload = Workload([], services, volumes=tuple(map(name_of, claims)), longest_name=57)
+    workload.starts_after = [
+        (own["name"], other["name"])
+        for own in items_of(spec, "replicatedJobs", "name")
+        for other in items_of(own, "dependsOn", "name")
+        if other.get("status") == "Complete"
+    ]
     templates = {template.role: template for template in manifest.templates}
     jobs = [
         (own, index)

@@ -73,7 +73,7 @@ def pytorch_job(manifest: Manifest) -> Workload:
         for index in range(pod_count(template.replicas, len(workload.pods))):
             labels = _labels(name, role := template.role.lower(), index)
             workload.pods.append(JobPod.of(f"{name}-{role}-{index}", template, labels, _PYTORCH))
-            workload.services.append(Service(workload.pods[-1].name, labels))
+            workload.services.append(Service(workload.pods[-1].name, labels, needs_ready=True))
     pods, policy = workload.pods, field_of(spec, "elasticPolicy", dict)
     workers = [pod for pod in pods if pod.template.role.lower() != "master"]
     if type(spec.get("nprocPerNode")) is int:

@@ -22,6 +22,7 @@ from ..words import is_known
 from .steps import context_of, for_pods, hosts_of
 from .view import PodsView
 
+NO_SUCH_NAME = "is not a name that any of the job's Services gives"
 _LIKE_A_POD = re.compile(r"[\w-]+-\d+(\..*)?")
 
 
@@ -125,6 +126,9 @@ def _problem(view: PodsView, job: Launcher, caller: JobPod, endpoint: Endpoint) 
         )
     if answer and targets and answer.namespace:
         job.gaps.append(f"{name} resolves only in the namespace {answer.namespace}, and the file names none")
+    has_probe = any(item.keys() & {"readinessProbe", "startupProbe"} for item in store.template.spec["containers"])
+    if answer and targets and answer.service.needs_ready and has_probe and caller is not store:
+        job.gaps.append(f"{name} resolves only once its pod is ready, and when its probe passes is not known")
     if targets:
         return None
     # The store of a dynamic rendezvous may be outside the job, and a pod on the host network has its node's names.
@@ -135,11 +139,7 @@ def _problem(view: PodsView, job: Launcher, caller: JobPod, endpoint: Endpoint) 
     if parse_ip_literal(name) or is_outside or field_of(caller.template.spec, "hostAliases", list):
         job.gaps.append(f"the store's address {name} is not a name of the job's pods, so it is not checked")
         return None
-    return (
-        "is a Service that selects none of the job's pods"
-        if answer
-        else "is not a name that any of the job's Services gives"
-    )
+    return "is a Service that selects none of the job's pods" if answer else NO_SUCH_NAME
 
 
 def _store(view: PodsView, job: Launcher) -> Iterator[Finding]:

@@ -46,14 +46,15 @@ def is_manifest(launch: Any, variables: Mapping[str, Any]) -> bool:
     if "\0" in launch or not os.path.isfile(path := os.path.expanduser(launch)):
         return "\n" in launch and _starts_as_manifest(launch)
     with contextlib.suppress(OSError):
-        return path.endswith((".yaml", ".yml", ".json")) or _starts_as_manifest(decoded(read_file(path, MAX_BYTES)))
+        text = decoded(read_file(path, MAX_BYTES))
+        return _starts_as_manifest(text) or (path.endswith((".yaml", ".yml", ".json")) and not text.startswith("#!"))
     return False
 
 
 def _starts_as_manifest(text: str) -> bool:
     lines = (line.strip() for line in text.splitlines())
     first = next((line for line in lines if line and not re.match(r"#(?!!|SBATCH)|---", line)), "")
-    return bool(re.match(r'(apiVersion|kind|metadata):|\{\s*"', first))
+    return bool(re.match(r'(apiVersion|kind|metadata):|\{\s*"\w+"\s*:', first))
 
 
 class Outcome(NamedTuple):
@@ -120,6 +121,12 @@ def _without_made_up_name(manifest: Manifest, finding: Finding) -> Finding:
     return replace(finding, fix=(step,))
 
 
+def _lacks_service(outcome: Outcome) -> bool:
+    """Return whether a Service that is not in the file may give a name that the pods need."""
+    findings = (finding for own in (outcome.others, *outcome.jobs.values()) for finding in own)
+    return any(_NOT_ASKED in finding.evidence or addresses.NO_SUCH_NAME in finding.summary for finding in findings)
+
+
 def _configured(kubectl: Kubectl) -> Kubectl:
     """Raise KubectlError if kubectl has no cluster, in which case it would try a port of this machine."""
     if "KUBERNETES_SERVICE_HOST" not in os.environ:
@@ -137,11 +144,11 @@ def check_manifest(launch: Any, variables: Mapping[str, Any], invocation: Invoca
     except KubectlError as error:
         why = "it has no current context" if "minify" in error.output else error.output.rstrip(".")
         gaps.append(f"add that runtime to the file, since kubectl could not read it ({why})")
-    workload, services = workload_of(manifest), None
-    if any(not item.exists for item in JobNames(manifest, workload).missing_services()) and not workload.unknown:
+    outcome, services = _examine(manifest, None), None
+    if _lacks_service(outcome):
         with contextlib.suppress(KubectlError):
             services = _configured(kubectl).items("services")
-    outcome = _examine(manifest, services)
+            outcome = _examine(manifest, services)
     findings = [_without_made_up_name(manifest, finding) for finding in merge(_with_fixes(outcome, services))]
     gaps = list(unique((*outcome.gaps[:_MAX_GAPS], *gaps)))
     errors, pods = unique(finding.code for finding in findings if finding.is_error), outcome.view.pods

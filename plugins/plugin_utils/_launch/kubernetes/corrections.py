@@ -29,6 +29,8 @@ from .view import PodsView
 
 _MAX_PATCH = 2000
 _SETUP = re.compile(r"(export +)?\w+=\S*|(cd|set|ulimit) [^#]*|")
+# A key under a name that does not show it to be one, or the credentials of a download.
+_MAY_BE_SECRET = re.compile(r"(?<![A-Za-z\d])(?=[A-Za-z]*\d)[A-Za-z\d]{32}|\b(curl|wget)\s")
 _HOW_TO_NUMBER = {
     "PyTorchJob": "A PyTorchJob's pods get RANK and PET_NODE_RANK only if you make one of the workers its Master.",
     "Job": "With `completionMode: Indexed`, a Job's pods get JOB_COMPLETION_INDEX.",
@@ -42,7 +44,7 @@ _MASTER_VARIABLES = ("MASTER_ADDR", "PET_MASTER_ADDR")
 
 def _has_other_commands(script: str) -> bool:
     """Return whether a script does more than set up and launch. A patch repeats it, with any `wandb login KEY`."""
-    commands = re.split(r"\n|;|&&|\|", script.replace("\\\n", " "))
+    commands = re.split(r"\n|;|&&|\||\s(?=#)", script.replace("\\\n", " "))
     return len([text for text in commands if not _SETUP.fullmatch(text.strip())]) > 1
 
 
@@ -163,7 +165,7 @@ class Corrections:
         index = script_index(container.words)
         words = self._edited_script(process, index, rest) if index else self._edited_words(process, rest)
         command = words_of(container.pod.container, "command")
-        if not (words and command) or list(redact_argv(words)) != words:
+        if not (words and command) or list(redact_argv(words)) != words or any(map(_MAY_BE_SECRET.search, words)):
             return None
         if words[: len(command)] == command and container.pod.container.get("args"):
             return patch | {"args": words[len(command) :]}

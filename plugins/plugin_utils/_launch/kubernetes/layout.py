@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from ..._common.text import join_names, unique
-from ..._config.objects import field_of
+from ..._common.text import grouped, join_names, unique
+from ..._config.manifest import has_gpus
+from ..._config.objects import field_of, items_of
 from ..._findings.finding import Finding, Step
 from ..._validation.diagnose.gpus import GPU_MISSING
 from ..launchers.accelerate import Accelerate
@@ -16,13 +19,15 @@ from ..launchers.ranks import Fairseq, FromEnvironment
 from ..launchers.torchrun import Torchrun
 from ..launchers.unknown import UnknownLauncher
 from ..process import identify_program
-from ..rules import accelerate, command_line, mpirun, ranks, spelling, torchrun, values
-from ..rules.faults import RANK_LAYOUT
-from ..words import quoted
+from ..rules import accelerate, command_line, mpirun, ranks, slurm, spelling, torchrun, values
+from ..rules.faults import LAUNCHER_CONFIG, RANK_LAYOUT
+from ..words import is_known, quoted, variables_in
 from . import addresses
 from .jobs import MpirunInPod
-from .steps import place_of
+from .steps import hosts_of, place_of
 from .view import PodsView
+
+_IDLES = re.compile(r"(\S*sh -\w*c )?(exec )?(\S*/)?(sleep \w+|tail -f /dev/null)\s*")
 
 
 def _takes_one_gpu(job: Fairseq) -> Iterator[Finding]:
@@ -51,8 +56,29 @@ def _from_environment(job: FromEnvironment) -> Iterator[Finding]:
     yield from ranks.rules(job)
 
 
+def _ssh_servers(job: MpirunInPod) -> Iterator[Finding]:
+    """Check that a worker's own command, which replaces the controller's or the runtime's, starts sshd."""
+    launcher = job.mounted.launcher
+    if re.search(r"(?i)rsh_agent|ssh_agent|bootstrap.exec", json.dumps(launcher.container)):
+        return
+    for pods in grouped((pod.template.role, pod) for pod in job.mounted.hosts.values() if pod is not launcher).values():
+        container = job.cluster.containers[pods[0].name]
+        starts = [
+            [item.get(key) for key in ("command", "args", "lifecycle")] for item in pods[0].template.spec["containers"]
+        ]
+        if not container.words or "ssh" in json.dumps([starts, container.files]):
+            continue
+        if pods[0].container.get("command") and _IDLES.fullmatch(" ".join(container.words)) and not starts[1:]:
+            summary = f"In {place_of(pods)}, the command only waits and starts no sshd, so mpirun cannot log in."
+            step = Step(f'In {place_of(pods)}, set `command: ["/usr/sbin/sshd", "-De"]`, with no `args`.')
+            yield Finding(LAUNCHER_CONFIG, hosts_of(pods), summary, (step,))
+        else:
+            job.gaps.append(f"whether the command in {place_of(pods)} starts sshd for mpirun cannot be seen")
+
+
 def _mpirun(job: MpirunInPod) -> Iterator[Finding]:
     yield from mpirun.layout_rules(job)
+    yield from _ssh_servers(job)
     if idle := [job.node_of[entry] for entry in job.slots if entry not in job.ranks_on]:
         summary = f"mpirun starts no rank on {join_names(idle)}."
         step = Step("Raise -np, or give the job fewer workers.")
@@ -97,6 +123,38 @@ def _replicas(view: PodsView, job: Launcher) -> Iterator[Finding]:
         groups = unique(view.pods[host].group for host in job.hosts)
         for problem, fix in (view.workload.queued[group] for group in groups if group in view.workload.queued):
             yield Finding(RANK_LAYOUT, job.hosts, f"The Job {problem}, and those wait for the rest.", (Step(fix),))
+        roles = {view.pods[host].template.role for host in job.hosts}
+        for later, earlier in (pair for pair in view.workload.starts_after if roles.issuperset(pair)):
+            summary = f"{later} starts only once {earlier} is complete, which waits for its ranks."
+            step = Step(f"In the `dependsOn` of {later}, change the status of {earlier} from Complete to Ready.")
+            yield Finding(RANK_LAYOUT, job.hosts, summary, (step,))
+
+
+def _own_values(view: PodsView, job: Launcher) -> Iterator[Finding]:
+    """Check that all pods get the same port and ID, where only running them would tell the value."""
+    if not job.processes_per_host.keys() - {(first := job.processes[0]).host}:
+        return
+    yield from slurm.random_values(job)
+    given, variables = job.settings(job.corrected[first]), view.containers[first.host].variables
+    for name in (name for name in job.JOB_IDS if not is_known(given.get(name, "")) and not job.ignores(first, name)):
+        if re.search(r"\$\(|`", quoted(given[name])) or variables_in(given[name]) - variables.keys():
+            job.note_unknown(first, name)
+
+
+def _joined_words(view: PodsView, job: Launcher) -> Iterator[Finding]:
+    """Report words that YAML has joined, so that the launcher or its program does not get them as options."""
+    for process in {view.pods[process.host].template.role: process for process in reversed(job.processes)}.values():
+        words, place = view.containers[process.host].words, place_of([view.pods[process.host]])
+        escaped = (found[0] for word in process.argv if (found := re.match(r" [\w./-]+", word)))
+        if any(f"\\{start}" in word for start in escaped for word in words):
+            summary = f"In {place}, a backslash within a line makes the space after it part of the next argument."
+            step = Step("Write the script after `|`, since `>` and quotes join its lines. Or remove the backslashes.")
+            yield LAUNCHER_CONFIG.on(process.host, summary, step)
+        elif job.GRAMMAR.has_script and not process.origin.lines:
+            own = process.argv[: job.GRAMMAR.command_start(process) + 1]
+            if names := [found[1] for word in own if (found := re.match(r"(--[\w-]+) ", word))]:
+                summary = f"In {place}, {names[0]} and its value are one item of the list, which no shell splits."
+                yield LAUNCHER_CONFIG.on(process.host, summary, Step("Join each option and its value with `=`."))
 
 
 def _is_elastic(job: Launcher) -> bool:
@@ -125,6 +183,8 @@ def _gaps(view: PodsView, job: Launcher) -> Iterator[str]:
     yield from (note for process in job.processes for note in process.origin.unread)
     if any(process.origin.has_later_job for process in job.processes):
         yield "only the command's first job is checked"
+    if any(sum(map(has_gpus, items_of(view.pods[host].template.spec, "containers"))) > 1 for host in job.hosts):
+        yield "several containers of a pod have GPUs, and only one of them is checked"
     if any(
         field_of(view.pods[host].container, "resources.claims", list) and not view.gpu_count(host, {})
         for host in job.hosts
@@ -134,14 +194,14 @@ def _gaps(view: PodsView, job: Launcher) -> Iterator[str]:
 
 def check_job(view: PodsView, job: Launcher) -> list[Finding]:
     """Return the findings about one job. The rules correct its commands, and add to its gaps."""
-    findings = list(command_line.rules(job))
+    findings = list(_joined_words(view, job)) or list(command_line.rules(job))
     if isinstance(job, MpirunInPod) and not job.knows_hosts:
         hosts = quoted(job.options.word("host") or job.options.word("hostfile"))
         job.gaps.append(f"mpirun's hosts in {hosts} are not the controller's workers, so its ranks are not checked")
     elif not any(finding.is_error for finding in findings):
         first = job.processes[0]
         program = identify_program(first.argv, first.environment)
-        findings += job.run_checks(values.rules)
+        findings += job.run_checks(values.rules, partial(_own_values, view))
         if isinstance(job, Fairseq) and program and program.launcher != job.NAME:
             findings += job.attempt(_takes_one_gpu, job)
         else:

@@ -34,6 +34,7 @@ class PodScript(Script):
     """A shell in a container, which has no Slurm, and whose only known files are those of the manifest."""
 
     UNREADABLE = "is in the image or a volume, and not in the manifest"
+    IN_CONTAINER = True
 
     def __init__(self, container: Container, inline: str | None, hostfile: Hostfile | None) -> None:
         pod, variables = container.pod, container.variables

@@ -23,7 +23,6 @@ from .view import PodsView
 
 _SHM = "/dev/shm"
 _RUNTIME_SHM_BYTES, _ENOUGH_SHM_BYTES = 64 << 20, 10**9
-_MAX_NAME = 63
 
 
 def _container_refusals(container: Object, volumes: set[str]) -> Iterator[Refusal]:
@@ -53,15 +52,20 @@ def _container_refusals(container: Object, volumes: set[str]) -> Iterator[Refusa
 def _refusals(view: PodsView, by_role: list[list[JobPod]]) -> Iterator[Finding]:
     workload, kind = view.workload, view.manifest.kind
     refusals = list(workload.refusals)
-    if (longest := max(view.pods, key=len, default=""))[_MAX_NAME:] and not workload.unknown:
-        fix = f"Shorten metadata.name by {len(longest) - _MAX_NAME} characters or more."
-        refusals.append(Refusal(f"the host name {longest} has more than {_MAX_NAME} characters", fix))
+    longest = max((pod.name for pod in workload.pods if pod.has_record), key=len, default="")
+    if longest[(most := workload.longest_name) :] and not workload.unknown:
+        fix = f"Shorten metadata.name by {len(longest) - most} characters or more."
+        refusals.append(Refusal(f"the host name {longest} has more than {most} characters", fix))
     for problem, fix in refusals:
         yield Finding(
             POD_NOT_ADMITTED, hosts_of(workload.pods), f"The {kind} will be refused: {problem}.", (Step(fix),)
         )
     for pods in by_role:
-        spec = pods[0].template.spec
+        spec, metadata = pods[0].template.spec, pods[0].template.metadata
+        given = (item for part in ("labels", "annotations") for item in field_of(metadata, part, dict).items())
+        if keys := join_names([key for key, value in given if not isinstance(value, str | None)]):
+            summary = f"The API server will refuse {place_of(pods)}: the value of {keys} is not text."
+            yield Finding(POD_NOT_ADMITTED, hosts_of(pods), summary, (Step(f"Put the value of {keys} in quotes."),))
         volumes = {*workload.volumes, *(item["name"] for item in items_of(spec, "volumes"))}
         for container in (*items_of(spec, "initContainers"), *spec["containers"]):
             # An unknown controller may add volumes.

@@ -73,9 +73,8 @@ class Script(StartRecorder):
             self.notes["the script has too many commands, or nests them too deeply, to be read to its end"] = None
             self.starts = [start._replace(placed=False) for start in self.starts]
         if self.unwaited:
-            self.notes[
-                f"{self.unwaited} starts the job in the background, and the batch script ends without `wait`"
-            ] = None
+            whole = "container" if self.IN_CONTAINER else "batch script"
+            self.notes[f"{self.unwaited} starts the job in the background, and the {whole} ends without `wait`"] = None
         if not self.starts:
             self._record_fallback(file)
             self.uses_slurm = self.starts[0].process.origin.in_batch

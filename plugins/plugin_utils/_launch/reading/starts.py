@@ -48,6 +48,9 @@ class Start(NamedTuple):
 
 
 class StartRecorder(SimpleCommands):
+    IN_CONTAINER = False
+    """Whether the script is a container's command, whose end kills what is in the background."""
+
     def __init__(self, state: State, budget: int, assumes: bool) -> None:
         super().__init__(state, budget, assumes)
         self.starts: list[Start] = []
@@ -105,7 +108,8 @@ class StartRecorder(SimpleCommands):
         if self.rehearsing or (self.capturing and (not program or program.guessed)):
             return
         if not self.capturing and (program or not state.origin.background):
-            self.unwaited = self.place if state.origin.in_batch and state.origin.background else ""
+            is_killed = state.origin.background and (state.origin.in_batch or self.IN_CONTAINER)
+            self.unwaited = self.place if is_killed else ""
         if not is_known(name):
             self.note(f"runs {quoted(redact_argv(argv[:1], variable)[0])}, which is unknown")
         elif program in (None, UNKNOWN_PROGRAM) and passes_launcher(argv):

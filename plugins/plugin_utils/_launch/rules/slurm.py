@@ -117,7 +117,8 @@ def _is_drawn_on_each_node(job: Launcher, process: Process, name: str) -> bool |
     return any(map(source.is_expanded_by_tasks, positions)) if source and positions else None
 
 
-def _random_values(job: Launcher) -> Iterator[Finding]:
+def random_values(job: Launcher) -> Iterator[Finding]:
+    """Report a port or a job's ID that each node draws for itself."""
     first = job.processes[0]
     values = job.values[first]
     ports = [name for name in values.unknown if PORT in job.CHECKED[name] and name not in _OWN_PORTS]
@@ -141,4 +142,4 @@ def rules(job: Launcher) -> Iterator[Finding]:
     if job.processes[0].pid is None:
         job.gaps += job.attempt(_gaps, job)
         yield from job.run_checks(_step_size, _missing_srun, _copies, _idle_nodes)
-        yield from job.run_checks(_random_values) if len({process.host for process in job.processes}) > 1 else ()
+        yield from job.run_checks(random_values) if len({process.host for process in job.processes}) > 1 else ()
