@@ -27,11 +27,16 @@ def patch_items(patch: Any, field: str) -> list[dict[str, Any]]:
     return patch
 
 
+def _identity(item: Any, key: str) -> Any:
+    value = item.get(key) if isinstance(item, dict) else None
+    return value.rstrip("/") if key == "mountPath" and isinstance(value, str) else value
+
+
 def _merge_list(original: Any, patch: Any, field: str) -> list[Any]:
     key, items = MERGE_KEYS[field], list(original) if isinstance(original, list) else []
     for change in patch_items(patch, field):
         # Of two variables with one name the last counts, so both are changed.
-        same = [index for index, item in enumerate(items) if isinstance(item, dict) and item.get(key) == change[key]]
+        same = [index for index, item in enumerate(items) if _identity(item, key) == _identity(change, key)]
         if change.get("$patch") == "delete":
             items = [item for index, item in enumerate(items) if index not in same]
         elif same:

@@ -162,6 +162,21 @@ class _Text:
         # The next entry moves up to this one's place.
         return _Edit(start.index, len(self._text) - len(self._text[end:].lstrip()))
 
+    def _in_literal(self, start: int, old: Any, new: Any) -> _Edit | None:
+        """Change the first line that differs in a `|` block, so that a script keeps its form."""
+        if not (self._text.startswith("|", start) and isinstance(new, str) and old.count("\n") == new.count("\n")):
+            return None
+        lines = _REST_OF_LINE.finditer(self._text, self._next_line(start + 1))
+        for line, before, after in zip(lines, old.split("\n"), new.split("\n"), strict=False):
+            if before != after:
+                end = line.start(1)
+                has_same_indent = before.removesuffix(before.lstrip()) == after.removesuffix(after.lstrip())
+                is_simple = before.strip() and after.strip() and has_same_indent and after.isprintable()
+                return (
+                    _Edit(end - len(before), end, after) if is_simple and self._text.endswith(before, 0, end) else None
+                )
+        return None
+
     def _replace(self, parent: Any, index: int, old: Any, new: Any) -> _Edit:
         first, node = _entries(parent)[index]
         start, end = node.start_mark.index, _end(node)
@@ -171,6 +186,8 @@ class _Text:
         if self._text[start : start + 1] in ("|", ">") and old == f"{new}\n":
             # The text had ended without a newline, which has since become part of its last value.
             return _Edit(start + 1, start + 1, "-")
+        if edit := self._in_literal(start, old, new):
+            return edit
         column, is_item = self._start(parent, first).column + 2, first is node
         if not _is_collection(new):
             text = f" {_inline(new)}"

@@ -233,7 +233,7 @@ def test_the_diff_has_only_the_changed_fields_and_no_secret(job):
         ("kind: TrainJob\nspec: {runtimeRef: {name: torch}}\n", HOST, "is in its runtime, which .* lacks"),
         (TRAIN_JOB, "spec: {containers: [{name: node, env: [{name: A, value: b}]}]}", r"overrides .*env\[A\].value"),
         (JOB.replace("name: train", "name: {{ .Values.name }}"), HOST, "is not JSON or YAML, at line 10"),
-        (SHARED.replace("INFO", "&level INFO") + "a: *level\n", UNSET, "by hand.*undefined alias 'level'"),
+        (SHARED.replace("INFO", "&level INFO") + "a: *level\n", UNSET, "by hand.*undefined alias"),
     ],
 )
 def test_what_cannot_be_applied_is_named_and_changes_nothing(job, text, patch, message):

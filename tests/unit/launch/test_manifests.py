@@ -10,6 +10,7 @@ import yaml
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cli import patch as patch_command
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cli import preflight as preflight_command
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cli.parser import parse_arguments
+from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.kubernetes.check import is_manifest
 
 from lab.host import PROJECT
@@ -265,6 +266,13 @@ PATCHED = {
     ),
     "the node's DNS": ("pod-name-unresolved", [m.job_set(template(IN_JOB_SET.split(), spec={"dnsPolicy": "Default"}))]),
     "a small /dev/shm": ("shm-small", pytorch(spec={"volumes": [{"name": "shm", "emptyDir": {"sizeLimit": "64Mi"}}]})),
+    "a small /dev/shm/": (
+        "shm-small",
+        pytorch(
+            spec={"volumes": [{"name": "small", "emptyDir": {"sizeLimit": "64Mi"}}]},
+            volumeMounts=[{"name": "small", "mountPath": "/dev/shm/"}],
+        ),
+    ),
     "RDMA on the workers only": (
         "rdma-device-access",
         [m.pytorch_job(template(), template(limits={"rdma/fabric": 1}))],
@@ -418,6 +426,23 @@ def test_a_missing_service_is_printed(preflight, options):
     assert report["verdict"] == "fail"
     preflight.path.write_text(f"{preflight.path.read_text()}---\n{words.split('`')[1]}\n")
     assert is_clean(preflight())
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_patch_changes_only_the_wrong_lines_of_a_script(preflight, newline):
+    script = ["|  # The launch", "set -e", "", "torchrun --nnodes 3 \\", "  --nproc_per_node 8 \\", "  train.py"]
+    text = m.as_yaml(*pytorch(shell("SCRIPT"))).replace("SCRIPT", ("\n" + " " * 16).join(script)).replace("\n", newline)
+    preflight.path.write_bytes(text.encode())
+    assert preflight.apply(preflight()) == []
+    assert preflight.path.read_bytes().decode() == text.replace("nodes 3", "nodes 2").replace("node 8", "node 4")
+
+
+@pytest.mark.parametrize("password", ["*hunter2", "!hunter2", "!hunter2!x"])
+def test_a_password_that_breaks_the_yaml_is_not_quoted(preflight, password):
+    preflight.path.write_text(m.as_yaml(*indexed(env=variables(PASSWORD="VALUE"))).replace("VALUE", password))
+    with pytest.raises(SettingsError, match=r"at line \d+") as raised:
+        preflight()
+    assert "hunter2" not in str(raised.value)
 
 
 def test_pods_without_an_index_are_told_how_to_get_one(preflight):

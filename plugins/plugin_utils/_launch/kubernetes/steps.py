@@ -28,7 +28,9 @@ def place_of(pods: Iterable[JobPod]) -> str:
 
 def context_of(pod: JobPod, others: Iterable[JobPod] = ()) -> Pod:
     """Return the maker of a pod's patches, which avoids the names of the volumes that it and the others have."""
-    mounts = {item["mountPath"]: field_of(item, "name", str) for item in items_of(pod.container, "volumeMounts")}
+    mounts = {
+        item["mountPath"].rstrip("/"): field_of(item, "name", str) for item in items_of(pod.container, "volumeMounts")
+    }
     volumes = (item for own in (*others, pod) for item in items_of(own.template.spec, "volumes"))
     kinds = {item["name"]: next((key for key in item if key != "name"), "") for item in volumes}
     return Pod(
