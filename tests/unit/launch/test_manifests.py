@@ -445,6 +445,14 @@ def test_a_password_that_breaks_the_yaml_is_not_quoted(preflight, password):
     assert "hunter2" not in str(raised.value)
 
 
+def test_a_patch_is_shown_in_an_ascii_locale(preflight, monkeypatch):
+    preflight(pytorch())
+    with open("shown", "w", encoding="ascii") as stream:
+        monkeypatch.setattr(sys, "stdout", stream)
+        assert main(["patch", "job.yaml", "metadata: {annotations: {owner: Zoë}}"]) == 0
+    assert r"Zo\xeb" in preflight.path.with_name("shown").read_text()
+
+
 def test_pods_without_an_index_are_told_how_to_get_one(preflight):
     report = preflight([m.pytorch_job(None, template(), 2)])
     assert report["verdict"] == "fail"
