@@ -249,6 +249,7 @@ PATCHED = {
     ),
     "a random ID": ("rank-layout", indexed(shell(with_id("$RANDOM")))),
     "the pod's name as the ID": ("rank-layout", indexed(with_id("$(P)"), env=variables(P=field("metadata.name")))),
+    "the pod's UID in a script": ("rank-layout", indexed(shell(with_id("$P")), env=variables(P=field("metadata.uid")))),
     "a random port": ("rank-layout", pytorch(shell("torchrun --master_port $((RANDOM + 1024)) train.py"))),
     "a misspelt option": ("launcher-config", pytorch("torchrun --nprocs_per_node 4 train.py")),
     "localhost": ("master-address", pytorch("torchrun --master_addr localhost train.py")),
@@ -453,6 +454,11 @@ def test_a_patch_is_shown_in_an_ascii_locale(preflight, monkeypatch):
     assert r"Zo\xeb" in preflight.path.with_name("shown").read_text()
 
 
+def test_a_patch_leaves_the_variable_with_the_pods_name(preflight):
+    preflight.apply(preflight(indexed(with_id("$(P)"), env=variables(P=field("metadata.name")))))
+    assert "fieldPath: metadata.name" in preflight.path.read_text()
+
+
 def test_pods_without_an_index_are_told_how_to_get_one(preflight):
     report = preflight([m.pytorch_job(None, template(), 2)])
     assert report["verdict"] == "fail"
@@ -494,6 +500,7 @@ UNSEEN = {
     "the nodes' own host names": indexed(C10D, spec={"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}),
     "only in the namespace train": pytorch("torchrun --master_addr train-master-0.train train.py"),
     "--rdzv-id $(date +%s)": indexed(shell(with_id("$(date +%s)"))),
+    "--rdzv-id $(cut": indexed(shell(with_id("$(cut -d- -f1 <<< $P)")), env=variables(P=field("metadata.name"))),
     "the container ends without `wait`": pytorch(shell("torchrun train.py &")),
     "resolves only once its pod is ready": indexed(**PROBE),
     "starts sshd for mpirun": [m.mpi_job(["mpirun", "./a"], worker=template(["/start"]))],

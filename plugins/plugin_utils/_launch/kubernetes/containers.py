@@ -11,7 +11,7 @@ from ....module_utils._common.redaction import redact_value
 from ..._cluster.job_pods import JobPod
 from ..._config.manifest import Manifest
 from ..._config.objects import Object, field_of, items_of, name_of
-from ..words import drawn, quoted, variable
+from ..words import variable
 
 REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
 _OF_SERVICE = re.compile(r"\w+_(SERVICE_HOST|SERVICE_PORT\w*|PORT_\d+_\w+)")
@@ -33,14 +33,18 @@ class Container:
         """The objects of `envFrom` that are not in the file, and so may set any variable."""
         self.unexpanded: dict[str, str] = {}
         """The variables that keep a `$(NAME)` as text, each with that name."""
+        self.of_pod: set[str] = set()
+        """The variables that have the pod's own name, UID or address."""
         self.variables: dict[str, str] = {}
         for source in items_of(pod.container, "envFrom"):
             self.variables |= dict(self._from_source(source))
         for item in pod.env:
             name, value = item["name"], "" if item.get("value") is None else str(item["value"])
             source = field_of(item, "valueFrom", dict)
-            found = self._from_reference(name, source) if source and not value else self.expand(value)
+            found = self._from_reference(source) if source and not value else self.expand(value)
             self.variables[name] = variable(name) if found is None else redact_value(name, found, variable)
+            if field_of(source, "fieldRef.fieldPath", str) in ("metadata.name", "metadata.uid", "status.podIP"):
+                self.of_pod.add(name)
             if kept := re.search(r"\$\((\w+)\)", found or ""):
                 self.unexpanded[name] = kept[1]
 
@@ -57,16 +61,15 @@ class Container:
                 full = field_of(source, "prefix", str) + own
                 yield full, variable(full) if kind == "Secret" else redact_value(full, str(value), variable)
 
-    def _from_reference(self, name: str, source: Object) -> str | None:
+    def _from_reference(self, source: Object) -> str | None:
         if selector := field_of(source, "configMapKeyRef", dict):
             value = (self._data("ConfigMap", field_of(selector, "name", str)) or {}).get(field_of(selector, "key", str))
             return None if value is None else str(value)
         path, pod = field_of(source, "fieldRef.fieldPath", str), self.pod
         if found := _SUBSCRIPT.fullmatch(path):
             return (pod.labels if found[1] == "labels" else pod.annotations).get(found[2])
-        if path == "metadata.uid" or (path == "metadata.name" and pod.group):
-            return drawn(quoted(variable(name)), 0, 32767, pod.name)
-        return {"metadata.namespace": self._manifest.namespace or "default", "metadata.name": pod.name}.get(path)
+        known = {"metadata.namespace": self._manifest.namespace or "default"}
+        return (known | ({} if pod.group else {"metadata.name": pod.name})).get(path)
 
     def expand(self, text: str) -> str:
         """Replace each `$(NAME)` whose variable has been set so far, and each `$$` with `$`."""

@@ -96,7 +96,10 @@ class Corrections:
             return name if self._job.NAME == "torchrun" and name in container.variables else None
         pattern = rf'{re.escape(change.old.spelling)}[ =]"?\$[({{]?(\w+)[)}}]?"?(?!\S)'
         found = re.search(pattern, " ".join((*container.words, *container.files.values())))
-        return found[1] if found and container.variables.get(found[1]) == change.old.value else None
+        # The pod's own name or address has other uses, so the variable has to stay.
+        if not found or found[1] in container.of_pod:
+            return None
+        return found[1] if container.variables.get(found[1]) == change.old.value else None
 
     def _field_of(self, change: Change) -> str:
         """Return the job's own field from which the controller takes a setting, if there is one."""

@@ -135,9 +135,16 @@ def _own_values(view: PodsView, job: Launcher) -> Iterator[Finding]:
     if not job.processes_per_host.keys() - {(first := job.processes[0]).host}:
         return
     yield from slurm.random_values(job)
-    given, variables = job.settings(job.corrected[first]), view.containers[first.host].variables
+    given, container = job.settings(job.corrected[first]), view.containers[first.host]
+    shared = container.variables.keys() - container.of_pod
     for name in (name for name in job.JOB_IDS if not is_known(given.get(name, "")) and not job.ignores(first, name)):
-        if re.search(r"\$\(|`", quoted(given[name])) or variables_in(given[name]) - variables.keys():
+        is_computed = re.search(r"\$\(|`|\$\{\w+[^\w}]", quoted(given[name]))
+        if (own := variables_in(given[name]) & container.of_pod) and not is_computed:
+            for process in job.processes:
+                job.set_value(process, name, "job")
+            summary = f"--{name} has each pod's own {min(own)}, so the pods never meet."
+            yield Finding(RANK_LAYOUT, job.hosts, summary, (RELAUNCH,))
+        elif is_computed or variables_in(given[name]) - shared:
             job.note_unknown(first, name)
 
 
