@@ -65,4 +65,6 @@ class KubeletVmCluster(PodCluster, VmCluster):
         return VmCluster._login_variables(self) if self._has_ssh else super()._login_variables()
 
     def ansible_environment(self) -> dict[str, str]:
-        return VmCluster.ansible_environment(self) if self._has_ssh else super().ansible_environment()
+        if not self._has_ssh:
+            return super().ansible_environment()
+        return {**VmCluster.ansible_environment(self), "ANSIBLE_SSH_COMMON_ARGS": f"-F {self.ssh_config}"}

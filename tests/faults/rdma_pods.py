@@ -5,10 +5,10 @@ from tests.faults.pods import BOTH, PodCase
 from tests.support.pods import job_manifest, pod_template
 
 
-def rdma_job(*, host_network=True, device=True, ipc_lock=True):
+def rdma_job(*, host_network=True, device=True, ipc_lock=True, **spec):
     """By default a healthy job, whose sockets use the cluster's own network."""
     sockets = dict.fromkeys(("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"), "eth0")
-    template = pod_template(host_network=host_network, resources={RDMA: 1} if device else {}, env=sockets)
+    template = pod_template(host_network=host_network, resources={RDMA: 1} if device else {}, env=sockets, **spec)
     if ipc_lock:
         template["spec"]["containers"][0]["securityContext"] = {"capabilities": {"add": ["IPC_LOCK"]}}
     return job_manifest(template)

@@ -7,8 +7,9 @@ from lab.pods.cluster import RDMA
 from lab.pods.node import RDMA_SHARES
 from tests.faults.pods import run_in_pods
 from tests.faults.rdma_pods import RDMA_POD_CASES, rdma_job
+from tests.support.command import railyard
 from tests.support.pods import new_namespace, write_manifest
-from tests.support.runs import blamed, provision, statuses, validate
+from tests.support.runs import apply_fixes, blamed, provision, statuses, validate
 
 pytestmark = pytest.mark.long
 
@@ -49,3 +50,17 @@ def test_a_pods_fault_is_named_and_its_patch_works(namespace, case, request):
     cured = run_in_pods(namespace, case, record=request.config.getoption("--all-faults"))
 
     assert statuses(cured.report).items() >= {"rdma_cm": "passed", "verbs": "passed"}.items()
+
+
+def test_a_user_other_than_root_gets_its_memlock_from_the_nodes(kubelets, namespace):
+    """This comes last, since it raises containerd's limit for good."""
+    manifest = write_manifest(kubelets.directory / "job.yaml", rdma_job(securityContext={"runAsUser": 1000}))
+    skipped = ["allreduce", "bandwidth", "loss"]
+    kubelets.write_inventory(fabric_job_context="pod", fabric_job_pod=str(manifest), fabric_skip_checks=skipped)
+    run = railyard(kubelets, "validate")
+    assert blamed(run.report) == {"memlock-low": "node1 node2"}
+
+    with kubelets.over_ssh():
+        assert apply_fixes(kubelets, run.report)
+
+    assert railyard(kubelets, "validate").ok
