@@ -32,6 +32,8 @@ def _launch(options: argparse.Namespace, variables: dict[str, Any]) -> Any:
         raise SettingsError("--then-run needs the command after `--`.")
     if options.script and not os.path.exists(parse_path("The script", options.script)):
         raise SettingsError(f"There is no script {options.script}. Put `--` before a command.")
+    if options.script and not os.path.isfile(parse_path("The script", options.script)):
+        raise SettingsError(f"A script or a manifest must be a file, and {options.script} is not. Save it to one.")
     return given[0] if given else None
 
 

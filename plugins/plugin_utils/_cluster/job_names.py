@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .._common.text import grouped, unique
 from .._config.manifest import Manifest
-from .._config.objects import Object, field_of
+from .._config.objects import Object, field_of, name_of
 from .controllers.kinds import workload_of
 from .job_pods import JobPod, Service, Workload
 
@@ -35,8 +35,8 @@ class Answer(NamedTuple):
 
     service: Service
     pods: tuple[JobPod, ...]
-    namespace: str = ""
-    """The namespace that the job has to be sent to for this, if its file names none."""
+    assumes: tuple[str, ...] = ()
+    """The namespaces and the cluster's domain in which alone this holds, where the file does not show them."""
 
 
 class JobNames:
@@ -47,6 +47,7 @@ class JobNames:
         # A controller keeps a Service that exists, and applying the file replaces one.
         given = map(Service.of, (*in_namespace, *manifest.objects("Service")))
         self.services = {service.name: service for service in (*workload.services, *given)}
+        self._homes = {name_of(item): field_of(item, "metadata.namespace", str) for item in manifest.objects("Service")}
         self._by_name = {pod.name: pod for pod in workload.pods}
         self._selected: dict[str, tuple[JobPod, ...]] = {}
 
@@ -72,6 +73,13 @@ class JobNames:
         pod = self._by_name.get(labels[0])
         return Answer(service, (pod,)) if pod and pod.subdomain == service.name and self._has_record(pod) else None
 
+    def _assuming(self, answer: Answer, namespace: str = "", domain: str = "") -> Answer:
+        """Return the answer with what it takes for granted, given the namespace and the domain in the name."""
+        named = {namespace, self._homes.get(answer.service.name, "")} - {"", self._namespace or "default"}
+        assumes = [f"the namespace {name}" for name in sorted(named)]
+        assumes += [f"a cluster with the domain {domain}"] * (domain not in ("", "cluster.local"))
+        return answer._replace(assumes=tuple(assumes))
+
     def lookup(self, name: str, caller: JobPod) -> Answer | None:
         """Return what the cluster's DNS answers, after the pod's search domains have been tried."""
         searches = field_of(caller.template.spec, "dnsConfig.searches", list)
@@ -79,10 +87,10 @@ class JobNames:
             short = re.sub(r"\.svc(\..+)?$", "", full)
             *labels, last = short.split(".")
             if short == full and (answer := self._in_namespace([*labels, last])):
-                return answer
+                return self._assuming(answer)
             # Where the file names no namespace, the job may be sent to any.
             if last and self._namespace in (last, "") and (answer := self._in_namespace(labels)):
-                return answer if last in (self._namespace, "default") else answer._replace(namespace=last)
+                return self._assuming(answer, last, full[len(f"{short}.svc") :].strip("."))
         return None
 
     def name_of(self, pod: JobPod) -> str | None:
@@ -145,5 +153,10 @@ def name_faults(manifest: Manifest, services_in_namespace: Iterable[Object] = ()
     # An unknown controller may make Services and labels of its own.
     is_unknown = bool(workload.unknown) and manifest.kind not in ("Pod", "pod template", "TrainJob")
     missing = names.missing_services() if not is_unknown and workload.pods[1:] else []
+    if any("MASTER_ADDR" in pod.set_by_controller for pod in workload.pods):
+        # The master has its own Service, so only a dynamic rendezvous or a name in the file needs the subdomain's.
+        text = json.dumps(manifest.documents)
+        is_dynamic = re.search(r"(?i)rdzv|elasticPolicy", text)
+        missing = [item for item in missing if is_dynamic or f".{name_of(item.service)}" in text]
     uses_dns = names.are_used or is_unknown or any(pod.subdomain for pod in workload.pods)
     return NameFaults(uses_dns, missing, unique(pod.dns_policy for pod in workload.pods))

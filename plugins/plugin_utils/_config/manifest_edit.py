@@ -115,7 +115,10 @@ def _patch_documents(path: Path, documents: list[Any], patch: Object) -> tuple[l
             raise SettingsError(f"The {manifest.kind} overrides {overridden[0]} of its template, so change it there.")
         changes = [("-", item) for item in old if item not in new] + [("+", item) for item in new if item not in old]
         lines += [f"@@ {path}: {manifest.kind} {template.role}".rstrip()] if changes else []
-        lines += (f"{sign} {field}: {_printable(value, name)}" for sign, (field, value, name) in changes)
+        for sign, (field, value, name) in changes:
+            # A script may have a secret that no rule recognises, such as that of `wandb login KEY`.
+            is_script = isinstance(value, list) and name in ("command", "args") and " " in "".join(map(str, value))
+            lines.append(f"{sign} {field}: {'(not shown)' if is_script and sign == '-' else _printable(value, name)}")
     return documents, "".join(f"{line}\n" for line in lines)
 
 

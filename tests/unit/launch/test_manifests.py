@@ -1,6 +1,7 @@
 """Preflight of synthetic Kubernetes manifests. Each fault's printed fix is applied, and must then give a pass."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -10,7 +11,9 @@ import yaml
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cli import patch as patch_command
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cli import preflight as preflight_command
 from ansible_collections.railyard.fabric.plugins.plugin_utils._cli.parser import parse_arguments
+from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.job_names import name_faults
 from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.manifest import parse_manifest
 from ansible_collections.railyard.fabric.plugins.plugin_utils._launch.kubernetes.check import is_manifest
 
 from lab.host import PROJECT
@@ -118,6 +121,7 @@ def is_clean(report):
 
 HEALTHY = {
     "torchrun takes the operator's variables": pytorch(),
+    "every interface but loopback": pytorch(env=variables(NCCL_SOCKET_IFNAME="^docker,lo")),
     "a program with one GPU takes RANK": pytorch("python train.py", gpus=1),
     "the host network with the cluster's DNS": pytorch(
         spec={"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
@@ -367,6 +371,29 @@ IN_WORDS = {
         "pod-not-admitted", [{**m.train_job(), "metadata": {"name": "a" * 49}}, m.runtime()],
         "Shorten metadata.name by 1 characters or more.", ("a" * 49, "a" * 48),
     ),
+    **{
+        f"the restartPolicy {policy}": (
+            "pod-not-admitted", indexed(spec={"restartPolicy": policy}),
+            "In the template of train, set `restartPolicy: Never`.", (f"Policy: {policy or 'null'}", "Policy: Never"),
+        )
+        for policy in ("Always", None)
+    },
+    **{
+        f"{name} is lo": ("ifname-not-fabric", documents, f"Set {name} to eth0.", (f"{name}=lo", f"{name}=eth0"))
+        for name, documents in (
+            ("NCCL_SOCKET_IFNAME", [m.mpi_job(["mpirun", "-x", "NCCL_SOCKET_IFNAME=lo", "./a"])]),
+            ("GLOO_SOCKET_IFNAME", pytorch(shell("GLOO_SOCKET_IFNAME=lo torchrun train.py"), gpus=0)),
+        )
+    },
+    "loopback in env": (
+        "ifname-not-fabric", pytorch(env=variables(NCCL_SOCKET_IFNAME="=lo")),
+        "Set NCCL_SOCKET_IFNAME to eth0.", ("=lo", "eth0"),
+    ),
+    "a worker for each of no GPUs": (
+        "gpu-missing", indexed(STATIC.replace("node 4", "node gpu"), limits={"nvidia.com/gpu": 0}),
+        "In the pod template, give the container a limit of 1 GPUs, and let no variable hide them.",
+        ("gpu: 0", "gpu: 1"),
+    ),
     "no completions": (
         "pod-not-admitted", [m.indexed_job(template(STATIC.split()), completions=None), m.service()],
         "Set its `completions` to 2.", ("completions: null", "completions: 2"),
@@ -446,6 +473,26 @@ def test_a_password_that_breaks_the_yaml_is_not_quoted(preflight, password):
     assert "hunter2" not in str(raised.value)
 
 
+def test_the_diff_does_not_show_an_old_script(preflight, capfd):
+    preflight(pytorch(shell("wandb login hunter2\ntorchrun train.py")))
+    assert main(["patch", "job.yaml", "spec: {containers: [{name: pytorch, command: [torchrun, a.py]}]}"]) == 0
+    shown = "".join(capfd.readouterr())
+    assert "a.py" in shown
+    assert "hunter2" not in shown
+
+
+def test_a_pipe_is_refused(preflight):
+    os.mkfifo(preflight.path)
+    with pytest.raises(SettingsError, match="a manifest must be a file"):
+        preflight()
+
+
+@pytest.mark.parametrize(("command", "count"), [(m.TORCHRUN, 0), (C10D, 1), (STATIC, 1)])
+def test_validation_asks_for_a_pytorch_jobs_subdomain_only_if_it_is_needed(command, count):
+    manifest = parse_manifest("job", pytorch(command, spec={"subdomain": "peers"}))
+    assert len(name_faults(manifest).missing) == count
+
+
 def test_a_patch_is_shown_in_an_ascii_locale(preflight, monkeypatch):
     preflight(pytorch())
     with open("shown", "w", encoding="ascii") as stream:
@@ -467,6 +514,7 @@ def test_pods_without_an_index_are_told_how_to_get_one(preflight):
 
 WARNINGS = {
     "no /dev/shm": ("shm-small", pytorch(volumeMounts=[])),
+    "a subdomain that no name needs": ("pod-name-unresolved", pytorch(spec={"subdomain": "peers"})),
     "uneven GPUs": ("replica-mismatch", [m.pytorch_job(template(gpus=2), template())]),
     "idle GPUs": ("rank-layout", pytorch("torchrun --nproc_per_node 2 train.py")),
     "idle workers": ("rank-layout", [m.mpi_job(["mpirun", "-np", "4", "./a"])]),
@@ -499,7 +547,7 @@ UNSEEN = {
     "10.0.0.1 is not a name of the job's pods": pytorch("torchrun --master_addr 10.0.0.1 train.py"),
     "the nodes' own host names": indexed(C10D, spec={"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}),
     "only in the namespace train": pytorch("torchrun --master_addr train-master-0.train train.py"),
-    "--rdzv-id $(date +%s)": indexed(shell(with_id("$(date +%s)"))),
+    "--rdzv-id $(date ...)": indexed(shell(with_id("$(date +%s)"))),
     "--rdzv-id $(cut": indexed(shell(with_id("$(cut -d- -f1 <<< $P)")), env=variables(P=field("metadata.name"))),
     "the container ends without `wait`": pytorch(shell("torchrun train.py &")),
     "resolves only once its pod is ready": indexed(**PROBE),
@@ -507,6 +555,11 @@ UNSEEN = {
     "several containers of a pod have GPUs": pytorch(
         spec={"containers": [template(name=name)["spec"]["containers"][0] for name in ("pytorch", "other")]}
     ),
+    "GLOO_SOCKET_IFNAME has lo": pytorch(env=variables(GLOO_SOCKET_IFNAME="lo")),
+    "minAvailable is 3 for 2 pods": [m.pytorch_job(template(), runPolicy={"schedulingPolicy": {"minAvailable": 3}})],
+    "how many GPUs nvidia.com/A100": pytorch("torchrun --nproc_per_node gpu a", gpus=0, limits={"nvidia.com/A100": 4}),
+    "the domain other.example": pytorch("torchrun --master_addr train-master-0.default.svc.other.example train.py"),
+    "the namespace team": [indexed()[0], {**m.service(), "metadata": {"name": "peers", "namespace": "team"}}],
     "dnsPolicy None": pytorch(spec={"dnsPolicy": "None"}),
     "the launch is for a single pod": indexed("torchrun train.py"),
     "the pods run torchrun and an unknown launcher": [m.pytorch_job(template(), template(None))],
@@ -532,6 +585,10 @@ def test_what_cannot_be_seen_is_no_pass(preflight, reason, documents):
         pytorch(shell("wandb login hunter2hunter2 && torchrun --nnodes 3 train.py")),
         pytorch(shell("torchrun --nnodes 3 train.py # wandb login hunter2hunter2")),
         pytorch(f"torchrun --nnodes 3 train.py --wandb {'hunter2' * 6}"),
+        pytorch(shell("torchrun --nnodes $(curl -u 'me:)hunter2' $(cat url) -d hunter2) train.py")),
+        pytorch(shell("torchrun --nnodes $((1 + `count me hunter2`)) train.py")),
+        pytorch(shell('torchrun --master_addr "$(K=hunter2 master)" $(options hunter2) train.py')),
+        pytorch(shell("source <(curl -u me:hunter2 url); torchrun train.py")),
         indexed(["python", "-c", "login('hunter2hunter2')"]),
         [
             *pytorch("torchrun --nnodes $(N) train.py", envFrom=[{"secretRef": {"name": "job"}}]),

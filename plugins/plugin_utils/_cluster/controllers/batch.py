@@ -19,6 +19,12 @@ def _add_job(workload: Workload, name: str, spec: Object, template: PodTemplate,
     if is_indexed and spec.get("completions") is None and spec.get("parallelism") is not None:
         problem = f"an Indexed Job needs `completions`, and {template.role or name} has none"
         workload.refusals += {Refusal(problem, f"Set its `completions` to {at_once}.")} - set(workload.refusals)
+    # JobSet's webhook, whose Jobs are Indexed by default, also gives the pods a restart policy.
+    policy = field_of(template.spec, "restartPolicy", str) or ("OnFailure" if default_mode == "Indexed" else "")
+    if policy not in ("Never", "OnFailure"):
+        problem = f"a Job's pods need the restartPolicy Never or OnFailure, and have {policy or 'none'}"
+        fix = f"In the template of {template.role or name}, set `restartPolicy: Never`."
+        workload.refusals += {Refusal(problem, fix)} - set(workload.refusals)
     if at_once < total:
         workload.queued[name] = Refusal(
             f"{name} runs only {at_once} of its {total} pods at a time", f"Set its `parallelism` to {total}."

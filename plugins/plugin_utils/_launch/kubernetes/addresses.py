@@ -69,25 +69,30 @@ def name_findings(
     view: PodsView, jobs: list[Launcher], of_services: list[Finding], gaps: list[str]
 ) -> Iterator[Finding]:
     """Yield the faults of the cluster's DNS. They are warnings if no pod is seen to depend on it."""
-    callers = {
-        process.host
+    asked = [
+        (process.host, answer.service.name)
         for job in jobs
         for process, endpoint in job.known_endpoints.items()
-        if not _is_address(endpoint.address) and view.names.lookup(endpoint.address, view.pods[process.host])
-    }
-    callers |= {
+        if not _is_address(endpoint.address)
+        and (answer := view.names.lookup(endpoint.address, view.pods[process.host]))
+    ]
+    callers = {
         host for job in jobs if _agent(job) and job.hosts[1:] for host in job.hosts if not view.pods[host].host_network
     }
     if hostfile := view.workload.hostfile:
         callers |= {hostfile.launcher.name}
-    elif view.manifest.kind == "PyTorchJob":
+    # A rendezvous and a hostfile have the pods' full names. Otherwise only the master's name may be in a subdomain.
+    needs_subdomain = bool(callers or {pod.subdomain for pod in view.workload.pods} & {name for _host, name in asked})
+    callers |= {host for host, _name in asked}
+    if view.manifest.kind == "PyTorchJob":
         # The operator gives each worker an init container that waits for the master's name.
         callers |= {pod.name for pod in view.workload.pods[1:] if "MASTER_ADDR" in pod.set_by_controller}
     if not (callers or view.names.are_used):
         return
     severity: Severity = "error" if callers else "warning"
     pods = [pod for pod in view.workload.pods if pod.name in callers or not callers]
-    yield from (replace(finding, severity=severity) for finding in (*of_services, *_dns_policies(view, pods)))
+    yield from (replace(finding, severity="error" if needs_subdomain else "warning") for finding in of_services)
+    yield from (replace(finding, severity=severity) for finding in _dns_policies(view, pods))
     if any(pod.dns_policy == "None" for pod in pods):
         gaps.append("with dnsPolicy None, whether the pods' DNS server knows the cluster's names is not checked")
 
@@ -124,8 +129,8 @@ def _problem(view: PodsView, job: Launcher, caller: JobPod, endpoint: Endpoint) 
         job.gaps += [f"whether a pod hosts the store behind the cluster IP of {name} is not checked"] * bool(
             _agent(job)
         )
-    if answer and targets and answer.namespace:
-        job.gaps.append(f"{name} resolves only in the namespace {answer.namespace}, and the file names none")
+    if answer and targets and answer.assumes:
+        job.gaps.append(f"{name} resolves only in {join_names(answer.assumes)}, which was assumed for the job")
     has_probe = any(item.keys() & {"readinessProbe", "startupProbe"} for item in store.template.spec["containers"])
     if answer and targets and answer.service.needs_ready and has_probe and caller is not store:
         job.gaps.append(f"{name} resolves only once its pod is ready, and when its probe passes is not known")

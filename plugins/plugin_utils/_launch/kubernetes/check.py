@@ -25,6 +25,7 @@ from ..._pods.runtimes import with_cluster_runtime
 from ..._report.model import Report
 from ..._report.report import finding_data, one_check_report
 from ..launchers.launcher import RELAUNCH, Launcher
+from ..reading.syntax import ShellSyntaxError, pieces
 from ..report import describe_job
 from . import addresses, templates
 from .corrections import Corrections
@@ -134,6 +135,21 @@ def _configured(kubectl: Kubectl) -> Kubectl:
     return kubectl
 
 
+def _without_arguments(reason: str) -> str:
+    """Return a reason with only the program of each command substitution, since its arguments may have a secret."""
+    if not (start := re.search(r"[$<]\((?!\()|`", reason)):
+        return reason
+    before, rest = reason[: start.start()], reason[start.start() :]
+    try:
+        whole = next(pieces(rest, False))
+    except ShellSyntaxError:
+        whole = rest
+    whole = whole if whole[len(start[0]) :] else rest
+    program = re.match(r"\s*[\w./-]+\s", whole[len(start[0]) :])
+    short = f"{start[0]}{program[0] if program else ''}...{'`' if start[0] == '`' else ')'}"
+    return before + (short if re.search(r"\s", whole) else whole) + _without_arguments(rest[len(whole) :])
+
+
 def check_manifest(launch: Any, variables: Mapping[str, Any], invocation: Invocation) -> Report:
     """Return the report. The cluster is asked only for a runtime or a Service that the file lacks."""
     manifest = read_manifest("fabric_launch", launch) if launch else job_manifest(variables)
@@ -160,7 +176,7 @@ def check_manifest(launch: Any, variables: Mapping[str, Any], invocation: Invoca
     return one_check_report(
         "launch",
         "failed" if errors else "not_run" if gaps else "passed",
-        "; ".join(filter(None, reasons)),
+        "; ".join(map(_without_arguments, filter(None, reasons))),
         {"tested": len(pods), "possible": len(pods), "unit": "pods"},
         [finding_data(finding, invocation, position, manifests=paths) for finding in findings],
         repeat_command(invocation),

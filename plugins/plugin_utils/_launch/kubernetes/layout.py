@@ -9,10 +9,11 @@ from dataclasses import replace
 from functools import partial
 
 from ..._common.text import grouped, join_names, unique
-from ..._config.manifest import has_gpus
+from ..._config.manifest import gpus_of, has_gpus, is_gpu, resources_of
 from ..._config.objects import field_of, items_of
 from ..._findings.finding import Finding, Step
 from ..._validation.diagnose.gpus import GPU_MISSING
+from ..._validation.diagnose.interfaces import IFNAME_NOT_FABRIC
 from ..launchers.accelerate import Accelerate
 from ..launchers.launcher import MASTER_PORT, RELAUNCH, Endpoint, Launcher
 from ..launchers.ranks import Fairseq, FromEnvironment
@@ -27,6 +28,7 @@ from .jobs import MpirunInPod
 from .steps import hosts_of, place_of
 from .view import PodsView
 
+_MAY_BE_GPU = re.compile(r"(?i)^(nvidia|amd)\.com/|gpu")
 _IDLES = re.compile(r"(\S*sh -\w*c )?(exec )?(\S*/)?(sleep \w+|tail -f /dev/null)\s*")
 
 
@@ -130,6 +132,25 @@ def _replicas(view: PodsView, job: Launcher) -> Iterator[Finding]:
             yield Finding(RANK_LAYOUT, job.hosts, summary, (step,))
 
 
+def _loopback(view: PodsView, job: Launcher) -> Iterator[Finding]:
+    """Check that NCCL and Gloo are not told to use the loopback interface, which leads to no other pod."""
+    for name in ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME") if job.hosts[1:] else ():
+        failing = []
+        for process, environment in job.members.items():
+            if "lo" not in (listed := environment.get(name, "").removeprefix("=").split(",")) or "^" in listed[0]:
+                continue
+            is_used = job.gpu_count(process) if name.startswith("NCCL") else job.gloo_reason(process)
+            is_given = name in job.exported if isinstance(job, MpirunInPod) else not isinstance(job, UnknownLauncher)
+            # Pods on the host network of one node share its loopback interface.
+            if is_used and is_given and not listed[1:] and not view.pods[process.host].host_network:
+                failing.append(process.host)
+            else:
+                job.gaps.append(f"{name} has lo, which fails if the job uses that library between nodes")
+        if failing:
+            summary = f"{name} selects the loopback interface, so the other pods cannot connect."
+            yield Finding(IFNAME_NOT_FABRIC, unique(failing), summary, (Step(f"Set {name} to eth0."),))
+
+
 def _own_values(view: PodsView, job: Launcher) -> Iterator[Finding]:
     """Check that all pods get the same port and ID, where only running them would tell the value."""
     if not job.processes_per_host.keys() - {(first := job.processes[0]).host}:
@@ -186,17 +207,25 @@ def _in_pods(view: PodsView, job: Launcher, finding: Finding) -> Finding:
     return replace(finding, fix=tuple(steps), evidence=(*finding.evidence, *evidence), scope="job")
 
 
+def _uncounted_gpus(view: PodsView, host: str) -> str:
+    """Return what may give GPUs to a container that requests none by a known name, if anything does."""
+    container = view.pods[host].container
+    names = [name for name in resources_of(container) if _MAY_BE_GPU.search(name) and not is_gpu(name)]
+    names += ["a resource claim"] * bool(field_of(container, "resources.claims", list))
+    return "" if gpus_of(container) or not names else names[0]
+
+
 def _gaps(view: PodsView, job: Launcher) -> Iterator[str]:
     yield from (note for process in job.processes for note in process.origin.unread)
     if any(process.origin.has_later_job for process in job.processes):
         yield "only the command's first job is checked"
     if any(sum(map(has_gpus, items_of(view.pods[host].template.spec, "containers"))) > 1 for host in job.hosts):
         yield "several containers of a pod have GPUs, and only one of them is checked"
-    if any(
-        field_of(view.pods[host].container, "resources.claims", list) and not view.gpu_count(host, {})
-        for host in job.hosts
-    ):
-        yield "how many GPUs a resource claim gives is not known, so they are not compared with the ranks"
+    for source in unique(filter(None, (_uncounted_gpus(view, host) for host in job.hosts))):
+        yield f"how many GPUs {source} gives is not known, so they are not compared with the ranks"
+    least = field_of(view.manifest.job, "spec.runPolicy.schedulingPolicy.minAvailable", int)
+    if least > len(view.pods):
+        yield f"minAvailable is {least} for {len(view.pods)} pods, so none starts if the operator uses a gang scheduler"
 
 
 def check_job(view: PodsView, job: Launcher) -> list[Finding]:
@@ -213,7 +242,11 @@ def check_job(view: PodsView, job: Launcher) -> list[Finding]:
             findings += job.attempt(_takes_one_gpu, job)
         else:
             findings += addresses.rules(view, job)
-        findings += job.run_checks(spelling.rules, partial(_launcher_rules, view))
+        findings += job.run_checks(spelling.rules, partial(_launcher_rules, view), partial(_loopback, view))
         findings += _replicas(view, job)
     job.gaps += (*_gaps(view, job), *job.unknown_gaps)
-    return [_in_pods(view, job, finding) for finding in findings]
+    return [
+        _in_pods(view, job, finding)
+        for finding in findings
+        if finding.fault != GPU_MISSING or not all(_uncounted_gpus(view, host) for host in finding.hosts)
+    ]
