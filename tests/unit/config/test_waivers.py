@@ -70,6 +70,7 @@ RECORDED_FAULTS = [case for case in LIVE_CASES if case.expect and case.recording
 def test_every_recorded_fault_can_be_waived(case):
     observations = load(case.recording)
     skipped = tuple(check for check in ("bandwidth", "allreduce") if not getattr(case, check))
+    skipped += ("loss",) if "loss" in observations.records[min(observations.records)].settings.skip_checks else ()
     observations = change(observations, "records.*.settings.skip_checks", skipped)
     report = waived(observations, *({**WAIVER, "code": code.rstrip("?"), "hosts": "*"} for code in case.expect))
     assert (report["verdict"], failure_lines(report)) == ("pass", {})
