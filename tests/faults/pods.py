@@ -154,6 +154,14 @@ POD_CASES = (
         repair=replace_in_manifest("hostIpc", "hostIPC"),
     ),
     PodCase(
+        "pod-priority-class-missing",
+        {},
+        {"pod-not-admitted": BOTH},
+        says=("no PriorityClass with name urgent was found",),
+        manifest=job(priorityClassName="urgent"),
+        repair=replace_in_manifest("priorityClassName: urgent", ""),
+    ),
+    PodCase(
         "pod-image-missing",
         {},
         {"pod-image-unavailable": BOTH},

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -10,8 +11,10 @@ from datetime import datetime
 import pytest
 
 from lab import gpus
-from lab.host import PROJECT, wait_until
+from lab.host import PROJECT, kill, spawn, wait_until
+from lab.kubernetes import free_ports
 from tests.support.command import like_the_inventory, railyard
+from tests.support.manifests import pytorch_job
 from tests.support.pods import job_manifest, pod_template, write_manifest
 from tests.support.runs import blamed, in_three_states, play, play_tasks, statuses, validate
 
@@ -141,6 +144,59 @@ def test_a_probe_never_evicts_a_job(cluster, namespace, cluster_wide):
 
 
 @pytest.mark.long
+def test_one_refused_template_does_not_let_another_evict_a_job(cluster, namespace, cluster_wide):
+    cluster_wide(priority_class("spare", 10))
+    cluster_wide(priority_class("usual", 100, globalDefault=True))
+    occupy(namespace, "node2", priorityClassName="spare")
+    use(cluster, [pytorch_job(pod_template(serviceAccountName="absent"), pod_template())], **NO_LOAD)
+
+    assert "a probe pod could evict a job" in railyard(cluster, "validate").output
+    assert ["deletionTimestamp" in pod["metadata"] for pod in namespace.get("pods")] == [False]
+
+
+@pytest.mark.long
+def test_a_job_on_the_other_gpu_gets_no_load_and_its_service_no_probe(cluster, namespace):
+    service, job = job_manifest(pod_template(), replicas=1)
+    del service["spec"]["publishNotReadyAddresses"], job["spec"]["template"]["spec"]["affinity"]
+    namespace.create(service, job)
+    (theirs,) = namespace.wait_for_pods(1)
+    process = start_slow_run(cluster, namespace, "command", pods=3)
+
+    slices = namespace.get("endpointslices", "--selector=kubernetes.io/service-name=train")
+    output = " ".join(process.communicate(timeout=240)[0].split())
+
+    ready = {it["targetRef"]["name"]: it["conditions"]["ready"] for one in slices for it in one["endpoints"]}
+    assert (len(ready), [name for name in ready if ready[name]]) == (3, [theirs])
+    assert f"busy with pod {namespace.name}/{theirs}" in output
+
+
+@pytest.mark.long
+def test_a_run_outlives_a_short_outage_of_the_api_server(cluster, namespace):
+    (port,), text = free_ports(1), cluster.kubeconfig.read_text()
+    server = re.search(r"127\.0\.0\.1:\d+", text)[0]
+    (kubeconfig := cluster.directory / "forwarded.kubeconfig").write_text(text.replace(server, f"127.0.0.1:{port}"))
+    argv, pid_file = (
+        ["socat", f"TCP-LISTEN:{port},bind=127.0.0.1,fork,reuseaddr", f"TCP:{server}"],
+        cluster.directory / "cut.pid",
+    )
+    spawn(argv, pid_file)
+    try:
+        process = start_slow_run(cluster, namespace, "command", fabric_kubeconfig=str(kubeconfig))
+        time.sleep(25)
+        kill(pid_file)
+        time.sleep(8)
+        spawn(argv, pid_file)
+        print(process.communicate(timeout=400)[0])
+    finally:
+        kill(pid_file)
+
+    # A response that was on its way is lost, which blames no node.
+    assert process.returncode in (0, 3)
+    assert not blamed(json.loads((cluster.reports / "report.json").read_text()), "error")
+    assert not left(namespace)
+
+
+@pytest.mark.long
 def test_a_missing_right_or_node_is_named(cluster, namespace):
     use(cluster, **with_the_shipped_role(namespace), **NO_LOAD)
     without_exec = '[{"op": "remove", "path": "/rules/1"}]'
@@ -163,7 +219,7 @@ def test_a_check_module_says_that_it_makes_no_pods(cluster):
     assert "Only the role validate makes pods" in play_tasks(cluster, in_three_states("verbs_check")).output
 
 
-def start_slow_run(cluster, namespace, front_end, **variables):
+def start_slow_run(cluster, namespace, front_end, pods=2, **variables):
     """Start a validation in a process group of its own, and return it once the probes run."""
     use(cluster, validate_bandwidth_duration=20, **variables)
     playbook = ["ansible-playbook", "-i", str(cluster.inventory), "playbooks/validate.yml"]
@@ -174,7 +230,7 @@ def start_slow_run(cluster, namespace, front_end, **variables):
     process = subprocess.Popen(
         argv, cwd=PROJECT, env=os.environ | cluster.environment(), start_new_session=True, **output
     )
-    namespace.wait_for_pods(2)
+    namespace.wait_for_pods(pods)
     wait_until(lambda: cluster.ssh("node2", "pgrep --full 'railyard[:]'").returncode == 0, 60, lambda: "No probe runs.")
     return process
 

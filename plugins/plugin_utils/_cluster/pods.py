@@ -72,6 +72,12 @@ class PodView:
     """The name by which its peers find it, through the run's headless Service."""
     job_uses_dns: bool = True
     """Whether the job's own pods find each other by such names."""
+    role: str = ""
+    """The name of the job's template that it is made from. Templates whose probes are equal have one name."""
+    left_out: tuple[str, ...] = ()
+    """The parts of the job that it does not test."""
+    set_by_command: tuple[str, ...] = ()
+    """The network variables that the job's command sets."""
     missing_services: tuple[ServiceFault, ...] = ()
     host_network: bool = False
     dns_policy: str = "ClusterFirst"
@@ -94,6 +100,10 @@ class PodView:
     """Those of the manifest, as JSON. A patch replaces the whole list."""
     node_resources: dict[str, int] | None = None
     """The devices that the node offers, or None if the user may not read Nodes."""
+    fits_node: bool | None = None
+    """Whether the node has in all what the pod requests, if the user may read Nodes."""
+    neighbours: tuple[str, ...] | None = None
+    """The other pods that have GPUs of the node, if they may have any and the user may list them."""
     taints: tuple[str, ...] = ()
     """Those of the node that keep the pod off it, as `key: value`, if the user may read Nodes."""
     runtime: str = ""
@@ -105,6 +115,11 @@ class PodView:
     def gpus(self) -> int:
         """How many GPUs, or shares of one, the container requests."""
         return sum(count for name, count in self.resources.items() if is_gpu(name))
+
+    @property
+    def node_gpus(self) -> int:
+        """How many the node offers, or 0 if that is not known."""
+        return sum(count for name, count in (self.node_resources or {}).items() if is_gpu(name))
 
     @property
     def rdma_requested(self) -> list[str]:

@@ -16,6 +16,7 @@ from typing import Any
 from ...module_utils._common.redaction import redact, redact_argv, redact_value
 from .._common.errors import RailyardError, SettingsError
 from .manifest import Location, Manifest, Object, PodTemplate, parse_manifest
+from .objects import field_of, items_of
 from .strategic_merge import MERGE_KEYS, merge, patch_items
 from .values import read_input_file
 from .yaml_edit import edit_documents, read_documents
@@ -63,6 +64,21 @@ def _patch_for(patch: Object, template: PodTemplate, manifest: Manifest) -> Obje
     return {**patch, "spec": spec}
 
 
+def _trainer_patch(patch: Object, template: PodTemplate, manifest: Manifest) -> Object:
+    """Return the part of a template's patch that a TrainJob's `spec.trainer` would otherwise override."""
+    trainer = field_of(manifest.job, "spec.trainer", dict) if manifest.kind == "TrainJob" else {}
+    own: Object = next(
+        (it for it in patch["spec"].get("containers", ()) if it["name"] == template.container["name"]), {}
+    )
+    names = {item["name"] for item in items_of(trainer, "env", "name")}
+    parts = {
+        **{key: own.get(key) for key in ("image", "command", "args")},
+        "env": [item for item in own.get("env", ()) if item["name"] in names],
+        "resourcesPerNode": own.get("resources"),
+    }
+    return {key: value for key, value in parts.items() if value and key in trainer}
+
+
 def _patched(value: Any, location: Location, patch: Object) -> Any:
     """Return a copy of the value with the patch applied at the location, and not at any alias of it."""
     if not location:
@@ -106,6 +122,8 @@ def _patch_documents(path: Path, documents: list[Any], patch: Object) -> tuple[l
     patches = [(template, _patch_for(patch, template, manifest)) for template in manifest.training_templates]
     for template, own in patches:
         documents = _patched(documents, template.location, own)
+        if trainer := _trainer_patch(own, template, manifest):
+            documents = _patched(documents, (*manifest.job_location, "spec", "trainer"), trainer)
     results = {item.location: item for item in parse_manifest("The patched manifest", documents, path).templates}
     for template, own in patches:
         if not (result := results.get(template.location)):

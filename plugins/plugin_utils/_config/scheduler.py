@@ -9,7 +9,8 @@ from fractions import Fraction
 from typing import Any
 
 from ...module_utils._model.scheduler import Access
-from .values import parse_boolean, parse_choice, parse_text
+from .pod import parse_access
+from .values import normalize_choice, parse_boolean, parse_choice, parse_text
 from .variables import with_defaults
 
 COUNT_OR_PERCENTAGE = r"(?a)\d{1,7}|(100|\d\d?(\.\d{1,7})?) ?%"
@@ -44,12 +45,17 @@ def parse_scheduler_config(variables: Mapping[str, Any]) -> SchedulerConfig:
         return "" if value[name] == "" else parse_text(name, value[name], pattern, expected)
 
     host = text("host", r"\w[\w.:-]*", "a single host name")
+    access = text("kubeconfig", r".*", "a path"), text("context", r".*", "a context name")
+    if normalize_choice(value["fabric_job_context"]) == "pod" and host in ("", "localhost") and not access[0]:
+        # The nodes are in the cluster in which the pods ran.
+        of_pods = parse_access(variables)
+        access = of_pods.kubeconfig, access[1] or of_pods.context
     return SchedulerConfig(
         access=Access(
             scheduler=parse_choice("fabric_scheduler", value["fabric_scheduler"], ("none", "slurm", "kubernetes")),
             directory=text("bin", r".*", "a path"),
-            kubeconfig=text("kubeconfig", r".*", "a path"),
-            context=text("context", r".*", "a context name"),
+            kubeconfig=access[0],
+            context=access[1],
         ),
         host="" if host == "localhost" else host,
         max_out=text("max_out", COUNT_OR_PERCENTAGE, "a number of nodes, or a percentage such as 10%"),

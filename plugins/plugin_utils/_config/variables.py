@@ -39,7 +39,8 @@ SETTINGS = {
     ),
     "fabric_job_user": Variable(
         None,
-        "The user whose login is tested. Any user other than the connection's needs sudo.",
+        "The user whose login is tested. Any user other than the connection's needs sudo. A pod's manifest "
+        "and image choose its user instead.",
         "the connection's user",
     ),
     "fabric_job_env": Variable({}, "Environment variables that the job sets on top of its login."),
@@ -151,8 +152,10 @@ SCHEDULER = {
         "the controller",
     ),
     "fabric_scheduler_bin": Variable("", "The directory of those programs.", "on `PATH`"),
-    "fabric_scheduler_kubeconfig": Variable("", "The kubeconfig file on that host.", "kubectl's own"),
-    "fabric_scheduler_context": Variable("", "The context in that file.", "kubectl's own"),
+    "fabric_scheduler_kubeconfig": Variable(
+        "", "The kubeconfig file on that host.", "kubectl's own, or that of the pods"
+    ),
+    "fabric_scheduler_context": Variable("", "The context in that file.", "kubectl's own, or that of the pods"),
     "fabric_scheduler_node": Variable(
         "", "Per host. The scheduler's name for it. For Kubernetes, `device_plugins_node_name` also works.", "matched"
     ),

@@ -16,7 +16,7 @@ from ...module_utils._observe.limits import own_limits
 
 _PID = (multiprocessing.parent_process() or multiprocessing.current_process()).pid
 _WATCH = 'while kill -0 "$1"; do [ -d "$2" ] || exit 0; sleep 1; done; rm -rf "$2"'
-_THEN_RUN = 'while kill -0 "$1"; do sleep 1; done; shift; exec "$@"'
+_THEN_RUN = 'while kill -0 "$1"; do sleep 1; done; shift; for try in $(seq 12); do "$@" && exit; sleep 5; done'
 
 submitted_limits = functools.cache(own_limits)
 """Return the limits that a job submitted from here would get. Call it once before changing a limit."""
@@ -51,7 +51,7 @@ def _watch(script: str, *arguments: str, cwd: str | None = None) -> int:
 
 
 def run_when_gone(argv: list[str]) -> int:
-    """Run a command once the main process has gone. Return the process group that waits for that."""
+    """Run a command once the main process has gone, and for a minute if it fails. Return its process group."""
     return _watch(_THEN_RUN, *argv)
 
 

@@ -8,14 +8,15 @@ import secrets
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from .._cluster.observations import Problem
 from .._cluster.pods import PodView
+from .._common.command import command
 from .._common.errors import RailyardError
 from .._common.text import grouped
-from .._config.manifest import Object
+from .._config.manifest import Object, has_gpus
 from .._config.values import suggest
 from . import probe
 from .kubectl import Kubectl, KubectlError
@@ -38,8 +39,8 @@ class Placement(NamedTuple):
     node: str
     template: Object
     """It has one container."""
-    priority_class: str | None = None
-    """The job's own, which is used only if nothing else keeps the pod from evicting others."""
+    of_job: Object | None = None
+    """The job's own template, which the API server must admit too."""
 
 
 def _refusal(error: KubectlError) -> Problem:
@@ -70,8 +71,8 @@ class PodSet:
         try:
             self.kubectl.run(*self.deletion)
         except KubectlError as error:
-            left = f"Pods with the label {self.selector} may be left until their lease ends or their node responds"
-            return f"{left}: {error.output}"
+            again = command(*self.kubectl.argv(*self.deletion))
+            return f"Pods may be left until their lease ends: {error.output.rstrip('.')}. To delete them, run: {again}"
         return None
 
     def extend_lease(self, length_s: int) -> None:
@@ -79,19 +80,20 @@ class PodSet:
         patch = json.dumps({"spec": {"activeDeadlineSeconds": length_s}})
         self.kubectl.run("patch", "job", self.name, "--type=merge", f"--patch={patch}")
 
+    def _dry_run(self, template: Object, node: str, priority_class: str | None) -> Object:
+        pod = probe.probe_pod(template, self.name, node, None, priority_class)
+        return dict(self.kubectl.create(pod, "--dry-run=server")["spec"])
+
     def _priority_class(self, placement: Placement) -> str | None:
-        """Return a priority class with which a pod cannot evict a job."""
-        for name in dict.fromkeys((probe.PRIORITY_CLASS, None, placement.priority_class)):
-            pod = probe.probe_pod(placement.template, self.name, placement.node, None, name)
+        """Return a priority class with which the server has shown that the pod could not evict a job."""
+        own = placement.of_job["spec"].get("priorityClassName") if placement.of_job else None
+        for name in dict.fromkeys((probe.PRIORITY_CLASS, None, own)):
             try:
-                spec = self.kubectl.create(pod, "--dry-run=server")["spec"]
+                spec = self._dry_run(placement.template, placement.node, name)
             except KubectlError as error:
                 if re.search("(?i)priority.?class", error.output):
                     continue
-                if name in (probe.PRIORITY_CLASS, None):
-                    # The real pods will be refused too, and each node gets the finding.
-                    return name
-                break
+                raise
             if spec.get("preemptionPolicy") == "Never" or spec.get("priority", 0) <= 0:
                 return name
         raise RailyardError(
@@ -99,21 +101,50 @@ class PodSet:
             f"{probe.PRIORITY_CLASS} of kubernetes/cluster.yml created."
         )
 
+    def _admission(self, placement: Placement) -> tuple[str | None, Problem | None]:
+        """Return the pod's priority class, or else why the API server refuses it."""
+        try:
+            if placement.of_job:
+                self._dry_run(placement.of_job, placement.node, None)
+            return self._priority_class(placement), None
+        except KubectlError as error:
+            return None, _refusal(error)
+
+    def _neighbours(self) -> dict[str, list[str]] | None:
+        """Return the other pods that have GPUs, by node, or None if the user may not list them."""
+        running = "--field-selector=status.phase!=Succeeded,status.phase!=Failed"
+        if (
+            pods := self.kubectl.optional_items("pods", "--all-namespaces", running, f"--selector=!{probe.RUN_LABEL}")
+        ) is None:
+            return None
+        with_gpus = (pod for pod in pods if any(map(has_gpus, pod["spec"]["containers"])))
+        return grouped(
+            (pod["spec"].get("nodeName"), "pod {namespace}/{name}".format(**pod["metadata"])) for pod in with_gpus
+        )
+
+    def _with_neighbours(self, created: dict[str, Started], placements: Mapping[str, Placement]) -> dict[str, Started]:
+        shares = any(view.gpus < view.node_gpus for view, _problem in created.values())
+        if not shares or (found := self._neighbours()) is None:
+            return created
+        return {
+            key: (replace(view, neighbours=tuple(found[placements[key].node])), problem)
+            for key, (view, problem) in created.items()
+        }
+
     def create(self, placements: Mapping[str, Placement], lease_s: int, tick: Callable[[], None]) -> dict[str, Started]:
         """Create the pods, and call `tick` after each."""
-        kubectl, first = self.kubectl, next(iter(placements.values()))
-        listed, priority = kubectl.optional_items("nodes"), self._priority_class(first)
+        kubectl, listed = self.kubectl, self.kubectl.optional_items("nodes")
         nodes = {item["metadata"]["name"]: item for item in listed or ()}
         attachments = attachments_of(kubectl.optional_items("network-attachment-definitions") or ())
-        owner, refusal = None, None
-        try:
-            job = kubectl.create(probe.owner_job(self.name, first.template, lease_s))
+        distinct = {repr(item[1:]): item for item in placements.values()}
+        admissions = {kind: self._admission(item) for kind, item in distinct.items()}
+        owner = None
+        if admitted := next((distinct[kind] for kind, (_class, refusal) in admissions.items() if not refusal), None):
+            job = kubectl.create(probe.owner_job(self.name, admitted.template, lease_s))
             owner = kubectl.create(probe.headless_service(self.name, job))
-        except KubectlError as error:
-            refusal = _refusal(error)
 
         def create_one(number: int, placement: Placement) -> Started:
-            node, problem = placement.node, refusal
+            node, (priority, problem) = placement.node, admissions[repr(placement[1:])]
             pod = probe.probe_pod(placement.template, f"{self.name}-{number}", node, owner, priority)
             name = pod["spec"]["containers"][0]["name"]
             if listed is not None and node not in nodes:
@@ -129,7 +160,7 @@ class PodSet:
 
         with ThreadPoolExecutor(_CREATES_AT_ONCE) as pool:
             results = pool.map(create_one, range(len(placements)), placements.values())
-            return dict(zip(placements, results, strict=True))
+            return self._with_neighbours(dict(zip(placements, results, strict=True)), placements)
 
     def wait(
         self,

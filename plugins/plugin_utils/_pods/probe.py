@@ -9,6 +9,7 @@ from itertools import chain, repeat
 
 from .._cluster.controllers.kinds import workload_of
 from .._config.manifest import Manifest, Object, PodTemplate
+from .._config.objects import field_of
 
 RUN_LABEL = "railyard.fabric/run"
 PRIORITY_CLASS = "railyard-probe"
@@ -18,9 +19,10 @@ _OF_THE_JOB = re.compile(
     r"pod-?group|group-name|job-name|controller-|pod-template-hash|networks?-status|cni\.projectcalico\.org/(pod|cont)"
     r"|(batch|apps|statefulset)\.kubernetes\.io/|training\.kubeflow\.org/|jobset\.sigs\.k8s\.io/|last-applied"
 )
+_OF_A_POD_THAT_RAN = ("ephemeralContainers", "nodeName", "priority", "preemptionPolicy", "overhead")
 _DROPPED_FROM_POD = (
-    *("initContainers", "ephemeralContainers", "readinessGates", "schedulingGates", "topologySpreadConstraints"),
-    *("nodeName", "priority", "priorityClassName", "preemptionPolicy", "overhead", "hostnameOverride"),
+    *_OF_A_POD_THAT_RAN,
+    *("initContainers", "schedulingGates", "topologySpreadConstraints", "priorityClassName", "hostnameOverride"),
 )
 _DROPPED_FROM_CONTAINER = (
     *("args", "lifecycle", "livenessProbe", "readinessProbe", "startupProbe"),
@@ -45,19 +47,47 @@ def _own(fields: Object | None) -> Object:
     return {key: value for key, value in (fields or {}).items() if not _OF_THE_JOB.search(key)}
 
 
+def own_labels(template: PodTemplate) -> Object:
+    return _own(template.metadata.get("labels"))
+
+
 def _labels(template: PodTemplate, services: Iterable[Object]) -> Object:
-    """Return the job's labels, by which network policies apply, except those that would bring a Service's traffic."""
-    labels = _own(template.metadata.get("labels"))
-    selectors = (service["spec"].get("selector") or {} for service in services)
+    """Return the job's labels, by which network policies apply, except those that would bring a Service's traffic.
+
+    A probe is never ready, so only a Service that ignores readiness would send it any.
+    """
+    labels, specs = own_labels(template), (service["spec"] for service in services)
+    selectors = (spec.get("selector") or {} for spec in specs if spec.get("publishNotReadyAddresses"))
     return _without(labels, {key for selector in selectors if selector.items() <= labels.items() for key in selector})
 
 
-def _volumes(template: PodTemplate, manifest: Manifest) -> list[Object]:
-    """Return the volumes that the container uses. A claim that a StatefulSet would make becomes an empty directory."""
-    container, volumes = template.container, template.spec.get("volumes") or []
-    used = {item.get("name") for key in ("volumeMounts", "volumeDevices") for item in container.get(key) or ()}
+def _variables(container: Object, metadata: Object) -> list[Object]:
+    """Return the container's variables, with the first pod's index in those that a controller would fill in."""
+
+    def is_unset(item: Object) -> bool:
+        key = re.fullmatch(r"metadata\.(\w+)\['(.+)'\]", field_of(item, "valueFrom.fieldRef.fieldPath", str))
+        return bool(key and key[2] not in metadata.get(key[1], ()))
+
+    given = [{"name": item["name"], "value": "0"} if is_unset(item) else item for item in container.get("env") or ()]
+    paths = (str(mount.get("subPathExpr")) for mount in container.get("volumeMounts") or ())
+    used = {name for path in paths for name in re.findall(r"\$\((\w+)\)", path)} - {item["name"] for item in given}
+    return [*given, *({"name": name, "value": "0"} for name in sorted(used))]
+
+
+def _volumes(template: PodTemplate, manifest: Manifest, containers: Iterable[Object]) -> list[Object]:
+    """Return the volumes that the containers use. A claim that a StatefulSet would make becomes an empty directory."""
+    mounts = (item for it in containers for key in ("volumeMounts", "volumeDevices") for item in it.get(key) or ())
+    used, volumes = {item.get("name") for item in mounts}, template.spec.get("volumes") or []
     claimed = sorted(map(str, used - {volume["name"] for volume in volumes})) if manifest.kind == "StatefulSet" else ()
     return [*(item for item in volumes if item["name"] in used), *({"name": name, "emptyDir": {}} for name in claimed)]
+
+
+def job_template(template: PodTemplate, manifest: Manifest) -> Object:
+    """Return the job's whole template, to ask the API server whether it would admit that."""
+    containers = (*(template.spec.get("initContainers") or ()), *template.spec["containers"])
+    own = {"volumes": _volumes(template, manifest, containers), "restartPolicy": "Never"}
+    metadata = {key: _own(template.metadata.get(key)) for key in ("labels", "annotations")}
+    return {"metadata": metadata, "spec": _without(template.spec, _OF_A_POD_THAT_RAN) | own}
 
 
 def probe_template(
@@ -65,12 +95,16 @@ def probe_template(
 ) -> Object:
     """Return the job's template with only its main container, which sleeps in place of running the job."""
     container = _without(template.container, _DROPPED_FROM_CONTAINER)
+    labels = _labels(template, services) | {RUN_LABEL: run}
+    metadata = {"labels": labels, "annotations": _own(template.metadata.get("annotations"))}
+    container["env"] = _variables(container, metadata)
     # The shell reaps the probe's processes while it waits.
     container["command"] = ["/bin/sh", "-c", f"trap 'exit 0' TERM; sleep {deadline_s} & wait"]
     policies = (pod.dns_policy for pod in workload_of(manifest).pods if pod.template.role == template.role)
     spec = _without(template.spec, _DROPPED_FROM_POD) | {
         "containers": [container],
-        "volumes": _volumes(template, manifest),
+        "volumes": _volumes(template, manifest, [container]),
+        "readinessGates": [{"conditionType": "railyard.fabric/never"}],
         "affinity": {"nodeAffinity": (template.spec.get("affinity") or {}).get("nodeAffinity") or {}},
         "tolerations": [*(template.spec.get("tolerations") or ()), _CORDONED],
         "subdomain": run,
@@ -80,8 +114,7 @@ def probe_template(
         "activeDeadlineSeconds": deadline_s,
         "terminationGracePeriodSeconds": 1,
     }
-    labels = _labels(template, services) | {RUN_LABEL: run}
-    return {"metadata": {"labels": labels, "annotations": _own(template.metadata.get("annotations"))}, "spec": spec}
+    return {"metadata": metadata, "spec": spec}
 
 
 def _owned_by(owner: Object) -> Object:

@@ -54,14 +54,16 @@ def _said(status: Object) -> str:
 
 
 def _unscheduled(message: str, view: PodView) -> Problem:
-    """Return that the node is busy if others have its GPUs, and otherwise what the scheduler said."""
+    """Return that the node is busy if other pods are in the way, and otherwise what the scheduler said."""
     reasons, _, preemption = message.partition("preemption:")
-    taken = [name for name in view.resources if is_gpu(name) and f"Insufficient {name}" in reasons]
-    if view.node_resources is not None:
-        could_fit = all(view.node_resources.get(name, 0) >= count for name, count in view.resources.items())
-    else:
+    if "existing pods anti-affinity" in reasons:
+        return Problem("busy", "busy with a pod whose anti-affinity keeps others of the job away")
+    taken, could_fit = [name.rstrip(".") for name in re.findall(r"Insufficient ([\w./-]+)", reasons)], view.fits_node
+    if could_fit is None:
         # Newer schedulers look for pods to evict only on a node that has enough in all.
-        could_fit = not re.fullmatch(r"[^:]*: \d+ Preemption is not helpful for scheduling\.*", preemption.strip())
+        is_hopeless = re.fullmatch(r"[^:]*: \d+ Preemption is not helpful for scheduling\.*", preemption.strip())
+        # Another device is more often misnamed than taken.
+        could_fit = not is_hopeless and any(is_gpu(name) or "/" not in name for name in taken)
     if not (taken and could_fit):
         # Newer schedulers do not name the taint.
         taints = " and ".join(f"taint {{{taint}}}" for taint in view.taints) or "taint(s)"

@@ -11,7 +11,9 @@ from dataclasses import replace
 from .._cluster.job_names import NameFaults
 from .._cluster.pods import NETWORKS_ANNOTATION, NetworkAttachment, PodView, ServiceFault
 from .._common.addresses import network
-from .._config.manifest import Object, PodTemplate, resources_of
+from .._config.manifest import Manifest, Object, PodTemplate, resources_of
+from .._config.objects import quantity
+from . import gaps
 
 _SUFFIXES = {"k": 10**3, "M": 10**6}
 
@@ -68,11 +70,22 @@ def _untolerated(spec: Object, node: Object) -> Iterator[str]:
             yield f"{taint['key']}: {taint.get('value', '')}"
 
 
-def with_job(view: PodView, template: PodTemplate, names: NameFaults) -> PodView:
-    """Add to a probe pod's view what holds only for the job's own pods."""
+def _fits(container: Object, allocatable: Object) -> bool:
+    requests = resources_of(container).items()
+    return all(quantity(name, amount) <= quantity(name, allocatable.get(name, 0)) for name, amount in requests)
+
+
+def with_job(view: PodView, template: PodTemplate, manifest: Manifest, probe: Object, names: NameFaults) -> PodView:
+    """Add to a probe pod's view what holds only for the job's own pods. `probe` is the probe's template."""
     missing = (ServiceFault(it.problem, it.fix, "" if it.exists else json.dumps(it.service)) for it in names.missing)
-    tolerations = json.dumps(template.spec.get("tolerations") or [])
-    return replace(view, tolerations=tolerations, job_uses_dns=names.uses_dns, missing_services=tuple(missing))
+    return replace(
+        view,
+        left_out=tuple(gaps.left_out(template, manifest, probe)),
+        set_by_command=gaps.set_by_command(template, manifest),
+        tolerations=json.dumps(template.spec.get("tolerations") or []),
+        job_uses_dns=names.uses_dns,
+        missing_services=tuple(missing),
+    )
 
 
 def view_of(
@@ -101,6 +114,7 @@ def view_of(
         mounts={item["mountPath"]: str(item.get("name")) for item in container.get("volumeMounts") or ()},
         volumes={item["name"]: next((key for key in item if key != "name"), "emptyDir") for item in volumes},
         node_resources=devices(status.get("allocatable", {})) if node else None,
+        fits_node=_fits(container, status.get("allocatable", {})) if node else None,
         taints=tuple(_untolerated(spec, node or {})),
         runtime=status.get("nodeInfo", {}).get("containerRuntimeVersion", "").partition(":")[0],
         attachments=attachments,

@@ -23,7 +23,7 @@ from .._engine.controller import run_when_gone
 from .._engine.store import Key, Store
 from .._pods.kubectl import Kubectl, KubectlError
 from .._pods.pod_set import Placement, PodSet
-from .._pods.probe import probe_template, templates_for
+from .._pods.probe import job_template, probe_template, templates_for
 from .._pods.runtimes import with_cluster_runtime
 from .._pods.view import with_job
 from .kubectl_exec import ExecTransport
@@ -100,10 +100,8 @@ class ProbePods(ExecTransport):
             item.role: probe_template(item, manifest, pods.name, services, deadline_s)
             for item in manifest.training_templates
         }
-        placements = {
-            host: Placement(nodes[host], probes[template.role], template.spec.get("priorityClassName"))
-            for host, template in of_job.items()
-        }
+        whole = {item.role: job_template(item, manifest) for item in manifest.training_templates}
+        placements = {host: Placement(nodes[host], probes[it.role], whole[it.role]) for host, it in of_job.items()}
         lease_s, watcher = settings.timeouts.lease_s, run_when_gone(self._kubectl.argv(*pods.deletion))
         length_s, pause_s = math.ceil(1.2 * (lease_s + POLL_S)), lease_s + settings.soak_s * settings.acceptance
         self._store.put(
@@ -116,7 +114,11 @@ class ProbePods(ExecTransport):
 
         created = pods.create(placements, length_s, lambda: tick(list(nodes)))
         for host, (view, problem) in pods.wait(created, settings.timeouts.startup_s, tick).items():
-            self._store.put(POD, host, (with_job(view, of_job[host], names), problem))
+            probe = placements[host].template
+            role = next(role for role, other in probes.items() if other == probe)
+            self._store.put(
+                POD, host, (replace(with_job(view, of_job[host], manifest, probe, names), role=role), problem)
+            )
 
     def send(self, host: str, message: dict[str, Any], timeout_s: float) -> dict[str, Any]:
         # A poll has no lease of its own.

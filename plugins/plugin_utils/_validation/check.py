@@ -106,9 +106,16 @@ class FabricRun:
         if record.problem and record.problem.kind == "unavailable":
             return CheckOutcome("not_run", record.problem.message)
         if record.problem and record.problem.kind == "busy":
-            # A run that has tested no pair of nodes has not earned a pass.
-            return CheckOutcome("deferred" if len(self.fabric.nodes) > 1 else "not_run", record.problem.message)
+            return self._deferral(record, record.problem.message)
         return blocked_by(str(self.diagnosis.blocker(record.name, "tcp")))
+
+    def _deferral(self, record: NodeRecord, reason: str) -> CheckOutcome:
+        """Defer a node that is too busy for a pod, if the others can earn a pass without it."""
+        tried = {node.record.pod.role for node in self.fabric.nodes.values() if node.record.pod}
+        if record.pod and tried and record.pod.role not in tried:
+            advice = f"no other node has the template {record.pod.role}, so name an idle node first"
+            return CheckOutcome("not_run", f"{reason}; {advice}")
+        return CheckOutcome("deferred" if len(self.fabric.nodes) > 1 else "not_run", reason)
 
     def without_partner(self, outcomes: Outcomes) -> CheckOutcome | None:
         """Return the outcome of a check that needs pairs, if the run has only one node."""

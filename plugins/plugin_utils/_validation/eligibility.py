@@ -73,9 +73,19 @@ def count_measured_nodes(tally: Tally, run: FabricRun, measured: Sized) -> None:
     tally.tested += len(measured)
 
 
+def _other_pods(node: Node) -> tuple[str, ...]:
+    """Return the pods that have, or may have, the GPUs that the probe's pod leaves."""
+    pod = node.record.pod
+    if not pod or pod.gpus >= (pod.node_gpus or len(node.host.gpus.on_bus)):
+        return ()
+    unknown = "any pods that have its other GPUs, which this user cannot list; set fabric_load=all to test beside them"
+    return (unknown,) if pod.neighbours is None else pod.neighbours
+
+
 def other_work(node: Node) -> tuple[str, ...]:
     """Return the work on the node for which load tests are deferred."""
-    return node.record.became_busy or (node.host.other_work if node.settings.load == "idle" else ())
+    at_start = (*node.host.other_work, *_other_pods(node)) if node.settings.load == "idle" else ()
+    return node.record.became_busy or at_start
 
 
 def deferral(node: Node) -> CheckOutcome | None:

@@ -210,6 +210,22 @@ def test_a_train_jobs_runtime_is_patched(job):
     assert job.read_text() == f"{TRAIN_JOB}                hostNetwork: true\n"
 
 
+OVERRIDDEN = TRAIN_JOB.replace(
+    "trainer: {env", "podSpecOverrides: [{targetJobs: [{name: node}], serviceAccountName: a}], trainer: {env"
+)
+
+
+@pytest.mark.parametrize(
+    ("change", "env"), [({"value": "b"}, [{"name": "A", "value": "b"}]), ({"$patch": "delete"}, [])]
+)
+def test_a_variable_that_a_train_job_overrides_is_patched_there(job, change, env):
+    job.write_text(TRAIN_JOB)
+
+    patch_manifest(job, {"spec": {"containers": [{"name": "node", "env": [{"name": "A", **change}]}]}})
+
+    assert next(yaml.safe_load_all(job.read_text()))["spec"]["trainer"].get("env", []) == env
+
+
 def test_the_diff_has_only_the_changed_fields_and_no_secret(job):
     job.write_text(json.dumps(list(yaml.safe_load_all(JOB))[1]))
 
@@ -231,7 +247,7 @@ def test_the_diff_has_only_the_changed_fields_and_no_secret(job):
         (JOB, "spec: {containers: [{name: pytorch, $patch: delete}]}", "a pod has no containers"),
         (JOB, "spec: {containers: [{name: pytorch, resources: 1}]}", "resources must be a mapping"),
         ("kind: TrainJob\nspec: {runtimeRef: {name: torch}}\n", HOST, "is in its runtime, which .* lacks"),
-        (TRAIN_JOB, "spec: {containers: [{name: node, env: [{name: A, value: b}]}]}", r"overrides .*env\[A\].value"),
+        (OVERRIDDEN, "spec: {serviceAccountName: b}", "overrides spec.serviceAccountName"),
         (JOB.replace("name: train", "name: {{ .Values.name }}"), HOST, "is not JSON or YAML, at line 10"),
         (SHARED.replace("INFO", "&level INFO") + "a: *level\n", UNSET, "by hand.*undefined alias"),
     ],

@@ -4,11 +4,12 @@ import pytest
 from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.manifest import parse_manifest
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.pod import node_names
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.scheduler import parse_scheduler_config
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.settings import check_agreement, parse_settings
-from ansible_collections.railyard.fabric.plugins.plugin_utils._pods import probe
+from ansible_collections.railyard.fabric.plugins.plugin_utils._pods import gaps, probe
 from ansible_collections.railyard.fabric.plugins.plugin_utils._pods.view import attachments_of, view_of
 
-from tests.support.manifests import manifest, mpi_job, pytorch_job, service, template
+from tests.support.manifests import manifest, mpi_job, pytorch_job, service, template, variables
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 HERE = {"key": "metadata.name", "operator": "In", "values": ["gpu1"]}
@@ -44,7 +45,7 @@ def test_nothing_of_the_job_runs_or_takes_its_ports_or_priority():
     pod = pod_for(job)
 
     assert not spec.keys() & pod["spec"].keys()
-    assert pod["spec"]["containers"][0].keys() == {"name", "image", "command", "resources", "volumeMounts"}
+    assert pod["spec"]["containers"][0].keys() == {"name", "image", "command", "env", "resources", "volumeMounts"}
     assert "torchrun" not in str(pod)
 
 
@@ -59,11 +60,59 @@ def test_each_term_of_the_jobs_affinity_is_limited_to_the_node():
 
 def test_labels_stay_for_network_policies_unless_a_service_or_a_gang_would_take_the_pod():
     labels = {"team": "a", "app": "chat", "job-name": "train", "scheduling.x-k8s.io/pod-group": "train"}
-    services = [service(selector={"app": "chat"}), service(selector={"team": "a", "app": "other"})]
+    services = [
+        service(selector={"app": "chat"}, publishNotReadyAddresses=True),
+        service(selector={"team": "a", "app": "other"}, publishNotReadyAddresses=True),
+        service(selector={"team": "a"}),
+    ]
 
     pod = pod_for(template(metadata={"labels": labels}), services)
 
     assert pod["metadata"]["labels"] == {"team": "a", probe.RUN_LABEL: "run"}
+    assert pod["spec"]["readinessGates"]
+
+
+def test_variables_that_a_controller_would_fill_in_have_a_value():
+    def field(path):
+        return {"valueFrom": {"fieldRef": {"fieldPath": path}}}
+
+    env = variables(RANK=field("metadata.annotations['batch.kubernetes.io/job-completion-index']"))
+    env += variables(TEAM=field("metadata.labels['team']"), POD=field("metadata.name"))
+    mounts = [{"name": "shm", "mountPath": "/out", "subPathExpr": "$(POD)/$(JOB_COMPLETION_INDEX)"}]
+
+    pod = pod_for(template(env=env, volumeMounts=mounts, metadata={"labels": {"team": "a"}}))
+
+    assert pod["spec"]["containers"][0]["env"] == [*variables(RANK="0"), *env[1:], *variables(JOB_COMPLETION_INDEX="0")]
+
+
+def test_the_gaps_name_other_containers_and_pods_and_the_variables_of_commands():
+    script = ["bash", "-c", "true\nGLOO_SOCKET_IFNAME=ib0 NCCL_DEBUG=INFO sshd"]
+    worker = template(script, spec={"initContainers": [{"name": "plugin"}]})
+    job = parse_manifest("job", [mpi_job(["mpirun", "-x", "NCCL_IB_HCA=mlx5"], worker=worker)])
+    (own,) = job.training_templates
+
+    left_out = gaps.left_out(own, job, probe.probe_template(own, job, "run", [], 60))
+
+    assert list(left_out) == ["the job's command", "its other containers (plugin)", "its other pods (Launcher)"]
+    assert gaps.set_by_command(own, job) == ("NCCL_IB_HCA", "GLOO_SOCKET_IFNAME")
+
+
+@pytest.mark.parametrize(
+    ("given", "access"),
+    [
+        ({}, ("pods.conf", "prod")),
+        ({"fabric_scheduler_context": "admin"}, ("pods.conf", "admin")),
+        ({"fabric_scheduler_kubeconfig": "admin.conf"}, ("admin.conf", "")),
+        ({"fabric_scheduler_host": "control1"}, ("", "")),
+        ({"fabric_job_context": "login"}, ("", "")),
+    ],
+)
+def test_nodes_are_cordoned_in_the_cluster_of_the_pods(given, access):
+    of_pods = {"fabric_job_context": "pod", "fabric_kubeconfig": "pods.conf", "fabric_kube_context": "prod"}
+
+    found = parse_scheduler_config(of_pods | given).access
+
+    assert (found.kubeconfig, found.context) == access
 
 
 def test_a_stateful_sets_claim_becomes_an_empty_directory():
@@ -89,6 +138,7 @@ def test_the_view_has_networks_devices_and_taints_but_no_value_of_a_variable(ann
     view = view_of(pod, pod["spec"]["containers"][0], node)
 
     assert (view.networks, view.node_resources, view.taints) == (("rail0", "other/rail1"), {"rdma/hca": 1000}, ("b: ",))
+    assert view.fits_node is False
     assert view.variables == ("KEY",)
     assert "hunter2" not in repr(view)
 

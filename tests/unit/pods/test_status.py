@@ -35,21 +35,22 @@ def event(number, kind, reason):
 
 
 @pytest.mark.parametrize(
-    ("lacking", "preemption", "offered", "kind"),
+    ("lacking", "preemption", "fits", "kind"),
     [
         (GPU, NO_VICTIMS, None, "busy"),
         (GPU, NO_HELP, None, "pod"),
-        (GPU, NO_HELP, {GPU: 8, "rdma/fabric": 63}, "busy"),
-        (GPU, NO_VICTIMS, {GPU: 7, "rdma/fabric": 63}, "pod"),
-        (GPU, NO_VICTIMS, {GPU: 8}, "pod"),
+        (GPU, NO_HELP, True, "busy"),
+        (GPU, NO_VICTIMS, False, "pod"),
+        ("memory", NO_VICTIMS, None, "busy"),
+        ("rdma/fabric", NO_VICTIMS, True, "busy"),
         ("rdma/fabric", NO_VICTIMS, None, "pod"),
     ],
 )
-def test_a_node_is_busy_only_if_others_have_gpus_that_would_do(lacking, preemption, offered, kind):
+def test_a_node_is_busy_only_if_others_have_what_would_do(lacking, preemption, fits, kind):
     message = f"0/3 nodes are available: 1 Insufficient {lacking}. preemption: 0/3 nodes are available: {preemption}"
     pending = pod({**PLACED, "status": "False", "message": message})
 
-    assert obstacle(pending, replace(VIEW, node_resources=offered), []).problem.kind == kind
+    assert obstacle(pending, replace(VIEW, fits_node=fits), []).problem.kind == kind
 
 
 @pytest.mark.parametrize(
@@ -120,3 +121,43 @@ def test_a_busy_node_is_deferred_but_a_pass_needs_two_others(idle, verdict):
     assert (report["verdict"], report["findings"]) == (verdict, [])
     assert report["nodes"][-1]["status"] == "untested"
     assert report["nodes"][-1].get("deferred") == ("busy with pods" if verdict == "pass" else None)
+
+
+def in_pods(records, **view):
+    own = replace(VIEW, host_network=True, **view)
+    return {name: replace(record, pod=own) for name, record in records.items()}
+
+
+def checks_of(records, busy=None):
+    report = build_report(diagnose(Observations(probed(records) | (busy or {}))))
+    return report["verdict"], {check["name"]: check for check in report["checks"]}
+
+
+def test_a_template_whose_only_node_is_busy_is_no_pass():
+    *idle, (name, record) = in_pods(cluster(3, gpus=8), role="Worker").items()
+    busy = NodeRecord(name, record.settings, pod=replace(VIEW, role="Master"), problem=Problem("busy", "busy"))
+
+    verdict, checks = checks_of(dict(idle), {name: busy})
+
+    assert verdict == "incomplete"
+    assert "no other node has the template Master" in checks["node"]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("neighbours", "load", "status"),
+    [(None, "idle", "deferred"), (("pod a/b",), "idle", "deferred"), ((), "idle", "passed"), (None, "all", "passed")],
+)
+def test_a_pod_with_some_of_the_gpus_sends_load_only_where_the_others_are_free(neighbours, load, status):
+    records = in_pods(cluster(2, gpus=8, fabric_load=load), node_resources={GPU: 16}, neighbours=neighbours)
+
+    assert checks_of(records)[1]["bandwidth"]["status"] == status
+
+
+@pytest.mark.parametrize(("given", "verdict"), [({}, "incomplete"), ({"NCCL_IB_HCA": "mlx5"}, "pass")])
+def test_a_variable_of_the_jobs_command_has_to_be_given(given, verdict):
+    records = cluster(2, gpus=8, fabric_job_env=given)
+
+    found, checks = checks_of(in_pods(records, set_by_command=("NCCL_IB_HCA",), left_out=("the job's command",)))
+
+    assert found == verdict
+    assert "not tested: the job's command" in checks["environment"]["reason"]

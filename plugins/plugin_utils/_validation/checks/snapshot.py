@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..._cluster.topology import Node
+from ..._common.text import join_names, unique
 from ..check import Check, FabricRun
 from ..diagnose import containers, efa_software, gids, hca, interfaces, names, pod_names, variables
 from ..diagnose.diagnosis import Layer
@@ -27,6 +28,21 @@ def count(tally: Tally, run: FabricRun) -> None:
     tally.add(outcomes, proved)
 
 
+def _has_jobs_variables(_run: FabricRun, node: Node, _part: str) -> CheckOutcome | None:
+    by_command = node.record.pod.set_by_command if node.record.pod else ()
+    if not (names := [name for name in by_command if name not in node.settings.job_env_names]):
+        return None
+    reason = f"the job's command sets {join_names(names)}; give the same in fabric_job_env, or move it to `env`"
+    return CheckOutcome("not_run", reason)
+
+
+def _count_with_gaps(tally: Tally, run: FabricRun) -> None:
+    count(tally, run)
+    pods = (node.record.pod for node in run.fabric.nodes.values() if node.record.pod)
+    if parts := unique(part for pod in pods for part in pod.left_out):
+        tally.notes.append(f"not tested: {join_names(parts)}")
+
+
 # The path rounds also look up the peers' names, and try the addresses that NCCL and Gloo would advertise.
 NAMES = Check(
     "names",
@@ -39,9 +55,9 @@ NAMES = Check(
 
 ENVIRONMENT = Check(
     "environment",
-    eligibility=always_eligible,
+    eligibility=_has_jobs_variables,
     rounds=paths.ROUNDS,
     rules=(interfaces.rules, hca.rules, gids.rules, variables.rules, efa_software.rules, containers.profile_rules),
-    coverage=count,
+    coverage=_count_with_gaps,
     layer=Layer.SETTINGS,
 )

@@ -50,6 +50,8 @@ _LEAVE_OUT = "If the job is not meant for this node, leave the node out."
 _ADVICE = (
     (r"violates PodSecurity", "Change what it names, or use a namespace whose Pod Security level allows that. "
      "The node's network, a hostPath and IPC_LOCK each need `privileged`."),
+    (r"cannot unmarshal (number|bool)", "Put each number and boolean in quotes where it is the value of a variable, a "
+     "label or an annotation."),
     (r"exceeded quota", "Validate fewer nodes at a time, or have the namespace's quota raised."),
     (r"(?i)(secret|configmap|persistentvolumeclaim|serviceaccount) \S+ not found",
      "Create that object in the namespace. Validation creates none of the manifest's objects."),
