@@ -53,7 +53,7 @@ def test_a_pods_fault_is_named_and_its_patch_works(namespace, case, request):
 
 
 def test_a_user_other_than_root_gets_its_memlock_from_the_nodes(kubelets, namespace):
-    """This comes last, since it raises containerd's limit for good."""
+    """This comes last, since containerd keeps the raised limit."""
     manifest = write_manifest(kubelets.directory / "job.yaml", rdma_job(securityContext={"runAsUser": 1000}))
     skipped = ["allreduce", "bandwidth", "loss"]
     kubelets.write_inventory(fabric_job_context="pod", fabric_job_pod=str(manifest), fabric_skip_checks=skipped)

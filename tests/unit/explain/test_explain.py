@@ -15,7 +15,8 @@ from tests.faults.case import assert_expected
 from tests.faults.judge import job_log, with_errors
 from tests.faults.logs import CHECKED_IN, CLOSED, LOG_CASES, NO_LIBRARY, REFUSED, RETRY
 from tests.faults.namespaces import NODE_CASES
-from tests.faults.vms import VM_CASES, was_printed
+from tests.faults.table import was_printed
+from tests.faults.vms import VM_CASES
 from tests.support.ansible import ansible
 from tests.support.runs import SCHEMA, blamed
 
