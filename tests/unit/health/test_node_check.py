@@ -123,7 +123,10 @@ def test_a_read_that_hangs_is_incomplete_at_the_deadline(tmp_path):
     assert (comparison.passed, comparison.unread[0]) == (False, "rail0: there was no answer within 0.2 s")
 
 
-@pytest.mark.parametrize("run", [*RELEASED, *sorted(RECORDED.glob("*.json"))[::8]], ids=lambda path: path.stem)
+ON_NODES = sorted(path for path in RECORDED.iterdir() if not path.name.startswith("pod-"))
+
+
+@pytest.mark.parametrize("run", [*RELEASED, *ON_NODES[::8]], ids=lambda path: path.stem)
 def test_a_saved_node_passes_against_itself_unless_it_failed(run):
     validation, records = SavedValidation(run), load(run).records
     for name, record in records.items():

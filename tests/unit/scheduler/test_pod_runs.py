@@ -18,6 +18,7 @@ PORT_DOWN = {"gpu2.snapshot.job.rdma.ports.1.state": "DOWN"}
 NOT_GRANTED = {"gpu2.snapshot.job.rdma.device_nodes.uverbs1": DeviceNode("/dev/infiniband/uverbs1", None, "absent")}
 ONE_GPU = {
     "*.pod.resources": {"nvidia.com/gpu": 1},
+    "*.pod.neighbours": (),
     "*.snapshot.job.software.gpus_visible": 1,
     "*.snapshot.host.gpu_health.gpus": lambda gpus: gpus[:1],
 }
