@@ -20,7 +20,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test, test-machines, test-nodes, test-install, test-roles, test-pods, test-vm]
+        target: [lint-and-test-pods, test-unit, test-quick, test-machines, test-nodes, test-install, test-roles, test-vm]
     # The lab needs Debian 12, namespaces and mounts.
     container:
       image: debian:12

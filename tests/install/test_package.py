@@ -40,7 +40,7 @@ def test_the_tarball_holds_the_product_alone(tarball):
     with tarfile.open(tarball) as archive:
         assert not [member.name for member in archive if member.issym() or "__pycache__" in member.name]
         tops = {name.partition("/")[0] for name in archive.getnames()}
-    directories = {"docs", "inventories", "meta", "playbooks", "plugins", "prometheus", "roles"}
+    directories = {"docs", "inventories", "kubernetes", "meta", "playbooks", "plugins", "prometheus", "roles"}
     assert tops == {"CHANGELOG.md", "FILES.json", "LICENSE", "MANIFEST.json", "README.md", *directories}
 
 

@@ -30,7 +30,7 @@ def wheels(repository, tmp_path_factory):
 def test_the_wheel_holds_the_collection_alone(wheels):
     names = zipfile.ZipFile(next(wheels.glob("railyard-*.whl"))).namelist()
     inside = {name.removeprefix("ansible_collections/railyard/fabric/") for name in names if ".dist-info/" not in name}
-    parts = ("galaxy.yml", "meta", "playbooks", "plugins", "roles")
+    parts = ("galaxy.yml", "kubernetes", "meta", "playbooks", "plugins", "roles")
     tracked = host.run("git", "-c", "safe.directory=*", "-C", PROJECT, "ls-files", "-co", "--exclude-standard", *parts)
     assert inside == set(tracked.split()) - {"playbooks/collections"}
 
