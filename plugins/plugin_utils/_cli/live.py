@@ -12,7 +12,7 @@ from typing import Any
 from .._catalogue import CATALOGUE
 from .._cluster.observations import Observations
 from .._config.pod import KubeAccess, job_manifest
-from .._config.settings import Settings, parse_shared_settings, parse_timeouts
+from .._config.settings import Settings, parse_shared_settings, timeouts_of
 from .._config.srun import step_options
 from .._config.values import parse_text
 from .._config.waivers import refuse_unknown_codes
@@ -62,7 +62,7 @@ class LiveRun:
             self._variables["fabric_job_context"] = "login"
         elif self.nodes.job:
             self._variables = job_variables(self.nodes.job, self._variables, self._console.warn)
-        timeouts = parse_timeouts({name.removeprefix("validate_"): value for name, value in self._variables.items()})
+        timeouts = timeouts_of(self._variables)
         self._settings = parse_shared_settings(self._variables, self.hosts, timeouts)
         refuse_unknown_codes(self._settings[self.hosts[0]].waivers, CATALOGUE)
         refuse_unknown_checks(self._settings[self.hosts[0]])

@@ -13,7 +13,7 @@ NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
 _RDMA_RESOURCE = re.compile(r"rdma|hca|roce(?!ss)|infiniband|mlnx|mlx|mellanox|sriov|hostdev|(\b|_)(efa|ib)", re.I)
 
 
-def _rdma_resources(resources: Mapping[str, int]) -> list[str]:
+def rdma_resources(resources: Mapping[str, int]) -> list[str]:
     """Return the resources that seem to be RDMA devices. Each site names its own."""
     return [name for name, count in resources.items() if count and _RDMA_RESOURCE.search(name) and not is_gpu(name)]
 
@@ -48,7 +48,7 @@ class NetworkAttachment:
 
     @property
     def has_rdma(self) -> bool:
-        return self.takes_function or self.is_infiniband or bool(_rdma_resources({self.resource: 1}))
+        return self.takes_function or self.is_infiniband or bool(rdma_resources({self.resource: 1}))
 
 
 @dataclass(frozen=True)
@@ -124,11 +124,11 @@ class PodView:
     @property
     def rdma_requested(self) -> list[str]:
         of_networks = {item.resource for item in self.attachments if item.takes_function}
-        return [name for name in self.resources if name in of_networks or name in _rdma_resources(self.resources)]
+        return [name for name in self.resources if name in of_networks or name in rdma_resources(self.resources)]
 
     @property
     def rdma_offered(self) -> list[str]:
-        return _rdma_resources(self.node_resources or {})
+        return rdma_resources(self.node_resources or {})
 
     @property
     def shared_resources(self) -> list[str]:

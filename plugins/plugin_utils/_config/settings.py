@@ -115,6 +115,11 @@ def parse_timeouts(values: Mapping[str, Any]) -> Timeouts:
     )
 
 
+def timeouts_of(variables: Mapping[str, Any]) -> Timeouts:
+    """Return the timeouts that the `validate_*` variables set."""
+    return parse_timeouts({name.removeprefix("validate_"): value for name, value in variables.items()})
+
+
 def _parse_context(context: str, value: Mapping[str, Any]) -> tuple[ContainerConfig | None, SrunConfig | None]:
     """Return the job's container and its Slurm step. A job may have both."""
     options = value["fabric_job_srun_options"]

@@ -92,10 +92,6 @@ class Pod(JobContext):
         name = re.sub(r"[^a-z0-9]+", "-", path.rpartition("/")[2].lower())
         return self._volume(text, name, path, {"hostPath": {"path": path, "type": "File"}}, readOnly=True)
 
-    def rdma_resources(self) -> list[str]:
-        """Return the node's resources that seem to be RDMA devices."""
-        return self.view.rdma_offered
-
     def device(self, text: str, path: str) -> Step:
         if path != RDMA_DEVICES:
             return Step(f"{text} A pod gets {path} from a device plugin or a resource claim, so request that.")

@@ -18,11 +18,10 @@ from .._config.manifest import Object, has_gpus, main_container
 from .._config.pod import KubeAccess, job_manifest, parse_access
 from .._config.values import parse_text
 from .kubectl import Kubectl
-from .status import is_running, obstacle, pod_problem
+from .status import RESCHEDULE_S, condition, is_running, obstacle, pod_problem
 from .view import view_of
 
 _SLOWEST_START_S = 300
-_UNSCHEDULED_S = 3
 _INDEX = "batch.kubernetes.io/job-completion-index"
 
 
@@ -36,10 +35,6 @@ class Ending(NamedTuple):
     by_cluster: bool = False
     """The kubelet, the kernel or a controller has ended it, and not its own program."""
     container: str = ""
-
-
-def _condition(item: Object, kind: str) -> Object:
-    return next((found for found in item.get("status", {}).get("conditions", ()) if found["type"] == kind), {})
 
 
 def _owner(pod: Object) -> Object:
@@ -96,7 +91,7 @@ class JobPod:
                 by_cluster = reason in ("OOMKilled", "StartError", "ContainerStatusUnknown")
                 ending = Ending(at, ended["exitCode"], reason, ended.get("message", ""), by_cluster, item["name"])
                 break
-        disruption = _condition(self.item, "DisruptionTarget")
+        disruption = condition(self.item, "DisruptionTarget")
         cause = self.status if self.status.get("reason") else disruption if disruption.get("status") == "True" else {}
         if not cause:
             return ending
@@ -105,10 +100,10 @@ class JobPod:
 
     @cached_property
     def _obstacle(self) -> tuple[Problem, float]:
-        if (scheduled := _condition(self.item, "PodScheduled")).get("status") == "False":
+        if (scheduled := condition(self.item, "PodScheduled")).get("status") == "False":
             return pod_problem(
                 "not_scheduled", re.split("no new claims|preemption:", scheduled.get("message", ""))[0]
-            ), _UNSCHEDULED_S
+            ), RESCHEDULE_S
         return obstacle(self.item, self.view, self.events)
 
     @property
@@ -204,7 +199,7 @@ def _of_controllers(kubectl: Kubectl, pods: list[Object], events: dict[str, list
         if len(own) >= (wanted := _wanted(own[0], job)):
             continue
         everyone = everyone or grouped((_owner(item).get("uid"), item) for item in kubectl.items("pods"))
-        found, failure = len(everyone[uid]), _condition(job or {}, "Failed") or _condition(job or {}, "FailureTarget")
+        found, failure = len(everyone[uid]), condition(job or {}, "Failed") or condition(job or {}, "FailureTarget")
         refusals = [item for item in events[uid] if str(item.get("reason")).startswith("FailedCreate")]
         if found > len(own):
             yield f"the selector leaves out {found - len(own)} of the pods of {title}"

@@ -9,6 +9,7 @@ from dataclasses import replace
 from ...module_utils._common.commands import Output, find_tool
 from ...module_utils._common.redaction import redact
 from ...module_utils._delegate.kubectl import run_kubectl
+from .._cluster.pods import PodView
 from .._common.errors import RailyardError
 from .._config.manifest import Object
 from .._config.pod import KubeAccess
@@ -36,6 +37,10 @@ class Kubectl:
     def argv(self, *arguments: str) -> list[str]:
         """Return the command line for a kubectl that the caller runs on the controller."""
         return [find_tool("kubectl") or "kubectl", *self._access.options, *arguments]
+
+    def exec_argv(self, pod: PodView, script: str) -> list[str]:
+        """Return the command line that runs a shell script in the pod's container, with its input."""
+        return self.argv("exec", "--stdin", pod.name, f"--container={pod.container}", "--", "/bin/sh", "-c", script)
 
     def run(self, *arguments: str, stdin: str = "") -> str:
         # The runner may be on another host, whose home directory the kubeconfig's path refers to.

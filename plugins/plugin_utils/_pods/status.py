@@ -15,7 +15,7 @@ from .._config.manifest import Object, is_gpu
 
 _RETRY_S = 15
 """The kubelet tries a pull, a mount and a pod's network again within this time."""
-_RESCHEDULE_S = 3
+RESCHEDULE_S = 3
 # The pod's affinity rules out all other nodes, which the scheduler mentions too.
 _OTHER_NODES = r"\d+ node\(s\) didn't satisfy plugin\(s\) \[NodeAffinity\]"
 _NOISE = re.compile(rf"{_OTHER_NODES}, |, {_OTHER_NODES}| no new claims.*")
@@ -45,8 +45,9 @@ def has_succeeded(pod: Object, container: str) -> bool:
     return bool(_container_state(pod, container).get("terminated", {}).get("exitCode") == 0)
 
 
-def _condition(pod: Object, kind: str) -> Object:
-    return next((item for item in pod.get("status", {}).get("conditions", ()) if item["type"] == kind), {})
+def condition(item: Object, kind: str) -> Object:
+    """Return one condition of a Pod, a Job or a Node, or an empty one."""
+    return next((entry for entry in item.get("status", {}).get("conditions", ()) if entry["type"] == kind), {})
 
 
 def _said(status: Object) -> str:
@@ -77,7 +78,7 @@ def why_ended(pod: Object | None, container: str) -> Problem | None:
     if not pod:
         return pod_problem("probe_ended", "the pod was deleted")
     status, state = pod.get("status", {}), _container_state(pod, container).get("terminated")
-    disruption = _condition(pod, "DisruptionTarget")
+    disruption = condition(pod, "DisruptionTarget")
     if disruption.get("reason") == "PreemptionByScheduler" or str(status.get("reason")).startswith("OutOf"):
         return Problem("busy", "busy with a pod that has taken the probe's place")
     if status.get("phase") == "Failed" and status.get("reason"):
@@ -97,15 +98,15 @@ def obstacle(pod: Object | None, view: PodView, events: Sequence[Object]) -> Obs
     if (ended := why_ended(pod, view.container)) or not pod:
         assert ended
         return Obstacle(pod_problem("not_started", ended.message) if ended.kind == "pod" else ended)
-    if (scheduled := _condition(pod, "PodScheduled")).get("status") == "False":
-        return Obstacle(_unscheduled(scheduled.get("message", ""), view), _RESCHEDULE_S)
+    if (scheduled := condition(pod, "PodScheduled")).get("status") == "False":
+        return Obstacle(_unscheduled(scheduled.get("message", ""), view), RESCHEDULE_S)
     waiting, ordered = _container_state(pod, view.container).get("waiting", {}), sorted(events, key=_time)
     if "Image" in (reason := waiting.get("reason", "")):
         failures = [item for item in ordered if str(item.get("message")).startswith("Failed to pull")]
         problem = pod_problem("not_pulled", _said(failures[-1] if failures else waiting))
         return Obstacle(problem, _RETRY_S if reason in ("ErrImagePull", "ImagePullBackOff") else 0)
     if reason.endswith("Error"):
-        return Obstacle(pod_problem("not_started", _said(waiting)), _RESCHEDULE_S)
+        return Obstacle(pod_problem("not_started", _said(waiting)), RESCHEDULE_S)
     # These warnings do not stop a pod, and the scheduler's are out of date once it has a node.
     ordered = [item for item in ordered if not re.search(r"DNS|PullSecret|Schedul", item.get("reason", ""))]
     if ordered and ordered[-1].get("type") == "Warning":

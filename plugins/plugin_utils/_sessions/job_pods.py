@@ -15,7 +15,7 @@ from typing import Any
 
 from .._cluster.observations import Invocation, Observations
 from .._config.pod import PodConfig
-from .._config.settings import parse_shared_settings, parse_timeouts
+from .._config.settings import parse_shared_settings, timeouts_of
 from .._engine.client import POD, RECORD, NodeClient
 from .._engine.driver import execute_round, job_check, plan_next_round
 from .._engine.store import Store
@@ -33,8 +33,7 @@ class _PodSessions(SshTransport):
         super().__init__(dict.fromkeys(self.views, Target(None)), python=python)
 
     def command_line(self, host: str) -> list[str]:
-        container = f"--container={self.views[host].container}"
-        return self._kubectl.argv("exec", "--stdin", host, container, "--", "/bin/sh", "-c", self._script)
+        return self._kubectl.exec_argv(self.views[host], self._script)
 
 
 def inspect_pods(
@@ -45,7 +44,7 @@ def inspect_pods(
     progress: Callable[[str], None] = lambda _title: None,
 ) -> Report:
     """Return the report. Each pod that runs takes the place of a node, since a node may have several."""
-    timeouts = parse_timeouts({name.removeprefix("validate_"): value for name, value in variables.items()})
+    timeouts = timeouts_of(variables)
     variables = {**variables, "fabric_job_context": "login", "fabric_job_user": None, "fabric_topology": None}
     (settings,) = parse_shared_settings(variables, [""], timeouts).values()
     settings, store = replace(settings, pod=PodConfig("Pod", "", job.access)), Store()

@@ -44,10 +44,9 @@ class ExecTransport:
 
     def _exec(self, pod: PodView, message: dict[str, Any], timeout_s: float) -> dict[str, Any]:
         """Return the response. A ChannelError means that nothing was sent, or that the pod is silent."""
-        target, inbox = (pod.name, f"--container={pod.container}"), Inbox()
-        argv = self._kubectl.argv("exec", "--stdin", *target, "--", "/bin/sh", "-c", self._script)
+        inbox = Inbox()
         process = Process(
-            argv,
+            self._kubectl.exec_argv(pod, self._script),
             lambda line: inbox.add_line(_QUERY.sub(b"", line)),
             functools.partial(inbox.close, "kubectl exec ended"),
         )

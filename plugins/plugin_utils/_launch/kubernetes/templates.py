@@ -7,11 +7,10 @@ import re
 from collections.abc import Iterator
 
 from ..._cluster.job_pods import JobPod, Refusal
-from ..._cluster.pods import NETWORKS_ANNOTATION, PodView
+from ..._cluster.pods import NETWORKS_ANNOTATION, rdma_resources
 from ..._common.text import grouped, join_names
 from ..._config.manifest import gpus_of, resources_of
 from ..._config.objects import Object, field_of, items_of, quantity
-from ..._contexts.pod import Pod
 from ..._findings.finding import Finding, Severity, Step
 from ..._validation.diagnose.gpus import GPU_MISSING
 from ..._validation.diagnose.pod_start import POD_NOT_ADMITTED, POD_NOT_STARTED
@@ -104,7 +103,7 @@ def _shared_memory(view: PodsView, by_role: list[list[JobPod]]) -> Iterator[Find
 
 def _rdma_resources(pod: JobPod) -> dict[str, int]:
     counts = {name: int(quantity(name, amount)) for name, amount in resources_of(pod.container).items() if "/" in name}
-    return {name: counts[name] for name in Pod(PodView(pod.name, "", "", node_resources=counts)).rdma_resources()}
+    return {name: counts[name] for name in rdma_resources(counts)}
 
 
 def _may_have_rdma(pod: JobPod) -> bool:

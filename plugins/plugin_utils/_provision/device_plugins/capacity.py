@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from ..._pods.status import condition
 from ..._pods.view import devices
 from .manifests import NAME_LABEL, NAMESPACE, REVISION, Object, revision
 from .others import node_of
@@ -58,10 +59,6 @@ class ClusterStatus:
     refusals: dict[str, str] = field(default_factory=dict)
 
 
-def _condition(item: Object, kind: str) -> Object:
-    return next((entry for entry in item.get("status", {}).get("conditions", ()) if entry["type"] == kind), {})
-
-
 def _counts(node: Object, column: str, expected: Expectation) -> dict[str, int]:
     pattern = re.escape(expected.resource) if expected.ours else _ANY_RESOURCE[expected.kind]
     counts = devices(node.get("status", {}).get(column, {}))
@@ -83,7 +80,7 @@ def _node_problem(expected: Expectation, node: Object | None) -> NodeProblem | N
         cause = "The node is not in the Kubernetes cluster."
         fix = "Join it, or if it is there under another name, set device_plugins_node_name."
         return NodeProblem(expected.host, cause, fix, f"no Node has its address or is named {expected.node}.")
-    if (ready := _condition(node, "Ready")).get("status") != "True":
+    if (ready := condition(node, "Ready")).get("status") != "True":
         fix = "On the node, `journalctl -u kubelet` says why the kubelet is not ready."
         return NodeProblem(expected.host, "The Node is not Ready.", fix, ready.get("message", ""))
     return None
@@ -130,9 +127,9 @@ def _pod_problem(expected: Expectation, pod: Object | None, current: str, status
         )
     if not pod["spec"].get("nodeName"):
         fix = "Resolve the scheduler's message. If there is none, check that the scheduler is running."
-        evidence = f"{name} {_condition(pod, 'PodScheduled').get('message', '')[:300]}"
+        evidence = f"{name} {condition(pod, 'PodScheduled').get('message', '')[:300]}"
         return NodeProblem(expected.host, f"The pod of {plugin} is not scheduled.", fix, evidence)
-    return None if _condition(pod, "Ready").get("status") == "True" else _container_problem(expected, pod)
+    return None if condition(pod, "Ready").get("status") == "True" else _container_problem(expected, pod)
 
 
 def _count_problem(expected: Expectation, node: Object) -> NodeProblem | None:

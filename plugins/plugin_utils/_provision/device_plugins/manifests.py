@@ -16,9 +16,8 @@ import yaml
 
 from ....module_utils._observe.device_plugins import OWN_VARIABLE
 from ..._common.errors import SettingsError
+from ..._config.objects import Object as Object
 from .devices import Selectors
-
-Object = dict[str, Any]
 
 NAMESPACE = "kube-system"
 KIND_LABEL = "railyard.fabric/device-plugin"

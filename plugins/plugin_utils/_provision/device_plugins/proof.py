@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from ..._cluster.observations import Problem
-from ..._common.text import join_names
+from ..._common.text import grouped, join_names
 from ..._pods.kubectl import Kubectl
 from ..._pods.pod_set import Placement, PodSet
 from ..._pods.probe import RUN_LABEL
@@ -72,10 +72,6 @@ def _node_problem(expected: Expectation, resource: str, problem: Problem) -> Nod
     return NodeProblem(expected.host, cause, fix, f"{problem.message}.")
 
 
-def _notes(opened: dict[str, list[str]]) -> Iterator[str]:
-    return (f"A pod has opened {resource} on {join_names(hosts)}." for resource, hosts in opened.items())
-
-
 def run_test_pods(
     kubectl: Kubectl, plan: PluginPlan, survey: Survey, options: Mapping[str, Options], nodes: Mapping[str, Object]
 ) -> None:
@@ -98,14 +94,13 @@ def run_test_pods(
         results = pods.wait(created, timeout_s, lambda _waiting: None, has_succeeded)
     finally:
         plan.warnings += filter(None, [pods.delete()])
-    opened: dict[str, list[str]] = {}
-    busy: dict[str, list[str]] = {}
-    for key, (_view, problem) in results.items():
-        if problem and problem.kind != "busy":
-            plan.problems.append(_node_problem(wanted[key], resources[key], problem))
-        else:
-            (busy if problem else opened).setdefault(resources[key], []).append(wanted[key].host)
-    plan.notes += _notes(opened)
+    opened = grouped((resources[key], wanted[key].host) for key, (_view, problem) in results.items() if not problem)
+    problems = {key: problem for key, (_view, problem) in results.items() if problem}
+    busy = grouped((resources[key], wanted[key].host) for key, item in problems.items() if item.kind == "busy")
+    plan.problems += (
+        _node_problem(wanted[key], resources[key], it) for key, it in problems.items() if it.kind != "busy"
+    )
+    plan.notes += (f"A pod has opened {name} on {join_names(hosts)}." for name, hosts in opened.items())
     plan.warnings += (
         f"{name} is in use on {join_names(hosts)}, so no pod has tried it." for name, hosts in busy.items()
     )

@@ -94,7 +94,7 @@ def _missing_resources(pod: Pod, message: str) -> dict[str, int]:
 
 
 def _resource_steps(pod: Pod, name: str, offered: int) -> Iterator[Step | Provision]:
-    others = [] if is_gpu(name) else [item for item in pod.rdma_resources() if item not in pod.view.resources]
+    others = [] if is_gpu(name) else [item for item in pod.view.rdma_offered if item not in pod.view.resources]
     if offered:
         yield Step(f"If the node should have more {name}, see its device plugin's log. If not, request {offered}.")
     elif len(others) == 1:
