@@ -179,7 +179,7 @@ def test_the_wrong_cluster_is_refused_before_anything_changes(plane, apply):
     create(plane, node_object("web1"))
     with pytest.raises(SettingsError, match="no Node for gpu1; it has web1"):
         apply(synthetic.cluster(1))
-    with pytest.raises(RailyardError, match=r"failed on the controller: .*typo"):
+    with pytest.raises(RailyardError, match=r"failed on the controller: .*typo.* device_plugins_context"):
         apply(synthetic.cluster(1), context="typo")
     assert not versions(plane)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from ...module_utils._common.commands import Output, find_tool
 from ...module_utils._common.redaction import redact
@@ -17,22 +18,26 @@ from .._config.pod import KubeAccess
 Runner = Callable[[str, list[str], str], Output]
 """Runs kubectl with a kubeconfig, arguments and input."""
 
+_ACCESS = (
+    "Access to the cluster is set by KUBECONFIG, or by fabric_kubeconfig, fabric_kube_context and "
+    "fabric_kube_namespace. kubernetes/rbac.yml has the rights that Railyard needs."
+)
+
 
 class KubectlError(RailyardError):
     """kubectl has failed. `output` is what it said."""
 
-    def __init__(self, arguments: tuple[str, ...], output: str) -> None:
+    def __init__(self, arguments: tuple[str, ...], output: str, host: str = "", advice: str = _ACCESS) -> None:
         self.output = redact(" ".join(output.splitlines()[-1:] if "memcache.go" in output else output.split()))[-1000:]
-        super().__init__(
-            f"`kubectl {' '.join(arguments[:2])}` failed: {self.output.rstrip('.')}. Access to the cluster is set by "
-            "KUBECONFIG, or by fabric_kubeconfig, fabric_kube_context and fabric_kube_namespace. "
-            "kubernetes/rbac.yml has the rights that Railyard needs."
-        )
+        where = f" on {host}" if host else ""
+        super().__init__(f"`kubectl {' '.join(arguments[:2])}` failed{where}: {self.output.rstrip('.')}. {advice}")
 
 
 class Kubectl:
-    def __init__(self, access: KubeAccess, runner: Runner = run_kubectl) -> None:
+    def __init__(self, access: KubeAccess, runner: Runner = run_kubectl, host: str = "", advice: str = _ACCESS) -> None:
+        """An error names `host`, where the runner runs kubectl, and ends with `advice`."""
         self._access, self._runner = access, runner
+        self._error = partial(KubectlError, host=host, advice=advice)
 
     def argv(self, *arguments: str) -> list[str]:
         """Return the command line for a kubectl that the caller runs on the controller."""
@@ -47,7 +52,7 @@ class Kubectl:
         options = replace(self._access, kubeconfig="").options
         output = self._runner(self._access.kubeconfig, [*options, *arguments], stdin)
         if not output.ok:
-            raise KubectlError(arguments, output.text)
+            raise self._error(arguments, output.text)
         return output.text
 
     def json(self, *arguments: str, stdin: str = "") -> Object:
@@ -55,7 +60,7 @@ class Kubectl:
         try:
             return dict(json.loads(text or "{}"))
         except (ValueError, TypeError):
-            raise KubectlError(arguments, f"it did not print JSON: {text[:200]!r}") from None
+            raise self._error(arguments, f"it did not print JSON: {text[:200]!r}") from None
 
     def items(self, kind: str, *options: str) -> list[Object]:
         return list(self.json("get", kind, *options).get("items") or [])

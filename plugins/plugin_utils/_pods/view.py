@@ -15,17 +15,10 @@ from .._config.manifest import Manifest, Object, PodTemplate, resources_of
 from .._config.objects import quantity
 from . import gaps
 
-_SUFFIXES = {"k": 10**3, "M": 10**6}
-
 
 def devices(resources: Object) -> dict[str, int]:
     """Return the resources that are counted devices. The API server writes 1000 as `1k`."""
-    amounts = {name: str(amount) for name, amount in resources.items() if "/" in name}
-    return {
-        name: int(digits) * _SUFFIXES.get(amount[-1], 1)
-        for name, amount in amounts.items()
-        if (digits := amount.rstrip("kM")).isdecimal()
-    }
+    return {name: int(quantity(name, amount)) for name, amount in resources.items() if "/" in name}
 
 
 def _networks(annotation: str) -> tuple[str, ...]:

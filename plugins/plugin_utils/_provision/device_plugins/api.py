@@ -6,16 +6,19 @@ import json
 from collections.abc import Iterable
 
 from ....module_utils._configure.managed_files import Edit
-from ..._common.errors import RailyardError
-from ..._pods.kubectl import Runner
+from ..._config.pod import KubeAccess
+from ..._pods.kubectl import Kubectl, Runner
 from .capacity import ClusterStatus
 from .manifests import KIND_LABEL, NAMESPACE, Object, Plugin, as_objects, as_yaml, from_objects, is_ours
 from .options import Options
 from .others import other_kind, served_nodes
 from .plan import DeployedState
 
-_IN_NAMESPACE = f"--namespace={NAMESPACE}"
-_OURS = (_IN_NAMESPACE, f"--selector={KIND_LABEL}")
+_ACCESS = (
+    "Access to the cluster is set by device_plugins_kubectl_host, device_plugins_kubeconfig and "
+    "device_plugins_context; device_plugins_mode=render needs none."
+)
+_OURS = f"--selector={KIND_LABEL}"
 # Fields that others have added stay. Those that Railyard sets are reclaimed.
 _APPLY = ("apply", "--server-side", "--force-conflicts", "--field-manager=railyard", "--filename=-")
 _BOOKKEEPING = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
@@ -41,41 +44,22 @@ class Api:
     """Manifests as objects in a cluster."""
 
     def __init__(self, run: Runner, options: Options) -> None:
-        self._run, self._options = run, options
+        access = KubeAccess(options.kubeconfig, options.context, NAMESPACE)
+        self.kubectl = Kubectl(access, run, options.kubectl_host or "the controller", _ACCESS)
         self._live: list[Object] = []
 
-    def _kubectl(self, *arguments: str, objects: list[Object] | None = None) -> str:
-        context = [f"--context={self._options.context}"] if self._options.context else []
-        stdin = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}) if objects else ""
-        output = self._run(self._options.kubeconfig, [*context, *arguments], stdin)
-        if not output.ok:
-            raise RailyardError(
-                f"`kubectl {' '.join(arguments[:2])}` failed on {self._options.kubectl_host or 'the controller'}: "
-                f"{output.text[-1000:].rstrip('.')}. Access to the cluster is set by device_plugins_kubectl_host, "
-                "device_plugins_kubeconfig and device_plugins_context; device_plugins_mode=render needs none."
-            )
-        return output.text
-
-    def _items(self, *arguments: str, objects: list[Object] | None = None) -> list[Object]:
-        text = self._kubectl(*arguments, "--output=json", objects=objects)
-        try:
-            response = json.loads(text)
-        except ValueError:
-            raise RailyardError(f"`kubectl {' '.join(arguments[:2])}` did not print JSON: {text[:200]!r}") from None
-        return list(response.get("items", [response]))
-
     def _nodes(self) -> dict[str, Object]:
-        return {item["metadata"]["name"]: item for item in self._items("get", "nodes")}
+        return {item["metadata"]["name"]: item for item in self.kubectl.items("nodes")}
 
     def existing(self) -> DeployedState:
         nodes, others = self._nodes(), {}
-        daemon_sets = self._items("get", "daemonsets", "--all-namespaces")
-        self._live = [*filter(is_ours, daemon_sets), *self._items("get", "configmaps", *_OURS)]
+        daemon_sets = self.kubectl.items("daemonsets", "--all-namespaces")
+        self._live = [*filter(is_ours, daemon_sets), *self.kubectl.items("configmaps", _OURS)]
         for item in daemon_sets:
             if kind := other_kind(item):
                 namespace, labels = item["metadata"]["namespace"], item["spec"]["selector"].get("matchLabels", {})
                 selector = ",".join(f"{key}={value}" for key, value in labels.items())
-                pods = self._items("get", "pods", f"--namespace={namespace}", f"--selector={selector}")
+                pods = self.kubectl.items("pods", f"--namespace={namespace}", f"--selector={selector}")
                 for node in served_nodes(item, pods, nodes):
                     others[kind, node] = f"the DaemonSet {namespace}/{item['metadata']['name']}"
         return DeployedState(from_objects(self._live), nodes, others)
@@ -93,24 +77,27 @@ class Api:
                 wanted += as_objects(plugin)
             else:
                 unwanted += [title for title in map(_title, reversed(as_objects(plugin))) if title in live]
-        results = self._items(*_APPLY, "--dry-run=server", objects=wanted) if wanted else []
+        listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": wanted})
+        response = self.kubectl.json(*_APPLY, "--dry-run=server", stdin=listing) if wanted else {"items": []}
+        # kubectl prints a single object without a list.
+        results = response.get("items", [response])
         after = dict.fromkeys(unwanted, "") | {_title(item): _comparable(item) for item in results}
         versions = (Edit(title, _comparable(live.get(title)), text) for title, text in after.items())
         changes = [change for change in versions if change.old != change.new]
         if unwanted and not check_mode:
-            self._kubectl("delete", *unwanted, _IN_NAMESPACE, "--ignore-not-found", "--wait=false")
+            self.kubectl.run("delete", *unwanted, "--ignore-not-found", "--wait=false")
         if any(change.new for change in changes) and not check_mode:
-            self._kubectl(*_APPLY, objects=wanted)
+            self.kubectl.run(*_APPLY, stdin=listing)
         return changes
 
     def status(self) -> ClusterStatus:
         # Pods first: a capacity that was read before the pod started would be the old pod's.
-        pods = self._items("get", "pods", *_OURS)
+        pods = self.kubectl.items("pods", _OURS)
         return ClusterStatus(self._nodes(), pods)
 
     def refusals(self) -> dict[str, str]:
         """Return the last reason why each DaemonSet's pods could not be created."""
         wanted = "--field-selector=reason=FailedCreate,involvedObject.kind=DaemonSet"
-        events = self._items("get", "events", _IN_NAMESPACE, wanted)
+        events = self.kubectl.items("events", wanted)
         events.sort(key=lambda item: item.get("lastTimestamp") or "")
         return {item["involvedObject"]["name"]: item.get("message", "") for item in events}

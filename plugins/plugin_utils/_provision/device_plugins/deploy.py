@@ -7,13 +7,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..._common.text import join_names
-from ..._config.pod import KubeAccess
-from ..._pods.kubectl import Kubectl, Runner
+from ..._pods.kubectl import Runner
 from ..plan import Survey
 from .api import Api
 from .capacity import SETTLE_S, check_capacity, wait_for_capacity
 from .directory import Directory
-from .manifests import NAMESPACE
 from .options import SAME_IN_RUN, agreed, parse_options
 from .plan import DeployedState, PluginPlan, plan_plugins
 from .proof import run_test_pods
@@ -55,8 +53,7 @@ def deploy(survey: Survey, kubectl: Runner) -> PluginPlan:
         if check_capacity(plan, status):
             plan.problems += check_capacity(plan, replace(status, refusals=target.refusals()))
         if shared.test_image and not survey.check_mode:
-            access = KubeAccess(shared.kubeconfig, shared.context, NAMESPACE)
-            run_test_pods(Kubectl(access, kubectl), plan, survey, options, status.nodes)
+            run_test_pods(target.kubectl, plan, survey, options, status.nodes)
         verb = "is advertised"
     plan.notes += _summary(plan, verb)
     return plan
