@@ -270,6 +270,11 @@ class JobView:
     imex_channels: tuple[str, ...] | None = None
     efa: Efa | None = None
 
+    @property
+    def account(self) -> str:
+        """The user, as a sentence names it. A container's user often has only a number."""
+        return f"uid {self.user}" if self.user.isdecimal() else self.user
+
 
 @frozen
 class Gpus:

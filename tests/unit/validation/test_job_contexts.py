@@ -167,3 +167,9 @@ def test_roots_right_to_lock_memory_counts_only_where_the_container_chooses_its_
     changes = {f"snapshot.{view}.{name}": value for view in ("job", "host_login") for name, value in root.items()}
     assert blamed(report := nodes(runtime, changes)) == found
     assert "--ulimit" not in json.dumps(report["findings"])
+
+
+def test_a_user_without_a_name_is_called_by_its_uid():
+    job = {"user": "1000", "uid": 1000, "memlock_bytes": Limit(8 << 20, 8 << 20)}
+    (finding,) = nodes("docker", {f"snapshot.job.{name}": value for name, value in job.items()})["findings"]
+    assert finding["summary"].startswith("On gpu2, uid 1000 may lock only 8 MiB")

@@ -101,7 +101,7 @@ def _first_to_fail(group: Group) -> Ranks:
 
 def _fix(node: Node, request: GroupRequest, phase: str) -> Step:
     if phase == "launch":
-        return Step(f"Fix the launcher error above, so that {node.job.user} can start all_reduce_perf by hand.")
+        return Step(f"Fix the launcher error above, so that {node.job.account} can start all_reduce_perf by hand.")
     if phase not in ALONE_PHASES:
         return Step("See the error above, and validate with fabric_depth=full to test every path.")
     if node.in_container:

@@ -46,10 +46,10 @@ def _problems(node: Node) -> Iterator[tuple[str, Step]]:
         yield "the container has no IMEX channel", container.device("Pass a channel to the container.", _CHANNEL)
     else:
         text = (
-            f"On {node.name}, let {node.job.user} read a channel. To have the driver make {_CHANNEL}, put "
+            f"On {node.name}, let {node.job.account} read a channel. To have the driver make {_CHANNEL}, put "
             "`options nvidia NVreg_CreateImexChannel0=1` in /etc/modprobe.d, rebuild the initramfs and reboot."
         )
-        yield f"{node.job.user} can use no channel in {IMEX_CHANNELS}", Step(text, for_admin=True)
+        yield f"{node.job.account} can use no channel in {IMEX_CHANNELS}", Step(text, for_admin=True)
 
 
 def _only_container_lacks_channel(node: Node) -> bool:

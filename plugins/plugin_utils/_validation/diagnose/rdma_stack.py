@@ -77,7 +77,7 @@ def _device_file(node: Node, name: str) -> Finding | None:
             f"Make sure that {file.path} exists on {node.name} and that the job may open it. "
             "Check udev and the job's cgroup."
         )
-    user = "users other than root" if only_as_root else node.job.user
+    user = "users other than root" if only_as_root else node.job.account
     return RDMA_DEVICE_ACCESS.on(node.name, f"On {node.name}, {user} cannot open {file.path}: {reason}.", step)
 
 
@@ -99,13 +99,13 @@ def verbs_finding(node: Node, port: Port) -> Finding | None:
     if finding := _device_file(node, port.verbs_node):
         return finding
     if "libibverbs.so.1" in rdma.missing_libraries:
-        return _missing_component(VERBS_LIBRARY_MISSING, node, f"libibverbs.so.1 does not load for {node.job.user}")
+        return _missing_component(VERBS_LIBRARY_MISSING, node, f"libibverbs.so.1 does not load for {node.job.account}")
     trial = rdma.verbs_attempts.get(port.device)
     if trial and trial.failed_step == "list":
         what = f"the kernel has {port.device}, but libibverbs does not list it"
         return _missing_component(VERBS_PROVIDER_MISSING, node, what)
     if trial and trial.failed_step == "open":
-        summary = f"On {node.name}, {node.job.user} cannot open {port.device}: {trial.error}."
+        summary = f"On {node.name}, {node.job.account} cannot open {port.device}: {trial.error}."
         return RDMA_DEVICE_ACCESS.on(node.name, summary, driver_log_step(node))
     return None
 
@@ -115,7 +115,7 @@ def _rdma_cm(node: Node) -> Finding | None:
     if "rdma_ucm" not in rdma.modules and rdma.device_nodes["rdma_cm"].open_error:
         return _missing_component(RDMA_DRIVER_MISSING, node, "the kernel module rdma_ucm is not loaded")
     if "librdmacm.so.1" in rdma.missing_libraries:
-        return _missing_component(VERBS_LIBRARY_MISSING, node, f"librdmacm.so.1 does not load for {node.job.user}")
+        return _missing_component(VERBS_LIBRARY_MISSING, node, f"librdmacm.so.1 does not load for {node.job.account}")
     return _device_file(node, "rdma_cm")
 
 

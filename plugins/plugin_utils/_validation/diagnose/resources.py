@@ -59,7 +59,8 @@ def _memlock(node: Node) -> Finding | None:
             root = "The node's own root" if job.uid == 0 else "Root"
             evidence.append(f"{root} can register it, so a test run as root will not show this.")
     causes, steps = explain_limit(node, Resource("memlock", "l", _GIB >> 10, "unlimited"))
-    summary = f"On {node.name}, {job.user} may lock only {format_size(limit)} of memory, but RDMA jobs pin gigabytes."
+    allowed = format_size(limit)
+    summary = f"On {node.name}, {job.account} may lock only {allowed} of memory, but RDMA jobs pin gigabytes."
     blocks = RDMA_TRAFFIC if refused or limit < _PROBES_BYTES else None
     return MEMLOCK_LOW.on(node.name, summary, *steps, evidence=(*evidence, *causes), blocks=blocks)
 
@@ -70,7 +71,7 @@ def _open_files(node: Node, ranks: int) -> Finding | None:
     if limit is None or limit >= needed:
         return None
     causes, steps = explain_limit(node, Resource("nofile", "n", needed, "1048576"))
-    summary = f"On {node.name}, {job.user} may open {limit} files, but a job of {ranks} ranks needs about {needed}."
+    summary = f"On {node.name}, {job.account} may open {limit} files, but a job of {ranks} ranks needs about {needed}."
     return NOFILE_LOW.on(node.name, summary, *steps, evidence=causes, severity="warning")
 
 
@@ -85,7 +86,7 @@ def _shared_memory(node: Node) -> Finding | None:
         text = "Resize /dev/shm to half of RAM, and put that in /etc/fstab too."
         steps = [on_node(node.name, text, "mount", "-o", "remount,size=50%", "/dev/shm")]
     else:
-        what = f"{node.job.user} cannot write to /dev/shm"
+        what = f"{node.job.account} cannot write to /dev/shm"
         steps = [
             on_node(node.name, "Remount /dev/shm read-write.", "mount", "-o", "remount,rw", "/dev/shm"),
             on_node(node.name, "Make it writable by all users.", "chmod", "1777", "/dev/shm"),
