@@ -1,7 +1,7 @@
 --- # noqa: galaxy[no-repository]
 namespace: railyard
 name: fabric
-version: 0.1.0
+version: 0.2.0
 readme: README.md
 authors:
   - The Railyard contributors
