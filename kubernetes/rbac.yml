@@ -18,6 +18,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
+  # The probes get copies of the ConfigMaps in the job's file.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
   # One Job owns a run's pods, and its deadline is their lease.
   - apiGroups: [batch]
     resources: [jobs]

@@ -57,6 +57,21 @@ def with_secret():
     return job_manifest(template)
 
 
+def with_config_map():
+    """The file's ConfigMap names an interface that no node has."""
+    template = pod_template(env={"NCCL_SOCKET_IFNAME": None})
+    template["spec"]["containers"][0]["envFrom"] = [{"configMapRef": {"name": "nccl"}}]
+    fields = {"metadata": {"name": "nccl"}, "data": {"NCCL_SOCKET_IFNAME": "ib9"}}
+    return [{"apiVersion": "v1", "kind": "ConfigMap", **fields}, *job_manifest(template)]
+
+
+def with_large_sidecar():
+    template = pod_template()
+    sidecar = {"name": "loader", "image": IMAGE, "resources": {"requests": {"memory": "900Ti"}}}
+    template["spec"]["containers"].append(sidecar)
+    return job_manifest(template)
+
+
 def replace_in_manifest(old, new):
     return lambda _namespace, path: path.write_text(path.read_text().replace(old, new))
 
@@ -106,6 +121,13 @@ POD_CASES = (
         manifest=job(env={"GLOO_SOCKET_IFNAME": "eno1"}),
     ),
     PodCase(
+        "pod-config-map-newer-than-the-clusters",
+        {"kubectl": "create configmap nccl --from-literal=NCCL_SOCKET_IFNAME=eth1,eth2"},
+        {"ifname-invalid": BOTH},
+        says=("NCCL_SOCKET_IFNAME=ib9",),
+        manifest=with_config_map,
+    ),
+    PodCase(
         "pod-node-name-loopback",
         {"node2": "cp /etc/hosts /run/hosts; sed -i '1i 127.0.1.1 node2' /etc/hosts"},
         {"hostname-loopback": "node2", "ifname-not-fabric?": "node1"},
@@ -137,6 +159,14 @@ POD_CASES = (
         says=("node1 offers 2 nvidia.com/gpu, and the pod requests 8",),
         manifest=job(gpus=8),
         repair=replace_in_manifest("gpu: 8", "gpu: 2"),
+    ),
+    PodCase(
+        "pod-sidecar-too-large",
+        {},
+        {"pod-unschedulable": BOTH},
+        says=("Insufficient memory",),
+        manifest=with_large_sidecar,
+        repair=replace_in_manifest("900Ti", "90Mi"),
     ),
     PodCase(
         "pod-security-baseline",

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from ansible_collections.railyard.fabric.plugins.plugin_utils._cluster.pods import NETWORKS_ANNOTATION
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.multus import NETWORKS_ANNOTATION
 from ansible_collections.railyard.fabric.plugins.plugin_utils._pods.view import attachments_of, view_of
 
 from tests.machines.spec import EFA, ETHERNET, Machine, Server

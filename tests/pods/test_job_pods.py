@@ -224,3 +224,36 @@ def test_the_log_of_a_container_before_its_restart_is_read(cluster, namespace):
 
     assert finding["evidence"][0].startswith(f"{pod}/trainer.previous:")
     assert "ZeroDivisionError" in finding["summary"]
+
+
+@pytest.mark.long
+def test_another_container_that_fails_a_pod_or_holds_it_up_is_named(cluster, namespace):
+    failed, held_up = pod_template(command=["true"]), pod_template()
+    failed["spec"]["containers"].append({"name": "loader", "image": cluster.IMAGE, "command": ["sh", "-c", "exit 7"]})
+    held_up["spec"]["initContainers"] = [{"name": "fetch", "image": "localhost/none:1", "imagePullPolicy": "Never"}]
+    for name, template in {"failed": failed, "held-up": held_up}.items():
+        template["metadata"] |= {"name": name, "labels": {"app": name}}
+        namespace.create({"apiVersion": "v1", "kind": "Pod", **template})
+    namespace.wait_for_pods(1, "Failed")
+
+    (crash,), (pull,) = (
+        railyard(cluster, "explain", "--pods", f"app={it}")["findings"] for it in ("failed", "held-up")
+    )
+
+    assert (crash["code"], pull["code"]) == ("job-crashed", "pod-image-unavailable")
+    assert "container loader of the pod failed" in crash["summary"]
+    assert 'its container fetch: ErrImageNeverPull: Container image "localhost/none:1"' in pull["summary"]
+
+
+@pytest.mark.long
+def test_a_job_that_has_deleted_its_pods_says_why(cluster, namespace):
+    service, job = job_manifest()
+    job["spec"]["activeDeadlineSeconds"] = 1
+    namespace.create(service, job)
+    namespace.kubectl("wait", "job/train", "--for=condition=Failed")
+    namespace.kubectl("wait", "pods", "--all", "--for=delete")
+
+    refused = cluster.run_ansible(["railyard", "explain", "--pods", "app=train"])
+
+    assert refused.returncode == 2
+    assert "The Job train has failed (DeadlineExceeded)" in refused.stdout + (refused.stderr or "")

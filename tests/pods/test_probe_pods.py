@@ -13,6 +13,7 @@ import pytest
 from lab import gpus
 from lab.host import PROJECT, kill, spawn, wait_until
 from lab.kubernetes import free_ports
+from tests.faults.pods import with_config_map
 from tests.support.command import like_the_inventory, railyard
 from tests.support.manifests import pytorch_job
 from tests.support.pods import job_manifest, pod_template, write_manifest
@@ -210,6 +211,29 @@ def test_a_missing_right_or_node_is_named(cluster, namespace):
     assert blamed(misspelt.report) == {"pod-unschedulable": "nod2"}
     assert "Did you mean node2?" in " ".join(misspelt.output.split())
     assert not left(namespace)
+
+
+@pytest.mark.long
+def test_the_files_config_map_is_copied_with_the_shipped_role_and_goes_with_the_run(cluster, namespace):
+    config_map, *job = with_config_map()
+    use(cluster, [config_map, *job], **with_the_shipped_role(namespace), **NO_LOAD)
+
+    assert blamed(railyard(cluster, "validate").report) == {"ifname-invalid": "node1 node2"}
+
+    write_manifest(cluster.directory / "job.yaml", [config_map | {"data": {"NCCL_IB_TC": 106}}, *job])
+    refused = railyard(cluster, "validate")
+    assert refused.process.returncode == 2
+    assert "refuses a copy of the file's ConfigMap nccl" in refused.output
+    wait_until(lambda: not left(namespace) + namespace.get("configmaps", OURS), 30, lambda: "Objects are left.")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("given", "verdict"), [("eth1,eth2", "incomplete"), ("eth1", "pass")])
+def test_a_variable_that_the_command_sets_has_to_be_given_with_the_same_value(cluster, given, verdict):
+    template = pod_template(command=["sh", "-c", "export NCCL_SOCKET_IFNAME=eth1; exec train"])
+    use(cluster, job_manifest(template), fabric_job_env={"NCCL_SOCKET_IFNAME": given}, **NO_LOAD)
+
+    assert railyard(cluster, "validate").report["verdict"] == verdict
 
 
 @pytest.mark.long

@@ -87,14 +87,14 @@ def random_patch(rng):
         args=rng.choice([None, _some(rng, ["a", "b", "d"])]),
         volumeMounts=[item("mountPath", f"/{name}", name="w") for name in _some(rng, "uw")],
         resources={"limits": {"rdma/fabric": "1", **_fields(rng, cpu=None, memory="2Gi")}},
-        securityContext={"capabilities": {"add": ["IPC_LOCK"]}},
+        securityContext={"capabilities": {"add": ["NET_RAW", "IPC_LOCK"]}},
         ports=[{"containerPort": rng.choice([1, 2]), "name": "b"}],
     )
     memory = {"emptyDir": {"medium": "Memory"}, "$retainKeys": ["emptyDir", "name"]}
     spec = _fields(
         rng,
         hostNetwork=rng.choice([True, None]),
-        tolerations=[{"key": "c"}],
+        tolerations=[{"key": "a"}, {"key": "b"}, {"key": "c"}],
         volumes=[item("name", name, **memory) for name in _some(rng, "uw")],
     )
     metadata = _fields(rng, metadata={"annotations": {"k8s.v1.cni.cncf.io/networks": "a,b", **_fields(rng, a=None)}})

@@ -1,4 +1,4 @@
-"""What the Kubernetes API says of a node's probe pod. It is saved, so it has no value of a variable."""
+"""What the Kubernetes API says of a node's probe pod. It is saved, so it has no value that may be secret."""
 
 from __future__ import annotations
 
@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from .._config.manifest import is_gpu
-
-NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
 
 _RDMA_RESOURCE = re.compile(r"rdma|hca|roce(?!ss)|infiniband|mlnx|mlx|mellanox|sriov|hostdev|(\b|_)(efa|ib)", re.I)
 
@@ -77,7 +75,7 @@ class PodView:
     left_out: tuple[str, ...] = ()
     """The parts of the job that it does not test."""
     set_by_command: tuple[str, ...] = ()
-    """The network variables that the job's command sets."""
+    """The network variables that the job's command sets, as NAME=value where the value is plain."""
     missing_services: tuple[ServiceFault, ...] = ()
     host_network: bool = False
     dns_policy: str = "ClusterFirst"
@@ -89,7 +87,7 @@ class PodView:
     networks: tuple[str, ...] = ()
     """The secondary networks that it asks Multus for."""
     networks_annotation: str = ""
-    """The text that asks for them. A patch replaces it whole."""
+    """The text that asks for them. A patch repeats it."""
     variables: tuple[str, ...] = ()
     """The names in the container's `env`."""
     mounts: dict[str, str] = field(default_factory=dict)
@@ -97,7 +95,7 @@ class PodView:
     volumes: dict[str, str] = field(default_factory=dict)
     """The kind of each volume, such as `emptyDir`."""
     tolerations: str = "[]"
-    """Those of the manifest, as JSON. A patch replaces the whole list."""
+    """Those of the manifest, as JSON. A patch repeats them."""
     node_resources: dict[str, int] | None = None
     """The devices that the node offers, or None if the user may not read Nodes."""
     fits_node: bool | None = None

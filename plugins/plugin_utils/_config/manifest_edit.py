@@ -9,6 +9,7 @@ import json
 import os
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from typing import Any
 from ...module_utils._common.redaction import redact, redact_argv, redact_value
 from .._common.errors import RailyardError, SettingsError
 from .manifest import Location, Manifest, Object, PodTemplate, parse_manifest
+from .multus import NETWORKS_ANNOTATION, network_names, with_networks
 from .objects import field_of, items_of
 from .strategic_merge import MERGE_KEYS, merge, patch_items
 from .values import read_input_file
@@ -39,6 +41,29 @@ def parse_patch(value: Any) -> Object:
     return dict(patch)
 
 
+def _only_adding(patch: Object, original: Object, path: str) -> Object:
+    """Return the patch with its list at a dotted path extended to keep the original's items."""
+    key, _dot, rest = path.partition(".")
+    if not (value := patch.get(key)):
+        return patch
+    if rest and isinstance(value, dict):
+        return {**patch, key: _only_adding(value, field_of(original, key, dict), rest)}
+    if not rest and isinstance(value, list):
+        kept = field_of(original, key, list)
+        return {**patch, key: [*kept, *(item for item in value if item not in kept)]}
+    return patch
+
+
+def _metadata_patch(metadata: Object, template: PodTemplate) -> Object:
+    """Return the patch of the metadata, with the secondary networks that the template has kept."""
+    own = field_of(template.metadata, "annotations", dict).get(NETWORKS_ANNOTATION)
+    if not (own and (wanted := field_of(metadata, "annotations", dict).get(NETWORKS_ANNOTATION))):
+        return metadata
+    lacking = Counter(network_names(str(wanted))) - Counter(network_names(str(own)))
+    networks = with_networks(str(own), lacking.elements()) if lacking else own
+    return metadata | {"annotations": {**metadata["annotations"], NETWORKS_ANNOTATION: networks}}
+
+
 def _container_patches(spec: Object, template: PodTemplate, manifest: Manifest) -> Iterator[Object]:
     """Yield the patches of the template's containers. The name of any main container stands for its own."""
     templates = manifest.training_templates
@@ -47,21 +72,26 @@ def _container_patches(spec: Object, template: PodTemplate, manifest: Manifest) 
         if not any(name == item["name"] for other in templates for item in other.spec["containers"]):
             raise SettingsError(f"The patch is for the container {name}, which the job in {manifest.path} lacks.")
         name = template.container["name"] if any(name == other.container["name"] for other in templates) else name
-        if any(name == item["name"] for item in template.spec["containers"]):
+        if original := next((item for item in template.spec["containers"] if item["name"] == name), None):
             variables = patch_items(container.get("env") or [], "env")
             env = [{"valueFrom": None, **item} if "value" in item else item for item in variables]
-            yield {**container, "name": name, **({"env": env} if env else {})}
+            fields = _only_adding(container, original, "securityContext.capabilities.add")
+            yield {**fields, "name": name, **({"env": env} if env else {})}
 
 
 def _patch_for(patch: Object, template: PodTemplate, manifest: Manifest) -> Object:
-    """Adapt the patch to a template that it may not have been made for. A variable or a volume has only one source."""
-    spec = dict(patch.get("spec", {}))
+    """Adapt the patch to a template that it may not have been made for, or that another patch has changed since.
+
+    No toleration, capability or secondary network is lost, and a variable or a volume has only one source.
+    """
+    spec = dict(_only_adding(patch.get("spec", {}), template.spec, "tolerations"))
     if "containers" in spec:
         spec["containers"] = list(_container_patches(spec, template, manifest))
     if spec.get("volumes"):
         volumes = patch_items(spec["volumes"], "volumes")
         spec["volumes"] = [{"$retainKeys": list(item), **item} if len(item) > 1 else item for item in volumes]
-    return {**patch, "spec": spec}
+    metadata = {"metadata": _metadata_patch(patch["metadata"], template)} if "metadata" in patch else {}
+    return {**metadata, "spec": spec}
 
 
 def _trainer_patch(patch: Object, template: PodTemplate, manifest: Manifest) -> Object:
@@ -107,7 +137,8 @@ def _printable(value: Any, name: str) -> str:
         return json.dumps(redact_argv(value), ensure_ascii=False)
     if isinstance(value, str):
         return json.dumps(redact_value(name, value), ensure_ascii=False)
-    return redact(json.dumps(value))
+    # A toleration's `key` is no secret.
+    return json.dumps(value) if name == "tolerations" else redact(json.dumps(value))
 
 
 def _fields_of(template: PodTemplate, patch: Object) -> list[tuple[str, Any, str]]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._cluster.pods import NETWORKS_ANNOTATION, NetworkAttachment, PodView
+from .._cluster.pods import NetworkAttachment, PodView
 from .._common.text import join_names, unique
+from .._config.multus import NETWORKS_ANNOTATION, with_networks
 from .._findings.finding import Step
 from .context import RDMA_DEVICES, JobContext
 
@@ -48,13 +48,6 @@ class Pod(JobContext):
     def request_all(self, text: str, resources: Iterable[str]) -> Step:
         return self.patch(text, self._resources(dict.fromkeys(resources, 1)))
 
-    def _annotation(self, names: list[str]) -> str:
-        """Return Multus's annotation with further networks, in the form that it has."""
-        text = self.view.networks_annotation.strip()
-        if text.startswith("["):
-            return json.dumps([*json.loads(text), *({"name": name} for name in names)])
-        return ",".join(filter(None, [text, *names]))
-
     def attach(self, networks: Sequence[NetworkAttachment]) -> Step:
         """Return a step that gives the pod further secondary networks, and the devices that they are made from."""
         view, names = self.view, [item.name for item in networks]
@@ -64,9 +57,8 @@ class Pod(JobContext):
         more = {name: count for name, count in counts.items() if count > view.resources.get(name, 0)}
         text = f"Attach the pod to {join_names(unique(names))}{', and request their devices' if more else ''}."
         spec = self.patch(text, self._resources(more)).patch if more else None
-        return Step(
-            text, patch={"metadata": {"annotations": {NETWORKS_ANNOTATION: self._annotation(names)}}, **(spec or {})}
-        )
+        annotations = {NETWORKS_ANNOTATION: with_networks(view.networks_annotation, names)}
+        return Step(text, patch={"metadata": {"annotations": annotations}, **(spec or {})})
 
     def host_network(self) -> Step:
         text = "Give the pod the node's network, and keep the cluster's DNS. Pod Security must be `privileged` for it."

@@ -15,10 +15,11 @@ from .._cluster.pods import PodView
 from .._common.errors import SettingsError
 from .._common.text import grouped, safe_repr, unique
 from .._config.manifest import Object, has_gpus, main_container
+from .._config.objects import name_of
 from .._config.pod import KubeAccess, job_manifest, parse_access
 from .._config.values import parse_text
 from .kubectl import Kubectl
-from .status import RESCHEDULE_S, condition, is_running, obstacle, pod_problem
+from .status import RESCHEDULE_S, condition, container_statuses, is_running, obstacle, pod_problem
 from .view import view_of
 
 _SLOWEST_START_S = 300
@@ -76,17 +77,17 @@ class JobPod:
 
     @property
     def containers(self) -> list[Object]:
-        """The status of each container, the init containers first."""
-        return [*self.status.get("initContainerStatuses", ()), *self.status.get("containerStatuses", ())]
+        return container_statuses(self.item)
 
     @cached_property
     def ending(self) -> Ending | None:
-        """The last failure of the main container, also if it has been restarted, or of an init container."""
-        blocking = {item["name"] for item in self.item["spec"].get("initContainers", ()) if "restartPolicy" not in item}
-        ending = None
-        for item in self.containers:
+        """The last failure of an init container, of the main one even if it runs again, or of what failed the pod."""
+        spec, statuses, ending = self.item["spec"], {item["name"]: item for item in self.containers}, None
+        blocking = (item["name"] for item in spec.get("initContainers", ()) if "restartPolicy" not in item)
+        others = (item["name"] for item in spec["containers"] if self.status.get("phase") == "Failed")
+        for item in filter(None, map(statuses.get, (*blocking, self.view.container, *others))):
             ended = item.get("state", {}).get("terminated") or item.get("lastState", {}).get("terminated") or {}
-            if item["name"] in (self.view.container, *blocking) and ended.get("exitCode"):
+            if ended.get("exitCode"):
                 reason, at = ended.get("reason", ""), ended.get("finishedAt") or ""
                 by_cluster = reason in ("OOMKilled", "StartError", "ContainerStatusUnknown")
                 ending = Ending(at, ended["exitCode"], reason, ended.get("message", ""), by_cluster, item["name"])
@@ -220,10 +221,11 @@ def find_pods(name: str, selector: Any, variables: Mapping[str, Any]) -> JobPods
     kubectl = Kubectl(access)
     if not (items := kubectl.items("pods", f"--selector={selector}")):
         where = f"the namespace {access.namespace}" if access.namespace else "the namespace of kubectl's context"
-        raise SettingsError(
-            f"No pod in {where} has the labels {safe_repr(selector)}. `kubectl get pods --show-labels` shows those "
-            "that there are, and fabric_kube_namespace sets the namespace."
-        )
+        advice = "`kubectl get pods --show-labels` lists the pods, and fabric_kube_namespace sets the namespace."
+        for job in kubectl.optional_items("jobs", f"--selector={selector}") or ():
+            if failure := condition(job, "Failed"):
+                advice = f"The Job {name_of(job)} has failed ({failure.get('reason')}), and its pods' logs are gone."
+        raise SettingsError(f"No pod in {where} has the labels {safe_repr(selector)}. {advice}")
     listed = kubectl.optional_items("events", "--field-selector=type=Warning")
     events = grouped((item["involvedObject"].get("uid"), item) for item in listed or ())
     pods = tuple(JobPod(item, events[item["metadata"]["uid"]]) for item in items)

@@ -6,7 +6,7 @@ import json
 import re
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -38,7 +38,7 @@ _PREAMBLE = re.compile(
 class Placement(NamedTuple):
     node: str
     template: Object
-    """It has one container."""
+    """Its first container is the one that is waited for."""
     of_job: Object | None = None
     """The job's own template, which the API server must admit too."""
 
@@ -131,8 +131,18 @@ class PodSet:
             for key, (view, problem) in created.items()
         }
 
-    def create(self, placements: Mapping[str, Placement], lease_s: int, tick: Callable[[], None]) -> dict[str, Started]:
-        """Create the pods, and call `tick` after each."""
+    def _create_beside_pods(self, item: Object) -> Object:
+        try:
+            return self.kubectl.create(item)
+        except KubectlError as error:
+            kind, name = item["kind"], item["metadata"]["name"].removeprefix(self.name).lstrip("-")
+            what = f"a copy of the file's {kind} {name}" if name else f"the {kind} that the run's pods need"
+            raise RailyardError(f"The API server refuses {what}: {_refusal(error).message}.") from None
+
+    def create(
+        self, placements: Mapping[str, Placement], lease_s: int, tick: Callable[[], None], copies: Iterable[Object] = ()
+    ) -> dict[str, Started]:
+        """Create the copies of ConfigMaps and then the pods, and call `tick` after each pod."""
         kubectl, listed = self.kubectl, self.kubectl.optional_items("nodes")
         nodes = {item["metadata"]["name"]: item for item in listed or ()}
         attachments = attachments_of(kubectl.optional_items("network-attachment-definitions") or ())
@@ -140,8 +150,10 @@ class PodSet:
         admissions = {kind: self._admission(item) for kind, item in distinct.items()}
         owner = None
         if admitted := next((distinct[kind] for kind, (_class, refusal) in admissions.items() if not refusal), None):
-            job = kubectl.create(probe.owner_job(self.name, admitted.template, lease_s))
-            owner = kubectl.create(probe.headless_service(self.name, job))
+            job = self._create_beside_pods(probe.owner_job(self.name, admitted.template, lease_s))
+            owner = self._create_beside_pods(probe.of_run(probe.headless_service(self.name), job))
+            for item in copies:
+                self._create_beside_pods(probe.of_run(item, job))
 
         def create_one(number: int, placement: Placement) -> Started:
             node, (priority, problem) = placement.node, admissions[repr(placement[1:])]

@@ -1,4 +1,4 @@
-"""Make the objects of one validation: a probe pod for each node, their Service, and the Job that owns them all."""
+"""Make the objects of one validation: a probe pod for each node, what those need, and the Job that owns them all."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from itertools import chain, repeat
 from .._cluster.controllers.kinds import workload_of
 from .._config.manifest import Manifest, Object, PodTemplate
 from .._config.objects import field_of
+from .copies import using_copies
 
 RUN_LABEL = "railyard.fabric/run"
 PRIORITY_CLASS = "railyard-probe"
@@ -22,7 +23,7 @@ _OF_THE_JOB = re.compile(
 _OF_A_POD_THAT_RAN = ("ephemeralContainers", "nodeName", "priority", "preemptionPolicy", "overhead")
 _DROPPED_FROM_POD = (
     *_OF_A_POD_THAT_RAN,
-    *("initContainers", "schedulingGates", "topologySpreadConstraints", "priorityClassName", "hostnameOverride"),
+    *("schedulingGates", "topologySpreadConstraints", "priorityClassName", "hostnameOverride"),
 )
 _DROPPED_FROM_CONTAINER = (
     *("args", "lifecycle", "livenessProbe", "readinessProbe", "startupProbe"),
@@ -90,10 +91,21 @@ def job_template(template: PodTemplate, manifest: Manifest) -> Object:
     return {"metadata": metadata, "spec": _without(template.spec, _OF_A_POD_THAT_RAN) | own}
 
 
+def _stand_ins(containers: Iterable[Object], main: Object, is_init: bool) -> list[Object]:
+    """Return containers that do nothing, but request what these do, so that the scheduler must find room for all."""
+    shared = {key: main[key] for key in ("image", "imagePullPolicy", "securityContext", "command") if key in main}
+    return [
+        shared
+        | {key: item[key] for key in ("name", "resources", "restartPolicy") if item.get(key)}
+        | ({"command": ["/bin/sh", "-c", ":"]} if is_init and not item.get("restartPolicy") else {})
+        for item in containers
+    ]
+
+
 def probe_template(
     template: PodTemplate, manifest: Manifest, run: str, services: Iterable[Object], deadline_s: int
 ) -> Object:
-    """Return the job's template with only its main container, which sleeps in place of running the job."""
+    """Return the job's template with a main container that sleeps in place of running the job, and comes first."""
     container = _without(template.container, _DROPPED_FROM_CONTAINER)
     labels = _labels(template, services) | {RUN_LABEL: run}
     metadata = {"labels": labels, "annotations": _own(template.metadata.get("annotations"))}
@@ -101,8 +113,10 @@ def probe_template(
     # The shell reaps the probe's processes while it waits.
     container["command"] = ["/bin/sh", "-c", f"trap 'exit 0' TERM; sleep {deadline_s} & wait"]
     policies = (pod.dns_policy for pod in workload_of(manifest).pods if pod.template.role == template.role)
+    others = (item for item in template.spec["containers"] if item is not template.container)
     spec = _without(template.spec, _DROPPED_FROM_POD) | {
-        "containers": [container],
+        "containers": [container, *_stand_ins(others, container, is_init=False)],
+        "initContainers": _stand_ins(template.spec.get("initContainers") or (), container, is_init=True),
         "volumes": _volumes(template, manifest, [container]),
         "readinessGates": [{"conditionType": "railyard.fabric/never"}],
         "affinity": {"nodeAffinity": (template.spec.get("affinity") or {}).get("nodeAffinity") or {}},
@@ -114,7 +128,7 @@ def probe_template(
         "activeDeadlineSeconds": deadline_s,
         "terminationGracePeriodSeconds": 1,
     }
-    return {"metadata": metadata, "spec": spec}
+    return {"metadata": metadata, "spec": using_copies(spec, manifest, run)}
 
 
 def _owned_by(owner: Object) -> Object:
@@ -134,10 +148,14 @@ def owner_job(run: str, template: Object, lease_s: int) -> Object:
     }
 
 
-def headless_service(run: str, job: Object) -> Object:
-    metadata = {"name": run, "labels": {RUN_LABEL: run}, **_owned_by(job)}
+def of_run(item: Object, job: Object) -> Object:
+    """Return the object with the run's label, and with its Job as the owner."""
+    return item | {"metadata": item["metadata"] | {"labels": {RUN_LABEL: job["metadata"]["name"]}} | _owned_by(job)}
+
+
+def headless_service(run: str) -> Object:
     spec = {"clusterIP": "None", "selector": {RUN_LABEL: run}, "publishNotReadyAddresses": True}
-    return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
+    return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": run}, "spec": spec}
 
 
 def probe_pod(template: Object, name: str, node: str, owner: Object | None, priority_class: str | None) -> Object:

@@ -32,9 +32,26 @@ def pod_problem(cause: ProblemCause, message: str) -> Problem:
     return Problem("pod", redact(" ".join(message.split()))[:_MAX_MESSAGE].rstrip("."), cause)
 
 
+def container_statuses(pod: Object) -> list[Object]:
+    """Return the status of each container, the init containers first."""
+    status = pod.get("status", {})
+    return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+
+
+def _states(pod: Object) -> dict[str, Object]:
+    return {item["name"]: item.get("state", {}) for item in container_statuses(pod)}
+
+
 def _container_state(pod: Object, container: str) -> Object:
-    statuses = pod.get("status", {}).get("containerStatuses", ())
-    return next((item.get("state", {}) for item in statuses if item["name"] == container), {})
+    return _states(pod).get(container, {})
+
+
+def _waiting(pod: Object, container: str) -> tuple[str, Object]:
+    """Return the container that the pod waits for, and why. It is the given one unless only another is held up."""
+    waiting = {name: state["waiting"] for name, state in _states(pod).items() if "waiting" in state}
+    held_up = [name for name in waiting if waiting[name].get("reason") not in ("PodInitializing", "ContainerCreating")]
+    name = held_up[0] if held_up and container not in held_up else container
+    return name, waiting.get(name, {})
 
 
 def is_running(pod: Object, container: str) -> bool:
@@ -83,6 +100,9 @@ def why_ended(pod: Object | None, container: str) -> Problem | None:
         return Problem("busy", "busy with a pod that has taken the probe's place")
     if status.get("phase") == "Failed" and status.get("reason"):
         return pod_problem("probe_ended", _said(status))
+    if status.get("phase") == "Failed" and not state:
+        # An init container has failed.
+        state = next((it["terminated"] for it in _states(pod).values() if it.get("terminated", {}).get("exitCode")), {})
     if "deletionTimestamp" in pod["metadata"]:
         return pod_problem("probe_ended", _said(disruption) or "the pod was deleted")
     return pod_problem("probe_ended", f"{_said(state)} (exit status {state.get('exitCode')})") if state else None
@@ -100,16 +120,19 @@ def obstacle(pod: Object | None, view: PodView, events: Sequence[Object]) -> Obs
         return Obstacle(pod_problem("not_started", ended.message) if ended.kind == "pod" else ended)
     if (scheduled := condition(pod, "PodScheduled")).get("status") == "False":
         return Obstacle(_unscheduled(scheduled.get("message", ""), view), RESCHEDULE_S)
-    waiting, ordered = _container_state(pod, view.container).get("waiting", {}), sorted(events, key=_time)
+    (name, waiting), ordered = _waiting(pod, view.container), sorted(events, key=_time)
+    whose = "" if name == view.container else f"its container {name}: "
     if "Image" in (reason := waiting.get("reason", "")):
         failures = [item for item in ordered if str(item.get("message")).startswith("Failed to pull")]
-        problem = pod_problem("not_pulled", _said(failures[-1] if failures else waiting))
+        problem = pod_problem("not_pulled", whose + _said(failures[-1] if failures else waiting))
         return Obstacle(problem, _RETRY_S if reason in ("ErrImagePull", "ImagePullBackOff") else 0)
     if reason.endswith("Error"):
-        return Obstacle(pod_problem("not_started", _said(waiting)), RESCHEDULE_S)
+        return Obstacle(pod_problem("not_started", whose + _said(waiting)), RESCHEDULE_S)
     # These warnings do not stop a pod, and the scheduler's are out of date once it has a node.
     ordered = [item for item in ordered if not re.search(r"DNS|PullSecret|Schedul", item.get("reason", ""))]
     if ordered and ordered[-1].get("type") == "Warning":
         return Obstacle(pod_problem("not_started", _said(ordered[-1])), _RETRY_S)
+    if reason == "PodInitializing" and (running := [key for key, it in _states(pod).items() if "running" in it]):
+        return Obstacle(pod_problem("slow_start", f"it waits for its init container {running[-1]}"), float("inf"))
     silent = "its kubelet has not reported on it" if scheduled else f"{pod['spec']['schedulerName']} has not placed it"
     return Obstacle(pod_problem("slow_start", _said(ordered[-1]) if ordered else reason or silent), float("inf"))

@@ -9,9 +9,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from .._cluster.job_names import NameFaults
-from .._cluster.pods import NETWORKS_ANNOTATION, NetworkAttachment, PodView, ServiceFault
+from .._cluster.pods import NetworkAttachment, PodView, ServiceFault
 from .._common.addresses import network
+from .._common.text import grouped
 from .._config.manifest import Manifest, Object, PodTemplate, resources_of
+from .._config.multus import NETWORKS_ANNOTATION, network_names
 from .._config.objects import quantity
 from . import gaps
 
@@ -19,13 +21,6 @@ from . import gaps
 def devices(resources: Object) -> dict[str, int]:
     """Return the resources that are counted devices. The API server writes 1000 as `1k`."""
     return {name: int(quantity(name, amount)) for name, amount in resources.items() if "/" in name}
-
-
-def _networks(annotation: str) -> tuple[str, ...]:
-    """Return the names in Multus's annotation, which is JSON or a list such as `namespace/name@interface`."""
-    with contextlib.suppress(ValueError, TypeError, KeyError):
-        return tuple("/".join(filter(None, [item.get("namespace"), item["name"]])) for item in json.loads(annotation))
-    return tuple(name.strip().partition("@")[0] for name in annotation.split(",") if name.strip())
 
 
 def _subnets(ipam: object) -> Iterator[str]:
@@ -63,9 +58,15 @@ def _untolerated(spec: Object, node: Object) -> Iterator[str]:
             yield f"{taint['key']}: {taint.get('value', '')}"
 
 
-def _fits(container: Object, allocatable: Object) -> bool:
-    requests = resources_of(container).items()
-    return all(quantity(name, amount) <= quantity(name, allocatable.get(name, 0)) for name, amount in requests)
+def _fits(spec: Object, allocatable: Object) -> bool:
+    """Return whether a node has what the pod's containers request together, and what each init container does."""
+    inits = spec.get("initContainers") or ()
+    lasting = [*spec["containers"], *(item for item in inits if "restartPolicy" in item)]
+    for together in (lasting, *([item] for item in inits)):
+        requests = grouped((name, quantity(name, n)) for item in together for name, n in resources_of(item).items())
+        if any(sum(amounts) > quantity(name, allocatable.get(name, 0)) for name, amounts in requests.items()):
+            return False
+    return True
 
 
 def with_job(view: PodView, template: PodTemplate, manifest: Manifest, probe: Object, names: NameFaults) -> PodView:
@@ -101,13 +102,13 @@ def view_of(
         privileged=bool(security.get("privileged")),
         capabilities=tuple(map(str, (security.get("capabilities") or {}).get("add") or ())),
         resources=devices(resources_of(container)),
-        networks=tuple(name.removeprefix(f"{metadata.get('namespace')}/") for name in _networks(annotation)),
+        networks=tuple(name.removeprefix(f"{metadata.get('namespace')}/") for name in network_names(annotation)),
         networks_annotation=annotation,
         variables=tuple(item["name"] for item in container.get("env") or ()),
         mounts={item["mountPath"]: str(item.get("name")) for item in container.get("volumeMounts") or ()},
         volumes={item["name"]: next((key for key in item if key != "name"), "emptyDir") for item in volumes},
         node_resources=devices(status.get("allocatable", {})) if node else None,
-        fits_node=_fits(container, status.get("allocatable", {})) if node else None,
+        fits_node=_fits(spec, status.get("allocatable", {})) if node else None,
         taints=tuple(_untolerated(spec, node or {})),
         runtime=status.get("nodeInfo", {}).get("containerRuntimeVersion", "").partition(":")[0],
         attachments=attachments,

@@ -21,6 +21,7 @@ from .._config.settings import Settings
 from .._engine.client import POD
 from .._engine.controller import run_when_gone
 from .._engine.store import Key, Store
+from .._pods.copies import config_map_copies
 from .._pods.kubectl import Kubectl, KubectlError
 from .._pods.pod_set import Placement, PodSet
 from .._pods.probe import job_template, probe_template, templates_for
@@ -112,7 +113,8 @@ class ProbePods(ExecTransport):
             self._renew(lease_s)
             progress(waiting)
 
-        created = pods.create(placements, length_s, lambda: tick(list(nodes)))
+        copies = config_map_copies(manifest, pods.name, probes.values())
+        created = pods.create(placements, length_s, lambda: tick(list(nodes)), copies)
         for host, (view, problem) in pods.wait(created, settings.timeouts.startup_s, tick).items():
             probe = placements[host].template
             role = next(role for role, other in probes.items() if other == probe)

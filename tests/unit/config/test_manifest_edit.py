@@ -11,6 +11,7 @@ import pytest
 import yaml
 from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.manifest_edit import parse_patch, patch_manifest
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.multus import NETWORKS_ANNOTATION
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.strategic_merge import merge
 
 from tests.support.patches import JOB, random_patch, random_template
@@ -259,3 +260,24 @@ def test_what_cannot_be_applied_is_named_and_changes_nothing(job, text, patch, m
         patch_manifest(job, parse_patch(patch))
 
     assert job.read_text() == text
+
+
+def test_no_patch_takes_a_toleration_a_capability_or_a_network_from_a_template(tmp_path):
+    def granted(*names, networks=None):
+        annotations = {NETWORKS_ANNOTATION: networks or ",".join(names)}
+        main = {"name": "pytorch", "securityContext": {"capabilities": {"add": list(names)}}}
+        spec = {"tolerations": [{"key": name} for name in names], "containers": [main]}
+        return {"metadata": {"annotations": annotations}, "spec": spec}
+
+    master = granted("m", networks='[{"name": "m", "ips": ["192.0.2.1/24"]}]')
+    replicas = {"Master": {"template": master}, "Worker": {"template": granted("w", networks="w@net1")}}
+    (path := tmp_path / "job.yaml").write_text(yaml.safe_dump({"spec": {"pytorchReplicaSpecs": replicas}}))
+
+    diffs = [patch_manifest(path, granted("w", name)) for name in "abab"]
+
+    patched = yaml.safe_load(path.read_text())["spec"]["pytorchReplicaSpecs"]
+    networks = json.dumps([{"name": "m", "ips": ["192.0.2.1/24"]}, *({"name": name} for name in "wab")])
+    assert patched["Master"]["template"] == granted(*"mwab", networks=networks)
+    assert patched["Worker"]["template"] == granted(*"wab", networks="w@net1,a,b")
+    assert '+ spec.tolerations: [{"key": "w"}, {"key": "a"}]' in diffs[0]
+    assert diffs[2:] == [None, None]

@@ -7,6 +7,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._config.pod import
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.scheduler import parse_scheduler_config
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.settings import check_agreement, parse_settings
 from ansible_collections.railyard.fabric.plugins.plugin_utils._pods import gaps, probe
+from ansible_collections.railyard.fabric.plugins.plugin_utils._pods.copies import config_map_copies
 from ansible_collections.railyard.fabric.plugins.plugin_utils._pods.view import attachments_of, view_of
 
 from tests.support.manifests import manifest, mpi_job, pytorch_job, service, template, variables
@@ -38,7 +39,7 @@ def test_a_launcher_is_not_probed_and_its_operators_dns_policy_holds():
 
 
 def test_nothing_of_the_job_runs_or_takes_its_ports_or_priority():
-    spec = {"priorityClassName": "urgent", "nodeName": "gpu9", "initContainers": [{"name": "download"}]}
+    spec = {"priorityClassName": "urgent", "nodeName": "gpu9"}
     check = {"exec": {"command": ["train"]}}
     job = template(args=["train"], ports=[{"containerPort": 29500}], livenessProbe=check, spec=spec)
 
@@ -47,6 +48,99 @@ def test_nothing_of_the_job_runs_or_takes_its_ports_or_priority():
     assert not spec.keys() & pod["spec"].keys()
     assert pod["spec"]["containers"][0].keys() == {"name", "image", "command", "env", "resources", "volumeMounts"}
     assert "torchrun" not in str(pod)
+
+
+def with_others(sidecar="1Gi", lasting="1Gi", first="1Gi"):
+    def other(name, memory, **fields):
+        return {
+            "name": name,
+            "image": "other",
+            "command": ["serve"],
+            "resources": {"requests": {"memory": memory}},
+            **fields,
+        }
+
+    job = template(spec={"initContainers": [other("first", first), other("proxy", lasting, restartPolicy="Always")]})
+    job["spec"]["containers"].insert(0, other("logs", sidecar))
+    return job
+
+
+def test_other_containers_keep_their_requests_and_run_nothing_of_their_own():
+    spec = pod_for(with_others())["spec"]
+    main, logs, first, proxy = (*spec["containers"], *spec["initContainers"])
+
+    assert [item["resources"] for item in (logs, first, proxy)] == [{"requests": {"memory": "1Gi"}}] * 3
+    assert {item["image"] for item in (logs, first, proxy)} == {main["image"]}
+    assert logs["command"] == proxy["command"] == main["command"] != first["command"] != ["serve"]
+
+
+@pytest.mark.parametrize(
+    ("requests", "fits"),
+    [({}, True), ({"first": "4Gi"}, True), ({"first": "5Gi"}, False), ({"sidecar": "2Gi", "lasting": "3Gi"}, False)],
+)
+def test_a_node_must_have_room_for_all_containers(requests, fits):
+    pod = pod_for(with_others(**requests))
+    main = pod["spec"]["containers"][0]
+
+    view = view_of(pod, main, {"status": {"allocatable": {**main["resources"]["limits"], "memory": "4Gi"}}})
+
+    assert view.fits_node is fits
+
+
+def config_map(name, data):
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
+
+
+def test_a_probe_uses_copies_of_the_files_config_maps_and_the_clusters_others():
+    volumes = [{"name": "files", "projected": {"sources": [{"configMap": {"name": "c"}}]}}]
+    own = template(
+        envFrom=[{"configMapRef": {"name": "a", "optional": True}}, {"configMapRef": {"name": "theirs"}}],
+        env=[{"name": "B", "valueFrom": {"configMapKeyRef": {"name": "b", "key": "K"}}}],
+        volumeMounts=[{"name": "files", "mountPath": "/files"}],
+        spec={"volumes": volumes},
+    )
+    job = parse_manifest("job", [own, *(config_map(name, {"K": name}) for name in "abcd")])
+
+    made = probe.probe_template(job.templates[0], job, "run", [], 60)
+
+    assert config_map_copies(job, "run", [made]) == [config_map(f"run-{name}", {"K": name}) for name in "abc"]
+    assert [item["configMapRef"]["name"] for item in made["spec"]["containers"][0]["envFrom"]] == ["run-a", "theirs"]
+    assert "run-" not in str(job.documents)
+
+
+def test_variables_count_in_the_manifests_scripts_that_the_command_runs():
+    files = {
+        "run.sh": '# NCCL_ALGO=Ring\necho "NCCL_NET=$NCCL_NET"\ncat /job/nccl.conf\n. ./env.sh\nexec sh run.sh',
+        "env.sh": 'export NCCL_SOCKET_IFNAME="^lo" NCCL_IB_HCA=mlx5_$N; echo FI_PROVIDER=efa >> .env',
+        "unused.sh": "export NCCL_IB_DISABLE=1",
+        "nccl.conf": "NCCL_IB_TC=106",
+    }
+    own = template(
+        ["sh", "-c", "$(SCRIPT)"],
+        env=variables(SCRIPT="NCCL_IB_SL=1 sh /job/run.sh"),
+        volumeMounts=[{"name": "job", "mountPath": "/job"}],
+        spec={"volumes": [{"name": "job", "configMap": {"name": "job"}}]},
+    )
+    job = parse_manifest("job", [own, config_map("job", files)])
+
+    found = gaps.set_by_command(job.templates[0], job)
+
+    assert found == ("NCCL_IB_SL=1", "NCCL_SOCKET_IFNAME=^lo", "NCCL_IB_HCA", "FI_PROVIDER=efa")
+
+
+def test_the_gaps_name_a_pinned_node_a_service_without_the_jobs_namespace_and_secrets():
+    workload = manifest("batch/v1", "Job", {"template": template(spec={"nodeName": "gpu9"})})
+    workload["metadata"]["namespace"] = "team"
+    job = parse_manifest("job", [workload, service(), {"kind": "Secret", "metadata": {"name": "tokens"}}])
+    (own,) = job.templates
+
+    _command, *others = gaps.left_out(own, job, probe.probe_template(own, job, "run", [], 60))
+
+    assert others == [
+        "its nodeName, which puts its pods on gpu9 alone",
+        "the namespace of its Service peers, which needs `--namespace team`",
+        "the file's Secrets (tokens)",
+    ]
 
 
 def test_each_term_of_the_jobs_affinity_is_limited_to_the_node():
@@ -94,7 +188,7 @@ def test_the_gaps_name_other_containers_and_pods_and_the_variables_of_commands()
     left_out = gaps.left_out(own, job, probe.probe_template(own, job, "run", [], 60))
 
     assert list(left_out) == ["the job's command", "its other containers (plugin)", "its other pods (Launcher)"]
-    assert gaps.set_by_command(own, job) == ("NCCL_IB_HCA", "GLOO_SOCKET_IFNAME")
+    assert gaps.set_by_command(own, job) == ("NCCL_IB_HCA=mlx5", "GLOO_SOCKET_IFNAME=ib0")
 
 
 @pytest.mark.parametrize(

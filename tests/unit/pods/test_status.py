@@ -14,7 +14,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._report.report imp
 from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.diagnose import pod_start
 from ansible_collections.railyard.fabric.plugins.plugin_utils._validation.run import diagnose
 
-from tests.support.synthetic import cluster, probed
+from tests.support.synthetic import change, cluster, probed
 
 GPU = "nvidia.com/gpu"
 VIEW = PodView("run-0", "trainer", "image", resources={GPU: 8, "rdma/fabric": 1})
@@ -66,6 +66,25 @@ def test_only_a_warning_that_is_the_latest_event_stops_the_wait(events, cause, w
     problem, patience_s = obstacle(pod(PLACED), VIEW, events)
 
     assert (problem.cause, patience_s < 60) == (cause, cause == "not_started")
+    assert words in problem.message
+
+
+@pytest.mark.parametrize(
+    ("state", "phase", "cause", "words"),
+    [
+        ({"waiting": {"reason": "ErrImageNeverPull"}}, "Pending", "not_pulled", "its container first: ErrImageNever"),
+        ({"waiting": {"reason": "CreateContainerError"}}, "Pending", "not_started", "its container first: Create"),
+        ({"running": {}}, "Pending", "slow_start", "it waits for its init container first"),
+        ({"terminated": {"reason": "StartError", "exitCode": 128}}, "Failed", "not_started", "StartError (exit"),
+    ],
+)
+def test_an_init_container_that_holds_up_the_pod_is_the_cause(state, phase, cause, words):
+    first = [{"name": "first", "state": state}]
+    held_up = pod(PLACED, state={"waiting": {"reason": "PodInitializing"}}, phase=phase, initContainerStatuses=first)
+
+    problem = obstacle(held_up, VIEW, []).problem
+
+    assert problem.cause == cause
     assert words in problem.message
 
 
@@ -153,11 +172,21 @@ def test_a_pod_with_some_of_the_gpus_sends_load_only_where_the_others_are_free(n
     assert checks_of(records)[1]["bandwidth"]["status"] == status
 
 
-@pytest.mark.parametrize(("given", "verdict"), [({}, "incomplete"), ({"NCCL_IB_HCA": "mlx5"}, "pass")])
-def test_a_variable_of_the_jobs_command_has_to_be_given(given, verdict):
+@pytest.mark.parametrize(
+    ("setting", "given", "verdict"),
+    [
+        ("NCCL_IB_HCA", {}, "incomplete"),
+        ("NCCL_IB_HCA", {"NCCL_IB_HCA": "mlx5"}, "pass"),
+        ("NCCL_IB_HCA=mlx5", {"NCCL_IB_HCA": "mlx5"}, "pass"),
+        ("NCCL_IB_HCA=irdma", {"NCCL_IB_HCA": "mlx5"}, "incomplete"),
+    ],
+)
+def test_a_variable_of_the_jobs_command_has_to_be_given(setting, given, verdict):
     records = cluster(2, gpus=8, fabric_job_env=given)
+    for name in list(records):
+        records = change(records, f"{name}.snapshot.job.environment", given)
 
-    found, checks = checks_of(in_pods(records, set_by_command=("NCCL_IB_HCA",), left_out=("the job's command",)))
+    found, checks = checks_of(in_pods(records, set_by_command=(setting,), left_out=("the job's command",)))
 
     assert found == verdict
     assert "not tested: the job's command" in checks["environment"]["reason"]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from ....module_utils._common.redaction import redact_value
 from ..._cluster.job_pods import JobPod
+from ..._config.config_maps import mounted_files
 from ..._config.manifest import Manifest
 from ..._config.objects import Object, field_of, items_of, name_of
 from ..words import variable
@@ -90,15 +90,4 @@ class Container:
     @cached_property
     def files(self) -> dict[str, str]:
         """The text of each file that is mounted from a ConfigMap of the manifest, by its path."""
-        volumes = {
-            item["name"]: field_of(item, "configMap", dict) for item in items_of(self.pod.template.spec, "volumes")
-        }
-        found = {}
-        for mount in items_of(self.pod.container, "volumeMounts"):
-            source = volumes.get(field_of(mount, "name", str), {})
-            data = self._data("ConfigMap", field_of(source, "name", str)) or {}
-            paths = {field_of(item, "path", str): item["key"] for item in items_of(source, "items", "key")}
-            for path, key in (paths or {key: key for key in data}).items():
-                if key in data and (part := field_of(mount, "subPath", str)) in ("", path):
-                    found[os.path.normpath(os.path.join(mount["mountPath"], "" if part else path))] = str(data[key])
-        return found
+        return mounted_files(self._manifest, self.pod.template.spec, self.pod.container)

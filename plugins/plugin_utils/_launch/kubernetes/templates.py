@@ -7,9 +7,10 @@ import re
 from collections.abc import Iterator
 
 from ..._cluster.job_pods import JobPod, Refusal
-from ..._cluster.pods import NETWORKS_ANNOTATION, rdma_resources
+from ..._cluster.pods import rdma_resources
 from ..._common.text import grouped, join_names
 from ..._config.manifest import gpus_of, resources_of
+from ..._config.multus import NETWORKS_ANNOTATION, network_names
 from ..._config.objects import Object, field_of, items_of, quantity
 from ..._findings.finding import Finding, Severity, Step
 from ..._validation.diagnose.gpus import GPU_MISSING
@@ -115,14 +116,8 @@ def _may_have_rdma(pod: JobPod) -> bool:
 
 
 def _networks(pod: JobPod) -> tuple[str, ...]:
-    """Return the names of the pod's secondary networks, which it may list in JSON or with commas."""
-    text = pod.annotations.get(NETWORKS_ANNOTATION, "")
-    names = (
-        re.findall(r'"name"\s*:\s*"([^"]*)"', text)
-        if "{" in text
-        else re.findall(r"(?:[^,\s]*/)?([^,@\s]+)[^,]*", text)
-    )
-    return tuple(sorted(names))
+    """Return the names of the pod's secondary networks, without their namespaces."""
+    return tuple(sorted(it.rpartition("/")[2] for it in network_names(pod.annotations.get(NETWORKS_ANNOTATION, ""))))
 
 
 def _agreement(view: PodsView, by_role: list[list[JobPod]], without_gpus: set[str]) -> Iterator[Finding]:

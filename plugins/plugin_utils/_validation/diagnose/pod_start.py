@@ -54,7 +54,7 @@ _ADVICE = (
      "label or an annotation."),
     (r"exceeded quota", "Validate fewer nodes at a time, or have the namespace's quota raised."),
     (r"(?i)(secret|configmap|persistentvolumeclaim|serviceaccount) \S+ not found",
-     "Create that object in the namespace. Validation creates none of the manifest's objects."),
+     "Create that object in the namespace. Of the manifest's objects, validation copies only ConfigMaps."),
     (r"affinity/selector|\[NodeAffinity\]",
      "Use the name that `kubectl get nodes` shows, and match the manifest's nodeSelector and affinity to the node's "
      f"labels. {_LEAVE_OUT}"),
