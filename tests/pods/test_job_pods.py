@@ -257,3 +257,21 @@ def test_a_job_that_has_deleted_its_pods_says_why(cluster, namespace):
 
     assert refused.returncode == 2
     assert "The Job train has failed (DeadlineExceeded)" in refused.stdout + (refused.stderr or "")
+
+
+@pytest.mark.long
+def test_a_pod_that_sees_the_nodes_processes_does_not_get_another_jobs_ranks(cluster, namespace):
+    train(namespace, training(hostPID=True))
+    for node in ("node1", "node2"):
+        idle = pod_template(gpus=0, hostPID=True, nodeName=node) | {
+            "metadata": {"name": node, "labels": {"app": "idle"}}
+        }
+        idle["spec"]["containers"].append({"name": "loader", "image": cluster.IMAGE, "command": ["sh", "-c", "exit 7"]})
+        namespace.create({"apiVersion": "v1", "kind": "Pod", **idle})
+    namespace.wait_for_pods(4)
+
+    theirs, ours = railyard(cluster, "inspect"), railyard(cluster, "inspect", "--pods", "app=idle")
+
+    assert (theirs["verdict"], len(theirs["ranks"])) == ("pass", 2)
+    assert (ours["verdict"], ours["ranks"]) == ("incomplete", [])
+    assert "the container loader of node1 and node2 has ended with exit status 7" in reason(ours)

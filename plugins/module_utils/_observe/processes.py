@@ -73,9 +73,15 @@ def _is_reported(name: str) -> bool:
     return is_nccl_variable(name) or is_rank_variable(name) or name.startswith("TORCH_") or name in TASK_NAMES
 
 
-def _processes() -> dict[int, _Process]:
+def _is_in_own_container(pid: int) -> bool:
+    with contextlib.suppress(OSError):
+        return os.path.samefile(f"/proc/{pid}/ns/mnt", "/proc/self/ns/mnt")
+    return False
+
+
+def _processes(own_container: bool) -> dict[int, _Process]:
     found = {}
-    for pid in numbered_entries("/proc"):
+    for pid in filter(_is_in_own_container if own_container else None, numbered_entries("/proc")):
         # Only its owner and root can read a process's environment.
         variables, stat = read(f"/proc/{pid}/environ"), stat_fields(pid)
         if variables and stat[19:] and re.fullmatch(r"[0-9]{2,30}", stat[1] + stat[19]):
@@ -145,9 +151,10 @@ def _group_processes(table: dict[int, _Process]) -> dict[int, _Group]:
     return groups
 
 
-def observe_processes() -> Processes:
+def observe_processes(own_container: bool = False) -> Processes:
+    """Return the launchers and ranks. `own_container` leaves out other jobs where the node's processes are visible."""
     with report_hang("reading /proc, as it does where a process is stuck in a driver"):
-        table = _processes()
+        table = _processes(own_container)
         groups = _group_processes(table)
     samples: dict[int, list[set[Socket]]] = {pid: [] for pid in groups}
     for index in range(_SAMPLES if groups else 0):

@@ -24,8 +24,8 @@ from .watch import Watch
 
 
 class JobProbe(Probe):
-    def read_processes(self) -> JobFacts:
-        return JobFacts(processes=observe_processes())
+    def read_processes(self, own_container: bool = False) -> JobFacts:
+        return JobFacts(processes=observe_processes(own_container))
 
     def read_launch_files(self, **arguments: Any) -> JobFacts:
         return JobFacts(launch_files=observe_launch_files(**arguments))

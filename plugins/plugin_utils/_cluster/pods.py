@@ -78,6 +78,7 @@ class PodView:
     """The network variables that the job's command sets, as NAME=value where the value is plain."""
     missing_services: tuple[ServiceFault, ...] = ()
     host_network: bool = False
+    host_pid: bool = False
     dns_policy: str = "ClusterFirst"
     privileged: bool = False
     capabilities: tuple[str, ...] = ()

@@ -9,17 +9,15 @@ import json
 import os
 import shutil
 import tempfile
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ...module_utils._common.redaction import redact, redact_argv, redact_value
 from .._common.errors import RailyardError, SettingsError
-from .manifest import Location, Manifest, Object, PodTemplate, parse_manifest
-from .multus import NETWORKS_ANNOTATION, network_names, with_networks
-from .objects import field_of, items_of
-from .strategic_merge import MERGE_KEYS, merge, patch_items
+from .manifest import Location, Object, PodTemplate, parse_manifest
+from .strategic_merge import MERGE_KEYS, merge
+from .template_patch import patch_for, trainer_patch
 from .values import read_input_file
 from .yaml_edit import edit_documents, read_documents
 
@@ -39,74 +37,6 @@ def parse_patch(value: Any) -> Object:
     if not is_valid or "template" in patch.get("spec", ()):
         raise SettingsError('The patch must be that of a pod template, such as {"spec": {"hostNetwork": true}}.')
     return dict(patch)
-
-
-def _only_adding(patch: Object, original: Object, path: str) -> Object:
-    """Return the patch with its list at a dotted path extended to keep the original's items."""
-    key, _dot, rest = path.partition(".")
-    if not (value := patch.get(key)):
-        return patch
-    if rest and isinstance(value, dict):
-        return {**patch, key: _only_adding(value, field_of(original, key, dict), rest)}
-    if not rest and isinstance(value, list):
-        kept = field_of(original, key, list)
-        return {**patch, key: [*kept, *(item for item in value if item not in kept)]}
-    return patch
-
-
-def _metadata_patch(metadata: Object, template: PodTemplate) -> Object:
-    """Return the patch of the metadata, with the secondary networks that the template has kept."""
-    own = field_of(template.metadata, "annotations", dict).get(NETWORKS_ANNOTATION)
-    if not (own and (wanted := field_of(metadata, "annotations", dict).get(NETWORKS_ANNOTATION))):
-        return metadata
-    lacking = Counter(network_names(str(wanted))) - Counter(network_names(str(own)))
-    networks = with_networks(str(own), lacking.elements()) if lacking else own
-    return metadata | {"annotations": {**metadata["annotations"], NETWORKS_ANNOTATION: networks}}
-
-
-def _container_patches(spec: Object, template: PodTemplate, manifest: Manifest) -> Iterator[Object]:
-    """Yield the patches of the template's containers. The name of any main container stands for its own."""
-    templates = manifest.training_templates
-    for container in patch_items(spec["containers"], "containers"):
-        name = container["name"]
-        if not any(name == item["name"] for other in templates for item in other.spec["containers"]):
-            raise SettingsError(f"The patch is for the container {name}, which the job in {manifest.path} lacks.")
-        name = template.container["name"] if any(name == other.container["name"] for other in templates) else name
-        if original := next((item for item in template.spec["containers"] if item["name"] == name), None):
-            variables = patch_items(container.get("env") or [], "env")
-            env = [{"valueFrom": None, **item} if "value" in item else item for item in variables]
-            fields = _only_adding(container, original, "securityContext.capabilities.add")
-            yield {**fields, "name": name, **({"env": env} if env else {})}
-
-
-def _patch_for(patch: Object, template: PodTemplate, manifest: Manifest) -> Object:
-    """Adapt the patch to a template that it may not have been made for, or that another patch has changed since.
-
-    No toleration, capability or secondary network is lost, and a variable or a volume has only one source.
-    """
-    spec = dict(_only_adding(patch.get("spec", {}), template.spec, "tolerations"))
-    if "containers" in spec:
-        spec["containers"] = list(_container_patches(spec, template, manifest))
-    if spec.get("volumes"):
-        volumes = patch_items(spec["volumes"], "volumes")
-        spec["volumes"] = [{"$retainKeys": list(item), **item} if len(item) > 1 else item for item in volumes]
-    metadata = {"metadata": _metadata_patch(patch["metadata"], template)} if "metadata" in patch else {}
-    return {**metadata, "spec": spec}
-
-
-def _trainer_patch(patch: Object, template: PodTemplate, manifest: Manifest) -> Object:
-    """Return the part of a template's patch that a TrainJob's `spec.trainer` would otherwise override."""
-    trainer = field_of(manifest.job, "spec.trainer", dict) if manifest.kind == "TrainJob" else {}
-    own: Object = next(
-        (it for it in patch["spec"].get("containers", ()) if it["name"] == template.container["name"]), {}
-    )
-    names = {item["name"] for item in items_of(trainer, "env", "name")}
-    parts = {
-        **{key: own.get(key) for key in ("image", "command", "args")},
-        "env": [item for item in own.get("env", ()) if item["name"] in names],
-        "resourcesPerNode": own.get("resources"),
-    }
-    return {key: value for key, value in parts.items() if value and key in trainer}
 
 
 def _patched(value: Any, location: Location, patch: Object) -> Any:
@@ -150,10 +80,10 @@ def _patch_documents(path: Path, documents: list[Any], patch: Object) -> tuple[l
     manifest, lines = parse_manifest(str(path), documents, path), []
     if manifest.lacks_runtime:
         raise SettingsError(f"The TrainJob's pod template is in its runtime, which {path} lacks. Patch that instead.")
-    patches = [(template, _patch_for(patch, template, manifest)) for template in manifest.training_templates]
+    patches = [(template, patch_for(patch, template, manifest)) for template in manifest.training_templates]
     for template, own in patches:
         documents = _patched(documents, template.location, own)
-        if trainer := _trainer_patch(own, template, manifest):
+        if trainer := trainer_patch(own, template, manifest):
             documents = _patched(documents, (*manifest.job_location, "spec", "trainer"), trainer)
     results = {item.location: item for item in parse_manifest("The patched manifest", documents, path).templates}
     for template, own in patches:

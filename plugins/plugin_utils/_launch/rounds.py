@@ -61,7 +61,9 @@ def _request(operation: Operation, timeout_s: float = DEFAULT_TIMEOUT_S, /, **ar
 
 def _read_processes(job_check: JobCheck) -> Requests:
     hosts = () if job_check.launch else (*job_check.cluster.nodes, CONTROLLER)
-    return dict.fromkeys(hosts, _request(launch.READ_PROCESSES))
+    records = job_check.cluster.observations.records
+    sees_others = {host for host, record in records.items() if record.pod and record.pod.host_pid}
+    return {host: _request(launch.READ_PROCESSES, own_container=host in sees_others) for host in hosts}
 
 
 def _read_launch_files(job_check: JobCheck) -> Requests:

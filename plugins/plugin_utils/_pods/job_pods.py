@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from .._cluster.observations import Problem
 from .._cluster.pods import PodView
 from .._common.errors import SettingsError
-from .._common.text import grouped, safe_repr, unique
+from .._common.text import grouped, join_names, safe_repr, unique
 from .._config.manifest import Object, has_gpus, main_container
 from .._config.objects import name_of
 from .._config.pod import KubeAccess, job_manifest, parse_access
@@ -212,6 +212,18 @@ def _of_controllers(kubectl: Kubectl, pods: list[Object], events: dict[str, list
             yield Shortfall(title, found, wanted, pod_problem("not_admitted", last.get("message", "")).message)
 
 
+def _dead_sidecars(pods: Sequence[JobPod]) -> Iterator[str]:
+    """Yield a note on each container that has failed beside a main container that still runs."""
+    ended = (
+        ((item["name"], status), pod.name)
+        for pod in pods
+        for item in pod.containers
+        if pod.is_running and (status := item.get("state", {}).get("terminated", {}).get("exitCode"))
+    )
+    for (container, status), names in grouped(ended).items():
+        yield f"the container {container} of {join_names(names)} has ended with exit status {status}"
+
+
 def find_pods(name: str, selector: Any, variables: Mapping[str, Any]) -> JobPods:
     """Return the pods that match a label selector. `name` is the option or variable that gave it."""
     # An empty selector would match every pod of the namespace.
@@ -230,6 +242,6 @@ def find_pods(name: str, selector: Any, variables: Mapping[str, Any]) -> JobPods
     events = grouped((item["involvedObject"].get("uid"), item) for item in listed or ())
     pods = tuple(JobPod(item, events[item["metadata"]["uid"]]) for item in items)
     said = [*_of_controllers(kubectl, items, events), *(["events may not be listed"] if listed is None else [])]
-    notes = tuple(item for item in said if isinstance(item, str))
+    notes = (*(item for item in said if isinstance(item, str)), *_dead_sidecars(pods))
     shortfalls = tuple(item for item in said if isinstance(item, Shortfall))
     return JobPods(selector, access, pods, shortfalls, notes, bool(manifest))

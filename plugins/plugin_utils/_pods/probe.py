@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Iterable, Sequence
-from itertools import chain, repeat
+from collections.abc import Iterable
 
 from .._cluster.controllers.kinds import workload_of
 from .._config.manifest import Manifest, Object, PodTemplate
 from .._config.objects import field_of
+from .assignment import REQUIRED
 from .copies import using_copies
 
 RUN_LABEL = "railyard.fabric/run"
@@ -29,15 +29,8 @@ _DROPPED_FROM_CONTAINER = (
     *("args", "lifecycle", "livenessProbe", "readinessProbe", "startupProbe"),
     *("ports", "stdin", "stdinOnce", "tty", "restartPolicy", "restartPolicyRules"),
 )
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 # A node that was cordoned for a fault has to pass before it is uncordoned.
 _CORDONED = {"key": "node.kubernetes.io/unschedulable", "operator": "Exists", "effect": "NoSchedule"}
-
-
-def templates_for(manifest: Manifest, hosts: Sequence[str]) -> dict[str, PodTemplate]:
-    """Return each host's template. The one with the most replicas gets the hosts that are left when each has one."""
-    *others, common = sorted(manifest.training_templates, key=lambda item: item.replicas)
-    return dict(zip(hosts, chain(others[: len(hosts) - 1], repeat(common)), strict=False))
 
 
 def _without(fields: Object, keys: Iterable[str]) -> Object:
@@ -164,9 +157,9 @@ def probe_pod(template: Object, name: str, node: str, owner: Object | None, prio
     pod["metadata"] |= {"name": name, **(_owned_by(owner) if owner else {})}
     pod["spec"] |= {"hostname": name, **({"priorityClassName": priority_class} if priority_class else {})}
     affinity = pod["spec"].setdefault("affinity", {}).setdefault("nodeAffinity", {})
-    terms = (affinity.get(_REQUIRED) or {}).get("nodeSelectorTerms") or [{}]
+    terms = (affinity.get(REQUIRED) or {}).get("nodeSelectorTerms") or [{}]
     here = {"key": "metadata.name", "operator": "In", "values": [node]}
-    affinity[_REQUIRED] = {
+    affinity[REQUIRED] = {
         "nodeSelectorTerms": [term | {"matchFields": [*(term.get("matchFields") or ()), here]} for term in terms]
     }
     return pod

@@ -16,6 +16,7 @@ from .._config.manifest import Manifest, Object, PodTemplate, resources_of
 from .._config.multus import NETWORKS_ANNOTATION, network_names
 from .._config.objects import quantity
 from . import gaps
+from .assignment import untolerated
 
 
 def devices(resources: Object) -> dict[str, int]:
@@ -42,20 +43,6 @@ def _attachment(item: Object) -> NetworkAttachment:
 
 def attachments_of(items: Iterable[Object]) -> tuple[NetworkAttachment, ...]:
     return tuple(map(_attachment, items))
-
-
-def _tolerates(toleration: Object, taint: Object) -> bool:
-    if any(toleration.get(field) not in (None, "", taint[field]) for field in ("key", "effect")):
-        return False
-    return toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", "")
-
-
-def _untolerated(spec: Object, node: Object) -> Iterator[str]:
-    for taint in node.get("spec", {}).get("taints", ()):
-        if taint["effect"] != "PreferNoSchedule" and not any(
-            _tolerates(it, taint) for it in spec.get("tolerations", ())
-        ):
-            yield f"{taint['key']}: {taint.get('value', '')}"
 
 
 def _fits(spec: Object, allocatable: Object) -> bool:
@@ -98,6 +85,7 @@ def view_of(
         if spec.get("hostname") and spec.get("subdomain")
         else "",
         host_network=bool(spec.get("hostNetwork")),
+        host_pid=bool(spec.get("hostPID")),
         dns_policy=str(spec.get("dnsPolicy") or "ClusterFirst"),
         privileged=bool(security.get("privileged")),
         capabilities=tuple(map(str, (security.get("capabilities") or {}).get("add") or ())),
@@ -109,7 +97,7 @@ def view_of(
         volumes={item["name"]: next((key for key in item if key != "name"), "emptyDir") for item in volumes},
         node_resources=devices(status.get("allocatable", {})) if node else None,
         fits_node=_fits(spec, status.get("allocatable", {})) if node else None,
-        taints=tuple(_untolerated(spec, node or {})),
+        taints=tuple(untolerated(spec, node or {})),
         runtime=status.get("nodeInfo", {}).get("containerRuntimeVersion", "").partition(":")[0],
         attachments=attachments,
     )

@@ -16,15 +16,17 @@ from ...module_utils._agent.client import POLL_S
 from .._cluster.job_names import name_faults
 from .._cluster.pods import PodView
 from .._config.manifest import Manifest
+from .._config.objects import name_of
 from .._config.pod import KubeAccess
 from .._config.settings import Settings
 from .._engine.client import POD
 from .._engine.controller import run_when_gone
 from .._engine.store import Key, Store
+from .._pods.assignment import templates_for
 from .._pods.copies import config_map_copies
 from .._pods.kubectl import Kubectl, KubectlError
 from .._pods.pod_set import Placement, PodSet
-from .._pods.probe import job_template, probe_template, templates_for
+from .._pods.probe import job_template, probe_template
 from .._pods.runtimes import with_cluster_runtime
 from .._pods.view import with_job
 from .kubectl_exec import ExecTransport
@@ -96,7 +98,9 @@ class ProbePods(ExecTransport):
         pods, services = PodSet(self._kubectl), self._kubectl.items("services")
         manifest = with_cluster_runtime(manifest, self._kubectl)
         names = name_faults(manifest, services)
-        of_job, deadline_s = templates_for(manifest, list(nodes)), _deadline_s(settings, len(nodes))
+        listed = self._kubectl.optional_items("nodes") if manifest.training_templates[1:] else None
+        of_job = templates_for(manifest.training_templates, nodes, {name_of(item): item for item in listed or ()})
+        deadline_s = _deadline_s(settings, len(nodes))
         probes = {
             item.role: probe_template(item, manifest, pods.name, services, deadline_s)
             for item in manifest.training_templates

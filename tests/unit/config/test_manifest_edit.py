@@ -281,3 +281,34 @@ def test_no_patch_takes_a_toleration_a_capability_or_a_network_from_a_template(t
     assert patched["Worker"]["template"] == granted(*"wab", networks="w@net1,a,b")
     assert '+ spec.tolerations: [{"key": "w"}, {"key": "a"}]' in diffs[0]
     assert diffs[2:] == [None, None]
+
+
+def with_volumes(**volumes):
+    """A template with volumes by their names, each as a mount path and a source."""
+    mounts = [{"name": name, "mountPath": path} for name, (path, _source) in volumes.items()]
+    sources = [{"name": name, **source} for name, (_path, source) in volumes.items()]
+    return {"spec": {"containers": [{"name": "pytorch", "volumeMounts": mounts}], "volumes": sources}}
+
+
+def shm(**limit):
+    return "/dev/shm", {"emptyDir": {"medium": "Memory", **limit}}
+
+
+DATA = "/data", {"hostPath": {"path": "/data"}}
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({"shm": shm(sizeLimit="200Gi")}, {"shm": shm(sizeLimit="200Gi")}),
+        ({"dshm": shm()}, {"dshm": shm()}),
+        ({"shm": shm(sizeLimit="32Mi")}, {"shm": shm(sizeLimit="16Gi")}),
+        ({"shm": DATA}, {"shm": DATA, "shm-2": shm(sizeLimit="16Gi")}),
+    ],
+)
+def test_a_patch_shrinks_no_memory_volume_and_takes_none_that_has_another_use(tmp_path, before, after):
+    (path := tmp_path / "job.yaml").write_text(yaml.safe_dump(with_volumes(**before)))
+
+    for _again in range(2):
+        patch_manifest(path, with_volumes(shm=shm(sizeLimit="16Gi")))
+        assert yaml.safe_load(path.read_text()) == with_volumes(**after)

@@ -7,6 +7,7 @@ from ansible_collections.railyard.fabric.plugins.plugin_utils._config.pod import
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.scheduler import parse_scheduler_config
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.settings import check_agreement, parse_settings
 from ansible_collections.railyard.fabric.plugins.plugin_utils._pods import gaps, probe
+from ansible_collections.railyard.fabric.plugins.plugin_utils._pods.assignment import templates_for
 from ansible_collections.railyard.fabric.plugins.plugin_utils._pods.copies import config_map_copies
 from ansible_collections.railyard.fabric.plugins.plugin_utils._pods.view import attachments_of, view_of
 
@@ -28,7 +29,37 @@ def pod_for(job, services=()):
 def test_each_template_with_ranks_gets_a_node(hosts, roles):
     job = parse_manifest("job", [pytorch_job(template())])
 
-    assert [item.role for item in probe.templates_for(job, "abc"[:hosts]).values()] == roles
+    assigned = templates_for(job.training_templates, {name: name for name in "abc"[:hosts]}, {})
+
+    assert [item.role for item in assigned.values()] == roles
+
+
+def in_pool(operator):
+    term = {"matchExpressions": [{"key": "pool", "operator": operator, "values": ["first"]}]}
+    return {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}}}
+
+
+@pytest.mark.parametrize(
+    ("master", "worker", "may_list_nodes", "masters"),
+    [
+        ({"nodeSelector": {"kubernetes.io/hostname": "c"}}, {}, False, "c"),
+        ({"nodeName": "b"}, {}, False, "b"),
+        ({"nodeSelector": {"pool": "first"}}, {}, False, "a"),
+        ({"nodeSelector": {"pool": "first"}}, {}, True, "b"),
+        (in_pool("In"), in_pool("NotIn"), True, "bc"),
+        ({}, in_pool("NotIn"), True, "bc"),
+        ({"tolerations": [{"key": "master", "operator": "Exists"}]}, {}, True, "c"),
+    ],
+)
+def test_a_template_gets_the_nodes_that_it_is_meant_for(master, worker, may_list_nodes, masters):
+    job = parse_manifest("job", [pytorch_job(template(spec=master), template(spec=worker))])
+    nodes = {name: {"metadata": {"labels": {"pool": "rest" if name == "a" else "first"}}} for name in "abc"}
+    if "tolerations" in master:
+        nodes["c"]["spec"] = {"taints": [{"key": "master", "effect": "NoSchedule"}]}
+
+    assigned = templates_for(job.training_templates, {name: name for name in nodes}, nodes if may_list_nodes else {})
+
+    assert "".join(host for host, item in assigned.items() if item.role == "Master") == masters
 
 
 def test_a_launcher_is_not_probed_and_its_operators_dns_policy_holds():

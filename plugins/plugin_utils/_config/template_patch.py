@@ -1,0 +1,107 @@
+"""Adapt a patch, which was made for one pod template, to each template of the job."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+from .._common.errors import SettingsError
+from .manifest import Manifest, Object, PodTemplate
+from .multus import NETWORKS_ANNOTATION, network_names, with_networks
+from .objects import field_of, items_of, quantity
+from .strategic_merge import patch_items
+
+
+def _only_adding(patch: Object, original: Object, path: str) -> Object:
+    """Return the patch with its list at a dotted path extended to keep the original's items."""
+    key, _dot, rest = path.partition(".")
+    if not (value := patch.get(key)):
+        return patch
+    if rest and isinstance(value, dict):
+        return {**patch, key: _only_adding(value, field_of(original, key, dict), rest)}
+    if not rest and isinstance(value, list):
+        kept = field_of(original, key, list)
+        return {**patch, key: [*kept, *(item for item in value if item not in kept)]}
+    return patch
+
+
+def _metadata_patch(metadata: Object, template: PodTemplate) -> Object:
+    """Return the patch of the metadata, with the secondary networks that the template has kept."""
+    own = field_of(template.metadata, "annotations", dict).get(NETWORKS_ANNOTATION)
+    if not (own and (wanted := field_of(metadata, "annotations", dict).get(NETWORKS_ANNOTATION))):
+        return metadata
+    lacking = Counter(network_names(str(wanted))) - Counter(network_names(str(own)))
+    networks = with_networks(str(own), lacking.elements()) if lacking else own
+    return metadata | {"annotations": {**metadata["annotations"], NETWORKS_ANNOTATION: networks}}
+
+
+def _container_patches(spec: Object, template: PodTemplate, manifest: Manifest) -> Iterator[Object]:
+    """Yield the patches of the template's containers. The name of any main container stands for its own."""
+    templates = manifest.training_templates
+    for container in patch_items(spec["containers"], "containers"):
+        name = container["name"]
+        if not any(name == item["name"] for other in templates for item in other.spec["containers"]):
+            raise SettingsError(f"The patch is for the container {name}, which the job in {manifest.path} lacks.")
+        name = template.container["name"] if any(name == other.container["name"] for other in templates) else name
+        if original := next((item for item in template.spec["containers"] if item["name"] == name), None):
+            variables = patch_items(container.get("env") or [], "env")
+            env = [{"valueFrom": None, **item} if "value" in item else item for item in variables]
+            fields = _only_adding(container, original, "securityContext.capabilities.add")
+            yield {**fields, "name": name, **({"env": env} if env else {})}
+
+
+def _memory_size(volume: Object) -> float:
+    """Return how much memory a volume may hold, which is 0 for any other kind."""
+    if field_of(volume, "emptyDir.medium", str) != "Memory":
+        return 0
+    return quantity("sizeLimit", limit) if (limit := volume["emptyDir"].get("sizeLimit")) else math.inf
+
+
+def _with_own_volumes(spec: Object, template: PodTemplate) -> Object:
+    """Return the patch of a spec, so that it shrinks no memory volume and takes no volume that has another use."""
+    spec, volumes = copy.deepcopy(spec), []
+    existing = {item["name"]: item for item in items_of(template.spec, "volumes")}
+    main: Object = next((it for it in spec.get("containers", ()) if it["name"] == template.container["name"]), {})
+    mounts = patch_items(main.get("volumeMounts") or [], "volumeMounts")
+    now = {it["mountPath"].rstrip("/"): it.get("name") for it in items_of(template.container, "volumeMounts")}
+    for volume in patch_items(spec["volumes"], "volumes"):
+        if mount := next((item for item in mounts if item.get("name") == volume["name"]), None):
+            current = now.get(str(mount["mountPath"]).rstrip("/"))
+            if 0 < _memory_size(volume) <= _memory_size(existing.get(current, {})):
+                mounts.remove(mount)
+                continue
+            while volume["name"] in existing and volume["name"] != current:
+                volume["name"] = mount["name"] = f"{volume['name']}-2"
+        volumes.append({"$retainKeys": list(volume), **volume} if len(volume) > 1 else volume)
+    return {**spec, "volumes": volumes}
+
+
+def patch_for(patch: Object, template: PodTemplate, manifest: Manifest) -> Object:
+    """Adapt the patch to a template that it may not have been made for, or that another patch has changed since.
+
+    No toleration, capability or secondary network is lost, and a variable or a volume has only one source.
+    """
+    spec = dict(_only_adding(patch.get("spec", {}), template.spec, "tolerations"))
+    if "containers" in spec:
+        spec["containers"] = list(_container_patches(spec, template, manifest))
+    if spec.get("volumes"):
+        spec = _with_own_volumes(spec, template)
+    metadata = {"metadata": _metadata_patch(patch["metadata"], template)} if "metadata" in patch else {}
+    return {**metadata, "spec": spec}
+
+
+def trainer_patch(patch: Object, template: PodTemplate, manifest: Manifest) -> Object:
+    """Return the part of a template's patch that a TrainJob's `spec.trainer` would otherwise override."""
+    trainer = field_of(manifest.job, "spec.trainer", dict) if manifest.kind == "TrainJob" else {}
+    own: Object = next(
+        (it for it in patch["spec"].get("containers", ()) if it["name"] == template.container["name"]), {}
+    )
+    names = {item["name"] for item in items_of(trainer, "env", "name")}
+    parts = {
+        **{key: own.get(key) for key in ("image", "command", "args")},
+        "env": [item for item in own.get("env", ()) if item["name"] in names],
+        "resourcesPerNode": own.get("resources"),
+    }
+    return {key: value for key, value in parts.items() if value and key in trainer}
