@@ -66,7 +66,7 @@ def by_line(reader, text):
 
 
 def own_processes(_text):
-    return [process.identity for process in processes._processes().values()]
+    return [process.identity for process in processes._processes(own_container=False).values()]
 
 
 # Each row has the text that every file and tool returns, the reader, and part of its result for the intact text.

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import copy
 import math
-from collections import Counter
 from collections.abc import Iterator
 
 from .._common.errors import SettingsError
 from .manifest import Manifest, Object, PodTemplate
-from .multus import NETWORKS_ANNOTATION, network_names, with_networks
+from .multus import NETWORKS_ANNOTATION, patched_networks
 from .objects import field_of, items_of, quantity
 from .strategic_merge import patch_items
 
@@ -27,13 +26,15 @@ def _only_adding(patch: Object, original: Object, path: str) -> Object:
     return patch
 
 
-def _metadata_patch(metadata: Object, template: PodTemplate) -> Object:
+def _networks(metadata: Object) -> str:
+    return str(field_of(metadata, "annotations", dict).get(NETWORKS_ANNOTATION) or "")
+
+
+def _metadata_patch(metadata: Object, template: PodTemplate, manifest: Manifest) -> Object:
     """Return the patch of the metadata, with the secondary networks that the template has kept."""
-    own = field_of(template.metadata, "annotations", dict).get(NETWORKS_ANNOTATION)
-    if not (own and (wanted := field_of(metadata, "annotations", dict).get(NETWORKS_ANNOTATION))):
+    if not ((own := _networks(template.metadata)) and (wanted := _networks(metadata))):
         return metadata
-    lacking = Counter(network_names(str(wanted))) - Counter(network_names(str(own)))
-    networks = with_networks(str(own), lacking.elements()) if lacking else own
+    networks = patched_networks(own, wanted, (_networks(item.metadata) for item in manifest.training_templates))
     return metadata | {"annotations": {**metadata["annotations"], NETWORKS_ANNOTATION: networks}}
 
 
@@ -72,7 +73,8 @@ def _with_own_volumes(spec: Object, template: PodTemplate) -> Object:
             if 0 < _memory_size(volume) <= _memory_size(existing.get(current, {})):
                 mounts.remove(mount)
                 continue
-            while volume["name"] in existing and volume["name"] != current:
+            is_only_here = list(now.values()).count(current) == 1
+            while volume["name"] in existing and not (volume["name"] == current and is_only_here):
                 volume["name"] = mount["name"] = f"{volume['name']}-2"
         volumes.append({"$retainKeys": list(volume), **volume} if len(volume) > 1 else volume)
     return {**spec, "volumes": volumes}
@@ -88,7 +90,7 @@ def patch_for(patch: Object, template: PodTemplate, manifest: Manifest) -> Objec
         spec["containers"] = list(_container_patches(spec, template, manifest))
     if spec.get("volumes"):
         spec = _with_own_volumes(spec, template)
-    metadata = {"metadata": _metadata_patch(patch["metadata"], template)} if "metadata" in patch else {}
+    metadata = {"metadata": _metadata_patch(patch["metadata"], template, manifest)} if "metadata" in patch else {}
     return {**metadata, "spec": spec}
 
 

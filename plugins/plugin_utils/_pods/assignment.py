@@ -51,16 +51,26 @@ def templates_for(
 ) -> dict[str, PodTemplate]:
     """Return each host's template, given the name of its Node and the Nodes that can be read.
 
-    Each template gets a host that suits it. Every other host gets the one with the most replicas of those that suit it.
+    The template with the most replicas gets the hosts that the others leave. Each of those gets the host that suits it
+    best, unless it is meant only for other nodes, and for its further replicas the hosts that suit only it.
     """
 
     def suits(template: PodTemplate, host: str) -> tuple[bool, bool]:
         node = nodes.get(hosts[host], {})
         return _is_meant_for(template.spec, hosts[host], node), not any(untolerated(template.spec, node))
 
+    def belongs_elsewhere(template: PodTemplate) -> bool:
+        has_place = not nodes or any(_is_meant_for(template.spec, *item) for item in nodes.items())
+        return has_place and not any(suits(template, host)[0] for host in hosts)
+
     *others, common = sorted(templates, key=lambda item: item.replicas)
+    others = [item for item in others if not belongs_elsewhere(item)]
+    further = [item for item in others for _replica in range(1, min(item.replicas, len(hosts)))]
     chosen: dict[str, PodTemplate] = {}
-    for template in others[: len(hosts) - 1]:
-        free = (host for host in hosts if host not in chosen)
-        chosen[max(free, key=lambda host: (suits(template, host), -sum(suits(common, host))))] = template
-    return {host: chosen.get(host) or max((common, *others[::-1]), key=lambda it: suits(it, host)) for host in hosts}
+    for index, template in enumerate((*others, *further)):
+        if len(free := [host for host in hosts if host not in chosen]) < 2:
+            break
+        best = max(free, key=lambda host: (suits(template, host), -sum(suits(common, host))))
+        if index < len(others) or suits(template, best) > suits(common, best):
+            chosen[best] = template
+    return {host: chosen.get(host, common) for host in hosts}

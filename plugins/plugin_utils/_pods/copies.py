@@ -20,12 +20,16 @@ def _references(value: Any) -> Iterator[Object]:
             yield from _references(item)
 
 
+def _copy_name(run: str, name: str) -> str:
+    return f"{run}-{name}"[:253].rstrip("-.")
+
+
 def using_copies(spec: Object, manifest: Manifest, run: str) -> Object:
     """Return a pod's spec that names the run's copies in place of the manifest's ConfigMaps."""
     spec, in_file = copy.deepcopy(spec), config_maps(manifest)
     for reference in _references(spec):
         if (name := field_of(reference, "name", str)) in in_file:
-            reference["name"] = f"{run}-{name}"
+            reference["name"] = _copy_name(run, name)
     return spec
 
 
@@ -33,8 +37,8 @@ def config_map_copies(manifest: Manifest, run: str, probes: Iterable[Object]) ->
     """Return the copies that the probe templates use."""
     used = {reference.get("name") for reference in _references(list(probes))}
     return [
-        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": f"{run}-{name}"}}
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": _copy_name(run, name)}}
         | {key: item[key] for key in ("data", "binaryData") if key in item}
         for name, item in config_maps(manifest).items()
-        if f"{run}-{name}" in used
+        if _copy_name(run, name) in used
     ]

@@ -4,34 +4,39 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from ...module_utils._common.redaction import redact_value
-from .._common.text import join_names, unique
-from .._config.config_maps import mounted_files
+from .._common.text import join_names
+from .._config.config_maps import config_maps, mounted_files
 from .._config.manifest import Manifest, Object, PodTemplate
 from .._config.objects import field_of, name_of
 from .probe import own_labels
 
-# How much a library logs changes no result.
-_ASSIGNMENT = re.compile(r"""\b((?:NCCL|GLOO|FI)_(?!DEBUG|LOG)\w+)=(?:["']?([\w.,:^=/-]+)["']?(?![^\s;&]))?""")
+# In a shell or in Python. How much a library logs changes no result.
+_ASSIGNMENT = re.compile(
+    r"""(?P<call>(?:setdefault|putenv)\(["'])?\b(?P<name>(?:NCCL|GLOO|FI)_(?!DEBUG|LOG)\w+)"""
+    r"""(?(call)["'], *|(?:=|["']\] *=(?!=) *))"""
+    r"""(?:(?P<value>"[^"$`\\\n]*"|'[^'$\n]*'|(?<=\w=)[\w.,:^=/-]+)(?![^\s;&)]))?"""
+)
 # A comment, or an echo whose output goes only to the log.
-_NOT_RUN = re.compile(r"(?m)^\s*#.*|^\s*echo [^;&|>\n]*$")
+_NOT_RUN = re.compile(r"""(?m)^\s*#.*|\s#[^"'\n]*$|^\s*echo [^;&|>\\\n]*$""")
 
 
-def left_out(template: PodTemplate, manifest: Manifest, probe: Object) -> Iterator[str]:
-    """Yield the parts of the job that this probe template lacks."""
+def left_out(template: PodTemplate, manifest: Manifest, probe: Object, tried: Collection[str]) -> Iterator[str]:
+    """Yield the parts of the job that this probe template lacks. `tried` has the roles that were given a node."""
     yield "the job's command"
     containers = (*(template.spec.get("initContainers") or ()), *template.spec["containers"])
     if others := [item["name"] for item in containers if item is not template.container]:
         yield f"its other containers ({join_names(others)})"
-    if roles := [item.role for item in manifest.templates if item not in manifest.training_templates]:
+    if roles := [item.role for item in manifest.templates if item.role not in tried]:
         yield f"its other pods ({join_names(roles)})"
     if manifest.kind != "Pod" and (node := template.spec.get("nodeName")):
         yield f"its nodeName, which puts its pods on {node} alone"
-    homeless = [name_of(it) for it in manifest.objects("Service") if not field_of(it, "metadata.namespace", str)]
-    if manifest.namespace not in ("", "default") and homeless:
-        yield f"the namespace of its Service {join_names(homeless)}, which needs `--namespace {manifest.namespace}`"
+    for item in (*manifest.objects("Service"), *manifest.objects("ConfigMap")):
+        named = {manifest.namespace, field_of(item, "metadata.namespace", str)}
+        if len(named) > 1 and (namespace := max(named)) != "default":
+            yield f"the namespace of its {item['kind']} {name_of(item)}, which needs `--namespace {namespace}`"
     if secrets := list(map(name_of, manifest.objects("Secret"))):
         yield f"the file's Secrets ({join_names(secrets)})"
     if labels := [key for key in own_labels(template) if key not in probe["metadata"]["labels"]]:
@@ -41,8 +46,9 @@ def left_out(template: PodTemplate, manifest: Manifest, probe: Object) -> Iterat
 def _scripts(template: PodTemplate, manifest: Manifest) -> list[str]:
     """Return the command, and the manifest's files and variables that it names, directly or through one of them."""
     container, files = template.container, mounted_files(manifest, template.spec, template.container)
-    # NCCL reads its own file in the probe too.
-    unread = [(os.path.basename(path), text) for path, text in files.items() if not path.endswith("nccl.conf")]
+    unread = [(os.path.basename(path), text) for path, text in files.items()]
+    for config_map in config_maps(manifest).values():
+        unread += [(key, str(text)) for key, text in field_of(config_map, "data", dict).items()]
     unread += [(item["name"], str(item.get("value"))) for item in container.get("env") or ()]
     texts = ["\n".join(str(word) for key in ("command", "args") for word in field_of(container, key, list))]
     for text in texts:
@@ -53,7 +59,8 @@ def _scripts(template: PodTemplate, manifest: Manifest) -> list[str]:
 
 
 def set_by_command(template: PodTemplate, manifest: Manifest) -> tuple[str, ...]:
-    """Return the network variables that the pod's or a launcher's command sets, as NAME=value if the value is plain."""
+    """Return the network variables that the pod's or a launcher's command sets, as NAME=value if that is plain."""
     templates = (it for it in manifest.templates if it is template or it not in manifest.training_templates)
-    found = (pair for it in templates for text in _scripts(it, manifest) for pair in _ASSIGNMENT.findall(text))
-    return unique(f"{name}={redact_value(name, value)}" if value else name for name, value in found)
+    found = (item for it in templates for text in _scripts(it, manifest) for item in _ASSIGNMENT.finditer(text))
+    values = {item["name"]: (item["value"] or "").strip("\"'") for item in found}
+    return tuple(f"{name}={redact_value(name, value)}" if value else name for name, value in values.items())

@@ -12,6 +12,7 @@ from .._cluster.observations import Problem
 from .._cluster.pods import PodView
 from .._common.text import join_names
 from .._config.manifest import Object, is_gpu
+from .probe import RUN_LABEL
 
 _RETRY_S = 15
 """The kubelet tries a pull, a mount and a pod's network again within this time."""
@@ -121,7 +122,10 @@ def obstacle(pod: Object | None, view: PodView, events: Sequence[Object]) -> Obs
     if (scheduled := condition(pod, "PodScheduled")).get("status") == "False":
         return Obstacle(_unscheduled(scheduled.get("message", ""), view), RESCHEDULE_S)
     (name, waiting), ordered = _waiting(pod, view.container), sorted(events, key=_time)
-    whose = "" if name == view.container else f"its container {name}: "
+    # A probe's other containers have the main one's image and security context.
+    whose = (
+        "" if name == view.container or RUN_LABEL in pod["metadata"].get("labels", ()) else f"its container {name}: "
+    )
     if "Image" in (reason := waiting.get("reason", "")):
         failures = [item for item in ordered if str(item.get("message")).startswith("Failed to pull")]
         problem = pod_problem("not_pulled", whose + _said(failures[-1] if failures else waiting))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from .._cluster.job_names import NameFaults
@@ -56,12 +56,14 @@ def _fits(spec: Object, allocatable: Object) -> bool:
     return True
 
 
-def with_job(view: PodView, template: PodTemplate, manifest: Manifest, probe: Object, names: NameFaults) -> PodView:
+def with_job(
+    view: PodView, template: PodTemplate, manifest: Manifest, probe: Object, names: NameFaults, tried: Collection[str]
+) -> PodView:
     """Add to a probe pod's view what holds only for the job's own pods. `probe` is the probe's template."""
     missing = (ServiceFault(it.problem, it.fix, "" if it.exists else json.dumps(it.service)) for it in names.missing)
     return replace(
         view,
-        left_out=tuple(gaps.left_out(template, manifest, probe)),
+        left_out=tuple(gaps.left_out(template, manifest, probe, tried)),
         set_by_command=gaps.set_by_command(template, manifest),
         tolerations=json.dumps(template.spec.get("tolerations") or []),
         job_uses_dns=names.uses_dns,

@@ -119,12 +119,12 @@ class ProbePods(ExecTransport):
 
         copies = config_map_copies(manifest, pods.name, probes.values())
         created = pods.create(placements, length_s, lambda: tick(list(nodes)), copies)
+        tried = {item.role for item in of_job.values()}
         for host, (view, problem) in pods.wait(created, settings.timeouts.startup_s, tick).items():
             probe = placements[host].template
             role = next(role for role, other in probes.items() if other == probe)
-            self._store.put(
-                POD, host, (replace(with_job(view, of_job[host], manifest, probe, names), role=role), problem)
-            )
+            view = replace(with_job(view, of_job[host], manifest, probe, names, tried), role=role)
+            self._store.put(POD, host, (view, problem))
 
     def send(self, host: str, message: dict[str, Any], timeout_s: float) -> dict[str, Any]:
         # A poll has no lease of its own.

@@ -11,7 +11,10 @@ import pytest
 import yaml
 from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.manifest_edit import parse_patch, patch_manifest
-from ansible_collections.railyard.fabric.plugins.plugin_utils._config.multus import NETWORKS_ANNOTATION
+from ansible_collections.railyard.fabric.plugins.plugin_utils._config.multus import (
+    NETWORKS_ANNOTATION,
+    patched_networks,
+)
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.strategic_merge import merge
 
 from tests.support.patches import JOB, random_patch, random_template
@@ -276,11 +279,38 @@ def test_no_patch_takes_a_toleration_a_capability_or_a_network_from_a_template(t
     diffs = [patch_manifest(path, granted("w", name)) for name in "abab"]
 
     patched = yaml.safe_load(path.read_text())["spec"]["pytorchReplicaSpecs"]
-    networks = json.dumps([{"name": "m", "ips": ["192.0.2.1/24"]}, *({"name": name} for name in "wab")])
+    networks = json.dumps([{"name": "m", "ips": ["192.0.2.1/24"]}, *({"name": name} for name in "ab")])
     assert patched["Master"]["template"] == granted(*"mwab", networks=networks)
     assert patched["Worker"]["template"] == granted(*"wab", networks="w@net1,a,b")
     assert '+ spec.tolerations: [{"key": "w"}, {"key": "a"}]' in diffs[0]
     assert diffs[2:] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("own", "wanted", "result"),
+    [
+        ("team/a", "a,b", "team/a,b"),
+        ("a", "a,a", "a,a"),
+        ("a", "a,b@ib2", "a,b@ib2"),
+        ("a", '[{"name": "b", "mtu": 9000}]', '[{"name": "a"}, {"name": "b", "mtu": 9000}]'),
+        ("a", "a,theirs", "a,theirs"),
+        ("a", "theirs,b", "a,b"),
+    ],
+)
+def test_a_patch_adds_each_network_once_and_as_it_is_written(own, wanted, result):
+    assert patched_networks(own, wanted, [own, "theirs"]) == result
+
+
+def test_a_volume_on_two_paths_stays_on_the_other(tmp_path):
+    before = with_volumes(shm=("/dev/shm", {"emptyDir": {}}))
+    before["spec"]["containers"][0]["volumeMounts"].append({"name": "shm", "mountPath": "/scratch"})
+    (path := tmp_path / "job.yaml").write_text(yaml.safe_dump(before))
+
+    patch_manifest(path, with_volumes(shm=shm(sizeLimit="16Gi")))
+
+    spec = yaml.safe_load(path.read_text())["spec"]
+    assert [item["name"] for item in spec["containers"][0]["volumeMounts"]] == ["shm-2", "shm"]
+    assert spec["volumes"][0] == {"name": "shm", "emptyDir": {}}
 
 
 def with_volumes(**volumes):

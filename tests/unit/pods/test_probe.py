@@ -1,5 +1,7 @@
 """What a probe pod keeps of a job's synthetic manifest, and what it drops."""
 
+from dataclasses import replace
+
 import pytest
 from ansible_collections.railyard.fabric.plugins.plugin_utils._common.errors import SettingsError
 from ansible_collections.railyard.fabric.plugins.plugin_utils._config.manifest import parse_manifest
@@ -46,20 +48,56 @@ def in_pool(operator):
         ({"nodeName": "b"}, {}, False, "b"),
         ({"nodeSelector": {"pool": "first"}}, {}, False, "a"),
         ({"nodeSelector": {"pool": "first"}}, {}, True, "b"),
-        (in_pool("In"), in_pool("NotIn"), True, "bc"),
-        ({}, in_pool("NotIn"), True, "bc"),
+        (in_pool("In"), in_pool("NotIn"), True, "b"),
+        ({}, in_pool("NotIn"), True, "b"),
+        ({}, {"nodeSelector": {"pool": "absent"}}, True, "a"),
+        ({"nodeSelector": {"pool": "absent"}}, {}, True, "a"),
+        ({"nodeName": "d"}, {}, True, ""),
+        ({"nodeName": "d"}, {}, False, ""),
         ({"tolerations": [{"key": "master", "operator": "Exists"}]}, {}, True, "c"),
     ],
 )
 def test_a_template_gets_the_nodes_that_it_is_meant_for(master, worker, may_list_nodes, masters):
     job = parse_manifest("job", [pytorch_job(template(spec=master), template(spec=worker))])
-    nodes = {name: {"metadata": {"labels": {"pool": "rest" if name == "a" else "first"}}} for name in "abc"}
+    nodes = {name: {"metadata": {"labels": {"pool": "rest" if name == "a" else "first"}}} for name in "abcd"}
     if "tolerations" in master:
         nodes["c"]["spec"] = {"taints": [{"key": "master", "effect": "NoSchedule"}]}
 
-    assigned = templates_for(job.training_templates, {name: name for name in nodes}, nodes if may_list_nodes else {})
+    assigned = templates_for(job.training_templates, {name: name for name in "abc"}, nodes if may_list_nodes else {})
 
     assert "".join(host for host, item in assigned.items() if item.role == "Master") == masters
+
+
+def test_a_second_kind_of_worker_gets_as_many_nodes_of_its_pool_as_it_has_replicas():
+    small, large = (
+        replace(parse_manifest("job", [template(spec=in_pool(operator))]).templates[0], replicas=replicas)
+        for operator, replicas in (("In", 2), ("NotIn", 4))
+    )
+    nodes = {name: {"metadata": {"labels": {"pool": "rest" if name == "a" else "first"}}} for name in "abcd"}
+
+    assigned = templates_for([small, large], {name: name for name in nodes}, nodes)
+
+    assert list(assigned.values()) == [large, small, small, large]
+
+
+@pytest.mark.parametrize(
+    ("script", "found"),
+    [
+        ('os.environ["NCCL_NET"] = "IB"', "NCCL_NET=IB"),
+        ("os.environ['NCCL_NET']=net", "NCCL_NET"),
+        ('os.environ.setdefault("NCCL_NET", "IB")', "NCCL_NET=IB"),
+        ('os.environ["NCCL_NET"] == os.environ.get("NCCL_ALGO", "ring")', ""),
+        ('export NCCL_ALGO="ring;allreduce:tree" # was NCCL_NET=IB', "NCCL_ALGO=ring;allreduce:tree"),
+        ("export NCCL_NET=IB; export NCCL_NET=Socket", "NCCL_NET=Socket"),
+        ("echo NCCL_NET=IB \\\n >> /etc/nccl.conf", "NCCL_NET=IB"),
+        ("$(FROM_CONFIG_MAP)", "NCCL_NET=IB"),
+    ],
+)
+def test_the_last_value_that_a_command_gives_a_variable_is_read(script, found):
+    documents = [template(["sh", "-c", script]), config_map("job", {"FROM_CONFIG_MAP": "NCCL_NET=IB train"})]
+    job = parse_manifest("job", documents)
+
+    assert " ".join(gaps.set_by_command(job.templates[0], job)) == found
 
 
 def test_a_launcher_is_not_probed_and_its_operators_dns_policy_holds():
@@ -156,7 +194,7 @@ def test_variables_count_in_the_manifests_scripts_that_the_command_runs():
 
     found = gaps.set_by_command(job.templates[0], job)
 
-    assert found == ("NCCL_IB_SL=1", "NCCL_SOCKET_IFNAME=^lo", "NCCL_IB_HCA", "FI_PROVIDER=efa")
+    assert found == ("NCCL_IB_SL=1", "NCCL_SOCKET_IFNAME=^lo", "NCCL_IB_HCA", "FI_PROVIDER=efa", "NCCL_IB_TC=106")
 
 
 def test_the_gaps_name_a_pinned_node_a_service_without_the_jobs_namespace_and_secrets():
@@ -165,7 +203,7 @@ def test_the_gaps_name_a_pinned_node_a_service_without_the_jobs_namespace_and_se
     job = parse_manifest("job", [workload, service(), {"kind": "Secret", "metadata": {"name": "tokens"}}])
     (own,) = job.templates
 
-    _command, *others = gaps.left_out(own, job, probe.probe_template(own, job, "run", [], 60))
+    _command, *others = gaps.left_out(own, job, probe.probe_template(own, job, "run", [], 60), [own.role])
 
     assert others == [
         "its nodeName, which puts its pods on gpu9 alone",
@@ -216,7 +254,7 @@ def test_the_gaps_name_other_containers_and_pods_and_the_variables_of_commands()
     job = parse_manifest("job", [mpi_job(["mpirun", "-x", "NCCL_IB_HCA=mlx5"], worker=worker)])
     (own,) = job.training_templates
 
-    left_out = gaps.left_out(own, job, probe.probe_template(own, job, "run", [], 60))
+    left_out = gaps.left_out(own, job, probe.probe_template(own, job, "run", [], 60), [own.role])
 
     assert list(left_out) == ["the job's command", "its other containers (plugin)", "its other pods (Launcher)"]
     assert gaps.set_by_command(own, job) == ("NCCL_IB_HCA=mlx5", "GLOO_SOCKET_IFNAME=ib0")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._cluster.topology import Node
-from ..._common.text import grouped, join_names, unique
+from ..._common.text import join_names, unique
 from ..check import Check, FabricRun
 from ..diagnose import containers, efa_software, gids, hca, interfaces, names, pod_names, variables
 from ..diagnose.diagnosis import Layer
@@ -28,16 +28,16 @@ def count(tally: Tally, run: FabricRun) -> None:
     tally.add(outcomes, proved)
 
 
-def _has_value(node: Node, name: str, values: list[str]) -> bool:
-    """Return whether the probe has the variable as the command sets it. An empty value is one that is not known."""
-    seen, is_given = node.job.environment.get(name), name in node.settings.job_env_names
-    return values == [seen] or (is_given and (seen is None or seen in values or "" in values))
+def _is_in_effect(node: Node, setting: str) -> bool:
+    """Return whether the probe has a variable as the command sets it. Where a value is not known, any given will do."""
+    name, _equals, value = setting.partition("=")
+    seen = node.nccl.settings[name].value if name in node.nccl.settings else node.job.environment.get(name)
+    return seen == value if value and seen is not None else name in node.settings.job_env_names
 
 
 def _has_jobs_variables(_run: FabricRun, node: Node, _part: str) -> CheckOutcome | None:
     by_command = node.record.pod.set_by_command if node.record.pod else ()
-    values = grouped(setting.partition("=")[::2] for setting in by_command)
-    if not (names := [it for it in by_command if not _has_value(node, name := it.partition("=")[0], values[name])]):
+    if not (names := [setting for setting in by_command if not _is_in_effect(node, setting)]):
         return None
     reason = f"the job's command sets {join_names(names)}; give the same in fabric_job_env, or move it to `env`"
     return CheckOutcome("not_run", reason)
