@@ -25,6 +25,7 @@ class PodCase(Row):
     """What a person does to the namespace or the manifest's path, where the fix is not a command."""
     stays: dict = field(default_factory=dict)
     """The warnings that are left after the fix."""
+    scope: str = "job"
     variables: dict = field(default_factory=dict)
     rdma: bool = False
     bandwidth: bool = False
@@ -97,6 +98,15 @@ POD_CASES = (
         {"shm-small": BOTH},
         says=("/dev/shm holds 32 MiB",),
         manifest=job(volumes=[{"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "32Mi"}}]),
+    ),
+    PodCase(
+        "pod-shm-of-node",
+        {"node2": "mount -o remount,size=32m /dev/shm"},
+        {"shm-small": "node2"},
+        says=("On node2, /dev/shm holds 32 MiB", "remount,size=50%"),
+        manifest=job(volumes=[{"name": "shm", "hostPath": {"path": "/dev/shm"}}]),
+        undo={"node2": "mount -o remount,size=50% /dev/shm"},
+        scope="node",
     ),
     PodCase(
         "pod-dns-of-node",
@@ -238,7 +248,7 @@ def _diagnose_and_fix(namespace, case, path, record):
     cluster = namespace.cluster
     run = railyard(cluster, "validate")
     assert_expected(case, run.report, " ".join(run.output.split()))
-    assert {finding["scope"] for finding in run.report["findings"]} == {"job"}
+    assert {finding["scope"] for finding in run.report["findings"]} == {case.scope}
     if record:
         case.recording.write_text(as_text(load(cluster.reports)))
     if case.repair:

@@ -79,6 +79,8 @@ class PodView:
     missing_services: tuple[ServiceFault, ...] = ()
     host_network: bool = False
     host_pid: bool = False
+    node_shm: bool = False
+    """Whether the container's /dev/shm is the node's own."""
     dns_policy: str = "ClusterFirst"
     privileged: bool = False
     capabilities: tuple[str, ...] = ()

@@ -10,6 +10,7 @@ from .._common.errors import SettingsError
 from .manifest import Manifest, Object, PodTemplate
 from .multus import NETWORKS_ANNOTATION, patched_networks
 from .objects import field_of, items_of, quantity
+from .shared_memory import SHM, has_node_shm, mount_at, volume_of
 from .strategic_merge import patch_items
 
 
@@ -60,21 +61,31 @@ def _memory_size(volume: Object) -> float:
     return quantity("sizeLimit", limit) if (limit := volume["emptyDir"].get("sizeLimit")) else math.inf
 
 
+def _writable_memory(template: PodTemplate, path: str) -> float:
+    """Return how much the main container may write to memory at a path. The node's /dev/shm counts as unlimited."""
+    if path == SHM and has_node_shm(template.spec, template.container):
+        return math.inf
+    mount = mount_at(template.container, path)
+    return 0 if mount.get("readOnly") else _memory_size(volume_of(template.spec, mount))
+
+
 def _with_own_volumes(spec: Object, template: PodTemplate) -> Object:
     """Return the patch of a spec, so that it shrinks no memory volume and takes no volume that has another use."""
     spec, volumes = copy.deepcopy(spec), []
-    existing = {item["name"]: item for item in items_of(template.spec, "volumes")}
+    existing = {item["name"] for item in items_of(template.spec, "volumes")}
     main: Object = next((it for it in spec.get("containers", ()) if it["name"] == template.container["name"]), {})
     mounts = patch_items(main.get("volumeMounts") or [], "volumeMounts")
-    now = {it["mountPath"].rstrip("/"): it.get("name") for it in items_of(template.container, "volumeMounts")}
+    in_use = [item.get("name") for item in items_of(template.container, "volumeMounts")]
     for volume in patch_items(spec["volumes"], "volumes"):
         if mount := next((item for item in mounts if item.get("name") == volume["name"]), None):
-            current = now.get(str(mount["mountPath"]).rstrip("/"))
-            if 0 < _memory_size(volume) <= _memory_size(existing.get(current, {})):
+            path = str(mount["mountPath"]).rstrip("/")
+            if 0 < _memory_size(volume) <= _writable_memory(template, path):
                 mounts.remove(mount)
                 continue
-            is_only_here = list(now.values()).count(current) == 1
-            while volume["name"] in existing and not (volume["name"] == current and is_only_here):
+            old = mount_at(template.container, path)
+            mount |= {key: old[key] if key == "mountPath" else mount.get(key) for key in old}
+            replaced = old.get("name") if in_use.count(old.get("name")) == 1 else None
+            while volume["name"] in existing - {replaced}:
                 volume["name"] = mount["name"] = f"{volume['name']}-2"
         volumes.append({"$retainKeys": list(volume), **volume} if len(volume) > 1 else volume)
     return {**spec, "volumes": volumes}

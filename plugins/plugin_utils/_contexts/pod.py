@@ -10,10 +10,9 @@ from typing import Any
 from .._cluster.pods import NetworkAttachment, PodView
 from .._common.text import join_names, unique
 from .._config.multus import NETWORKS_ANNOTATION, with_networks
+from .._config.shared_memory import SHM
 from .._findings.finding import Step
 from .context import RDMA_DEVICES, JobContext
-
-_SHM = "/dev/shm"
 
 
 @dataclass(frozen=True)
@@ -97,10 +96,10 @@ class Pod(JobContext):
 
     def shared_memory(self) -> Step:
         text = "Mount memory on /dev/shm. What the job uses of it counts towards the pod's memory limit."
-        name = self.view.mounts.get(_SHM, "")
+        name = self.view.mounts.get(SHM, "")
         is_own = self.view.volumes.get(name) == "emptyDir" and list(self.view.mounts.values()).count(name) == 1
         return self._volume(
-            text, name if is_own else "shm", _SHM, {"emptyDir": {"medium": "Memory", "sizeLimit": "16Gi"}}
+            text, name if is_own else "shm", SHM, {"emptyDir": {"medium": "Memory", "sizeLimit": "16Gi"}}
         )
 
     def pass_variable(self, name: str, value: str) -> Step:

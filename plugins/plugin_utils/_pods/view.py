@@ -15,6 +15,7 @@ from .._common.text import grouped
 from .._config.manifest import Manifest, Object, PodTemplate, resources_of
 from .._config.multus import NETWORKS_ANNOTATION, network_names
 from .._config.objects import quantity
+from .._config.shared_memory import has_node_shm
 from . import gaps
 from .assignment import untolerated
 
@@ -88,6 +89,7 @@ def view_of(
         else "",
         host_network=bool(spec.get("hostNetwork")),
         host_pid=bool(spec.get("hostPID")),
+        node_shm=has_node_shm(spec, container),
         dns_policy=str(spec.get("dnsPolicy") or "ClusterFirst"),
         privileged=bool(security.get("privileged")),
         capabilities=tuple(map(str, (security.get("capabilities") or {}).get("add") or ())),

@@ -325,6 +325,8 @@ def shm(**limit):
 
 
 DATA = "/data", {"hostPath": {"path": "/data"}}
+NODE_SHM = "/dev/shm", {"hostPath": {"path": "/dev/shm/"}}
+NODE_DEV = "/dev", {"hostPath": {"path": "/dev"}}
 
 
 @pytest.mark.parametrize(
@@ -332,6 +334,8 @@ DATA = "/data", {"hostPath": {"path": "/data"}}
     [
         ({"shm": shm(sizeLimit="200Gi")}, {"shm": shm(sizeLimit="200Gi")}),
         ({"dshm": shm()}, {"dshm": shm()}),
+        ({"shm": NODE_SHM}, {"shm": NODE_SHM}),
+        ({"dev": NODE_DEV}, {"dev": NODE_DEV}),
         ({"shm": shm(sizeLimit="32Mi")}, {"shm": shm(sizeLimit="16Gi")}),
         ({"shm": DATA}, {"shm": DATA, "shm-2": shm(sizeLimit="16Gi")}),
     ],
@@ -342,3 +346,32 @@ def test_a_patch_shrinks_no_memory_volume_and_takes_none_that_has_another_use(tm
     for _again in range(2):
         patch_manifest(path, with_volumes(shm=shm(sizeLimit="16Gi")))
         assert yaml.safe_load(path.read_text()) == with_volumes(**after)
+
+
+def test_a_patch_leaves_the_shared_memory_that_host_ipc_gives(tmp_path):
+    before = {"spec": {"hostIPC": True, "containers": [{"name": "pytorch"}]}}
+    (path := tmp_path / "job.yaml").write_text(yaml.safe_dump(before))
+
+    patch_manifest(path, with_volumes(shm=shm(sizeLimit="16Gi")))
+
+    assert yaml.safe_load(path.read_text()) == before
+
+
+@pytest.mark.parametrize(
+    ("volume", "fields"),
+    [
+        (NODE_SHM, {"readOnly": True}),
+        (shm(), {"readOnly": True}),
+        (shm(sizeLimit="32Mi"), {"subPath": "part"}),
+        (shm(sizeLimit="32Mi"), {"mountPath": "/dev/shm/"}),
+    ],
+)
+def test_a_new_volume_takes_the_place_of_the_whole_mount(tmp_path, volume, fields):
+    before = with_volumes(shm=volume)
+    before["spec"]["containers"][0]["volumeMounts"][0] |= fields
+    (path := tmp_path / "job.yaml").write_text(yaml.safe_dump(before))
+
+    patch_manifest(path, with_volumes(shm=shm(sizeLimit="16Gi")))
+
+    where = fields.get("mountPath", "/dev/shm")
+    assert yaml.safe_load(path.read_text()) == with_volumes(shm=(where, shm(sizeLimit="16Gi")[1]))

@@ -12,6 +12,7 @@ from ..._common.text import grouped, join_names
 from ..._config.manifest import gpus_of, resources_of
 from ..._config.multus import NETWORKS_ANNOTATION, network_names
 from ..._config.objects import Object, field_of, items_of, quantity
+from ..._config.shared_memory import SHM, has_node_shm, mount_at, volume_of
 from ..._findings.finding import Finding, Severity, Step
 from ..._validation.diagnose.gpus import GPU_MISSING
 from ..._validation.diagnose.pod_start import POD_NOT_ADMITTED, POD_NOT_STARTED
@@ -21,7 +22,6 @@ from ..rules.faults import REPLICA_MISMATCH
 from .steps import context_of, for_pods, hosts_of, place_of
 from .view import PodsView
 
-_SHM = "/dev/shm"
 _RUNTIME_SHM_BYTES, _ENOUGH_SHM_BYTES = 64 << 20, 10**9
 
 
@@ -78,11 +78,9 @@ def _refusals(view: PodsView, by_role: list[list[JobPod]]) -> Iterator[Finding]:
 def _shared_memory_bytes(pod: JobPod) -> float | None:
     """Return the size that the pod's /dev/shm is limited to: 0 if it is the runtime's own, None if it has no limit."""
     spec = pod.template.spec
-    mounts = {item["mountPath"].rstrip("/"): item.get("name") for item in items_of(pod.container, "volumeMounts")}
-    if _SHM not in mounts:
-        return None if field_of(spec, "hostIPC", bool) or "/dev" in mounts else 0
-    volume = next((item for item in items_of(spec, "volumes") if item["name"] == mounts[_SHM]), {})
-    return quantity("sizeLimit", field_of(volume, "emptyDir", dict).get("sizeLimit") or 0) or None
+    if not (mount := mount_at(pod.container, SHM)):
+        return None if has_node_shm(spec, pod.container) else 0
+    return quantity("sizeLimit", field_of(volume_of(spec, mount), "emptyDir", dict).get("sizeLimit") or 0) or None
 
 
 def _shared_memory(view: PodsView, by_role: list[list[JobPod]]) -> Iterator[Finding]:
@@ -95,7 +93,7 @@ def _shared_memory(view: PodsView, by_role: list[list[JobPod]]) -> Iterator[Find
             if size
             else "has no volume, so it has the runtime's size, usually 64 MiB"
         )
-        summary = f"In {place_of(pods)}, {_SHM} {what}. NCCL and data loaders need 1 GB or more."
+        summary = f"In {place_of(pods)}, {SHM} {what}. NCCL and data loaders need 1 GB or more."
         step = context_of(pods[0], (own[0] for own in by_role)).shared_memory()
         severity: Severity = "error" if 0 < size <= _RUNTIME_SHM_BYTES else "warning"
         fix = for_pods(view.manifest, pods, step, suits_all=len(small) == len(with_gpus))

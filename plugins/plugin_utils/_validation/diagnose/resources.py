@@ -91,7 +91,8 @@ def _shared_memory(node: Node) -> Finding | None:
             on_node(node.name, "Remount /dev/shm read-write.", "mount", "-o", "remount,rw", "/dev/shm"),
             on_node(node.name, "Make it writable by all users.", "chmod", "1777", "/dev/shm"),
         ]
-    if (container := containers.container_of(node)) and (node.record.pod or shm != node.on_host.shared_memory):
+    is_the_nodes = node.record.pod.node_shm if node.record.pod else shm == node.on_host.shared_memory
+    if (container := containers.container_of(node)) and not is_the_nodes:
         prefix, steps = "In the container on", [container.shared_memory()]
     severity: Severity = "warning" if shm.writable and shm.size_bytes > 64 * _MIB else "error"
     return SHM_SMALL.on(node.name, f"{prefix} {node.name}, {what}.", *steps, severity=severity)
