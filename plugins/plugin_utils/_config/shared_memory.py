@@ -23,4 +23,4 @@ def has_node_shm(spec: Object, container: Object) -> bool:
         if mount := mount_at(container, path):
             source = field_of(volume_of(spec, mount), "hostPath.path", str).rstrip("/")
             return source == path and not mount.get("readOnly")
-    return field_of(spec, "hostIPC", bool)
+    return bool(field_of(spec, "hostIPC", bool))
