@@ -37,6 +37,7 @@ def nodes(run):
     return [node["name"] for node in run.report["nodes"]]
 
 
+@pytest.mark.long
 def test_a_fix_for_two_nodes_of_a_cluster_keeps_what_its_inventory_gave_them(tmp_path):
     with LightCluster(3) as cluster:
         provision(cluster, "--tags", "hosts,env,memlock", job_env_overrides={"NCCL_IB_TIMEOUT": 22, "SITE": "a b"})

@@ -73,6 +73,7 @@ def test_the_fix_contacts_no_node_unless_nodes_are_blamed(site, variables, statu
     assert not contacted.exists()
 
 
+@pytest.mark.long
 def test_a_limited_job_says_so(site):
     job = launch(site, "Railyard validate", ANSWERS, limit="node1,node3")
     summary = job.artifacts["railyard"]

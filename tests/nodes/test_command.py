@@ -22,7 +22,7 @@ from tests.support.runs import NEW_FILES, blamed, probe_processes, statuses, val
 SAMPLE = ("job-user-missing", "interface-down", "hostname-duplicate", "nccl-ifname-quoted", "policy-route")
 # These need what only an inventory can say: a variable for one host.
 ROWS = [
-    pytest.param(case, id=case.name, marks=() if case.name in SAMPLE else pytest.mark.long)
+    pytest.param(case, id=case.name, marks=() if case.name in SAMPLE[:2] else pytest.mark.long)
     for case in NODE_CASES
     if not (case.hosts or case.aliases)
 ]

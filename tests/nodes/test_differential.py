@@ -12,6 +12,6 @@ def observed():
         yield cluster, observe(cluster)
 
 
-@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(6, 120))])
+@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 120))])
 def test_nccl_does_what_railyard_predicts(observed, seed):
     assert_agreement(*observed, seed)

@@ -34,6 +34,7 @@ def test_names_on_a_bind_mount_with_other_lines(bare):
     assert not hosts_role(bare).recap("changed")
 
 
+@pytest.mark.long
 def test_a_working_name_stays_unless_repointed(bare):
     bare.sh("node2", "sed -i 's/^127.0.1.1/198.51.100.2/' /etc/hosts")
     bare.sh("node3", "sed -i /node3/d /etc/hosts")
@@ -60,6 +61,7 @@ def test_a_partial_run_drops_nothing(cluster):
     assert resolve(cluster, "node2", "node3-rail1") == ["203.0.113.3"]
 
 
+@pytest.mark.long
 def test_equal_host_names_are_refused_or_made_unique(bare):
     bare.each(lambda node: bare.sh(node, f"hostname debian; sed -i s/{node}/debian/ /etc/hosts /etc/hostname"))
     refused = play(bare, "site.yml")

@@ -155,6 +155,7 @@ def test_the_submitters_variable_excludes_no_node(site):
     assert "does not cure ifname-invalid. It comes from the job's own limits or variables." in output
 
 
+@pytest.mark.long
 def test_the_management_network_is_no_rail_although_srun_reaches_the_node_over_one(site):
     # Without NodeAddr, Slurm uses the host name, which provisioning has put on the first rail.
     own = "sed 's/ NodeAddr=[^ ]*//' /etc/slurm/slurm.conf > own.conf; export SLURM_CONF=$PWD/own.conf"
@@ -162,6 +163,7 @@ def test_the_management_network_is_no_rail_although_srun_reaches_the_node_over_o
     assert 'fabric_networks: ["192.0.2.0/24", "203.0.113.0/24"]' in output
 
 
+@pytest.mark.long
 def test_gates_of_an_array_share_nodes_and_a_directory_that_they_cannot_write(site):
     job = site.submit("--array 1-2 --nodelist gpu1 --gpus 1", "cd /usr; sleep 1; railyard validate || exit; echo ran")
     wait_until(lambda: not site.sh("squeue --noheader"), 200, lambda: site.sh("squeue"))

@@ -69,8 +69,8 @@ def test_with_no_further_run_all_ends_at_its_deadline(cluster, stage):
     ("stage", "victim"),
     [
         ("Collect the probe results", "node"),
-        ("Collect the bandwidth results", "supervisor"),
-        ("Collect the all-reduce results", "node"),
+        pytest.param("Collect the bandwidth results", "supervisor", marks=pytest.mark.long),
+        pytest.param("Collect the all-reduce results", "node", marks=pytest.mark.long),
     ],
 )
 def test_a_node_that_dies_in_mid_probe_is_blamed_alone(cluster, stage, victim):

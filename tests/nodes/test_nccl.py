@@ -62,6 +62,7 @@ def test_the_wheel_alone_takes_gpu_nodes_to_a_pass(pair):
     assert pair.each(lambda node: pair.sh(node, "ls /dev/shm")) == ["", ""]
 
 
+@pytest.mark.long
 def test_a_rank_that_hangs_after_a_warning_quotes_it(pair):
     """NCCL warns of this size and carries on. Both nodes have it, since either may give up first."""
     gpus.install(pair, nccl=OLDER_NCCL)
@@ -79,6 +80,7 @@ def test_the_emulator_refuses_a_release_that_it_does_not_know(pair):
     assert f"NCCL {NCCL_RELEASES[0]} is not a release that it knows" in outcome.log
 
 
+@pytest.mark.long
 def test_what_nccl_prints_with_too_few_open_files(pair, pytestconfig):
     gpus.install(pair)
     outcome = run_job(pair, Job(nodes=("node1",), wrapper=("prlimit", "--nofile=10")))

@@ -46,7 +46,7 @@ def site():
         yield cluster
 
 
-@pytest.mark.parametrize("variables", [{}, UNDER_SLURM], ids=["mpirun", "srun"])
+@pytest.mark.parametrize("variables", [{}, pytest.param(UNDER_SLURM, marks=pytest.mark.long)], ids=["mpirun", "srun"])
 def test_a_healthy_site_passes_without_torch_and_keeps_no_process(site, variables):
     run = validate(site, **variables)
     assert run.ok

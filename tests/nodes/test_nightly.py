@@ -5,6 +5,8 @@ import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from lab.cluster import ADMIN_USER
 from lab.software import oldest_ansible
 from tests.support.runs import blamed, probe_processes, statuses, validate
@@ -77,6 +79,7 @@ case "$1" in --query-compute*) echo >> /run/looks; [ $(wc -l < /run/looks) -lt {
     cluster.sh(node, "cat > /usr/local/bin/nvidia-smi; chmod 755 /usr/local/bin/nvidia-smi", stdin=script)
 
 
+@pytest.mark.long
 def test_two_runs_at_once_and_then_a_job_that_starts_during_a_run(cluster):
     history = cluster.directory / "history"
     cluster.write_inventory(fabric_history_dir=str(history), **ONLY_BANDWIDTH)

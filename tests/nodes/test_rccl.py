@@ -29,6 +29,7 @@ def amd():
         yield cluster
 
 
+@pytest.mark.long
 def test_the_roles_do_nothing_of_nvidias_on_amd_nodes():
     with NamespaceCluster(2) as cluster:
         mount_mi300x(cluster, rocm.addresses(2))

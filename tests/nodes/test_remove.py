@@ -127,6 +127,7 @@ mkdir -p /etc/systemd/network /etc/sysctl.d; ip rule add from 198.18.0.1 table 9
 LINKS = "ip -4 -brief address; grep . /sys/class/net/eth?/mtu; ip rule; ip -4 route show table all"
 
 
+@pytest.mark.long
 def test_links_go_back_only_with_consent_on_an_idle_node():
     with NamespaceCluster(1) as node:
         node.sh("node1", NETWORKD)
@@ -227,6 +228,7 @@ def test_root_runs_nothing_from_a_directory_that_others_can_change():
         assert "/opt/railyard/venv is not Railyard" in play_tasks(node, task).output
 
 
+@pytest.mark.long
 def test_a_name_that_only_the_kernel_has_is_stored():
     with NamespaceCluster(1) as node:
         node.sh("node1", "hostname node1; echo ubuntu > /etc/hostname")

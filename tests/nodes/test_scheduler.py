@@ -62,6 +62,7 @@ def test_a_node_is_drained_within_the_share_and_resumed_when_repaired(site):
     assert site.sh("node1", "srun --immediate=60 -w gpu3 hostname") == "node3\n"
 
 
+@pytest.mark.long
 def test_a_node_with_a_gpu_fault_is_drained_and_resumed_after_the_printed_reset(site):
     gpus.install(site, count=2, nccl=None)
     site.sh("node3", gpus.set_health("ecc"))

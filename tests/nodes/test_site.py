@@ -62,6 +62,7 @@ def test_profile_reaches_libnccl_and_every_kind_of_shell(cluster):
         assert "NCCL_" not in environment
 
 
+@pytest.mark.long
 def test_an_interface_name_that_differs_between_nodes_is_not_exported(cluster):
     cluster.sh("node2", "ip link set eth1 down; ip link set eth1 name fab0 up; chmod 600 /etc/environment")
     provision(cluster, "--tags", "env")
@@ -70,6 +71,7 @@ def test_an_interface_name_that_differs_between_nodes_is_not_exported(cluster):
     assert not any("GLOO" in output for output in cluster.each(lambda node: cluster.sh(node, "bash -lc env")))
 
 
+@pytest.mark.long
 def test_runtime_is_installed_where_there_is_no_torch():
     with NamespaceCluster(1) as node:
         node.write_inventory(fabric_job_python=None)
@@ -106,6 +108,7 @@ def test_a_file_limit_that_would_stop_logins_is_refused(bare):
     assert not run.recap("changed")
 
 
+@pytest.mark.long
 def test_a_sites_higher_file_limit_is_kept(bare):
     bare.sh("node1", "echo '* - nofile 500000' > /etc/security/limits.d/site.conf")
     provision(bare, "--tags", "memlock", memlock_nofile=65536)

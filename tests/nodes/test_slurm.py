@@ -78,6 +78,7 @@ def test_outside_an_allocation_a_busy_or_drained_node_is_untested(site):
     assert_nothing_is_left(site)
 
 
+@pytest.mark.long
 def test_an_allocation_ends_with_the_lease(site):
     playbook = site.directory / "abandoned.yml"
     tasks = [{"railyard.fabric.allreduce_check": {"state": "prepared", "lease": 3}}]

@@ -7,6 +7,7 @@ from tests.support.runs import in_three_states, play_tasks, probe_processes
 PASSED = {"assert": {"that": "result.status == 'passed' and result is not changed"}}
 
 
+@pytest.mark.long
 def test_rdma_cm_check_in_one_task(vms):
     vms.sh("node3", "ip route add 203.0.113.0/25 via 198.51.100.1")
     probe = {
