@@ -43,6 +43,12 @@ def without_shm():
     return job_manifest(template)
 
 
+def with_the_nodes_dev():
+    template = pod_template(volumes=[{"name": "dev", "hostPath": {"path": "/dev"}}])
+    template["spec"]["containers"][0]["volumeMounts"] = [{"name": "dev", "mountPath": "/dev"}]
+    return job_manifest(template)
+
+
 def naive():
     """A first manifest for the host network: no /dev/shm, no DNS policy, and a variable from a tutorial."""
     service, workload = without_shm()
@@ -99,6 +105,7 @@ POD_CASES = (
         says=("/dev/shm holds 32 MiB",),
         manifest=job(volumes=[{"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "32Mi"}}]),
     ),
+    PodCase("pod-shm-under-dev", {}, {"shm-small": BOTH}, says=("holds 64 MiB",), manifest=with_the_nodes_dev),
     PodCase(
         "pod-shm-of-node",
         {"node2": "mount -o remount,size=32m /dev/shm"},

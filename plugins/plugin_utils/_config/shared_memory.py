@@ -18,9 +18,11 @@ def volume_of(spec: Object, mount: Object) -> Object:
 
 
 def has_node_shm(spec: Object, container: Object) -> bool:
-    """Return whether the container's /dev/shm is the node's own, mounted for writing."""
-    for path in (SHM, "/dev"):
-        if mount := mount_at(container, path):
-            source = field_of(volume_of(spec, mount), "hostPath.path", str).rstrip("/")
-            return source == path and not mount.get("readOnly")
+    """Return whether the container's /dev/shm is the node's own, mounted for writing.
+
+    A mount of the node's /dev does not give it, since the runtime mounts the pod's own /dev/shm over that.
+    """
+    if mount := mount_at(container, SHM):
+        source = field_of(volume_of(spec, mount), "hostPath.path", str).rstrip("/")
+        return source == SHM and not mount.get("readOnly")
     return bool(field_of(spec, "hostIPC", bool))

@@ -335,7 +335,7 @@ NODE_DEV = "/dev", {"hostPath": {"path": "/dev"}}
         ({"shm": shm(sizeLimit="200Gi")}, {"shm": shm(sizeLimit="200Gi")}),
         ({"dshm": shm()}, {"dshm": shm()}),
         ({"shm": NODE_SHM}, {"shm": NODE_SHM}),
-        ({"dev": NODE_DEV}, {"dev": NODE_DEV}),
+        ({"dev": NODE_DEV}, {"dev": NODE_DEV, "shm": shm(sizeLimit="16Gi")}),
         ({"shm": shm(sizeLimit="32Mi")}, {"shm": shm(sizeLimit="16Gi")}),
         ({"shm": DATA}, {"shm": DATA, "shm-2": shm(sizeLimit="16Gi")}),
     ],
