@@ -6,6 +6,7 @@ import os
 
 from .manifest import Manifest
 from .objects import Object, field_of, items_of, name_of
+from .volumes import volume_of
 
 
 def config_maps(manifest: Manifest) -> dict[str, Object]:
@@ -14,10 +15,9 @@ def config_maps(manifest: Manifest) -> dict[str, Object]:
 
 def mounted_files(manifest: Manifest, spec: Object, container: Object) -> dict[str, str]:
     """Return the text of each file that is mounted from a ConfigMap of the manifest, by its path."""
-    volumes, in_file = {item["name"]: item for item in items_of(spec, "volumes")}, config_maps(manifest)
-    found = {}
+    in_file, found = config_maps(manifest), {}
     for mount in items_of(container, "volumeMounts"):
-        volume = volumes.get(field_of(mount, "name", str), {})
+        volume = volume_of(spec, mount)
         for source in (field_of(item, "configMap", dict) for item in (volume, *items_of(volume, "projected.sources"))):
             data = field_of(in_file.get(field_of(source, "name", str), {}), "data", dict)
             paths = {field_of(item, "path", str): item["key"] for item in items_of(source, "items", "key")}

@@ -10,8 +10,8 @@ from .._common.errors import SettingsError
 from .manifest import Manifest, Object, PodTemplate
 from .multus import NETWORKS_ANNOTATION, patched_networks
 from .objects import field_of, items_of, quantity
-from .shared_memory import SHM, has_node_shm, mount_at, volume_of
 from .strategic_merge import patch_items
+from .volumes import SHM, has_node_shm, mount_at, volume_of
 
 
 def _only_adding(patch: Object, original: Object, path: str) -> Object:

@@ -10,7 +10,7 @@ from typing import Any
 from .._cluster.pods import NetworkAttachment, PodView
 from .._common.text import join_names, unique
 from .._config.multus import NETWORKS_ANNOTATION, with_networks
-from .._config.shared_memory import SHM
+from .._config.volumes import SHM
 from .._findings.finding import Step
 from .context import RDMA_DEVICES, JobContext
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from .._cluster.observations import Problem
@@ -65,6 +66,12 @@ class PodSet:
     def deletion(self) -> list[str]:
         """kubectl's arguments that delete the pods, and wait until their devices are free."""
         return ["delete", "jobs,services,pods", f"--selector={self.selector}", f"--timeout={_DELETE_S}s"]
+
+    @cached_property
+    def nodes(self) -> dict[str, Object] | None:
+        """The cluster's Nodes by their names, or None if the user may not list them."""
+        listed = self.kubectl.optional_items("nodes")
+        return None if listed is None else {item["metadata"]["name"]: item for item in listed}
 
     def delete(self) -> str | None:
         """Delete the pods, and return a warning if some may be left."""
@@ -143,8 +150,7 @@ class PodSet:
         self, placements: Mapping[str, Placement], lease_s: int, tick: Callable[[], None], copies: Iterable[Object] = ()
     ) -> dict[str, Started]:
         """Create the copies of ConfigMaps and then the pods, and call `tick` after each pod."""
-        kubectl, listed = self.kubectl, self.kubectl.optional_items("nodes")
-        nodes = {item["metadata"]["name"]: item for item in listed or ()}
+        kubectl, nodes = self.kubectl, self.nodes or {}
         attachments = attachments_of(kubectl.optional_items("network-attachment-definitions") or ())
         distinct = {repr(item[1:]): item for item in placements.values()}
         admissions = {kind: self._admission(item) for kind, item in distinct.items()}
@@ -159,7 +165,7 @@ class PodSet:
             node, (priority, problem) = placement.node, admissions[repr(placement[1:])]
             pod = probe.probe_pod(placement.template, f"{self.name}-{number}", node, owner, priority)
             name = pod["spec"]["containers"][0]["name"]
-            if listed is not None and node not in nodes:
+            if self.nodes is not None and node not in nodes:
                 problem = pod_problem("no_node", f"the cluster has no Node {node}.{suggest(node, nodes)}")
             try:
                 pod = pod if problem else kubectl.create(pod)

@@ -15,7 +15,7 @@ from .._common.text import grouped
 from .._config.manifest import Manifest, Object, PodTemplate, resources_of
 from .._config.multus import NETWORKS_ANNOTATION, network_names
 from .._config.objects import quantity
-from .._config.shared_memory import has_node_shm
+from .._config.volumes import has_node_shm
 from . import gaps
 from .assignment import untolerated
 

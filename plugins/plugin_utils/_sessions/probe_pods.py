@@ -16,7 +16,6 @@ from ...module_utils._agent.client import POLL_S
 from .._cluster.job_names import name_faults
 from .._cluster.pods import PodView
 from .._config.manifest import Manifest
-from .._config.objects import name_of
 from .._config.pod import KubeAccess
 from .._config.settings import Settings
 from .._engine.client import POD
@@ -98,8 +97,7 @@ class ProbePods(ExecTransport):
         pods, services = PodSet(self._kubectl), self._kubectl.items("services")
         manifest = with_cluster_runtime(manifest, self._kubectl)
         names = name_faults(manifest, services)
-        listed = self._kubectl.optional_items("nodes") if manifest.training_templates[1:] else None
-        of_job = templates_for(manifest.training_templates, nodes, {name_of(item): item for item in listed or ()})
+        of_job = templates_for(manifest.training_templates, nodes, pods.nodes or {})
         deadline_s = _deadline_s(settings, len(nodes))
         probes = {
             item.role: probe_template(item, manifest, pods.name, services, deadline_s)

@@ -12,7 +12,7 @@ from ..._common.text import grouped, join_names
 from ..._config.manifest import gpus_of, resources_of
 from ..._config.multus import NETWORKS_ANNOTATION, network_names
 from ..._config.objects import Object, field_of, items_of, quantity
-from ..._config.shared_memory import SHM, has_node_shm, mount_at, volume_of
+from ..._config.volumes import SHM, has_node_shm, mount_at, volume_of
 from ..._findings.finding import Finding, Severity, Step
 from ..._validation.diagnose.gpus import GPU_MISSING
 from ..._validation.diagnose.pod_start import POD_NOT_ADMITTED, POD_NOT_STARTED
@@ -106,11 +106,11 @@ def _rdma_resources(pod: JobPod) -> dict[str, int]:
 
 
 def _may_have_rdma(pod: JobPod) -> bool:
-    mounts = (item["mountPath"].rstrip("/") for item in items_of(pod.container, "volumeMounts"))
+    by_mount = any(mount_at(pod.container, path) for path in ("/dev", "/dev/infiniband"))
     by_claim = field_of(pod.container, "resources.claims", list) or field_of(
         pod.container, "securityContext.privileged", bool
     )
-    return bool(_rdma_resources(pod) or by_claim or {"/dev", "/dev/infiniband"}.intersection(mounts))
+    return bool(_rdma_resources(pod) or by_claim or by_mount)
 
 
 def _networks(pod: JobPod) -> tuple[str, ...]:

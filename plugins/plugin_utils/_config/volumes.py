@@ -1,4 +1,4 @@
-"""Find where a container's /dev/shm comes from."""
+"""Find a container's mounts and their volumes, and where its /dev/shm comes from."""
 
 from __future__ import annotations
 
